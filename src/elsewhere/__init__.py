@@ -1,0 +1,59 @@
+"""Domain generalization: train on a few sites, and know how well the model holds up at a new one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from elsewhere import penalties as penalties
+    from elsewhere.api import Study as Study
+    from elsewhere.api import compare as compare
+    from elsewhere.api import fit as fit
+    from elsewhere.baselines import Constant as Constant
+    from elsewhere.baselines import Linear as Linear
+    from elsewhere.baselines import Trees as Trees
+    from elsewhere.benchmarks import benchmark as benchmark
+    from elsewhere.core.errors import InputError as InputError
+    from elsewhere.data.dataset import Data as Data
+    from elsewhere.estimators import Classifier as Classifier
+    from elsewhere.estimators import Regressor as Regressor
+    from elsewhere.methods import ERM as ERM
+    from elsewhere.methods import IBERM as IBERM
+    from elsewhere.methods import IBIRM as IBIRM
+    from elsewhere.methods import IIB as IIB
+    from elsewhere.methods import IRM as IRM
+    from elsewhere.methods import TwinsDirect as TwinsDirect
+    from elsewhere.methods import TwinsERM as TwinsERM
+    from elsewhere.methods import TwinsIRM as TwinsIRM
+    from elsewhere.model import Model as Model
+    from elsewhere.model import load as load
+    from elsewhere.sources import read as read
+
+# Imported on first use, so that `elsewhere --help` does not wait for PyTorch.
+_MODULES = {
+    "api": ("Study", "compare", "fit"),
+    "baselines": ("Constant", "Linear", "Trees"),
+    "benchmarks": ("benchmark",),
+    "core.errors": ("InputError",),
+    "data.dataset": ("Data",),
+    "estimators": ("Classifier", "Regressor"),
+    "methods": ("ERM", "IBERM", "IBIRM", "IIB", "IRM", "TwinsDirect", "TwinsERM", "TwinsIRM"),
+    "model": ("Model", "load"),
+    "sources": ("read",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = ["penalties"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> object:
+    if name == "penalties":
+        return import_module("elsewhere.penalties")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("elsewhere")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'elsewhere' has no attribute {name!r}")
+    return getattr(import_module(f"elsewhere.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

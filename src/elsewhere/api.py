@@ -1,0 +1,167 @@
+"""`compare` and `fit`: they join the parts below."""
+
+import io
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from rich.console import Console
+from torch import nn
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.files import FORMAT, require_unused, write_text
+from elsewhere.core.types import AnyPath, Json
+from elsewhere.data.dataset import Data
+from elsewhere.model import Model
+from elsewhere.report import html, text, wording
+from elsewhere.sources import Names, as_list, read
+from elsewhere.study.candidates import AnyMethod, Methods
+from elsewhere.study.folds import require_domains
+from elsewhere.study.plan import Plan
+from elsewhere.study.runner import Runner
+from elsewhere.study.store import open_run
+from elsewhere.study.workers import Workers
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """The result of `compare`.
+
+    Attributes:
+        summary: the content of `summary.json`.
+        model: the recommended model, refitted on all domains.
+    """
+
+    summary: Json
+    model: Model
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each method and for `recommended`. A column for each test domain, `mean` and `worst`."""
+        rows = wording.rows(self.summary)
+        return pd.DataFrame(
+            [[*row["domains"].values(), row["mean"], row["worst"]] for row in rows.values()],
+            index=pd.Index(list(rows), name="method"),
+            columns=pd.Index(
+                [*self.summary["recommended"]["domains"], "mean", "worst"],
+                name=f"{self.summary['metric']}, {self.summary['selection']} selection",
+            ),
+            dtype=float,
+        )
+
+    def __repr__(self) -> str:
+        output = io.StringIO()
+        console = Console(file=output, width=110, force_jupyter=False, color_system=None)
+        console.print(text.render(self.summary, console))
+        return output.getvalue()
+
+
+def compare(
+    data: Data | AnyPath,
+    methods: Methods | None = None,
+    *,
+    metric: str | None = None,
+    selection: str | None = None,
+    test_domains: Names = (),
+    trials: int = 8,
+    repeats: int = 1,
+    seed: int = 0,
+    steps: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    encoder: str | nn.Module | None = None,
+    jobs: int | None = None,
+    device: str = "auto",
+    out: AnyPath | None = None,
+    progress: bool = True,
+    command: str | None = None,
+) -> Study:
+    """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
+
+    Args:
+        data: the result of `read`, or a benchmark's name.
+        methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
+            fixed, and its others are searched.
+        metric: `accuracy` or `rmse` by default.
+        selection: `training-domain`, `leave-one-out` (the default from four domains up) or `oracle`.
+        test_domains: hold out only these.
+        trials: the size of each method's random search. The first trial is its defaults.
+        repeats: how often it is all done, with new splits, draws and weights.
+        steps: the training steps of the neural methods.
+        settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
+        encoder: a built-in network's name, or a module from rows to `[rows, features]`.
+        jobs: the number of processes, by default one for each core. It changes no result.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        out: a folder for the report, summary, trials and model. Trials already in it are reused.
+        progress: show bars on standard error.
+        command: what the report should quote as the way to repeat the study.
+    """
+    plan = Plan.of(
+        _with_domains(data),
+        methods=methods,
+        metric=metric,
+        selection=selection,
+        test_domains=as_list(test_domains),
+        trials=trials,
+        repeats=repeats,
+        seed=seed,
+        steps=steps,
+        settings=settings,
+        encoder=encoder,
+    )
+    workers = Workers.of(plan, jobs, device, progress)
+    with nullcontext() if out is None else open_run(Path(out), plan) as folder:
+        summary, model = Runner(plan, workers, folder).compare()
+        if folder:
+            folder.write_results(summary, model)
+            write_text(folder.path / "report.html", html.render(summary, command))
+    return Study({"format": FORMAT, **summary}, model)
+
+
+def fit(
+    data: Data | AnyPath,
+    method: AnyMethod = "iib",
+    *,
+    metric: str | None = None,
+    selection: str | None = None,
+    trials: int = 8,
+    seed: int = 0,
+    steps: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    encoder: str | nn.Module | None = None,
+    jobs: int | None = None,
+    device: str = "auto",
+    out: AnyPath | None = None,
+    progress: bool = True,
+) -> Model:
+    """Tune one method and refit it on all domains, as `compare` does for the model that it recommends.
+
+    `out` is a new or empty folder for the model. The other arguments are those of `compare`.
+    """
+    if out is not None:
+        require_unused(Path(out))
+    plan = Plan.of(
+        _with_domains(data),
+        methods={getattr(method, "name", str(method).lower()): method},
+        metric=metric,
+        selection=selection,
+        test_domains=None,
+        trials=trials,
+        seed=seed,
+        steps=steps,
+        settings=settings,
+        encoder=encoder,
+    )
+    model = Runner(plan, Workers.of(plan, jobs, device, progress)).fit()
+    if out is not None:
+        model.save(out)
+    return model
+
+
+def _with_domains(source: Data | AnyPath) -> Data:
+    if isinstance(source, pd.DataFrame):
+        raise InputError("Name the frame's columns first: read(frame, target=..., domain=...).")
+    data = source if isinstance(source, Data) else read(source)
+    require_domains(data)
+    return data

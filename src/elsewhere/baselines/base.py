@@ -1,0 +1,21 @@
+"""The contract of a method that is not a neural network."""
+
+import math
+from typing import ClassVar
+
+from elsewhere.core.examples import Examples, Predictor, as_floats
+from elsewhere.core.settings import Settings
+from elsewhere.core.types import Array
+
+
+class Baseline(Settings):
+    """Fitted in one go on the pooled rows, as a practitioner would."""
+
+    name: ClassVar[str]
+
+    def fit(self, examples: Examples, seed: int) -> Predictor:
+        raise NotImplementedError
+
+
+def as_matrix(x: Array) -> Array:
+    return as_floats(x).reshape(len(x), math.prod(x.shape[1:]))

@@ -1,0 +1,66 @@
+"""The constant and linear baselines."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from elsewhere.baselines.base import Baseline, as_matrix
+from elsewhere.core.examples import Examples
+from elsewhere.core.settings import setting
+from elsewhere.core.types import Array, Json
+
+WEIGHTS_FILE = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class FittedLinear:
+    weight: Array
+    bias: Array
+
+    def outputs(self, x: Array) -> Array:
+        outputs: Array = as_matrix(x) @ self.weight.T + self.bias
+        return outputs
+
+    def save(self, folder: Path) -> Json:
+        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / WEIGHTS_FILE)
+        return {"kind": "linear"}
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**load_file(folder / WEIGHTS_FILE))
+
+
+class Constant(Baseline):
+    """The training rows' class shares or mean, whatever the input."""
+
+    name = "constant"
+
+    def fit(self, examples: Examples, seed: int) -> FittedLinear:
+        if examples.task.classes:
+            log_counts = np.log(np.bincount(examples.y))
+            bias = np.diff(log_counts) if len(log_counts) == 2 else log_counts
+        else:
+            bias = examples.y.mean(keepdims=True, dtype=np.float64)
+        return FittedLinear(np.zeros((len(bias), examples.x[0].size)), bias)
+
+
+class Linear(Baseline):
+    """Logistic or ridge regression."""
+
+    name = "linear"
+
+    l2: float = setting(1.0, "weight of the L2 penalty (1/C or alpha)", search=(1e-2, 1e3), at_least=1e-12)
+
+    def fit(self, examples: Examples, seed: int) -> FittedLinear:
+        # Imported here, so that predicting need not wait for scikit-learn.
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression, Ridge
+
+        model = LogisticRegression(C=1 / self.l2, max_iter=1000) if examples.task.classes else Ridge(self.l2)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
+            model.fit(as_matrix(examples.x).astype(np.float64), examples.y)
+        return FittedLinear(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_))

@@ -1,0 +1,79 @@
+"""The linear unit tests of Aubin et al., with the constants behind the published figures."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.stats import ortho_group
+
+from elsewhere.benchmarks.assembly import assemble
+from elsewhere.core.errors import require_count
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data, Protocol
+
+DIMENSIONS = 5
+
+# Draws the invariant columns, the spurious columns and the target of n rows of an environment.
+Sampler = Callable[[int, int], tuple[Array, Array, Array]]
+
+
+def causes_and_effects(environments: int, rng: np.random.Generator) -> Sampler:
+    """Example 1: a regression whose noise varies by environment, and leaks into the target's effects."""
+    to_target, to_effects = rng.standard_normal((2, DIMENSIONS, DIMENSIONS)) / DIMENSIONS
+    deviations = [0.1, 1.5, 2.0, *10 ** rng.uniform(-2, 1, environments)]
+
+    def sample(environment: int, n: int) -> tuple[Array, Array, Array]:
+        causes, noise = rng.normal(0, deviations[environment], (2, n, DIMENSIONS))
+        parts = causes @ to_target + noise
+        return causes, parts @ to_effects + rng.standard_normal((n, DIMENSIONS)), parts.sum(1)
+
+    return sample
+
+
+def cows_and_camels(environments: int, rng: np.random.Generator) -> Sampler:
+    """Example 2: the animal decides the label, but its background is a hundred times louder."""
+    at_home = [0.95, 0.97, 0.99, *rng.uniform(0.9, 1, environments)]
+    cows = [0.3, 0.5, 0.7, *rng.uniform(0.3, 0.7, environments)]
+
+    def sample(environment: int, n: int) -> tuple[Array, Array, Array]:
+        animal = np.where(rng.random((n, 1)) < cows[environment], 1, -1)
+        ground = np.where(rng.random((n, 1)) < at_home[environment], animal, -animal)
+        noise = rng.normal(0, 0.1**0.5, (2, n, DIMENSIONS))
+        invariant = (animal + noise[0]) * 1e-2
+        return invariant, ground + noise[1], invariant.sum(1) > 0
+
+    return sample
+
+
+def small_margin(environments: int, rng: np.random.Generator) -> Sampler:
+    """Example 3: a small margin that holds everywhere, beside a large one that each environment draws anew."""
+    shortcuts = rng.standard_normal((environments, DIMENSIONS))
+
+    def sample(environment: int, n: int) -> tuple[Array, Array, Array]:
+        y = rng.permutation(n) % 2
+        sign, noise = 1 - 2 * y[:, None], rng.normal(0, 0.1, (2, n, DIMENSIONS))
+        return 0.1 * sign + noise[0], shortcuts[environment] * sign + noise[1], y
+
+    return sample
+
+
+EXAMPLES = {1: causes_and_effects, 2: cows_and_camels, 3: small_margin}
+
+
+def unit_test(example: int, scrambled: bool, seed: int, environments: int = 3, rows: int = 10_000) -> Data:
+    """Each environment has a test domain, in which the spurious columns are shuffled across rows."""
+    require_count("environments", environments, 2)
+    require_count("rows", rows, 2)
+    rng = generator(seed, "linear", example)
+    sample = EXAMPLES[example](environments, rng)
+    rotation = np.eye(2 * DIMENSIONS)
+    if scrambled:
+        rotation = ortho_group.rvs(2 * DIMENSIONS, random_state=generator(seed, "rotation"))
+    domains = {}
+    for prefix in ("", "test-"):
+        for environment in range(environments):
+            invariant, spurious, y = sample(environment, rows)
+            x = np.hstack([invariant, rng.permutation(spurious) if prefix else spurious]) @ rotation
+            domains[f"{prefix}E{environment}"] = x.astype(np.float32), y
+    protocol = Protocol(reserved=tuple(domains)[environments:], encoder="linear", standardise_target=False)
+    return assemble(domains, 0 if example == 1 else 2, protocol)

@@ -1,0 +1,47 @@
+"""The `elsewhere` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import shlex
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from elsewhere.cli import catalogue, training, using
+from elsewhere.core.errors import InputError
+
+app = typer.Typer(
+    help="Train on a few sites, and know how well the model holds up at a new one. Start with: elsewhere demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (training.demo, training.compare, training.fit, using.predict, using.evaluate):
+    app.command()(command)
+app.command("list")(catalogue.show)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"elsewhere {version('elsewhere')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A mistake of the user's ends with one message and status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,94 @@
+"""The arguments and options that commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from elsewhere.core.errors import InputError
+
+READING, SEARCH, RUNNING = "Reading a table", "The search", "Where it runs"
+
+
+def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
+    return Option(name, metavar=metavar, help=about, rich_help_panel=panel)
+
+
+Sources = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="CSV or Parquet files, an .npz of x, y and domain, or a benchmark."),
+]
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
+
+Target = Annotated[str | None, option(READING, "--target", "COL", "The column to predict.")]
+Domain = Annotated[
+    str | None, option(READING, "--domain", "COL", "The column of domains. Default: each file is one.")
+]
+Task = Annotated[
+    str | None, option(READING, "--task", "TASK", "classification or regression. Default: inferred.")
+]
+Drop = Annotated[list[str] | None, option(READING, "--drop", "A,B", "Columns to leave out.")]
+Categorical = Annotated[
+    list[str] | None, option(READING, "--categorical", "A,B", "Columns whose numbers are names.")
+]
+Na = Annotated[
+    list[str] | None, option(READING, "--na", "[COL=]TOKEN", "A mark for missing cells. Repeatable.")
+]
+Columns = Annotated[
+    list[str] | None, option(READING, "--columns", "A,B,...", "The names, for files with no header.")
+]
+Positive = Annotated[str | None, option(READING, "--positive", "LABEL", "The class that F1 is about.")]
+Group = Annotated[
+    str | None, option(READING, "--group", "COL", "Rows that share this column are never split apart.")
+]
+
+Methods = Annotated[
+    list[str] | None,
+    option(
+        SEARCH, "--methods", "A,B", "Methods, or all. Default: constant, linear, trees, erm, iib, twins-erm."
+    ),
+]
+Method = Annotated[str, option(SEARCH, "--method", "NAME", "See: elsewhere list methods")]
+Metric = Annotated[
+    str | None,
+    option(SEARCH, "--metric", "NAME", "accuracy, balanced-accuracy, auroc, f1, log-loss; rmse, mae, r2."),
+]
+Selection = Annotated[
+    str | None,
+    option(
+        SEARCH,
+        "--selection",
+        "RULE",
+        "training-domain, leave-one-out (default from four domains up), or oracle, which looks at the test domain.",
+    ),
+]
+TestDomain = Annotated[
+    list[str] | None, option(SEARCH, "--test-domain", "NAME", "Hold out only this one. Repeatable.")
+]
+Trials = Annotated[int, option(SEARCH, "--trials", "N", "Trials for each method. The first is its defaults.")]
+Repeats = Annotated[int, option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights.")]
+Seed = Annotated[int, option(SEARCH, "--seed", "N", "The same seed gives the same result.")]
+Steps = Annotated[int | None, option(SEARCH, "--steps", "N", "Training steps of the neural methods.")]
+Set = Annotated[
+    list[str] | None, option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting. Repeatable.")
+]
+Encoder = Annotated[str | None, option(SEARCH, "--encoder", "NAME", "See: elsewhere list encoders")]
+
+Jobs = Annotated[int | None, option(RUNNING, "--jobs", "N", "Processes. Default: one for each core.")]
+Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda, cuda:N or mps.")]
+DataDir = Annotated[
+    Path | None,
+    option(RUNNING, "--data-dir", "DIR", "Where benchmarks are. Default: ELSEWHERE_DATA, or the cache."),
+]
+
+
+def names(values: list[str] | None) -> list[str]:
+    """The names in an option that is separated by commas, repeated, or both."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def assignments(values: list[str] | None) -> dict[str, str]:
+    for value in values or ():
+        if "=" not in value:
+            raise InputError(f"--set needs NAME=VALUE, such as iib.compression=1e-3, not {value!r}.")
+    return {name.strip(): text.strip() for name, _, text in (value.partition("=") for value in values or ())}

@@ -1,0 +1,13 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import sys
+
+from rich.console import Console
+
+PIPE_WIDTH = 160
+
+
+def results() -> Console:
+    return Console(
+        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else PIPE_WIDTH
+    )

@@ -1,0 +1,158 @@
+"""The commands that train: demo, compare and fit."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Option
+
+import elsewhere as ew
+from elsewhere.cli import options as o
+from elsewhere.cli.output import results
+from elsewhere.core.errors import listing
+
+RunFolder = Annotated[
+    Path, Option(metavar="DIR", help="The folder for the report, the trials and the model.")
+]
+
+
+def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None) -> None:
+    """See why this exists: a comparison on a generated table with a shortcut. About a minute, offline."""
+    from elsewhere.benchmarks import clinics
+    from elsewhere.core.files import write_text
+
+    print(clinics.STORY, end="\n\n", flush=True)
+    table = clinics.table()
+    data = replace(ew.read(table, target=clinics.TARGET, domain=clinics.DOMAIN), name=clinics.FILE)
+    study = ew.compare(data, seed=seed, jobs=jobs, out=out, command=context.obj, **clinics.OPTIONS)
+    write_text(out / clinics.FILE, table.to_csv(index=False, lineterminator="\n"))
+    _show(study, out)
+
+
+def compare(
+    context: Context,
+    data: o.Sources,
+    out: RunFolder = Path("run"),
+    target: o.Target = None,
+    domain: o.Domain = None,
+    task: o.Task = None,
+    drop: o.Drop = None,
+    categorical: o.Categorical = None,
+    na: o.Na = None,
+    columns: o.Columns = None,
+    positive: o.Positive = None,
+    group: o.Group = None,
+    methods: o.Methods = None,
+    metric: o.Metric = None,
+    selection: o.Selection = None,
+    test_domain: o.TestDomain = None,
+    trials: o.Trials = 8,
+    repeats: o.Repeats = 1,
+    seed: o.Seed = 0,
+    steps: o.Steps = None,
+    settings: o.Set = None,
+    encoder: o.Encoder = None,
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
+    rows = _read(data, target, domain, task, drop, categorical, na, columns, positive, group, data_dir)
+    study = ew.compare(
+        rows,
+        None if methods is None else o.names(methods),
+        metric=metric,
+        selection=selection,
+        test_domains=test_domain or (),
+        trials=trials,
+        repeats=repeats,
+        seed=seed,
+        steps=steps,
+        settings=o.assignments(settings),
+        encoder=encoder,
+        jobs=jobs,
+        device=device,
+        out=out,
+        command=context.obj,
+    )
+    _show(study, out)
+
+
+def fit(
+    data: o.Sources,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the model.")] = Path("model"),
+    target: o.Target = None,
+    domain: o.Domain = None,
+    task: o.Task = None,
+    drop: o.Drop = None,
+    categorical: o.Categorical = None,
+    na: o.Na = None,
+    columns: o.Columns = None,
+    positive: o.Positive = None,
+    group: o.Group = None,
+    method: o.Method = "iib",
+    metric: o.Metric = None,
+    selection: o.Selection = None,
+    trials: o.Trials = 8,
+    seed: o.Seed = 0,
+    steps: o.Steps = None,
+    settings: o.Set = None,
+    encoder: o.Encoder = None,
+    jobs: o.Jobs = None,
+    device: o.Device = "auto",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Tune one method, train it on all domains, and save the model."""
+    rows = _read(data, target, domain, task, drop, categorical, na, columns, positive, group, data_dir)
+    model = ew.fit(
+        rows,
+        method,
+        metric=metric,
+        selection=selection,
+        trials=trials,
+        seed=seed,
+        steps=steps,
+        settings=o.assignments(settings),
+        encoder=encoder,
+        jobs=jobs,
+        device=device,
+        out=out,
+    )
+    print(f"Saved {model.about['method']} to {out}, trained on {listing(model.about['domains'])}.")
+    print("For an estimate of how it does at a new domain, use elsewhere compare.")
+
+
+def _read(
+    sources: list[str],
+    target: str | None,
+    domain: str | None,
+    task: str | None,
+    drop: list[str] | None,
+    categorical: list[str] | None,
+    na: list[str] | None,
+    columns: list[str] | None,
+    positive: str | None,
+    group: str | None,
+    data_dir: Path | None,
+) -> "ew.Data":
+    return ew.read(
+        sources,
+        target=target,
+        domain=domain,
+        task=task,
+        drop=o.names(drop),
+        categorical=o.names(categorical),
+        na=na or (),
+        columns=o.names(columns) or None,
+        positive=positive,
+        group=group,
+        data_dir=data_dir,
+    )
+
+
+def _show(study: "ew.Study", out: Path) -> None:
+    from elsewhere.report import text
+
+    console = results()
+    console.print(text.render(study.summary, console))
+    print(f"\nReport: {out / 'report.html'}\nModel:  {out / 'model'}")

@@ -1,0 +1,1 @@
+"""What every other part shares: tasks, batches, metrics, settings, seeds and errors."""

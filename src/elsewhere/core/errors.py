@@ -1,0 +1,31 @@
+"""The one exception for mistakes that the user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+def listing(names: Iterable[object], at_most: int = 25) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - at_most} more" if len(texts) > at_most else ""
+    return ", ".join(texts[:at_most]) + rest
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    options = list(known)
+    by_lower_case = {option.lower(): option for option in options}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    choices = f"Choose from: {listing(options)}." if options else "There are none to choose from."
+    return InputError(f"Unknown {kind} {name!r}.{hint} {choices}")
+
+
+def require_count(name: str, value: object, at_least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
+        raise InputError(f"{name} must be a whole number of {at_least} or more, not {value!r}.")

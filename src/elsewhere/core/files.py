@@ -1,0 +1,57 @@
+"""Stored files: written atomically, and read only in a format that this version knows."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.types import Json
+
+FORMAT = 1
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yield a name at which to write a file or folder. It becomes `path` only once complete."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        if draft.is_dir() and path.is_dir():
+            path.rmdir()  # only an empty folder is replaced
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Json, indent: int | None = 2) -> None:
+    text = json.dumps({"format": FORMAT, **content}, indent=indent, ensure_ascii=False, allow_nan=False)
+    write_text(path, text + "\n")
+
+
+def read_json(path: Path) -> Json:
+    try:
+        content: Json = json.loads(path.read_text(encoding="utf-8"))
+        version = content.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by elsewhere.") from error
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this version reads {FORMAT}. Upgrade elsewhere.")
+    return content
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse to write where something could be lost."""
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} already holds something else. Choose a new or empty folder.")

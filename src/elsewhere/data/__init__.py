@@ -1,0 +1,1 @@
+"""Examples with domains: how they are read, split and preprocessed."""

@@ -1,0 +1,88 @@
+"""Targets and domains, from cells to indices."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.task import TASKS, Label, Task
+from elsewhere.core.types import Array
+from elsewhere.data import cells
+
+MOST_NUMBERED_CLASSES = 20
+
+
+def natural_order(name: str) -> tuple[int, float, str]:
+    return (0, float(name), name) if re.fullmatch(cells.NUMBER, name) else (1, 0, name)
+
+
+def infer_task(target: pd.Series, marks: Sequence[str], name: str | None, positive: object) -> Task:
+    """Text, two values, or up to twenty whole numbers are classes. Other numbers are a regression."""
+    if name is not None and name not in TASKS:
+        raise unknown("task", name, TASKS)
+    if name is None and cells.looks_numeric(target, marks):
+        values = np.unique(cells.numbers(target, marks))
+        values = values[~np.isnan(values)]
+        few = len(values) <= 2 or (len(values) <= MOST_NUMBERED_CLASSES and not (values % 1).any())
+        name = "classification" if few else "regression"
+    task = Task() if name == "regression" else Task(_classes(target, marks))
+    if positive is None:
+        return task
+    if len(task.classes) != 2:
+        raise InputError(f"--positive needs a target with two classes, which {target.name!r} is not.")
+    keys = [cells.key(label) for label in task.classes]
+    if cells.key(positive) not in keys:
+        raise unknown("--positive label", positive, keys)
+    return replace(task, positive=keys.index(cells.key(positive)))
+
+
+def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
+    """The distinct labels, as the user first wrote them."""
+    keys = cells.names(target, marks).dropna().drop_duplicates()
+    written = dict(zip(keys, target[keys.index].tolist(), strict=True))
+    _refuse_lookalikes(list(written), f"The target {target.name!r}")
+    labels = [written[key] for key in sorted(written, key=natural_order)]
+    if len(labels) < 2:
+        found = f"only one class, {labels[0]!r}" if labels else "no values"
+        raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
+    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(label)) for label in labels):
+        return tuple(map(int, labels))
+    if all(isinstance(label, bool) for label in labels) or all(isinstance(label, float) for label in labels):
+        return tuple(labels)
+    return tuple(str(label).strip() for label in labels)
+
+
+def _refuse_lookalikes(names: list[str], owner: str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        # Single letters are spared: "a" and "A" are different classes of handwriting.
+        if len(name) > 1 and (other := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
+
+
+def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple[Array, Array]:
+    """The targets, and which rows have one."""
+    if not task.classes:
+        values = cells.numbers(target, marks)
+        return values, ~np.isnan(values)
+    keys = cells.names(target, marks)
+    known = [cells.key(label) for label in task.classes]
+    if strangers := sorted(set(keys.dropna()) - set(known)):
+        raise InputError(f"The target has labels that the model does not know: {listing(strangers)}.")
+    y = keys.cat.set_categories(known).cat.codes.to_numpy(np.int64)
+    return y, y >= 0
+
+
+def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
+    keys = cells.names(domain, missing=frozenset({""}))  # "NA" may well be a region
+    if keys.isna().any():
+        row = domain.index[keys.isna().to_numpy().argmax()] + 1
+        raise InputError(
+            f"Row {row} has no {domain.name!r}. Every row needs a domain: fill it in or remove it."
+        )
+    names = sorted(keys.unique(), key=natural_order)
+    _refuse_lookalikes(names, f"The domain column {domain.name!r}")
+    return keys.cat.set_categories(names).cat.codes.to_numpy(np.int64), tuple(names)

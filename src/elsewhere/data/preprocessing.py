@@ -1,0 +1,136 @@
+"""From typed rows to a learner's numbers and back, fitted on training rows alone."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.examples import Examples
+from elsewhere.core.task import Task
+from elsewhere.core.types import Array, Json
+from elsewhere.data.dataset import Data
+from elsewhere.data.schema import NUMBER, Rows
+
+MOST_CATEGORIES = 100
+MOST_LEVELS = 24
+FARTHEST = 1e6  # standard deviations; keeps float32 finite
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """Standardised. A missing cell becomes the mean, with a flag if training had any.
+
+    A few whole numbers may be amounts or codes, such as a type of pain. They get a flag for each of their
+    `levels` as well, so that a learner can read them either way.
+    """
+
+    name: str
+    mean: float
+    scale: float
+    levels: list[float]
+    flagged: bool
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Self:
+        values = column.dropna().to_numpy()
+        flagged = 0 < len(values) < len(column)
+        if len(values) == 0 or np.ptp(values) == 0 or values.std() == 0:
+            return cls(name, 0.0, 0.0, [], flagged)  # nothing was learnt of it, so it must stay silent
+        distinct = np.unique(values)
+        coded = 2 < len(distinct) <= MOST_LEVELS and not (distinct % 1).any()
+        return cls(
+            name, float(values.mean()), float(1 / values.std()), distinct.tolist() if coded else [], flagged
+        )
+
+    def encode(self, column: pd.Series) -> Array:
+        values = column.to_numpy()
+        scaled = np.nan_to_num((values - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
+        flags = [values == level for level in self.levels] + ([np.isnan(values)] if self.flagged else [])
+        return np.column_stack([scaled, *flags])
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One-hot. Missing is a category of its own, and an unseen category is all zeros."""
+
+    name: str
+    categories: list[str]
+    flagged: bool
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Self:
+        counts = column.value_counts()
+        frequent = sorted((-count, str(category)) for category, count in counts.items() if count)
+        return cls(name, sorted(category for _, category in frequent[:MOST_CATEGORIES]), bool(column.hasnans))
+
+    def encode(self, column: pd.Series) -> Array:
+        codes = column.cat.set_categories(self.categories).cat.codes.to_numpy()
+        one_hot = codes[:, None] == np.arange(len(self.categories))
+        return np.column_stack([one_hot, column.isna()]) if self.flagged else one_hot
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """`seen` lists the classes that training had. The others get probability zero."""
+
+    task: Task
+    columns: tuple[NumberColumn | CategoryColumn, ...] = ()
+    seen: tuple[int, ...] = ()
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+
+    @classmethod
+    def fit(cls, data: Data, rows: Array) -> Self:
+        fitted, y = cls(data.task), data.y[rows]
+        if isinstance(data.x, pd.DataFrame):
+            table = data.x.iloc[rows]
+            kinds = {
+                name: NumberColumn if kind == NUMBER else CategoryColumn
+                for name, kind in data.schema.columns.items()
+            }
+            fitted = replace(
+                fitted, columns=tuple(kind.fit(name, table[name]) for name, kind in kinds.items())
+            )
+        if data.task.classes:
+            return replace(fitted, seen=tuple(np.unique(y).tolist()))
+        if data.protocol and not data.protocol.standardise_target:
+            return fitted
+        return replace(fitted, target_mean=float(y.mean()), target_scale=float(y.std()) or 1.0)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        task = Task(tuple(stored["task"]["classes"]), stored["task"]["positive"])
+        columns = tuple(
+            (CategoryColumn if "categories" in c else NumberColumn)(**c) for c in stored["columns"]
+        )
+        return cls(task, columns, tuple(stored["seen"]), stored["target_mean"], stored["target_scale"])
+
+    @property
+    def training_task(self) -> Task:
+        return Task(tuple(self.task.classes[index] for index in self.seen))
+
+    def features(self, x: Rows) -> Array:
+        if not isinstance(x, pd.DataFrame):
+            return x
+        return np.concatenate(
+            [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
+        )
+
+    def examples(self, data: Data, rows: Array) -> Examples:
+        y = data.y[rows]
+        if self.task.classes:
+            y = np.searchsorted(self.seen, y)
+        else:
+            y = ((y - self.target_mean) / self.target_scale).astype(np.float32)
+        domain = np.unique(data.domain[rows], return_inverse=True)[1]
+        return Examples(self.features(data.inputs(rows)), y, domain, self.training_task)
+
+    def predictions(self, outputs: Array) -> Array:
+        """Probabilities of all the task's classes, or values in the target's own units."""
+        predictions = self.training_task.predictions(outputs)
+        if not self.task.classes:
+            return predictions * self.target_scale + self.target_mean
+        probabilities = np.zeros((len(outputs), len(self.task.classes)))
+        probabilities[:, self.seen] = predictions
+        return probabilities

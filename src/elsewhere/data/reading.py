@@ -1,0 +1,189 @@
+"""From tables and arrays to `Data`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.task import Task
+from elsewhere.data import cells
+from elsewhere.data.dataset import Data
+from elsewhere.data.files import named_frame, read_table
+from elsewhere.data.labels import encode_domains, encode_targets, infer_task
+from elsewhere.data.preprocessing import MOST_CATEGORIES
+from elsewhere.data.schema import CATEGORY, NUMBER, Rows, Schema, find_column
+
+
+def join_tables(paths: Sequence[Path], columns: Sequence[str] | None) -> tuple[pd.DataFrame, pd.Series]:
+    """The rows of all the files, and for each row the name of its file."""
+    frames = [read_table(path, columns) for path in paths]
+    for path, frame in zip(paths[1:], frames[1:], strict=True):
+        if odd := sorted(set(frame.columns) ^ set(frames[0].columns)):
+            raise InputError(
+                f"{paths[0]} and {path} must have the same columns, but differ in: {listing(odd)}."
+            )
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("The same file is given twice.")
+    stems = [path.stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else [str(path) for path in paths]
+    files = pd.Series(np.repeat(names, [len(frame) for frame in frames]), name="file")
+    return pd.concat(frames, ignore_index=True), files
+
+
+def from_table(
+    frame: pd.DataFrame,
+    *,
+    target: str | None,
+    domain: str | pd.Series | None,
+    task: str | None = None,
+    positive: object = None,
+    group: str | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    na: Sequence[str] = (),
+) -> Data:
+    """`domain` is a column's name, or the domain of each row."""
+    frame = named_frame(frame, "The table")
+    if target is None:
+        raise InputError(f"Say which column to predict, with --target. The columns are: {listing(frame)}.")
+    if domain is None:
+        raise InputError(
+            f"Say which column holds the domain, with --domain, or give a file for each domain. "
+            f"The columns are: {listing(frame)}."
+        )
+    target = find_column(target, frame.columns)
+    domain_column = find_column(domain, frame.columns) if isinstance(domain, str) else None
+    group = group and find_column(group, frame.columns)
+    if target in (domain_column, group):
+        raise InputError(f"{target!r} cannot be the target and also the domain or group.")
+    left_out = {target, domain_column, group, *(find_column(name, frame.columns) for name in drop)}
+    schema = Schema(target, domain_column, marks=_marks(na, list(frame.columns)))
+    features = frame[[name for name in frame.columns if name not in left_out]]
+    return _assemble(
+        features,
+        frame[target],
+        frame[str(domain_column)] if isinstance(domain, str) else domain,
+        frame[group] if group else None,
+        _with_columns(schema, features, [find_column(name, frame.columns) for name in categorical]),
+        task,
+        positive,
+    )
+
+
+def from_arrays(
+    x: ArrayLike | pd.DataFrame,
+    y: ArrayLike,
+    domain: ArrayLike,
+    group: ArrayLike | None = None,
+    *,
+    task: str | None = None,
+    positive: object = None,
+) -> Data:
+    """Two axes make a table. More are images `[n, channels, height, width]` or other tensors."""
+    rows = as_rows(x)
+    if isinstance(rows, pd.DataFrame) or rows.ndim == 2:
+        rows = named_frame(pd.DataFrame(rows), "x")
+        schema = _with_columns(Schema(), rows, ())
+    else:
+        schema = Schema(shape=rows.shape[1:], pixels=rows.dtype == np.uint8)
+    groups = None if group is None else as_column(group, "group", len(rows))
+    columns = as_column(y, "y", len(rows)), as_column(domain, "domain", len(rows)), groups
+    return _assemble(rows, *columns, schema, task, positive)
+
+
+def as_rows(x: object) -> Rows:
+    rows = named_frame(x, "The table") if isinstance(x, pd.DataFrame) else np.asarray(x)
+    if rows.ndim < 2:
+        raise InputError(f"The inputs need an axis of rows and one of columns, not shape {list(rows.shape)}.")
+    return rows
+
+
+def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
+    array = np.asarray(values)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise InputError(
+            f"{name} must have one value for each of the {n_rows} rows, not shape {list(array.shape)}."
+        )
+    return pd.Series(array.reshape(n_rows), name=name)
+
+
+def as_regression(data: Data) -> Data:
+    """Read numbered classes as the numbers that they are."""
+    y = np.array(data.task.classes, dtype=np.float64)[data.y]
+    notes = (_task_note(data.schema.target, Task()), *data.notes[1:])
+    return replace(data, y=y, task=Task(), notes=notes, task_is_a_guess=False)
+
+
+def _marks(na: Sequence[str], columns: list[str]) -> dict[str, list[str]]:
+    marks: dict[str, list[str]] = {}
+    for entry in na:
+        column, _, mark = str(entry).rpartition("=")
+        marks.setdefault(column and find_column(column, columns), []).append(mark.strip())
+    return marks
+
+
+def _with_columns(schema: Schema, features: pd.DataFrame, categorical: Sequence[str]) -> Schema:
+    if features.columns.empty:
+        raise InputError("No columns are left to predict from.")
+
+    def kind(name: str) -> str:
+        declared = name in categorical or isinstance(features[name].dtype, pd.CategoricalDtype)
+        return (
+            NUMBER
+            if not declared and cells.looks_numeric(features[name], schema.marks_of(name))
+            else CATEGORY
+        )
+
+    return replace(schema, columns={name: kind(name) for name in features.columns})
+
+
+def _assemble(
+    rows: Rows,
+    target: pd.Series,
+    domain: pd.Series,
+    group: pd.Series | None,
+    schema: Schema,
+    task_name: str | None,
+    positive: object,
+) -> Data:
+    marks = schema.marks_of(schema.target)
+    task = infer_task(target, marks, task_name, positive)
+    y, labelled = encode_targets(target, marks, task)
+    if len(np.unique(y[labelled])) < 2:
+        raise InputError(f"The target {schema.target!r} never varies, so there is nothing to learn.")
+    x = schema.conform(rows)
+    codes, domains = encode_domains(domain[labelled])
+    notes = [
+        _task_note(schema.target, task),
+        *(_column_notes(x, schema) if isinstance(x, pd.DataFrame) else []),
+    ]
+    if not labelled.all():
+        notes.append(f"Rows left out for having no target: {(~labelled).sum():,}.")
+        x, y = x[labelled], y[labelled]
+    groups = None if group is None else cells.names(group[labelled]).cat.codes.to_numpy(np.int64)
+    guess = task_name is None and bool(task.classes) and cells.looks_numeric(target, marks)
+    return Data(x, y, codes, domains, task, schema, groups, notes=tuple(notes), task_is_a_guess=guess)
+
+
+def _task_note(target: str, task: Task) -> str:
+    if not task.classes:
+        return f"Target {target}: regression."
+    positive = f" (positive: {task.classes[task.positive]})" if len(task.classes) == 2 else ""
+    return f"Target {target}: {len(task.classes)} classes, {listing(task.classes, 10)}{positive}."
+
+
+def _column_notes(x: pd.DataFrame, schema: Schema) -> list[str]:
+    sizes = {name: x[name].nunique() for name, kind in schema.columns.items() if kind == CATEGORY}
+    groups = {
+        "Numbers": [name for name in schema.columns if name not in sizes],
+        "Categories": [f"{name} ({size})" for name, size in sizes.items()],
+        f"Only the {MOST_CATEGORIES} most frequent categories are used of": [
+            name for name, size in sizes.items() if size > MOST_CATEGORIES
+        ],
+        "Missing cells": [f"{name} ({count:,})" for name, count in x.isna().sum().items() if count],
+    }
+    return [f"{title}: {listing(items)}." for title, items in groups.items() if items]

@@ -1,0 +1,59 @@
+"""The 80/20 split of each domain."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
+
+ONE_IN = 5
+# A row that recurs more often than both of these is a common value of discrete columns, not a duplicate.
+COMMON_COUNT, COMMON_SHARE = 10, 0.02
+
+
+def split(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
+    """Divide rows into a major and a minor part, stratified by domain and target.
+
+    Duplicates and the rows of a group stay together, across domains too. No other row has any influence.
+    """
+    unit = _units(data, rows)
+    first = np.unique(unit, return_index=True)[1]
+    domain, y = data.domain[rows[first]], data.y[rows[first]]
+    is_minor = np.zeros(len(first), dtype=bool)
+    for index in np.unique(domain):
+        members = np.flatnonzero(domain == index)
+        rng = generator(seed, "split", data.domains[index])
+        is_minor[members] = _every_fifth(y[members], bool(data.task.classes), rng)
+    return rows[~is_minor[unit]], rows[is_minor[unit]]
+
+
+def _units(data: Data, rows: Array) -> Array:
+    """Number the sets of rows that must stay together, in the order of their first rows."""
+    position = np.arange(len(rows))
+    _, first, kind, count = np.unique(
+        data.row_hashes[rows], return_index=True, return_inverse=True, return_counts=True
+    )
+    common = count[kind] > max(COMMON_COUNT, COMMON_SHARE * len(rows))
+    links = [np.where(common, position, first[kind])]
+    if data.group is not None:
+        _, first, kind = np.unique(data.group[rows], return_index=True, return_inverse=True)
+        links.append(np.where(data.group[rows] < 0, position, first[kind]))
+    ends = np.tile(position, len(links)), np.concatenate(links)
+    graph = coo_array((np.ones(len(ends[0])), ends), shape=(len(rows), len(rows)))
+    return connected_components(graph, directed=False)[1]
+
+
+def _every_fifth(y: Array, are_classes: bool, rng: np.random.Generator) -> Array:
+    """Sort by target and pick one of each five in a row, never the first, nor the first of a class."""
+    order = np.lexsort((rng.random(len(y)), y))
+    blocks = np.arange(0, len(y), ONE_IN)
+    picks = blocks + rng.integers(ONE_IN, size=len(blocks))
+    must_train = np.unique(y[order], return_index=True)[1] if are_classes else np.array([0])
+    picks = picks + np.isin(picks, must_train)
+    eligible = np.setdiff1d(np.arange(len(y)), must_train)
+    picks = np.intersect1d(picks, eligible)
+    if len(picks) == 0 and len(eligible):
+        picks = rng.choice(eligible, 1)
+    return np.isin(np.arange(len(y)), order[picks])

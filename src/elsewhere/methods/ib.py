@@ -1,0 +1,33 @@
+"""The information bottleneck as a penalty on variance (Ahuja et al., 2021)."""
+
+from torch import Tensor
+
+from elsewhere import penalties
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import Step
+from elsewhere.methods.erm import Penalised
+from elsewhere.methods.irm import IRM
+
+
+class IBERM(Penalised):
+    """ERM with a bottleneck: the features should vary no more than they must."""
+
+    name = "ib-erm"
+
+    compression: float = setting(1.0, "weight of the features' variance", search=(0.01, 100))
+    variance: str = setting("pooled", "over all rows, or in each domain", choices=("pooled", "per-domain"))
+
+    def loss(self, step: Step) -> Tensor:
+        domain = step.batch.domain if self.variance == "per-domain" else None
+        penalty = penalties.feature_variance(step.z, domain, n_domains=step.batch.n_domains)
+        return super().loss(step) + self.warmed(self.compression, step) * step.log("variance", penalty)
+
+
+class IBIRM(IBERM, IRM):
+    """IRM with the same bottleneck."""
+
+    name = "ib-irm"
+
+    variance: str = setting(
+        "per-domain", "over all rows, or in each domain", choices=("pooled", "per-domain")
+    )

@@ -1,0 +1,39 @@
+"""Invariant risk minimisation (Arjovsky et al., 2019)."""
+
+from torch import Tensor
+
+from elsewhere import penalties
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import Step
+from elsewhere.methods.erm import Penalised
+
+
+class IRM(Penalised):
+    """Invariant risk minimisation: no domain should gain by rescaling the outputs."""
+
+    name = "irm"
+
+    invariance: float = setting(10.0, "weight of the IRM penalty", search=(0.1, 1e4))
+    warmup: float = setting(
+        0.1, "share of the run before the penalties start", search=(0.01, 0.5), at_most=0.9
+    )
+    offset: bool = setting(False, "also penalise the gradient for an offset, as the linear tests do")
+    unbiased: bool = setting(True, "multiply the gradients of two half batches instead of squaring")
+    reduction: str = setting("mean", "how the domains' penalties combine", choices=("mean", "sum"))
+    rescale: bool = setting(True, "divide risk and penalty by 1 + invariance")
+
+    def loss(self, step: Step) -> Tensor:
+        batch = step.batch
+        penalty = penalties.irm(
+            step.outputs,
+            batch.y,
+            batch.domain,
+            n_domains=batch.n_domains,
+            offset=self.offset,
+            unbiased=self.unbiased,
+        )
+        if self.reduction == "sum":
+            penalty = penalty * batch.n_domains
+        weight = self.warmed(self.invariance, step)
+        loss = super().loss(step) + weight * step.log("irm", penalty)
+        return loss / (1 + weight) if self.rescale else loss

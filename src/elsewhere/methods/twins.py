@@ -1,0 +1,63 @@
+"""Twins (A Rate-Distortion Approach to Domain Generalization)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elsewhere import penalties
+from elsewhere.core.batch import Batch
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import Step
+from elsewhere.methods.erm import Penalised
+from elsewhere.methods.irm import IRM
+
+ENTROPY_ROWS = 1024
+TARGET_BINS = 8
+
+
+class TwinsERM(Penalised):
+    """ERM with Twins: rows with the same label should have the same representation."""
+
+    name = "twins-erm"
+
+    alignment: float = setting(0.01, "weight of the Twins penalty (μ)", search=(1e-3, 1))
+    redundancy: float = setting(5e-3, "weight of its second term, against repeated columns (λ)")
+    pairs: str = setting("cross-domain", "where partners come from", choices=("cross-domain", "same-class"))
+    form: str = setting("correlation", "eq. 16, or eq. 14", choices=("correlation", "gaussian"))
+
+    def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        domain = batch.domain if self.pairs == "cross-domain" else None
+        return super().sample(batch, width, rng) | {"partner": penalties.partners(batch.y, domain, rng=rng)}
+
+    def loss(self, step: Step) -> Tensor:
+        form = penalties.twins if self.form == "correlation" else penalties.twins_gaussian
+        penalty = form(step.z, step.z.index_select(0, step.drawn["partner"]), redundancy=self.redundancy)
+        return super().loss(step) + self.warmed(self.alignment, step) * step.log("twins", penalty)
+
+
+class TwinsIRM(TwinsERM, IRM):
+    """IRM with the Twins penalty."""
+
+    name = "twins-irm"
+
+
+class TwinsDirect(Penalised):
+    """ERM with Twins' entropies estimated by nearest neighbours."""
+
+    name = "twins-direct"
+
+    alignment: float = setting(0.01, "weight of H(Z|Y) − λ H(Z) (μ)", search=(1e-3, 1))
+    redundancy: float = setting(5e-3, "weight of H(Z) (λ)", at_most=1)
+    neighbours: int = setting(5, "which nearest neighbour gives the distance (k)", at_least=1)
+
+    def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        rows = torch.from_numpy(rng.permutation(len(batch.y))[:ENTROPY_ROWS])
+        labels = batch.y[rows]
+        if labels.is_floating_point():
+            labels = torch.bucketize(labels, labels.quantile(torch.arange(1, TARGET_BINS) / TARGET_BINS))
+        return super().sample(batch, width, rng) | {"rows": rows, "labels": labels}
+
+    def loss(self, step: Step) -> Tensor:
+        z, labels = step.z.index_select(0, step.drawn["rows"]), step.drawn["labels"]
+        penalty = penalties.twins_direct(z, labels, redundancy=self.redundancy, k=self.neighbours)
+        return super().loss(step) + self.warmed(self.alignment, step) * step.log("entropy", penalty)

@@ -1,0 +1,150 @@
+"""A model that predicts from raw rows."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.examples import Predictor
+from elsewhere.core.metrics import metric_for
+from elsewhere.core.task import Label
+from elsewhere.core.types import AnyPath, Array, Json
+from elsewhere.data.dataset import Data
+from elsewhere.data.files import named_frame, read_arrays, read_table
+from elsewhere.data.labels import encode_domains, encode_targets
+from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.data.reading import as_rows
+from elsewhere.data.schema import Rows, Schema, find_column
+from elsewhere.model.storage import read_folder, write_folder
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Its methods take rows as a data frame, an array, a list of dicts, a file's path or `Data`.
+
+    Attributes:
+        about: the method, settings, metric and domains that it was trained with.
+    """
+
+    schema: Schema
+    preprocessor: Preprocessor
+    predictor: Predictor
+    about: Json
+
+    def __repr__(self) -> str:
+        return f"<Model {self.about['method']}: {self.preprocessor.task.name} of {self.schema.target}>"
+
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
+        return self.preprocessor.task.classes
+
+    def predict(self, rows: object) -> Array:
+        """A label as it was written in the training data, or a number, for each row."""
+        return self._decide(self._predictions(rows))
+
+    def predict_proba(self, rows: object) -> Array:
+        """Probabilities `[rows, classes]`."""
+        if not self.classes:
+            raise InputError("A regression model has no probabilities. Use predict.")
+        return self._predictions(rows)
+
+    def predict_frame(self, rows: object) -> pd.DataFrame:
+        """The columns `prediction` and `probability_<label>`, with the index of a frame of rows."""
+        predictions = self._predictions(rows)
+        columns = {f"probability_{label}": predictions[:, index] for index, label in enumerate(self.classes)}
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        return pd.DataFrame({"prediction": self._decide(predictions), **columns}, index=index)
+
+    def evaluate(
+        self, rows: object, *, metric: str | None = None, target: str | None = None, domain: str | None = None
+    ) -> pd.DataFrame:
+        """Score labelled rows in each domain.
+
+        The metric and the target and domain columns default to those of training. A table with no domain
+        column is one domain. The result has the metric, the number of rows that had a target, and whether
+        the model was trained on a domain of that name.
+        """
+        return self.score_domains(*self._labelled(rows, target, domain), metric)
+
+    def score_domains(
+        self, x: Rows, targets: pd.Series, domains: pd.Series, metric: str | None
+    ) -> pd.DataFrame:
+        """`evaluate`, for rows whose targets and domains are already apart."""
+        task = self.preprocessor.task
+        score = metric_for(task, metric or self.about["metric"])
+        y, labelled = encode_targets(targets, self.schema.marks_of(self.schema.target), task)
+        if not labelled.any():
+            raise InputError(f"No row has a value for the target {targets.name!r}.")
+        predictions, y = self._predictions(x)[labelled], y[labelled]
+        codes, names = encode_domains(domains[labelled])
+        parts = [codes == index for index in range(len(names))]
+        columns = {
+            score.name: np.array([score(y[part], predictions[part], task) for part in parts], dtype=float),
+            "rows": np.bincount(codes),
+            "trained_on": np.isin(names, self.about["domains"]),
+        }
+        return pd.DataFrame(columns, index=pd.Index(names, name="domain"))
+
+    def save(self, folder: AnyPath) -> None:
+        """Write the model to a new or empty folder."""
+        description = {
+            "about": self.about,
+            "schema": asdict(self.schema),
+            "preprocessor": asdict(self.preprocessor),
+        }
+        write_folder(Path(folder), description, self.predictor)
+
+    def _predictions(self, rows: object) -> Array:
+        features = self.preprocessor.features(self.schema.conform(_raw_rows(rows)))
+        return self.preprocessor.predictions(self.predictor.outputs(features))
+
+    def _decide(self, predictions: Array) -> Array:
+        return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions
+
+    def _labelled(
+        self, rows: object, target: str | None, domain: str | None
+    ) -> tuple[Rows, pd.Series, pd.Series]:
+        if isinstance(rows, Data):
+            targets = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
+            return (
+                rows.x,
+                pd.Series(targets, name=rows.schema.target),
+                pd.Series(np.array(rows.domains)[rows.domain]),
+            )
+        table = _raw_rows(rows)
+        if not isinstance(table, pd.DataFrame):
+            raise InputError("An array has no targets. Pass read(x=..., y=..., domain=...) to evaluate.")
+        targets = table[find_column(target or self.schema.target, table.columns)]
+        domain = domain or self.schema.domain_among(table.columns)
+        domains = table[find_column(domain, table.columns)] if domain else pd.Series("all", index=table.index)
+        return table, targets, domains
+
+
+def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
+    """Open a model folder or a run folder. A model with your own network needs it as `encoder`."""
+    try:
+        stored, predictor = read_folder(Path(folder), encoder)
+        preprocessor = Preprocessor.from_json(stored["preprocessor"])
+        return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"The model in {folder} is damaged: {error!r}.") from error
+
+
+def _raw_rows(rows: object) -> Rows:
+    if isinstance(rows, Data):
+        return rows.x
+    if isinstance(rows, str | os.PathLike):
+        path = Path(rows)
+        return as_rows(read_arrays(path, ["x"])["x"]) if path.suffix == ".npz" else read_table(path)
+    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
+        return named_frame(pd.DataFrame(rows), "The table")
+    return as_rows(rows)

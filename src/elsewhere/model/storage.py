@@ -1,0 +1,51 @@
+"""The model folder: `model.json`, and one file of weights."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from elsewhere.baselines.linear import FittedLinear
+from elsewhere.baselines.trees import FittedTrees
+from elsewhere.core.errors import InputError
+from elsewhere.core.examples import Predictor
+from elsewhere.core.files import atomically, read_json, require_unused, write_json
+from elsewhere.core.types import Json
+
+if TYPE_CHECKING:
+    from torch import nn
+
+MODEL_FILE = "model.json"
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_folder(folder: Path, description: Json, predictor: Predictor) -> None:
+    require_unused(folder)
+    with atomically(folder) as draft:
+        draft.mkdir()
+        config = predictor.save(draft)
+        files = {path.name: _checksum(path) for path in draft.iterdir()}
+        write_json(draft / MODEL_FILE, {**description, "predictor": config, "files": files})
+
+
+def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predictor]:
+    """Read a model folder, or the one inside a run folder."""
+    if (folder / "model" / MODEL_FILE).is_file():
+        folder /= "model"
+    if not (folder / MODEL_FILE).is_file():
+        raise InputError(f"There is no model in {folder}. Give a folder that fit or compare wrote.")
+    description = read_json(folder / MODEL_FILE)
+    for name, checksum in description["files"].items():
+        path = folder / Path(name).name
+        if not path.is_file() or _checksum(path) != checksum:
+            raise InputError(f"{path} is missing or damaged. Copy the model folder again.")
+    config = description["predictor"]
+    if config["kind"] == "network":
+        from elsewhere.networks.network import FittedNetwork  # only networks wait for PyTorch
+
+        return description, FittedNetwork.load(folder, config, encoder)
+    kinds: dict[str, type[FittedLinear | FittedTrees]] = {"linear": FittedLinear, "trees": FittedTrees}
+    return description, kinds[config["kind"]].load(folder)

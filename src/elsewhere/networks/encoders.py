@@ -1,0 +1,89 @@
+"""The built-in encoders."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from elsewhere.core.types import Array
+
+KNOT_SAMPLE = 20_000
+ROWS_PER_BIN = 500  # finer bins only fit noise
+
+
+def linear(shape: Sequence[int], width: int) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), width))
+
+
+def quantile_knots(x: Array, bins: int) -> tuple[tuple[float, ...], ...]:
+    """For each column of a table, the edges of up to `bins` bins. A binary column needs none."""
+    bins = min(bins, len(x) // ROWS_PER_BIN)
+    if x.ndim != 2 or bins < 2:
+        return ()
+    sample = x[:: len(x) // KNOT_SAMPLE + 1]
+    quantiles = np.quantile(sample, np.linspace(0, 1, bins + 1), axis=0, method="nearest")
+    edges = [np.unique(column) for column in quantiles.T]
+    return tuple(tuple(column.tolist()) if len(column) > 2 else () for column in edges)
+
+
+class Ramps(nn.Module):
+    """Adds to a row, for each bin of each column, a feature that rises across the bin.
+
+    An MLP learns a jagged effect, such as the hour of the day, far sooner from these than from the number.
+    """
+
+    column: Tensor
+    middle: Tensor
+    width: Tensor
+
+    def __init__(self, knots: Sequence[Sequence[float]]) -> None:
+        super().__init__()
+        bins = [(column, low, high) for column, edges in enumerate(knots) for low, high in pairwise(edges)]
+        column, low, high = torch.tensor(bins, dtype=torch.float64).reshape(-1, 3).T
+        self.register_buffer("column", column.long(), persistent=False)
+        self.register_buffer("middle", ((low + high) / 2).float(), persistent=False)
+        self.register_buffer("width", (high - low).float(), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        ramps = ((x.index_select(1, self.column) - self.middle) / self.width).clamp(-0.5, 0.5)
+        return torch.cat([x.asinh(), ramps], dim=1)  # asinh tames outliers and keeps their order
+
+
+def mlp(shape: Sequence[int], width: int, hidden: int, knots: Sequence[Sequence[float]]) -> nn.Module:
+    ramps = Ramps(knots)
+    return nn.Sequential(
+        nn.Flatten(),
+        ramps,
+        nn.Linear(math.prod(shape) + len(ramps.column), hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, width),
+    )
+
+
+def _convolutions(channels: Sequence[int], strides: Sequence[int], batch_norm: bool) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for (before, after), stride in zip(pairwise(channels), strides, strict=True):
+        norm = nn.BatchNorm2d(after) if batch_norm else nn.GroupNorm(8, after)
+        layers += [nn.Conv2d(before, after, 3, stride, padding=1), nn.ReLU(), norm]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def domainbed_cnn(shape: Sequence[int]) -> nn.Module:
+    return _convolutions((shape[0], 64, 128, 128, 128), (1, 2, 1, 1), batch_norm=False)
+
+
+def ahuja_cnn(shape: Sequence[int]) -> nn.Module:
+    return _convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True)
+
+
+def compact_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
+    """Four small convolutions and the neck of IIB's authors, which helps every method alike."""
+    neck = [nn.Linear(64, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
+    neck += [nn.Linear(hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
+    body = _convolutions((shape[0], 16, 32, 64, 64), (2, 2, 1, 2), batch_norm=False)
+    return nn.Sequential(*body, *neck, nn.Linear(hidden, width))

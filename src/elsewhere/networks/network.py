@@ -1,0 +1,149 @@
+"""A network, the description that rebuilds it, and its fitted form."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.examples import as_floats
+from elsewhere.core.types import Array, Json
+from elsewhere.networks import encoders
+from elsewhere.networks.heads import make_head
+
+CUSTOM = "custom"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+class Network(nn.Module):
+    """`head(encoder(x))`. Every method trains one, and it is all that prediction needs."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Sequential, width: int) -> None:
+        super().__init__()
+        self.encoder, self.head, self.width = encoder, head, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.encoder(x))
+        return outputs
+
+
+@dataclass(frozen=True)
+class Architecture:
+    encoder: str
+    shape: tuple[int, ...]
+    n_outputs: int
+    head: str
+    width: int
+    hidden: int
+    knots: tuple[tuple[float, ...], ...] = ()
+
+    def build(self, custom: nn.Module | None = None) -> Network:
+        """A new network. A custom encoder is copied with its weights, and never changed."""
+        if self.encoder != CUSTOM:
+            encoder = ENCODERS[self.encoder].build(self)
+        elif custom is None:
+            raise InputError("This model has your own network. Load it with load(path, encoder=network).")
+        else:
+            encoder = copy.deepcopy(custom).cpu()
+        width = self._output_width(encoder)
+        return Network(encoder, make_head(self.head, width, self.n_outputs), width)
+
+    def _output_width(self, encoder: nn.Module) -> int:
+        try:
+            with torch.no_grad():
+                z = encoder.eval()(torch.zeros(2, *self.shape))
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise InputError(
+                f"The encoder cannot take float32 rows of shape {list(self.shape)}: {error}. A table grows "
+                "columns for categories and missing cells; start with nn.LazyLinear to accept any number."
+            ) from error
+        if not isinstance(z, Tensor) or z.ndim != 2:
+            found = list(z.shape) if isinstance(z, Tensor) else type(z).__name__
+            raise InputError(
+                f"The encoder must return a [rows, features] tensor. For 2 rows it gave {found}."
+            )
+        return z.shape[1]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    about: str
+    build: Callable[[Architecture], nn.Module]
+    for_images: bool = False
+
+
+ENCODERS = {
+    "linear": Encoder(
+        "A linear model: z is the output itself", lambda a: encoders.linear(a.shape, a.n_outputs)
+    ),
+    "mlp": Encoder(
+        "Two hidden layers over the columns and their quantile bins (default for tables)",
+        lambda a: encoders.mlp(a.shape, a.width, a.hidden, a.knots),
+    ),
+    "compact-cnn": Encoder(
+        "Four small convolutions and a neck, fast on a CPU (default for images)",
+        lambda a: encoders.compact_cnn(a.shape, a.width, a.hidden),
+        for_images=True,
+    ),
+    "domainbed-cnn": Encoder(
+        "DomainBed's MNIST network: four convolutions with group norm",
+        lambda a: encoders.domainbed_cnn(a.shape),
+        for_images=True,
+    ),
+    "ahuja-cnn": Encoder(
+        "The CS-CMNIST network of Ahuja et al.: three convolutions with batch norm",
+        lambda a: encoders.ahuja_cnn(a.shape),
+        for_images=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class FittedNetwork:
+    """Weights, with a network that gives them their shape. Many checkpoints share one network."""
+
+    architecture: Architecture
+    network: Network
+    state: dict[str, Tensor]
+
+    def outputs(self, x: Array) -> Array:
+        device = next(iter(self.state.values())).device
+        chunk = 256 if x.ndim > 2 else 8192
+        self.network.eval()
+        with torch.no_grad():
+            parts = [
+                functional_call(self.network, self.state, torch.tensor(as_floats(rows), device=device)).cpu()
+                for rows in np.split(x, range(chunk, len(x), chunk))
+            ]
+        return torch.cat(parts).numpy()
+
+    def save(self, folder: Path) -> Json:
+        save_file({name: value.cpu().clone() for name, value in self.state.items()}, folder / WEIGHTS_FILE)
+        return {"kind": "network", "architecture": asdict(self.architecture)}
+
+    @classmethod
+    def load(cls, folder: Path, config: Json, custom: nn.Module | None) -> Self:
+        architecture = Architecture(**config["architecture"])
+        with torch.random.fork_rng(devices=[]):
+            network = architecture.build(custom)
+        state = load_file(folder / WEIGHTS_FILE)
+        expected = {name: value.shape for name, value in own_state(network).items()}
+        if {name: value.shape for name, value in state.items()} != expected:
+            raise InputError(
+                f"The weights in {folder} do not fit the network. Is it the one that was trained?"
+            )
+        return cls(architecture, network, state)
+
+
+def own_state(network: Network) -> dict[str, Tensor]:
+    """Parameters and stored buffers by name, with tied ones listed once."""
+    stored = network.state_dict().keys()
+    tensors = [*network.named_parameters(), *network.named_buffers()]
+    return {name: value.detach() for name, value in tensors if name in stored}

@@ -1,0 +1,23 @@
+"""The mathematics, as pure functions of tensors, for use in any training loop.
+
+Each penalty returns a scalar, keeps shapes fixed and reads no values, so `torch.func.vmap` can run it.
+"""
+
+from elsewhere.penalties.bottleneck import feature_variance, gaussian_kl
+from elsewhere.penalties.entropy import knn_entropy, twins_direct
+from elsewhere.penalties.invariance import invariance_gap, irm
+from elsewhere.penalties.pairs import partners
+from elsewhere.penalties.redundancy import cross_correlation, twins, twins_gaussian
+
+__all__ = [
+    "cross_correlation",
+    "feature_variance",
+    "gaussian_kl",
+    "invariance_gap",
+    "irm",
+    "knn_entropy",
+    "partners",
+    "twins",
+    "twins_direct",
+    "twins_gaussian",
+]

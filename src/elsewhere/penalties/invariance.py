@@ -1,0 +1,60 @@
+"""Penalties on a predictor that would gain by knowing the domain."""
+
+import torch
+from torch import Tensor
+
+from elsewhere.core.losses import loss_gradients, row_losses
+from elsewhere.penalties.moments import means, membership, require_rows
+
+
+def irm(
+    outputs: Tensor,
+    y: Tensor,
+    domain: Tensor,
+    *,
+    n_domains: int | None = None,
+    offset: bool = False,
+    unbiased: bool = False,
+) -> Tensor:
+    """IRMv1: the mean over domains e of (∂/∂w R_e(w · outputs) at w = 1)², in closed form.
+
+    Args:
+        outputs: logits or values `[n, k]`. One column with integer targets is a binary logit.
+        y: class indices or real targets `[n]`.
+        domain: indices `[n]`. Domains with no rows do not count.
+        n_domains: saves reading the largest index back from a GPU.
+        offset: also penalise the gradient for a dummy offset added to the outputs.
+        unbiased: multiply the gradients of each domain's odd and even rows instead of squaring. That
+            removes the bias of a small batch, and can be negative.
+
+    >>> irm(torch.tensor([[2.0], [1.0]]), torch.tensor([1.0, 1.0]), torch.tensor([0, 1]))
+    tensor(8.)
+    """
+    require_rows(outputs, "outputs")
+    by_output = loss_gradients(outputs, y)
+    by_dummy = (by_output * outputs).sum(1, keepdim=True)
+    if offset:
+        by_dummy = torch.cat([by_dummy, by_output], dim=1)
+    members = membership(domain, n_domains, outputs)
+    if unbiased:
+        odd = members * (members.cumsum(1) % 2)
+        squares = means(odd, by_dummy) * means(members - odd, by_dummy)
+    else:
+        squares = means(members, by_dummy).square()
+    return squares.sum() / members.amax(1).sum()
+
+
+def invariance_gap(outputs: Tensor, domain_outputs: Tensor, y: Tensor) -> Tensor:
+    """IIB's L_i − L_d. When both heads are at their best, it is I(Y; D | Z) in nats.
+
+    Args:
+        outputs: `[n, k]`, from a head that sees z.
+        domain_outputs: `[n, k]`, from a head that sees z and the domain.
+        y: class indices `[n]`, or real targets, for which the losses are squared errors.
+
+    >>> invariance_gap(torch.zeros(2, 1), torch.tensor([[-20.0], [20.0]]), torch.tensor([0, 1]))
+    tensor(0.6931)
+    """
+    require_rows(outputs, "outputs")
+    require_rows(domain_outputs, "domain_outputs")
+    return (row_losses(outputs, y) - row_losses(domain_outputs, y)).mean()

@@ -1,0 +1,73 @@
+"""Which rows Twins compares. This reads the targets, so it runs outside `vmap`, on the CPU."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elsewhere.core.types import Array
+
+
+def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generator | None = None) -> Tensor:
+    """For each row, the index `[n]` of another with the same class, or a neighbouring real target.
+
+    Without `domain`, classes are permuted within themselves (eq. 17). With it, the partner comes from
+    another domain wherever there is one. A row alone in its class is its own partner.
+
+    >>> partners(torch.tensor([0, 1, 0, 1, 2]))
+    tensor([2, 3, 0, 1, 4])
+    """
+    rng = rng or np.random.default_rng()
+    targets = y.detach().cpu().numpy()
+    shuffled = rng.permutation(len(targets))
+    order = shuffled[np.argsort(targets[shuffled], kind="stable")]
+    ranked = targets[order]
+    real = y.is_floating_point()
+    position = _adjacent(len(ranked), rng) if real else _next_in_class(ranked)
+    if domain is not None:
+        domains = domain.cpu().numpy()[order]
+        abroad = _nearest_abroad(ranked, domains) if real else _any_abroad(ranked, domains, rng)
+        position = np.where(abroad < 0, position, abroad)
+    partner = np.empty_like(order)
+    partner[order] = order[position]
+    return torch.from_numpy(partner).to(y.device)
+
+
+def _runs(values: Array) -> tuple[Array, Array]:
+    """For each position, where its run of equal values starts and stops."""
+    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+    lengths = np.diff(edges)
+    return edges[:-1].repeat(lengths), edges[1:].repeat(lengths)
+
+
+def _next_in_class(classes: Array) -> Array:
+    start, stop = _runs(classes)
+    following = np.arange(len(classes)) + 1
+    return np.where(following < stop, following, start)
+
+
+def _adjacent(n: int, rng: np.random.Generator) -> Array:
+    """Swap neighbours, from the first or the second on. One left over at an end looks inwards."""
+    position, shift = np.arange(n), rng.integers(2)
+    swapped = ((position + shift) ^ 1) - shift
+    return np.where(swapped < n, np.abs(swapped), max(n - 2, 0)).clip(max=n - 1)
+
+
+def _any_abroad(classes: Array, domains: Array, rng: np.random.Generator) -> Array:
+    """A random position with the same class and another domain, or -1."""
+    order = np.lexsort((domains, classes))
+    class_start, class_stop = _runs(classes)
+    home_start, home_stop = _runs(class_start * (domains.max() + 1) + domains[order])
+    at_home = home_stop - home_start
+    choices = class_stop - class_start - at_home
+    pick = class_start + (rng.random(len(classes)) * choices).astype(np.int64)
+    pick = np.where(pick < home_start, pick, pick + at_home)
+    found = np.empty_like(order)
+    found[order] = np.where(choices > 0, order[pick.clip(max=len(order) - 1)], -1)
+    return found
+
+
+def _nearest_abroad(targets: Array, domains: Array) -> Array:
+    """The position with the nearest target in another domain, or -1."""
+    start, stop = _runs(domains)
+    padded = np.concatenate([[-np.inf], targets, [np.inf]])
+    return np.where(targets - padded[start] <= padded[stop + 1] - targets, start - 1, stop)

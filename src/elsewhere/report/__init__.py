@@ -1,0 +1,1 @@
+"""A study's summary, for people to read."""

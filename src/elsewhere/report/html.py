@@ -1,0 +1,50 @@
+"""The report as one self-contained page."""
+
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from elsewhere.core.types import Json
+from elsewhere.report import wording
+
+PACKAGES = ("elsewhere", "torch", "numpy", "scikit-learn", "lightgbm")
+
+
+def render(summary: Json, command: str | None = None) -> str:
+    environment = Environment(
+        loader=PackageLoader("elsewhere.report", ""), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("report.html").render(
+        summary=summary,
+        wording=wording,
+        write=wording.formatter(summary),
+        shades=_shades(summary),
+        bars=_bars(summary),
+        command=command,
+        versions={package: version(package) for package in PACKAGES},
+    )
+
+
+def _shades(summary: Json) -> dict[str, dict[str, float]]:
+    """For each method and domain, 0 for the worst score in the table to 1 for the best."""
+    scores = {
+        name: {domain: score for domain, score in row["domains"].items() if score is not None}
+        for name, row in wording.rows(summary).items()
+    }
+    values = [score for row in scores.values() for score in row.values()] or [0]
+    worst, best = sorted((min(values), max(values)), reverse=not summary["higher_is_better"])
+    return {
+        name: {domain: (score - worst) / (best - worst or 1) for domain, score in row.items()}
+        for name, row in scores.items()
+    }
+
+
+def _bars(summary: Json) -> dict[str, list[float]]:
+    """Each difference's mean and the ends of its interval, in percent of an axis with zero in the middle."""
+    differences = summary["comparisons"]["differences"] if summary["comparisons"] else {}
+    points = {
+        name: [row["difference"], *(row["interval"] or [row["difference"]] * 2)]
+        for name, row in differences.items()
+    }
+    reach = max((abs(value) for values in points.values() for value in values), default=0) or 1
+    return {name: [round(50 + 47 * value / reach, 1) for value in values] for name, values in points.items()}

@@ -1,0 +1,77 @@
+"""The report for a terminal."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from rich import box
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from elsewhere.core.errors import listing
+from elsewhere.core.metrics import METRICS
+from elsewhere.core.types import Json
+from elsewhere.report import wording
+
+UNLIMITED = 10_000
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = True) -> Table:
+    """Every cell is plain text, so that no name of the user's is taken for markup."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(header):
+        grid.add_column(Text(title), justify="right" if numbers and position else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    return grid
+
+
+def render(summary: Json, console: Console) -> Group:
+    """The scores and the verdict. Domains that do not fit beside the means get a table of their own."""
+    write, rows = wording.formatter(summary), wording.rows(summary)
+    domains = list(summary["recommended"]["domains"])
+    totals = {"mean": "mean", "worst": "worst", "interval": "interval", "random_split": "random split"}
+    totals = {
+        key: title for key, title in totals.items() if any(row[key] is not None for row in rows.values())
+    }
+
+    def by_method(shown: list[str]) -> Table:
+        cells = [
+            [name, *(write(row["domains"][domain]) for domain in shown), *(write(row[key]) for key in totals)]
+            for name, row in rows.items()
+        ]
+        return table(["method", *shown, *totals.values()], cells)
+
+    tables: list[Table | Text] = [by_method(domains)]
+    if console.measure(tables[0], options=console.options.update_width(UNLIMITED)).maximum > console.width:
+        cells = [[domain, *(write(row["domains"][domain]) for row in rows.values())] for domain in domains]
+        tables = [table(["domain", *rows], cells), Text(), by_method([])]
+    return Group(
+        Text(wording.heading(summary), style="bold"),
+        Text(),
+        *tables,
+        Text(),
+        *(Text(note, style="dim") for note in wording.footnotes(summary)),
+        Text(),
+        *map(Text, wording.verdict(summary)),
+    )
+
+
+def render_evaluation(scores: pd.DataFrame) -> Group:
+    """The result of `Model.evaluate`, with its mean and worst domain."""
+    metric = METRICS[scores.columns[0]]
+    values = scores[metric.name]
+
+    def write(score: float) -> str:
+        return "–" if pd.isna(score) else f"{score:.4f}" if abs(score) < 10 else f"{score:.2f}"
+
+    rows = [[str(domain), write(score), f"{size:,}"] for domain, score, size, _ in scores.itertuples()]
+    rows.append(["mean", write(values.mean()), ""])
+    rows.append(["worst", write(values.min() if metric.higher_is_better else values.max()), ""])
+    grid = table(["domain", metric.name, "rows"], rows)
+    if not scores["trained_on"].any():
+        return Group(grid)
+    seen = listing(scores.index[scores["trained_on"]])
+    return Group(
+        grid, Text(f"\nThe model was trained on {seen}. Scores there say nothing about a new domain.")
+    )

@@ -1,0 +1,109 @@
+"""What a summary says, in plain words. The terminal and the HTML report share them."""
+
+import math
+from collections.abc import Callable
+
+from elsewhere.core.errors import listing
+from elsewhere.core.types import Json
+
+ORACLE_WARNING = (
+    "Oracle selection looked at the test domains. These scores are optimistic: use them only beside papers'."
+)
+SELECTIONS = {
+    "training-domain": "Settings were chosen on validation rows of the training domains.",
+    "leave-one-out": "Settings were chosen by holding out each training domain in turn.",
+    "oracle": ORACLE_WARNING,
+}
+
+
+def formatter(summary: Json) -> Callable[..., str]:
+    """Writes scores with one number of decimals, which for errors suits the target's scale."""
+    decimals = 3
+    means = [abs(row["mean"]) for row in summary["methods"].values() if row["mean"]]
+    if summary["metric"] in ("rmse", "mae") and means:
+        decimals = max(2 - math.floor(math.log10(min(means))), 0)
+
+    def write(score: float | list[float] | None, signed: bool = False) -> str:
+        if isinstance(score, list):
+            return f"{write(score[0], signed)} to {write(score[1], signed)}"
+        return "–" if score is None else f"{score:{'+' if signed else ''}z.{decimals}f}"
+
+    return write
+
+
+def rows(summary: Json) -> dict[str, Json]:
+    return {**summary["methods"], "recommended": summary["recommended"]}
+
+
+def heading(summary: Json) -> str:
+    direction = "higher" if summary["higher_is_better"] else "lower"
+    return (
+        f"{summary['metric']} on held-out domains ({direction} is better), {summary['selection']} selection"
+    )
+
+
+def verdict(summary: Json) -> list[str]:
+    """The answers to a practitioner's questions: how well, which method, and which model."""
+    warning = [ORACLE_WARNING] if summary["selection"] == "oracle" else []
+    return [*warning, *_expectation(summary), *_winner(summary), _saved(summary)]
+
+
+def _expectation(summary: Json) -> list[str]:
+    write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
+    if row["mean"] is None:
+        return [
+            f"There is no estimate for a new domain: {metric} is undefined on the test domains, or trials failed."
+        ]
+    scored = [domain for domain, score in row["domains"].items() if score is not None]
+    if len(scored) == 1:
+        seen = f"On the held-out domain {scored[0]}, {metric} was {write(row['mean'])}."
+        sentences = [f"{seen} One domain says little about the next."]
+    else:
+        seen = f"that is the range over {len(scored)} held-out domains, with mean {write(row['mean'])}"
+        sentences = [
+            f"At a new domain, expect {metric} of {write(row['range'])}: {seen}. It may fall outside."
+        ]
+    if row["random_split"] is not None:
+        sentences.append(f"A random split would have promised {write(row['random_split'])}.")
+    return sentences
+
+
+def _winner(summary: Json) -> list[str]:
+    if (comparisons := summary["comparisons"]) is None:
+        return []
+    leader, close = comparisons["leader"], comparisons["not_separable_from_leader"]
+    if leader == "constant":
+        return ["Nothing beats a constant on the held-out domains."]
+    if summary["methods"][leader]["interval"] is None:
+        return [
+            f"{leader} has the best mean, but so few test domains cannot separate methods. Add --repeats."
+        ]
+    scope = ", on these domains only" if summary["interval_over"] == "repeats" else ""
+    if not close:
+        return [f"{leader} is better than every other method{scope}."]
+    return [f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."]
+
+
+def _saved(summary: Json) -> str:
+    reserved = summary["data"]["reserved"]
+    domains = f"all domains but {listing(reserved)}" if reserved else "all domains"
+    return f"The recommended model is {summary['recommended']['method']}, chosen and refitted on {domains}."
+
+
+def footnotes(summary: Json) -> list[str]:
+    """How to read the table."""
+    notes = [
+        "recommended scores the whole procedure: each fold also chooses the method by the selection rule."
+    ]
+    if any(row["interval"] for row in rows(summary).values()):
+        over_repeats = f"over {summary['repeats']} repeats, and hold for these domains only"
+        over = "over domains" if summary["interval_over"] == "domains" else over_repeats
+        notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
+    domains = summary["recommended"]["domains"]
+    if undefined := [
+        d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())
+    ]:
+        notes.append(f"No method has a {summary['metric']} on {listing(undefined)}, so no mean includes it.")
+    if failed := [f"{name} ({row['failed']})" for name, row in summary["methods"].items() if row["failed"]]:
+        notes.append(f"Trials that diverged and were left out: {listing(failed)}.")
+    return notes

@@ -1,0 +1,1 @@
+"""A comparison: its folds, search, selection, statistics and stored trials."""

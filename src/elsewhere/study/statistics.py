@@ -1,0 +1,36 @@
+"""Intervals and paired tests. Student's t, since a bootstrap over a few domains covers too little."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+
+from scipy.special import stdtr, stdtrit
+
+LEVEL = 0.05
+
+
+def interval(
+    values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> list[float] | None:
+    """The 95% interval of the mean, cut to the values that it can take."""
+    if len(values) < 2:
+        return None
+    half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * stdev(values) / math.sqrt(len(values))
+    return [max(fmean(values) - half, bounds[0]), min(fmean(values) + half, bounds[1])]
+
+
+def p_value(differences: Sequence[float]) -> float:
+    """Of the two-sided paired t-test. Differences with no spread at all give it nothing to go on."""
+    if len(differences) < 2 or stdev(differences) == 0:
+        return 1.0
+    t = fmean(differences) / stdev(differences) * math.sqrt(len(differences))
+    return float(2 * stdtr(len(differences) - 1, -abs(t)))
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """Holm's correction for making several tests."""
+    adjusted, largest = {}, 0.0
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        largest = max(largest, min(1.0, (len(p_values) - rank) * p_values[name]))
+        adjusted[name] = largest
+    return adjusted

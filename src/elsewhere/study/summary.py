@@ -1,0 +1,178 @@
+"""From the records to `summary.json`."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean, mode
+from typing import TypeAlias
+
+import numpy as np
+
+from elsewhere.core.metrics import Metric
+from elsewhere.core.types import Json
+from elsewhere.study import statistics
+from elsewhere.study.candidates import RESERVED_NAME
+from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.records import Records
+from elsewhere.study.selection import Choice, best, choose_each, scores_at
+
+FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
+REFERENCE = "erm"
+
+Scores: TypeAlias = dict[str, list[float | None]]  # for each test domain, a score in each repeat
+
+
+@dataclass(frozen=True)
+class Results:
+    """The scores of each method, and of the whole procedure, on the domains where the metric is defined."""
+
+    scores: dict[str, Scores]
+    defined: list[str]
+    metric: Metric
+
+    @property
+    def unit(self) -> str:
+        return "domains" if len(self.defined) >= FEWEST_DOMAINS_FOR_AN_INTERVAL else "repeats"
+
+    def by_domain(self, name: str) -> dict[str, float | None]:
+        return {
+            domain: None if None in repeats else fmean(score or 0 for score in repeats)
+            for domain, repeats in self.scores[name].items()
+        }
+
+    def samples(self, name: str) -> list[float]:
+        """A mean for each unit. None at all if one is lacking: a mean over the rest would not be comparable."""
+        table = np.array([self.scores[name][domain] for domain in self.defined], dtype=float)
+        if not self.defined or np.isnan(table).any():
+            return []
+        return [fmean(row) for row in (table if self.unit == "domains" else table.T)]
+
+    def row(self, name: str) -> Json:
+        domains, samples = self.by_domain(name), self.samples(name)
+        values = sorted(score for score in domains.values() if samples and score is not None)
+        return {
+            "domains": domains,
+            "mean": fmean(values) if values else None,
+            "worst": values[0 if self.metric.higher_is_better else -1] if values else None,
+            "range": [values[0], values[-1]] if values else None,
+            "interval": statistics.interval(samples, self.metric.bounds),
+            "by_repeat": self.scores[name],
+        }
+
+    def against(self, reference: str, others: list[str]) -> dict[str, Json]:
+        """Paired differences from the reference, with verdicts corrected for their number."""
+        base = np.array(self.samples(reference))
+        differences = {name: (self.samples(name) - base).tolist() for name in others if name != reference}
+        p_values = statistics.holm({name: statistics.p_value(values) for name, values in differences.items()})
+
+        def verdict(name: str) -> str:
+            if p_values[name] >= statistics.LEVEL:
+                return "not separable"
+            return "better" if self.metric.sign * fmean(differences[name]) > 0 else "worse"
+
+        return {
+            name: {
+                "difference": fmean(values),
+                "interval": statistics.interval(values),
+                "p": p_values[name],
+                "verdict": verdict(name),
+            }
+            for name, values in differences.items()
+        }
+
+
+def summarise(plan: Plan, records: Records, final: dict[str, Choice | None], recommended: Choice) -> Json:
+    """`final` holds each method's choice on all domains, of which `recommended` is the best."""
+    names = [entry.name for entry in plan.methods]
+    scores: dict[str, Scores] = {name: {d: [] for d in plan.folds.scored} for name in [*names, RESERVED_NAME]}
+    chosen: dict[str, list[str | None]] = {domain: [] for domain in plan.folds.scored}
+    folds = []
+    for repeat in range(plan.repeats):
+        for fold in plan.folds.tests:
+            choices = choose_each(plan, records, fold.held_out, repeat)
+            winner = best(choices.values())
+            for name, choice in {**choices, RESERVED_NAME: winner}.items():
+                for domain, score in scores_at(plan, records, choice, fold, repeat).items():
+                    scores[name][domain].append(score)
+            for domain in fold.scored:
+                chosen[domain].append(winner and winner.candidate.name)
+            described = {name: choice and describe(choice) for name, choice in choices.items()}
+            folds.append({"held_out": list(fold.held_out), "repeat": repeat, "choices": described})
+
+    defined = [d for d in plan.folds.scored if any(s is not None for of in scores.values() for s in of[d])]
+    results = Results(scores, defined, plan.metric)
+    failures = Counter(trial.candidate.name for trial, record in records.items() if record.failed)
+    rows = {
+        name: {
+            **results.row(name),
+            "failed": failures[name],
+            "random_split": _random_split(plan, records, final[name]),
+            "final": (choice := final[name]) and describe(choice),
+        }
+        for name in names
+    }
+    return {
+        "metric": plan.metric.name,
+        "higher_is_better": plan.metric.higher_is_better,
+        "selection": plan.selection,
+        "repeats": plan.repeats,
+        "trials": plan.trials,
+        "seed": plan.seed,
+        "encoder": plan.identity["encoder"],
+        "data": _describe_data(plan),
+        "interval_over": results.unit,
+        "methods": rows,
+        RESERVED_NAME: {
+            "method": recommended.candidate.name,
+            "chosen": {domain: mode(methods) for domain, methods in chosen.items()},
+            **results.row(RESERVED_NAME),
+            "random_split": rows[recommended.candidate.name]["random_split"],
+        },
+        "comparisons": _comparisons(results, [name for name in names if rows[name]["mean"] is not None]),
+        "folds": folds,
+    }
+
+
+def describe(choice: Choice) -> Json:
+    return {
+        "trial": choice.candidate.number,
+        "checkpoint": choice.checkpoint + 1,
+        "settings": choice.candidate.settings(),
+    }
+
+
+def random_split_trial(plan: Plan, choice: Choice) -> Trial:
+    """Trained on 80% of every domain, and scored on the rest, pooled."""
+    return Trial(choice.candidate, plan.folds.reserved, 0)
+
+
+def _random_split(plan: Plan, records: Records, choice: Choice | None) -> float | None:
+    if choice is None or (record := records[random_split_trial(plan, choice)]).failed:
+        return None
+    return record.at(choice.checkpoint).pooled
+
+
+def _comparisons(results: Results, complete: list[str]) -> Json | None:
+    if len(complete) < 2:
+        return None
+    reference = REFERENCE if REFERENCE in complete else complete[0]
+    leader = max(complete, key=lambda name: results.metric.sign * fmean(results.samples(name)))
+    chasers = results.against(leader, complete)
+    return {
+        "reference": reference,
+        "differences": results.against(reference, complete),
+        "leader": leader,
+        "not_separable_from_leader": [name for name, test in chasers.items() if test["verdict"] != "worse"],
+    }
+
+
+def _describe_data(plan: Plan) -> Json:
+    data = plan.data
+    return {
+        "name": data.name,
+        "task": data.task.name,
+        "target": data.schema.target,
+        "classes": list(data.task.classes),
+        "rows": dict(zip(data.domains, np.bincount(data.domain).tolist(), strict=True)),
+        "reserved": list(plan.folds.reserved),
+        "notes": list(data.notes),
+    }

@@ -1,0 +1,1 @@
+"""The one training loop, which runs one trial or many at once."""

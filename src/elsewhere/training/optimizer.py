@@ -1,0 +1,38 @@
+"""Adam and SGD on a matrix of weights whose rows are trials.
+
+PyTorch's optimisers take one learning rate per tensor, and a stack needs one per row. The tests hold these
+equal to PyTorch's.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from elsewhere.training.recipe import Recipe
+
+MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
+
+
+class Optimizer:
+    def __init__(self, weights: Tensor, recipes: Sequence[Recipe]) -> None:
+        self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
+        rows = [[recipe.lr, recipe.weight_decay, recipe.clip or torch.inf] for recipe in recipes]
+        self.lr, self.decay, self.clip = torch.tensor(rows).to(self.weights).split(1, dim=1)
+        self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+
+    def step(self, gradient: Tensor, lr_factor: float) -> None:
+        self.count += 1
+        lr = self.lr * lr_factor
+        gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
+        if self.kind == "adamw":
+            self.weights.mul_(1 - lr * self.decay)
+        else:
+            gradient.addcmul_(self.weights, self.decay)
+        if self.kind == "sgd":
+            self.weights.addcmul_(self.mean.mul_(MOMENTUM).add_(gradient), -lr)
+            return
+        self.mean.lerp_(gradient, 1 - MOMENTUM)
+        self.square.mul_(SQUARE_MOMENTUM).addcmul_(gradient, gradient, value=1 - SQUARE_MOMENTUM)
+        scale = (self.square / (1 - SQUARE_MOMENTUM**self.count)).sqrt_().add_(EPSILON)
+        self.weights.addcdiv_(self.mean * lr, scale, value=-1 / (1 - MOMENTUM**self.count))

@@ -1,0 +1,54 @@
+"""How a network is trained. Every neural method gets the same recipe, and the same draws from it."""
+
+import math
+
+from elsewhere.core.settings import Settings, setting
+
+CHECKPOINTS = 10
+EPOCHS = 60
+STEP_RANGE = (300, 2000)
+
+
+class Recipe(Settings):
+    """The defaults for tables."""
+
+    lr: float = setting(3e-3, "peak learning rate", search=(3e-4, 1e-2))
+    weight_decay: float = setting(0.1, "decoupled for adamw, an L2 term otherwise", search=(0.01, 3))
+    optimizer: str = setting("adamw", "sgd has momentum 0.9", choices=("adamw", "adam", "sgd"))
+    schedule: str = setting("cosine", "how the learning rate falls", choices=("cosine", "constant"))
+    clip: float = setting(10.0, "largest norm of the gradient; 0 for no limit")
+    steps: int = setting(0, "training steps; 0 for {} epochs, in {} to {} steps".format(EPOCHS, *STEP_RANGE))
+    batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
+    hidden: int = setting(64, "width of the hidden layers of mlp and compact-cnn", at_least=1)
+    width: int = setting(16, "width of z for mlp and compact-cnn", at_least=1)
+    bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
+
+    def total_steps(self, n_rows: int) -> int:
+        fewest, most = STEP_RANGE
+        return self.steps or min(max(EPOCHS * n_rows // (self.batch_size or 1), fewest), most)
+
+    def checkpoints(self, n_rows: int) -> list[int]:
+        """The steps after which the network is scored."""
+        total = self.total_steps(n_rows)
+        return sorted({math.ceil(total * (index + 1) / CHECKPOINTS) for index in range(CHECKPOINTS)})
+
+    def lr_factor(self, progress: float) -> float:
+        return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
+
+
+class ImageRecipe(Recipe):
+    """The defaults for images."""
+
+    lr: float = setting(3e-3, "peak learning rate", search=(1e-3, 1e-2))
+    weight_decay: float = setting(0.01, "decoupled for adamw, an L2 term otherwise", search=(1e-3, 0.3))
+    steps: int = setting(1000, "training steps", at_least=1)
+    hidden: int = setting(128, "width of the hidden layers of mlp and compact-cnn", at_least=1)
+    width: int = setting(32, "width of z for mlp and compact-cnn", at_least=1)
+
+
+class LinearRecipe(Recipe):
+    """The defaults for the linear encoder, whose few weights have farther to go."""
+
+    lr: float = setting(3e-2, "peak learning rate", search=(3e-3, 0.3))
+    weight_decay: float = setting(1e-3, "decoupled for adamw, an L2 term otherwise", search=(1e-5, 1e-2))
+    batch_size: int = setting(512, "rows in a step, shared equally by the domains; 0 for all rows")
