@@ -105,7 +105,7 @@ def as_list(names: Names) -> list[str]:
 
 
 def as_paths(source: object) -> list[Path]:
-    parts = source if isinstance(source, list | tuple) else [source]
+    parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
         raise InputError(f"Cannot read a {type(source).__name__}. For arrays, use read(x=, y=, domain=).")
     return [Path(part).expanduser() for part in parts]

@@ -46,7 +46,7 @@ def cows_and_camels(environments: int, rng: np.random.Generator) -> Sampler:
 
 
 def small_margin(environments: int, rng: np.random.Generator) -> Sampler:
-    """Example 3: a small margin that holds everywhere, beside a large one that each environment draws anew."""
+    """Example 3: a small margin that holds everywhere, beside a large one that each environment redraws."""
     shortcuts = rng.standard_normal((environments, DIMENSIONS))
 
     def sample(environment: int, n: int) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from elsewhere.cli import catalogue, training, using
 from elsewhere.core.errors import InputError
 
 app = typer.Typer(
-    help="Train on a few sites, and know how well the model holds up at a new one. Start with: elsewhere demo",
+    help="Train on a few sites, and know how well the model holds up at a new one. Try: elsewhere demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

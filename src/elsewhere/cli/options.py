@@ -59,7 +59,7 @@ Selection = Annotated[
         SEARCH,
         "--selection",
         "RULE",
-        "training-domain, leave-one-out (default from four domains up), or oracle, which looks at the test domain.",
+        "training-domain, leave-one-out (default from four domains up), or oracle (sees the test domain).",
     ),
 ]
 TestDomain = Annotated[

@@ -26,7 +26,7 @@ def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, 
     data = replace(ew.read(table, target=clinics.TARGET, domain=clinics.DOMAIN), name=clinics.FILE)
     study = ew.compare(data, seed=seed, jobs=jobs, out=out, command=context.obj, **clinics.OPTIONS)
     write_text(out / clinics.FILE, table.to_csv(index=False, lineterminator="\n"))
-    _show(study, out)
+    _show(study, out, clinics.moral(study.summary))
 
 
 def compare(
@@ -150,9 +150,9 @@ def _read(
     )
 
 
-def _show(study: "ew.Study", out: Path) -> None:
+def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:
     from elsewhere.report import text
 
     console = results()
     console.print(text.render(study.summary, console))
-    print(f"\nReport: {out / 'report.html'}\nModel:  {out / 'model'}")
+    print("\n" + "\n\n".join([*paragraphs, f"Report: {out / 'report.html'}\nModel:  {out / 'model'}"]))

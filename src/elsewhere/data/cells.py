@@ -72,6 +72,7 @@ def _refuse(cells: pd.Series, bad: Array, reason: str) -> None:
         row = int(bad.argmax())
         value = str(cells.iloc[row])
         raise InputError(
-            f"Column {cells.name!r} holds numbers, but {value!r} in row {row + 1} {reason}. Correct it, mark it "
-            f"as missing with --na '{cells.name}={value}', or train with --categorical or --drop for the column."
+            f"Column {cells.name!r} holds numbers, but {value!r} in row {row + 1} {reason}. "
+            f"Correct it. In training, you can also mark it as missing with --na '{cells.name}={value}', "
+            "or name the column after --categorical or --drop."
         )

@@ -1,12 +1,13 @@
 """Labelled rows from several domains."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
@@ -50,7 +51,7 @@ class Data:
     group: Array | None = None
     name: str = "data"
     protocol: Protocol | None = None
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
     task_is_a_guess: bool = False
 
     def __len__(self) -> int:
@@ -58,6 +59,10 @@ class Data:
 
     def __repr__(self) -> str:
         return f"<Data {self.name}: {len(self)} rows, {len(self.domains)} domains, {self.task.name}>"
+
+    def overview(self) -> str:
+        size = f"{len(self):,} rows from {len(self.domains)} domains ({listing(self.domains, 8)})"
+        return "\n".join([f"{self.name}: {size}.", *self.notes])
 
     def rows_of(self, domains: tuple[str, ...]) -> Array:
         wanted = set(domains)

@@ -94,7 +94,7 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str] | None) -
         return pd.DataFrame()
     try:
         delimiter, width = _layout(content)
-        positions = [str(position) for position in range(width)]
+        positions = [str(position + 1) for position in range(width)]
         table = pyarrow.csv.read_csv(
             io.BytesIO(content),
             pyarrow.csv.ReadOptions(column_names=positions, use_threads=False),
@@ -112,7 +112,7 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str] | None) -
     if cells.empty:
         return cells
     if columns is None:
-        names = [name or f"column {int(position) + 1}" for position, name in cells.iloc[0].to_dict().items()]
+        names = [cells[position].iloc[0] or f"column {position}" for position in cells.columns]
         cells = cells.iloc[1:].set_axis(names, axis="columns")
     elif len(columns) == width:
         cells = cells.set_axis(list(columns), axis="columns")

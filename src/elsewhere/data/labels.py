@@ -79,7 +79,7 @@ def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple
 def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
     keys = cells.names(domain, missing=frozenset({""}))  # "NA" may well be a region
     if keys.isna().any():
-        row = domain.index[keys.isna().to_numpy().argmax()] + 1
+        row = keys.index[keys.isna()][0] + 1
         raise InputError(
             f"Row {row} has no {domain.name!r}. Every row needs a domain: fill it in or remove it."
         )

@@ -18,7 +18,8 @@ class ERM(Method):
 class Penalised(ERM):
     """Each subclass adds a term to `super().loss`, so inheriting from two of them adds both."""
 
-    warmup: float = setting(0.0, "share of the run before the penalties start", at_most=0.9)
+    # A strong penalty from the first step can fix features before the labels have given them a meaning.
+    warmup: float = setting(0.1, "share of the run before the penalties start", at_most=0.9)
 
     def warmed(self, weight: float, step: Step) -> float:
         return weight * (step.progress >= self.warmup)

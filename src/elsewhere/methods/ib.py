@@ -28,6 +28,8 @@ class IBIRM(IBERM, IRM):
 
     name = "ib-irm"
 
+    # Smaller than IB-ERM's, since it stands beside a risk that IRM has scaled down.
+    compression: float = setting(0.01, "weight of the features' variance", search=(1e-4, 1))
     variance: str = setting(
         "per-domain", "over all rows, or in each domain", choices=("pooled", "per-domain")
     )

@@ -21,7 +21,7 @@ class IIB(Method):
 
     name = "iib"
 
-    invariance: float = setting(10.0, "weight of the gap L_i − L_d (λ)", search=(1, 100))
+    invariance: float = setting(10.0, "weight of the gap L_i − L_d (λ)", search=(0.1, 100))
     compression: float = setting(1e-2, "weight of the KL divergence L_z (β)", search=(1e-4, 0.1))
     objective: str = setting(
         "minimax", "the paper's objective, or that of its authors' code", choices=("minimax", "joint")

@@ -15,7 +15,7 @@ class IRM(Penalised):
 
     invariance: float = setting(10.0, "weight of the IRM penalty", search=(0.1, 1e4))
     warmup: float = setting(
-        0.1, "share of the run before the penalties start", search=(0.01, 0.5), at_most=0.9
+        0.2, "share of the run before the penalties start", search=(0.01, 0.5), at_most=0.9
     )
     offset: bool = setting(False, "also penalise the gradient for an offset, as the linear tests do")
     unbiased: bool = setting(True, "multiply the gradients of two half batches instead of squaring")

@@ -20,7 +20,7 @@ class TwinsERM(Penalised):
 
     name = "twins-erm"
 
-    alignment: float = setting(0.01, "weight of the Twins penalty (μ)", search=(1e-3, 1))
+    alignment: float = setting(0.01, "weight of the Twins penalty (μ)", search=(1e-3, 1e3))
     redundancy: float = setting(5e-3, "weight of its second term, against repeated columns (λ)")
     pairs: str = setting("cross-domain", "where partners come from", choices=("cross-domain", "same-class"))
     form: str = setting("correlation", "eq. 16, or eq. 14", choices=("correlation", "gaussian"))

@@ -114,10 +114,10 @@ class Model:
         self, rows: object, target: str | None, domain: str | None
     ) -> tuple[Rows, pd.Series, pd.Series]:
         if isinstance(rows, Data):
-            targets = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
+            y = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
             return (
                 rows.x,
-                pd.Series(targets, name=rows.schema.target),
+                pd.Series(y, name=rows.schema.target),
                 pd.Series(np.array(rows.domains)[rows.domain]),
             )
         table = _raw_rows(rows)

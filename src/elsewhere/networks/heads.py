@@ -13,8 +13,8 @@ def make_head(kind: str, width: int, n_outputs: int) -> nn.Sequential:
     """A `linear` head, an `mlp` of widths d/2 and d/4, or `none`."""
     if kind == "none":
         return nn.Sequential()
-    # Narrower than four, a ReLU layer is often dead from the start.
-    hidden = [max(width // 2, 4), max(width // 4, 4)] if kind == "mlp" else []
+    # A narrower ReLU layer is often dead within a few steps.
+    hidden = [max(width // 2, 16), max(width // 4, 16)] if kind == "mlp" else []
     layers: list[nn.Module] = []
     for before, after in pairwise([width, *hidden, n_outputs]):
         layers += [nn.Linear(before, after), nn.ReLU()]

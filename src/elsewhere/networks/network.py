@@ -53,7 +53,11 @@ class Architecture:
         else:
             encoder = copy.deepcopy(custom).cpu()
         width = self._output_width(encoder)
-        return Network(encoder, make_head(self.head, width, self.n_outputs), width)
+        head = make_head(self.head, width, self.n_outputs)
+        # With its last layer at zero, a network stopped early holds no random function beside what it learnt.
+        for weight in (head[-1] if head else encoder).parameters():
+            nn.init.zeros_(weight)
+        return Network(encoder, head, width)
 
     def _output_width(self, encoder: nn.Module) -> int:
         try:

@@ -49,12 +49,14 @@ def twins_direct(
     """H(Z | labels) − redundancy · H(Z) for z `[n, d]` and integer labels `[n]` (eq. 56 and 57).
 
     Log-distances have no lower bound, so training on them would collapse z. Here its columns are
-    standardised, and distances have a floor of `noise` per column.
+    standardised, and distances have a floor: about what they would be among n draws of noise with
+    deviation `noise` in each column.
 
     >>> z, labels = torch.tensor([[0.0], [0.1], [5.0], [5.1]]), torch.tensor([0, 0, 1, 1])
     >>> bool(twins_direct(z, labels) < twins_direct(z, labels.roll(1)))
     True
     """
     z = standardise(z)
-    floor = noise * math.sqrt(z.shape[1])
+    n, d = z.shape
+    floor = noise * math.sqrt(d) * min(k / n, 1) ** (1 / d)
     return knn_entropy(z, labels, k=k, floor=floor) - redundancy * knn_entropy(z, k=k, floor=floor)

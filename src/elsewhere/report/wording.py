@@ -51,9 +51,7 @@ def verdict(summary: Json) -> list[str]:
 def _expectation(summary: Json) -> list[str]:
     write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
     if row["mean"] is None:
-        return [
-            f"There is no estimate for a new domain: {metric} is undefined on the test domains, or trials failed."
-        ]
+        return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
     scored = [domain for domain, score in row["domains"].items() if score is not None]
     if len(scored) == 1:
         seen = f"On the held-out domain {scored[0]}, {metric} was {write(row['mean'])}."
@@ -103,7 +101,7 @@ def footnotes(summary: Json) -> list[str]:
     if undefined := [
         d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())
     ]:
-        notes.append(f"No method has a {summary['metric']} on {listing(undefined)}, so no mean includes it.")
+        notes.append(f"{summary['metric']} is undefined on {listing(undefined)}, which no mean includes.")
     if failed := [f"{name} ({row['failed']})" for name, row in summary["methods"].items() if row["failed"]]:
         notes.append(f"Trials that diverged and were left out: {listing(failed)}.")
     return notes

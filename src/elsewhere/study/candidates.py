@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Self, TypeAlias
 
 from elsewhere.baselines import BASELINES, Baseline
@@ -59,9 +58,9 @@ class Candidate:
         ]
 
 
-@cache
-def code_digest(kind: type) -> str:
+def code_digest(instance: object) -> str:
     """Tells one class from another, and notices when a user edits theirs."""
+    kind = type(instance)
     sources = [kind.__qualname__]
     for parent in kind.__mro__:
         if parent.__module__.partition(".")[0] not in ("elsewhere", "torch", "builtins"):

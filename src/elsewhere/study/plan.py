@@ -10,15 +10,16 @@ from typing import Self
 import torch
 from torch import nn
 
-from elsewhere.core.errors import InputError, require_count, unknown
+from elsewhere.core.errors import InputError, listing, require_count, unknown
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.seeds import derive, digest
 from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
+from elsewhere.data.splits import split
 from elsewhere.networks.network import ENCODERS
 from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
-from elsewhere.study.folds import Domains, Folds, choose_selection, require_possible
+from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Folds, choose_selection, require_possible
 from elsewhere.training.recipe import ImageRecipe, LinearRecipe, Recipe
 
 TABLE_METHODS = ("constant", "linear", "trees", "erm", "iib", "twins-erm")
@@ -88,6 +89,7 @@ class Plan:
             int(seed),
         )
         require_possible(plan.selection, plan.folds)
+        _require_validation_rows(plan)
         return plan
 
     def seed_of(self, repeat: int) -> int:
@@ -118,7 +120,7 @@ class Plan:
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
         candidate = trial.candidate
-        method = candidate.name, code_digest(type(candidate.method)), candidate.settings(), candidate.number
+        method = candidate.name, code_digest(candidate.method), candidate.settings(), candidate.number
         return digest(self._origin, method, trial.held_out, trial.repeat)
 
 
@@ -142,6 +144,23 @@ def _module_digest(module: nn.Module) -> str:
     for value in module.state_dict().values():
         if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
             weights.update(value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
-    code = [code_digest(type(part)) for part in module.modules()]
+    code = [code_digest(part) for part in module.modules()]
     frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
     return "custom " + digest(repr(module), code, frozen, weights.hexdigest())
+
+
+def _require_validation_rows(plan: Plan) -> None:
+    """Refuse a search that would have nothing to choose by."""
+    if plan.selection == LEAVE_ONE_OUT:
+        return
+    tests = [fold.held_out for fold in plan.folds.tests]
+    if plan.selection == ORACLE:
+        judged = [fold.scored for fold in plan.folds.tests]
+    else:
+        judged = [plan.folds.training(held_out) for held_out in [*tests, plan.folds.reserved]]
+    for domains in judged:
+        if len(split(plan.data, plan.data.rows_of(domains), plan.seed_of(0))[1]) == 0:
+            raise InputError(
+                f"No rows of {listing(domains)} can be set aside for validation: a class needs more than "
+                "one distinct row or --group. Add rows, or use --selection leave-one-out."
+            )

@@ -14,10 +14,14 @@ VALIDATION, MAJOR, MINOR, WHOLE = "validation", "major", "minor", "whole"
 
 
 class Score(NamedTuple):
-    """The metric is None where it is undefined. The loss is None only if the predictions were not finite."""
+    """The metric is None where it is undefined. The loss is None only if the predictions were not finite.
+
+    A baseline's score also has `noise`: the metric's standard error over samples of this many rows.
+    """
 
     metric: float | None
     loss: float | None
+    noise: float | None = None
 
 
 class Merit(NamedTuple):

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
 from elsewhere.core.types import Json
-from elsewhere.data.splits import split
 from elsewhere.model import Model
-from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.progress import gauges
 from elsewhere.study.records import Record
-from elsewhere.study.selection import Choice, best, choose_each, needed
+from elsewhere.study.selection import Choice, choose_each, needed, recommend
 from elsewhere.study.store import RunFolder
 from elsewhere.study.summary import describe, random_split_trial, summarise
 from elsewhere.study.trials import refit
@@ -39,14 +37,11 @@ class Runner:
 
     def _search(self) -> tuple[dict[str, Choice | None], Choice]:
         """Run the search, and choose on all domains as each fold does on its own."""
-        _require_validation_rows(self.plan)
         if self.workers.progress:
-            data = self.plan.data
-            overview = f"{data.name}: {len(data):,} rows from {len(data.domains)} domains ({listing(data.domains, 8)})."
-            print(overview, *data.notes, sep="\n", file=sys.stderr)
+            print(self.plan.data.overview(), file=sys.stderr)
         self._run(needed(self.plan), "Searching")
         final = choose_each(self.plan, self.records, self.plan.folds.reserved, repeat=0)
-        recommended = best(final.values())
+        recommended = recommend(final.values())
         if recommended is None:
             raise InputError(
                 "Every trial diverged. Lower the learning rate or the penalties' weights with --set."
@@ -82,20 +77,3 @@ class Runner:
             "version": version("elsewhere"),
         }
         return Model(plan.data.schema, preprocessor, predictor, about)
-
-
-def _require_validation_rows(plan: Plan) -> None:
-    """Refuse a search that would have nothing to choose by."""
-    if plan.selection == LEAVE_ONE_OUT:
-        return
-    tests = [fold.held_out for fold in plan.folds.tests]
-    if plan.selection == ORACLE:
-        judged = [fold.scored for fold in plan.folds.tests]
-    else:
-        judged = [plan.folds.training(held_out) for held_out in [*tests, plan.folds.reserved]]
-    for domains in judged:
-        if len(split(plan.data, plan.data.rows_of(domains), plan.seed_of(0))[1]) == 0:
-            raise InputError(
-                f"No rows of {listing(domains)} can be set aside for validation: each class needs more than one "
-                "distinct row or --group. Add rows, or use --selection leave-one-out."
-            )

@@ -1,8 +1,10 @@
 """The three rules that choose a trial and a checkpoint, and which trials each one needs."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from elsewhere.baselines import BASELINES
 from elsewhere.study.candidates import Candidate
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold
 from elsewhere.study.plan import Plan, Trial
@@ -14,6 +16,7 @@ class Choice:
     candidate: Candidate
     checkpoint: int
     merit: Merit
+    noise: float
 
 
 def evidence(plan: Plan, held_out: Domains) -> tuple[str, list[Fold]]:
@@ -59,17 +62,34 @@ def choose(plan: Plan, records: Records, method: str, held_out: Domains, repeat:
                 of[name] for of, fold in zip(parts, folds, strict=True) for name in fold.scored if name in of
             ]
             if merit := Merit.of(scores, plan.metric):
-                choices.append(Choice(candidate, checkpoint, merit))
-    return best(choices)
+                noises = [score.noise or 0 for score in scores if score.metric is not None]
+                choices.append(
+                    Choice(candidate, checkpoint, merit, math.hypot(*noises) / max(len(noises), 1))
+                )
+    return max(choices, key=lambda choice: choice.merit, default=None)
 
 
 def choose_each(plan: Plan, records: Records, held_out: Domains, repeat: int) -> dict[str, Choice | None]:
     return {entry.name: choose(plan, records, entry.name, held_out, repeat) for entry in plan.methods}
 
 
-def best(choices: Iterable[Choice | None]) -> Choice | None:
-    """The first of the best."""
-    return max(filter(None, choices), key=lambda choice: choice.merit, default=None)
+def recommend(choices: Iterable[Choice | None]) -> Choice | None:
+    """The best of the methods' choices, or the simplest baseline within one standard error of it.
+
+    A network's score is the highest of many noisy checkpoints, so a narrow lead is mostly luck.
+    """
+    present = list(filter(None, choices))
+    if not present:
+        return None
+    best = max(present, key=lambda choice: choice.merit)
+    for kind in BASELINES:
+        for choice in present:
+            if (
+                isinstance(choice.candidate.method, kind)
+                and choice.merit.metric + choice.noise > best.merit.metric
+            ):
+                return choice
+    return best
 
 
 def scores_at(

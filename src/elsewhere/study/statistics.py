@@ -15,15 +15,19 @@ def interval(
     """The 95% interval of the mean, cut to the values that it can take."""
     if len(values) < 2:
         return None
-    half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * stdev(values) / math.sqrt(len(values))
+    half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * standard_error(values)
     return [max(fmean(values) - half, bounds[0]), min(fmean(values) + half, bounds[1])]
+
+
+def standard_error(values: Sequence[float]) -> float:
+    return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0.0
 
 
 def p_value(differences: Sequence[float]) -> float:
     """Of the two-sided paired t-test. Differences with no spread at all give it nothing to go on."""
-    if len(differences) < 2 or stdev(differences) == 0:
+    if standard_error(differences) == 0:
         return 1.0
-    t = fmean(differences) / stdev(differences) * math.sqrt(len(differences))
+    t = fmean(differences) / standard_error(differences)
     return float(2 * stdtr(len(differences) - 1, -abs(t)))
 
 

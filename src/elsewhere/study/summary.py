@@ -13,7 +13,7 @@ from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Records
-from elsewhere.study.selection import Choice, best, choose_each, scores_at
+from elsewhere.study.selection import Choice, choose_each, recommend, scores_at
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
@@ -40,7 +40,7 @@ class Results:
         }
 
     def samples(self, name: str) -> list[float]:
-        """A mean for each unit. None at all if one is lacking: a mean over the rest would not be comparable."""
+        """A mean for each unit, or nothing if one is lacking: the rest would not be comparable."""
         table = np.array([self.scores[name][domain] for domain in self.defined], dtype=float)
         if not self.defined or np.isnan(table).any():
             return []
@@ -89,12 +89,12 @@ def summarise(plan: Plan, records: Records, final: dict[str, Choice | None], rec
     for repeat in range(plan.repeats):
         for fold in plan.folds.tests:
             choices = choose_each(plan, records, fold.held_out, repeat)
-            winner = best(choices.values())
+            winner = recommend(choices.values())
             for name, choice in {**choices, RESERVED_NAME: winner}.items():
                 for domain, score in scores_at(plan, records, choice, fold, repeat).items():
                     scores[name][domain].append(score)
             for domain in fold.scored:
-                chosen[domain].append(winner and winner.candidate.name)
+                chosen[domain].append(winner.candidate.name if winner else None)
             described = {name: choice and describe(choice) for name, choice in choices.items()}
             folds.append({"held_out": list(fold.held_out), "repeat": repeat, "choices": described})
 

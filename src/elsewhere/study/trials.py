@@ -12,18 +12,20 @@ from elsewhere.baselines import Baseline, Constant
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Examples, Predictor
 from elsewhere.core.metrics import loss_for
-from elsewhere.core.seeds import derive
+from elsewhere.core.seeds import derive, generator
 from elsewhere.core.types import Array
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
 from elsewhere.methods import Method
 from elsewhere.study.candidates import Candidate
-from elsewhere.study.folds import LEAVE_ONE_OUT, Domains
+from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Merit, Reading, Record, Score
+from elsewhere.study.statistics import standard_error
 from elsewhere.training.trainer import Checkpoint, train
 
 Tell = Callable[[float], None]
+NOISE_SAMPLES = 8
 
 
 @contextmanager
@@ -44,7 +46,7 @@ def run_stack(plan: Plan, trials: Sequence[Trial], device: torch.device, tell: T
     Held-out domains are scored where a selection rule can ask for it: at the checkpoint that is best on
     the training domains, at the last, and for leave-one-out at all of them.
     """
-    bench = Bench(plan, trials[0].held_out, plan.seed_of(trials[0].repeat))
+    bench = Bench(plan, trials[0])
     records = [Record() for _ in trials]
     best: dict[int, tuple[Merit, Reading, Predictor]] = {}
     with one_thread():
@@ -105,9 +107,10 @@ def _learn(
 class Bench:
     """The data as the trials of one split see it. Held-out rows go nowhere but into `test`."""
 
-    def __init__(self, plan: Plan, held_out: Domains, seed: int) -> None:
-        self.data, self.metric, self.seed = plan.data, plan.metric, seed
-        data = plan.data
+    def __init__(self, plan: Plan, trial: Trial) -> None:
+        data, held_out, seed = plan.data, trial.held_out, plan.seed_of(trial.repeat)
+        self.data, self.metric, self.seed = data, plan.metric, seed
+        self.with_noise = isinstance(trial.candidate.method, Baseline)
         training, self.validation = split(data, data.rows_of(plan.folds.training(held_out)), seed)
         self.preprocessor = Preprocessor.fit(data, training)
         self.examples = self.preprocessor.examples(data, training)
@@ -143,4 +146,12 @@ class Bench:
 
     def _score(self, y: Array, predictions: Array) -> Score:
         task = self.data.task
-        return Score(self.metric(y, predictions, task), loss_for(task)(y, predictions, task))
+        noise = self._noise(y, predictions) if self.with_noise else None
+        return Score(self.metric(y, predictions, task), loss_for(task)(y, predictions, task), noise)
+
+    def _noise(self, y: Array, predictions: Array) -> float:
+        """From the spread of the metric over disjoint, stratified samples of the rows."""
+        order = np.lexsort((generator(self.seed, "noise of a score").random(len(y)), y))
+        samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
+        scores = (self.metric(y[rows], predictions[rows], self.data.task) for rows in samples)
+        return standard_error([score for score in scores if score is not None])

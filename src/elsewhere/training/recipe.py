@@ -28,9 +28,9 @@ class Recipe(Settings):
         return self.steps or min(max(EPOCHS * n_rows // (self.batch_size or 1), fewest), most)
 
     def checkpoints(self, n_rows: int) -> list[int]:
-        """The steps after which the network is scored."""
+        """The steps after which the network is scored: closer early on, where a small table peaks."""
         total = self.total_steps(n_rows)
-        return sorted({math.ceil(total * (index + 1) / CHECKPOINTS) for index in range(CHECKPOINTS)})
+        return sorted({math.ceil(total * n**2 / CHECKPOINTS**2) for n in range(1, CHECKPOINTS + 1)})
 
     def lr_factor(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0

@@ -1,0 +1,50 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from problems import clinic_table
+
+from elsewhere.cli import main
+
+torch.set_num_threads(1)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *map(str, more)])
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def table():
+    return clinic_table()
+
+
+@pytest.fixture
+def real_data():
+    """A file or folder under ELSEWHERE_DATA."""
+
+    def find(name):
+        folder = os.environ.get("ELSEWHERE_DATA")
+        if not folder or not (Path(folder) / name).exists():
+            pytest.skip(f"needs {name} in the folder named by ELSEWHERE_DATA")
+        return (Path(folder) / name).resolve()
+
+    return find

@@ -1,0 +1,253 @@
+"""The rules of an honest comparison."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import QUICK, clinic_table, read_clinic
+from scipy import stats
+
+import elsewhere as ew
+from elsewhere.core.metrics import METRICS
+from elsewhere.study import statistics, trials
+from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.records import Merit, Reading, Record, Score
+from elsewhere.study.selection import Choice, choose_each, needed, recommend, scores_at
+from elsewhere.study.summary import Results
+
+approx = pytest.approx
+
+
+def scramble(table, site):
+    """Other inputs, categories, missing cells, labels, classes and groups, in fewer rows and other places."""
+    rng = np.random.default_rng(1)
+    kept = table[table["site"] != site]
+    rows = table[table["site"] == site].head(40).copy()
+    rows["dose"], rows["age"] = np.where(rng.random(40) < 0.3, np.nan, rng.normal(50, 9, 40)), 1.0
+    rows["ward"], rows["ill"] = rng.choice(["annex", "east"], 40), rng.choice(["maybe", "no", "yes"], 40)
+    rows["cost"], rows["patient"] = rng.normal(-1e4, 1e3, 40), rng.choice(kept["patient"], 40)
+    twins = kept.head(20).assign(site=site)
+    return pd.concat([twins, rows, kept], ignore_index=True)
+
+
+@pytest.mark.parametrize("target", ["ill", "cost"])
+@pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
+def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
+    selection, target, monkeypatch, tmp_path
+):
+    learn, bench = trials._learn, trials.Bench.__init__
+
+    def run(table):
+        """Every file of weights that was trained without site b, and what the fold chose and scored."""
+        weights, current = [], {}
+
+        def note_split(self, plan, trial):
+            current["held_out"] = trial.held_out
+            bench(self, plan, trial)
+
+        def note_weights(*arguments):
+            held_out = current.pop("held_out", ())
+            for checkpoints in learn(*arguments):
+                for checkpoint in checkpoints if "b" in held_out else ():
+                    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+                    checkpoint.predictor.save(folder)
+                    weights.append(next(folder.iterdir()).read_bytes())
+                yield checkpoints
+
+        monkeypatch.setattr(trials.Bench, "__init__", note_split)
+        monkeypatch.setattr(trials, "_learn", note_weights)
+        data = read_clinic(table, target, group="patient")
+        options = QUICK | {"steps": 4, "settings": {"rounds": 5}}
+        summary = ew.compare(data, "all", selection=selection, test_domains="b", **options).summary
+        return weights, summary["folds"], summary["recommended"]["chosen"], summary["recommended"]["mean"]
+
+    table = clinic_table().assign(patient=np.arange(240) % 200)
+    *before, score_before = run(table)
+    *after, score_after = run(scramble(table, "b"))
+    assert len(set(before[0])) > 40
+    assert before == after
+    assert score_before != score_after
+
+
+def test_the_same_seed_gives_the_same_files_whatever_the_jobs(table, tmp_path):
+    def files(name, **options):
+        ew.compare(read_clinic(table), out=tmp_path / name, **QUICK | options)
+        paths = (tmp_path / name).rglob("*.*")
+        return {path.relative_to(tmp_path / name): path.read_bytes() for path in paths}
+
+    one = files("one", jobs=1)
+    assert len(one) > 100
+    assert files("three", jobs=3) == one
+    assert files("other", seed=1)[Path("summary.json")] != one[Path("summary.json")]
+
+
+def test_adding_a_method_or_a_repeat_changes_no_other_result(table):
+    alone = ew.compare(read_clinic(table), "iib", metric="log-loss", **QUICK).summary["methods"]["iib"]
+    among = ew.compare(read_clinic(table), ["erm", "iib"], metric="log-loss", repeats=2, **QUICK).summary
+    for domain, (first, second) in among["methods"]["iib"]["by_repeat"].items():
+        assert first == alone["domains"][domain]
+        assert second != first
+
+
+def plan_of(data, methods, **options):
+    defaults = dict.fromkeys(["metric", "selection", "steps", "settings", "encoder"])
+    return Plan.of(data, methods=methods, **defaults | {"trials": 2, "seed": 0, "test_domains": ()} | options)
+
+
+def test_every_neural_method_gets_the_same_recipes(table):
+    searches = plan_of(read_clinic(table), "all", trials=8).candidates[0]
+    recipes = [[candidate.recipe for candidate in search] for search in searches.values() if search[0].recipe]
+    assert len(recipes) == 8
+    assert len(set(recipes[0])) == 8
+    assert all(each == recipes[0] for each in recipes)
+
+
+def test_runs_that_hold_out_two_domains_serve_both_folds(table):
+    held_out = [trial.held_out for trial in needed(plan_of(read_clinic(table), "erm", trials=1))]
+    assert sorted(map("".join, held_out)) == ["a", "ab", "ac", "ad", "b", "bc", "bd", "c", "cd", "d"]
+
+
+@pytest.mark.parametrize(
+    ("selection", "method", "trial", "checkpoint"),
+    [("training-domain", "erm", 1, 0), ("leave-one-out", "iib", 0, 1), ("oracle", "iib", 1, 2)],
+)
+def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, checkpoint):
+    plan = plan_of(read_clinic(table), ["erm", "iib"], selection=selection, test_domains=["a"])
+
+    def accuracy(run, part, domain, index):
+        who = run.candidate.name, run.candidate.number, index
+        if part == "validation":
+            return 0.9 if who == ("erm", 1, 0) and run.held_out == ("a",) else 0.5
+        if domain != "a":
+            return 0.9 if who == ("iib", 0, 1) and part == "major" else 0.5
+        if part == "minor":
+            return {("iib", 1, 2): 0.9, ("erm", 0, 1): 1.0}.get(
+                who, 0.5
+            )  # the oracle sees no early checkpoint
+        return 1.0 if who == ("erm", 0, 2) else {"whole": 0.1, "major": 0.2}[part] + index / 100
+
+    def record(run):
+        parts = dict.fromkeys(["major", "minor", "whole"], run.held_out)
+        parts["validation"] = plan.folds.training(run.held_out)
+        scores = [
+            {
+                part: {d: Score(accuracy(run, part, d, index), 1.0) for d in domains}
+                for part, domains in parts.items()
+            }
+            for index in range(3)
+        ]
+        return Record(False, [Reading(index, {}, each, None) for index, each in enumerate(scores)])
+
+    records = {run: record(run) for run in needed(plan)}
+    choice = recommend(choose_each(plan, records, ("a",), 0).values())
+    assert (choice.candidate.name, choice.candidate.number, choice.checkpoint) == (method, trial, checkpoint)
+    expected = (0.2 if selection == "oracle" else 0.1) + checkpoint / 100
+    assert scores_at(plan, records, choice, plan.folds.tests[0], 0) == {"a": approx(expected)}
+    records[Trial(choice.candidate, ("a",), 0)].failed = True
+    assert recommend(choose_each(plan, records, ("a",), 0).values()).candidate != choice.candidate
+
+
+@pytest.mark.parametrize(("lead", "expected"), [(0.005, "linear"), (0.015, "trees"), (0.03, "erm")])
+def test_a_baseline_within_one_standard_error_is_recommended(table, lead, expected):
+    erm, trees, linear = plan_of(read_clinic(table), "erm,trees,linear").methods
+    rows = [(erm, 0.8 + lead, 0), (trees, 0.81, 0.01), (linear, 0.8, 0.012)]
+    choices = [Choice(candidate, 0, Merit(score, 0), noise) for candidate, score, noise in rows]
+    assert recommend([None, *choices]).candidate.name == expected
+
+
+def test_the_noise_of_an_accuracy_is_its_binomial_standard_error():
+    rng = np.random.default_rng(0)
+    y = np.arange(24_000) % 2
+    data = ew.read(x=(y + rng.normal(size=len(y)))[:, None], y=y, domain=np.arange(len(y)) // 1000)
+    plan = plan_of(data, "linear", trials=1, selection="training-domain")
+    (record,) = trials.run_stack(plan, [Trial(plan.methods[0], (), 0)], None, lambda share: None)
+    accuracy, _, noise = np.mean(list(record.at(0).scores["validation"].values()), axis=0)
+    assert noise == approx(np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.2)
+
+
+def test_recommended_is_each_folds_own_choice_and_not_the_best_row():
+    """A marker misleads at site c alone, which the fold that holds out c cannot know."""
+    table = clinic_table("abc", rows=200)
+    table["dose"] *= np.where(table["site"] == "c", -1, 1)
+    study = ew.compare(read_clinic(table), ["constant", "linear"], **QUICK)
+    assert study.summary["recommended"]["chosen"]["c"] == "linear"
+    assert (
+        study.scores.loc["recommended", "c"]
+        == study.scores.loc["linear", "c"]
+        < study.scores.loc["constant", "c"]
+    )
+
+
+def test_a_constants_scores_by_hand():
+    table = clinic_table("abc")
+    table["cost"] = table["site"].map({"a": 0.5, "b": 2.5, "c": 6.5})
+    study = ew.compare(read_clinic(table, "cost"), "constant", **QUICK)
+    row = study.summary["methods"]["constant"]
+    assert row["domains"] == approx({"a": 4, "b": 1, "c": 5})
+    assert (row["mean"], row["worst"], row["range"]) == (approx(10 / 3), approx(5), approx([1, 5]))
+    assert row["random_split"] == approx(np.std([0.5, 2.5, 6.5]))
+    assert study.model.predict(table.head(1)) == approx([9.5 / 3])
+
+
+def test_an_undefined_score_is_null_and_left_out_for_all(table):
+    table.loc[table["site"] == "b", "ill"] = "yes"
+    study = ew.compare(read_clinic(table), ["linear", "erm"], metric="auroc", **QUICK)
+    for row in [*study.summary["methods"].values(), study.summary["recommended"]]:
+        assert row["domains"]["b"] is None
+        assert row["mean"] == approx(np.mean([row["domains"][site] for site in "acd"]))
+    assert "auroc is undefined on b" in repr(study)
+
+
+def test_many_domains_are_held_out_in_five_groups_and_each_is_scored():
+    study = ew.compare(read_clinic(clinic_table("abcdefg", rows=30)), "linear", **QUICK)
+    assert len(study.summary["folds"]) == 5
+    assert study.scores.loc["linear", list("abcdefg")].gt(0.6).all()
+
+
+def test_with_two_domains_the_interval_is_over_repeats_and_says_so():
+    data = read_clinic(clinic_table("ab"), "cost")
+    assert ew.compare(data, "linear", **QUICK).summary["methods"]["linear"]["interval"] is None
+    study = ew.compare(data, "linear", repeats=3, **QUICK)
+    row = study.summary["methods"]["linear"]
+    means = np.mean(list(row["by_repeat"].values()), axis=0)
+    assert row["interval"] == approx(stats.t.interval(0.95, 2, means.mean(), stats.sem(means)))
+    assert study.summary["interval_over"] == "repeats"
+    assert "these domains only" in " ".join(repr(study).split())
+
+
+def test_oracle_selection_is_labelled_wherever_it_shows(table, tmp_path):
+    study = ew.compare(read_clinic(table), "linear", selection="oracle", out=tmp_path, **QUICK)
+    for shown in (repr(study), (tmp_path / "report.html").read_text("utf-8")):
+        assert "Oracle selection looked at the test domains" in shown
+    assert "oracle" in study.scores.columns.name
+    assert study.model.about["selection"] == "oracle"
+
+
+def test_statistics_against_scipy_and_by_hand():
+    values = [0.03, 0.01, -0.01, 0.05]
+    test = stats.ttest_1samp(values, 0)
+    assert statistics.interval(values) == approx(test.confidence_interval())
+    assert statistics.interval(values, (0, 1))[0] == 0
+    assert statistics.p_value(values) == approx(test.pvalue)
+    assert statistics.holm({"a": 0.04, "b": 0.01, "c": 0.03}) == approx({"a": 0.06, "b": 0.03, "c": 0.06})
+
+
+def test_verdicts_are_paired_and_corrected():
+    base = np.array([0.5, 0.9, 0.6, 0.7])
+    shifts = {
+        "erm": 0,
+        "up": [0.02, 0.021, 0.019, 0.02],
+        "slight": [0.01, 0.02, 0.03, 0.04],
+        "noise": [0.1, -0.1, 0, 0],
+    }
+    scores = {name: {str(d): [s] for d, s in enumerate(base + shift)} for name, shift in shifts.items()}
+    verdicts = Results(scores, list("0123"), METRICS["accuracy"]).against("erm", list(shifts))
+    assert statistics.p_value(shifts["slight"]) < 0.05
+    assert {name: row["verdict"] for name, row in verdicts.items()} == {
+        "up": "better",
+        "slight": "not separable",
+        "noise": "not separable",
+    }
+    assert Results(scores, list("0123"), METRICS["rmse"]).against("erm", ["up"])["up"]["verdict"] == "worse"

@@ -1,0 +1,155 @@
+import numpy as np
+import pandas as pd
+import pytest
+from problems import read_clinic
+
+import elsewhere as ew
+from elsewhere.data.preprocessing import Preprocessor
+
+
+@pytest.fixture
+def read_text(tmp_path):
+    def read(text, **options):
+        (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+        return ew.read(tmp_path / "t.csv", **{"target": "y", "domain": "d", **options})
+
+    return read
+
+
+def test_types_and_missing_cells(table):
+    data = read_clinic(table)
+    assert data.schema.columns == {"dose": "number", "age": "number", "ward": "category"}
+    assert (data.domains, data.task.classes) == (tuple("abcd"), ("no", "yes"))
+    assert data.x.isna().equals(table[["dose", "age", "ward"]].isna())
+    assert np.array_equal(data.y, table["ill"] == "yes")
+    assert "Categories: ward (3)." in data.notes
+
+
+SAVERS = {
+    "csv": lambda t, path: t.to_csv(path, index=False),
+    "parquet": lambda t, path: t.to_parquet(path),
+    "semicolons": lambda t, path: t.to_csv(path, index=False, sep=";"),
+    "tabs": lambda t, path: t.to_csv(path, index=False, sep="\t"),
+    "excel": lambda t, path: t.to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n"),
+    "utf-16": lambda t, path: t.to_csv(path, index=False, encoding="utf-16"),
+    "latin-1": lambda t, path: t.to_csv(path, index=False, encoding="latin-1"),
+    "quoted": lambda t, path: t.to_csv(path, index=False, quoting=1),
+    "marks": lambda t, path: t.to_csv(path, index=False, na_rep=" N/A "),
+    "empty-rows-and-columns": lambda t, path: path.write_bytes(
+        (t.to_csv(index=False, lineterminator=",,\n") + ",,,,,,,\n\n").encode()
+    ),
+}
+
+
+@pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
+def test_a_file_reads_as_the_frame_that_was_saved(table, tmp_path, save):
+    table = table.replace("east", "entrée")
+    save(table, tmp_path / "t.data")
+    from_file, from_frame = read_clinic(tmp_path / "t.data"), read_clinic(table)
+    pd.testing.assert_frame_equal(from_file.x, from_frame.x)
+    assert from_file.fingerprint == from_frame.fingerprint
+
+
+def test_each_file_is_a_domain_whatever_its_order_of_columns(table, tmp_path):
+    for site, rows in table.groupby("site"):
+        rows = rows.drop(columns="site")
+        (rows.iloc[:, ::-1] if site == "c" else rows).to_csv(tmp_path / f"{site}.csv", index=False)
+    data = ew.read(sorted(tmp_path.iterdir()), target="ill", drop="cost")
+    assert data.domains == tuple("abcd")
+    assert np.array_equal(data.row_hashes, read_clinic(table).row_hashes)
+
+
+def test_arrays_in_memory_and_in_a_file(tmp_path):
+    x, y, domain = np.arange(24.0).reshape(6, 4), [0.5, 1, 2, 3, 4, 5], [10, 10, 2, 2, 2, 2]
+    np.savez(tmp_path / "a.npz", x=x, y=y, domain=domain)
+    for data in (ew.read(x=x, y=y, domain=domain), ew.read(tmp_path / "a.npz")):
+        assert (data.domains, data.domain.tolist()) == (("2", "10"), [1, 1, 0, 0, 0, 0])
+        assert (data.task.name, data.y.tolist()) == ("regression", y)
+        assert np.array_equal(data.x, x)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ("1 0 1", (0, 1)),
+        ("10 9 2", (2, 9, 10)),
+        ("01 02 01", ("01", "02")),
+        ("True False True", ("False", "True")),
+        ("None mild None", ("None", "mild")),
+        ("0.5 1.5 2.5", ()),
+    ],
+)
+def test_labels_are_kept_as_written(read_text, labels, classes):
+    rows = [f"a,{index},{label}" for index, label in enumerate(labels.split())]
+    assert read_text("\n".join(["d,x,y", *rows])).task.classes == classes
+
+
+def test_reading_options(read_text):
+    text = "NA,0,7,p,1\nNA,200,-9,p,2\nEU,-9,8,q,3\nEU,0.0,0,q,\n"
+    options = {"columns": ["d", "chol", "code", "g", "y"], "na": ["chol=0", "-9"], "categorical": "code"}
+    data = read_text(text, group="G", task="regression", **options)
+    assert data.domains == ("EU", "NA")
+    assert data.x["chol"].fillna(-1).tolist() == [-1, 200, -1]
+    assert data.x["code"].astype(object).fillna("").tolist() == ["7", "", "8"]
+    assert (data.group.tolist(), data.y.tolist()) == ([0, 0, 1], [1, 2, 3])
+    assert "Rows left out for having no target: 1." in data.notes
+    assert read_text("d,x,y\na,1,ill\na,2,well", positive="ill").task.positive == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("", {}, "has no rows"),
+        ("d,x,y\n", {}, "has no rows"),
+        ("d,x,y\na,1,0\nb,2\n", {}, "every row must have as many cells"),
+        ("d,x,x,y\na,1,1,0\n", {}, "more than one column named 'x'"),
+        ("d,x,y\na,1,0\nb,2,1\nb,<5,1", {}, "'<5' in row 3 is not a plain number.*--na 'x=<5'"),
+        ("d;x;y\na;1,5;0\nb;2,5;1", {}, "'1,5' in row 1 is not a plain number"),
+        ("d,x,y\na,1,0\nb,inf,1", {}, "'inf' in row 2 is too large"),
+        ("d,x,y\na,1,0\n,2,1", {}, "Row 2 has no 'd'"),
+        ("d,x,y\na,1,yes\nb,2,Yes\nb,3,no", {}, "both 'yes' and 'Yes'"),
+        ("d,x,y\na,1,\nb,2,", {}, "has no values"),
+        ("d,x,y\na,1,2\nb,2,2", {"task": "regression"}, "never varies"),
+        ("d,y\na,0\nb,1", {}, "No columns are left"),
+        ("d,x,y\na,1,0\nb,2,1", {"domain": "y"}, "cannot be the target and also"),
+        ("d,x,y\na,1,0\nb,2,1", {"positive": 2}, "Choose from: 0, 1"),
+        ("d,x,y\na,1,0\nb,2,1", {"columns": ["d", "y"]}, "names 2 columns, but .* has 3"),
+        ("d,x,y\na,1,0\nb,2,1", {"task": "ranking"}, "Unknown task"),
+    ],
+)
+def test_bad_tables_are_refused(read_text, text, options, message):
+    with pytest.raises(ew.InputError, match=message):
+        read_text(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (np.zeros(3), [0, 1, 0], "axis of rows and one of columns"),
+        (np.zeros((3, 2)), [0, 1], "y must have one value for each of the 3 rows"),
+        (np.full((3, 1, 2, 2), np.nan), [0, 1, 0], "only finite numbers"),
+    ],
+)
+def test_bad_arrays_are_refused(x, y, message):
+    with pytest.raises(ew.InputError, match=message):
+        ew.read(x=x, y=y, domain=[0, 0, 1])
+
+
+def test_an_npz_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.array([{}, {}]), y=[0, 1], domain=[0, 1])
+    with pytest.raises(ew.InputError, match="numeric or text arrays"):
+        ew.read(tmp_path / "a.npz")
+
+
+def test_preprocessing_by_hand(read_text):
+    data = read_text("d,n,code,c,flat,y\na,1,1,u,5,p\na,3,2,v,5,q\na,,3,,5,q\nb,4,9,w,6,r")
+    preprocessor = Preprocessor.fit(data, np.arange(3))
+    spread = np.sqrt(2 / 3)
+    expected = [  # n, missing | code and its levels | u, v, missing | flat
+        [-1, 0, -1 / spread, 1, 0, 0, 1, 0, 0, 0],
+        [1, 0, 0, 0, 1, 0, 0, 1, 0, 0],
+        [0, 1, 1 / spread, 0, 0, 1, 0, 0, 1, 0],
+        [2, 0, 7 / spread, 0, 0, 0, 0, 0, 0, 0],
+    ]
+    assert preprocessor.features(data.x) == pytest.approx(np.array(expected))
+    assert preprocessor.predictions(np.zeros((1, 1))).tolist() == [[0.5, 0.5, 0]]
