@@ -84,6 +84,11 @@ def test_rows_may_come_in_any_form(model, table):
         model.predict(table.assign(dose="high"))
 
 
+def test_a_row_of_missing_cells_keeps_its_place(model, tmp_path):
+    (tmp_path / "rows.csv").write_text("dose,age,ward\n3,50,east\n,,\n-3,50,west\n")
+    assert model.predict(tmp_path / "rows.csv")[[0, 2]].tolist() == ["yes", "no"]
+
+
 def test_evaluate_scores_each_domain(model):
     rows = clinic_table("az", seed=1)
     right = pd.Series(model.predict(rows) == rows["ill"]).groupby(rows["site"]).mean()

@@ -84,6 +84,11 @@ def test_labels_are_kept_as_written(read_text, labels, classes):
     assert read_text("\n".join(["d,x,y", *rows])).task.classes == classes
 
 
+def test_blank_lines_and_both_encodings_of_an_accent(read_text):
+    data = read_text("d,x,y\n\u00e9,1,0\n   \n,,\ne\u0301,2,1\n")
+    assert (data.domains, data.x["x"].tolist()) == (("\u00e9",), [1, 2])
+
+
 def test_reading_options(read_text):
     text = "NA,0,7,p,1\nNA,200,-9,p,2\nEU,-9,8,q,3\nEU,0.0,0,q,\n"
     options = {"columns": ["d", "chol", "code", "g", "y"], "na": ["chol=0", "-9"], "categorical": "code"}
@@ -102,6 +107,10 @@ def test_reading_options(read_text):
         ("", {}, "has no rows"),
         ("d,x,y\n", {}, "has no rows"),
         ("d,x,y\na,1,0\nb,2\n", {}, "every row must have as many cells"),
+        ("Report\nd,x,y\na,1,0\nb,2,1", {}, "first line must be the header"),
+        ("Report,,\nd,x,y\na,1,0\nb,2,1", {}, "must be the header"),
+        ("d,x,y\nnorth,1,0\nNorth.,2,1", {}, "both 'North.' and 'north'"),
+        ("d,x,y\n,unit,\na,1,0\nb,2,1\nb,x,1", {}, "'x' in row 4"),
         ("d,x,x,y\na,1,1,0\n", {}, "more than one column named 'x'"),
         ("d,x,y\na,1,0\nb,2,1\nb,<5,1", {}, "'<5' in row 3 is not a plain number.*--na 'x=<5'"),
         ("d;x;y\na;1,5;0\nb;2,5;1", {}, "'1,5' in row 1 is not a plain number"),

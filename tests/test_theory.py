@@ -89,7 +89,7 @@ def test_of_the_four_features_iib_keeps_the_invariant_one(seed):
     rows = examples(np.c_[invariant, pseudo_invariant, skewed, spurious], sign > 0, domain)
     recipe = LinearRecipe(steps=600, batch_size=192, lr=0.05)
     assert shares(ew.ERM(), rows, recipe, seed)[0] < 0.6
-    assert shares(ew.IIB(compression=0.1), rows, recipe, seed)[0] > 0.9
+    assert shares(ew.IIB(compression=0.1, invariance=1), rows, recipe, seed)[0] > 0.9
 
 
 def structural_model(rng, n=900):
@@ -194,7 +194,7 @@ VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_siz
         (ew.TwinsERM(alignment=100), LOUD, 0.95),
         (ew.TwinsERM(alignment=100, pairs="same-class"), LOUD, 0.95),
         (ew.TwinsERM(alignment=1, form="gaussian"), LOUD, 0.95),
-        (ew.TwinsIRM(alignment=100, invariance=1), LOUD, 0.95),
+        (ew.TwinsIRM(alignment=100, invariance=1, warmup=0.05), LOUD, 0.95),
         (ew.TwinsDirect(alignment=1), LOUD, 0.95),
         (ew.IRM(invariance=100), VARYING, 0.75),
         (ew.IIB(invariance=30, compression=0), VARYING, 0.75),

@@ -271,6 +271,9 @@ class TestSettings:
         with pytest.raises(ew.InputError, match=message):
             ew.IIB(**given)
 
+    def test_a_combined_method_takes_each_default_from_the_parent_that_sets_it(self):
+        assert ew.TwinsIRM().warmup == ew.IBIRM().warmup == ew.IRM().warmup != ew.TwinsERM().warmup
+
     def test_settings_are_frozen(self):
         with pytest.raises(AttributeError):
             ew.IIB().compression = 1

@@ -1,5 +1,6 @@
 """The `elsewhere` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import io
 import shlex
 import sys
 from importlib.metadata import version
@@ -40,6 +41,8 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A mistake of the user's ends with one message and status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # no label may stop the results, whatever the locale
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:

@@ -91,7 +91,8 @@ class Settings:
 
     @classmethod
     def declared(cls) -> dict[str, Setting]:
-        return {field.name: cast(Setting, field.default) for field in fields(cast(Any, cls))}
+        # With two parents, `field.default` is the first one's even where only the second overrides it.
+        return {field.name: getattr(cls, field.name) for field in fields(cast(Any, cls))}
 
     def values(self) -> Json:
         return {name: getattr(self, name) for name in self.declared()}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +21,7 @@ LARGEST = 1e100
 
 def key(value: object) -> str:
     """One spelling for a name, so that 1, 1.0 and "1" from different files are the same one."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
@@ -72,7 +73,7 @@ def _refuse(cells: pd.Series, bad: Array, reason: str) -> None:
         row = int(bad.argmax())
         value = str(cells.iloc[row])
         raise InputError(
-            f"Column {cells.name!r} holds numbers, but {value!r} in row {row + 1} {reason}. "
+            f"Column {cells.name!r} holds numbers, but {value!r} in row {cells.index[row] + 1} {reason}. "
             f"Correct it. In training, you can also mark it as missing with --na '{cells.name}={value}', "
             "or name the column after --categorical or --drop."
         )

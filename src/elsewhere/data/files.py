@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame
     content = path.read_bytes()
     if content.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
         try:
-            frame = pd.read_parquet(io.BytesIO(content))
+            frame = pd.read_parquet(pa.BufferReader(content))
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a readable Parquet file: {error}") from error
     else:
@@ -72,7 +73,7 @@ def _as_utf8(path: Path, content: bytes) -> bytes:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.strip("\r\n").encode() + b"\n"
+            return re.sub(r"\n +(?=[\r\n])", "\n", text.strip("\r\n") + "\n").encode()  # blank lines
     raise InputError(f"{path} is neither Parquet nor text in UTF-8, UTF-16 or Latin-1. Save it as CSV.")
 
 
@@ -83,7 +84,7 @@ def _layout(content: bytes) -> tuple[str, int]:
     def evenness(delimiter: str) -> tuple[bool, int, int]:
         rows = csv.reader(io.StringIO(sample, newline=""), delimiter=delimiter)
         widths = [len(row) for row in islice(rows, 20) if row] or [1]
-        return widths[0] > 1, widths.count(widths[0]), widths[0]
+        return 2 * widths.count(1) < len(widths), widths.count(widths[0]), widths[0]
 
     delimiter = max(DELIMITERS, key=evenness)
     return delimiter, evenness(delimiter)[2]
@@ -96,7 +97,7 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str] | None) -
         delimiter, width = _layout(content)
         positions = [str(position + 1) for position in range(width)]
         table = pyarrow.csv.read_csv(
-            io.BytesIO(content),
+            pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=positions, use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
@@ -108,10 +109,14 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str] | None) -
         ) from error
     cells: pd.DataFrame = table.to_pandas().apply(lambda column: column.str.strip())
     filled = cells != ""
-    cells = cells.loc[filled.any(axis="columns"), filled.any() | (columns is not None)]
-    if cells.empty:
-        return cells
+    used = np.flatnonzero(filled.any(axis="columns"))
+    if len(used) == 0:
+        return pd.DataFrame()
+    # Empty rows inside the table stay, so that predictions line up with their rows.
+    cells = cells.loc[used[0] : used[-1], filled.any() | (columns is not None)]
     if columns is None:
+        if (cells.iloc[0] == "").mean() > 0.5:
+            raise InputError(f"The first line of {path} is mostly empty, and it must be the header.")
         names = [cells[position].iloc[0] or f"column {position}" for position in cells.columns]
         cells = cells.iloc[1:].set_axis(names, axis="columns")
     elif len(columns) == width:

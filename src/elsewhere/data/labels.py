@@ -1,6 +1,7 @@
 """Targets and domains, from cells to indices."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -58,8 +59,9 @@ def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
 def _refuse_lookalikes(names: list[str], owner: str) -> None:
     seen: dict[str, str] = {}
     for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
         # Single letters are spared: "a" and "A" are different classes of handwriting.
-        if len(name) > 1 and (other := seen.setdefault(name.casefold(), name)) != name:
+        if len(name) > 1 and (other := seen.setdefault(plain, name)) != name:
             raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
 
 

@@ -155,7 +155,7 @@ def _assemble(
     y, labelled = encode_targets(target, marks, task)
     if len(np.unique(y[labelled])) < 2:
         raise InputError(f"The target {schema.target!r} never varies, so there is nothing to learn.")
-    x = schema.conform(rows)
+    x = schema.conform(rows if labelled.all() else rows[labelled])
     codes, domains = encode_domains(domain[labelled])
     notes = [
         _task_note(schema.target, task),
@@ -163,10 +163,11 @@ def _assemble(
     ]
     if not labelled.all():
         notes.append(f"Rows left out for having no target: {(~labelled).sum():,}.")
-        x, y = x[labelled], y[labelled]
     groups = None if group is None else cells.names(group[labelled]).cat.codes.to_numpy(np.int64)
     guess = task_name is None and bool(task.classes) and cells.looks_numeric(target, marks)
-    return Data(x, y, codes, domains, task, schema, groups, notes=tuple(notes), task_is_a_guess=guess)
+    return Data(
+        x, y[labelled], codes, domains, task, schema, groups, notes=tuple(notes), task_is_a_guess=guess
+    )
 
 
 def _task_note(target: str, task: Task) -> str:

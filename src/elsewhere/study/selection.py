@@ -63,9 +63,8 @@ def choose(plan: Plan, records: Records, method: str, held_out: Domains, repeat:
             ]
             if merit := Merit.of(scores, plan.metric):
                 noises = [score.noise or 0 for score in scores if score.metric is not None]
-                choices.append(
-                    Choice(candidate, checkpoint, merit, math.hypot(*noises) / max(len(noises), 1))
-                )
+                noise = math.hypot(*noises) / max(len(noises), 1)
+                choices.append(Choice(candidate, checkpoint, merit, noise))
     return max(choices, key=lambda choice: choice.merit, default=None)
 
 
