@@ -110,7 +110,7 @@ def test_reading_options(read_text):
         ("Report\nd,x,y\na,1,0\nb,2,1", {}, "first line must be the header"),
         ("Report,,\nd,x,y\na,1,0\nb,2,1", {}, "must be the header"),
         ("d,x,y\nnorth,1,0\nNorth.,2,1", {}, "both 'North.' and 'north'"),
-        ("d,x,y\n,unit,\na,1,0\nb,2,1\nb,x,1", {}, "'x' in row 4"),
+        ("d,x,y\n,unit,\na,1,0\nb,2,1\nb,x,1\nb,3,1", {}, "'x' in row 4"),
         ("d,x,x,y\na,1,1,0\n", {}, "more than one column named 'x'"),
         ("d,x,y\na,1,0\nb,2,1\nb,<5,1", {}, "'<5' in row 3 is not a plain number.*--na 'x=<5'"),
         ("d;x;y\na;1,5;0\nb;2,5;1", {}, "'1,5' in row 1 is not a plain number"),
