@@ -32,6 +32,7 @@ def test_compare_predict_and_evaluate(cli, table, tmp_path):
     assert "Searching" not in compared.out
     assert "elsewhere compare t.csv --target ill" in (tmp_path / "run/report.html").read_text("utf-8")
 
+    assert cli("predict run/model t.csv --out p.csv").status == 0
     assert cli("predict run/model new.csv --keep id --out p.csv").status == 0
     written = pd.read_csv("p.csv", dtype={"id": str})
     assert list(written) == ["id", "prediction", "probability_no", "probability_yes"]
@@ -92,6 +93,7 @@ def test_a_benchmark_by_name(cli):
         (f"compare {TABLE} --device tpu", "not available here"),
         (f"compare {TABLE} --out .", "already holds something else"),
         (f"compare {TABLE} --out t.csv/run", "t.csv"),
+        ("predict nowhere t.csv --out new.csv", "holds something other than predictions"),
         ("predict nowhere t.csv", "There is no model in nowhere"),
         ("predict nowhere t.csv --out t.csv", "would overwrite the input"),
     ],

@@ -76,7 +76,8 @@ def test_rows_may_come_in_any_form(model, table):
         features.to_numpy(),
     ):
         assert np.array_equal(model.predict_proba(rows), expected)
-    assert model.predict([{"dose": 3, "age": None, "ward": "unseen"}]).tolist() == ["yes"]
+    with pytest.warns(UserWarning, match="Most values of ward are unknown"):
+        assert model.predict([{"dose": 3, "age": None, "ward": "unseen"}]).tolist() == ["yes"]
     assert model.predict_frame(table.tail(2)).index.tolist() == [238, 239]
     with pytest.raises(ew.InputError, match="not there: age"):
         model.predict(table.drop(columns="age"))
@@ -87,6 +88,35 @@ def test_rows_may_come_in_any_form(model, table):
 def test_a_row_of_missing_cells_keeps_its_place(model, tmp_path):
     (tmp_path / "rows.csv").write_text("dose,age,ward\n3,50,east\n,,\n-3,50,west\n")
     assert model.predict(tmp_path / "rows.csv")[[0, 2]].tolist() == ["yes", "no"]
+
+
+def test_a_column_that_never_varied_in_training_is_ignored(table):
+    fitted = ew.fit(read_clinic(table.assign(vendor="old", volts=230)), "erm", **FAST)
+    same, other = (
+        fitted.predict_proba(table.assign(vendor=v, volts=n)) for v, n in [("old", 230), ("new", 110)]
+    )
+    assert np.array_equal(same, other)
+
+
+def test_booleans_and_dates_are_the_same_in_every_spelling(table, tmp_path):
+    table = table.assign(high=table["dose"] > 0, day=pd.to_datetime(np.sign(table["dose"]), unit="D"))
+    fitted = ew.fit(read_clinic(table), "linear", **FAST)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    for rows in (tmp_path / "t.csv", table.astype({"high": int})):
+        assert np.array_equal(fitted.predict_proba(rows), fitted.predict_proba(table))
+
+
+def test_saving_into_the_working_directory_and_under_home(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    model.save(".")
+    model.save("~/copy")
+    assert ew.load(".").about == ew.load("copy").about == model.about
+
+
+def test_an_estimator_drops_no_row_silently():
+    with pytest.raises(ew.InputError, match="in 1 rows"):
+        ew.Classifier().fit(np.eye(3), ["EU", "NA", "AS"])
 
 
 def test_evaluate_scores_each_domain(model):

@@ -191,7 +191,14 @@ def test_twins_direct_is_the_difference_of_entropies_and_is_bounded_below():
     assert collapsed.item() == approx(math.log(7 * 4 / 3 * math.pi * floor**3) - special.digamma(5))
 
 
+def test_domains_may_have_any_numbers_and_z_half_precision():
+    assert penalties.irm(Z, Y, 1000 * DOMAIN - 1) == penalties.irm(Z, Y, DOMAIN)
+    assert penalties.twins(torch.ones(4, 2).half(), torch.ones(4, 2).half()) == 2
+
+
 def test_wrong_shapes_are_named():
+    with pytest.raises(InputError, match=r"y must have shape \[24\], not \[24, 1\]"):
+        penalties.invariance_gap(Z, Z, Y[:, None])
     with pytest.raises(InputError, match=r"\[24, 3\].*\[5, 3\]"):
         penalties.twins(Z, Z[:5])
     with pytest.raises(InputError, match=r"outputs must have shape.*\[24\]"):

@@ -77,6 +77,8 @@ def test_arrays_in_memory_and_in_a_file(tmp_path):
         ("True False True", ("False", "True")),
         ("None mild None", ("None", "mild")),
         ("0.5 1.5 2.5", ()),
+        ("0 - 1 None", (0, 1)),
+        ("+ - +", ("+", "-")),
     ],
 )
 def test_labels_are_kept_as_written(read_text, labels, classes):
@@ -87,6 +89,25 @@ def test_labels_are_kept_as_written(read_text, labels, classes):
 def test_blank_lines_and_both_encodings_of_an_accent(read_text):
     data = read_text("d,x,y\n\u00e9,1,0\n   \n,,\ne\u0301,2,1\n")
     assert (data.domains, data.x["x"].tolist()) == (("\u00e9",), [1, 2])
+
+
+def test_rows_shared_between_domains_are_counted(read_text):
+    notes = " ".join(
+        read_text("d,x,g,y\na,1,p,0\nb,1,q,0\na,2,q,1\nb,3,q,1\na,4,,1\nb,5,,1", group="g").notes
+    )
+    assert "a duplicate in another domain: 2." in notes
+    assert "of their group in another domain: 3." in notes
+
+
+def test_a_named_index_in_parquet_is_a_column(table, tmp_path):
+    table.set_index("site").to_parquet(tmp_path / "t.parquet")
+    assert read_clinic(tmp_path / "t.parquet", na=None).fingerprint == read_clinic(table).fingerprint
+
+
+@pytest.mark.parametrize("value", [[1, 2], b"\xff\xfe"])
+def test_nested_values_are_refused(table, value):
+    with pytest.raises(ew.InputError, match="'odd' holds lists, bytes"):
+        read_clinic(table.assign(odd=[value] * len(table)))
 
 
 def test_reading_options(read_text):
@@ -154,10 +175,10 @@ def test_preprocessing_by_hand(read_text):
     data = read_text("d,n,code,c,flat,y\na,1,1,u,5,p\na,3,2,v,5,q\na,,3,,5,q\nb,4,9,w,6,r")
     preprocessor = Preprocessor.fit(data, np.arange(3))
     spread = np.sqrt(2 / 3)
-    expected = [  # n, missing | code and its levels | u, v, missing | flat
-        [-1, 0, -1 / spread, 1, 0, 0, 1, 0, 0, 0],
-        [1, 0, 0, 0, 1, 0, 0, 1, 0, 0],
-        [0, 1, 1 / spread, 0, 0, 1, 0, 0, 1, 0],
+    expected = [  # n, missing | code and its levels | missing, u, v | flat
+        [-1, 0, -1 / spread, 1, 0, 0, -1 / 3, 2 / 3, -1 / 3, 0],
+        [1, 0, 0, 0, 1, 0, -1 / 3, -1 / 3, 2 / 3, 0],
+        [0, 1, 1 / spread, 0, 0, 1, 2 / 3, -1 / 3, -1 / 3, 0],
         [2, 0, 7 / spread, 0, 0, 0, 0, 0, 0, 0],
     ]
     assert preprocessor.features(data.x) == pytest.approx(np.array(expected))

@@ -72,6 +72,8 @@ def test_a_folder_that_holds_something_else_is_untouched(table, tmp_path, name):
         ({"data": read_clinic(clinic_table(seed=1))}, "data"),
         ({"metric": "f1"}, "metric"),
         ({"seed": 1}, "seed"),
+        ({"methods": "constant"}, "method linear"),
+        ({"trials": 1}, "larger number of trials"),
         ({"test_domains": "a"}, "test domains"),
         ({"settings": {"l2": 5}}, "settings of linear"),
     ],
@@ -98,6 +100,28 @@ def test_finished_trials_are_reused_and_a_damaged_one_runs_again(table, tmp_path
     assert contents(tmp_path) == before
     ew.compare(data, ["linear", "erm", "constant"], out=tmp_path, **QUICK)
     assert {stack[0].candidate.name for stack in ran[1:]} == {"constant"}
+
+
+def test_a_run_that_failed_may_be_corrected_and_a_users_files_survive_a_rerun(table, tmp_path):
+    data, options = read_clinic(table, "cost"), QUICK | {"out": tmp_path, "test_domains": "a"}
+    with pytest.raises(ew.InputError, match="Every trial diverged"):
+        ew.compare(data, "erm", settings={"lr": 1e30}, **options)
+    ew.compare(data, "erm", **options)
+    (tmp_path / "model/notes.txt").write_text("mine")
+    ew.compare(data, "erm,trees", **options)
+    assert {path.name for path in (tmp_path / "model").iterdir()} == {"model.json", "trees.txt", "notes.txt"}
+
+
+def test_an_encoders_plain_attributes_tell_it_from_another(table, tmp_path):
+    def run(slope):
+        encoder = nn.Sequential(nn.LazyLinear(4), nn.Tanh())
+        encoder.slope, encoder.function = slope, lambda z: z
+        ew.compare(read_clinic(table), "erm", encoder=encoder, test_domains="a", out=tmp_path, **QUICK)
+
+    run(1)
+    run(1)
+    with pytest.raises(ew.InputError, match="differs in its encoder"):
+        run(2)
 
 
 def test_a_folder_in_use_is_refused(table, tmp_path):
@@ -132,6 +156,7 @@ def test_a_fold_whose_training_rows_have_one_class_predicts_it():
     [
         (nn.Linear(3, 4), r"cannot take float32 rows of shape \[7\].*LazyLinear"),
         (nn.Flatten(0), "must return"),
+        (nn.LazyBatchNorm1d(), "cannot be copied"),
     ],
 )
 def test_an_encoder_that_does_not_fit_is_explained(table, encoder, message):

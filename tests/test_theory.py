@@ -180,7 +180,7 @@ def varying_shortcut(rng, agreement, n=1500):
     return np.c_[sign + rng.normal(0, 1, len(sign)), shortcut], sign, np.arange(len(agreement)).repeat(n)
 
 
-LOUD = loud_background, [1, 1], LinearRecipe(steps=300, batch_size=256, lr=0.1)
+LOUD = loud_background, [1, 1], LinearRecipe(steps=600, batch_size=256, lr=0.3)
 VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_size=0, lr=0.1)
 
 

@@ -248,6 +248,18 @@ def test_a_users_module_is_copied_and_its_frozen_weights_stay():
     assert torch.equal(torch.get_rng_state(), generator_state)
 
 
+def test_a_frozen_batch_norm_keeps_its_statistics():
+    module = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3).requires_grad_(False), nn.Flatten())
+    rows = examples(np.ones((4, 2, 3, 3)), [0, 1, 0, 1], [0, 0, 1, 1])
+    fitted = last_checkpoint(ew.ERM(), SHORT, rows, module.to(memory_format=torch.channels_last)).predictor
+    assert not fitted.state["encoder.1.running_mean"].any()
+
+
+@pytest.mark.parametrize("encoder", ["linear", "mlp"])
+def test_every_method_gets_the_same_network(encoder):
+    assert len({describe(encoder, method(), SHORT, easy("classes")) for method in METHODS}) == 1
+
+
 class TestSettings:
     def test_given_settings_are_fixed_even_at_their_default_and_the_rest_are_searched(self):
         method = pickle.loads(pickle.dumps(ew.IIB(compression=ew.IIB().compression)))

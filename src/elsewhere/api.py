@@ -4,14 +4,13 @@ import io
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 from rich.console import Console
 from torch import nn
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import FORMAT, require_unused, write_text
+from elsewhere.core.files import FORMAT, as_path, require_unused, write_text
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.model import Model
@@ -111,7 +110,7 @@ def compare(
         encoder=encoder,
     )
     workers = Workers.of(plan, jobs, device, progress)
-    with nullcontext() if out is None else open_run(Path(out), plan) as folder:
+    with nullcontext() if out is None else open_run(as_path(out), plan) as folder:
         summary, model = Runner(plan, workers, folder).compare()
         if folder:
             folder.write_results(summary, model)
@@ -140,7 +139,7 @@ def fit(
     `out` is a new or empty folder for the model. The other arguments are those of `compare`.
     """
     if out is not None:
-        require_unused(Path(out))
+        require_unused(as_path(out))
     plan = Plan.of(
         _with_domains(data),
         methods={getattr(method, "name", str(method).lower()): method},

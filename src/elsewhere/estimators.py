@@ -1,5 +1,6 @@
 """scikit-learn estimators."""
 
+import secrets
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
@@ -11,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 from elsewhere.data import cells
 from elsewhere.data.reading import as_rows, from_arrays
@@ -35,7 +37,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         encoder: str | nn.Module | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
-        random_state: int = 0,
+        random_state: int | None = 0,
     ) -> None:
         self.method = method
         self.metric = metric
@@ -51,14 +53,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
         rows = as_rows(X)
+        data = from_arrays(rows, y, np.zeros(len(rows)) if domains is None else domains, task=self._task)
+        if len(data) < len(rows):
+            raise InputError(
+                f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'
+            )
         plan = Plan.of(
-            from_arrays(rows, y, np.zeros(len(rows)) if domains is None else domains, task=self._task),
+            data,
             methods=[self.method],
             metric=self.metric,
             selection=self.selection,
             test_domains=None,
             trials=self.trials,
-            seed=self.random_state,
+            seed=secrets.randbits(32) if self.random_state is None else self.random_state,
             steps=self.steps,
             settings=self.settings,
             encoder=self.encoder,

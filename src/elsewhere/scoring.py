@@ -1,13 +1,15 @@
 """A saved model applied to the files or benchmark named on a command line."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
-from elsewhere.data.files import read_arrays
+from elsewhere.core.files import atomically
+from elsewhere.data.files import read_arrays, read_table
 from elsewhere.data.reading import as_column, as_rows, join_tables
 from elsewhere.data.schema import find_column
 from elsewhere.model import Model
@@ -33,6 +35,23 @@ def predict_sources(
     if clashes := kept.columns.intersection(predictions.columns).tolist():
         raise InputError(f"--keep {clashes[0]} has the name of a result column. Rename it in the input.")
     return pd.concat([kept, predictions], axis="columns")
+
+
+def require_replaceable(out: Path, sources: Sequence[str]) -> None:
+    """Predictions may replace earlier predictions, and nothing else."""
+    if not out.exists():
+        return
+    if any(path.exists() and out.samefile(path) for path in as_paths(sources)):
+        raise InputError(f"--out {out} would overwrite the input. Choose another file.")
+    with suppress(InputError):
+        if out.is_file() and (out.stat().st_size == 0 or "prediction" in read_table(out)):
+            return
+    raise InputError(f"--out {out} holds something other than predictions. Name a new file.")
+
+
+def write_predictions(predictions: pd.DataFrame, out: Path) -> None:
+    with atomically(out) as draft:
+        (predictions.to_parquet if out.suffix == ".parquet" else predictions.to_csv)(draft, index=False)
 
 
 def evaluate_sources(

@@ -1,7 +1,7 @@
 """`read`: tables, arrays or a benchmark, as `Data`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from elsewhere.benchmarks import BENCHMARKS, benchmark
 from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.files import as_path
 from elsewhere.core.types import AnyPath
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import read_arrays
 from elsewhere.data.reading import from_arrays, from_table, join_tables
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
-Names: TypeAlias = str | Sequence[str]
+Names: TypeAlias = str | Sequence[str] | None
 
 
 def read(
@@ -97,6 +98,12 @@ def read(
 
 
 def as_list(names: Names) -> list[str]:
+    if names is None:
+        return []
+    if isinstance(names, Mapping):
+        raise InputError(
+            f"Expected a list, not {names!r}. A column's mark for missing cells is 'column=token'."
+        )
     return (
         [str(name) for name in names]
         if isinstance(names, Iterable) and not isinstance(names, str)
@@ -108,7 +115,7 @@ def as_paths(source: object) -> list[Path]:
     parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
         raise InputError(f"Cannot read a {type(source).__name__}. For arrays, use read(x=, y=, domain=).")
-    return [Path(part).expanduser() for part in parts]
+    return [as_path(part) for part in parts]
 
 
 def is_npz(paths: Sequence[Path]) -> bool:

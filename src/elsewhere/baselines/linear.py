@@ -9,11 +9,9 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from elsewhere.baselines.base import Baseline, as_matrix
-from elsewhere.core.examples import Examples
+from elsewhere.core.examples import WEIGHTS_FILE, Examples
 from elsewhere.core.settings import setting
 from elsewhere.core.types import Array, Json
-
-WEIGHTS_FILE = "weights.safetensors"
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pooch
 
 from elsewhere.benchmarks import digits, idx, linear
 from elsewhere.core.errors import unknown
+from elsewhere.core.files import as_path
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
@@ -72,5 +72,5 @@ def benchmark(name: str, *, data_dir: AnyPath | None = None, seed: int = 0, **op
         raise unknown("benchmark", name, BENCHMARKS)
     for option in options.keys() - BENCHMARKS[name].options:
         raise unknown(f"option of {name}:", option, BENCHMARKS[name].options)
-    folder = Path(data_dir or os.environ.get("ELSEWHERE_DATA") or pooch.os_cache("elsewhere")).expanduser()
+    folder = as_path(data_dir or os.environ.get("ELSEWHERE_DATA") or pooch.os_cache("elsewhere"))
     return replace(BENCHMARKS[name].make(folder, seed, **options), name=name)

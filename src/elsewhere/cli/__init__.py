@@ -3,6 +3,7 @@
 import io
 import shlex
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -44,7 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # no label may stop the results, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
-        app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

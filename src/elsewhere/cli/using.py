@@ -9,7 +9,6 @@ from typer import Option
 import elsewhere as ew
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results
-from elsewhere.core.errors import InputError
 
 
 def predict(
@@ -25,20 +24,16 @@ def predict(
     data_dir: o.DataDir = None,
 ) -> None:
     """Predict for new rows, in their order."""
-    from elsewhere.core.files import atomically
-    from elsewhere.scoring import predict_sources
+    from elsewhere.scoring import predict_sources, require_replaceable, write_predictions
 
-    if out is not None and out.exists() and any(Path(name).exists() and out.samefile(name) for name in data):
-        raise InputError(f"--out {out} would overwrite the input. Choose another file.")
-    if out is not None and out.is_dir():
-        raise InputError(f"--out {out} is a folder. Name a file.")
+    if out is not None:
+        require_replaceable(out, data)
     predictions = predict_sources(ew.load(model), data, o.names(keep), o.names(columns) or None, data_dir)
-    if out is None or (out.exists() and not out.is_file()):  # a pipe or device cannot be replaced
-        predictions.to_csv(out or sys.stdout, index=False, lineterminator="\n")
-        return
-    with atomically(out) as draft:
-        (predictions.to_parquet if out.suffix == ".parquet" else predictions.to_csv)(draft, index=False)
-    print(f"Wrote {len(predictions):,} predictions to {out}.", file=sys.stderr)
+    if out is None:
+        predictions.to_csv(sys.stdout, index=False, lineterminator="\n")
+    else:
+        write_predictions(predictions, out)
+        print(f"Wrote {len(predictions):,} predictions to {out}.", file=sys.stderr)
 
 
 def evaluate(

@@ -9,6 +9,8 @@ import numpy as np
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 
+WEIGHTS_FILE = "weights.safetensors"
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -8,9 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.types import Json
+from elsewhere.core.types import AnyPath, Json
 
 FORMAT = 1
+
+
+def as_path(path: AnyPath) -> Path:
+    return Path(path).expanduser()
 
 
 @contextmanager
@@ -21,9 +25,11 @@ def atomically(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
-        if draft.is_dir() and path.is_dir():
-            path.rmdir()  # only an empty folder is replaced
-        draft.replace(path)
+        if draft.is_dir() and path.is_dir():  # it may be someone's working directory, so fill it in place
+            for file in draft.iterdir():
+                file.replace(path / file.name)
+        else:
+            draft.replace(path)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)

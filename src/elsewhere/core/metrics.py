@@ -102,7 +102,7 @@ def metric_for(task: Task, name: str | None = None) -> Metric:
     """The named metric, or the task's default."""
     if name is None:
         return METRICS["accuracy" if task.classes else "rmse"]
-    if name not in METRICS:
+    if not isinstance(name, str) or name not in METRICS:
         raise unknown("metric", name, METRICS)
     if METRICS[name].task != task.name:
         fitting = listing(metric.name for metric in METRICS.values() if metric.task == task.name)

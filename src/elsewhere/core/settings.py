@@ -75,6 +75,9 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
+        for field in fields(cast(Any, cls)):
+            if not isinstance(field.default, Setting):
+                raise TypeError(f"Declare {cls.__name__}.{field.name} with setting(default, about).")
 
     def __new__(cls, **given: object) -> Self:
         for name in given.keys() - cls.declared().keys():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pandas.api.types import is_numeric_dtype
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
@@ -21,7 +21,7 @@ LARGEST = 1e100
 
 def key(value: object) -> str:
     """One spelling for a name, so that 1, 1.0 and "1" from different files are the same one."""
-    text = unicodedata.normalize("NFC", str(value).strip())
+    text = unicodedata.normalize("NFC", str(value).strip()).removesuffix(" 00:00:00")
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
@@ -31,22 +31,30 @@ def names(cells: pd.Series, marks: Sequence[str] = (), missing: frozenset[str] =
     """The cells as categorical keys. `marks` are the user's own marks for a missing cell."""
     try:
         codes, distinct = pd.factorize(cells)
-    except TypeError as error:
-        raise InputError(f"Column {cells.name!r} holds lists or other nested values. Use --drop.") from error
+    except (TypeError, NotImplementedError) as error:
+        raise _not_plain(cells) from error
     absent = missing | {key(mark).lower() for mark in marks}
     keys = [None if text.lower() in absent else text for text in map(key, distinct)]
     return pd.Series(pd.Categorical([*keys, None])[codes], index=cells.index, name=cells.name)
 
 
 def _text(cells: pd.Series, marks: Sequence[str]) -> pd.Series:
-    text = cells.astype("string").str.strip().str.lower()
-    return text.mask(text.isin(MISSING_NUMBER | {mark.lower() for mark in marks}))
+    try:
+        text = cells.astype("string").str.strip().str.lower()
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise _not_plain(cells) from error
+    text = text.mask(text.isin(MISSING_NUMBER | {mark.lower() for mark in marks}))
+    return text.replace({"true": "1", "false": "0"})
+
+
+def _not_plain(cells: pd.Series) -> InputError:
+    return InputError(f"Column {cells.name!r} holds lists, bytes or other nested values. Use --drop.")
 
 
 def looks_numeric(cells: pd.Series, marks: Sequence[str] = ()) -> bool:
-    """Whether most cells are meant as numbers, even if some cannot be read."""
-    if is_numeric_dtype(cells) or is_bool_dtype(cells):
-        return not is_bool_dtype(cells)
+    """Whether most cells are meant as numbers, even if some cannot be read. True and false are 1 and 0."""
+    if is_numeric_dtype(cells):
+        return True
     text = _text(cells, marks).dropna()
     if text.empty:
         return names(cells, marks).nunique() < 2

@@ -31,6 +31,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame
             frame = pd.read_parquet(pa.BufferReader(content))
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} is not a readable Parquet file: {error}") from error
+        frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
     else:
         frame = _read_delimited(path, _as_utf8(path, content), columns)
     if frame.empty:
@@ -99,7 +100,9 @@ def _read_delimited(path: Path, content: bytes, columns: Sequence[str] | None) -
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=positions, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
         )
     except (pa.ArrowInvalid, csv.Error) as error:

@@ -52,22 +52,37 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One-hot. Missing is a category of its own, and an unseen category is all zeros."""
+    """One-hot, less each category's share. Missing is the category "".
+
+    An unseen category is all zeros, the average of the seen ones. So a column that names a site's own
+    equipment does not throw the model off at a site with other equipment.
+    """
 
     name: str
     categories: list[str]
-    flagged: bool
+    shares: list[float]
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self:
-        counts = column.value_counts()
-        frequent = sorted((-count, str(category)) for category, count in counts.items() if count)
-        return cls(name, sorted(category for _, category in frequent[:MOST_CATEGORIES]), bool(column.hasnans))
+        shares = cls._filled(column).value_counts(normalize=True)
+        frequent = sorted((-share, str(category)) for category, share in shares.items() if share)
+        categories = sorted(category for _, category in frequent[:MOST_CATEGORIES])
+        return cls(name, categories, shares[categories].tolist())
+
+    def codes(self, column: pd.Series) -> Array:
+        """Each cell's place among the categories, or -1."""
+        return self._filled(column).cat.set_categories(self.categories).cat.codes.to_numpy()
 
     def encode(self, column: pd.Series) -> Array:
-        codes = column.cat.set_categories(self.categories).cat.codes.to_numpy()
-        one_hot = codes[:, None] == np.arange(len(self.categories))
-        return np.column_stack([one_hot, column.isna()]) if self.flagged else one_hot
+        codes = self.codes(column)[:, None]
+        encoded: Array = ((codes == np.arange(len(self.shares))) - np.array(self.shares, np.float32)) * (
+            codes >= 0
+        )
+        return encoded
+
+    @staticmethod
+    def _filled(column: pd.Series) -> pd.Series:
+        return column.cat.add_categories([""]).fillna("")
 
 
 @dataclass(frozen=True)
@@ -116,6 +131,15 @@ class Preprocessor:
         return np.concatenate(
             [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
         )
+
+    def unfamiliar(self, x: Rows) -> list[str]:
+        """The categorical columns in which most cells hold something that training never saw."""
+        if not isinstance(x, pd.DataFrame):
+            return []
+        columns = [
+            c for c in self.columns if isinstance(c, CategoryColumn) and 1 < len(c.shares) < MOST_CATEGORIES
+        ]
+        return [c.name for c in columns if (c.codes(x[c.name]) < 0).sum() > len(x) / 2]
 
     def examples(self, data: Data, rows: Array) -> Examples:
         y = data.y[rows]

@@ -96,7 +96,10 @@ def from_arrays(
 
 
 def as_rows(x: object) -> Rows:
-    rows = named_frame(x, "The table") if isinstance(x, pd.DataFrame) else np.asarray(x)
+    try:
+        rows = named_frame(x, "The table") if isinstance(x, pd.DataFrame) else np.asarray(x)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"The inputs are not a table or an array: {error}") from error
     if rows.ndim < 2:
         raise InputError(f"The inputs need an axis of rows and one of columns, not shape {list(rows.shape)}.")
     return rows
@@ -113,7 +116,7 @@ def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
 
 def as_regression(data: Data) -> Data:
     """Read numbered classes as the numbers that they are."""
-    y = np.array(data.task.classes, dtype=np.float64)[data.y]
+    y = cells.numbers(pd.Series(data.task.classes))[data.y]
     notes = (_task_note(data.schema.target, Task()), *data.notes[1:])
     return replace(data, y=y, task=Task(), notes=notes, task_is_a_guess=False)
 
@@ -150,6 +153,10 @@ def _assemble(
     task_name: str | None,
     positive: object,
 ) -> Data:
+    numeric = cells.looks_numeric(target, schema.marks_of(schema.target))
+    if numeric:  # then "-" is a missing number, and no class
+        own = schema.marks.get(schema.target, []) + sorted(cells.MISSING_NUMBER - cells.MISSING)
+        schema = replace(schema, marks=schema.marks | {schema.target: own})
     marks = schema.marks_of(schema.target)
     task = infer_task(target, marks, task_name, positive)
     y, labelled = encode_targets(target, marks, task)
@@ -164,10 +171,25 @@ def _assemble(
     if not labelled.all():
         notes.append(f"Rows left out for having no target: {(~labelled).sum():,}.")
     groups = None if group is None else cells.names(group[labelled]).cat.codes.to_numpy(np.int64)
-    guess = task_name is None and bool(task.classes) and cells.looks_numeric(target, marks)
-    return Data(
-        x, y[labelled], codes, domains, task, schema, groups, notes=tuple(notes), task_is_a_guess=guess
-    )
+    guess = numeric and task_name is None and bool(task.classes)
+    data = Data(x, y[labelled], codes, domains, task, schema, groups, task_is_a_guess=guess)
+    return replace(data, notes=(*notes, *_overlap_notes(data)))
+
+
+def _overlap_notes(data: Data) -> list[str]:
+    """A held-out domain may not change the training rows, so what it shares with them can only be told."""
+    keys = {"a duplicate": data.row_hashes}
+    if data.group is not None:
+        keys["a row of their group"] = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
+    counts = {
+        what: (pd.Series(data.domain).groupby(key).transform("nunique") > 1).sum()
+        for what, key in keys.items()
+    }
+    return [
+        f"Rows with {what} in another domain: {count:,}. Shared subjects flatter held-out scores."
+        for what, count in counts.items()
+        if count
+    ]
 
 
 def _task_note(target: str, task: Task) -> str:

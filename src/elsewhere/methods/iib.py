@@ -9,7 +9,7 @@ from elsewhere import penalties
 from elsewhere.core.batch import Batch
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import Method, Step
-from elsewhere.networks.heads import HeadPerDomain, HeadWithDomainCode
+from elsewhere.networks.heads import HeadPerDomain, HeadWithDomainCode, identity_head
 from elsewhere.networks.network import Network
 
 # Unit noise would drown the small z of a new network.
@@ -31,28 +31,35 @@ class IIB(Method):
     )
     head: str = setting("linear", "the form of both heads", choices=("linear", "mlp"))
 
-    def head_kind(self) -> str:
-        return self.head
+    def head_kind(self) -> str | None:
+        return "mlp" if self.head == "mlp" else None
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
         domain_head = HeadPerDomain if self.domain_head == "per-domain" else HeadWithDomainCode
         log_variance = nn.Linear(network.width, network.width)
         nn.init.zeros_(log_variance.weight)
         nn.init.zeros_(log_variance.bias)
-        return {"domain_head": domain_head(network.head, n_domains), "log_variance": log_variance}
+        head = network.head or identity_head(network.width)
+        parts = {"domain_head": domain_head(head, n_domains), "log_variance": log_variance}
+        return parts if network.head else parts | {"head": head}
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
         return {"noise": torch.from_numpy(rng.standard_normal((len(batch.y), width), dtype=np.float32))}
 
     def loss(self, step: Step) -> Tensor:
-        head, domain_head, domain = step.network.head, step.parts["domain_head"], step.batch.domain
+        head: nn.Module = step.network.head
+        domain_head, domain = step.parts["domain_head"], step.batch.domain
         log_variance = (step.parts["log_variance"](step.z) + INITIAL_LOG_VARIANCE).clamp(-20, 10)
         z = step.z + (log_variance / 2).exp() * step.drawn["noise"]
         risk = step.log("risk", step.risk(head(z)))
         loss = risk + self.compression * step.log("kl", penalties.gaussian_kl(step.z, log_variance))
+        if "head" in step.parts:  # the network has none, and the gap must not count a mere rescaling of z
+            head = step.parts["head"]
+            loss = loss + step.risk(head(z.detach()))
         if self.objective == "joint":
             domain_risk = step.risk(domain_head(z, domain))
-            return loss + domain_risk + self.invariance * step.log("gap", risk - domain_risk).square()
+            gap = step.risk(head(z)) - domain_risk
+            return loss + domain_risk + self.invariance * step.log("gap", gap).square()
         # Each head minimises its own loss, and only the encoder works against the gap.
         domain_risk = step.risk(domain_head(z.detach(), domain))
         gap = penalties.invariance_gap(_frozen(head, z), _frozen(domain_head, z, domain), step.batch.y)

@@ -1,16 +1,17 @@
 """A model that predicts from raw rows."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.examples import Predictor
+from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
 from elsewhere.core.types import AnyPath, Array, Json
@@ -101,11 +102,14 @@ class Model:
             "schema": asdict(self.schema),
             "preprocessor": asdict(self.preprocessor),
         }
-        write_folder(Path(folder), description, self.predictor)
+        write_folder(as_path(folder), description, self.predictor)
 
     def _predictions(self, rows: object) -> Array:
-        features = self.preprocessor.features(self.schema.conform(_raw_rows(rows)))
-        return self.preprocessor.predictions(self.predictor.outputs(features))
+        x = self.schema.conform(_raw_rows(rows))
+        if columns := self.preprocessor.unfamiliar(x):
+            message = f"Most values of {listing(columns)} are unknown to the model. Check their spelling."
+            warnings.warn(message, stacklevel=3)
+        return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(x)))
 
     def _decide(self, predictions: Array) -> Array:
         return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions
@@ -114,6 +118,8 @@ class Model:
         self, rows: object, target: str | None, domain: str | None
     ) -> tuple[Rows, pd.Series, pd.Series]:
         if isinstance(rows, Data):
+            if target or domain:
+                raise InputError("Data already has its target and domain. Name them only for a table.")
             y = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
             return (
                 rows.x,
@@ -122,7 +128,7 @@ class Model:
             )
         table = _raw_rows(rows)
         if not isinstance(table, pd.DataFrame):
-            raise InputError("An array has no targets. Pass read(x=..., y=..., domain=...) to evaluate.")
+            raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
         targets = table[find_column(target or self.schema.target, table.columns)]
         domain = domain or self.schema.domain_among(table.columns)
         domains = table[find_column(domain, table.columns)] if domain else pd.Series("all", index=table.index)
@@ -132,7 +138,7 @@ class Model:
 def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
     """Open a model folder or a run folder. A model with your own network needs it as `encoder`."""
     try:
-        stored, predictor = read_folder(Path(folder), encoder)
+        stored, predictor = read_folder(as_path(folder), encoder)
         preprocessor = Preprocessor.from_json(stored["preprocessor"])
         return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"])
     except (KeyError, TypeError) as error:
@@ -143,7 +149,7 @@ def _raw_rows(rows: object) -> Rows:
     if isinstance(rows, Data):
         return rows.x
     if isinstance(rows, str | os.PathLike):
-        path = Path(rows)
+        path = as_path(rows)
         return as_rows(read_arrays(path, ["x"])["x"]) if path.suffix == ".npz" else read_table(path)
     if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
         return named_frame(pd.DataFrame(rows), "The table")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from elsewhere.baselines.linear import FittedLinear
-from elsewhere.baselines.trees import FittedTrees
+from elsewhere.baselines.trees import TREES_FILE, FittedTrees
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Predictor
+from elsewhere.core.examples import WEIGHTS_FILE, Predictor
 from elsewhere.core.files import atomically, read_json, require_unused, write_json
 from elsewhere.core.types import Json
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 MODEL_FILE = "model.json"
+MODEL_FILES = (MODEL_FILE, WEIGHTS_FILE, TREES_FILE)
 
 
 def _checksum(path: Path) -> str:

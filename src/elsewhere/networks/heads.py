@@ -21,6 +21,15 @@ def make_head(kind: str, width: int, n_outputs: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
+def identity_head(width: int) -> nn.Sequential:
+    """A linear head that starts out doing what no head does."""
+    head = make_head("linear", width, width)
+    weight, bias = head.parameters()
+    nn.init.eye_(weight)
+    nn.init.zeros_(bias)
+    return head
+
+
 class HeadPerDomain(nn.Module):
     """A copy of a head for each domain. The copies start equal to it, so the gap starts at zero."""
 

@@ -13,13 +13,12 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import as_floats
+from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.heads import make_head
 
 CUSTOM = "custom"
-WEIGHTS_FILE = "weights.safetensors"
 
 
 class Network(nn.Module):
@@ -51,7 +50,7 @@ class Architecture:
         elif custom is None:
             raise InputError("This model has your own network. Load it with load(path, encoder=network).")
         else:
-            encoder = copy.deepcopy(custom).cpu()
+            encoder = _copy(custom)
         width = self._output_width(encoder)
         head = make_head(self.head, width, self.n_outputs)
         # With its last layer at zero, a network stopped early holds no random function beside what it learnt.
@@ -63,7 +62,7 @@ class Architecture:
         try:
             with torch.no_grad():
                 z = encoder.eval()(torch.zeros(2, *self.shape))
-        except (RuntimeError, ValueError, TypeError) as error:
+        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
             raise InputError(
                 f"The encoder cannot take float32 rows of shape {list(self.shape)}: {error}. A table grows "
                 "columns for categories and missing cells; start with nn.LazyLinear to accept any number."
@@ -144,6 +143,16 @@ class FittedNetwork:
                 f"The weights in {folder} do not fit the network. Is it the one that was trained?"
             )
         return cls(architecture, network, state)
+
+
+def _copy(encoder: nn.Module) -> nn.Module:
+    try:
+        return copy.deepcopy(encoder).cpu()
+    except (RuntimeError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Each trial needs a copy of the encoder, and copy.deepcopy failed: {error} Lazy batch norm and "
+            "the old weight_norm cannot be copied."
+        ) from error
 
 
 def own_state(network: Network) -> dict[str, Tensor]:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from elsewhere.penalties.moments import require_rows, standardise
+from elsewhere.penalties.moments import require_one_per_row, require_rows, standardise
 
 
 def knn_entropy(z: Tensor, labels: Tensor | None = None, *, k: int = 5, floor: float = 0.0) -> Tensor:
@@ -26,6 +26,7 @@ def knn_entropy(z: Tensor, labels: Tensor | None = None, *, k: int = 5, floor: f
     n, d = z.shape
     eligible = ~torch.eye(n, dtype=torch.bool, device=z.device)
     if labels is not None:
+        require_one_per_row(labels, z, "labels")
         eligible = eligible & (labels[:, None] == labels)
     others = eligible.sum(1)
     rank = others.clamp(1, k)

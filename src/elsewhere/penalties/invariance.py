@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.losses import loss_gradients, row_losses
-from elsewhere.penalties.moments import means, membership, require_rows
+from elsewhere.penalties.moments import means, membership, require_one_per_row, require_rows
 
 
 def irm(
@@ -22,7 +22,7 @@ def irm(
         outputs: logits or values `[n, k]`. One column with integer targets is a binary logit.
         y: class indices or real targets `[n]`.
         domain: indices `[n]`. Domains with no rows do not count.
-        n_domains: saves reading the largest index back from a GPU.
+        n_domains: promises indices from 0 to below this, which saves reading them back from a GPU.
         offset: also penalise the gradient for a dummy offset added to the outputs.
         unbiased: multiply the gradients of each domain's odd and even rows instead of squaring. That
             removes the bias of a small batch, and can be negative.
@@ -31,6 +31,7 @@ def irm(
     tensor(8.)
     """
     require_rows(outputs, "outputs")
+    require_one_per_row(y, outputs, "y")
     by_output = loss_gradients(outputs, y)
     by_dummy = (by_output * outputs).sum(1, keepdim=True)
     if offset:
@@ -56,5 +57,6 @@ def invariance_gap(outputs: Tensor, domain_outputs: Tensor, y: Tensor) -> Tensor
     tensor(0.6931)
     """
     require_rows(outputs, "outputs")
+    require_one_per_row(y, outputs, "y")
     require_rows(domain_outputs, "domain_outputs")
     return (row_losses(outputs, y) - row_losses(domain_outputs, y)).mean()

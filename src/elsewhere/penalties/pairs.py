@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.types import Array
+from elsewhere.penalties.moments import require_one_per_row
 
 
 def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generator | None = None) -> Tensor:
@@ -16,6 +17,7 @@ def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generato
     >>> partners(torch.tensor([0, 1, 0, 1, 2]))
     tensor([2, 3, 0, 1, 4])
     """
+    require_one_per_row(y, y, "y")
     rng = rng or np.random.default_rng()
     targets = y.detach().cpu().numpy()
     shuffled = rng.permutation(len(targets))
@@ -24,6 +26,7 @@ def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generato
     real = y.is_floating_point()
     position = _adjacent(len(ranked), rng) if real else _next_in_class(ranked)
     if domain is not None:
+        require_one_per_row(domain, y, "domain")
         domains = domain.cpu().numpy()[order]
         abroad = _nearest_abroad(ranked, domains) if real else _any_abroad(ranked, domains, rng)
         position = np.where(abroad < 0, position, abroad)

@@ -71,6 +71,8 @@ def code_digest(instance: object) -> str:
 
 def resolve(methods: Methods, recipe: Recipe, settings: Mapping[str, object]) -> list[Candidate]:
     """Apply `settings`: `method.name` to one method, and a bare `name` to all that have it."""
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings must be a dict such as {{'iib.compression': 1e-3}}, not {settings!r}.")
     candidates = {
         name: Candidate(name, method, recipe if isinstance(method, Method) else None)
         for name, method in _named(methods).items()
@@ -91,7 +93,7 @@ def resolve(methods: Methods, recipe: Recipe, settings: Mapping[str, object]) ->
 
 def _named(methods: Methods) -> dict[str, Method | Baseline]:
     if isinstance(methods, Mapping):
-        named = {name: _instance(method) for name, method in methods.items()}
+        named = {str(name): _instance(method) for name, method in methods.items()}
     else:
         if isinstance(methods, str):
             methods = [name.strip() for name in methods.split(",") if name.strip()]

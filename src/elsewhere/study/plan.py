@@ -1,6 +1,7 @@
 """Everything that decides a study's results, settled before any training."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,7 +68,7 @@ class Plan:
         require_count("trials", trials)
         require_count("repeats", repeats)
         require_count("seed", seed, at_least=0)
-        if data.task_is_a_guess and metric in METRICS and METRICS[metric].task == "regression":
+        if data.task_is_a_guess and str(metric) in METRICS and METRICS[str(metric)].task == "regression":
             data = as_regression(data)
         encoder = _choose_encoder(data, encoder)
         images = data.schema.images
@@ -140,13 +141,20 @@ def _choose_encoder(data: Data, encoder: str | nn.Module | None) -> str | nn.Mod
 
 
 def _module_digest(module: nn.Module) -> str:
-    weights = hashlib.sha256()
-    for value in module.state_dict().values():
-        if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
-            weights.update(value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+    """Covers a network's code, plain attributes and tensors, but no memory address."""
+    tensors = hashlib.sha256()
+    for value in [*module.parameters(), *module.buffers()]:
+        if not nn.parameter.is_lazy(value):
+            tensors.update(value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+    attributes = [
+        re.sub(r" at 0x\w+", "", repr(value))
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if name != "training" and not name.startswith("_")
+    ]
     code = [code_digest(part) for part in module.modules()]
     frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
-    return "custom " + digest(repr(module), code, frozen, weights.hexdigest())
+    return "custom " + digest(code, attributes, frozen, tensors.hexdigest())
 
 
 def _require_validation_rows(plan: Plan) -> None:

@@ -16,7 +16,7 @@ class Choice:
     candidate: Candidate
     checkpoint: int
     merit: Merit
-    noise: float
+    noise: float  # the standard error of merit.metric; -inf where that is undefined, so that nothing is near
 
 
 def evidence(plan: Plan, held_out: Domains) -> tuple[str, list[Fold]]:
@@ -63,7 +63,7 @@ def choose(plan: Plan, records: Records, method: str, held_out: Domains, repeat:
             ]
             if merit := Merit.of(scores, plan.metric):
                 noises = [score.noise or 0 for score in scores if score.metric is not None]
-                noise = math.hypot(*noises) / max(len(noises), 1)
+                noise = math.hypot(*noises) / len(noises) if noises else -math.inf
                 choices.append(Choice(candidate, checkpoint, merit, noise))
     return max(choices, key=lambda choice: choice.merit, default=None)
 
@@ -85,7 +85,7 @@ def recommend(choices: Iterable[Choice | None]) -> Choice | None:
         for choice in present:
             if (
                 isinstance(choice.candidate.method, kind)
-                and choice.merit.metric + choice.noise > best.merit.metric
+                and choice.merit.metric + choice.noise >= best.merit.metric
             ):
                 return choice
     return best

@@ -52,7 +52,7 @@ class Workers:
     @classmethod
     def of(cls, plan: Plan, jobs: int | None, device: str, progress: bool) -> Self:
         """By default, a job for each core, or one job for a GPU."""
-        chosen = choose_device(device, worth_a_gpu=plan.encoder not in STACKING_ENCODERS)
+        chosen = choose_device(str(device), worth_a_gpu=plan.encoder not in STACKING_ENCODERS)
         if jobs is None or jobs == -1:
             jobs = joblib.cpu_count() if chosen.type == "cpu" else 1
         require_count("jobs", jobs)

@@ -19,6 +19,14 @@ class Trainee(nn.Module):
         super().__init__()
         self.network, self.parts = network, nn.ModuleDict(parts)
 
+    def start_training(self) -> None:
+        """A frozen layer stays in evaluation mode, so that a frozen batch norm keeps its statistics."""
+        self.train()
+        for layer in self.modules():
+            own = list(layer.parameters(recurse=False))
+            if own and not any(weight.requires_grad for weight in own):
+                layer.training = False
+
     def trainable(self) -> dict[str, Tensor]:
         return {name: value for name, value in self.named_parameters() if value.requires_grad}
 
@@ -33,7 +41,9 @@ class Stack:
     """The trials differ in their weights and float settings. They share the first one's buffers."""
 
     def __init__(self, trainees: Sequence[Trainee], methods: Sequence[Method], device: torch.device) -> None:
-        rows = [nn.utils.parameters_to_vector(trainee.trainable().values()) for trainee in trainees]
+        rows = [
+            torch.cat([value.flatten() for value in trainee.trainable().values()]) for trainee in trainees
+        ]
         self.weights = torch.stack(rows).detach().to(device).requires_grad_()
         self.trainee, self.method = trainees[0].to(device), copy.copy(methods[0])
         self.shapes = {name: value.shape for name, value in self.trainee.trainable().items()}

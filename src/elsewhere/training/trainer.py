@@ -60,7 +60,7 @@ def train(
 
         for start, stop in zip([0, *checkpoints], checkpoints, strict=False):
             (torch.default_generator if device == CPU else torch).manual_seed(derive(seed, "dropout", start))
-            stack.trainee.train()
+            stack.trainee.start_training()
             totals: dict[str, torch.Tensor] = {}
             for step in range(start, stop):
                 batch, progress = next(stream), step / checkpoints[-1]
