@@ -6,7 +6,7 @@ import pandas as pd
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.core.task import Task
-from elsewhere.training.trainer import train
+from elsewhere.training.trainer import Training
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
 
@@ -41,7 +41,7 @@ def examples(x, y, domain):
 
 
 def last_checkpoint(method, recipe, rows, encoder="linear", seed=0):
-    *_, (checkpoint,) = train([(method, recipe, 0)], rows, encoder, seed)
+    *_, (checkpoint,) = Training([(method, recipe, 0)], rows, encoder, seed)
     return checkpoint
 
 

@@ -15,7 +15,7 @@ from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
 from elsewhere.training.sampling import batches
 from elsewhere.training.stack import Stack, Trainee
-from elsewhere.training.trainer import describe, train
+from elsewhere.training.trainer import Training, describe
 
 VARIANTS = [
     *(method() for method in METHODS),
@@ -87,7 +87,7 @@ def test_a_penalty_at_weight_zero_is_erm_to_the_bit(method, task):
 
 def test_a_warm_up_is_erm_until_it_ends():
     rows = easy("binary")
-    runs = [train([(method, SHORT, 0)], rows, "mlp", 0) for method in (ew.ERM(), ew.IRM(warmup=0.5))]
+    runs = [Training([(method, SHORT, 0)], rows, "mlp", 0) for method in (ew.ERM(), ew.IRM(warmup=0.5))]
     same = [
         np.array_equal(a.predictor.outputs(rows.x), b.predictor.outputs(rows.x))
         for (a,), (b,) in zip(*map(list, runs), strict=True)
@@ -144,8 +144,8 @@ def test_in_iib_only_the_encoder_works_against_the_gap(head, domain_head):
 def test_a_stacked_trial_matches_the_same_trial_alone(method):
     rows = easy("classes")
     trials = [(method.draw(0, n), SHORT.fix({"optimizer": "sgd"}).draw(0, n), n) for n in range(3)]
-    *_, together = train(trials, rows, "mlp", 0)
-    *_, (alone,) = train(trials[2:], rows, "mlp", 0)
+    *_, together = Training(trials, rows, "mlp", 0)
+    *_, (alone,) = Training(trials[2:], rows, "mlp", 0)
     assert together[2].predictor.outputs(rows.x) == pytest.approx(alone.predictor.outputs(rows.x), abs=1e-4)
     assert together[1].predictor.outputs(rows.x) != pytest.approx(alone.predictor.outputs(rows.x), abs=1e-4)
 
@@ -153,8 +153,8 @@ def test_a_stacked_trial_matches_the_same_trial_alone(method):
 @every_variant
 def test_a_diverging_trial_does_not_harm_its_neighbour(method):
     rows = easy("regression")
-    *_, calm = train([(method, SHORT, 0), (method, SHORT, 1)], rows, "mlp", 0)
-    *_, wild = train([(method, SHORT, 0), (method, SHORT.fix({"lr": 1e30}), 1)], rows, "mlp", 0)
+    *_, calm = Training([(method, SHORT, 0), (method, SHORT, 1)], rows, "mlp", 0)
+    *_, wild = Training([(method, SHORT, 0), (method, SHORT.fix({"lr": 1e30}), 1)], rows, "mlp", 0)
     assert wild[1].predictor is None
     assert np.array_equal(wild[0].predictor.outputs(rows.x), calm[0].predictor.outputs(rows.x))
 
@@ -176,7 +176,7 @@ def test_a_gpu_agrees_with_the_cpu(device):
     rows = easy("classes")
     for method in VARIANTS:
         trials = [(method, SHORT.fix({"optimizer": "sgd"}), n) for n in range(2)]
-        cpu, gpu = (list(train(trials, rows, "mlp", 0, torch.device(d)))[-1][1] for d in ("cpu", device))
+        cpu, gpu = (list(Training(trials, rows, "mlp", 0, torch.device(d)))[-1][1] for d in ("cpu", device))
         assert gpu.predictor.outputs(rows.x) == pytest.approx(cpu.predictor.outputs(rows.x), abs=1e-3)
 
 

@@ -1,14 +1,15 @@
 """`compare` and `fit`: they join the parts below."""
 
 import io
+import time
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import pandas as pd
 from rich.console import Console
 from torch import nn
 
+from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import FORMAT, as_path, require_unused, write_text
 from elsewhere.core.types import AnyPath, Json
@@ -17,11 +18,11 @@ from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, as_list, read
 from elsewhere.study.candidates import AnyMethod, Methods
+from elsewhere.study.executors import open_executor
 from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
-from elsewhere.study.store import open_run
-from elsewhere.study.workers import Workers
+from elsewhere.study.store import open_run, open_scratch
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,10 +69,12 @@ def compare(
     repeats: int = 1,
     seed: int = 0,
     steps: int | None = None,
+    budget: Duration | None = None,
     settings: Mapping[str, object] | None = None,
     encoder: str | nn.Module | None = None,
     jobs: int | None = None,
     device: str = "auto",
+    ray: str | None = None,
     out: AnyPath | None = None,
     progress: bool = True,
     command: str | None = None,
@@ -88,14 +91,17 @@ def compare(
         trials: the size of each method's random search. The first trial is its defaults.
         repeats: how often it is all done, with new splits, draws and weights.
         steps: the training steps of the neural methods.
+        budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
         encoder: a built-in network's name, or a module from rows to `[rows, features]`.
         jobs: the number of processes, by default one for each core. It changes no result.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        out: a folder for the report, summary, trials and model. Trials already in it are reused.
+        device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
+        ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
+        out: a folder for the report, summary, trials and model. A stopped run goes on from there.
         progress: show bars on standard error.
         command: what the report should quote as the way to repeat the study.
     """
+    began = time.monotonic()
     plan = Plan.of(
         _with_domains(data),
         methods=methods,
@@ -106,13 +112,16 @@ def compare(
         repeats=repeats,
         seed=seed,
         steps=steps,
+        budget=budget,
         settings=settings,
         encoder=encoder,
     )
-    workers = Workers.of(plan, jobs, device, progress)
-    with nullcontext() if out is None else open_run(as_path(out), plan) as folder:
-        summary, model = Runner(plan, workers, folder).compare()
-        if folder:
+    with (
+        open_executor(plan, jobs, device, ray) as executor,
+        open_scratch(plan) if out is None else open_run(as_path(out), plan) as folder,
+    ):
+        summary, model = Runner(plan, folder, executor, progress, began).compare()
+        if out is not None:
             folder.write_results(summary, model)
             write_text(folder.path / "report.html", html.render(summary, command))
     return Study({"format": FORMAT, **summary}, model)
@@ -127,19 +136,23 @@ def fit(
     trials: int = 8,
     seed: int = 0,
     steps: int | None = None,
+    budget: Duration | None = None,
     settings: Mapping[str, object] | None = None,
     encoder: str | nn.Module | None = None,
     jobs: int | None = None,
     device: str = "auto",
+    ray: str | None = None,
     out: AnyPath | None = None,
     progress: bool = True,
 ) -> Model:
     """Tune one method and refit it on all domains, as `compare` does for the model that it recommends.
 
-    `out` is a new or empty folder for the model. The other arguments are those of `compare`.
+    `out` is a new or empty folder for the model. With it, a stopped fit goes on where it was. The other
+    arguments are those of `compare`.
     """
     if out is not None:
         require_unused(as_path(out))
+    began = time.monotonic()
     plan = Plan.of(
         _with_domains(data),
         methods={getattr(method, "name", str(method).lower()): method},
@@ -149,12 +162,17 @@ def fit(
         trials=trials,
         seed=seed,
         steps=steps,
+        budget=budget,
         settings=settings,
         encoder=encoder,
     )
-    model = Runner(plan, Workers.of(plan, jobs, device, progress)).fit()
-    if out is not None:
-        model.save(out)
+    with (
+        open_executor(plan, jobs, device, ray) as executor,
+        open_scratch(plan, None if out is None else as_path(out)) as folder,
+    ):
+        model = Runner(plan, folder, executor, progress, began).fit()
+        if out is not None:
+            model.save(out)
     return model
 
 

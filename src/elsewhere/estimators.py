@@ -1,6 +1,7 @@
 """scikit-learn estimators."""
 
 import secrets
+import time
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
@@ -17,9 +18,10 @@ from elsewhere.core.types import Array
 from elsewhere.data import cells
 from elsewhere.data.reading import as_rows, from_arrays
 from elsewhere.study.candidates import AnyMethod
+from elsewhere.study.executors import open_executor
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
-from elsewhere.study.workers import Workers
+from elsewhere.study.store import open_scratch
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -70,7 +72,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             settings=self.settings,
             encoder=self.encoder,
         )
-        self.model_ = Runner(plan, Workers.of(plan, self.n_jobs or 1, self.device, progress=False)).fit()
+        with open_executor(plan, self.n_jobs or 1, self.device) as executor, open_scratch(plan) as folder:
+            self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
         self.n_features_in_ = rows.shape[1]
         return self
 

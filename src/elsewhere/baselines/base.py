@@ -13,6 +13,9 @@ class Baseline(Settings):
 
     name: ClassVar[str]
 
+    def import_library(self) -> None:
+        """Called before `fit`, so that thread limits reach the library and no timing includes its import."""
+
     def fit(self, examples: Examples, seed: int) -> Predictor:
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -52,6 +53,9 @@ class Linear(Baseline):
     name = "linear"
 
     l2: float = setting(1.0, "weight of the L2 penalty (1/C or alpha)", search=(1e-2, 1e3), at_least=1e-12)
+
+    def import_library(self) -> None:
+        import_module("sklearn.linear_model")
 
     def fit(self, examples: Examples, seed: int) -> FittedLinear:
         # Imported here, so that predicting need not wait for scikit-learn.

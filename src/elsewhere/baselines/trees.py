@@ -63,6 +63,9 @@ class Trees(Baseline):
         1.0, "share of the columns tried at a split", search=(0.4, 1), at_least=0.01, at_most=1
     )
 
+    def import_library(self) -> None:
+        _lightgbm()
+
     def fit(self, examples: Examples, seed: int) -> FittedTrees:
         task = examples.task
         objective = "regression" if not task.classes else "binary" if task.n_outputs == 1 else "multiclass"

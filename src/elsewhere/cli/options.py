@@ -69,13 +69,20 @@ Trials = Annotated[int, option(SEARCH, "--trials", "N", "Trials for each method.
 Repeats = Annotated[int, option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights.")]
 Seed = Annotated[int, option(SEARCH, "--seed", "N", "The same seed gives the same result.")]
 Steps = Annotated[int | None, option(SEARCH, "--steps", "N", "Training steps of the neural methods.")]
+Budget = Annotated[
+    str | None,
+    option(SEARCH, "--budget", "TIME", "Keep to about 90s, 5m or 2h by dropping weak trials early."),
+]
 Set = Annotated[
     list[str] | None, option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting. Repeatable.")
 ]
 Encoder = Annotated[str | None, option(SEARCH, "--encoder", "NAME", "See: elsewhere list encoders")]
 
 Jobs = Annotated[int | None, option(RUNNING, "--jobs", "N", "Processes. Default: one for each core.")]
-Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda, cuda:N or mps.")]
+Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda (all GPUs), cuda:N or mps.")]
+Ray = Annotated[
+    str | None, option(RUNNING, "--ray", "ADDRESS", "Run on this Ray cluster: HOST:PORT, or auto on a node.")
+]
 DataDir = Annotated[
     Path | None,
     option(RUNNING, "--data-dir", "DIR", "Where benchmarks are. Default: ELSEWHERE_DATA, or the cache."),

@@ -50,10 +50,12 @@ def compare(
     repeats: o.Repeats = 1,
     seed: o.Seed = 0,
     steps: o.Steps = None,
+    budget: o.Budget = None,
     settings: o.Set = None,
     encoder: o.Encoder = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
+    ray: o.Ray = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
@@ -68,10 +70,12 @@ def compare(
         repeats=repeats,
         seed=seed,
         steps=steps,
+        budget=budget,
         settings=o.assignments(settings),
         encoder=encoder,
         jobs=jobs,
         device=device,
+        ray=ray,
         out=out,
         command=context.obj,
     )
@@ -96,10 +100,12 @@ def fit(
     trials: o.Trials = 8,
     seed: o.Seed = 0,
     steps: o.Steps = None,
+    budget: o.Budget = None,
     settings: o.Set = None,
     encoder: o.Encoder = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
+    ray: o.Ray = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Tune one method, train it on all domains, and save the model."""
@@ -112,10 +118,12 @@ def fit(
         trials=trials,
         seed=seed,
         steps=steps,
+        budget=budget,
         settings=o.assignments(settings),
         encoder=encoder,
         jobs=jobs,
         device=device,
+        ray=ray,
         out=out,
     )
     print(f"Saved {model.about['method']} to {out}, trained on {listing(model.about['domains'])}.")

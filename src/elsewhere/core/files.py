@@ -31,14 +31,30 @@ def atomically(path: Path) -> Iterator[Path]:
         else:
             draft.replace(path)
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def drafts(folder: Path) -> list[Path]:
+    """What `atomically` has left in a folder when its process was killed."""
+    return list(folder.glob(f".*.{'[0-9a-f]' * 8}.partial"))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    try:
+        with atomically(path) as draft:
+            draft.write_bytes(content)
+    except OSError as error:  # a full disk's error names no file
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomically(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Json, indent: int | None = 2) -> None:
@@ -59,5 +75,5 @@ def read_json(path: Path) -> Json:
 
 def require_unused(folder: Path) -> None:
     """Refuse to write where something could be lost."""
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    if folder.exists() and not (folder.is_dir() and set(folder.iterdir()) <= set(drafts(folder))):
         raise InputError(f"{folder} already holds something else. Choose a new or empty folder.")

@@ -72,6 +72,10 @@ class Data:
         return self.x.iloc[rows] if isinstance(self.x, pd.DataFrame) else self.x[rows]
 
     @cached_property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.domains, np.bincount(self.domain).tolist(), strict=True))
+
+    @cached_property
     def row_hashes(self) -> Array:
         """Equal for rows with the same inputs and target."""
         if isinstance(self.x, pd.DataFrame):

@@ -40,7 +40,10 @@ class IIB(Method):
         nn.init.zeros_(log_variance.weight)
         nn.init.zeros_(log_variance.bias)
         head = network.head or identity_head(network.width)
-        parts = {"domain_head": domain_head(head, n_domains), "log_variance": log_variance}
+        parts: dict[str, nn.Module] = {
+            "domain_head": domain_head(head, n_domains),
+            "log_variance": log_variance,
+        }
         return parts if network.head else parts | {"head": head}
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -126,6 +126,10 @@ class FittedNetwork:
                 for rows in np.split(x, range(chunk, len(x), chunk))
             ]
         return torch.cat(parts).numpy()
+
+    def cpu(self) -> Self:
+        state = {name: value.cpu() for name, value in self.state.items()}
+        return replace(self, network=self.network.cpu(), state=state)
 
     def save(self, folder: Path) -> Json:
         save_file({name: value.cpu().clone() for name, value in self.state.items()}, folder / WEIGHTS_FILE)

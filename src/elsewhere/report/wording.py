@@ -88,6 +88,17 @@ def _saved(summary: Json) -> str:
     return f"The recommended model is {summary['recommended']['method']}, chosen and refitted on {domains}."
 
 
+def _budget(kept: list[int], trials: int) -> str:
+    if min(kept) == trials:
+        return "The whole search fitted in the budget."
+    started = f"To keep to the budget, every method started {kept[0]} of its {trials} trials"
+    if kept[-1] == 0:
+        return f"{started}, and all networks stopped at checkpoint {len(kept) - 1} of 10."
+    return started + (
+        f", and each fold took {kept[-1]} of a network's to the end." if kept[-1] < kept[0] else "."
+    )
+
+
 def footnotes(summary: Json) -> list[str]:
     """How to read the table."""
     notes = [
@@ -97,6 +108,8 @@ def footnotes(summary: Json) -> list[str]:
         over_repeats = f"over {summary['repeats']} repeats, and hold for these domains only"
         over = "over domains" if summary["interval_over"] == "domains" else over_repeats
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
+    if summary["budget"]:
+        notes.append(_budget(summary["budget"]["kept"], summary["trials"]))
     domains = summary["recommended"]["domains"]
     if undefined := [
         d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())

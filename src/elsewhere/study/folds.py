@@ -59,6 +59,11 @@ class Folds:
         tested = {name for fold in self.tests for name in fold.scored}
         return tuple(name for name in self.domains if name in tested)
 
+    @property
+    def choices(self) -> list[Domains]:
+        """The domains that each choice of a model must do without: each test's, and the final model's."""
+        return list(dict.fromkeys([*(fold.held_out for fold in self.tests), self.reserved]))
+
     def training(self, held_out: Domains) -> Domains:
         absent = set(held_out)
         return tuple(name for name in self.domains if name not in absent)
@@ -86,8 +91,7 @@ def choose_selection(data: Data, selection: str | None) -> str:
 def require_possible(selection: str, folds: Folds) -> None:
     if selection == ORACLE and not folds.tests:
         raise InputError("oracle selection needs a test domain, so only compare offers it.")
-    choices = [folds.reserved, *(fold.held_out for fold in folds.tests)]
-    if selection == LEAVE_ONE_OUT and any(len(folds.inner(held_out)) < 2 for held_out in choices):
+    if selection == LEAVE_ONE_OUT and any(len(folds.inner(held_out)) < 2 for held_out in folds.choices):
         raise InputError(
             "leave-one-out selection needs two training domains besides the test domain. "
             "Use --selection training-domain."

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import nn
 
+from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.errors import InputError, listing, require_count, unknown
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.seeds import derive, digest
@@ -27,6 +28,14 @@ TABLE_METHODS = ("constant", "linear", "trees", "erm", "iib", "twins-erm")
 PIXEL_METHODS = ("constant", "erm", "iib", "twins-erm")
 
 
+class Split(NamedTuple):
+    """The rows that a trial trains on: 80% of the domains that are not held out, or all for a refit."""
+
+    held_out: Domains
+    repeat: int
+    refit: bool = False
+
+
 @dataclass(frozen=True)
 class Trial:
     """One candidate, trained without some domains."""
@@ -34,6 +43,11 @@ class Trial:
     candidate: Candidate
     held_out: Domains
     repeat: int
+    refit: bool = False
+
+    @property
+    def split(self) -> Split:
+        return Split(self.held_out, self.repeat, self.refit)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Plan:
     trials: int
     repeats: int
     seed: int
+    budget: float | None
 
     @classmethod
     def of(
@@ -62,6 +77,7 @@ class Plan:
         settings: Mapping[str, object] | None,
         encoder: str | nn.Module | None,
         repeats: int = 1,
+        budget: Duration | None = None,
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
@@ -88,6 +104,7 @@ class Plan:
             int(trials),
             int(repeats),
             int(seed),
+            None if budget is None else as_seconds(budget),
         )
         require_possible(plan.selection, plan.folds)
         _require_validation_rows(plan)
@@ -95,6 +112,10 @@ class Plan:
 
     def seed_of(self, repeat: int) -> int:
         return derive(self.seed, "repeat", repeat)
+
+    def n_rows(self, of: Split) -> int:
+        """How many rows the domains that are not held out have."""
+        return len(self.data) - sum(self.data.sizes[name] for name in of.held_out)
 
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
@@ -122,7 +143,7 @@ class Plan:
         """Equal keys mean equal results."""
         candidate = trial.candidate
         method = candidate.name, code_digest(candidate.method), candidate.settings(), candidate.number
-        return digest(self._origin, method, trial.held_out, trial.repeat)
+        return digest(self._origin, method, trial.split)
 
 
 def _choose_encoder(data: Data, encoder: str | nn.Module | None) -> str | nn.Module:
@@ -161,11 +182,10 @@ def _require_validation_rows(plan: Plan) -> None:
     """Refuse a search that would have nothing to choose by."""
     if plan.selection == LEAVE_ONE_OUT:
         return
-    tests = [fold.held_out for fold in plan.folds.tests]
     if plan.selection == ORACLE:
         judged = [fold.scored for fold in plan.folds.tests]
     else:
-        judged = [plan.folds.training(held_out) for held_out in [*tests, plan.folds.reserved]]
+        judged = [plan.folds.training(held_out) for held_out in plan.folds.choices]
     for domains in judged:
         if len(split(plan.data, plan.data.rows_of(domains), plan.seed_of(0))[1]) == 0:
             raise InputError(

@@ -49,11 +49,45 @@ class Reading:
     scores: dict[str, dict[str, Score]]
     pooled: float | None
 
+    @property
+    def is_tested(self) -> bool:
+        return MAJOR in self.scores
+
+    def merit(self, metric: Metric) -> Merit | None:
+        return Merit.of(self.scores.get(VALIDATION, {}).values(), metric)
+
 
 @dataclass
 class Record:
+    """A trial is not `finished` if it was dropped, or taken no further than something needed."""
+
     failed: bool = False
     readings: list[Reading] = field(default_factory=list)
+    finished: bool = False
+
+    def add(self, reading: Reading | None) -> None:
+        """No reading, or one with no finite validation loss, means that the trial has diverged."""
+        if reading and all(score.loss is not None for score in reading.scores.get(VALIDATION, {}).values()):
+            self.readings.append(reading)
+        else:
+            self.failed = self.finished = True
+
+    def best(self, metric: Metric) -> Reading | None:
+        """On the training domains' validation rows. Of equals, the longer-trained wins."""
+        return max(reversed(self.readings), key=lambda reading: reading.merit(metric) or (), default=None)
+
+    def upto(self, checkpoint: int) -> "Record":
+        """The record as it was at a checkpoint."""
+        if len(self.readings) + self.failed <= checkpoint + 1:
+            return self
+        return Record(readings=self.readings[: checkpoint + 1])
+
+    def serves(self, checkpoint: int, last: bool, metric: Metric) -> bool:
+        """Whether it reaches a checkpoint and, if that is to be the last, has what is reported then."""
+        record = self.upto(checkpoint)
+        if record.finished or len(record.readings) <= checkpoint:
+            return record.finished
+        return not last or all(r and r.is_tested for r in (record.best(metric), record.readings[-1]))
 
     def at(self, checkpoint: int) -> Reading:
         """A baseline has one checkpoint, which serves for all."""
@@ -65,7 +99,7 @@ class Record:
         for reading in readings:
             for part, scores in reading.scores.items():
                 reading.scores[part] = {domain: Score(*score) for domain, score in scores.items()}
-        return cls(stored["failed"], readings)
+        return cls(stored["failed"], readings, stored["finished"])
 
 
 Records: TypeAlias = Mapping[Trial, Record]

@@ -1,72 +1,77 @@
 """A study from start to finish: search, choose, refit."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+import warnings
 from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Json
 from elsewhere.model import Model
+from elsewhere.study.bench import Bench
+from elsewhere.study.budget import BudgetedSearch
+from elsewhere.study.dispatch import Dispatcher
+from elsewhere.study.executors import Executor
 from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.progress import gauges
-from elsewhere.study.records import Record
-from elsewhere.study.selection import Choice, choose_each, needed, recommend
+from elsewhere.study.progress import bar
+from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
 from elsewhere.study.store import RunFolder
 from elsewhere.study.summary import describe, random_split_trial, summarise
-from elsewhere.study.trials import refit
-from elsewhere.study.workers import Workers, stacks
+
+BUDGET_TOLERANCE = 1.2
 
 
-@dataclass
 class Runner:
-    plan: Plan
-    workers: Workers
-    folder: RunFolder | None = None
-    records: dict[Trial, Record] = field(default_factory=dict)
+    """`began` is the `time.monotonic` from which a budget counts."""
+
+    def __init__(
+        self, plan: Plan, folder: RunFolder, executor: Executor, progress: bool, began: float
+    ) -> None:
+        self.plan, self.progress, self.began = plan, progress, began
+        self.dispatcher = Dispatcher(plan, folder, executor)
+        self.budget: Json | None = None
 
     def compare(self) -> tuple[Json, Model]:
-        final, recommended = self._search()
-        self._run(
-            [random_split_trial(self.plan, choice) for choice in final.values() if choice], "Random split"
-        )
-        return summarise(self.plan, self.records, final, recommended), self._refit(recommended)
+        plan, dispatcher = self.plan, self.dispatcher
+        choices, recommended = self._search()
+        jobs = []
+        for choice in filter(None, choices[plan.folds.reserved, 0].values()):
+            if (trial := random_split_trial(plan, choice)) not in dispatcher.records:
+                jobs += dispatcher.jobs([trial], choice.checkpoint, last=False)
+        with bar("Random split", self.progress and bool(jobs)) as tell:
+            dispatcher.run(jobs, tell)
+        summary = summarise(plan, dispatcher.records, choices, recommended)
+        return summary | {"budget": self.budget}, self._refit(recommended)
 
     def fit(self) -> Model:
         return self._refit(self._search()[1])
 
-    def _search(self) -> tuple[dict[str, Choice | None], Choice]:
+    def _search(self) -> tuple[Choices, Choice]:
         """Run the search, and choose on all domains as each fold does on its own."""
-        if self.workers.progress:
-            print(self.plan.data.overview(), file=sys.stderr)
-        self._run(needed(self.plan), "Searching")
-        final = choose_each(self.plan, self.records, self.plan.folds.reserved, repeat=0)
-        recommended = recommend(final.values())
+        plan, dispatcher = self.plan, self.dispatcher
+        if self.progress:
+            print(plan.data.overview(), file=sys.stderr)
+        field = entrants(plan)
+        trials = needed(plan, field)
+        with bar(f"Searching ({'up to ' * bool(plan.budget)}{len(trials)} trials)", self.progress) as tell:
+            if plan.budget:
+                search = BudgetedSearch(dispatcher, plan.budget, self.began, tell)
+                field, self.budget = search.run(), {"seconds": plan.budget, "kept": search.kept}
+            else:
+                dispatcher.run(dispatcher.jobs(trials), tell)
+        dispatcher.benches.clear()
+        choices = choose_all(plan, dispatcher.records, field)
+        recommended = recommend(choices[plan.folds.reserved, 0].values())
         if recommended is None:
             raise InputError(
                 "Every trial diverged. Lower the learning rate or the penalties' weights with --set."
             )
-        return final, recommended
-
-    def _run(self, trials: Sequence[Trial], title: str) -> None:
-        waiting = []
-        for stack in stacks(self.plan, [trial for trial in trials if trial not in self.records]):
-            stored = {trial: record for trial in stack if self.folder and (record := self.folder.read(trial))}
-            if len(stored) == len(stack):
-                self.records |= stored
-            else:
-                waiting.append(stack)  # all of it, to round as an uninterrupted run would
-        for trial, record in self.workers.run(self.plan, waiting, title):
-            self.records[trial] = record
-            if self.folder:
-                self.folder.write(trial, record)
+        return choices, recommended
 
     def _refit(self, choice: Choice) -> Model:
+        """Train on every row of every domain that is not reserved, up to the chosen checkpoint."""
         plan, name = self.plan, choice.candidate.name
-        with gauges(f"Refitting {name}", [1], self.workers.progress) as (tell,):
-            preprocessor, predictor = refit(
-                plan, choice.candidate, choice.checkpoint, self.workers.device, tell
-            )
+        trial = Trial(choice.candidate, plan.folds.reserved, 0, refit=True)
         about = {
             "method": name,
             **describe(choice),
@@ -75,5 +80,19 @@ class Runner:
             "seed": plan.seed,
             "domains": list(plan.folds.training(plan.folds.reserved)),
             "version": version("elsewhere"),
+            "key": plan.key(trial),
         }
-        return Model(plan.data.schema, preprocessor, predictor, about)
+        if (model := self.dispatcher.folder.read_model()) and model.about == about:
+            return model
+        bench = Bench(plan, trial.split)
+        with bar(f"Refitting {name}", self.progress) as tell:
+            predictor = self.dispatcher.refit(trial, choice.checkpoint, bench, tell)
+        if predictor is None:
+            raise InputError(f"{name} diverged when refitted on all rows. Try a lower --set lr=...")
+        if plan.budget and (spent := time.monotonic() - self.began) > BUDGET_TOLERANCE * plan.budget:
+            warnings.warn(
+                f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "
+                "one trial in each fold: try fewer --methods, or --selection training-domain.",
+                stacklevel=4,
+            )
+        return Model(plan.data.schema, bench.preprocessor, predictor, about)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from elsewhere.baselines import BASELINES
 from elsewhere.study.candidates import Candidate
@@ -19,57 +20,101 @@ class Choice:
     noise: float  # the standard error of merit.metric; -inf where that is undefined, so that nothing is near
 
 
-def evidence(plan: Plan, held_out: Domains) -> tuple[str, list[Fold]]:
+Contest: TypeAlias = tuple[Domains, int]  # the domains that a choice must do without, and the repeat
+Field: TypeAlias = dict[Contest, dict[str, list[Candidate]]]
+Choices: TypeAlias = dict[Contest, dict[str, Choice | None]]
+
+ORACLE_SO_FAR = "the oracle's runs, by their training domains"
+
+
+def evidence(plan: Plan, held_out: Domains, rule: str) -> tuple[str, list[Fold]]:
     """What judges a candidate that trains without `held_out`: a part, of the scored domains of some runs."""
-    if plan.selection == LEAVE_ONE_OUT:
+    if rule == LEAVE_ONE_OUT:
         return MAJOR, plan.folds.inner(held_out)
-    if plan.selection == ORACLE:
-        # The final model has no test domain of its own, so it looks at every fold's.
-        return MINOR, [fold for fold in plan.folds.tests if fold.held_out == held_out or not held_out]
-    return VALIDATION, [Fold(held_out, plan.folds.training(held_out))]
+    # The oracle's final model has no test domain of its own, so it looks at every fold's.
+    tests = [fold for fold in plan.folds.tests if fold.held_out == held_out or not held_out]
+    if rule == ORACLE:
+        return MINOR, tests
+    runs = [fold.held_out for fold in tests] if rule == ORACLE_SO_FAR else [held_out]
+    return VALIDATION, [Fold(run, plan.folds.training(run)) for run in runs]
 
 
-def needed(plan: Plan) -> list[Trial]:
-    """The trials for every fold of every repeat, and for the final choice. Folds share what they can."""
+def entrants(plan: Plan) -> Field:
+    """All the candidates, for every fold of every repeat and for the final choice."""
+    tests = [fold.held_out for fold in plan.folds.tests]
+    return {
+        (held_out, repeat): searches
+        for repeat, searches in enumerate(plan.candidates)
+        for held_out in (tests if repeat else plan.folds.choices)
+    }
+
+
+def needed(plan: Plan, field: Field) -> list[Trial]:
+    """The trials that judge and test the field. A run that several folds need is listed once."""
+    tests = [fold.held_out for fold in plan.folds.tests]
     trials = []
-    for repeat, searches in enumerate(plan.candidates):
-        tests = [fold.held_out for fold in plan.folds.tests]
-        choices = [*tests, plan.folds.reserved] if repeat == 0 else tests
-        runs = tests + [fold.held_out for held_out in choices for fold in evidence(plan, held_out)[1]]
-        for held_out in dict.fromkeys(runs):
-            trials += [
-                Trial(candidate, held_out, repeat) for search in searches.values() for candidate in search
-            ]
-    return trials
+    for (held_out, repeat), searches in field.items():
+        runs = [held_out] * (held_out in tests) + [
+            f.held_out for f in evidence(plan, held_out, plan.selection)[1]
+        ]
+        trials += [
+            Trial(each, run, repeat) for run in runs for search in searches.values() for each in search
+        ]
+    return list(dict.fromkeys(trials))
 
 
-def choose(plan: Plan, records: Records, method: str, held_out: Domains, repeat: int) -> Choice | None:
-    """The method's best trial and checkpoint, or None if all its trials failed."""
-    part, folds = evidence(plan, held_out)
+def judge(plan: Plan, records: Records, candidate: Candidate, contest: Contest, rule: str) -> Choice | None:
+    """A candidate's best checkpoint, or None if it diverged."""
+    held_out, repeat = contest
+    part, folds = evidence(plan, held_out, rule)
+    runs = [records[Trial(candidate, fold.held_out, repeat)] for fold in folds]
     is_a_test = any(fold.held_out == held_out for fold in plan.folds.tests)
+    if any(run.failed for run in runs) or (is_a_test and records[Trial(candidate, held_out, repeat)].failed):
+        return None
+    last = max(len(run.readings) for run in runs) - 1
     choices = []
-    for candidate in plan.candidates[repeat][method]:
-        runs = [records[Trial(candidate, fold.held_out, repeat)] for fold in folds]
-        if any(run.failed for run in runs) or (
-            is_a_test and records[Trial(candidate, held_out, repeat)].failed
-        ):
-            continue
-        last = max(len(run.readings) for run in runs) - 1
-        # Latest first: of equals, the longer-trained wins.
-        for checkpoint in [last] if plan.selection == ORACLE else range(last, -1, -1):
-            parts = [run.at(checkpoint).scores[part] for run in runs]
-            scores = [
-                of[name] for of, fold in zip(parts, folds, strict=True) for name in fold.scored if name in of
-            ]
-            if merit := Merit.of(scores, plan.metric):
-                noises = [score.noise or 0 for score in scores if score.metric is not None]
-                noise = math.hypot(*noises) / len(noises) if noises else -math.inf
-                choices.append(Choice(candidate, checkpoint, merit, noise))
+    # Latest first: of equals, the longer-trained wins.
+    for checkpoint in [last] if rule == ORACLE else range(last, -1, -1):
+        parts = [run.at(checkpoint).scores[part] for run in runs]
+        scores = [
+            of[name] for of, fold in zip(parts, folds, strict=True) for name in fold.scored if name in of
+        ]
+        if merit := Merit.of(scores, plan.metric):
+            noises = [score.noise or 0 for score in scores if score.metric is not None]
+            noise = math.hypot(*noises) / len(noises) if noises else -math.inf
+            choices.append(Choice(candidate, checkpoint, merit, noise))
     return max(choices, key=lambda choice: choice.merit, default=None)
 
 
-def choose_each(plan: Plan, records: Records, held_out: Domains, repeat: int) -> dict[str, Choice | None]:
-    return {entry.name: choose(plan, records, entry.name, held_out, repeat) for entry in plan.methods}
+def _standings(
+    plan: Plan, records: Records, search: list[Candidate], contest: Contest, rule: str
+) -> list[Choice]:
+    """Best first, and of equals the earlier trial. Those that diverged are left out."""
+    choices = filter(None, (judge(plan, records, candidate, contest, rule) for candidate in search))
+    return sorted(choices, key=lambda choice: (choice.merit, -choice.candidate.number), reverse=True)
+
+
+def ranked(plan: Plan, records: Records, field: Field) -> Field:
+    """The field, best first so far. Even under the oracle rule, no test domain has a say in this."""
+    rule = ORACLE_SO_FAR if plan.selection == ORACLE else plan.selection
+    return {
+        contest: {
+            name: [choice.candidate for choice in _standings(plan, records, search, contest, rule)]
+            for name, search in searches.items()
+        }
+        for contest, searches in field.items()
+    }
+
+
+def choose_all(plan: Plan, records: Records, field: Field) -> Choices:
+    """In each contest, each method's best trial and checkpoint, or None if all its trials failed."""
+    return {
+        contest: {
+            name: next(iter(_standings(plan, records, search, contest, plan.selection)), None)
+            for name, search in searches.items()
+        }
+        for contest, searches in field.items()
+    }
 
 
 def recommend(choices: Iterable[Choice | None]) -> Choice | None:

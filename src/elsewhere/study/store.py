@@ -1,22 +1,34 @@
-"""The run folder: it belongs to one study, and keeps each finished trial."""
+"""The run folder: it belongs to one study, and keeps each trial as far as it has got."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.files import read_json, require_unused, write_json
+from elsewhere.core.files import (
+    atomically,
+    drafts,
+    read_json,
+    remove,
+    require_unused,
+    write_bytes,
+    write_json,
+)
 from elsewhere.core.types import Json
-from elsewhere.model import Model
+from elsewhere.model import Model, load
 from elsewhere.model.storage import MODEL_FILES
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Record
+from elsewhere.study.snapshots import Snapshot
 
 RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
+DECISIONS_FILE, TRIALS, SNAPSHOTS = "decisions.json", "trials", "snapshots"
 
 
 @dataclass(frozen=True)
@@ -35,19 +47,49 @@ class RunFolder:
         origin |= {"held_out": trial.held_out, "repeat": trial.repeat}
         write_json(self._file(trial), origin | asdict(record), indent=None)
 
+    def read_snapshot(self, stack: str) -> Snapshot | None:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return Snapshot.parse(self._snapshot_file(stack).read_bytes())
+        return None
+
+    def write_snapshot(self, stack: str, snapshot: Snapshot) -> None:
+        write_bytes(self._snapshot_file(stack), snapshot.content)
+
+    def drop_snapshot(self, stack: str) -> None:
+        self._snapshot_file(stack).unlink(missing_ok=True)
+
+    def recall(self, name: str, default: Any) -> Any:
+        """A decision that a resumed run must take in the same way."""
+        return self._decisions().get(name, default)
+
+    def remember(self, name: str, decision: object) -> None:
+        write_json(self.path / DECISIONS_FILE, self._decisions() | {name: decision})
+
+    def read_model(self) -> Model | None:
+        encoder = self.plan.encoder
+        with suppress(InputError):
+            return load(self.path / "model", encoder=None if isinstance(encoder, str) else encoder)
+        return None
+
     def write_results(self, summary: Json, model: Model) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
-        with tempfile.TemporaryDirectory(prefix=".model.", dir=self.path) as draft:
+        with atomically(self.path / "model") as draft:
             model.save(draft)
-            (self.path / "model").mkdir(exist_ok=True)
-            for name in MODEL_FILES:
-                (self.path / "model" / name).unlink(missing_ok=True)
-            for file in Path(draft).iterdir():
-                file.replace(self.path / "model" / file.name)
+            stale = [name for name in MODEL_FILES if not (draft / name).exists()]
+        for name in stale:
+            remove(self.path / "model" / name)
         write_json(self.path / SUMMARY_FILE, summary)
+        remove(self.path / SNAPSHOTS)
+
+    def _decisions(self) -> Json:
+        path = self.path / DECISIONS_FILE
+        return read_json(path) if path.exists() else {}
+
+    def _snapshot_file(self, stack: str) -> Path:
+        return self.path / SNAPSHOTS / f"{stack}.safetensors"
 
     def _file(self, trial: Trial) -> Path:
-        return self.path / "trials" / f"{self.plan.key(trial)}.json"
+        return self.path / TRIALS / f"{self.plan.key(trial)}.json"
 
 
 @contextmanager
@@ -56,22 +98,46 @@ def open_run(path: Path, plan: Plan) -> Iterator[RunFolder]:
     claim = {
         "study": plan.identity,
         "fixed": {entry.name: entry.given() for entry in plan.methods},
-        "size": {"trials": plan.trials, "repeats": plan.repeats},
+        "size": {"trials": plan.trials, "repeats": plan.repeats, "seconds": plan.budget},
     }
     if not (path / RUN_FILE).is_file():
         require_unused(path)
         write_json(path / RUN_FILE, claim)
     _require_nothing_lost(path, claim)  # before the lock, which leaves a file behind
+    with _locked(path, path):
+        _require_nothing_lost(path, claim)  # another process may have finished meanwhile
+        yield RunFolder(path, plan)
+        write_json(path / RUN_FILE, claim)
+
+
+@contextmanager
+def open_scratch(plan: Plan, model: Path | None = None) -> Iterator[RunFolder]:
+    """A folder for trials that are not kept. Beside a `model` that is to be saved, it survives a failure."""
+    if model is None:
+        with tempfile.TemporaryDirectory(prefix="elsewhere-") as name:
+            yield RunFolder(Path(name), plan)
+        return
+    path = model.resolve().with_name(f".{model.resolve().name}.unfinished")
+    path.mkdir(parents=True, exist_ok=True)
+    with _locked(path, model):
+        yield RunFolder(path, plan)
+    remove(path)
+
+
+@contextmanager
+def _locked(path: Path, shown: Path) -> Iterator[None]:
+    """The system frees the lock when its process ends, however that happens."""
     lock = FileLock(path / LOCK_FILE)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         raise InputError(
-            f"Another process is writing to {path}. Wait for it, or choose another --out."
+            f"Another process is writing to {shown}. Wait for it, or choose another --out."
         ) from None
     try:
-        yield RunFolder(path, plan)
-        write_json(path / RUN_FILE, claim)
+        for draft in [*drafts(path), *drafts(path / TRIALS), *drafts(path / SNAPSHOTS)]:
+            remove(draft)
+        yield
     finally:
         lock.release()
 
@@ -94,7 +160,11 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
             f"settings of {name}" for name in fixed if claim["fixed"].get(name, fixed[name]) != fixed[name]
         ]
         differences += [f"method {name}" for name in fixed if name not in claim["fixed"]]
-        differences += [f"larger number of {name}" for name in size if size[name] > claim["size"][name]]
+        differences += [
+            "larger budget" if name == "seconds" else f"larger number of {name}"
+            for name in size
+            if (size[name] or math.inf) > (claim["size"][name] or math.inf)
+        ]
     if differences:
         raise InputError(
             f"{path} holds another study, which differs in its {listing(differences)}. Choose another --out."

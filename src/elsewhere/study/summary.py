@@ -13,7 +13,7 @@ from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Records
-from elsewhere.study.selection import Choice, choose_each, recommend, scores_at
+from elsewhere.study.selection import Choice, Choices, recommend, scores_at
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
@@ -80,15 +80,15 @@ class Results:
         }
 
 
-def summarise(plan: Plan, records: Records, final: dict[str, Choice | None], recommended: Choice) -> Json:
-    """`final` holds each method's choice on all domains, of which `recommended` is the best."""
+def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: Choice) -> Json:
+    final = all_choices[plan.folds.reserved, 0]
     names = [entry.name for entry in plan.methods]
     scores: dict[str, Scores] = {name: {d: [] for d in plan.folds.scored} for name in [*names, RESERVED_NAME]}
     chosen: dict[str, list[str | None]] = {domain: [] for domain in plan.folds.scored}
     folds = []
     for repeat in range(plan.repeats):
         for fold in plan.folds.tests:
-            choices = choose_each(plan, records, fold.held_out, repeat)
+            choices = all_choices[fold.held_out, repeat]
             winner = recommend(choices.values())
             for name, choice in {**choices, RESERVED_NAME: winner}.items():
                 for domain, score in scores_at(plan, records, choice, fold, repeat).items():
@@ -172,7 +172,7 @@ def _describe_data(plan: Plan) -> Json:
         "task": data.task.name,
         "target": data.schema.target,
         "classes": list(data.task.classes),
-        "rows": dict(zip(data.domains, np.bincount(data.domain).tolist(), strict=True)),
+        "rows": data.sizes,
         "reserved": list(plan.folds.reserved),
         "notes": list(data.notes),
     }

@@ -5,15 +5,16 @@ import torch
 from elsewhere.core.errors import InputError
 
 
-def choose_device(name: str, worth_a_gpu: bool) -> torch.device:
-    """`auto` takes a GPU for networks large enough to gain from one."""
-    available = ["cpu"]
+def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
+    """`cuda` is every CUDA device. `auto` takes the GPUs for networks large enough to gain from one."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    available = {"cpu": ["cpu"]}
     if torch.backends.mps.is_available():
-        available.append("mps")
-    if torch.cuda.is_available():
-        available += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
+        available["mps"] = ["mps"]
+    if gpus:
+        available |= {gpu: [gpu] for gpu in gpus} | {"cuda": gpus}
     if name == "auto":
-        return torch.device(available[-1] if worth_a_gpu else "cpu")
+        return list(available.values())[-1 if worth_a_gpu else 0]
     if name not in available:
         raise InputError(f"The device {name!r} is not available here. Use auto, {', '.join(available)}.")
-    return torch.device(name)
+    return available[name]

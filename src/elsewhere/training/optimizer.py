@@ -21,6 +21,9 @@ class Optimizer:
         self.lr, self.decay, self.clip = torch.tensor(rows).to(self.weights).split(1, dim=1)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {"weights": self.weights, "mean": self.mean, "square": self.square}
+
     def step(self, gradient: Tensor, lr_factor: float) -> None:
         self.count += 1
         lr = self.lr * lr_factor

@@ -1,22 +1,32 @@
 """The training loop."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from elsewhere.core.examples import Examples, Predictor
+from elsewhere.core.batch import Batch
+from elsewhere.core.examples import Examples
 from elsewhere.core.seeds import derive, generator
-from elsewhere.methods import Method
+from elsewhere.core.types import Json
+from elsewhere.methods import Method, TwinsERM
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
+from elsewhere.training.linear import ClosedForm, has_closed_form
 from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
 from elsewhere.training.sampling import batches
 from elsewhere.training.stack import Stack, Trainee
 
 CPU = torch.device("cpu")
+FULL_BATCH_PAIRINGS = 16
+
+Tensors: TypeAlias = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,68 +34,145 @@ class Checkpoint:
     """One trial at one step. The predictor is None once the trial has diverged."""
 
     step: int
-    progress: float
-    predictor: Predictor | None
+    predictor: FittedNetwork | None
     terms: dict[str, float]
 
 
-def train(
-    trials: Sequence[tuple[Method, Recipe, int]],
-    examples: Examples,
-    encoder: str | nn.Module,
-    seed: int,
-    device: torch.device = CPU,
-) -> Iterator[list[Checkpoint]]:
-    """Train trials that differ only in float settings, and yield all of them at each checkpoint.
+class Training:
+    """Trials that differ only in float settings. They can stop after any step, and go on in another process.
 
     A trial is a method, a recipe and its number in the search, which seeds its initial weights.
     """
-    methods, recipes, numbers = zip(*trials, strict=True)
-    method, recipe = methods[0], recipes[0]
-    architecture = describe(encoder, method, recipe, examples)
-    checkpoints = recipe.checkpoints(len(examples.y))
-    stream = batches(examples, recipe.batch_size, generator(seed, "batches"))
-    noise = generator(seed, "noise")
 
-    # Initial weights, and dropout in a user's network, can only draw from PyTorch's global generator.
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    def __init__(
+        self,
+        trials: Sequence[tuple[Method, Recipe, int]],
+        examples: Examples,
+        encoder: str | nn.Module,
+        seed: int,
+        device: torch.device = CPU,
+    ) -> None:
+        methods, recipes, numbers = zip(*trials, strict=True)
+        self.method, self.recipe, self.device, self.seed = methods[0], recipes[0], device, seed
+        self.architecture = describe(encoder, self.method, self.recipe, examples)
+        self.checkpoints: list[int] = self.recipe.checkpoints(len(examples.y))
+        self.generators = {name: generator(seed, name) for name in ("batches", "noise")}
+        self.batches = batches(examples, self.recipe.batch_size, self.generators["batches"])
         trainees = []
-        for number in numbers:
-            torch.default_generator.manual_seed(derive(seed, "weights", number))
-            network = architecture.build(None if isinstance(encoder, str) else encoder)
-            trainees.append(Trainee(network, method.parts(network, examples.n_domains)))
-        stack = Stack(trainees, methods, device)
-        optimizer = Optimizer(stack.weights, recipes)
-        network = stack.trainee.network
+        with torch.random.fork_rng(devices=[]):  # layers can only draw from PyTorch's global generator
+            for number in numbers:
+                torch.default_generator.manual_seed(derive(seed, "weights", number))
+                network = self.architecture.build(None if isinstance(encoder, str) else encoder)
+                trainees.append(Trainee(network, self.method.parts(network, examples.n_domains)))
+        self.stack = Stack(trainees, methods, device)
+        self.optimizer = Optimizer(self.stack.weights, recipes)
+        self.terms: Tensors = {}  # means over the steps up to the next checkpoint, as far as they have got
+        self.step_seconds: list[float] = []
 
-        for start, stop in zip([0, *checkpoints], checkpoints, strict=False):
-            (torch.default_generator if device == CPU else torch).manual_seed(derive(seed, "dropout", start))
-            stack.trainee.start_training()
-            totals: dict[str, torch.Tensor] = {}
-            for step in range(start, stop):
-                batch, progress = next(stream), step / checkpoints[-1]
-                drawn = {
-                    name: value.to(device)
-                    for name, value in method.sample(batch, network.width, noise).items()
-                }
-                with torch.enable_grad():
-                    terms = stack.terms(batch.to(device), drawn, progress)
-                    (gradient,) = torch.autograd.grad(terms["loss"].sum(), stack.weights)
-                optimizer.step(gradient, recipe.lr_factor(progress))
-                totals = {name: totals.get(name, 0) + term.detach() for name, term in terms.items()}
+        shape = examples.x.shape[1:], examples.task.n_outputs, examples.n_domains
+        self.in_closed_form = encoder == "linear" and device == CPU and has_closed_form(self.method, *shape)
+        self.floats = {name: values.cpu().numpy() for name, values in self.stack.floats.items()}
+        self.full_batch: ClosedForm | None = None
 
-            finite = stack.weights.isfinite().all(1) & torch.stack(list(totals.values())).isfinite().all(0)
-            yield [
-                Checkpoint(
-                    stop,
-                    stop / checkpoints[-1],
-                    FittedNetwork(architecture, network, stack.network_state(row)) if finite[row] else None,
-                    {name: total[row].item() / (stop - start) for name, total in totals.items()},
-                )
-                for row in range(len(trials))
-            ]
-            if not finite.any():
-                return
+    @property
+    def step(self) -> int:
+        return self.optimizer.count
+
+    @property
+    def progress(self) -> float:
+        return self.step / self.checkpoints[-1]
+
+    def advance(self, deadline: float = math.inf) -> list[Checkpoint] | None:
+        """Train to the next checkpoint, or return None once `time.perf_counter` has passed the deadline."""
+        start = max((step for step in self.checkpoints if step <= self.step), default=0)
+        stop = min(step for step in self.checkpoints if step > self.step)
+        self.stack.trainee.start_training()
+        dropout, now = derive(self.seed, "dropout"), time.perf_counter()
+        reseed = torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed
+        devices = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices), torch.enable_grad(), np.errstate(all="ignore"):
+            while True:
+                if self.in_closed_form:
+                    gradient = self._closed_gradient(next(self.batches), logged=self.step + 1 == stop)
+                else:
+                    reseed(dropout + self.step)
+                    gradient = self._gradient(next(self.batches), share=1 / (stop - start))
+                self.optimizer.step(gradient, self.recipe.lr_factor(self.progress))
+                before, now = now, time.perf_counter()
+                self.step_seconds.append(now - before)
+                if self.step == stop:
+                    return self._checkpoint()
+                if now > deadline:
+                    return None
+
+    def fitted(self, state: Tensors) -> FittedNetwork:
+        on_device = {name: value.to(self.device) for name, value in state.items()}
+        return FittedNetwork(self.architecture, self.stack.trainee.network, on_device)
+
+    def state(self) -> tuple[Json, Tensors]:
+        """All that `restore` needs."""
+        counters = {name: rng.bit_generator.state for name, rng in self.generators.items()}
+        terms = {f"term.{name}": term for name, term in self.terms.items()}
+        tensors = self.optimizer.tensors() | terms | self._buffers()
+        return {"step": self.step, "terms": list(self.terms), **counters}, tensors
+
+    def restore(self, counters: Json, tensors: Tensors, rows: Sequence[int]) -> None:
+        """Go on from a state in which these trials were the given rows."""
+        self.optimizer.count = counters["step"]
+        for name, rng in self.generators.items():
+            rng.bit_generator.state = counters[name]
+        for name, value in self.optimizer.tensors().items():
+            value.copy_(tensors[name][list(rows)])
+        for name, value in self._buffers().items():
+            value.copy_(tensors[name])
+        self.terms = {name: tensors[f"term.{name}"][list(rows)].to(self.device) for name in counters["terms"]}
+
+    def _buffers(self) -> Tensors:
+        return dict(self.stack.trainee.named_buffers(prefix="buffer"))
+
+    def _sample(self, batch: Batch, rng: np.random.Generator) -> Tensors:
+        drawn = self.method.sample(batch, self.stack.trainee.network.width, rng)
+        return {name: value.to(self.device) for name, value in drawn.items()}
+
+    def _gradient(self, batch: Batch, share: float) -> Tensor:
+        drawn = self._sample(batch, self.generators["noise"])
+        terms = self.stack.terms(batch.to(self.device), drawn, self.progress)
+        self.terms = {name: self.terms.get(name, 0) + share * term.detach() for name, term in terms.items()}
+        return torch.autograd.grad(terms["loss"].sum(), self.stack.weights)[0]
+
+    def _closed_gradient(self, batch: Batch, logged: bool) -> Tensor:
+        if self.recipe.batch_size:
+            form = self._closed_form(batch, self.generators["noise"], 1)
+        else:  # drawing pairs would cost far more than the step, so a full batch keeps its first ones
+            form = self.full_batch = self.full_batch or self._closed_form(
+                batch, generator(self.seed, "noise"), FULL_BATCH_PAIRINGS
+            )
+        gradient, terms = form(self.optimizer.weights.numpy().astype(float), self.progress, logged)
+        self.terms = {name: torch.from_numpy(term) for name, term in terms.items()}
+        return torch.from_numpy(gradient.astype(np.float32))
+
+    def _closed_form(self, batch: Batch, rng: np.random.Generator, pairings: int) -> ClosedForm:
+        draws = range(pairings if isinstance(self.method, TwinsERM) else 0)
+        return ClosedForm(
+            self.method, self.floats, batch, [self._sample(batch, rng)["partner"] for _ in draws]
+        )
+
+    def _checkpoint(self) -> list[Checkpoint]:
+        terms, self.terms = self.terms, {}
+        finite = self.stack.weights.isfinite().all(1) & torch.stack(list(terms.values())).isfinite().all(0)
+        return [
+            Checkpoint(
+                self.step,
+                self.fitted(self.stack.network_state(row)) if finite[row] else None,
+                {name: term[row].item() for name, term in terms.items()},
+            )
+            for row in range(len(finite))
+        ]
+
+    def __iter__(self) -> Iterator[list[Checkpoint]]:
+        """All the trials at each of the remaining checkpoints."""
+        while self.progress < 1:
+            yield self.advance() or []
 
 
 def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples) -> Architecture:

@@ -1,0 +1,91 @@
+"""One split of the data, preprocessed once for all its trials, and the scoring of predictors on it."""
+
+import numpy as np
+
+from elsewhere.core.examples import Predictor
+from elsewhere.core.metrics import loss_for
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.data.splits import split
+from elsewhere.study.folds import LEAVE_ONE_OUT
+from elsewhere.study.plan import Plan, Split
+from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Reading, Score
+from elsewhere.study.statistics import standard_error
+
+NOISE_SAMPLES = 8
+
+
+class Bench:
+    """All that a worker needs for the trials of one split. Held-out rows go nowhere but into `test`."""
+
+    def __init__(self, plan: Plan, of: Split) -> None:
+        data, self.seed = plan.data, plan.seed_of(of.repeat)
+        self.metric, self.encoder, self.refit = plan.metric, plan.encoder, of.refit
+        self.tests_throughout = plan.selection == LEAVE_ONE_OUT
+        # A run that is neither a test nor the final choice's is only asked how it does on the held-out 80%.
+        is_inner = all(held_out != of.held_out for held_out in plan.folds.choices)
+
+        rows = data.rows_of(plan.folds.training(of.held_out))
+        training, validation = (rows, rows[:0]) if of.refit else split(data, rows, self.seed)
+        self.preprocessor = Preprocessor.fit(data, training)
+        self.examples = self.preprocessor.examples(data, training)
+
+        def prepared(rows: Array) -> tuple[Array, Array]:
+            return self.preprocessor.features(data.inputs(rows)), data.y[rows]
+
+        self.validation = None if is_inner or of.refit else prepared(validation)
+        domain = data.domain[validation]
+        self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
+        self.held_out = {}
+        for name in () if of.refit else of.held_out:
+            rows = data.rows_of((name,))
+            major = split(data, rows, self.seed)[0]
+            rows = major if is_inner else rows
+            is_major = np.isin(rows, major)
+            parts = {MAJOR: is_major} | (
+                {} if is_inner else {MINOR: ~is_major, WHOLE: np.ones_like(is_major)}
+            )
+            self.held_out[name] = *prepared(rows), parts
+
+    def read(self, predictor: Predictor, step: int, terms: dict[str, float]) -> Reading:
+        """What selection needs at every checkpoint. A baseline's is at step 0."""
+        reading = Reading(step, terms, {}, None)
+        if self.validation:
+            x, y = self.validation
+            predictions = self._predict(predictor, x)
+            reading.scores[VALIDATION] = {
+                name: self._score(y[part], predictions[part], step)
+                for name, part in self.validation_parts.items()
+            }
+            reading.pooled = self.metric(y, predictions, self.preprocessor.task)
+        if self.tests_throughout:
+            self.test(predictor, reading)
+        return reading
+
+    def test(self, predictor: Predictor, reading: Reading) -> None:
+        """Add the held-out domains' scores to the predictor's reading, unless it has them."""
+        if reading.is_tested:
+            return
+        reading.scores[MAJOR] = {}
+        for name, (x, y, parts) in self.held_out.items():
+            predictions = self._predict(predictor, x)
+            for part, rows in parts.items():
+                scores = reading.scores.setdefault(part, {})
+                if rows.any():
+                    scores[name] = self._score(y[rows], predictions[rows], reading.step)
+
+    def _predict(self, predictor: Predictor, x: Array) -> Array:
+        return self.preprocessor.predictions(predictor.outputs(x))
+
+    def _score(self, y: Array, predictions: Array, step: int) -> Score:
+        task = self.preprocessor.task
+        noise = self._noise(y, predictions) if step == 0 else None
+        return Score(self.metric(y, predictions, task), loss_for(task)(y, predictions, task), noise)
+
+    def _noise(self, y: Array, predictions: Array) -> float:
+        """From the spread of the metric over disjoint, stratified samples of the rows."""
+        order = np.lexsort((generator(self.seed, "noise of a score").random(len(y)), y))
+        samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
+        scores = (self.metric(y[rows], predictions[rows], self.preprocessor.task) for rows in samples)
+        return standard_error([score for score in scores if score is not None])

@@ -1,0 +1,135 @@
+"""A search that keeps to a time, by dropping weak trials at the checkpoints.
+
+The clock decides only how many trials go on, which is one number for all methods and folds. Which ones go
+on, each fold decides by its own validation scores.
+"""
+
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from elsewhere.study.dispatch import Dispatcher, Tell
+from elsewhere.study.forecast import Forecast
+from elsewhere.study.plan import Trial
+from elsewhere.study.selection import Field, entrants, needed, ranked
+from elsewhere.study.stacks import END, Job
+
+AIM = 0.95  # leaves room for starting up and for the report
+FIRST_PLANNED_CUT = 2  # the checkpoints before this one say little about a trial
+
+
+class BudgetedSearch:
+    """`kept[c]` is how many of a method's trials each fold takes to checkpoint c. At 0, all stop."""
+
+    def __init__(self, dispatcher: Dispatcher, seconds: float, began: float, tell: Tell) -> None:
+        self.dispatcher, self.plan, self.seconds = dispatcher, dispatcher.plan, seconds
+        self.size = [seconds, self.plan.trials]
+        earlier = dispatcher.folder.recall("budget", {})
+        earlier = earlier if earlier.get("size") == self.size else {"kept": [], "spent": 0}
+        self.kept: list[int] = earlier["kept"]
+        self.began = began - earlier["spent"]
+        self.tell: Tell = lambda _: tell(self._spent() / seconds)
+        self.timed = False
+
+    def run(self) -> Field:
+        """Return the trials that each fold took to the end."""
+        dispatcher, field = self.dispatcher, entrants(self.plan)
+        dispatcher.keeps_benches = True
+        for checkpoint in range(END + 1):
+            if checkpoint:
+                field = ranked(self.plan, dispatcher.records, field)
+            if checkpoint == len(self.kept):
+                self._time_networks(field)
+                self.kept.append(self._affordable(field, checkpoint) if checkpoint else self._start(field))
+                dispatcher.folder.remember(
+                    "budget", {"size": self.size, "kept": self.kept, "spent": self._spent()}
+                )
+            if self.kept[checkpoint] == 0:
+                dispatcher.run(self._jobs(field, self.plan.trials, checkpoint - 1, last=True), self.tell)
+                break
+            field = _cut(field, self.kept[checkpoint], baselines=checkpoint == 0)
+            if checkpoint == 0:
+                dispatcher.run(self._baselines(field, 0, self.kept[0]), self.tell)
+            dispatcher.run(self._jobs(field, self.plan.trials, checkpoint, checkpoint == END), self.tell)
+        return field
+
+    def _spent(self) -> float:
+        return time.monotonic() - self.began
+
+    def _time_networks(self, field: Field) -> None:
+        """Take each method to its first checkpoint in one split, as a single trial and as a stack."""
+        if not self.timed:
+            jobs = {}
+            for count in (self.plan.trials, 1):
+                for job in self._jobs(field, count, 0):
+                    jobs.setdefault((job.trials[0].candidate.name, len(job.trials) > 1), job)
+            self.dispatcher.time(list(jobs.values()), self.tell)
+            self.timed = True
+
+    def _start(self, field: Field) -> int:
+        """How many trials every method starts. Baselines cannot be cut short, so they run in waves."""
+        started, wave = 0, 1
+        while wave > started:
+            self.dispatcher.run(self._baselines(field, started, wave), self.tell)
+            started, forecast = wave, Forecast(self.dispatcher)
+
+            def cost(count: int, started: int = started, forecast: Forecast = forecast) -> float:
+                baselines = forecast.seconds(self._baselines(field, started, count), 0)
+                return baselines + self._rest(forecast, field, count, 0, END)
+
+            affordable = self._most(range(started + 1, self.plan.trials + 1), cost)
+            all_timed = len(forecast.setup) == len(self.plan.methods)
+            wave = min(affordable, 2 * started if all_timed else started + 1)
+        return started
+
+    def _affordable(self, field: Field, checkpoint: int) -> int:
+        """As many as can go on if one is to reach the end. Failing that, one while there is time."""
+        forecast, counts = Forecast(self.dispatcher), range(1, self.kept[-1] + 1)
+        return self._most(counts, lambda count: self._rest(forecast, field, count, checkpoint, END)) or (
+            self._most([1], lambda count: self._rest(forecast, field, count, checkpoint, checkpoint))
+        )
+
+    def _most(self, counts: Sequence[int], cost: Callable[[int], float]) -> int:
+        """The largest of the counts that fits in the time left, or 0."""
+        left = AIM * self.seconds - self._spent()
+        fitting = bisect_left(counts, True, key=lambda count: cost(count) > max(left, 0))
+        return counts[fitting - 1] if fitting else 0
+
+    def _rest(self, forecast: Forecast, field: Field, count: int, first: int, last: int) -> float:
+        """The time to finish if the trials, from `count` on, are halved whenever their steps have doubled."""
+        seconds = self._closing(forecast, field, last)
+        for checkpoint in range(first, last + 1):
+            thinning = min((max(first, FIRST_PLANNED_CUT) + 1) / (checkpoint + 1), 1) ** 2
+            jobs = self._jobs(field, math.ceil(count * thinning), checkpoint, checkpoint == last)
+            seconds += forecast.seconds(jobs, checkpoint)
+        return seconds
+
+    def _closing(self, forecast: Forecast, field: Field, checkpoint: int) -> float:
+        """The time for each method's random split, and for refitting the slowest."""
+        reserved = self.plan.folds.reserved
+        leaders = [search[0] for search in field[reserved, 0].values() if search]
+        splits = [Trial(leader, reserved, 0) for leader in leaders]
+        searched = set(needed(self.plan, _cut(field, 1, baselines=True)))
+        splits = [trial for trial in splits if trial not in searched]
+        refits = self.dispatcher.jobs([Trial(leader, reserved, 0, True) for leader in leaders], checkpoint)
+        slowest = max((forecast.seconds([job], 0) for job in refits), default=0)
+        return slowest + forecast.seconds(self.dispatcher.jobs(splits, checkpoint), 0)
+
+    def _jobs(self, field: Field, count: int, checkpoint: int, last: bool = False) -> list[Job]:
+        trials = needed(self.plan, _cut(field, count, baselines=False))
+        return self.dispatcher.jobs([trial for trial in trials if trial.candidate.recipe], checkpoint, last)
+
+    def _baselines(self, field: Field, start: int, stop: int) -> list[Job]:
+        trials = [trial for trial in needed(self.plan, field) if trial.candidate.recipe is None]
+        return self.dispatcher.jobs(trial for trial in trials if start <= trial.candidate.number < stop)
+
+
+def _cut(field: Field, count: int, baselines: bool) -> Field:
+    return {
+        contest: {
+            name: search[:count] if baselines or (search and search[0].recipe) else search
+            for name, search in searches.items()
+        }
+        for contest, searches in field.items()
+    }

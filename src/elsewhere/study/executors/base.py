@@ -1,0 +1,38 @@
+"""What the dispatcher asks of an executor."""
+
+from concurrent.futures import Future
+from typing import Any, Self
+
+from elsewhere.study.bench import Bench
+from elsewhere.study.legs import Leg, Outcome
+
+CPU = "cpu"
+
+
+class Executor:
+    def __init__(self, places: dict[str, int]) -> None:
+        self.places = places
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Stop whatever still runs."""
+
+    @property
+    def uses_gpus(self) -> bool:
+        return len(self.places) > 1
+
+    def slots(self) -> dict[str, int]:
+        """How many legs can run at once in each place: `cpu`, and the GPUs if networks train on those."""
+        return self.places
+
+    def share(self, bench: Bench) -> Any:
+        """Put a bench where workers can read it, for as long as the handle that is returned lives."""
+        return bench
+
+    def submit(self, place: str, bench: Any, leg: Leg) -> Future[Outcome]:
+        raise NotImplementedError
+
+    def result(self, future: Future[Outcome]) -> Outcome:
+        return future.result()

@@ -1,0 +1,185 @@
+"""A worker's task: take some trials a few seconds further, and hand back all that is needed to go on.
+
+Workers keep nothing and write nothing, so one mechanism serves resuming, pruning and clusters. Where a leg
+ends changes no result.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from elsewhere.baselines import Baseline, Constant
+from elsewhere.core.examples import Predictor
+from elsewhere.core.seeds import derive
+from elsewhere.methods import Method
+from elsewhere.networks.network import FittedNetwork
+from elsewhere.study.bench import Bench
+from elsewhere.study.candidates import Candidate
+from elsewhere.study.records import Record
+from elsewhere.study.snapshots import Snapshot
+from elsewhere.training.trainer import Checkpoint, Training
+
+# A leg is longer for a network that is slow to build or large to send, so that neither costs much.
+SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.5, 1e6
+
+
+@dataclass(frozen=True)
+class Leg:
+    """Candidates, by their trials' keys, on their way to checkpoint `until`.
+
+    Attributes:
+        last: they go no further, so their best and last checkpoints are scored on the held-out domains.
+        start: where they are now. It may hold other trials too, which are dropped.
+    """
+
+    candidates: dict[str, Candidate]
+    until: int
+    last: bool
+    start: Snapshot | None
+    seconds: float
+
+
+@dataclass
+class Pace:
+    """The seconds that a leg took to set up, for `training` some steps, and for `scoring` single trials."""
+
+    setup: float
+    training: float = 0
+    steps: int = 0
+    scoring: float = 0
+    scorings: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`share` is how much of the way to `until` is done. A refit that has got there has a `predictor`."""
+
+    records: list[Record]
+    share: float
+    pace: Pace
+    snapshot: Snapshot | None = None
+    predictor: Predictor | None = None
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums round differently on more threads, so a fixed number keeps results the same for any `jobs`."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def run_leg(bench: Bench, leg: Leg, device: str) -> Outcome:
+    method = next(iter(leg.candidates.values())).method
+    if len(bench.examples.task.classes) == 1:
+        method = Constant()
+    if isinstance(method, Baseline):
+        method.import_library()
+    with one_thread():
+        if isinstance(method, Baseline):
+            return _fit(bench, method, len(leg.candidates))
+        return _Networks(bench, leg, torch.device(device)).run()
+
+
+def _fit(bench: Bench, baseline: Baseline, n_trials: int) -> Outcome:
+    began, record = time.perf_counter(), Record(finished=True)
+    predictor = baseline.fit(bench.examples, derive(bench.seed, "baseline"))
+    record.add(bench.read(predictor, 0, {}))
+    if not record.failed:
+        bench.test(predictor, record.readings[0])
+    pace = Pace(0, scoring=time.perf_counter() - began, scorings=1)
+    return Outcome([record] * n_trials, 1, pace, predictor=predictor if bench.refit else None)
+
+
+class _Networks:
+    """Scores a stack at its checkpoints, and keeps each trial's best weights until they are tested."""
+
+    def __init__(self, bench: Bench, leg: Leg, device: torch.device) -> None:
+        began = time.perf_counter()
+        self.bench, self.leg = bench, leg
+        trials = [
+            (c.method, c.recipe, c.number)
+            for c in leg.candidates.values()
+            if isinstance(c.method, Method) and c.recipe
+        ]
+        self.training = Training(trials, bench.examples, bench.encoder, bench.seed, device)
+        self.records = {key: Record() for key in leg.candidates}
+        self.best: dict[str, FittedNetwork] = {}
+        if leg.start:
+            self._restore(leg.start)
+        self.pace = Pace(time.perf_counter() - began)
+
+    def run(self) -> Outcome:
+        training, records = self.training, list(self.records.values())
+        stretch = 1 + self.pace.setup / SLOW_SETUP_SECONDS + training.stack.weights.shape[1] / MANY_WEIGHTS
+        deadline = time.perf_counter() + self.leg.seconds * stretch
+        goal = training.checkpoints[: self.leg.until + 1][-1]
+        while not (arrived := training.step == goal or all(record.failed for record in records)):
+            if training.step_seconds and time.perf_counter() > deadline:
+                break
+            for key, checkpoint in zip(self.records, training.advance(deadline) or (), strict=False):
+                self._score(key, checkpoint)
+        timed = training.step_seconds[1:] or training.step_seconds  # the first step also warms up
+        self.pace.training, self.pace.steps = sum(timed), len(timed)
+        if not arrived:
+            return Outcome(records, training.step / goal, self.pace, self._snapshot())
+        if self.bench.refit:
+            return Outcome(records, 1, self.pace, predictor=None if records[0].failed else self._now(0).cpu())
+        if self.leg.last or training.progress == 1:
+            self._test()
+        finished = all(record.finished for record in records)
+        return Outcome(records, 1, self.pace, None if finished else self._snapshot())
+
+    def _score(self, key: str, checkpoint: Checkpoint) -> None:
+        record, began = self.records[key], time.perf_counter()
+        if record.failed or checkpoint.predictor is None:
+            record.add(None)
+            return
+        reading = self.bench.read(checkpoint.predictor, checkpoint.step, checkpoint.terms)
+        record.add(reading)
+        record.finished |= self.training.progress == 1
+        if self.bench.validation and not reading.is_tested and record.best(self.bench.metric) is reading:
+            self.best[key] = checkpoint.predictor
+        self.pace.scoring += time.perf_counter() - began
+        self.pace.scorings += 1
+
+    def _test(self) -> None:
+        for row, (key, record) in enumerate(self.records.items()):
+            if not record.failed:
+                self.bench.test(self._now(row), record.readings[-1])
+                if key in self.best and (best := record.best(self.bench.metric)):
+                    self.bench.test(self.best[key], best)
+
+    def _now(self, row: int) -> FittedNetwork:
+        return self.training.fitted(self.training.stack.network_state(row))
+
+    def _snapshot(self) -> Snapshot:
+        counters, tensors = self.training.state()
+        for key, best in self.best.items():
+            tensors |= {f"{key}.{name}": value for name, value in best.state.items()}
+        about = {
+            "keys": list(self.records),
+            "records": [asdict(record) for record in self.records.values()],
+            "towards": sum(step < self.training.step for step in self.training.checkpoints),
+        }
+        return Snapshot.of(about | counters, tensors)
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        about, tensors = snapshot.about, snapshot.tensors()
+        rows = [about["keys"].index(key) for key in self.records]
+        self.training.restore(about, tensors, rows)
+        for key, row in zip(self.records, rows, strict=True):
+            self.records[key] = Record.from_json(about["records"][row])
+            best = {
+                n.removeprefix(f"{key}."): value.clone() for n, value in tensors.items() if n.startswith(key)
+            }
+            if best:
+                self.best[key] = self.training.fitted(best)
