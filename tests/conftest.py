@@ -7,8 +7,11 @@ import torch
 from problems import clinic_table
 
 from elsewhere.cli import main
+from elsewhere.study.executors import local
 
 torch.set_num_threads(1)
+# Ray reads these on import. The second keeps it to 127.0.0.1, on Linux too.
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @dataclass
@@ -35,6 +38,19 @@ def cli(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def table():
     return clinic_table()
+
+
+@pytest.fixture
+def legs(monkeypatch):
+    """Every leg that runs in this process, with its bench."""
+    ran, run_leg = [], local.run_leg
+
+    def note(bench, leg, device):
+        ran.append((bench, leg))
+        return run_leg(bench, leg, device)
+
+    monkeypatch.setattr(local, "run_leg", note)
+    return ran
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import pandas as pd
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.core.task import Task
+from elsewhere.study.plan import Plan
 from elsewhere.training.trainer import Training
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
@@ -30,6 +31,15 @@ def clinic_table(sites="abcd", rows=60, seed=0):
 
 def read_clinic(table, target="ill", **options):
     return ew.read(table, target=target, domain="site", drop="cost" if target == "ill" else "ill", **options)
+
+
+def plan_of(data, methods, **options):
+    defaults = dict.fromkeys(["metric", "selection", "steps", "settings", "encoder"])
+    return Plan.of(data, methods=methods, **defaults | {"trials": 2, "seed": 0, "test_domains": ()} | options)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def examples(x, y, domain):

@@ -6,15 +6,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import QUICK, clinic_table, contents, plan_of, read_clinic
 from scipy import stats
 
 import elsewhere as ew
 from elsewhere.core.metrics import METRICS
-from elsewhere.study import statistics, trials
-from elsewhere.study.plan import Plan, Trial
+from elsewhere.study import statistics
+from elsewhere.study.bench import Bench
+from elsewhere.study.legs import Leg, run_leg
+from elsewhere.study.plan import Split, Trial
 from elsewhere.study.records import Merit, Reading, Record, Score
-from elsewhere.study.selection import Choice, choose_each, needed, recommend, scores_at
+from elsewhere.study.selection import Choice, choose_all, entrants, needed, recommend, scores_at
 from elsewhere.study.summary import Results
 
 approx = pytest.approx
@@ -37,31 +39,34 @@ def scramble(table, site):
 def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     selection, target, monkeypatch, tmp_path
 ):
-    learn, bench = trials._learn, trials.Bench.__init__
+    prepare, read = Bench.__init__, Bench.read
 
     def run(table):
         """Every file of weights that was trained without site b, and what the fold chose and scored."""
-        weights, current = [], {}
+        weights = []
 
-        def note_split(self, plan, trial):
-            current["held_out"] = trial.held_out
-            bench(self, plan, trial)
+        def note_split(self, plan, split):
+            self.without_b = "b" in split.held_out
+            prepare(self, plan, split)
 
-        def note_weights(*arguments):
-            held_out = current.pop("held_out", ())
-            for checkpoints in learn(*arguments):
-                for checkpoint in checkpoints if "b" in held_out else ():
-                    folder = Path(tempfile.mkdtemp(dir=tmp_path))
-                    checkpoint.predictor.save(folder)
-                    weights.append(next(folder.iterdir()).read_bytes())
-                yield checkpoints
+        def note_weights(self, predictor, *rest):
+            if self.without_b:
+                folder = Path(tempfile.mkdtemp(dir=tmp_path))
+                predictor.save(folder)
+                weights.append(next(folder.iterdir()).read_bytes())
+            return read(self, predictor, *rest)
 
-        monkeypatch.setattr(trials.Bench, "__init__", note_split)
-        monkeypatch.setattr(trials, "_learn", note_weights)
+        monkeypatch.setattr(Bench, "__init__", note_split)
+        monkeypatch.setattr(Bench, "read", note_weights)
         data = read_clinic(table, target, group="patient")
         options = QUICK | {"steps": 4, "settings": {"rounds": 5}}
         summary = ew.compare(data, "all", selection=selection, test_domains="b", **options).summary
-        return weights, summary["folds"], summary["recommended"]["chosen"], summary["recommended"]["mean"]
+        return (
+            sorted(weights),
+            summary["folds"],
+            summary["recommended"]["chosen"],
+            summary["recommended"]["mean"],
+        )
 
     table = clinic_table().assign(patient=np.arange(240) % 200)
     *before, score_before = run(table)
@@ -74,8 +79,7 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
 def test_the_same_seed_gives_the_same_files_whatever_the_jobs(table, tmp_path):
     def files(name, **options):
         ew.compare(read_clinic(table), out=tmp_path / name, **QUICK | options)
-        paths = (tmp_path / name).rglob("*.*")
-        return {path.relative_to(tmp_path / name): path.read_bytes() for path in paths}
+        return contents(tmp_path / name)
 
     one = files("one", jobs=1)
     assert len(one) > 100
@@ -91,11 +95,6 @@ def test_adding_a_method_or_a_repeat_changes_no_other_result(table):
         assert second != first
 
 
-def plan_of(data, methods, **options):
-    defaults = dict.fromkeys(["metric", "selection", "steps", "settings", "encoder"])
-    return Plan.of(data, methods=methods, **defaults | {"trials": 2, "seed": 0, "test_domains": ()} | options)
-
-
 def test_every_neural_method_gets_the_same_recipes(table):
     searches = plan_of(read_clinic(table), "all", trials=8).candidates[0]
     recipes = [[candidate.recipe for candidate in search] for search in searches.values() if search[0].recipe]
@@ -105,7 +104,8 @@ def test_every_neural_method_gets_the_same_recipes(table):
 
 
 def test_runs_that_hold_out_two_domains_serve_both_folds(table):
-    held_out = [trial.held_out for trial in needed(plan_of(read_clinic(table), "erm", trials=1))]
+    plan = plan_of(read_clinic(table), "erm", trials=1)
+    held_out = [trial.held_out for trial in needed(plan, entrants(plan))]
     assert sorted(map("".join, held_out)) == ["a", "ab", "ac", "ad", "b", "bc", "bd", "c", "cd", "d"]
 
 
@@ -140,13 +140,16 @@ def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, ch
         ]
         return Record(False, [Reading(index, {}, each, None) for index, each in enumerate(scores)])
 
-    records = {run: record(run) for run in needed(plan)}
-    choice = recommend(choose_each(plan, records, ("a",), 0).values())
+    def choose():
+        return recommend(choose_all(plan, records, entrants(plan))[("a",), 0].values())
+
+    records = {run: record(run) for run in needed(plan, entrants(plan))}
+    choice = choose()
     assert (choice.candidate.name, choice.candidate.number, choice.checkpoint) == (method, trial, checkpoint)
     expected = (0.2 if selection == "oracle" else 0.1) + checkpoint / 100
     assert scores_at(plan, records, choice, plan.folds.tests[0], 0) == {"a": approx(expected)}
     records[Trial(choice.candidate, ("a",), 0)].failed = True
-    assert recommend(choose_each(plan, records, ("a",), 0).values()).candidate != choice.candidate
+    assert choose().candidate != choice.candidate
 
 
 @pytest.mark.parametrize(("lead", "expected"), [(0.005, "linear"), (0.015, "trees"), (0.03, "erm")])
@@ -162,7 +165,9 @@ def test_the_noise_of_an_accuracy_is_its_binomial_standard_error():
     y = np.arange(24_000) % 2
     data = ew.read(x=(y + rng.normal(size=len(y)))[:, None], y=y, domain=np.arange(len(y)) // 1000)
     plan = plan_of(data, "linear", trials=1, selection="training-domain")
-    (record,) = trials.run_stack(plan, [Trial(plan.methods[0], (), 0)], None, lambda share: None)
+    (record,) = run_leg(
+        Bench(plan, Split((), 0)), Leg({"key": plan.methods[0]}, 0, True, None, 1), "cpu"
+    ).records
     accuracy, _, noise = np.mean(list(record.at(0).scores["validation"].values()), axis=0)
     assert noise == approx(np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.2)
 

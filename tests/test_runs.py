@@ -1,18 +1,14 @@
 """`compare` and its folder."""
 
 import json
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from problems import QUICK, clinic_table, read_clinic
+from problems import QUICK, clinic_table, contents, read_clinic
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.study import workers
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_summary_and_the_folder(table, tmp_path):
@@ -63,7 +59,7 @@ def test_a_folder_that_holds_something_else_is_untouched(table, tmp_path, name):
         for out in (tmp_path, tmp_path / name):
             with pytest.raises(ew.InputError, match="already holds something else"):
                 call(read_clinic(table), "linear", out=out, **QUICK)
-    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+    assert contents(tmp_path) == {Path(name): b"{}"}
 
 
 @pytest.mark.parametrize(
@@ -85,21 +81,6 @@ def test_another_study_is_refused(table, tmp_path, change, named):
     with pytest.raises(ew.InputError, match=f"another study, which differs in its {named}"):
         ew.compare(**study | change)
     assert contents(tmp_path) == before
-
-
-def test_finished_trials_are_reused_and_a_damaged_one_runs_again(table, tmp_path, monkeypatch):
-    data, ran, run_stack = read_clinic(table), [], workers.run_stack
-    ew.compare(data, ["linear", "erm"], out=tmp_path, **QUICK)
-    before = contents(tmp_path)
-    monkeypatch.setattr(
-        workers, "run_stack", lambda plan, stack, *rest: ran.append(stack) or run_stack(plan, stack, *rest)
-    )
-    max((tmp_path / "trials").iterdir()).write_text('{"format": 1, "fai')
-    ew.compare(data, ["linear", "erm"], out=tmp_path, **QUICK)
-    assert len(ran) == 1
-    assert contents(tmp_path) == before
-    ew.compare(data, ["linear", "erm", "constant"], out=tmp_path, **QUICK)
-    assert {stack[0].candidate.name for stack in ran[1:]} == {"constant"}
 
 
 def test_a_run_that_failed_may_be_corrected_and_a_users_files_survive_a_rerun(table, tmp_path):

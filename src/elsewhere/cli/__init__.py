@@ -1,5 +1,6 @@
 """The `elsewhere` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import errno
 import io
 import shlex
 import sys
@@ -49,5 +50,6 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
             app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        print(f"Error: {error}" + ". Make room, and run the same command again." * is_full, file=sys.stderr)
         sys.exit(2)

@@ -1,5 +1,8 @@
 """The commands that train: demo, compare and fit."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +19,16 @@ RunFolder = Annotated[
 ]
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nStopped. The same command goes on from here.", file=sys.stderr)
+        raise
+
+
+@_resumable()
 def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None) -> None:
     """See why this exists: a comparison on a generated table with a shortcut. About a minute, offline."""
     from elsewhere.benchmarks import clinics
@@ -29,6 +42,7 @@ def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, 
     _show(study, out, clinics.moral(study.summary))
 
 
+@_resumable()
 def compare(
     context: Context,
     data: o.Sources,
@@ -82,6 +96,7 @@ def compare(
     _show(study, out)
 
 
+@_resumable()
 def fit(
     data: o.Sources,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the model.")] = Path("model"),

@@ -93,7 +93,9 @@ def _budget(kept: list[int], trials: int) -> str:
         return "The whole search fitted in the budget."
     started = f"To keep to the budget, every method started {kept[0]} of its {trials} trials"
     if kept[-1] == 0:
-        return f"{started}, and all networks stopped at checkpoint {len(kept) - 1} of 10."
+        return (
+            f"{started}. It was too short for the networks, which all stopped at checkpoint {len(kept) - 1}."
+        )
     return started + (
         f", and each fold took {kept[-1]} of a network's to the end." if kept[-1] < kept[0] else "."
     )

@@ -4,10 +4,10 @@ The clock decides only how many trials go on, which is one number for all method
 on, each fold decides by its own validation scores.
 """
 
-import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from elsewhere.study.dispatch import Dispatcher, Tell
 from elsewhere.study.forecast import Forecast
@@ -28,7 +28,7 @@ class BudgetedSearch:
         earlier = dispatcher.folder.recall("budget", {})
         earlier = earlier if earlier.get("size") == self.size else {"kept": [], "spent": 0}
         self.kept: list[int] = earlier["kept"]
-        self.began = began - earlier["spent"]
+        self.began: float = began - earlier["spent"]
         self.tell: Tell = lambda _: tell(self._spent() / seconds)
         self.timed = False
 
@@ -60,7 +60,7 @@ class BudgetedSearch:
     def _time_networks(self, field: Field) -> None:
         """Take each method to its first checkpoint in one split, as a single trial and as a stack."""
         if not self.timed:
-            jobs = {}
+            jobs: dict[tuple[str, bool], Job] = {}
             for count in (self.plan.trials, 1):
                 for job in self._jobs(field, count, 0):
                     jobs.setdefault((job.trials[0].candidate.name, len(job.trials) > 1), job)
@@ -73,11 +73,7 @@ class BudgetedSearch:
         while wave > started:
             self.dispatcher.run(self._baselines(field, started, wave), self.tell)
             started, forecast = wave, Forecast(self.dispatcher)
-
-            def cost(count: int, started: int = started, forecast: Forecast = forecast) -> float:
-                baselines = forecast.seconds(self._baselines(field, started, count), 0)
-                return baselines + self._rest(forecast, field, count, 0, END)
-
+            cost = partial(self._whole, forecast, field, started)
             affordable = self._most(range(started + 1, self.plan.trials + 1), cost)
             all_timed = len(forecast.setup) == len(self.plan.methods)
             wave = min(affordable, 2 * started if all_timed else started + 1)
@@ -96,12 +92,16 @@ class BudgetedSearch:
         fitting = bisect_left(counts, True, key=lambda count: cost(count) > max(left, 0))
         return counts[fitting - 1] if fitting else 0
 
+    def _whole(self, forecast: Forecast, field: Field, started: int, count: int) -> float:
+        baselines = forecast.seconds(self._baselines(field, started, count), 0)
+        return baselines + self._rest(forecast, field, count, 0, END)
+
     def _rest(self, forecast: Forecast, field: Field, count: int, first: int, last: int) -> float:
         """The time to finish if the trials, from `count` on, are halved whenever their steps have doubled."""
         seconds = self._closing(forecast, field, last)
         for checkpoint in range(first, last + 1):
             thinning = min((max(first, FIRST_PLANNED_CUT) + 1) / (checkpoint + 1), 1) ** 2
-            jobs = self._jobs(field, math.ceil(count * thinning), checkpoint, checkpoint == last)
+            jobs = self._jobs(field, max(int(count * thinning), 1), checkpoint, checkpoint == last)
             seconds += forecast.seconds(jobs, checkpoint)
         return seconds
 

@@ -55,7 +55,8 @@ class Logistic:
         for group, _, columns in self.blocks:
             margins = torch.from_numpy(w.astype(np.float32) @ columns)
             sums[group] += torch.nn.functional.softplus(margins).sum(1).numpy()
-        return sums / self.sizes[:, None]
+        sums /= self.sizes[:, None]
+        return sums
 
     def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
         w, count = w.astype(np.float32), 1 + int(scale) + int(offset)

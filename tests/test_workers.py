@@ -1,0 +1,94 @@
+"""What is shared between trials and workers, and where legs run."""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from problems import QUICK, plan_of, read_clinic
+from torch import nn
+
+import elsewhere as ew
+from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.networks.network import FittedNetwork
+from elsewhere.study import executors
+from elsewhere.study.executors.sharing import Shared
+from elsewhere.study.plan import Trial
+from elsewhere.study.stacks import stacked
+from elsewhere.training.devices import choose_devices
+
+
+def stack_sizes(table, ends=(), **options):
+    plan = plan_of(read_clinic(table), "erm", **options)
+    trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0]["erm"]]
+    return [len(job.trials) for job in stacked(plan, trials, ends)]
+
+
+def test_trials_stack_only_where_that_is_faster(table):
+    assert stack_sizes(table, trials=40) == [32, 8]
+    assert stack_sizes(table, trials=40, ends=[8, 40]) == [32, 8]
+    assert stack_sizes(table, trials=3, settings={"hidden": 1024}) == [1, 1, 1]
+    assert stack_sizes(table, trials=3, encoder=nn.LazyLinear(3)) == [1, 1, 1]
+
+
+def test_each_split_is_preprocessed_once(table, monkeypatch):
+    fitted, fit = [], Preprocessor.fit
+    monkeypatch.setattr(Preprocessor, "fit", lambda data, rows: fitted.append(tuple(rows)) or fit(data, rows))
+    ew.compare(read_clinic(table), "linear,erm,iib", **QUICK)
+    assert len(fitted) == len(set(fitted)) == 4 + 6 + 2  # folds, pairs, the random split and the refit
+
+
+def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypatch):
+    sizes, outputs = Counter(), FittedNetwork.outputs
+    monkeypatch.setattr(FittedNetwork, "outputs", lambda self, x: sizes.update([len(x)]) or outputs(self, x))
+    options = QUICK | {"trials": 1, "steps": 100, "selection": "training-domain"}
+    ew.compare(read_clinic(table), "erm", test_domains="a", **options)
+    assert sizes.pop(60) in (1, 2)
+    assert list(sizes.values()) == [10, 10]  # the validation rows of the fold and of the final choice
+
+
+def test_a_shared_array_is_mapped_and_not_copied(tmp_path):
+    shared = Shared({"x": np.arange(1000.0), "name": "rows"}, tmp_path)
+    value = shared.open()
+    assert np.array_equal(value["x"], np.arange(1000.0))
+    assert not value["x"].flags.owndata
+    assert not value["x"].flags.writeable
+    del shared, value
+    assert not list(tmp_path.iterdir())
+
+
+def test_cuda_means_every_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert choose_devices("cuda", False) == choose_devices("auto", True) == ["cuda:0", "cuda:1"]
+    assert (choose_devices("cuda:1", True), choose_devices("auto", False)) == (["cuda:1"], ["cpu"])
+
+
+def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
+    """Numbered CPU devices stand in for GPUs."""
+    monkeypatch.setattr(executors, "choose_devices", lambda *_: ["cpu:0", "cpu:1"])
+    places, submit = Counter(), executors.Pools.submit
+
+    def note(self, place, bench, leg):
+        places[place, next(iter(leg.candidates.values())).name] += 1
+        return submit(self, place, bench, leg)
+
+    monkeypatch.setattr(executors.Pools, "submit", note)
+    options = QUICK | {"selection": "training-domain", "metric": "log-loss"}
+    spread = ew.compare(read_clinic(table), "linear,erm", **options | {"jobs": 2})
+    assert places.keys() == {("cpu", "linear"), ("cpu:0", "erm"), ("cpu:1", "erm")}
+    monkeypatch.undo()
+    assert spread.scores.equals(ew.compare(read_clinic(table), "linear,erm", **options).scores)
+
+
+def test_a_killed_worker_is_explained(table):
+    parent = os.getpid()
+
+    class Greedy(ew.ERM):
+        def loss(self, step):
+            assert os.getpid() != parent
+            os._exit(9)
+
+    with pytest.raises(ew.InputError, match="A worker process was killed"):
+        ew.compare(read_clinic(table), Greedy(), **QUICK | {"jobs": 2})
