@@ -92,7 +92,7 @@ def test_a_warm_up_is_erm_until_it_ends():
         np.array_equal(a.predictor.outputs(rows.x), b.predictor.outputs(rows.x))
         for (a,), (b,) in zip(*map(list, runs), strict=True)
     ]
-    assert same == [step <= 5 for step in SHORT.checkpoints(300)]
+    assert same == [step <= 5 for step in SHORT.stops(300)]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +207,12 @@ def test_the_optimizer_equals_pytorchs_row_by_row(kind):
             nn.utils.clip_grad_norm_(weight, recipe.clip or torch.inf)
             theirs.step()
         assert torch.allclose(ours.weights[row], weight, atol=1e-5)
+
+
+def test_checkpoints_are_spaced_as_asked():
+    assert Recipe(steps=100, checkpoints=5).stops(1) == [4, 16, 36, 64, 100]
+    assert Recipe(steps=100, checkpoints=5, spacing="even").stops(1) == [20, 40, 60, 80, 100]
+    assert Recipe(steps=2).stops(1) == [1, 2]
 
 
 def test_batches_draw_equally_from_unequal_domains():

@@ -13,10 +13,10 @@ from elsewhere.study.dispatch import Dispatcher, Tell
 from elsewhere.study.forecast import Forecast
 from elsewhere.study.plan import Trial
 from elsewhere.study.selection import Field, entrants, needed, ranked
-from elsewhere.study.stacks import END, Job
+from elsewhere.study.stacks import Job
 
 AIM = 0.95  # leaves room for starting up and for the report
-FIRST_PLANNED_CUT = 2  # the checkpoints before this one say little about a trial
+FIRST_PLANNED_CUT = 0.09  # a smaller share of its steps says little about a trial
 
 
 class BudgetedSearch:
@@ -30,13 +30,15 @@ class BudgetedSearch:
         self.kept: list[int] = earlier["kept"]
         self.began: float = began - earlier["spent"]
         self.tell: Tell = lambda _: tell(self._spent() / seconds)
-        self.timed = False
+        self.timed, self.end = False, self.plan.last_checkpoint
+        even = any(entry.recipe and entry.recipe.spacing == "even" for entry in self.plan.methods)
+        self.shares = [((n + 1) / (self.end + 1)) ** (1 if even else 2) for n in range(self.end + 1)]
 
     def run(self) -> Field:
         """Return the trials that each fold took to the end."""
         dispatcher, field = self.dispatcher, entrants(self.plan)
         dispatcher.keeps_benches = True
-        for checkpoint in range(END + 1):
+        for checkpoint in range(self.end + 1):
             if checkpoint:
                 field = ranked(self.plan, dispatcher.records, field)
             if checkpoint == len(self.kept):
@@ -51,7 +53,7 @@ class BudgetedSearch:
             field = _cut(field, self.kept[checkpoint], baselines=checkpoint == 0)
             if checkpoint == 0:
                 dispatcher.run(self._baselines(field, 0, self.kept[0]), self.tell)
-            dispatcher.run(self._jobs(field, self.plan.trials, checkpoint, checkpoint == END), self.tell)
+            dispatcher.run(self._jobs(field, self.plan.trials, checkpoint, checkpoint == self.end), self.tell)
         return field
 
     def _spent(self) -> float:
@@ -82,7 +84,7 @@ class BudgetedSearch:
     def _affordable(self, field: Field, checkpoint: int) -> int:
         """As many as can go on if one is to reach the end. Failing that, one while there is time."""
         forecast, counts = Forecast(self.dispatcher), range(1, self.kept[-1] + 1)
-        return self._most(counts, lambda count: self._rest(forecast, field, count, checkpoint, END)) or (
+        return self._most(counts, lambda count: self._rest(forecast, field, count, checkpoint, self.end)) or (
             self._most([1], lambda count: self._rest(forecast, field, count, checkpoint, checkpoint))
         )
 
@@ -94,13 +96,13 @@ class BudgetedSearch:
 
     def _whole(self, forecast: Forecast, field: Field, started: int, count: int) -> float:
         baselines = forecast.seconds(self._baselines(field, started, count), 0)
-        return baselines + self._rest(forecast, field, count, 0, END)
+        return baselines + self._rest(forecast, field, count, 0, self.end)
 
     def _rest(self, forecast: Forecast, field: Field, count: int, first: int, last: int) -> float:
         """The time to finish if the trials, from `count` on, are halved whenever their steps have doubled."""
         seconds = self._closing(forecast, field, last)
         for checkpoint in range(first, last + 1):
-            thinning = min((max(first, FIRST_PLANNED_CUT) + 1) / (checkpoint + 1), 1) ** 2
+            thinning = min(max(self.shares[first], FIRST_PLANNED_CUT) / self.shares[checkpoint], 1)
             jobs = self._jobs(field, max(int(count * thinning), 1), checkpoint, checkpoint == last)
             seconds += forecast.seconds(jobs, checkpoint)
         return seconds

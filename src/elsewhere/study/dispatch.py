@@ -10,7 +10,7 @@ from elsewhere.study.executors import CPU, Executor
 from elsewhere.study.legs import Leg, Outcome, Pace
 from elsewhere.study.plan import Plan, Split, Trial
 from elsewhere.study.records import Record
-from elsewhere.study.stacks import END, Job, stacked
+from elsewhere.study.stacks import Job, stacked
 from elsewhere.study.store import RunFolder
 
 LEG_SECONDS = 5.0
@@ -37,7 +37,7 @@ class Dispatcher:
         self.ends = sorted({*folder.recall("stack_ends", []), plan.trials})
         folder.remember("stack_ends", self.ends)
 
-    def jobs(self, trials: Iterable[Trial], until: int = END, last: bool = True) -> list[Job]:
+    def jobs(self, trials: Iterable[Trial], until: int | None = None, last: bool = True) -> list[Job]:
         return stacked(self.plan, trials, self.ends, until, last)
 
     def run(self, jobs: Sequence[Job], tell: Tell) -> None:

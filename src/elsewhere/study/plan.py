@@ -117,6 +117,11 @@ class Plan:
         """How many rows the domains that are not held out have."""
         return len(self.data) - sum(self.data.sizes[name] for name in of.held_out)
 
+    @property
+    def last_checkpoint(self) -> int:
+        """A trial with fewer checkpoints stands still at its own last one."""
+        return max(entry.recipe.checkpoints if entry.recipe else 1 for entry in self.methods) - 1
+
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
         """For each repeat, each method's search."""

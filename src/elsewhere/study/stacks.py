@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from elsewhere.core.seeds import digest
 from elsewhere.methods import Method
 from elsewhere.study.plan import Plan, Split, Trial
-from elsewhere.training.recipe import CHECKPOINTS
 
 SMALL_ENCODERS = ("linear", "mlp")
 LARGEST_STACK = 32
 # A stack saves the fixed cost of each operation. Past these sizes of one trial's step, that is too little to
 # make up for falling out of the cache.
 MOST_WEIGHTS, MOST_ACTIVATIONS = 100_000, 65_536
-END = CHECKPOINTS - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +43,10 @@ class Job:
 
 
 def stacked(
-    plan: Plan, trials: Iterable[Trial], ends: Sequence[int], until: int = END, last: bool = True
+    plan: Plan, trials: Iterable[Trial], ends: Sequence[int], until: int | None = None, last: bool = True
 ) -> list[Job]:
     """Group trials, a split at a time and long jobs first. No stack reaches across one of the `ends`."""
+    until = plan.last_checkpoint if until is None else until
     groups: dict[Split, dict[object, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
         candidate, number = trial.candidate, trial.candidate.number

@@ -4,7 +4,6 @@ import math
 
 from elsewhere.core.settings import Settings, setting
 
-CHECKPOINTS = 10
 EPOCHS = 60
 STEP_RANGE = (300, 2000)
 
@@ -19,6 +18,8 @@ class Recipe(Settings):
     clip: float = setting(10.0, "largest norm of the gradient; 0 for no limit")
     steps: int = setting(0, "training steps; 0 for {} epochs, in {} to {} steps".format(EPOCHS, *STEP_RANGE))
     batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
+    checkpoints: int = setting(10, "how often the network is scored", at_least=1)
+    spacing: str = setting("quadratic", "of the checkpoints", choices=("quadratic", "even"))
     hidden: int = setting(64, "width of the hidden layers of mlp and compact-cnn", at_least=1)
     width: int = setting(16, "width of z for mlp and compact-cnn", at_least=1)
     bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
@@ -27,10 +28,10 @@ class Recipe(Settings):
         fewest, most = STEP_RANGE
         return self.steps or min(max(EPOCHS * n_rows // (self.batch_size or 1), fewest), most)
 
-    def checkpoints(self, n_rows: int) -> list[int]:
-        """The steps after which the network is scored: closer early on, where a small table peaks."""
-        total = self.total_steps(n_rows)
-        return sorted({math.ceil(total * n**2 / CHECKPOINTS**2) for n in range(1, CHECKPOINTS + 1)})
+    def stops(self, n_rows: int) -> list[int]:
+        """The checkpoints' steps. By default they are closer early on, where a small table peaks."""
+        total, count, power = self.total_steps(n_rows), self.checkpoints, 1 if self.spacing == "even" else 2
+        return sorted({math.ceil(total * n**power / count**power) for n in range(1, count + 1)})
 
     def lr_factor(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0

@@ -55,7 +55,7 @@ class Training:
         methods, recipes, numbers = zip(*trials, strict=True)
         self.method, self.recipe, self.device, self.seed = methods[0], recipes[0], device, seed
         self.architecture = describe(encoder, self.method, self.recipe, examples)
-        self.checkpoints: list[int] = self.recipe.checkpoints(len(examples.y))
+        self.checkpoints: list[int] = self.recipe.stops(len(examples.y))
         self.generators = {name: generator(seed, name) for name in ("batches", "noise")}
         self.batches = batches(examples, self.recipe.batch_size, self.generators["batches"])
         trainees = []

@@ -1,0 +1,1 @@
+"""Benchmarks of speed and memory, as ratios within one run. See docs/performance.md."""

@@ -1,0 +1,43 @@
+"""Measure speed and memory side by side: python -m perf [WORK ...]"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from perf import images, linear, stacking, studies
+
+WORKS = {
+    "linear": linear.measure,
+    "stacking": stacking.measure,
+    "colored-mnist": images.colored_mnist,
+    "cs-cmnist": images.cs_cmnist,
+    "scaling": studies.scaling,
+    "budget": studies.budget,
+}
+
+
+def checkout(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m perf", description=__doc__)
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"{', '.join(WORKS)}; by default all")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each contender is timed")
+    parser.add_argument("--ib-irm", type=checkout, help="your checkout of ahujak/IB-IRM")
+    parser.add_argument("--domainbed", type=checkout, help="your checkout of facebookresearch/DomainBed")
+    options = parser.parse_args()
+    if unknown := set(options.works) - WORKS.keys():
+        parser.error(f"no such work: {', '.join(unknown)}")
+    torch.set_num_threads(1)
+    for name in options.works or WORKS:
+        print(f"\n{name}", flush=True)
+        for line in WORKS[name](options):
+            print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

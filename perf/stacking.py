@@ -1,0 +1,62 @@
+"""32 trials of an MLP on a table: in the stacks that a study would form, one by one, and in a plain loop."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch.nn import functional
+
+from elsewhere.core.examples import Examples
+from elsewhere.study.bench import Bench
+from elsewhere.study.plan import Plan, Split, Trial
+from elsewhere.study.stacks import stacked
+from elsewhere.training.trainer import Training, describe
+from perf.tables import table
+from perf.timing import OURS, PLAIN, compared, in_turn, seconds
+
+TRIALS, STEPS = 32, 100
+CASES = [("erm", 64), ("iib", 64), ("twins-erm", 64), ("erm", 256)]
+
+
+def measure(options: Namespace) -> Iterator[str]:
+    data, unset = table(1200), dict.fromkeys(["metric", "selection", "encoder", "test_domains"])
+    for method, hidden in CASES:
+        settings = {"hidden": hidden}
+        plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
+        examples = Bench(plan, Split((), 0)).examples
+        trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]
+        stacks = [job.trials for job in stacked(plan, trials, [TRIALS])]
+        contenders = {
+            OURS: partial(ours, stacks, examples),
+            "one by one": partial(ours, [[trial] for trial in trials], examples),
+        }
+        if method == "erm":
+            contenders[PLAIN] = partial(plain, trials, examples)
+        taken = in_turn(contenders, options.rounds)
+        yield f"{method}, {hidden} wide, in stacks of {len(stacks[0])}: {compared(taken)}"
+
+
+def ours(stacks: list[list[Trial]], examples: Examples) -> float:
+    def train() -> None:
+        for stack in stacks:
+            trials = [(t.candidate.method, t.candidate.recipe, t.candidate.number) for t in stack]
+            list(Training(trials, examples, "mlp", 0))
+
+    return seconds(train)
+
+
+def plain(trials: list[Trial], examples: Examples) -> float:
+    x, y = torch.tensor(examples.x), torch.tensor(examples.y).float()[:, None]
+
+    def train() -> None:
+        for trial in trials:
+            recipe = trial.candidate.recipe
+            network = describe("mlp", trial.candidate.method, recipe, examples).build().train()
+            optimizer = torch.optim.AdamW(network.parameters(), recipe.lr, fused=True)
+            for rows in torch.randint(len(x), (STEPS, recipe.batch_size)):
+                optimizer.zero_grad()
+                functional.binary_cross_entropy_with_logits(network(x[rows]), y[rows]).backward()
+                optimizer.step()
+
+    return seconds(train)

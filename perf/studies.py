@@ -1,0 +1,43 @@
+"""Whole comparisons of the default methods: how they grow, and whether they keep to a budget."""
+
+import multiprocessing
+import resource
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import elsewhere as ew
+from perf.tables import table
+from perf.timing import seconds, spread
+
+USUAL = {"rows": 10_000, "domains": 4, "trials": 2}
+BUDGETS = (30, 60)
+
+
+def scaling(options: Namespace) -> Iterator[str]:
+    sizes = {"usual": USUAL} | {name: USUAL | {name: 10 * USUAL[name]} for name in USUAL}
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        rounds = [[pool.apply(_study, kwds=size) for size in sizes.values()] for _ in range(options.rounds)]
+    times, peaks = np.transpose(rounds)
+    yield f"{USUAL}: {spread(times[0], ' s')}"
+    for n, name in enumerate(USUAL, 1):
+        time, memory = spread(times[n] / times[0]), spread(peaks[n] / peaks[0])
+        yield f"ten times the {name}: time {time}, memory {memory}"
+
+
+def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
+    """The seconds, and how far the peak memory rose above that of a tiny study, which loads every library."""
+    compare = partial(ew.compare, selection="training-domain", jobs=1, progress=False)
+    compare(table(200, 2), trials=2, steps=2)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    taken = seconds(lambda: compare(table(rows, domains), trials=trials, steps=100))
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+
+
+def budget(options: Namespace) -> Iterator[str]:
+    compare = partial(ew.compare, table(1000), trials=32, progress=False)
+    for limit in BUDGETS:
+        taken = [seconds(partial(compare, budget=limit, seed=seed)) for seed in range(options.rounds)]
+        yield f"32 trials in {limit} s: {spread(np.array(taken) / limit)} the budget"

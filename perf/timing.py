@@ -1,0 +1,38 @@
+"""Timing contenders in turn, so that a change in the machine's speed touches all alike."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from elsewhere.core.types import Array
+from elsewhere.study.legs import one_thread
+
+OURS, PLAIN, PEER = "elsewhere", "plain loop", "peer"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def in_turn(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Array]:
+    """Each contender returns the seconds that it took for the same work, on one thread."""
+    with one_thread():
+        taken = [[contender() for contender in contenders.values()] for _ in range(rounds)]
+    return dict(zip(contenders, np.transpose(taken), strict=True))
+
+
+def spread(values: Array, unit: str = "×") -> str:
+    """The median, and the range over the rounds."""
+    return f"{np.median(values):.4g}{unit} ({values.min():.4g} to {values.max():.4g})"
+
+
+def compared(taken: Mapping[str, Array], unit: str = " s") -> str:
+    others = (
+        f"{name} {np.median(times):.4g}{unit}, {spread(times / taken[OURS])}"
+        for name, times in taken.items()
+        if name != OURS
+    )
+    return "; ".join([f"{OURS} {np.median(taken[OURS]):.4g}{unit}", *others])
