@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from elsewhere.study.records import MAJOR
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
-TIMED_STEPS, TIMED_IMAGES = 20, 3200
+TIMED_STEPS, TIMED_IMAGES, ONE_IN = 12, 2560, 10
 GOAL, LADDER = 0.83, (250, 500, 1000)
 
 
@@ -65,14 +65,16 @@ class Protocol:
 
 def colored_mnist(options: Namespace) -> Iterator[str]:
     data, protocol = ew.benchmark("colored-mnist"), Protocol(encoders.domainbed_cnn, 64, 5000, 50)
+    part = replace(data, x=data.x[::ONE_IN], y=data.y[::ONE_IN], domain=data.domain[::ONE_IN])
 
     def ours() -> float:
         """With one checkpoint, the test domain is scored once. A whole run scores it twice at most."""
         settings = {"checkpoints": 1, "optimizer": "adam", "lr": 1e-3}
-        total, outcome, _ = _trial(data, "-90%", 0, TIMED_STEPS + 1, "domainbed-cnn", settings)
+        total, outcome, _ = _trial(part, "-90%", 0, TIMED_STEPS + 1, "domainbed-cnn", settings)
         pace = outcome.pace
         rest = total - pace.training - pace.scoring
-        return protocol.steps * pace.training / pace.steps + protocol.checkpoints * pace.scoring + 2 * rest
+        scoring = ONE_IN * (protocol.checkpoints * pace.scoring + 2 * rest)
+        return protocol.steps * pace.training / pace.steps + scoring
 
     contenders = {OURS: ours, PLAIN: partial(protocol.plain, data)}
     if options.domainbed:

@@ -19,8 +19,8 @@ from elsewhere.training.trainer import Training
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
-TRIALS, THEIR_STEPS = 20, 500
-TASKS = {"classification": ("linear-2", 1000), "regression": ("linear-1", 10_000)}
+TRIALS, THEIR_STEPS = 20, 400
+TASKS = {"classification": ("linear-2", 600), "regression": ("linear-1", 10_000)}
 PUBLISHED_FORM = {"offset": True, "unbiased": False, "reduction": "sum", "warmup": 0}
 METHODS = {
     "ERM": ew.ERM(),

@@ -15,7 +15,7 @@ from elsewhere.training.trainer import Training, describe
 from perf.tables import table
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
-TRIALS, STEPS = 32, 100
+TRIALS, STEPS = 32, 60
 CASES = [("erm", 64), ("iib", 64), ("twins-erm", 64), ("erm", 256)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from elsewhere.core.types import Array
-from elsewhere.study.legs import one_thread
+from elsewhere.study.legs import threads
 
 OURS, PLAIN, PEER = "elsewhere", "plain loop", "peer"
 
@@ -19,13 +19,15 @@ def seconds(work: Callable[[], object]) -> float:
 
 def in_turn(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Array]:
     """Each contender returns the seconds that it took for the same work, on one thread."""
-    with one_thread():
+    with threads(1):
         taken = [[contender() for contender in contenders.values()] for _ in range(rounds)]
     return dict(zip(contenders, np.transpose(taken), strict=True))
 
 
 def spread(values: Array, unit: str = "×") -> str:
     """The median, and the range over the rounds."""
+    if len(values) == 1:
+        return f"{values[0]:.4g}{unit}"
     return f"{np.median(values):.4g}{unit} ({values.min():.4g} to {values.max():.4g})"
 
 

@@ -1,10 +1,7 @@
 import gzip
 import hashlib
 import struct
-import threading
 from dataclasses import replace
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -121,18 +118,11 @@ ARRAYS = [np.full((3, 28, 28), 7), np.full((2, 28, 28), 9), np.array([0, 1, 2]),
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    """A source on a loopback server, and the folder that it serves."""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    folder = tmp_path / "served"
-    folder.mkdir()
+def served(server):
+    address, folder = server
     for name, array in zip(idx.FILES, ARRAYS, strict=True):
         (folder / f"{name}.gz").write_bytes(gzip.compress(idx_file(array)))
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        md5s = tuple(hashlib.md5(idx_file(array)).hexdigest() for array in ARRAYS)
-        yield idx.Source("Tiny", f"http://127.0.0.1:{server.server_port}/", md5s), folder
-        server.shutdown()
+    return idx.Source("Tiny", address, tuple(hashlib.md5(idx_file(a)).hexdigest() for a in ARRAYS)), folder
 
 
 def test_a_download_is_kept_and_read_again_compressed_or_not(served, tmp_path):

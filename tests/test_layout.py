@@ -16,6 +16,7 @@ LAYERS = [
     "training",
     "baselines",
     "benchmarks",
+    "vision",
     "data",
     "methods",
     "networks",

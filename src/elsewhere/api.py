@@ -1,6 +1,7 @@
 """`compare` and `fit`: they join the parts below."""
 
 import io
+import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
 from elsewhere.study.store import open_run, open_scratch
+from elsewhere.training.devices import choose_devices
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +73,9 @@ def compare(
     steps: int | None = None,
     budget: Duration | None = None,
     settings: Mapping[str, object] | None = None,
-    encoder: str | nn.Module | None = None,
+    encoder: AnyPath | nn.Module | None = None,
+    finetune: str | None = None,
+    image_size: int | None = None,
     jobs: int | None = None,
     device: str = "auto",
     ray: str | None = None,
@@ -82,7 +86,7 @@ def compare(
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
 
     Args:
-        data: the result of `read`, or a benchmark's name.
+        data: the result of `read`, a folder of images, or a benchmark's name.
         methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
             fixed, and its others are searched.
         metric: `accuracy` or `rmse` by default.
@@ -93,7 +97,10 @@ def compare(
         steps: the training steps of the neural methods.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
-        encoder: a built-in network's name, or a module from rows to `[rows, features]`.
+        encoder: a built-in network's name, a module from rows to `[rows, features]`, or for images a timm or
+            Hugging Face model's name or folder.
+        finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
+        image_size: the side, in pixels, that images are scaled to. By default the backbone's own.
         jobs: the number of processes, by default one for each core. It changes no result.
         device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
         ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
@@ -103,7 +110,7 @@ def compare(
     """
     began = time.monotonic()
     plan = Plan.of(
-        _with_domains(data),
+        _with_domains(data, progress),
         methods=methods,
         metric=metric,
         selection=selection,
@@ -115,11 +122,14 @@ def compare(
         budget=budget,
         settings=settings,
         encoder=encoder,
+        finetune=finetune,
+        image_size=image_size,
     )
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(plan) if out is None else open_run(as_path(out), plan) as folder,
     ):
+        began += _open(plan, device, ray, progress)
         summary, model = Runner(plan, folder, executor, progress, began).compare()
         if out is not None:
             folder.write_results(summary, model)
@@ -138,7 +148,9 @@ def fit(
     steps: int | None = None,
     budget: Duration | None = None,
     settings: Mapping[str, object] | None = None,
-    encoder: str | nn.Module | None = None,
+    encoder: AnyPath | nn.Module | None = None,
+    finetune: str | None = None,
+    image_size: int | None = None,
     jobs: int | None = None,
     device: str = "auto",
     ray: str | None = None,
@@ -154,7 +166,7 @@ def fit(
         require_unused(as_path(out))
     began = time.monotonic()
     plan = Plan.of(
-        _with_domains(data),
+        _with_domains(data, progress),
         methods={getattr(method, "name", str(method).lower()): method},
         metric=metric,
         selection=selection,
@@ -165,20 +177,33 @@ def fit(
         budget=budget,
         settings=settings,
         encoder=encoder,
+        finetune=finetune,
+        image_size=image_size,
     )
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(plan, None if out is None else as_path(out)) as folder,
     ):
+        began += _open(plan, device, ray, progress)
         model = Runner(plan, folder, executor, progress, began).fit()
         if out is not None:
             model.save(out)
     return model
 
 
-def _with_domains(source: Data | AnyPath) -> Data:
+def _open(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
+    """Show the data and embed its images. Returns the seconds for that, which no budget counts."""
+    began = time.monotonic()
+    if progress:
+        print(plan.data.overview(), file=sys.stderr)
+    if lens := plan.encoding.lens:
+        lens.prepare(plan.images, choose_devices("auto" if ray else str(device), True)[0], progress)
+    return time.monotonic() - began
+
+
+def _with_domains(source: Data | AnyPath, progress: bool) -> Data:
     if isinstance(source, pd.DataFrame):
         raise InputError("Name the frame's columns first: read(frame, target=..., domain=...).")
-    data = source if isinstance(source, Data) else read(source)
+    data = source if isinstance(source, Data) else read(source, progress=progress)
     require_domains(data)
     return data

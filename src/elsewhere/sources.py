@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,9 +13,12 @@ from numpy.typing import ArrayLike
 from elsewhere.benchmarks import BENCHMARKS, benchmark
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path
-from elsewhere.core.types import AnyPath
+from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import read_arrays
+from elsewhere.data.folders import holds_classes
+from elsewhere.data.images import Images, scan
+from elsewhere.data.photos import from_folders, locate
 from elsewhere.data.reading import from_arrays, from_table, join_tables
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
@@ -33,15 +37,19 @@ def read(
     categorical: Names = (),
     na: Names = (),
     columns: Sequence[str] | None = None,
+    image: str | None = None,
+    skip_unreadable: bool = False,
     data_dir: AnyPath | None = None,
+    progress: bool = True,
     x: ArrayLike | pd.DataFrame | None = None,
     y: ArrayLike | None = None,
 ) -> Data:
     """Read labelled rows from several domains.
 
     Args:
-        source: a data frame, one or more CSV or Parquet files, an `.npz` of `x`, `y` and `domain`, or a
-            benchmark's name. For arrays in memory, leave it out and give `x`, `y` and `domain`.
+        source: a data frame, one or more CSV or Parquet files, a folder `domain/class/image`, a folder
+            `class/image` for each domain, an `.npz` of `x`, `y` and `domain`, or a benchmark's name. For
+            arrays in memory, leave it out and give `x`, `y` and `domain`.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
@@ -51,10 +59,13 @@ def read(
         categorical: columns whose numbers are names.
         na: marks for missing cells, each as `token` or `column=token`.
         columns: the names, for files with no header.
+        image: the column of image paths, which are then the only input. Found by itself in most tables.
+        skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
         data_dir: where benchmarks are kept.
+        progress: show a bar while many images are scanned.
     """
     lists = {"drop": as_list(drop), "categorical": as_list(categorical), "na": as_list(na)}
-    for_tables = {"target": target, "columns": columns, **lists}
+    for_tables = {"target": target, "columns": columns, "image": image, **lists}
     if source is None:
         if x is None or y is None or domain is None:
             raise InputError(
@@ -71,18 +82,32 @@ def read(
         raise InputError(
             "With a file or data frame, name its columns. For arrays, use read(x=, y=, domain=)."
         )
+    as_data = partial(
+        from_table, target=target, task=task, positive=positive, group=group, image=image, **lists
+    )
+
+    def look(cells: pd.Series, tables: list[Path] | None = None) -> tuple[Images, Array, list[str]]:
+        files = locate(cells, tables)
+        if not any(map(os.path.exists, files)):
+            raise InputError(
+                f"Column {cells.name!r} names images, but none is there, such as {files[0]}. Give paths from "
+                "the table's folder, or --drop the column to learn from the others."
+            )
+        return scan(files, skip=skip_unreadable, progress=progress)
+
     if isinstance(source, pd.DataFrame):
         _refuse({"columns": columns}, "a data frame")
-        return from_table(
-            source, target=target, domain=domain, task=task, positive=positive, group=group, **lists
-        )
+        return as_data(source, domain=domain, look=look)
 
     paths = as_paths(source)
     for_tables |= {"domain": domain, "group": group}
     if name := benchmark_name(paths):
         _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
-        return benchmark(name, data_dir=data_dir)
-    if is_npz(paths):
+        return benchmark(name, data_dir=data_dir, progress=progress)
+    if all(path.is_dir() for path in paths):
+        _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
+        data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
+    elif is_npz(paths):
         _refuse(for_tables, "an .npz file")
         arrays = read_arrays(paths[0], ["x", "y", "domain"])
         data = from_arrays(
@@ -91,10 +116,10 @@ def read(
     else:
         table, files = join_tables(paths, columns)
         domains = files if domain is None and len(paths) > 1 else domain
-        data = from_table(
-            table, target=target, domain=domains, task=task, positive=positive, group=group, **lists
-        )
-    return replace(data, name=listing((path.name for path in paths), 3))
+        data = as_data(table, domain=domains, look=lambda cells: look(cells, origins(paths, files)))
+    return replace(
+        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
+    )
 
 
 def as_list(names: Names) -> list[str]:
@@ -118,14 +143,19 @@ def as_paths(source: object) -> list[Path]:
     return [as_path(part) for part in parts]
 
 
+def origins(paths: Sequence[Path], files: pd.Series) -> list[Path]:
+    """The table that each row came from, given the names that `join_tables` gave them."""
+    return [paths[index] for index in pd.factorize(files)[0]]
+
+
 def is_npz(paths: Sequence[Path]) -> bool:
     return len(paths) == 1 and paths[0].suffix == ".npz"
 
 
 def benchmark_name(paths: Sequence[Path]) -> str | None:
-    """The benchmark that is meant, if any. A file of the same name comes first."""
+    """The benchmark that is meant, if any. A file or a folder of images with that name comes first."""
     name = str(paths[0])
-    if len(paths) > 1 or paths[0].is_file():
+    if len(paths) > 1 or paths[0].is_file() or (paths[0].is_dir() and holds_classes(paths[0])):
         return None
     if name in BENCHMARKS:
         return name

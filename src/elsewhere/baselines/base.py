@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from elsewhere.core.examples import Examples, Predictor, as_floats
 from elsewhere.core.settings import Settings
+from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array
 
 
@@ -13,6 +14,10 @@ class Baseline(Settings):
 
     name: ClassVar[str]
 
+    def on_features(self) -> "Baseline":
+        """The same baseline with the defaults that suit a backbone's features, which are many and dense."""
+        return self
+
     def import_library(self) -> None:
         """Called before `fit`, so that thread limits reach the library and no timing includes its import."""
 
@@ -20,5 +25,5 @@ class Baseline(Settings):
         raise NotImplementedError
 
 
-def as_matrix(x: Array) -> Array:
-    return as_floats(x).reshape(len(x), math.prod(x.shape[1:]))
+def as_matrix(x: Inputs) -> Array:
+    return as_floats(x[:]).reshape(len(x), math.prod(x.shape[1:]))

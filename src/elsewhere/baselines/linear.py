@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save_file
 from elsewhere.baselines.base import Baseline, as_matrix
 from elsewhere.core.examples import WEIGHTS_FILE, Examples
 from elsewhere.core.settings import setting
+from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
 
 
@@ -20,9 +21,10 @@ class FittedLinear:
     weight: Array
     bias: Array
 
-    def outputs(self, x: Array) -> Array:
-        outputs: Array = as_matrix(x) @ self.weight.T + self.bias
-        return outputs
+    def outputs(self, x: Inputs) -> Array:
+        if self.weight.size == 0:  # a constant need not read its rows
+            return np.tile(self.bias, (len(x), 1))
+        return np.concatenate([as_matrix(rows) @ self.weight.T + self.bias for rows in chunks(x, 4096)])
 
     def save(self, folder: Path) -> Json:
         save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / WEIGHTS_FILE)
@@ -44,7 +46,7 @@ class Constant(Baseline):
             bias = np.diff(log_counts) if len(log_counts) == 2 else log_counts
         else:
             bias = examples.y.mean(keepdims=True, dtype=np.float64)
-        return FittedLinear(np.zeros((len(bias), examples.x[0].size)), bias)
+        return FittedLinear(np.zeros((len(bias), 0)), bias)
 
 
 class Linear(Baseline):
@@ -53,6 +55,9 @@ class Linear(Baseline):
     name = "linear"
 
     l2: float = setting(1.0, "weight of the L2 penalty (1/C or alpha)", search=(1e-2, 1e3), at_least=1e-12)
+
+    def on_features(self) -> Baseline:
+        return FeatureLinear(**self.given()) if type(self) is Linear else self
 
     def import_library(self) -> None:
         import_module("sklearn.linear_model")
@@ -66,3 +71,7 @@ class Linear(Baseline):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
             model.fit(as_matrix(examples.x).astype(np.float64), examples.y)
         return FittedLinear(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_))
+
+
+class FeatureLinear(Linear):
+    l2: float = setting(300.0, "weight of the L2 penalty (1/C or alpha)", search=(10, 1e4), at_least=1e-12)

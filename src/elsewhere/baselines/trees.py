@@ -11,6 +11,7 @@ from elsewhere.baselines.base import Baseline, as_matrix
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Examples
 from elsewhere.core.settings import setting
+from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array, Json
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def _lightgbm() -> ModuleType:
 class FittedTrees:
     booster: "Booster"
 
-    def outputs(self, x: Array) -> Array:
+    def outputs(self, x: Inputs) -> Array:
         n_outputs = self.booster.num_model_per_iteration()
         if len(x) == 0:
             return np.zeros((0, n_outputs))
@@ -62,6 +63,11 @@ class Trees(Baseline):
     columns: float = setting(
         1.0, "share of the columns tried at a split", search=(0.4, 1), at_least=0.01, at_most=1
     )
+    subset: float = setting(1.0, "share of the columns that a tree may use", at_least=0.01, at_most=1)
+    levels: int = setting(255, "most bins for a column", at_least=2)
+
+    def on_features(self) -> Baseline:
+        return FeatureTrees(**self.given()) if type(self) is Trees else self
 
     def import_library(self) -> None:
         _lightgbm()
@@ -76,6 +82,8 @@ class Trees(Baseline):
             "num_leaves": self.leaves,
             "min_data_in_leaf": self.leaf_rows,
             "feature_fraction_bynode": self.columns,
+            "feature_fraction": self.subset,
+            "max_bin": self.levels,
             "seed": seed,
             "deterministic": True,
             "force_col_wise": True,
@@ -85,3 +93,10 @@ class Trees(Baseline):
         lightgbm = _lightgbm()
         rows = lightgbm.Dataset(as_matrix(examples.x), examples.y)
         return FittedTrees(lightgbm.train(parameters, rows, self.rounds))
+
+
+class FeatureTrees(Trees):
+    leaves: int = setting(8, "most leaves in a tree", search=(4, 24), at_least=2, at_most=2**17)
+    shrinkage: float = setting(0.1, "learning rate", search=(0.05, 0.3), at_least=1e-6, at_most=1)
+    subset: float = setting(0.1, "share of the columns that a tree may use", at_least=0.01, at_most=1)
+    levels: int = setting(31, "most bins for a column", at_least=2)

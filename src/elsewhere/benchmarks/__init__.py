@@ -1,15 +1,16 @@
 """Generated and public data sets, by name."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import pooch
+from platformdirs import user_cache_path
 
-from elsewhere.benchmarks import digits, idx, linear
-from elsewhere.core.errors import unknown
+from elsewhere.benchmarks import cifar, digits, idx, linear, lines, photos
+from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import AnyPath, Array
@@ -18,23 +19,37 @@ from elsewhere.data.dataset import Data
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`make` takes the data folder, a seed, and any of the named options."""
+    """`make` takes the data folder, a seed, whether to show progress, and any of the named options.
+
+    `install` takes the data folder and the user's archives or folders, and downloads if there are none.
+    """
 
     about: str
     make: Callable[..., Data]
     options: tuple[str, ...] = ()
+    install: Callable[[Path, Sequence[Path]], None] | None = None
 
 
 def _from_images(
     about: str, source: idx.Source, make: Callable[[Array, Array, np.random.Generator], Data]
 ) -> Benchmark:
-    return Benchmark(about, lambda folder, seed: make(*source.load(folder), generator(seed, "benchmark")))
+    return Benchmark(about, lambda folder, seed, _: make(*source.load(folder), generator(seed, "benchmark")))
 
 
 def _linear(about: str, example: int, scrambled: bool) -> Benchmark:
     make = partial(linear.unit_test, example, scrambled)
     about += ", with the columns rotated" if scrambled else ""
-    return Benchmark(about, lambda folder, seed, **options: make(seed, **options), ("environments", "rows"))
+    return Benchmark(
+        about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows")
+    )
+
+
+def _lines(about: str, make: Callable[..., Data], *options: str) -> Benchmark:
+    def build(folder: Path, seed: int, progress: bool, **given: int) -> Data:
+        training, test, notes = cifar.load(folder, progress)
+        return replace(make(training, test, generator(seed, "benchmark"), **given), notes=notes)
+
+    return Benchmark(about, build, options, cifar.install)
 
 
 _LINEAR = {
@@ -52,6 +67,9 @@ BENCHMARKS = {
         "Noisy labels, and a colour that reverses in one domain", idx.MNIST, digits.colored
     ),
     "rotated-mnist": _from_images("MNIST turned by 0 to 75 degrees", idx.MNIST, digits.rotated),
+    "cross-lines": _lines("CIFAR-10 with lines that hint at the class, tested without them", lines.cross),
+    "vertical-line": _lines("CIFAR-10 with a line whose brightness changes", lines.vertical, "brightness"),
+    **{name: Benchmark(each.about, each.load, install=each.install) for name, each in photos.PHOTOS.items()},
     **{
         f"linear-{example}{suffix}": _linear(about, example, bool(suffix))
         for example, about in _LINEAR.items()
@@ -60,17 +78,32 @@ BENCHMARKS = {
 }
 
 
-def benchmark(name: str, *, data_dir: AnyPath | None = None, seed: int = 0, **options: int) -> Data:
-    """Build a benchmark, downloading what it needs.
+def benchmark(
+    name: str, *, data_dir: AnyPath | None = None, seed: int = 0, progress: bool = True, **options: int
+) -> Data:
+    """Build a benchmark. MNIST, its relatives and CIFAR-10 download. Photos need `elsewhere prepare` first.
 
     Args:
         data_dir: where its files are kept. Default: `ELSEWHERE_DATA`, or else the user's cache folder.
         seed: draws the data itself. A study's seed does not change it.
-        options: `environments` and `rows`, for the `linear-*` benchmarks.
+        options: `environments` and `rows`, for the `linear-*` benchmarks; `brightness`, for `vertical-line`.
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
     for option in options.keys() - BENCHMARKS[name].options:
         raise unknown(f"option of {name}:", option, BENCHMARKS[name].options)
-    folder = as_path(data_dir or os.environ.get("ELSEWHERE_DATA") or pooch.os_cache("elsewhere"))
-    return replace(BENCHMARKS[name].make(folder, seed, **options), name=name)
+    return replace(BENCHMARKS[name].make(_folder(data_dir), seed, progress, **options), name=name)
+
+
+def prepare(name: str, sources: Sequence[AnyPath], data_dir: AnyPath | None) -> Data:
+    if name in BENCHMARKS and (install := BENCHMARKS[name].install):
+        install(_folder(data_dir), [as_path(source) for source in sources])
+    elif name in BENCHMARKS and sources:
+        raise InputError(
+            f"{name} takes no --from. For a copy of its files, name their folder with --data-dir."
+        )
+    return benchmark(name, data_dir=data_dir)
+
+
+def _folder(data_dir: AnyPath | None) -> Path:
+    return as_path(data_dir or os.environ.get("ELSEWHERE_DATA") or user_cache_path("elsewhere"))

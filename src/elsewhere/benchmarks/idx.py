@@ -3,16 +3,14 @@
 import gzip
 import hashlib
 import struct
-import sys
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pooch
 
+from elsewhere.benchmarks.archives import downloading
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import atomically
 from elsewhere.core.types import Array
 
 FILES = (
@@ -56,16 +54,11 @@ class Source:
             return array
         url = f"{self.url}{name}.gz"
         by_hand = f"Put a copy of {name}.gz in {folder}, or name another folder with --data-dir."
-        print(f"Downloading {url}", file=sys.stderr)
-        try:
-            with atomically(path) as draft:
-                pooch.HTTPDownloader(timeout=60)(url, str(draft), None)
-                content = draft.read_bytes()
-                array = _verified(content, None if self.of_archives else md5)
-                if array is None or (self.of_archives and _md5(content) != md5):
-                    raise InputError(f"The download of {url} has the wrong content. {by_hand}")
-        except OSError as error:
-            raise InputError(f"Could not download {url} ({type(error).__name__}). {by_hand}") from error
+        with downloading(url, path, by_hand) as draft:
+            content = draft.read_bytes()
+            array = _verified(content, None if self.of_archives else md5)
+            if array is None or (self.of_archives and _md5(content) != md5):
+                raise InputError(f"The download of {url} has the wrong content. {by_hand}")
         return array
 
 

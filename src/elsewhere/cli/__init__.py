@@ -20,7 +20,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (training.demo, training.compare, training.fit, using.predict, using.evaluate):
+for command in (
+    training.demo,
+    training.compare,
+    training.fit,
+    using.predict,
+    using.evaluate,
+    catalogue.prepare,
+):
     app.command()(command)
 app.command("list")(catalogue.show)
 

@@ -1,11 +1,13 @@
-"""The command that lists what there is."""
+"""The commands that list what there is, and get a benchmark's files."""
 
 import json
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from elsewhere.cli import options as o
 from elsewhere.cli.output import results
 
 if TYPE_CHECKING:
@@ -34,6 +36,20 @@ def show(
     results().print(table(list(entries[0]), rows, numbers=False))
 
 
+def prepare(
+    benchmark: Annotated[str, Argument(help="See: elsewhere list benchmarks")],
+    sources: Annotated[
+        list[Path] | None,
+        Option("--from", metavar="ARCHIVE_OR_FOLDER", help="Use these instead of a download. Repeatable."),
+    ] = None,
+    data_dir: o.DataDir = None,
+) -> None:
+    """Download or unpack a benchmark, and check it against the published counts."""
+    from elsewhere import benchmarks
+
+    print(benchmarks.prepare(benchmark, sources or (), data_dir).overview())
+
+
 def _cell(value: object) -> str:
     if isinstance(value, tuple):
         return "{:g} to {:g}".format(*value)
@@ -47,8 +63,10 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
         return [{"name": name, "about": entry.about} for name, entry in BENCHMARKS.items()]
     if kind == Kind.encoders:
         from elsewhere.networks.network import ENCODERS
+        from elsewhere.study.encoding import BACKBONES
 
-        return [{"name": name, "about": entry.about} for name, entry in ENCODERS.items()]
+        abouts = {name: entry.about for name, entry in ENCODERS.items()} | BACKBONES
+        return [{"name": name, "about": about} for name, about in abouts.items()]
     from elsewhere.study.candidates import BY_NAME
     from elsewhere.training.recipe import Recipe
 

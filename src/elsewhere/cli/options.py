@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from elsewhere.core.errors import InputError
 
-READING, SEARCH, RUNNING = "Reading a table", "The search", "Where it runs"
+READING, IMAGES, SEARCH, RUNNING = "Reading a table", "Images", "The search", "Where it runs"
 
 
 def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
@@ -16,7 +16,9 @@ def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
 
 Sources = Annotated[
     list[str],
-    Argument(metavar="DATA...", help="CSV or Parquet files, an .npz of x, y and domain, or a benchmark."),
+    Argument(
+        metavar="DATA...", help="CSV or Parquet files, a folder domain/class/image, an .npz, or a benchmark."
+    ),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
 
@@ -40,6 +42,16 @@ Columns = Annotated[
 Positive = Annotated[str | None, option(READING, "--positive", "LABEL", "The class that F1 is about.")]
 Group = Annotated[
     str | None, option(READING, "--group", "COL", "Rows that share this column are never split apart.")
+]
+
+Image = Annotated[str | None, option(IMAGES, "--image", "COL", "A table's column of image paths.")]
+SkipUnreadable = Annotated[bool, option(IMAGES, "--skip-unreadable", None, "Leave out damaged images.")]
+Finetune = Annotated[
+    str | None,
+    option(IMAGES, "--finetune", "none|last|all", "How much of a backbone to train. Default: none."),
+]
+ImageSize = Annotated[
+    int | None, option(IMAGES, "--image-size", "N", "Scale images to N pixels. Default: the backbone's own.")
 ]
 
 Methods = Annotated[
@@ -76,7 +88,12 @@ Budget = Annotated[
 Set = Annotated[
     list[str] | None, option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting. Repeatable.")
 ]
-Encoder = Annotated[str | None, option(SEARCH, "--encoder", "NAME", "See: elsewhere list encoders")]
+Encoder = Annotated[
+    str | None,
+    option(
+        SEARCH, "--encoder", "NAME", "A built-in network, or a timm or Hugging Face model. See: list encoders"
+    ),
+]
 
 Jobs = Annotated[int | None, option(RUNNING, "--jobs", "N", "Processes. Default: one for each core.")]
 Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda (all GPUs), cuda:N or mps.")]

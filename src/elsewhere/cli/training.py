@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -56,6 +56,8 @@ def compare(
     columns: o.Columns = None,
     positive: o.Positive = None,
     group: o.Group = None,
+    image: o.Image = None,
+    skip_unreadable: o.SkipUnreadable = False,
     methods: o.Methods = None,
     metric: o.Metric = None,
     selection: o.Selection = None,
@@ -67,13 +69,15 @@ def compare(
     budget: o.Budget = None,
     settings: o.Set = None,
     encoder: o.Encoder = None,
+    finetune: o.Finetune = None,
+    image_size: o.ImageSize = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
     ray: o.Ray = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
-    rows = _read(data, target, domain, task, drop, categorical, na, columns, positive, group, data_dir)
+    rows = _read(context)
     study = ew.compare(
         rows,
         None if methods is None else o.names(methods),
@@ -87,6 +91,8 @@ def compare(
         budget=budget,
         settings=o.assignments(settings),
         encoder=encoder,
+        finetune=finetune,
+        image_size=image_size,
         jobs=jobs,
         device=device,
         ray=ray,
@@ -98,6 +104,7 @@ def compare(
 
 @_resumable()
 def fit(
+    context: Context,
     data: o.Sources,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the model.")] = Path("model"),
     target: o.Target = None,
@@ -109,6 +116,8 @@ def fit(
     columns: o.Columns = None,
     positive: o.Positive = None,
     group: o.Group = None,
+    image: o.Image = None,
+    skip_unreadable: o.SkipUnreadable = False,
     method: o.Method = "iib",
     metric: o.Metric = None,
     selection: o.Selection = None,
@@ -118,13 +127,15 @@ def fit(
     budget: o.Budget = None,
     settings: o.Set = None,
     encoder: o.Encoder = None,
+    finetune: o.Finetune = None,
+    image_size: o.ImageSize = None,
     jobs: o.Jobs = None,
     device: o.Device = "auto",
     ray: o.Ray = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Tune one method, train it on all domains, and save the model."""
-    rows = _read(data, target, domain, task, drop, categorical, na, columns, positive, group, data_dir)
+    rows = _read(context)
     model = ew.fit(
         rows,
         method,
@@ -136,6 +147,8 @@ def fit(
         budget=budget,
         settings=o.assignments(settings),
         encoder=encoder,
+        finetune=finetune,
+        image_size=image_size,
         jobs=jobs,
         device=device,
         ray=ray,
@@ -145,32 +158,14 @@ def fit(
     print("For an estimate of how it does at a new domain, use elsewhere compare.")
 
 
-def _read(
-    sources: list[str],
-    target: str | None,
-    domain: str | None,
-    task: str | None,
-    drop: list[str] | None,
-    categorical: list[str] | None,
-    na: list[str] | None,
-    columns: list[str] | None,
-    positive: str | None,
-    group: str | None,
-    data_dir: Path | None,
-) -> "ew.Data":
-    return ew.read(
-        sources,
-        target=target,
-        domain=domain,
-        task=task,
-        drop=o.names(drop),
-        categorical=o.names(categorical),
-        na=na or (),
-        columns=o.names(columns) or None,
-        positive=positive,
-        group=group,
-        data_dir=data_dir,
-    )
+def _read(context: Context) -> "ew.Data":
+    """The data that a command's own parameters describe."""
+    given = context.params
+    single = "target", "domain", "task", "na", "positive", "group", "image", "skip_unreadable", "data_dir"
+    options: dict[str, Any] = {
+        name: o.names(given[name]) or None for name in ("drop", "categorical", "columns")
+    }
+    return ew.read(given["data"], **options, **{name: given[name] for name in single})
 
 
 def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:

@@ -21,14 +21,17 @@ def predict(
         list[str] | None, Option(metavar="COL", help="Copy these columns, such as an id.")
     ] = None,
     columns: o.Columns = None,
+    skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
-    """Predict for new rows, in their order."""
+    """Predict for new rows or images, in their order."""
     from elsewhere.scoring import predict_sources, require_replaceable, write_predictions
 
     if out is not None:
         require_replaceable(out, data)
-    predictions = predict_sources(ew.load(model), data, o.names(keep), o.names(columns) or None, data_dir)
+    predictions = predict_sources(
+        ew.load(model), data, o.names(keep), o.names(columns) or None, data_dir, skip_unreadable
+    )
     if out is None:
         predictions.to_csv(sys.stdout, index=False, lineterminator="\n")
     else:
@@ -45,6 +48,7 @@ def evaluate(
     ] = None,
     metric: o.Metric = None,
     columns: o.Columns = None,
+    skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
     """Score a model on labelled rows, domain by domain."""
@@ -52,6 +56,6 @@ def evaluate(
     from elsewhere.scoring import evaluate_sources
 
     scores = evaluate_sources(
-        ew.load(model), data, metric, target, domain, o.names(columns) or None, data_dir
+        ew.load(model), data, metric, target, domain, o.names(columns) or None, data_dir, skip_unreadable
     )
     results().print(text.render_evaluation(scores))

@@ -6,20 +6,26 @@ from typing import Protocol
 
 import numpy as np
 
+from elsewhere.core.streams import Inputs
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 
-WEIGHTS_FILE = "weights.safetensors"
+WEIGHTS_FILE, BACKBONE_FILE = "weights.safetensors", "backbone.safetensors"
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Preprocessed training rows. Every class and every domain up to `n_domains` has some."""
+    """Preprocessed training rows. Every class and every domain up to `n_domains` has some.
 
-    x: Array
+    Attributes:
+        head: the weight and bias that a linear head starts from, if not from zero.
+    """
+
+    x: Inputs
     y: Array
     domain: Array
     task: Task
+    head: tuple[Array, Array] | None = None
 
     @property
     def n_domains(self) -> int:
@@ -27,7 +33,7 @@ class Examples:
 
 
 class Predictor(Protocol):
-    def outputs(self, x: Array) -> Array:
+    def outputs(self, x: Inputs) -> Array:
         """Logits or values `[n, task.n_outputs]` for preprocessed rows."""
 
     def save(self, folder: Path) -> Json:
@@ -36,4 +42,4 @@ class Predictor(Protocol):
 
 def as_floats(x: Array) -> Array:
     """Images stay bytes until they are used, which quarters their memory."""
-    return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x
+    return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x.astype(np.float32, copy=False)

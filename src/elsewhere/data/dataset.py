@@ -9,8 +9,10 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
+from elsewhere.core.streams import Stream
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
+from elsewhere.data.images import Images
 from elsewhere.data.schema import Rows, Schema
 
 
@@ -42,7 +44,7 @@ class Data:
         task_is_a_guess: whether the labels are numbers that could be a regression's target as well.
     """
 
-    x: Rows
+    x: Rows | Stream
     y: Array
     domain: Array
     domains: tuple[str, ...]
@@ -68,7 +70,9 @@ class Data:
         wanted = set(domains)
         return np.flatnonzero(np.array([name in wanted for name in self.domains])[self.domain])
 
-    def inputs(self, rows: Array) -> Rows:
+    def inputs(self, rows: Array) -> Rows | Stream:
+        if isinstance(self.x, Stream):
+            return self.x.take(rows)
         return self.x.iloc[rows] if isinstance(self.x, pd.DataFrame) else self.x[rows]
 
     @cached_property
@@ -80,8 +84,10 @@ class Data:
         """Equal for rows with the same inputs and target."""
         if isinstance(self.x, pd.DataFrame):
             inputs = pd.util.hash_pandas_object(self.x, index=False).to_numpy()
+        elif isinstance(self.x, Images):
+            inputs = self.x.keys
         else:
-            digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in self.x)
+            digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in self.x[:])
             inputs = np.frombuffer(b"".join(digests), np.uint64)
         return pd.util.hash_pandas_object(pd.DataFrame({"x": inputs, "y": self.y}), index=False).to_numpy()
 

@@ -61,7 +61,7 @@ def named_frame(frame: pd.DataFrame, source: str) -> pd.DataFrame:
 
 def _require_file(path: Path) -> None:
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give one or more CSV, Parquet or .npz files.")
+        raise InputError(f"{path} is a folder. Give either folders of images, or CSV, Parquet or .npz files.")
     if not path.exists():
         raise InputError(f"There is no file {path}.")
 

@@ -29,11 +29,15 @@ def infer_task(target: pd.Series, marks: Sequence[str], name: str | None, positi
         values = values[~np.isnan(values)]
         few = len(values) <= 2 or (len(values) <= MOST_NUMBERED_CLASSES and not (values % 1).any())
         name = "classification" if few else "regression"
-    task = Task() if name == "regression" else Task(_classes(target, marks))
+    return with_positive(() if name == "regression" else _classes(target, marks), positive, target.name)
+
+
+def with_positive(classes: tuple[Label, ...], positive: object, target: object) -> Task:
+    task = Task(classes)
     if positive is None:
         return task
     if len(task.classes) != 2:
-        raise InputError(f"--positive needs a target with two classes, which {target.name!r} is not.")
+        raise InputError(f"--positive needs a target with two classes, which {target!r} is not.")
     keys = [cells.key(label) for label in task.classes]
     if cells.key(positive) not in keys:
         raise unknown("--positive label", positive, keys)
@@ -49,6 +53,11 @@ def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
     if len(labels) < 2:
         found = f"only one class, {labels[0]!r}" if labels else "no values"
         raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
+    return as_written(labels)
+
+
+def as_written(labels: Sequence[Label]) -> tuple[Label, ...]:
+    """Labels of one type, which print as they were given."""
     if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(label)) for label in labels):
         return tuple(map(int, labels))
     if all(isinstance(label, bool) for label in labels) or all(isinstance(label, float) for label in labels):
@@ -70,8 +79,8 @@ def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple
     if not task.classes:
         values = cells.numbers(target, marks)
         return values, ~np.isnan(values)
-    keys = cells.names(target, marks)
     known = [cells.key(label) for label in task.classes]
+    keys = cells.names(target, marks, cells.MISSING - {name.lower() for name in known})  # a folder named NA
     if strangers := sorted(set(keys.dropna()) - set(known)):
         raise InputError(f"The target has labels that the model does not know: {listing(strangers)}.")
     y = keys.cat.set_categories(known).cat.codes.to_numpy(np.int64)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.examples import Examples
+from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
+from elsewhere.data.images import Images
 from elsewhere.data.schema import NUMBER, Rows
 
 MOST_CATEGORIES = 100
@@ -87,13 +89,18 @@ class CategoryColumn:
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """`seen` lists the classes that training had. The others get probability zero."""
+    """`seen` lists the classes that training had. The others get probability zero.
+
+    A backbone's features are moved by `centre`, and all divided by one `spread`, which keeps their geometry.
+    """
 
     task: Task
     columns: tuple[NumberColumn | CategoryColumn, ...] = ()
     seen: tuple[int, ...] = ()
     target_mean: float = 0.0
     target_scale: float = 1.0
+    centre: tuple[float, ...] = ()
+    spread: float = 1.0
 
     @classmethod
     def fit(cls, data: Data, rows: Array) -> Self:
@@ -107,6 +114,10 @@ class Preprocessor:
             fitted = replace(
                 fitted, columns=tuple(kind.fit(name, table[name]) for name, kind in kinds.items())
             )
+        elif isinstance(data.x, np.ndarray) and data.schema.images and data.x.ndim == 2:
+            x = data.x[rows]
+            spread = float(np.sqrt(x.var(0, dtype=float).mean())) or 1.0
+            fitted = replace(fitted, centre=tuple(x.mean(0, dtype=float).tolist()), spread=spread)
         if data.task.classes:
             return replace(fitted, seen=tuple(np.unique(y).tolist()))
         if data.protocol and not data.protocol.standardise_target:
@@ -119,15 +130,17 @@ class Preprocessor:
         columns = tuple(
             (CategoryColumn if "categories" in c else NumberColumn)(**c) for c in stored["columns"]
         )
-        return cls(task, columns, tuple(stored["seen"]), stored["target_mean"], stored["target_scale"])
+        sequences = {name: tuple(stored[name]) for name in ("seen", "centre")}
+        return cls(**stored | sequences | {"task": task, "columns": columns})
 
     @property
     def training_task(self) -> Task:
         return Task(tuple(self.task.classes[index] for index in self.seen))
 
-    def features(self, x: Rows) -> Array:
+    def features(self, x: Rows | Stream) -> Inputs:
+        assert not isinstance(x, Images), "a lens turns images into arrays first"
         if not isinstance(x, pd.DataFrame):
-            return x
+            return (x[:] - np.array(self.centre, np.float32)) / np.float32(self.spread) if self.centre else x
         return np.concatenate(
             [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
         )

@@ -1,6 +1,6 @@
 """From tables and arrays to `Data`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.task import Task
+from elsewhere.core.types import Array
 from elsewhere.data import cells
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import named_frame, read_table
+from elsewhere.data.images import Images
 from elsewhere.data.labels import encode_domains, encode_targets, infer_task
+from elsewhere.data.photos import image_column, image_notes
 from elsewhere.data.preprocessing import MOST_CATEGORIES
 from elsewhere.data.schema import CATEGORY, NUMBER, Rows, Schema, find_column
 
@@ -45,8 +48,10 @@ def from_table(
     drop: Sequence[str] = (),
     categorical: Sequence[str] = (),
     na: Sequence[str] = (),
+    image: str | None = None,
+    look: Callable[[pd.Series], tuple[Images, Array, list[str]]],
 ) -> Data:
-    """`domain` is a column's name, or the domain of each row."""
+    """`domain` is a column's name, or the domain of each row. `look` scans a column of image paths."""
     frame = named_frame(frame, "The table")
     if target is None:
         raise InputError(f"Say which column to predict, with --target. The columns are: {listing(frame)}.")
@@ -63,15 +68,18 @@ def from_table(
     left_out = {target, domain_column, group, *(find_column(name, frame.columns) for name in drop)}
     schema = Schema(target, domain_column, marks=_marks(na, list(frame.columns)))
     features = frame[[name for name in frame.columns if name not in left_out]]
-    return _assemble(
-        features,
-        frame[target],
-        frame[str(domain_column)] if isinstance(domain, str) else domain,
-        frame[group] if group else None,
-        _with_columns(schema, features, [find_column(name, frame.columns) for name in categorical]),
-        task,
-        positive,
-    )
+    labels = [frame[target], frame[str(domain_column)] if isinstance(domain, str) else domain]
+    groups = frame[group] if group else None
+    image = image_column(features) if image is None else find_column(image, frame.columns)
+    if image is None:
+        schema = _with_columns(schema, features, [find_column(name, frame.columns) for name in categorical])
+        return _assemble(features, labels[0], labels[1], groups, schema, task, positive)
+    images, kept, faults = look(frame[image])
+    groups, schema = None if groups is None else groups[kept], replace(schema, image=image)
+    data = _assemble(images, labels[0][kept], labels[1][kept], groups, schema, task, positive)
+    unused = listing(name for name in features.columns if name != image)
+    used = f"The inputs are the images in {image!r}" + (f". Not used: {unused}." if unused else ".")
+    return replace(data, notes=(*data.notes, used, *faults))
 
 
 def from_arrays(
@@ -95,7 +103,7 @@ def from_arrays(
     return _assemble(rows, *columns, schema, task, positive)
 
 
-def as_rows(x: object) -> Rows:
+def as_rows(x: object) -> pd.DataFrame | Array:
     try:
         rows = named_frame(x, "The table") if isinstance(x, pd.DataFrame) else np.asarray(x)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -173,12 +181,13 @@ def _assemble(
     groups = None if group is None else cells.names(group[labelled]).cat.codes.to_numpy(np.int64)
     guess = numeric and task_name is None and bool(task.classes)
     data = Data(x, y[labelled], codes, domains, task, schema, groups, task_is_a_guess=guess)
-    return replace(data, notes=(*notes, *_overlap_notes(data)))
+    copies = image_notes(data, x) if isinstance(x, Images) else []
+    return replace(data, notes=(*notes, *copies, *_overlap_notes(data)))
 
 
 def _overlap_notes(data: Data) -> list[str]:
     """A held-out domain may not change the training rows, so what it shares with them can only be told."""
-    keys = {"a duplicate": data.row_hashes}
+    keys = {} if data.schema.image else {"a duplicate": data.row_hashes}
     if data.group is not None:
         keys["a row of their group"] = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
     counts = {

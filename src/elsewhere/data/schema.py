@@ -9,9 +9,10 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.types import Array
 from elsewhere.data import cells
+from elsewhere.data.images import Images
 
 NUMBER, CATEGORY = "number", "category"
-Rows = pd.DataFrame | Array
+Rows = pd.DataFrame | Array | Images
 
 
 def find_column(name: str, among: Iterable[str]) -> str:
@@ -25,7 +26,7 @@ def find_column(name: str, among: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Schema:
-    """A table's `columns` with their kinds, or else the `shape` of an array's rows.
+    """A table's `columns` with their kinds, the `shape` of an array's rows, or the column of `image` files.
 
     Attributes:
         marks: the user's marks for missing cells, by column. Those under "" hold for every column.
@@ -38,10 +39,11 @@ class Schema:
     marks: dict[str, list[str]] = field(default_factory=dict)
     shape: tuple[int, ...] = ()
     pixels: bool = False
+    image: str | None = None
 
     @property
     def images(self) -> bool:
-        return len(self.shape) == 3
+        return len(self.shape) == 3 or self.image is not None
 
     def marks_of(self, column: str) -> list[str]:
         return self.marks.get("", []) + self.marks.get(column, [])
@@ -52,9 +54,13 @@ class Schema:
 
     def conform(self, rows: Rows) -> Rows:
         """Typed rows: floats and categories in a frame, or bytes or float32 in an array."""
+        if isinstance(rows, Images):
+            if self.image is None:
+                raise InputError("This model was trained on a table or on arrays, and takes no image files.")
+            return rows
         return self._table(rows) if self.columns else self._array(np.asarray(rows))
 
-    def _table(self, rows: Rows) -> pd.DataFrame:
+    def _table(self, rows: pd.DataFrame | Array) -> pd.DataFrame:
         if not isinstance(rows, pd.DataFrame):
             if rows.ndim != 2 or rows.shape[1] != len(self.columns):
                 raise InputError(

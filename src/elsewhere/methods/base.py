@@ -32,8 +32,7 @@ class Step:
 
     @cached_property
     def z(self) -> Tensor:
-        z: Tensor = self.network.encoder(self.batch.x)
-        return z
+        return self.network.encode(self.batch.x)
 
     @cached_property
     def outputs(self) -> Tensor:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -17,19 +17,25 @@ from elsewhere.core.task import Label
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import named_frame, read_arrays, read_table
+from elsewhere.data.folders import FILE
 from elsewhere.data.labels import encode_domains, encode_targets
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.reading import as_rows
 from elsewhere.data.schema import Rows, Schema, find_column
+from elsewhere.model.pictures import file_names, image_sources, labelled_images, listing_faults
 from elsewhere.model.storage import read_folder, write_folder
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from elsewhere.vision.lens import Lens
+
 
 @dataclass(frozen=True, repr=False)
 class Model:
     """Its methods take rows as a data frame, an array, a list of dicts, a file's path or `Data`.
+
+    A model of image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
 
     Attributes:
         about: the method, settings, metric and domains that it was trained with.
@@ -39,6 +45,7 @@ class Model:
     preprocessor: Preprocessor
     predictor: Predictor
     about: Json
+    lens: "Lens | None" = None
 
     def __repr__(self) -> str:
         return f"<Model {self.about['method']}: {self.preprocessor.task.name} of {self.schema.target}>"
@@ -59,11 +66,16 @@ class Model:
         return self._predictions(rows)
 
     def predict_frame(self, rows: object) -> pd.DataFrame:
-        """The columns `prediction` and `probability_<label>`, with the index of a frame of rows."""
+        """The columns `prediction` and `probability_<label>`, with the index of a frame of rows.
+
+        For images, a first column names the `file`.
+        """
+        index = rows.index if isinstance(rows, pd.DataFrame) else None
+        rows = image_sources(rows, self.schema.image) if self.schema.image else rows
         predictions = self._predictions(rows)
         columns = {f"probability_{label}": predictions[:, index] for index, label in enumerate(self.classes)}
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        return pd.DataFrame({"prediction": self._decide(predictions), **columns}, index=index)
+        files = {FILE: file_names(np.asarray(rows))} if self.schema.image else {}
+        return pd.DataFrame({**files, "prediction": self._decide(predictions), **columns}, index=index)
 
     def evaluate(
         self, rows: object, *, metric: str | None = None, target: str | None = None, domain: str | None = None
@@ -77,7 +89,7 @@ class Model:
         return self.score_domains(*self._labelled(rows, target, domain), metric)
 
     def score_domains(
-        self, x: Rows, targets: pd.Series, domains: pd.Series, metric: str | None
+        self, x: object, targets: pd.Series, domains: pd.Series, metric: str | None
     ) -> pd.DataFrame:
         """`evaluate`, for rows whose targets and domains are already apart."""
         task = self.preprocessor.task
@@ -102,13 +114,25 @@ class Model:
             "schema": asdict(self.schema),
             "preprocessor": asdict(self.preprocessor),
         }
-        write_folder(as_path(folder), description, self.predictor)
+        write_folder(as_path(folder), description, self.predictor, self.lens)
 
     def _predictions(self, rows: object) -> Array:
+        if self.lens:
+            image = self.schema.image
+            sources = (
+                image_sources(rows, image) if image else np.asarray(self.schema.conform(_raw_rows(rows)))
+            )
+            with listing_faults(sources):
+                return np.concatenate(
+                    [self._of(self.lens.compute(part)) for part in self.lens.batches(sources)]
+                )
         x = self.schema.conform(_raw_rows(rows))
         if columns := self.preprocessor.unfamiliar(x):
             message = f"Most values of {listing(columns)} are unknown to the model. Check their spelling."
             warnings.warn(message, stacklevel=3)
+        return self._of(x)
+
+    def _of(self, x: Rows) -> Array:
         return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(x)))
 
     def _decide(self, predictions: Array) -> Array:
@@ -116,13 +140,15 @@ class Model:
 
     def _labelled(
         self, rows: object, target: str | None, domain: str | None
-    ) -> tuple[Rows, pd.Series, pd.Series]:
+    ) -> tuple[object, pd.Series, pd.Series]:
+        if isinstance(rows, str | os.PathLike) and as_path(rows).is_dir() and self.schema.image:
+            return labelled_images([as_path(rows)], self.classes)
         if isinstance(rows, Data):
             if target or domain:
                 raise InputError("Data already has its target and domain. Name them only for a table.")
             y = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
             return (
-                rows.x,
+                rows,
                 pd.Series(y, name=rows.schema.target),
                 pd.Series(np.array(rows.domains)[rows.domain]),
             )
@@ -132,22 +158,22 @@ class Model:
         targets = table[find_column(target or self.schema.target, table.columns)]
         domain = domain or self.schema.domain_among(table.columns)
         domains = table[find_column(domain, table.columns)] if domain else pd.Series("all", index=table.index)
-        return table, targets, domains
+        return rows if self.schema.image else table, targets, domains
 
 
 def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
     """Open a model folder or a run folder. A model with your own network needs it as `encoder`."""
     try:
-        stored, predictor = read_folder(as_path(folder), encoder)
+        stored, predictor, lens = read_folder(as_path(folder), encoder)
         preprocessor = Preprocessor.from_json(stored["preprocessor"])
-        return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"])
+        return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"], lens)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error
 
 
 def _raw_rows(rows: object) -> Rows:
     if isinstance(rows, Data):
-        return rows.x
+        return cast(Rows, rows.x)
     if isinstance(rows, str | os.PathLike):
         path = as_path(rows)
         return as_rows(read_arrays(path, ["x"])["x"]) if path.suffix == ".npz" else read_table(path)

@@ -1,12 +1,13 @@
 """A network, the description that rebuilds it, and its fitted form."""
 
 import copy
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -14,11 +15,13 @@ from torch.func import functional_call
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import WEIGHTS_FILE, as_floats
+from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.heads import make_head
 
 CUSTOM = "custom"
+CHUNK_VALUES = 2**20
 
 
 class Network(nn.Module):
@@ -27,9 +30,16 @@ class Network(nn.Module):
     def __init__(self, encoder: nn.Module, head: nn.Sequential, width: int) -> None:
         super().__init__()
         self.encoder, self.head, self.width = encoder, head, width
+        self.mixed = False
+
+    def encode(self, x: Tensor) -> Tensor:
+        """Mixed precision is for training the encoder only: penalties and predictions keep every digit."""
+        with torch.autocast(x.device.type, torch.bfloat16) if self.mixed and self.training else nullcontext():
+            z: Tensor = self.encoder(x)
+        return z.float()
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.encoder(x))
+        outputs: Tensor = self.head(self.encode(x))
         return outputs
 
 
@@ -91,7 +101,7 @@ ENCODERS = {
         lambda a: encoders.mlp(a.shape, a.width, a.hidden, a.knots),
     ),
     "compact-cnn": Encoder(
-        "Four small convolutions and a neck, fast on a CPU (default for images)",
+        "Four small convolutions and a neck, fast on a CPU (default for arrays of images)",
         lambda a: encoders.compact_cnn(a.shape, a.width, a.hidden),
         for_images=True,
     ),
@@ -116,15 +126,18 @@ class FittedNetwork:
     network: Network
     state: dict[str, Tensor]
 
-    def outputs(self, x: Array) -> Array:
+    def outputs(self, x: Inputs) -> Array:
         device = next(iter(self.state.values())).device
-        chunk = 256 if x.ndim > 2 else 8192
+        chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 8192)
+        # Twice as fast for small CNNs, but a user's own layers may not expect it.
+        channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
         self.network.eval()
+        parts = []
         with torch.no_grad():
-            parts = [
-                functional_call(self.network, self.state, torch.tensor(as_floats(rows), device=device)).cpu()
-                for rows in np.split(x, range(chunk, len(x), chunk))
-            ]
+            for rows in chunks(x, chunk):
+                batch = torch.tensor(as_floats(rows), device=device)
+                batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
+                parts.append(functional_call(self.network, self.state, batch).cpu())
         return torch.cat(parts).numpy()
 
     def cpu(self) -> Self:
@@ -132,7 +145,10 @@ class FittedNetwork:
         return replace(self, network=self.network.cpu(), state=state)
 
     def save(self, folder: Path) -> Json:
-        save_file({name: value.cpu().clone() for name, value in self.state.items()}, folder / WEIGHTS_FILE)
+        save_file(
+            {name: value.cpu().contiguous().clone() for name, value in self.state.items()},
+            folder / WEIGHTS_FILE,
+        )
         return {"kind": "network", "architecture": asdict(self.architecture)}
 
     @classmethod

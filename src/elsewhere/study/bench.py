@@ -1,10 +1,15 @@
 """One split of the data, preprocessed once for all its trials, and the scoring of predictors on it."""
 
-import numpy as np
+from dataclasses import replace
 
-from elsewhere.core.examples import Predictor
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from elsewhere.baselines.linear import FeatureLinear
+from elsewhere.core.examples import Examples, Predictor
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
+from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
@@ -28,11 +33,13 @@ class Bench:
 
         rows = data.rows_of(plan.folds.training(of.held_out))
         training, validation = (rows, rows[:0]) if of.refit else split(data, rows, self.seed)
-        self.preprocessor = Preprocessor.fit(data, training)
-        self.examples = self.preprocessor.examples(data, training)
+        self.preprocessor = Preprocessor.fit(plan.seen, training)
+        self.examples = self.preprocessor.examples(plan.seen, training)
+        if (lens := plan.encoding.lens) and plan.encoding.fine_tunes:
+            self.examples = _with_head(self.examples, lens.features(plan.images[training]))
 
-        def prepared(rows: Array) -> tuple[Array, Array]:
-            return self.preprocessor.features(data.inputs(rows)), data.y[rows]
+        def prepared(rows: Array) -> tuple[Inputs, Array]:
+            return self.preprocessor.features(plan.seen.inputs(rows)), data.y[rows]
 
         self.validation = None if is_inner or of.refit else prepared(validation)
         domain = data.domain[validation]
@@ -75,7 +82,7 @@ class Bench:
                 if rows.any():
                     scores[name] = self._score(y[rows], predictions[rows], reading.step)
 
-    def _predict(self, predictor: Predictor, x: Array) -> Array:
+    def _predict(self, predictor: Predictor, x: Inputs) -> Array:
         return self.preprocessor.predictions(predictor.outputs(x))
 
     def _score(self, y: Array, predictions: Array, step: int) -> Score:
@@ -89,3 +96,15 @@ class Bench:
         samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
         scores = (self.metric(y[rows], predictions[rows], self.preprocessor.task) for rows in samples)
         return standard_error([score for score in scores if score is not None])
+
+
+def _with_head(examples: Examples, features: Array) -> Examples:
+    """Fit the head on the frozen features first, or its errors would distort them (Kumar et al., 2022)."""
+    if len(examples.task.classes) == 1:
+        return examples
+    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, FeatureLinear()
+    baseline.import_library()
+    with threadpool_limits(1):
+        fitted = baseline.fit(replace(examples, x=(features - centre) / spread), 0)
+    weight = fitted.weight / spread
+    return replace(examples, head=(weight, fitted.bias - weight @ centre))

@@ -113,4 +113,6 @@ class Dispatcher:
         start = self.folder.read_snapshot(job.stack)
         if start and (start.about["towards"] > job.until or candidates.keys() - start.about["keys"]):
             start = None
-        return Leg(candidates, job.until, job.last, start, LEG_SECONDS)
+        # A backbone's refit is long and runs alone. The machine sets its threads, so `jobs` changes nothing.
+        threads = self.executor.cores if job.split.refit and self.plan.encoding.fine_tunes else 1
+        return Leg(candidates, job.until, job.last, start, LEG_SECONDS, threads)

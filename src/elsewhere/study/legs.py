@@ -41,6 +41,7 @@ class Leg:
     last: bool
     start: Snapshot | None
     seconds: float
+    threads: int = 1
 
 
 @dataclass
@@ -66,12 +67,12 @@ class Outcome:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def threads(count: int) -> Iterator[None]:
     """Sums round differently on more threads, so a fixed number keeps results the same for any `jobs`."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
-        with threadpool_limits(1):
+        with threadpool_limits(count):
             yield
     finally:
         torch.set_num_threads(before)
@@ -83,7 +84,7 @@ def run_leg(bench: Bench, leg: Leg, device: str) -> Outcome:
         method = Constant()
     if isinstance(method, Baseline):
         method.import_library()
-    with one_thread():
+    with threads(leg.threads):
         if isinstance(method, Baseline):
             return _fit(bench, method, len(leg.candidates))
         return _Networks(bench, leg, torch.device(device)).run()

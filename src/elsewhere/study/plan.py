@@ -1,31 +1,27 @@
 """Everything that decides a study's results, settled before any training."""
 
-import hashlib
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import NamedTuple, Self
 
-import torch
+import numpy as np
 from torch import nn
 
+from elsewhere.baselines import Baseline, Constant
 from elsewhere.core.durations import Duration, as_seconds
-from elsewhere.core.errors import InputError, listing, require_count, unknown
+from elsewhere.core.errors import InputError, listing, require_count
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.seeds import derive, digest
-from elsewhere.core.types import Json
+from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
+from elsewhere.data.images import Images
 from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
-from elsewhere.networks.network import ENCODERS
 from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
+from elsewhere.study.encoding import Encoding
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Folds, choose_selection, require_possible
-from elsewhere.training.recipe import ImageRecipe, LinearRecipe, Recipe
-
-TABLE_METHODS = ("constant", "linear", "trees", "erm", "iib", "twins-erm")
-PIXEL_METHODS = ("constant", "erm", "iib", "twins-erm")
 
 
 class Split(NamedTuple):
@@ -54,7 +50,7 @@ class Trial:
 class Plan:
     data: Data
     methods: list[Candidate]
-    encoder: str | nn.Module
+    encoding: Encoding
     folds: Folds
     metric: Metric
     selection: str
@@ -75,7 +71,9 @@ class Plan:
         seed: int,
         steps: int | None,
         settings: Mapping[str, object] | None,
-        encoder: str | nn.Module | None,
+        encoder: AnyPath | nn.Module | None,
+        finetune: str | None = None,
+        image_size: int | None = None,
         repeats: int = 1,
         budget: Duration | None = None,
         test_domains: Sequence[str] | None,
@@ -86,18 +84,17 @@ class Plan:
         require_count("seed", seed, at_least=0)
         if data.task_is_a_guess and str(metric) in METRICS and METRICS[str(metric)].task == "regression":
             data = as_regression(data)
-        encoder = _choose_encoder(data, encoder)
-        images = data.schema.images
-        recipe = LinearRecipe() if encoder == "linear" else ImageRecipe() if images else Recipe()
+        encoding = Encoding.of(data, encoder, finetune, image_size)
+        recipe = encoding.recipe
         if steps is not None:
             require_count("steps", steps)
             recipe = recipe.fix({"steps": steps})
         if methods is None:
-            methods = PIXEL_METHODS if images else TABLE_METHODS
+            methods = encoding.methods
         plan = cls(
             data,
-            resolve(methods, recipe, settings or {}),
-            encoder,
+            _suited(resolve(methods, recipe, settings or {}), encoding, methods in ("all", ["all"])),
+            encoding,
             Folds.of(data, test_domains),
             metric_for(data.task, metric),
             choose_selection(data, selection),
@@ -109,6 +106,22 @@ class Plan:
         require_possible(plan.selection, plan.folds)
         _require_validation_rows(plan)
         return plan
+
+    @property
+    def encoder(self) -> str | nn.Module:
+        return self.encoding.network
+
+    @cached_property
+    def images(self) -> Images:
+        """The rows, if they go through a lens."""
+        x = self.data.x
+        return x if isinstance(x, Images) else Images.of_pixels(np.asarray(x))
+
+    @cached_property
+    def seen(self) -> Data:
+        """The data as the learners see it."""
+        lens = self.encoding.lens
+        return replace(self.data, x=lens.inputs(self.images)) if lens else self.data
 
     def seed_of(self, repeat: int) -> int:
         return derive(self.seed, "repeat", repeat)
@@ -136,7 +149,7 @@ class Plan:
             "metric": self.metric.name,
             "selection": self.selection,
             "test domains": list(self.folds.scored),
-            "encoder": self.encoder if isinstance(self.encoder, str) else _module_digest(self.encoder),
+            "encoder": self.encoding.identity,
             "seed": self.seed,
         }
 
@@ -151,36 +164,18 @@ class Plan:
         return digest(self._origin, method, trial.split)
 
 
-def _choose_encoder(data: Data, encoder: str | nn.Module | None) -> str | nn.Module:
-    images = data.schema.images
-    if encoder is None:
-        return (data.protocol and data.protocol.encoder) or ("compact-cnn" if images else "mlp")
-    if isinstance(encoder, nn.Module):
-        return encoder
-    if not isinstance(encoder, str) or encoder not in ENCODERS:
-        raise unknown("encoder", encoder, ENCODERS)
-    if ENCODERS[encoder].for_images and not images:
-        raise InputError(
-            f"{encoder} needs images of shape [rows, channels, height, width]. Use mlp or linear."
-        )
-    return encoder
-
-
-def _module_digest(module: nn.Module) -> str:
-    """Covers a network's code, plain attributes and tensors, but no memory address."""
-    tensors = hashlib.sha256()
-    for value in [*module.parameters(), *module.buffers()]:
-        if not nn.parameter.is_lazy(value):
-            tensors.update(value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
-    attributes = [
-        re.sub(r" at 0x\w+", "", repr(value))
-        for part in module.modules()
-        for name, value in vars(part).items()
-        if name != "training" and not name.startswith("_")
+def _suited(candidates: list[Candidate], encoding: Encoding, all_asked: bool) -> list[Candidate]:
+    """Baselines get the defaults for features, and cannot fine-tune."""
+    fitted = [c.name for c in candidates if c.recipe is None and not isinstance(c.method, Constant)]
+    if encoding.fine_tunes and fitted and not all_asked:
+        raise InputError(f"{listing(fitted)} cannot fine-tune a backbone. Run with --finetune none.")
+    return [
+        replace(c, method=c.method.on_features())
+        if encoding.on_features and isinstance(c.method, Baseline)
+        else c
+        for c in candidates
+        if not (encoding.fine_tunes and c.name in fitted)
     ]
-    code = [code_digest(part) for part in module.modules()]
-    frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
-    return "custom " + digest(code, attributes, frozen, tensors.hexdigest())
 
 
 def _require_validation_rows(plan: Plan) -> None:

@@ -1,11 +1,11 @@
 """A study from start to finish: search, choose, refit."""
 
-import sys
 import time
 import warnings
 from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.progress import bar
 from elsewhere.core.types import Json
 from elsewhere.model import Model
 from elsewhere.study.bench import Bench
@@ -13,7 +13,6 @@ from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.dispatch import Dispatcher
 from elsewhere.study.executors import Executor
 from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.progress import bar
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
 from elsewhere.study.store import RunFolder
 from elsewhere.study.summary import describe, random_split_trial, summarise
@@ -49,8 +48,6 @@ class Runner:
     def _search(self) -> tuple[Choices, Choice]:
         """Run the search, and choose on all domains as each fold does on its own."""
         plan, dispatcher = self.plan, self.dispatcher
-        if self.progress:
-            print(plan.data.overview(), file=sys.stderr)
         field = entrants(plan)
         trials = needed(plan, field)
         with bar(f"Searching ({'up to ' * bool(plan.budget)}{len(trials)} trials)", self.progress) as tell:
@@ -95,4 +92,4 @@ class Runner:
                 "one trial in each fold: try fewer --methods, or --selection training-domain.",
                 stacklevel=4,
             )
-        return Model(plan.data.schema, bench.preprocessor, predictor, about)
+        return Model(plan.data.schema, bench.preprocessor, predictor, about, plan.encoding.lens)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from elsewhere.core.seeds import digest
 from elsewhere.methods import Method
 from elsewhere.study.plan import Plan, Split, Trial
@@ -67,12 +69,12 @@ def stacked(
 
 
 def gains_from_a_stack(plan: Plan, trial: Trial) -> bool:
-    method, recipe, schema = trial.candidate.method, trial.candidate.recipe, plan.data.schema
+    method, recipe = trial.candidate.method, trial.candidate.recipe
     if not (isinstance(method, Method) and method.stacks and recipe and plan.encoder in SMALL_ENCODERS):
         return False
     if plan.encoder == "linear":  # all trials share one pass over the rows
         return True
-    columns = len(schema.columns) or math.prod(schema.shape)
+    columns = math.prod(np.shape(plan.seen.x)[1:])
     rows = recipe.batch_size or plan.n_rows(trial.split)
     weights = recipe.hidden * (columns + recipe.hidden + recipe.width)
     return weights <= MOST_WEIGHTS and rows * recipe.hidden <= MOST_ACTIVATIONS

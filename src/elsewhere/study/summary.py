@@ -117,7 +117,7 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "repeats": plan.repeats,
         "trials": plan.trials,
         "seed": plan.seed,
-        "encoder": plan.identity["encoder"],
+        "encoder": plan.encoding.name,
         "data": _describe_data(plan),
         "interval_over": results.unit,
         "methods": rows,

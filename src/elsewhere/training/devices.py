@@ -18,3 +18,9 @@ def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
     if name not in available:
         raise InputError(f"The device {name!r} is not available here. Use auto, {', '.join(available)}.")
     return available[name]
+
+
+def is_mixed(precision: str, device: torch.device) -> bool:
+    if precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return precision == "mixed"

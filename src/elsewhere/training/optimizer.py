@@ -19,6 +19,7 @@ class Optimizer:
         self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
         rows = [[recipe.lr, recipe.weight_decay, recipe.clip or torch.inf] for recipe in recipes]
         self.lr, self.decay, self.clip = torch.tensor(rows).to(self.weights).split(1, dim=1)
+        self.clips = any(recipe.clip for recipe in recipes)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -26,12 +27,13 @@ class Optimizer:
 
     def step(self, gradient: Tensor, lr_factor: float) -> None:
         self.count += 1
-        lr = self.lr * lr_factor
-        gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
+        lr = self.lr if lr_factor == 1 else self.lr * lr_factor
+        if self.clips:
+            gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
         if self.kind == "adamw":
             self.weights.mul_(1 - lr * self.decay)
         else:
-            gradient.addcmul_(self.weights, self.decay)
+            gradient = gradient.addcmul(self.weights, self.decay)
         if self.kind == "sgd":
             self.weights.addcmul_(self.mean.mul_(MOMENTUM).add_(gradient), -lr)
             return

@@ -20,6 +20,11 @@ class Recipe(Settings):
     batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
     checkpoints: int = setting(10, "how often the network is scored", at_least=1)
     spacing: str = setting("quadratic", "of the checkpoints", choices=("quadratic", "even"))
+    precision: str = setting(
+        "full",
+        "mixed trains the encoder in bfloat16; auto does so on CUDA",
+        choices=("full", "mixed", "auto"),
+    )
     hidden: int = setting(64, "width of the hidden layers of mlp and compact-cnn", at_least=1)
     width: int = setting(16, "width of z for mlp and compact-cnn", at_least=1)
     bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
@@ -45,6 +50,31 @@ class ImageRecipe(Recipe):
     steps: int = setting(1000, "training steps", at_least=1)
     hidden: int = setting(128, "width of the hidden layers of mlp and compact-cnn", at_least=1)
     width: int = setting(32, "width of z for mlp and compact-cnn", at_least=1)
+
+
+class FeatureRecipe(Recipe):
+    """The defaults for an MLP on a frozen backbone's features."""
+
+    lr: float = setting(1e-3, "peak learning rate", search=(3e-4, 3e-3))
+    steps: int = setting(500, "training steps", at_least=1)
+    hidden: int = setting(128, "width of the hidden layers of mlp and compact-cnn", at_least=1)
+    width: int = setting(32, "width of z for mlp and compact-cnn", at_least=1)
+    bins: int = setting(0, "most quantile bins for a column, for mlp; 0 for none")
+
+
+class TuningRecipe(Recipe):
+    """The defaults for fine-tuning. The learning rate is DomainBed's."""
+
+    lr: float = setting(5e-5, "peak learning rate", search=(1e-5, 3e-4))
+    weight_decay: float = setting(0.01, "decoupled for adamw, an L2 term otherwise", search=(1e-3, 0.3))
+    steps: int = setting(1000, "training steps", at_least=1)
+    batch_size: int = setting(48, "rows in a step, shared equally by the domains; 0 for all rows")
+    checkpoints: int = setting(4, "how often the network is scored", at_least=1)
+    precision: str = setting(
+        "auto",
+        "mixed trains the encoder in bfloat16; auto does so on CUDA",
+        choices=("full", "mixed", "auto"),
+    )
 
 
 class LinearRecipe(Recipe):

@@ -8,6 +8,7 @@ import torch
 
 from elsewhere.core.batch import Batch
 from elsewhere.core.examples import Examples, as_floats
+from elsewhere.core.streams import drawn
 from elsewhere.core.types import Array
 
 
@@ -16,7 +17,7 @@ def batches(examples: Examples, batch_size: int, rng: np.random.Generator) -> It
     n_domains = examples.n_domains
 
     def batch(index: Array) -> Batch:
-        parts = as_floats(examples.x[index]), examples.y[index], examples.domain[index], index
+        parts = as_floats(drawn(examples.x, index, rng)), examples.y[index], examples.domain[index], index
         x, y, domain, rows = map(torch.from_numpy, parts)
         return Batch(x, y, domain, rows, n_domains)
 

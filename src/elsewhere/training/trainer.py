@@ -17,6 +17,7 @@ from elsewhere.core.types import Json
 from elsewhere.methods import Method, TwinsERM
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
+from elsewhere.training.devices import is_mixed
 from elsewhere.training.linear import ClosedForm, has_closed_form
 from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
@@ -63,6 +64,10 @@ class Training:
             for number in numbers:
                 torch.default_generator.manual_seed(derive(seed, "weights", number))
                 network = self.architecture.build(None if isinstance(encoder, str) else encoder)
+                if examples.head and self.architecture.head == "linear":
+                    weight, bias = map(torch.tensor, examples.head)
+                    network.head[0].load_state_dict({"weight": weight, "bias": bias})
+                network.mixed = is_mixed(self.recipe.precision, device)
                 trainees.append(Trainee(network, self.method.parts(network, examples.n_domains)))
         self.stack = Stack(trainees, methods, device)
         self.optimizer = Optimizer(self.stack.weights, recipes)
@@ -176,13 +181,13 @@ class Training:
 
 
 def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples) -> Architecture:
-    name = encoder if isinstance(encoder, str) else CUSTOM
+    name, x = encoder if isinstance(encoder, str) else CUSTOM, examples.x
     return Architecture(
         encoder=name,
-        shape=examples.x.shape[1:],
+        shape=x.shape[1:],
         n_outputs=examples.task.n_outputs,
         head=method.head_kind() or ("none" if name == "linear" else "linear"),
         width=recipe.width,
         hidden=recipe.hidden,
-        knots=quantile_knots(examples.x, recipe.bins) if name == "mlp" else (),
+        knots=quantile_knots(x, recipe.bins) if name == "mlp" and isinstance(x, np.ndarray) else (),
     )

@@ -3,6 +3,8 @@
 from concurrent.futures import Future
 from typing import Any, Self
 
+import loky
+
 from elsewhere.study.bench import Bench
 from elsewhere.study.legs import Leg, Outcome
 
@@ -11,7 +13,7 @@ CPU = "cpu"
 
 class Executor:
     def __init__(self, places: dict[str, int]) -> None:
-        self.places = places
+        self.places, self.cores = places, int(loky.cpu_count())
 
     def __enter__(self) -> Self:
         return self

@@ -30,6 +30,7 @@ class Cluster(Executor):
         if device not in ("auto", CPU, GPU):
             raise InputError(f"With --ray, the device is auto, cpu or cuda, not {device!r}.")
         super().__init__({CPU: 1})
+        self.cores = 1
         self.address, self.jobs, self.device, self.worth_a_gpu = address, jobs, device, worth_a_gpu
         self.modules, self.version = _users_modules(plan), version("elsewhere")
         self.pending: dict[Future[Outcome], Any] = {}

@@ -1,0 +1,135 @@
+"""Getting a data set's files: downloaded or given, unpacked safely, and put in place only when whole."""
+
+import lzma
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import requests
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.files import atomically, drafts, remove
+from elsewhere.core.progress import bar
+
+CHUNK_BYTES, TIMEOUT_SECONDS = 2**20, 60
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
+
+
+def install(
+    target: Path,
+    sources: Sequence[Path],
+    urls: Sequence[str],
+    by_hand: str,
+    arrange: Callable[[Sequence[Path], Path], None],
+) -> None:
+    """`arrange` fills a new folder from the given and the unpacked folders. Then it becomes `target`."""
+    if target.is_dir() and any(target.iterdir()):
+        if sources:
+            raise InputError(f"{target} is already there. Delete it first to replace it.")
+        return
+    if not (sources or urls):
+        raise InputError(f"There is no stable address to download from. {by_hand}")
+    for stale in (path for path in drafts(target.parent) if path.name.startswith(f".{target.name}.")):
+        remove(stale)
+    # Finished downloads are kept until all is in place, so that a failure repeats none of them.
+    downloads = target.with_name(f".{target.name}.downloads")
+    sources = sources or [_download(url, downloads, by_hand) for url in urls]
+    with atomically(target) as draft:
+        unpacked = draft / ".unpacked"
+        unpacked.mkdir(parents=True)
+        for archive in (source for source in sources if not source.is_dir()):
+            try:
+                unpack(archive, unpacked)
+            except InputError as error:
+                if archive.parent == downloads:
+                    archive.unlink()
+                raise InputError(f"{error} {by_hand}") from error
+        arrange([unpacked, *(source for source in sources if source.is_dir())], draft)
+        remove(unpacked)
+    remove(downloads)
+
+
+def place(source: Path, target: Path) -> None:
+    """Move what was unpacked, and copy what is the user's."""
+    if ".unpacked" in source.parts:
+        source.replace(target)
+    else:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Write plain files only, and none outside the folder."""
+    if not archive.is_file():
+        raise InputError(f"There is no file or folder {archive}.")
+    try:
+        for name, content in _files(archive):
+            path = PurePosixPath(name.replace("\\", "/"))
+            target = folder.joinpath(*path.parts)
+            if (
+                path.is_absolute()
+                or ".." in path.parts
+                or not target.resolve().is_relative_to(folder.resolve())
+            ):
+                raise InputError(f"{archive} would write outside its folder, to {name}. It was not used.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+    except (*DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # a full disk, and no fault of the archive's
+            raise
+        raise InputError(f"{archive} is cut off, damaged, or not a zip or tar archive.") from error
+
+
+def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if not tarfile.is_tarfile(archive):
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in (entry for entry in zipped.infolist() if not entry.is_dir()):
+                with zipped.open(entry) as content:
+                    yield entry.filename, content
+        return
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            if member.issym() or member.islnk():
+                raise InputError(
+                    f"{archive} holds a link, {member.name}, which could lead outside its folder."
+                )
+            if member.isfile() and (data := tar.extractfile(member)):
+                yield member.name, data
+        # A tar that is cut between two files ends quietly, but lacks its closing zeros.
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError
+        while tar.fileobj.read(CHUNK_BYTES):  # reaches a compressed stream's checksum
+            pass
+
+
+def _download(url: str, folder: Path, by_hand: str) -> Path:
+    path = folder / url.rpartition("/")[2]
+    if not path.exists():
+        with downloading(url, path, by_hand):
+            pass
+    return path
+
+
+@contextmanager
+def downloading(url: str, path: Path, by_hand: str) -> Iterator[Path]:
+    """Yield the whole download, which becomes `path` unless the caller finds fault with it."""
+    with atomically(path) as draft:
+        try:
+            with (
+                requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response,
+                draft.open("wb") as file,
+            ):
+                response.raise_for_status()
+                size = int(response.headers.get("content-length", 0))
+                with bar(f"Downloading {url}", True) as tell:
+                    for chunk in response.iter_content(CHUNK_BYTES):
+                        file.write(chunk)
+                        tell(file.tell() / size if size else 0)
+        except requests.RequestException as error:
+            raise InputError(f"Could not download {url} ({type(error).__name__}). {by_hand}") from error
+        yield draft

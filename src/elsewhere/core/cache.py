@@ -1,0 +1,65 @@
+"""Bytes by 64-bit key, in a file that can be deleted at any time. SQLite makes each write all or nothing."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.files import as_path
+
+LOCK_SECONDS = 120
+
+
+def key_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+@dataclass(frozen=True)
+class Cache:
+    path: Path
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        folder = as_path(os.environ.get("ELSEWHERE_CACHE") or user_cache_path("elsewhere") / "cache")
+        folder.mkdir(parents=True, exist_ok=True)
+        cache = cls(folder.resolve() / f"{name}.sqlite")
+        with cache._open("rwc") as database:
+            database.execute("create table if not exists entries (key integer primary key, value blob)")
+        return cache
+
+    def put(self, keys: Iterable[int], values: Iterable[bytes]) -> None:
+        """The first value stays, so that no process sees one change."""
+        with self._open() as database:
+            entries = zip(map(int, keys), values, strict=True)
+            database.executemany("insert or ignore into entries values (?, ?)", entries)
+
+    def get(self, keys: Iterable[int]) -> list[bytes | None]:
+        return self._select("value", keys)
+
+    def has(self, keys: Iterable[int]) -> list[bool]:
+        return [found is not None for found in self._select("key", keys)]
+
+    def _select(self, column: str, keys: Iterable[int]) -> list[bytes | None]:
+        with self._open() as database:
+            database.execute("begin")
+            query = f"select {column} from entries where key = ?"
+            return [(database.execute(query, (int(key),)).fetchone() or [None])[0] for key in keys]
+
+    @contextmanager
+    def _open(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+        try:
+            address = f"{self.path.as_uri()}?mode={mode}"
+            with closing(sqlite3.connect(address, LOCK_SECONDS, uri=True)) as database, database:
+                yield database
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"Cannot use the cache {self.path}: {error}. Make room, delete it, or name another folder "
+                "in ELSEWHERE_CACHE. On a cluster, every node must see it."
+            ) from error

@@ -1,0 +1,50 @@
+"""Rows that stay on disk."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from elsewhere.core.types import Array
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Indexing it reads rows, as an array. Each row has an item, such as a path or a key.
+
+    Attributes:
+        augment: reads rows for a training step, where that differs from `read`.
+    """
+
+    items: Array
+    row_shape: tuple[int, ...]
+    read: Callable[[Array], Array]
+    augment: Callable[[Array, np.random.Generator], Array] | None = None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.row_shape
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        items = self.items[rows]
+        return self.read(items) if len(items) else np.zeros((0, *self.row_shape), np.float32)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, items=self.items[rows])
+
+
+Inputs: TypeAlias = Array | Stream
+
+
+def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
+    """Rows as a training step sees them."""
+    return x.augment(x.items[rows], rng) if isinstance(x, Stream) and x.augment else x[rows]
+
+
+def chunks(x: Inputs, size: int) -> Iterator[Array]:
+    """At least one, so that no rows still give a result of the right shape."""
+    return (x[start : start + size] for start in range(0, len(x) or 1, size))

@@ -1,0 +1,90 @@
+"""From folders of images, and from tables that name image files, to `Data`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.data.dataset import Data
+from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
+from elsewhere.data.images import Images, scan
+from elsewhere.data.labels import as_written, natural_order, with_positive
+from elsewhere.data.schema import Schema
+
+MOST_SHOWN = 30
+
+
+def from_folders(
+    folders: Sequence[Path], *, positive: object = None, skip: bool, progress: bool, whole: bool = True
+) -> Data:
+    table, notes = labelled_files(folders)
+    if table[CLASS].nunique() < 2:
+        raise InputError(f"There is only one class, {table[CLASS][0]!r}. {LAYOUT}")
+    images, readable, faults = scan(list(table[FILE]), skip=skip, progress=progress, whole=whole)
+    table = table[readable]
+    classes, domains = (sorted(set(table[column]), key=natural_order) for column in (CLASS, DOMAIN))
+    y = pd.Index(classes).get_indexer(pd.Index(table[CLASS])).astype(np.int64)
+    domain = pd.Index(domains).get_indexer(pd.Index(table[DOMAIN])).astype(np.int64)
+    task = with_positive(as_written(classes), positive, CLASS)
+    data = Data(images, y, domain, tuple(domains), task, Schema(CLASS, DOMAIN, image=FILE))
+    return replace(data, notes=(*image_notes(data, images), *notes, *faults))
+
+
+def image_column(table: pd.DataFrame) -> str | None:
+    """The column in which most cells name an image file."""
+    sample = table.iloc[:: len(table) // 200 + 1]
+    found = [name for name in table.columns if 2 * sum(map(is_image, sample[name])) > len(sample)]
+    if len(found) > 1:
+        raise InputError(f"Several columns name images: {listing(found)}. Choose one with --image.")
+    return found[0] if found else None
+
+
+def locate(cells: pd.Series, tables: Sequence[Path] | None) -> list[str]:
+    """A relative path starts at the folder of its row's table, or failing that at the working directory."""
+    files = []
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str | os.PathLike) or not str(cell).strip():
+            raise InputError(f"Row {row + 1} has no {cells.name!r}. Every row needs an image.")
+        written = Path(str(cell).strip()).expanduser()
+        spellings = written, Path(str(written).replace("\\", "/"))
+        tried = [
+            base / path for base in ([tables[row].parent] if tables else []) + [Path()] for path in spellings
+        ]
+        files.append(str(next((path for path in tried if os.path.isfile(path)), tried[0])))  # noqa: PTH113
+    return files
+
+
+def image_notes(data: Data, images: Images) -> list[str]:
+    return [*(_class_notes(data) if data.task.classes else []), *_copy_notes(data, images)]
+
+
+def _class_notes(data: Data) -> list[str]:
+    counts = np.zeros((len(data.task.classes), len(data.domains)), int)
+    np.add.at(counts, (data.y, data.domain), 1)
+    table = pd.DataFrame(counts, [str(label) for label in data.task.classes], list(data.domains))
+    shown = table.to_string(max_rows=MOST_SHOWN, max_cols=12)
+    absent = {name: table.index[table[name] == 0] for name in data.domains}
+    return [
+        f"Images of {len(table)} classes, by domain:\n{shown}",
+        *(f"{name} has no {listing(labels, 8)}." for name, labels in absent.items() if len(labels)),
+    ]
+
+
+def _copy_notes(data: Data, images: Images) -> list[str]:
+    def copies(differing: object, what: str) -> list[str]:
+        groups = pd.Series(differing).groupby(images.keys)
+        rows = np.flatnonzero(groups.transform("nunique") > 1)
+        if len(rows) == 0:
+            return []
+        same = rows[images.keys[rows] == images.keys[rows[0]]]
+        other = same[np.asarray(differing)[same] != np.asarray(differing)[same[0]]][0]
+        pair = " and ".join(str(Path(*Path(images.sources[row]).parts[-3:])) for row in (same[0], other))
+        return [
+            f"Images with a copy {what}: {len(rows):,}, such as {pair}.".encode(errors="replace").decode()
+        ]
+
+    return copies(data.domain, "in another domain, which leaks") + copies(data.y, "under another label")

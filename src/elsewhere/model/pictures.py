@@ -1,0 +1,70 @@
+"""The ways in which a user hands images to a model."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.files import as_path
+from elsewhere.core.task import Label
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
+from elsewhere.data.decoding import UnreadableError
+from elsewhere.data.files import read_table
+from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
+from elsewhere.data.images import Images, faults_of, unreadable
+from elsewhere.data.photos import image_column, locate
+from elsewhere.data.schema import find_column
+
+
+def image_sources(rows: object, column: str) -> Array:
+    """Paths or Pillow images, one for each row."""
+    if isinstance(rows, Data) and isinstance(rows.x, Images):
+        return rows.x.sources
+    if isinstance(rows, pd.DataFrame):
+        rows = locate(rows[image_column_of(rows, column)], None)
+    elif isinstance(rows, str | os.PathLike):
+        path = as_path(rows)
+        if path.is_dir() or is_image(path):
+            rows = find_images([path])
+        else:
+            table = read_table(path)
+            rows = locate(table[image_column_of(table, column)], [path] * len(table))
+    listed = list(rows) if isinstance(rows, Sequence | pd.Series | np.ndarray) else [rows]
+    if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
+        raise InputError("This model takes a folder, image files, Pillow images, or a table of image paths.")
+    sources = (each if isinstance(each, Image.Image) else os.fspath(each) for each in listed)
+    return np.fromiter(sources, object)
+
+
+def image_column_of(table: pd.DataFrame, column: str) -> str:
+    """The column of training, or else the one that names images."""
+    return column if column in table else image_column(table) or find_column(column, table.columns)
+
+
+def file_names(sources: Array) -> list[str]:
+    names = (each if isinstance(each, str) else getattr(each, "filename", "") for each in sources)
+    return [os.fsencode(name).decode(errors="backslashreplace") for name in names]
+
+
+def labelled_images(folders: Sequence[Path], classes: Sequence[Label]) -> tuple[Array, pd.Series, pd.Series]:
+    """Files, classes and domains. A class's folder may differ from training's in case and spacing."""
+    if not all(folder.is_dir() for folder in folders):
+        raise InputError(f"Images are scored by the folders that they are in. {LAYOUT}")
+    table, known = labelled_files(folders)[0], {plain(str(label)): label for label in classes}
+    return table[FILE].to_numpy(), table[CLASS].map(lambda name: known.get(plain(name), name)), table[DOMAIN]
+
+
+@contextmanager
+def listing_faults(sources: Array) -> Iterator[None]:
+    """At the first file that cannot be read, name them all."""
+    try:
+        yield
+    except UnreadableError:
+        faults = faults_of([source for source in sources if isinstance(source, str)])
+        raise unreadable(list(filter(None, faults)), len(sources)) from None

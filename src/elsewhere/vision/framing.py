@@ -1,0 +1,77 @@
+"""Images of any size as bytes `[3, height, width]`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from elsewhere.core.types import Array
+from elsewhere.data.decoding import Source, decode, in_threads
+
+# DomainBed's augmentation.
+SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit."""
+
+    height: int
+    width: int
+    shorter: int = 0
+    resample: int = int(Image.Resampling.BILINEAR)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 3, self.height, self.width
+
+    def at(self, size: int) -> Self:
+        return replace(self, height=size, width=size, shorter=self.shorter * size // min(self.shape[1:]))
+
+    def read(self, sources: Array) -> Array:
+        return _stack(in_threads(lambda source: self.frame(decode(source)), sources))
+
+    def augment(self, sources: Array, rng: np.random.Generator) -> Array:
+        """A random crop, flip and change of colours. Each image has its own generator, for any threads."""
+
+        def vary(item: tuple[Source, int]) -> Image.Image:
+            image, own = decode(item[0]), np.random.default_rng(item[1])
+            image = image.resize((self.width, self.height), self.resample, _random_box(*image.size, own))
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if own.random() < 0.5 else image
+            return _jitter(image, own).convert("L" if own.random() < GREY_SHARE else "RGB").convert("RGB")
+
+        return _stack(in_threads(vary, zip(sources, rng.integers(2**63, size=len(sources)), strict=True)))
+
+    def frame(self, image: Image.Image) -> Image.Image:
+        if not self.shorter:
+            return image.resize((self.width, self.height), self.resample)
+        width, height = (side * self.shorter // min(image.size) for side in image.size)
+        left, top = (width - self.width) // 2, (height - self.height) // 2
+        scaled = image.resize((width, height), self.resample)
+        return scaled.crop((left, top, left + self.width, top + self.height))
+
+
+def _stack(images: list[Image.Image]) -> Array:
+    return np.ascontiguousarray(np.stack([np.asarray(image) for image in images]).transpose(0, 3, 1, 2))
+
+
+def _random_box(width: int, height: int, rng: np.random.Generator) -> tuple[float, float, float, float]:
+    area, ratio = width * height * rng.uniform(SMALLEST_CROP, 1), WIDEST_CROP ** rng.uniform(-1, 1)
+    across, down = min(math.sqrt(area * ratio), width), min(math.sqrt(area / ratio), height)
+    left, top = rng.uniform(0, width - across), rng.uniform(0, height - down)
+    return left, top, min(left + across, width), min(top + down, height)
+
+
+def _jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Brightness, contrast, saturation and hue, in a random order."""
+    enhancers = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
+    for kind, change in zip(rng.permutation(4), rng.uniform(-JITTER, JITTER, 4), strict=True):
+        if kind < len(enhancers):
+            image = enhancers[kind](image).enhance(1 + change)
+        else:
+            hue, *rest = image.convert("HSV").split()
+            turned = hue.point(((np.arange(256) + int(255 * change)) % 256).tolist())
+            image = Image.merge("HSV", (turned, *rest)).convert("RGB")
+    return image

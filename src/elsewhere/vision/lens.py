@@ -1,0 +1,159 @@
+"""What a learner sees of an image: its pixels, a backbone's features, or its final block's input."""
+
+import hashlib
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from elsewhere.core.cache import Cache
+from elsewhere.core.errors import InputError
+from elsewhere.core.examples import BACKBONE_FILE, as_floats
+from elsewhere.core.progress import bar
+from elsewhere.core.seeds import digest
+from elsewhere.core.streams import Inputs, Stream, chunks
+from elsewhere.core.types import Array, Json
+from elsewhere.data.images import Images
+from elsewhere.vision import hubs
+from elsewhere.vision.backbone import Backbone, Blueprint
+from elsewhere.vision.framing import Framing
+from elsewhere.vision.tail import Tail, tail_of
+
+NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
+PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
+BATCH_PIXELS, MOST_IMAGES = 2**20, 256
+HALF = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Lens:
+    """Without a backbone, a network of the user's choice is trained on the framed pixels."""
+
+    framing: Framing
+    backbone: Backbone | None = None
+    finetune: str = NONE
+
+    @property
+    def stage(self) -> str:
+        """What the learner is given."""
+        return {NONE: FEATURES, LAST: ACTIVATIONS, ALL: PIXELS}[self.finetune] if self.backbone else PIXELS
+
+    @cached_property
+    def tail(self) -> Tail | None:
+        return tail_of(self.backbone, self.framing.shape) if self.backbone and self.finetune == LAST else None
+
+    @property
+    def tuned(self) -> nn.Module | None:
+        return self.backbone if self.finetune == ALL else self.tail
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for equal weights and preprocessing, under any name."""
+        content, described = hashlib.sha256(), None
+        if self.backbone:
+            for value in self.backbone.state_dict().values():
+                content.update(value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+            described = asdict(self.backbone.blueprint) | {"name": ""}
+            described["config"].get("model", {}).pop("transformers_version", None)
+        return digest(content.hexdigest(), described, asdict(self.framing))
+
+    @cached_property
+    def samples(self) -> dict[str, Array]:
+        """One row of each stage, which gives its shape and type."""
+        try:
+            return self._stages(np.zeros((1, *self.framing.shape), np.uint8))
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, AssertionError, TypeError, KeyError) as error:
+            size = f"{self.framing.height}×{self.framing.width}"
+            raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
+
+    def compute(self, sources: Array) -> Array:
+        """The learner's inputs, with no cache."""
+        pixels = self.framing.read(sources)
+        return pixels if self.stage == PIXELS else self._stages(pixels)[self.stage]
+
+    def batches(self, sources: Array) -> list[Array]:
+        size = np.clip(BATCH_PIXELS // (self.framing.height * self.framing.width), 1, MOST_IMAGES)
+        return list(chunks(sources, int(size)))
+
+    def prepare(self, images: Images, device: str = "cpu", progress: bool = False) -> None:
+        """Cache what is not cached yet. Fine-tuning needs the features too, to fit its head first."""
+        stages = {FEATURES, self.stage} - {PIXELS} if self.backbone else {PIXELS}
+        caches = {stage: self._cache(stage) for stage in stages}
+        first = np.sort(np.unique(images.keys, return_index=True)[1])
+        new = first[~np.all([cache.has(images.keys[first]) for cache in caches.values()], axis=0)]
+        if len(new) == 0:
+            return
+        title = f"{'Embedding' if self.backbone else 'Resizing'} {len(new):,} images"
+        with bar(title, progress) as tell, ExitStack() as restore:
+            if self.backbone:
+                _ = self.samples  # traces the tail while the backbone is on the CPU
+                restore.callback(self.backbone.to(device).cpu)
+            batches = self.batches(new)
+            for done, rows in enumerate(batches, 1):
+                found = self._stages(self.framing.read(images.sources[rows]))
+                for stage, cache in caches.items():
+                    cache.put(images.keys[rows], (row.tobytes() for row in found[stage]))
+                tell(done / len(batches))
+
+    def inputs(self, images: Images) -> Inputs:
+        """Features are small enough for memory. Activations and pixels stay on disk."""
+        if self.finetune == ALL:
+            return Stream(images.sources, self.framing.shape, self.framing.read, self.framing.augment)
+        return self.features(images) if self.stage == FEATURES else self._stream(images, self.stage)
+
+    def features(self, images: Images) -> Array:
+        return np.concatenate(list(chunks(self._stream(images, FEATURES), 4096)))
+
+    def save(self, folder: Path) -> Json:
+        """After `all`, the predictor has every weight."""
+        if self.backbone and self.finetune != ALL:
+            state = self.backbone.state_dict()
+            save_file(
+                {name: value.contiguous().clone() for name, value in state.items()}, folder / BACKBONE_FILE
+            )
+        blueprint = self.backbone and asdict(self.backbone.blueprint)
+        return {"framing": asdict(self.framing), "backbone": blueprint, "finetune": self.finetune}
+
+    @classmethod
+    def load(cls, folder: Path, stored: Json) -> Self:
+        backbone = stored["backbone"] and hubs.untrained(Blueprint.from_json(stored["backbone"]))
+        if backbone and stored["finetune"] != ALL:
+            backbone.load_state_dict(load_file(folder / BACKBONE_FILE))
+        return cls(Framing(**stored["framing"]), backbone, stored["finetune"])
+
+    def _cache(self, stage: str) -> Cache:
+        return Cache.named(f"{stage}-{self.fingerprint}")
+
+    def _stream(self, images: Images, stage: str) -> Stream:
+        self.prepare(images)
+        sample = self.samples[stage]
+        return Stream(images.keys, sample.shape[1:], partial(_read, self._cache(stage), sample[:0]))
+
+    def _stages(self, pixels: Array) -> dict[str, Array]:
+        found = {PIXELS: pixels}
+        if not self.backbone:
+            return found
+
+        def keep(_: nn.Module, arguments: tuple[Any, ...]) -> None:
+            found[ACTIVATIONS] = arguments[0].clamp(-HALF, HALF).half().cpu().numpy()
+
+        with torch.no_grad(), ExitStack() as hooks:
+            if self.tail:
+                hooks.callback(self.tail.block.register_forward_pre_hook(keep).remove)
+            features = self.backbone(torch.from_numpy(as_floats(pixels)).to(self.backbone.mean.device))
+        return found | {FEATURES: features.cpu().numpy()}
+
+
+def _read(cache: Cache, like: Array, keys: Array) -> Array:
+    values = [value for value in cache.get(keys) if value is not None]
+    if len(values) < len(keys):
+        raise InputError(f"{cache.path} was emptied while in use. The same command fills it and goes on.")
+    return np.frombuffer(bytearray().join(values), like.dtype).reshape(len(keys), *like.shape[1:])

@@ -1,0 +1,179 @@
+"""Folders and image files as people keep them."""
+
+import os
+import shutil
+import sys
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from photos import COLOURS, photo_folder, picture, save
+from PIL import Image
+
+import elsewhere as ew
+from elsewhere.data import images
+from elsewhere.data.decoding import decode
+
+RED = COLOURS["cherry"]
+
+
+@pytest.fixture
+def root(tmp_path):
+    return photo_folder(tmp_path / "photos", each=3)
+
+
+def said(data):
+    return " ".join(" ".join(data.notes).split())
+
+
+def test_one_class_map_with_counts_and_absent_classes(root):
+    shutil.rmtree(root / "a/cherry")
+    data = ew.read(root)
+    assert (data.domains, data.task.classes) == (tuple("abc"), tuple(COLOURS))
+    for path, y, domain in zip(data.x.sources, data.y, data.domain, strict=True):
+        assert Path(path).parts[-3:-1] == (data.domains[domain], data.task.classes[y])
+    assert "a b c cherry 0 3 3 lime 3 3 3 plum 3 3 3 a has no cherry." in said(data)
+
+
+def test_case_spacing_litter_and_extensions_change_nothing(root):
+    clean = ew.read(root)
+    (root / "b/cherry").rename(root / "b/Cher ry")
+    (root / "c/lime/0.png").rename(root / "c/lime/0.PNG")
+    for litter in (
+        ".DS_Store",
+        "a/lime/Thumbs.db",
+        "a/lime/._0.png",
+        "__MACOSX/a/lime/0.png",
+        "a/.git/x/1.png",
+    ):
+        (root / litter).parent.mkdir(parents=True, exist_ok=True)
+        (root / litter).write_bytes(b"\0")
+    data = ew.read(root)
+    assert data.fingerprint == clean.fingerprint
+    assert data.notes[1:] == ("Read as one class: 'cherry', 'Cher ry'.",)
+
+
+def test_names_are_kept_as_written_whatever_they_are(tmp_path):
+    for domain, form in (("Zürich", "NFC"), ("東京", "NFD")):
+        labels = {unicodedata.normalize(form, name): RED for name in ("café", "NA", "null")}
+        photo_folder(tmp_path, [domain], 1, labels)
+    data = ew.read(tmp_path)
+    assert (data.domains, data.task.classes, len(data)) == (("Zürich", "東京"), ("NA", "café", "null"), 6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_a_latin_1_name_and_a_link_to_a_parent(root):
+    (root / "a").rename(root / os.fsdecode(b"M\xfcnchen"))
+    (root / "b/lime/up").symlink_to(root)
+    data = ew.read(root)
+    assert data.sizes == {"München": 9, "b": 9, "c": 9}
+
+
+def test_what_is_left_out_is_told_and_deeper_images_count(root):
+    save(picture(RED, 1), root / "a/cherry/monday/x.jpg")
+    save(picture(RED, 2), root / "a/cover.jpg")
+    (root / "README.txt").write_text("hello")
+    data = ew.read(root)
+    assert len(data) == 28
+    assert "1 files that are not images" in said(data)
+    assert "1 files that lie outside the class folders" in said(data)
+
+
+def test_each_of_several_folders_is_a_domain(root):
+    assert ew.read([root / name for name in "abc"]).fingerprint == ew.read(root).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [("a", "only one domain, 'a'"), ("a/lime", "not in folders of classes"), ("empty", "no images in")],
+)
+def test_another_layout_is_explained(root, part, message):
+    (root / "empty").mkdir()
+    with pytest.raises(ew.InputError, match=message):
+        ew.compare(root / part)
+
+
+def test_every_unreadable_file_is_listed_and_may_be_skipped(root):
+    jpeg = save(picture(RED, 0, (200, 200)), root / "a/cherry/cut.jpg")
+    jpeg.write_bytes(jpeg.read_bytes()[:3000])
+    (root / "b/lime/empty.png").touch()
+    (root / "c/plum/page.jpg").write_text("<html>")
+    with pytest.raises(ew.InputError, match=r"3 of 30 images cannot be read.*--skip-unreadable") as error:
+        ew.read(root)
+    data = ew.read(root, skip_unreadable=True)
+    assert len(data) == 27
+    for name in ("cut.jpg", "empty.png", "page.jpg"):
+        assert name in str(error.value)
+        assert name in said(data)
+
+
+def test_the_same_picture_in_two_domains_is_reported_in_any_format(root):
+    assert "copy" not in said(ew.read(root))
+    save(Image.open(root / "a/lime/1.png"), root / "c/lime/again.bmp")
+    pair = f"{Path('a/lime/1.png')} and {Path('c/lime/again.bmp')}"
+    assert f"a copy in another domain, which leaks: 2, such as {pair}" in said(ew.read(root))
+
+
+def test_a_scan_goes_on_where_it_stopped_and_notices_a_change(root, monkeypatch):
+    looked, look = [], images._look
+
+    def stop_at_twelve(path, whole):
+        looked.append(path)
+        if len(looked) == 12:
+            raise KeyboardInterrupt
+        return look(path, whole)
+
+    monkeypatch.setattr(images, "CHUNK", 10)
+    monkeypatch.setattr(images, "_look", stop_at_twelve)
+    with pytest.raises(KeyboardInterrupt):
+        ew.read(root)
+    looked[:] = [None] * 12
+    before = ew.read(root)
+    assert len(looked) == 12 + 17
+    save(picture(RED, 99), root / "a/cherry/0.png")
+    assert ew.read(root).fingerprint != before.fingerprint
+    assert len(looked) == 12 + 18
+
+
+GRADIENT = np.tile(np.linspace(0, 255, 32).round().astype(np.uint8), (24, 1))
+COLOURED = Image.fromarray(np.dstack([GRADIENT, 255 - GRADIENT, GRADIENT // 2]))
+GREY = Image.fromarray(GRADIENT).convert("RGB")
+
+
+@pytest.mark.parametrize(
+    ("image", "suffix", "expected"),
+    [
+        (Image.fromarray(GRADIENT), "png", GREY),
+        (COLOURED.quantize(), "gif", COLOURED),
+        (COLOURED.convert("RGBA"), "png", COLOURED),
+        (COLOURED.convert("CMYK"), "jpg", COLOURED),
+        (Image.fromarray(GRADIENT.astype(np.uint16) * 257), "png", GREY),
+        (Image.fromarray(GRADIENT.astype(np.uint16) * 16), "tiff", GREY),
+        (Image.fromarray(GRADIENT.astype(np.float32) / 255), "tiff", GREY),
+        (Image.fromarray(np.dstack([GRADIENT * 0, 255 - GRADIENT])), "png", GREY),
+    ],
+    ids=["grey", "palette", "rgba", "cmyk", "16-bit", "12-bit", "float", "ink-on-nothing"],
+)
+def test_every_mode_gives_the_picture_that_a_viewer_shows(image, suffix, expected, tmp_path):
+    found = decode(str(save(image, tmp_path / f"x.{suffix}", quality=100)))
+    assert np.abs(np.asarray(found, int) - np.asarray(expected)).max() <= 3
+
+
+def test_exif_turns_a_picture_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise to view
+    path = save(COLOURED.transpose(Image.Transpose.ROTATE_90), tmp_path / "x.jpg", exif=exif, quality=100)
+    assert np.abs(np.asarray(decode(str(path)), int) - np.asarray(COLOURED)).mean() < 3
+
+
+def test_a_table_of_paths_is_the_same_as_the_folder(root, tmp_path):
+    paths = sorted(path.relative_to(root) for path in root.rglob("*.png"))
+    table = pd.DataFrame([(p.parts[0], str(p).replace("/", "\\"), p.parts[1], 1) for p in paths])
+    table.to_csv(root / "t.csv", header=["site", "photo", "fruit", "age"], index=False)
+    data, folder = ew.read(root / "t.csv", target="fruit", domain="site"), ew.read(root)
+    assert np.array_equal(data.row_hashes, folder.row_hashes)
+    assert "the images in 'photo'. Not used: age." in said(data)
+    with pytest.raises(ew.InputError, match=r"'photo' names images, but none is there.*--drop"):
+        ew.read(shutil.copy(root / "t.csv", tmp_path), target="fruit", domain="site")
