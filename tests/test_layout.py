@@ -12,6 +12,7 @@ LAYERS = [
     "sources",
     "report",
     "study",
+    "checks",
     "model",
     "training",
     "baselines",

@@ -188,5 +188,9 @@ def test_after_ctrl_c_and_kill_9_the_same_command_goes_on(cli, table):
 
 
 def results(folder):
-    """All but the report, which quotes the command."""
-    return {path: content for path, content in contents(Path(folder)).items() if path.name != "report.html"}
+    """All but the files that quote the command."""
+    return {
+        path: content
+        for path, content in contents(Path(folder)).items()
+        if path.stem not in ("report", "command")
+    }

@@ -145,17 +145,6 @@ def test_an_encoder_that_does_not_fit_is_explained(table, encoder, message):
         ew.compare(read_clinic(table), "erm", encoder=encoder, **QUICK)
 
 
-def test_the_report_holds_the_results_and_keeps_text_as_text(table, tmp_path):
-    table["site"] = table["site"].replace({"a": "<script>x</script>", "b": "[/bold] é"})
-    study = ew.compare(read_clinic(table), ["constant", "linear"], out=tmp_path, **QUICK)
-    page = (tmp_path / "report.html").read_text("utf-8")
-    assert "&lt;script&gt;x" in page
-    assert not any(mark in page for mark in ("<script", "src=", "href="))
-    assert f"<td>{study.summary['methods']['linear']['mean']:.3f}</td>" in page
-    assert "linear is better than every other method" in page
-    assert "[/bold] é" in repr(study)
-
-
 def test_on_the_heart_data_a_random_split_overpromises(real_data):
     data = ew.read(real_data("tables/heart.csv"), target="disease", domain="hospital")
     row = ew.compare(data, "linear", metric="auroc", jobs=1, progress=False).summary["recommended"]

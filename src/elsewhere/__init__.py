@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from elsewhere import penalties as penalties
     from elsewhere.api import Study as Study
+    from elsewhere.api import check as check
     from elsewhere.api import compare as compare
     from elsewhere.api import fit as fit
     from elsewhere.baselines import Constant as Constant
     from elsewhere.baselines import Linear as Linear
     from elsewhere.baselines import Trees as Trees
     from elsewhere.benchmarks import benchmark as benchmark
+    from elsewhere.checks import Finding as Finding
     from elsewhere.core.errors import InputError as InputError
     from elsewhere.data.dataset import Data as Data
     from elsewhere.estimators import Classifier as Classifier
@@ -30,9 +32,10 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `elsewhere --help` does not wait for PyTorch.
 _MODULES = {
-    "api": ("Study", "compare", "fit"),
+    "api": ("Study", "check", "compare", "fit"),
     "baselines": ("Constant", "Linear", "Trees"),
     "benchmarks": ("benchmark",),
+    "checks": ("Finding",),
     "core.errors": ("InputError",),
     "data.dataset": ("Data",),
     "estimators": ("Classifier", "Regressor"),

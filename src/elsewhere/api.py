@@ -1,15 +1,15 @@
-"""`compare` and `fit`: they join the parts below."""
+"""`check`, `compare` and `fit`: they join the parts below."""
 
-import io
 import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 from rich.console import Console
 from torch import nn
 
+from elsewhere.checks import Finding, examine
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import FORMAT, as_path, require_unused, write_text
@@ -54,10 +54,16 @@ class Study:
         )
 
     def __repr__(self) -> str:
-        output = io.StringIO()
-        console = Console(file=output, width=110, force_jupyter=False, color_system=None)
-        console.print(text.render(self.summary, console))
-        return output.getvalue()
+        console = Console(width=110, force_jupyter=False, color_system=None)
+        return text.as_string(console, [text.render(self.summary, console)])
+
+    def _repr_html_(self) -> str:
+        return html.for_notebook(self.summary)
+
+
+def check(data: Data | AnyPath) -> list[Finding]:
+    """Look for leaks, disguised missing values, duplicates and shifts, as `compare` does first."""
+    return examine(_as_data(data, progress=True))
 
 
 def compare(
@@ -72,6 +78,7 @@ def compare(
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
+    ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
     encoder: AnyPath | nn.Module | None = None,
     finetune: str | None = None,
@@ -96,6 +103,7 @@ def compare(
         repeats: how often it is all done, with new splits, draws and weights.
         steps: the training steps of the neural methods.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
+        ordered: the domains are periods, so train on the past only. List them if the data shows no order.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
         encoder: a built-in network's name, a module from rows to `[rows, features]`, or for images a timm or
             Hugging Face model's name or folder.
@@ -120,6 +128,7 @@ def compare(
         seed=seed,
         steps=steps,
         budget=budget,
+        ordered=ordered,
         settings=settings,
         encoder=encoder,
         finetune=finetune,
@@ -129,10 +138,11 @@ def compare(
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(plan) if out is None else open_run(as_path(out), plan) as folder,
     ):
-        began += _open(plan, device, ray, progress)
-        summary, model = Runner(plan, folder, executor, progress, began).compare()
+        findings = _show(plan, progress)
+        began += _embed(plan, device, ray, progress)
+        summary, others, model = Runner(plan, folder, executor, progress, began).compare(findings)
         if out is not None:
-            folder.write_results(summary, model)
+            folder.write_results(summary, others, model, command)
             write_text(folder.path / "report.html", html.render(summary, command))
     return Study({"format": FORMAT, **summary}, model)
 
@@ -147,6 +157,7 @@ def fit(
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
+    ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
     encoder: AnyPath | nn.Module | None = None,
     finetune: str | None = None,
@@ -175,6 +186,7 @@ def fit(
         seed=seed,
         steps=steps,
         budget=budget,
+        ordered=ordered,
         settings=settings,
         encoder=encoder,
         finetune=finetune,
@@ -184,26 +196,38 @@ def fit(
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(plan, None if out is None else as_path(out)) as folder,
     ):
-        began += _open(plan, device, ray, progress)
+        _show(plan, progress)
+        began += _embed(plan, device, ray, progress)
         model = Runner(plan, folder, executor, progress, began).fit()
         if out is not None:
             model.save(out)
     return model
 
 
-def _open(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
-    """Show the data and embed its images. Returns the seconds for that, which no budget counts."""
-    began = time.monotonic()
+def _show(plan: Plan, progress: bool) -> list[Json]:
+    findings = [asdict(f) | {"columns": list(f.columns)} for f in examine(plan.data, plan.folds.ordered)]
     if progress:
-        print(plan.data.overview(), file=sys.stderr)
+        print(
+            plan.data.overview(), *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr
+        )
+    return findings
+
+
+def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
+    """Returns the seconds that it took, which no budget counts."""
+    began = time.monotonic()
     if lens := plan.encoding.lens:
         lens.prepare(plan.images, choose_devices("auto" if ray else str(device), True)[0], progress)
     return time.monotonic() - began
 
 
-def _with_domains(source: Data | AnyPath, progress: bool) -> Data:
+def _as_data(source: Data | AnyPath, progress: bool) -> Data:
     if isinstance(source, pd.DataFrame):
         raise InputError("Name the frame's columns first: read(frame, target=..., domain=...).")
-    data = source if isinstance(source, Data) else read(source, progress=progress)
+    return source if isinstance(source, Data) else read(source, progress=progress)
+
+
+def _with_domains(source: Data | AnyPath, progress: bool) -> Data:
+    data = _as_data(source, progress)
     require_domains(data)
     return data

@@ -10,13 +10,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 from elsewhere.data import cells
-from elsewhere.data.reading import as_rows, from_arrays
+from elsewhere.data.reading import from_arrays
 from elsewhere.study.candidates import AnyMethod
 from elsewhere.study.executors import open_executor
 from elsewhere.study.plan import Plan
@@ -26,6 +33,7 @@ from elsewhere.study.store import open_scratch
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     _task: ClassVar[str]
+    __metadata_request__fit: ClassVar = {"domains": True}
 
     def __init__(
         self,
@@ -54,7 +62,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
-        rows = as_rows(X)
+        rows, y = self._rows(X, reset=True), self._targets(y)
+        check_consistent_length(rows, y)
         data = from_arrays(rows, y, np.zeros(len(rows)) if domains is None else domains, task=self._task)
         if len(data) < len(rows):
             raise InputError(
@@ -74,8 +83,31 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         )
         with open_executor(plan, self.n_jobs or 1, self.device) as executor, open_scratch(plan) as folder:
             self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
-        self.n_features_in_ = rows.shape[1]
         return self
+
+    def _rows(self, X: ArrayLike | pd.DataFrame, reset: bool = False) -> pd.DataFrame | Array:
+        """Checked as scikit-learn expects. A frame keeps its columns' types."""
+        if not reset:
+            check_is_fitted(self, "model_")
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return X if hasattr(self, "feature_names_in_") else X.set_axis(range(X.shape[1]), axis="columns")
+        options = {
+            "dtype": None,
+            "ensure_all_finite": False,
+            "allow_nd": True,
+            "ensure_min_samples": 1 + reset,
+        }
+        rows: Array = validate_data(self, X, reset=reset, **options)
+        return rows
+
+    def _targets(self, y: ArrayLike) -> Array:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        targets: Array = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
+        if self._task == "classification":
+            check_classification_targets(targets)
+        return targets
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -94,16 +126,16 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         super().fit(X, y, domains)
         # scikit-learn's metrics expect the labels in y's own type and sorted its way.
-        written = pd.Series(np.ravel(y)).drop_duplicates()
+        written = pd.Series(np.ravel(np.asarray(y))).drop_duplicates()
         by_key = dict(zip(map(cells.key, written), written, strict=True))
-        labels = np.array([by_key[cells.key(label)] for label in self.model_.classes])
+        labels = np.array([by_key[cells.key(label)] for label in self.model_.classes], np.asarray(y).dtype)
         self._order = labels.argsort()
         self.classes_ = labels[self._order]
         return self
 
     def predict_proba(self, X: ArrayLike | pd.DataFrame) -> Array:
-        check_is_fitted(self)
-        return self.model_.predict_proba(X)[:, self._order]
+        rows = self._rows(X)
+        return self.model_.predict_proba(rows)[:, self._order]
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
         likeliest = self.predict_proba(X).argmax(1)
@@ -117,5 +149,5 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     _task = "regression"
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
-        check_is_fitted(self)
-        return self.model_.predict(X)
+        rows = self._rows(X)
+        return self.model_.predict(rows)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +9,23 @@ import pandas as pd
 
 from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import atomically
 from elsewhere.core.types import Array
-from elsewhere.data.files import read_arrays, read_table
+from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import FILE, find_images, is_image
 from elsewhere.data.images import faults_of, unreadable
-from elsewhere.data.photos import locate
-from elsewhere.data.reading import as_column, as_rows, join_tables
+from elsewhere.data.reading import as_column, as_rows
 from elsewhere.data.schema import find_column
+from elsewhere.data.tables import Dialect, Table
 from elsewhere.model import Model
-from elsewhere.model.pictures import image_column_of, labelled_images
-from elsewhere.sources import as_paths, benchmark_name, is_npz, origins
+from elsewhere.model.pictures import files_in, labelled_images
+from elsewhere.sources import as_paths, benchmark_name, is_npz
 
 
 def predict_sources(
     model: Model,
     sources: Sequence[str],
     keep: Sequence[str],
-    columns: Sequence[str] | None,
+    dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
 ) -> pd.DataFrame:
@@ -41,7 +39,7 @@ def predict_sources(
             return model.predict_frame(benchmark(name, data_dir=data_dir) if name else paths[0])
         files = np.array(find_images(paths), dtype=object)
         return model.predict_frame(files[_readable(files, skip_unreadable)])
-    table, rows, _ = _tables(model, paths, columns, skip_unreadable)
+    table, rows, _ = _tables(model, paths, dialect, skip_unreadable)
     kept, predictions = table[[find_column(name, table.columns) for name in keep]], model.predict_frame(rows)
     if model.schema.image and FILE in kept:
         predictions = predictions.drop(columns=FILE)
@@ -50,30 +48,13 @@ def predict_sources(
     return pd.concat([kept, predictions], axis="columns")
 
 
-def require_replaceable(out: Path, sources: Sequence[str]) -> None:
-    """Predictions may replace earlier predictions, and nothing else."""
-    if not out.exists():
-        return
-    if any(path.exists() and out.samefile(path) for path in as_paths(sources)):
-        raise InputError(f"--out {out} would overwrite the input. Choose another file.")
-    with suppress(InputError):
-        if out.is_file() and (out.stat().st_size == 0 or "prediction" in read_table(out)):
-            return
-    raise InputError(f"--out {out} holds something other than predictions. Name a new file.")
-
-
-def write_predictions(predictions: pd.DataFrame, out: Path) -> None:
-    with atomically(out) as draft:
-        (predictions.to_parquet if out.suffix == ".parquet" else predictions.to_csv)(draft, index=False)
-
-
 def evaluate_sources(
     model: Model,
     sources: Sequence[str],
     metric: str | None,
     target: str | None,
     domain: str | None,
-    columns: Sequence[str] | None,
+    dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
 ) -> pd.DataFrame:
@@ -90,7 +71,8 @@ def evaluate_sources(
         images, targets, domains = labelled_images(paths, model.classes)
         kept = _readable(images, skip_unreadable)
         return model.score_domains(images[kept], targets[kept], domains[kept], metric)
-    table, rows, domains = _tables(model, paths, columns, skip_unreadable)
+    numbers = [] if model.classes else [target or model.schema.target]
+    table, rows, domains = _tables(model, paths, dialect, skip_unreadable, *numbers)
     if domain := domain or model.schema.domain_among(table.columns):
         domains = table[find_column(domain, table.columns)]
     targets = table[find_column(target or model.schema.target, table.columns)]
@@ -105,17 +87,19 @@ def _are_images(model: Model, paths: Sequence[Path]) -> bool:
 
 
 def _tables(
-    model: Model, paths: Sequence[Path], columns: Sequence[str] | None, skip_unreadable: bool
+    model: Model, paths: Sequence[Path], dialect: Dialect, skip_unreadable: bool, *numbers: str
 ) -> tuple[pd.DataFrame, pd.DataFrame | Array, pd.Series]:
-    """The joined tables, what the model takes of them, and the name of each row's table."""
-    table, names = join_tables(paths, columns)
+    """The joined tables as written, but for any `numbers`; what the model takes of them; each row's table."""
+    table = Table.read(paths, dialect)
+    for note in table.notes:
+        warnings.warn(note, stacklevel=2)
+    plain = model.schema.cells_of(table, *numbers)
+    cells = plain if numbers else table.cells
     if not model.schema.image:
-        return table, table, names
-    files = np.array(
-        locate(table[image_column_of(table, model.schema.image)], origins(paths, names)), dtype=object
-    )
+        return cells, plain, table.files
+    files = files_in(table, model.schema.image)
     kept = _readable(files, skip_unreadable)
-    return table[kept].reset_index(drop=True), files[kept], names[kept].reset_index(drop=True)
+    return cells[kept].reset_index(drop=True), files[kept], table.files[kept].reset_index(drop=True)
 
 
 def _readable(files: Array, skip_unreadable: bool) -> Array:

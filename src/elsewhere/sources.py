@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,7 +18,8 @@ from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import holds_classes
 from elsewhere.data.images import Images, scan
 from elsewhere.data.photos import from_folders, locate
-from elsewhere.data.reading import from_arrays, from_table, join_tables
+from elsewhere.data.reading import from_arrays, from_table
+from elsewhere.data.tables import Dialect, Table
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
 Names: TypeAlias = str | Sequence[str] | None
@@ -37,6 +37,9 @@ def read(
     categorical: Names = (),
     na: Names = (),
     columns: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
     image: str | None = None,
     skip_unreadable: bool = False,
     data_dir: AnyPath | None = None,
@@ -47,18 +50,21 @@ def read(
     """Read labelled rows from several domains.
 
     Args:
-        source: a data frame, one or more CSV or Parquet files, a folder `domain/class/image`, a folder
+        source: a data frame, one or more files of tables, a folder `domain/class/image`, a folder
             `class/image` for each domain, an `.npz` of `x`, `y` and `domain`, or a benchmark's name. For
             arrays in memory, leave it out and give `x`, `y` and `domain`.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
-        positive: the class that F1 is about.
+        positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
         drop: columns to leave out.
         categorical: columns whose numbers are names.
         na: marks for missing cells, each as `token` or `column=token`.
         columns: the names, for files with no header.
+        sheet: the sheet of a workbook that has several.
+        decimal: `.` or `,`, where a file leaves that open.
+        dates: `day-first` or `month-first`, where a file leaves that open.
         image: the column of image paths, which are then the only input. Found by itself in most tables.
         skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
         data_dir: where benchmarks are kept.
@@ -66,6 +72,7 @@ def read(
     """
     lists = {"drop": as_list(drop), "categorical": as_list(categorical), "na": as_list(na)}
     for_tables = {"target": target, "columns": columns, "image": image, **lists}
+    for_tables |= {"sheet": sheet, "decimal": decimal, "dates": dates}
     if source is None:
         if x is None or y is None or domain is None:
             raise InputError(
@@ -82,12 +89,30 @@ def read(
         raise InputError(
             "With a file or data frame, name its columns. For arrays, use read(x=, y=, domain=)."
         )
-    as_data = partial(
-        from_table, target=target, task=task, positive=positive, group=group, image=image, **lists
-    )
+    dialect, name = Dialect(columns, sheet, decimal, dates), "data"
+    if isinstance(source, pd.DataFrame):
+        _refuse({"columns": columns, "sheet": sheet}, "a data frame")
+        table = Table.of(source, dialect)
+    else:
+        paths = as_paths(source)
+        name = listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
+        for_tables |= {"domain": domain, "group": group}
+        if known := benchmark_name(paths):
+            _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
+            return benchmark(known, data_dir=data_dir, progress=progress)
+        if all(path.is_dir() for path in paths):
+            _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
+            data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
+            return replace(data, name=name)
+        if is_npz(paths):
+            _refuse(for_tables, "an .npz file")
+            arrays = read_arrays(paths[0], ["x", "y", "domain"])
+            parts = arrays["x"], arrays["y"], arrays["domain"], arrays.get("group")
+            return replace(from_arrays(*parts, task=task, positive=positive), name=name)
+        table = Table.read(paths, dialect)
 
-    def look(cells: pd.Series, tables: list[Path] | None = None) -> tuple[Images, Array, list[str]]:
-        files = locate(cells, tables)
+    def look(cells: pd.Series) -> tuple[Images, Array, list[str]]:
+        files = locate(cells, table.origins)
         if not any(map(os.path.exists, files)):
             raise InputError(
                 f"Column {cells.name!r} names images, but none is there, such as {files[0]}. Give paths from "
@@ -95,31 +120,18 @@ def read(
             )
         return scan(files, skip=skip_unreadable, progress=progress)
 
-    if isinstance(source, pd.DataFrame):
-        _refuse({"columns": columns}, "a data frame")
-        return as_data(source, domain=domain, look=look)
-
-    paths = as_paths(source)
-    for_tables |= {"domain": domain, "group": group}
-    if name := benchmark_name(paths):
-        _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
-        return benchmark(name, data_dir=data_dir, progress=progress)
-    if all(path.is_dir() for path in paths):
-        _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
-        data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
-    elif is_npz(paths):
-        _refuse(for_tables, "an .npz file")
-        arrays = read_arrays(paths[0], ["x", "y", "domain"])
-        data = from_arrays(
-            arrays["x"], arrays["y"], arrays["domain"], arrays.get("group"), task=task, positive=positive
-        )
-    else:
-        table, files = join_tables(paths, columns)
-        domains = files if domain is None and len(paths) > 1 else domain
-        data = as_data(table, domain=domains, look=lambda cells: look(cells, origins(paths, files)))
-    return replace(
-        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
+    data = from_table(
+        table,
+        target=target,
+        domain=domain,
+        task=task,
+        positive=positive,
+        group=group,
+        image=image,
+        look=look,
+        **lists,
     )
+    return replace(data, name=name)
 
 
 def as_list(names: Names) -> list[str]:
@@ -141,11 +153,6 @@ def as_paths(source: object) -> list[Path]:
     if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
         raise InputError(f"Cannot read a {type(source).__name__}. For arrays, use read(x=, y=, domain=).")
     return [as_path(part) for part in parts]
-
-
-def origins(paths: Sequence[Path], files: pd.Series) -> list[Path]:
-    """The table that each row came from, given the names that `join_tables` gave them."""
-    return [paths[index] for index in pd.factorize(files)[0]]
 
 
 def is_npz(paths: Sequence[Path]) -> bool:

@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from elsewhere.cli import catalogue, training, using
+from elsewhere.cli import catalogue, reporting, training, using
 from elsewhere.core.errors import InputError
+from elsewhere.core.text import printable
 
 app = typer.Typer(
     help="Train on a few sites, and know how well the model holds up at a new one. Try: elsewhere demo",
@@ -22,10 +23,13 @@ app = typer.Typer(
 )
 for command in (
     training.demo,
+    reporting.check,
     training.compare,
     training.fit,
     using.predict,
     using.evaluate,
+    using.export,
+    reporting.report,
     catalogue.prepare,
 ):
     app.command()(command)
@@ -54,9 +58,14 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"Warning: {printable(message)}", file=sys.stderr
+            )
             app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:
         is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(f"Error: {error}" + ". Make room, and run the same command again." * is_full, file=sys.stderr)
+        print(
+            f"Error: {printable(error)}" + ". Make room, and run the same command again." * is_full,
+            file=sys.stderr,
+        )
         sys.exit(2)

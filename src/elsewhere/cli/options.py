@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+import elsewhere as ew
 from elsewhere.core.errors import InputError
 
 READING, IMAGES, SEARCH, RUNNING = "Reading a table", "Images", "The search", "Where it runs"
@@ -16,9 +17,7 @@ def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
 
 Sources = Annotated[
     list[str],
-    Argument(
-        metavar="DATA...", help="CSV or Parquet files, a folder domain/class/image, an .npz, or a benchmark."
-    ),
+    Argument(metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, or a benchmark."),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
 
@@ -39,7 +38,15 @@ Na = Annotated[
 Columns = Annotated[
     list[str] | None, option(READING, "--columns", "A,B,...", "The names, for files with no header.")
 ]
-Positive = Annotated[str | None, option(READING, "--positive", "LABEL", "The class that F1 is about.")]
+Sheet = Annotated[str | None, option(READING, "--sheet", "NAME", "The sheet of a workbook with several.")]
+Decimal = Annotated[str | None, option(READING, "--decimal", ".|,", "The decimal mark, if it is unclear.")]
+Dates = Annotated[
+    str | None, option(READING, "--dates", "ORDER", "day-first or month-first, if it is unclear.")
+]
+Positive = Annotated[
+    str | None,
+    option(READING, "--positive", "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
+]
 Group = Annotated[
     str | None, option(READING, "--group", "COL", "Rows that share this column are never split apart.")
 ]
@@ -76,6 +83,12 @@ Selection = Annotated[
 ]
 TestDomain = Annotated[
     list[str] | None, option(SEARCH, "--test-domain", "NAME", "Hold out only this one. Repeatable.")
+]
+Ordered = Annotated[
+    bool, option(SEARCH, "--ordered", None, "The domains are periods: train on the past only.")
+]
+Order = Annotated[
+    list[str] | None, option(SEARCH, "--order", "A,B,...", "--ordered, with the periods in this order.")
 ]
 Trials = Annotated[int, option(SEARCH, "--trials", "N", "Trials for each method. The first is its defaults.")]
 Repeats = Annotated[int, option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights.")]
@@ -116,3 +129,26 @@ def assignments(values: list[str] | None) -> dict[str, str]:
         if "=" not in value:
             raise InputError(f"--set needs NAME=VALUE, such as iib.compression=1e-3, not {value!r}.")
     return {name.strip(): text.strip() for name, _, text in (value.partition("=") for value in values or ())}
+
+
+def read(context: Context) -> "ew.Data":
+    """The data that a command's own parameters describe."""
+    given = context.params
+    single = (
+        "target",
+        "domain",
+        "task",
+        "na",
+        "positive",
+        "group",
+        "image",
+        "skip_unreadable",
+        "data_dir",
+        "sheet",
+        "decimal",
+        "dates",
+    )
+    options: dict[str, Any] = {
+        name: names(given[name]) or None for name in ("drop", "categorical", "columns")
+    }
+    return ew.read(given["data"], **options, **{name: given[name] for name in single})

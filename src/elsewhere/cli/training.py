@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Context, Option
 
@@ -13,6 +13,7 @@ import elsewhere as ew
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results
 from elsewhere.core.errors import listing
+from elsewhere.core.text import printable
 
 RunFolder = Annotated[
     Path, Option(metavar="DIR", help="The folder for the report, the trials and the model.")
@@ -54,6 +55,9 @@ def compare(
     categorical: o.Categorical = None,
     na: o.Na = None,
     columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
     positive: o.Positive = None,
     group: o.Group = None,
     image: o.Image = None,
@@ -62,6 +66,8 @@ def compare(
     metric: o.Metric = None,
     selection: o.Selection = None,
     test_domain: o.TestDomain = None,
+    ordered: o.Ordered = False,
+    order: o.Order = None,
     trials: o.Trials = 8,
     repeats: o.Repeats = 1,
     seed: o.Seed = 0,
@@ -77,7 +83,7 @@ def compare(
     data_dir: o.DataDir = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
-    rows = _read(context)
+    rows = o.read(context)
     study = ew.compare(
         rows,
         None if methods is None else o.names(methods),
@@ -89,6 +95,7 @@ def compare(
         seed=seed,
         steps=steps,
         budget=budget,
+        ordered=o.names(order) or ordered,
         settings=o.assignments(settings),
         encoder=encoder,
         finetune=finetune,
@@ -114,6 +121,9 @@ def fit(
     categorical: o.Categorical = None,
     na: o.Na = None,
     columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
     positive: o.Positive = None,
     group: o.Group = None,
     image: o.Image = None,
@@ -121,6 +131,8 @@ def fit(
     method: o.Method = "iib",
     metric: o.Metric = None,
     selection: o.Selection = None,
+    ordered: o.Ordered = False,
+    order: o.Order = None,
     trials: o.Trials = 8,
     seed: o.Seed = 0,
     steps: o.Steps = None,
@@ -135,7 +147,7 @@ def fit(
     data_dir: o.DataDir = None,
 ) -> None:
     """Tune one method, train it on all domains, and save the model."""
-    rows = _read(context)
+    rows = o.read(context)
     model = ew.fit(
         rows,
         method,
@@ -145,6 +157,7 @@ def fit(
         seed=seed,
         steps=steps,
         budget=budget,
+        ordered=o.names(order) or ordered,
         settings=o.assignments(settings),
         encoder=encoder,
         finetune=finetune,
@@ -154,18 +167,8 @@ def fit(
         ray=ray,
         out=out,
     )
-    print(f"Saved {model.about['method']} to {out}, trained on {listing(model.about['domains'])}.")
+    print(f"Saved {model.about['method']} to {out}, trained on {printable(listing(model.about['domains']))}.")
     print("For an estimate of how it does at a new domain, use elsewhere compare.")
-
-
-def _read(context: Context) -> "ew.Data":
-    """The data that a command's own parameters describe."""
-    given = context.params
-    single = "target", "domain", "task", "na", "positive", "group", "image", "skip_unreadable", "data_dir"
-    options: dict[str, Any] = {
-        name: o.names(given[name]) or None for name in ("drop", "categorical", "columns")
-    }
-    return ew.read(given["data"], **options, **{name: given[name] for name in single})
 
 
 def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:

@@ -1,4 +1,4 @@
-"""The commands that use a saved model: predict and evaluate."""
+"""The commands that use a saved model: predict, evaluate and export."""
 
 import sys
 from pathlib import Path
@@ -9,33 +9,42 @@ from typer import Option
 import elsewhere as ew
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results
+from elsewhere.core.text import printable
 
 
 def predict(
     model: o.ModelFolder,
     data: o.Sources,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .csv or .parquet file. Default: print CSV.")
+        Path | None, Option(metavar="FILE", help="A .csv, .parquet or .xlsx file. Default: print CSV.")
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="Copy these columns, such as an id.")
     ] = None,
     columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.scoring import predict_sources, require_replaceable, write_predictions
+    from elsewhere.data.tables import Dialect
+    from elsewhere.report.predictions import require_replaceable, write_predictions
+    from elsewhere.scoring import predict_sources
 
     if out is not None:
         require_replaceable(out, data)
     predictions = predict_sources(
-        ew.load(model), data, o.names(keep), o.names(columns) or None, data_dir, skip_unreadable
+        ew.load(model),
+        data,
+        o.names(keep),
+        Dialect(o.names(columns) or None, sheet, decimal, dates),
+        data_dir,
+        skip_unreadable,
     )
-    if out is None:
-        predictions.to_csv(sys.stdout, index=False, lineterminator="\n")
-    else:
-        write_predictions(predictions, out)
+    write_predictions(predictions, out or sys.stdout)
+    if out is not None:
         print(f"Wrote {len(predictions):,} predictions to {out}.", file=sys.stderr)
 
 
@@ -48,14 +57,38 @@ def evaluate(
     ] = None,
     metric: o.Metric = None,
     columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
     """Score a model on labelled rows, domain by domain."""
+    from elsewhere.data.tables import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import evaluate_sources
 
     scores = evaluate_sources(
-        ew.load(model), data, metric, target, domain, o.names(columns) or None, data_dir, skip_unreadable
+        ew.load(model),
+        data,
+        metric,
+        target,
+        domain,
+        Dialect(o.names(columns) or None, sheet, decimal, dates),
+        data_dir,
+        skip_unreadable,
     )
     results().print(text.render_evaluation(scores))
+
+
+def export(
+    model: o.ModelFolder,
+    out: Annotated[Path, Option(metavar="FILE", help="A new file.")] = Path("model.onnx"),
+) -> None:
+    """Write a model as ONNX, with its preprocessing."""
+    inputs = ew.load(model).export(out)["inputs"]
+    print(
+        printable(
+            "\n  ".join([f"Wrote {out}. Its inputs:", *(f"{name}: {form}" for name, form in inputs.items())])
+        )
+    )

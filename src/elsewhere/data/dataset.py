@@ -11,6 +11,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Stream
 from elsewhere.core.task import Task
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.images import Images
 from elsewhere.data.schema import Rows, Schema
@@ -42,6 +43,7 @@ class Data:
         group: an index for each row. Rows that share one are never split apart.
         notes: what was inferred or left out while reading.
         task_is_a_guess: whether the labels are numbers that could be a regression's target as well.
+        timeline: the domains from first to last, if their dates or names show them to be periods.
     """
 
     x: Rows | Stream
@@ -55,6 +57,7 @@ class Data:
     protocol: Protocol | None = None
     notes: tuple[str, ...] = ()
     task_is_a_guess: bool = False
+    timeline: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)
@@ -64,7 +67,7 @@ class Data:
 
     def overview(self) -> str:
         size = f"{len(self):,} rows from {len(self.domains)} domains ({listing(self.domains, 8)})"
-        return "\n".join([f"{self.name}: {size}.", *self.notes])
+        return printable("\n".join([f"{self.name}: {size}.", *self.notes]))
 
     def rows_of(self, domains: tuple[str, ...]) -> Array:
         wanted = set(domains)
@@ -97,4 +100,10 @@ class Data:
         if self.group is not None:
             content.update(self.group.tobytes())
         protocol = self.protocol and asdict(self.protocol)
-        return digest(content.hexdigest(), self.domains, asdict(self.task), asdict(self.schema), protocol)
+        return digest(
+            content.hexdigest(),
+            self.domains,
+            asdict(self.task),
+            asdict(self.schema) | {"notation": {}},
+            protocol,
+        )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,18 +39,61 @@ def with_positive(classes: tuple[Label, ...], positive: object, target: object) 
         return task
     if len(task.classes) != 2:
         raise InputError(f"--positive needs a target with two classes, which {target!r} is not.")
-    keys = [cells.key(label) for label in task.classes]
-    if cells.key(positive) not in keys:
-        raise unknown("--positive label", positive, keys)
-    return replace(task, positive=keys.index(cells.key(positive)))
+    keys = [_folded(label) for label in task.classes]
+    if _folded(positive) not in keys:
+        raise unknown("--positive label", positive, map(str, classes))
+    return replace(task, positive=keys.index(_folded(positive)))
+
+
+def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -> tuple[str, ...]:
+    """The labels to read as yes, where `positive` is to make two classes of more."""
+    if (
+        positive is None
+        or len(present := {_folded(key) for key in cells.names(target, marks).dropna().unique()}) <= 2
+    ):
+        return ()
+    several = isinstance(positive, str) and _folded(positive) not in present
+    labels = (
+        positive
+        if isinstance(positive, list | tuple)
+        else str(positive).split(",")
+        if several
+        else [positive]
+    )
+    for label in labels:
+        if _folded(label) not in present:
+            raise unknown("--positive label", label, sorted(present, key=natural_order))
+    return tuple(map(_folded, labels))
+
+
+def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[str]) -> pd.Series:
+    keys = cells.names(target, marks).astype(object)
+    return keys.map(lambda key: "yes" if _folded(key) in positives else "no", na_action="ignore")
+
+
+def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
+    """Names that differ in letter case take their most frequent spelling. The notes say which."""
+    spellings = defaultdict(list)
+    for key, _ in sorted(keys.value_counts().items(), key=lambda item: (-item[1], str(item[0]))):
+        spellings[cells.fold(str(key))].append(key)
+    if not (merged := [same for same in spellings.values() if len(same) > 1]):
+        return keys, []
+    usual = {key: same[0] for same in spellings.values() for key in same}
+    notes = [f"Read as one in {keys.name}: {listing((' = '.join(map(str, same)) for same in merged), 5)}."]
+    return keys.astype(object).map(usual).astype("category"), notes
+
+
+def _folded(label: object) -> str:
+    return cells.fold(cells.key(label))
 
 
 def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
     """The distinct labels, as the user first wrote them."""
-    keys = cells.names(target, marks).dropna().drop_duplicates()
+    keys = cells.names(target, marks)
+    keys = keys[keys.isin(spelled_alike(keys)[0].dropna().unique())].drop_duplicates()
     written = dict(zip(keys, target[keys.index].tolist(), strict=True))
     _refuse_lookalikes(list(written), f"The target {target.name!r}")
-    labels = [written[key] for key in sorted(written, key=natural_order)]
+    labels = [written[key] for key in sorted(written, key=lambda key: natural_order(cells.fold(key)))]
     if len(labels) < 2:
         found = f"only one class, {labels[0]!r}" if labels else "no values"
         raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
@@ -68,9 +112,9 @@ def as_written(labels: Sequence[Label]) -> tuple[Label, ...]:
 def _refuse_lookalikes(names: list[str], owner: str) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        # Single letters are spared: "a" and "A" are different classes of handwriting.
-        if len(name) > 1 and (other := seen.setdefault(plain, name)) != name:
+        plain = unicodedata.normalize("NFKC", name)
+        plain = cells.fold(plain.rstrip(".") or plain)
+        if (other := seen.setdefault(plain, name)) != name:
             raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
 
 
@@ -79,16 +123,18 @@ def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple
     if not task.classes:
         values = cells.numbers(target, marks)
         return values, ~np.isnan(values)
-    known = [cells.key(label) for label in task.classes]
-    keys = cells.names(target, marks, cells.MISSING - {name.lower() for name in known})  # a folder named NA
-    if strangers := sorted(set(keys.dropna()) - set(known)):
+    known = {_folded(label): index for index, label in enumerate(task.classes)}
+    keys = cells.names(
+        target, marks, cells.MISSING - {name.lower() for name in known}
+    ).cat  # a folder named NA
+    if strangers := sorted(key for key in keys.categories if cells.fold(key) not in known):
         raise InputError(f"The target has labels that the model does not know: {listing(strangers)}.")
-    y = keys.cat.set_categories(known).cat.codes.to_numpy(np.int64)
+    y = np.array([*(known[cells.fold(key)] for key in keys.categories), -1], np.int64)[keys.codes]
     return y, y >= 0
 
 
 def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
-    keys = cells.names(domain, missing=frozenset({""}))  # "NA" may well be a region
+    keys = spelled_alike(cells.names(domain, missing=frozenset({""})))[0]  # "NA" may well be a region
     if keys.isna().any():
         row = keys.index[keys.isna()][0] + 1
         raise InputError(

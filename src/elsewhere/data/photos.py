@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
 from elsewhere.data.images import Images, scan
 from elsewhere.data.labels import as_written, natural_order, with_positive
+from elsewhere.data.periods import by_names
 from elsewhere.data.schema import Schema
 
 MOST_SHOWN = 30
@@ -30,7 +32,9 @@ def from_folders(
     y = pd.Index(classes).get_indexer(pd.Index(table[CLASS])).astype(np.int64)
     domain = pd.Index(domains).get_indexer(pd.Index(table[DOMAIN])).astype(np.int64)
     task = with_positive(as_written(classes), positive, CLASS)
-    data = Data(images, y, domain, tuple(domains), task, Schema(CLASS, DOMAIN, image=FILE))
+    data = Data(
+        images, y, domain, tuple(domains), task, Schema(CLASS, DOMAIN, image=FILE), timeline=by_names(domains)
+    )
     return replace(data, notes=(*image_notes(data, images), *notes, *faults))
 
 
@@ -43,7 +47,7 @@ def image_column(table: pd.DataFrame) -> str | None:
     return found[0] if found else None
 
 
-def locate(cells: pd.Series, tables: Sequence[Path] | None) -> list[str]:
+def locate(cells: pd.Series, tables: Array) -> list[str]:
     """A relative path starts at the folder of its row's table, or failing that at the working directory."""
     files = []
     for row, cell in enumerate(cells):
@@ -52,7 +56,9 @@ def locate(cells: pd.Series, tables: Sequence[Path] | None) -> list[str]:
         written = Path(str(cell).strip()).expanduser()
         spellings = written, Path(str(written).replace("\\", "/"))
         tried = [
-            base / path for base in ([tables[row].parent] if tables else []) + [Path()] for path in spellings
+            base / path
+            for base in ([tables[row].parent] if tables[row] else []) + [Path()]
+            for path in spellings
         ]
         files.append(str(next((path for path in tried if os.path.isfile(path)), tried[0])))  # noqa: PTH113
     return files

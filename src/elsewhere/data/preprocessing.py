@@ -6,85 +6,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.errors import listing
 from elsewhere.core.examples import Examples
 from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
+from elsewhere.data.columns import KINDS, Column, column_from_json
 from elsewhere.data.dataset import Data
 from elsewhere.data.images import Images
-from elsewhere.data.schema import NUMBER, Rows
-
-MOST_CATEGORIES = 100
-MOST_LEVELS = 24
-FARTHEST = 1e6  # standard deviations; keeps float32 finite
-
-
-@dataclass(frozen=True)
-class NumberColumn:
-    """Standardised. A missing cell becomes the mean, with a flag if training had any.
-
-    A few whole numbers may be amounts or codes, such as a type of pain. They get a flag for each of their
-    `levels` as well, so that a learner can read them either way.
-    """
-
-    name: str
-    mean: float
-    scale: float
-    levels: list[float]
-    flagged: bool
-
-    @classmethod
-    def fit(cls, name: str, column: pd.Series) -> Self:
-        values = column.dropna().to_numpy()
-        flagged = 0 < len(values) < len(column)
-        if len(values) == 0 or np.ptp(values) == 0 or values.std() == 0:
-            return cls(name, 0.0, 0.0, [], flagged)  # nothing was learnt of it, so it must stay silent
-        distinct = np.unique(values)
-        coded = 2 < len(distinct) <= MOST_LEVELS and not (distinct % 1).any()
-        return cls(
-            name, float(values.mean()), float(1 / values.std()), distinct.tolist() if coded else [], flagged
-        )
-
-    def encode(self, column: pd.Series) -> Array:
-        values = column.to_numpy()
-        scaled = np.nan_to_num((values - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
-        flags = [values == level for level in self.levels] + ([np.isnan(values)] if self.flagged else [])
-        return np.column_stack([scaled, *flags])
-
-
-@dataclass(frozen=True)
-class CategoryColumn:
-    """One-hot, less each category's share. Missing is the category "".
-
-    An unseen category is all zeros, the average of the seen ones. So a column that names a site's own
-    equipment does not throw the model off at a site with other equipment.
-    """
-
-    name: str
-    categories: list[str]
-    shares: list[float]
-
-    @classmethod
-    def fit(cls, name: str, column: pd.Series) -> Self:
-        shares = cls._filled(column).value_counts(normalize=True)
-        frequent = sorted((-share, str(category)) for category, share in shares.items() if share)
-        categories = sorted(category for _, category in frequent[:MOST_CATEGORIES])
-        return cls(name, categories, shares[categories].tolist())
-
-    def codes(self, column: pd.Series) -> Array:
-        """Each cell's place among the categories, or -1."""
-        return self._filled(column).cat.set_categories(self.categories).cat.codes.to_numpy()
-
-    def encode(self, column: pd.Series) -> Array:
-        codes = self.codes(column)[:, None]
-        encoded: Array = ((codes == np.arange(len(self.shares))) - np.array(self.shares, np.float32)) * (
-            codes >= 0
-        )
-        return encoded
-
-    @staticmethod
-    def _filled(column: pd.Series) -> pd.Series:
-        return column.cat.add_categories([""]).fillna("")
+from elsewhere.data.schema import Rows
 
 
 @dataclass(frozen=True)
@@ -95,7 +25,7 @@ class Preprocessor:
     """
 
     task: Task
-    columns: tuple[NumberColumn | CategoryColumn, ...] = ()
+    columns: tuple[Column, ...] = ()
     seen: tuple[int, ...] = ()
     target_mean: float = 0.0
     target_scale: float = 1.0
@@ -107,13 +37,8 @@ class Preprocessor:
         fitted, y = cls(data.task), data.y[rows]
         if isinstance(data.x, pd.DataFrame):
             table = data.x.iloc[rows]
-            kinds = {
-                name: NumberColumn if kind == NUMBER else CategoryColumn
-                for name, kind in data.schema.columns.items()
-            }
-            fitted = replace(
-                fitted, columns=tuple(kind.fit(name, table[name]) for name, kind in kinds.items())
-            )
+            columns = (KINDS[kind].fit(name, table[name]) for name, kind in data.schema.columns.items())
+            fitted = replace(fitted, columns=tuple(columns))
         elif isinstance(data.x, np.ndarray) and data.schema.images and data.x.ndim == 2:
             x = data.x[rows]
             spread = float(np.sqrt(x.var(0, dtype=float).mean())) or 1.0
@@ -127,9 +52,7 @@ class Preprocessor:
     @classmethod
     def from_json(cls, stored: Json) -> Self:
         task = Task(tuple(stored["task"]["classes"]), stored["task"]["positive"])
-        columns = tuple(
-            (CategoryColumn if "categories" in c else NumberColumn)(**c) for c in stored["columns"]
-        )
+        columns = tuple(map(column_from_json, stored["columns"]))
         sequences = {name: tuple(stored[name]) for name in ("seen", "centre")}
         return cls(**stored | sequences | {"task": task, "columns": columns})
 
@@ -145,14 +68,18 @@ class Preprocessor:
             [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
         )
 
-    def unfamiliar(self, x: Rows) -> list[str]:
-        """The categorical columns in which most cells hold something that training never saw."""
+    def doubts(self, x: Rows) -> list[str]:
+        """Which cells are unlike training's."""
         if not isinstance(x, pd.DataFrame):
             return []
-        columns = [
-            c for c in self.columns if isinstance(c, CategoryColumn) and 1 < len(c.shares) < MOST_CATEGORIES
+        found = [(column.name, *column.strange(x[column.name])) for column in self.columns]
+        doubts = [
+            f"{name} is {what} in {_rows(rows)}, such as {x[name].iloc[rows.argmax()]}."
+            for name, rows, what in found
+            if rows.any()
         ]
-        return [c.name for c in columns if (c.codes(x[c.name]) < 0).sum() > len(x) / 2]
+        empty = x.isna().all(axis="columns").to_numpy()
+        return doubts + [f"Every cell is missing in {_rows(empty)}."] * bool(empty.any() and len(found) > 1)
 
     def examples(self, data: Data, rows: Array) -> Examples:
         y = data.y[rows]
@@ -171,3 +98,7 @@ class Preprocessor:
         probabilities = np.zeros((len(outputs), len(self.task.classes)))
         probabilities[:, self.seen] = predictions
         return probabilities
+
+
+def _rows(chosen: Array) -> str:
+    return f"row{'s' * int(chosen.sum() > 1)} {listing(np.flatnonzero(chosen) + 1, 5)}"

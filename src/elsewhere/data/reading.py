@@ -1,8 +1,8 @@
 """From tables and arrays to `Data`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,37 +11,28 @@ from numpy.typing import ArrayLike
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
-from elsewhere.data import cells
+from elsewhere.data import cells, notation, periods
+from elsewhere.data.columns import MOST_CATEGORIES
 from elsewhere.data.dataset import Data
-from elsewhere.data.files import named_frame, read_table
 from elsewhere.data.images import Images
-from elsewhere.data.labels import encode_domains, encode_targets, infer_task
+from elsewhere.data.labels import (
+    as_yes_or_no,
+    encode_domains,
+    encode_targets,
+    infer_task,
+    positives_among,
+    spelled_alike,
+)
 from elsewhere.data.photos import image_column, image_notes
-from elsewhere.data.preprocessing import MOST_CATEGORIES
-from elsewhere.data.schema import CATEGORY, NUMBER, Rows, Schema, find_column
-
-
-def join_tables(paths: Sequence[Path], columns: Sequence[str] | None) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows of all the files, and for each row the name of its file."""
-    frames = [read_table(path, columns) for path in paths]
-    for path, frame in zip(paths[1:], frames[1:], strict=True):
-        if odd := sorted(set(frame.columns) ^ set(frames[0].columns)):
-            raise InputError(
-                f"{paths[0]} and {path} must have the same columns, but differ in: {listing(odd)}."
-            )
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("The same file is given twice.")
-    stems = [path.stem for path in paths]
-    names = stems if len(set(stems)) == len(stems) else [str(path) for path in paths]
-    files = pd.Series(np.repeat(names, [len(frame) for frame in frames]), name="file")
-    return pd.concat(frames, ignore_index=True), files
+from elsewhere.data.schema import CATEGORY, DATE, NUMBER, Rows, Schema, find_column
+from elsewhere.data.tables import LIBSVM_LABEL, Table, named_frame
 
 
 def from_table(
-    frame: pd.DataFrame,
+    table: Table,
     *,
     target: str | None,
-    domain: str | pd.Series | None,
+    domain: str | None,
     task: str | None = None,
     positive: object = None,
     group: str | None = None,
@@ -51,35 +42,58 @@ def from_table(
     image: str | None = None,
     look: Callable[[pd.Series], tuple[Images, Array, list[str]]],
 ) -> Data:
-    """`domain` is a column's name, or the domain of each row. `look` scans a column of image paths."""
-    frame = named_frame(frame, "The table")
+    """Without a `domain` column, each file is a domain. `look` scans a column of image paths."""
+    frame, target = table.cells, target or (LIBSVM_LABEL if table.sparse else None)
     if target is None:
         raise InputError(f"Say which column to predict, with --target. The columns are: {listing(frame)}.")
-    if domain is None:
+    if domain is None and len(table.parts) < 2:
         raise InputError(
             f"Say which column holds the domain, with --domain, or give a file for each domain. "
             f"The columns are: {listing(frame)}."
         )
     target = find_column(target, frame.columns)
-    domain_column = find_column(domain, frame.columns) if isinstance(domain, str) else None
+    domain_column = find_column(domain, frame.columns) if domain else None
     group = group and find_column(group, frame.columns)
     if target in (domain_column, group):
         raise InputError(f"{target!r} cannot be the target and also the domain or group.")
     left_out = {target, domain_column, group, *(find_column(name, frame.columns) for name in drop)}
     schema = Schema(target, domain_column, marks=_marks(na, list(frame.columns)))
-    features = frame[[name for name in frame.columns if name not in left_out]]
-    labels = [frame[target], frame[str(domain_column)] if isinstance(domain, str) else domain]
-    groups = frame[group] if group else None
-    image = image_column(features) if image is None else find_column(image, frame.columns)
+    inputs = [name for name in frame.columns if name not in left_out]
+    domains, groups = frame[domain_column] if domain_column else table.files, frame[group] if group else None
+    declared = [find_column(name, frame.columns) for name in categorical]
+    image = image_column(frame[inputs]) if image is None else find_column(image, frame.columns)
+    amounts = set() if image else set(inputs) - set(declared)
+    if task != "classification" and cells.names(frame[target]).nunique() > 2:  # labels stay as written
+        amounts.add(target)
+    plain, notations = table.plain(amounts.__contains__, {})
+    notes = [*table.notes, *(note for each in notations for note in each.notes)]
+    schema = replace(schema, notation={key: value for each in notations for key, value in each.found.items()})
     if image is None:
-        schema = _with_columns(schema, features, [find_column(name, frame.columns) for name in categorical])
-        return _assemble(features, labels[0], labels[1], groups, schema, task, positive)
-    images, kept, faults = look(frame[image])
-    groups, schema = None if groups is None else groups[kept], replace(schema, image=image)
-    data = _assemble(images, labels[0][kept], labels[1][kept], groups, schema, task, positive)
-    unused = listing(name for name in features.columns if name != image)
-    used = f"The inputs are the images in {image!r}" + (f". Not used: {unused}." if unused else ".")
-    return replace(data, notes=(*data.notes, used, *faults))
+        schema = _with_columns(schema, plain[inputs], declared)
+        data = _assemble(plain[inputs], plain[target], domains, groups, schema, task, positive)
+    else:
+        images, kept, faults = look(frame[image])
+        groups, schema = None if groups is None else groups[kept], replace(schema, image=image)
+        data = _assemble(images, plain[target][kept], domains[kept], groups, schema, task, positive)
+        unused = listing(name for name in inputs if name != image)
+        notes += [
+            f"The inputs are the images in {image!r}" + (f". Not used: {unused}." if unused else "."),
+            *faults,
+        ]
+    places = pd.Index([cells.fold(name) for name in data.domains])
+    codes = places.get_indexer(
+        pd.Index(cells.names(domains, missing=frozenset()).astype(str).map(cells.fold))
+    )
+    timeline = periods.by_dates(_dates_in(table), codes, data.domains) or data.timeline
+    return replace(data, notes=(*data.notes, *notes), timeline=timeline)
+
+
+def _dates_in(table: Table) -> Iterator[Array]:
+    """The days of each column that reads as dates. One that is dropped still shows the domains' order."""
+    for name, column in table.cells.select_dtypes(exclude="number").items():
+        with suppress(InputError):
+            if cells.mostly(cells.text(column.dropna().head(200), ()).dropna(), notation.DATE):
+                yield cells.days(pd.Series(cells.dates(table.plain(str(name).__eq__, {})[0][name])))
 
 
 def from_arrays(
@@ -143,6 +157,8 @@ def _with_columns(schema: Schema, features: pd.DataFrame, categorical: Sequence[
 
     def kind(name: str) -> str:
         declared = name in categorical or isinstance(features[name].dtype, pd.CategoricalDtype)
+        if not declared and cells.looks_like_dates(features[name], schema.marks_of(name)):
+            return DATE
         return (
             NUMBER
             if not declared and cells.looks_numeric(features[name], schema.marks_of(name))
@@ -166,6 +182,9 @@ def _assemble(
         own = schema.marks.get(schema.target, []) + sorted(cells.MISSING_NUMBER - cells.MISSING)
         schema = replace(schema, marks=schema.marks | {schema.target: own})
     marks = schema.marks_of(schema.target)
+    if task_name != "regression" and (positives := positives_among(target, marks, positive)):
+        target, schema = as_yes_or_no(target, marks, positives), replace(schema, positives=positives)
+        positive, numeric = "yes", False
     task = infer_task(target, marks, task_name, positive)
     y, labelled = encode_targets(target, marks, task)
     if len(np.unique(y[labelled])) < 2:
@@ -176,29 +195,37 @@ def _assemble(
         _task_note(schema.target, task),
         *(_column_notes(x, schema) if isinstance(x, pd.DataFrame) else []),
     ]
+    if schema.positives:
+        notes.append(f"Read as yes: {listing(schema.positives)}. The other labels are no.")
+    for names in [domain, target] if task.classes else [domain]:
+        notes += spelled_alike(cells.names(names))[1]
     if not labelled.all():
         notes.append(f"Rows left out for having no target: {(~labelled).sum():,}.")
     groups = None if group is None else cells.names(group[labelled]).cat.codes.to_numpy(np.int64)
     guess = numeric and task_name is None and bool(task.classes)
-    data = Data(x, y[labelled], codes, domains, task, schema, groups, task_is_a_guess=guess)
+    data = Data(
+        x,
+        y[labelled],
+        codes,
+        domains,
+        task,
+        schema,
+        groups,
+        task_is_a_guess=guess,
+        timeline=periods.by_names(domains),
+    )
     copies = image_notes(data, x) if isinstance(x, Images) else []
-    return replace(data, notes=(*notes, *copies, *_overlap_notes(data)))
+    return replace(data, notes=(*notes, *copies, *_group_notes(data)))
 
 
-def _overlap_notes(data: Data) -> list[str]:
+def _group_notes(data: Data) -> list[str]:
     """A held-out domain may not change the training rows, so what it shares with them can only be told."""
-    keys = {} if data.schema.image else {"a duplicate": data.row_hashes}
-    if data.group is not None:
-        keys["a row of their group"] = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
-    counts = {
-        what: (pd.Series(data.domain).groupby(key).transform("nunique") > 1).sum()
-        for what, key in keys.items()
-    }
-    return [
-        f"Rows with {what} in another domain: {count:,}. Shared subjects flatter held-out scores."
-        for what, count in counts.items()
-        if count
-    ]
+    if data.group is None:
+        return []
+    key = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
+    count = (pd.Series(data.domain).groupby(key).transform("nunique") > 1).sum()
+    note = f"Rows with a row of their group in another domain: {count:,}. That flatters held-out scores."
+    return [note] if count else []
 
 
 def _task_note(target: str, task: Task) -> str:
@@ -211,11 +238,13 @@ def _task_note(target: str, task: Task) -> str:
 def _column_notes(x: pd.DataFrame, schema: Schema) -> list[str]:
     sizes = {name: x[name].nunique() for name, kind in schema.columns.items() if kind == CATEGORY}
     groups = {
-        "Numbers": [name for name in schema.columns if name not in sizes],
+        "Numbers": [name for name, kind in schema.columns.items() if kind == NUMBER],
+        "Dates": [name for name, kind in schema.columns.items() if kind == DATE],
         "Categories": [f"{name} ({size})" for name, size in sizes.items()],
         f"Only the {MOST_CATEGORIES} most frequent categories are used of": [
             name for name, size in sizes.items() if size > MOST_CATEGORIES
         ],
         "Missing cells": [f"{name} ({count:,})" for name, count in x.isna().sum().items() if count],
     }
-    return [f"{title}: {listing(items)}." for title, items in groups.items() if items]
+    notes = [f"{title}: {listing(items)}." for title, items in groups.items() if items]
+    return notes + [note for name in sizes for note in spelled_alike(x[name])[1]]

@@ -1,6 +1,6 @@
 """What a model's raw input looks like, and how new rows are brought into that form."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,8 +10,14 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.types import Array
 from elsewhere.data import cells
 from elsewhere.data.images import Images
+from elsewhere.data.tables import Dialect, Table, looks_headless
 
-NUMBER, CATEGORY = "number", "category"
+NUMBER, DATE, CATEGORY = "number", "date", "category"
+READERS: dict[str, Callable[[pd.Series, Sequence[str]], Array | pd.Series]] = {
+    NUMBER: cells.numbers,
+    DATE: cells.dates,
+    CATEGORY: cells.names,
+}
 Rows = pd.DataFrame | Array | Images
 
 
@@ -20,7 +26,8 @@ def find_column(name: str, among: Iterable[str]) -> str:
     columns = list(among)
     matches = [name] if name in columns else [c for c in columns if c.lower() == str(name).strip().lower()]
     if len(matches) != 1:
-        raise unknown("column", name, columns)
+        hint = " If the file has no header, give the names with --columns." * looks_headless(columns)
+        raise InputError(f"{unknown('column', name, columns)}{hint}")
     return matches[0]
 
 
@@ -31,6 +38,8 @@ class Schema:
     Attributes:
         marks: the user's marks for missing cells, by column. Those under "" hold for every column.
         pixels: whether the array holds bytes, which stand for 0 to 1.
+        positives: the labels that were read as yes, if the others were read as no.
+        notation: the decimal mark and order of dates in training, for a file that leaves them open.
     """
 
     target: str = "y"
@@ -40,6 +49,8 @@ class Schema:
     shape: tuple[int, ...] = ()
     pixels: bool = False
     image: str | None = None
+    positives: tuple[str, ...] = ()
+    notation: dict[str, str] = field(default_factory=dict)
 
     @property
     def images(self) -> bool:
@@ -51,6 +62,16 @@ class Schema:
     def domain_among(self, columns: Iterable[str]) -> str | None:
         """The domain column of training, if a new table has it too."""
         return next((name for name in columns if self.domain and name.lower() == self.domain.lower()), None)
+
+    def cells_of(self, table: Table, *numbers: str) -> pd.DataFrame:
+        """A new table, with the model's numbers and dates, and any other `numbers`, in one spelling."""
+        if table.sparse:
+            table = Table.of(
+                table.cells.assign(**{n: 0.0 for n in self.columns if n not in table.cells}), Dialect()
+            )
+        wanted = {name.lower() for name, kind in self.columns.items() if kind != CATEGORY}
+        wanted |= {name.lower() for name in numbers}
+        return table.plain(lambda name: name.lower() in wanted, self.notation)[0]
 
     def conform(self, rows: Rows) -> Rows:
         """Typed rows: floats and categories in a frame, or bytes or float32 in an array."""
@@ -72,7 +93,7 @@ class Schema:
             raise InputError(f"The model needs columns that are not there: {listing(absent)}.")
         typed = {}
         for name, kind in self.columns.items():
-            read = cells.numbers if kind == NUMBER else cells.names
+            read = READERS[kind]
             typed[name] = read(
                 rows[name if name in rows else find_column(name, rows.columns)], self.marks_of(name)
             )

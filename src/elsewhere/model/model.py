@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Predictor
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.dataset import Data
-from elsewhere.data.files import named_frame, read_arrays, read_table
+from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import FILE
-from elsewhere.data.labels import encode_domains, encode_targets
+from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.reading import as_rows
 from elsewhere.data.schema import Rows, Schema, find_column
+from elsewhere.data.tables import Dialect, Table
 from elsewhere.model.pictures import file_names, image_sources, labelled_images, listing_faults
 from elsewhere.model.storage import read_folder, write_folder
 
@@ -94,7 +95,10 @@ class Model:
         """`evaluate`, for rows whose targets and domains are already apart."""
         task = self.preprocessor.task
         score = metric_for(task, metric or self.about["metric"])
-        y, labelled = encode_targets(targets, self.schema.marks_of(self.schema.target), task)
+        marks = self.schema.marks_of(self.schema.target)
+        if self.schema.positives and not (isinstance(x, Data) and x.schema.positives):
+            targets = as_yes_or_no(targets, marks, self.schema.positives)
+        y, labelled = encode_targets(targets, marks, task)
         if not labelled.any():
             raise InputError(f"No row has a value for the target {targets.name!r}.")
         predictions, y = self._predictions(x)[labelled], y[labelled]
@@ -116,21 +120,38 @@ class Model:
         }
         write_folder(as_path(folder), description, self.predictor, self.lens)
 
+    def export(self, path: AnyPath) -> Json:
+        """Write a new ONNX file, preprocessing included, and return the description of its inputs."""
+        from elsewhere.model.export import export
+
+        return export(self, as_path(path))
+
     def _predictions(self, rows: object) -> Array:
         if self.lens:
             image = self.schema.image
             sources = (
-                image_sources(rows, image) if image else np.asarray(self.schema.conform(_raw_rows(rows)))
+                image_sources(rows, image) if image else np.asarray(self.schema.conform(self._cells(rows)))
             )
             with listing_faults(sources):
                 return np.concatenate(
                     [self._of(self.lens.compute(part)) for part in self.lens.batches(sources)]
                 )
-        x = self.schema.conform(_raw_rows(rows))
-        if columns := self.preprocessor.unfamiliar(x):
-            message = f"Most values of {listing(columns)} are unknown to the model. Check their spelling."
-            warnings.warn(message, stacklevel=3)
+        x = self.schema.conform(self._cells(rows))
+        for doubt in self.preprocessor.doubts(x):
+            warnings.warn(doubt, stacklevel=3)
         return self._of(x)
+
+    def _cells(self, rows: object, *numbers: str) -> Rows:
+        if isinstance(rows, Data):
+            return cast(Rows, rows.x)
+        if isinstance(rows, str | os.PathLike):
+            if (path := as_path(rows)).suffix == ".npz":
+                return as_rows(read_arrays(path, ["x"])["x"])
+            return self.schema.cells_of(Table.read([path], Dialect()), *numbers)
+        if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
+            rows = pd.DataFrame(rows)
+        x = as_rows(rows)
+        return self.schema.cells_of(Table.of(x, Dialect()), *numbers) if isinstance(x, pd.DataFrame) else x
 
     def _of(self, x: Rows) -> Array:
         return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(x)))
@@ -152,7 +173,7 @@ class Model:
                 pd.Series(y, name=rows.schema.target),
                 pd.Series(np.array(rows.domains)[rows.domain]),
             )
-        table = _raw_rows(rows)
+        table = self._cells(rows, *([] if self.classes else [target or self.schema.target]))
         if not isinstance(table, pd.DataFrame):
             raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
         targets = table[find_column(target or self.schema.target, table.columns)]
@@ -169,14 +190,3 @@ def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
         return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"], lens)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error
-
-
-def _raw_rows(rows: object) -> Rows:
-    if isinstance(rows, Data):
-        return cast(Rows, rows.x)
-    if isinstance(rows, str | os.PathLike):
-        path = as_path(rows)
-        return as_rows(read_arrays(path, ["x"])["x"]) if path.suffix == ".npz" else read_table(path)
-    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
-        return named_frame(pd.DataFrame(rows), "The table")
-    return as_rows(rows)

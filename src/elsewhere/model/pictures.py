@@ -15,11 +15,11 @@ from elsewhere.core.task import Label
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.decoding import UnreadableError
-from elsewhere.data.files import read_table
 from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
 from elsewhere.data.images import Images, faults_of, unreadable
 from elsewhere.data.photos import image_column, locate
 from elsewhere.data.schema import find_column
+from elsewhere.data.tables import Dialect, Table
 
 
 def image_sources(rows: object, column: str) -> Array:
@@ -27,14 +27,11 @@ def image_sources(rows: object, column: str) -> Array:
     if isinstance(rows, Data) and isinstance(rows.x, Images):
         return rows.x.sources
     if isinstance(rows, pd.DataFrame):
-        rows = locate(rows[image_column_of(rows, column)], None)
+        rows = files_in(Table.of(rows, Dialect()), column)
     elif isinstance(rows, str | os.PathLike):
         path = as_path(rows)
-        if path.is_dir() or is_image(path):
-            rows = find_images([path])
-        else:
-            table = read_table(path)
-            rows = locate(table[image_column_of(table, column)], [path] * len(table))
+        is_table = not (path.is_dir() or is_image(path))
+        rows = files_in(Table.read([path], Dialect()), column) if is_table else find_images([path])
     listed = list(rows) if isinstance(rows, Sequence | pd.Series | np.ndarray) else [rows]
     if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
         raise InputError("This model takes a folder, image files, Pillow images, or a table of image paths.")
@@ -42,9 +39,11 @@ def image_sources(rows: object, column: str) -> Array:
     return np.fromiter(sources, object)
 
 
-def image_column_of(table: pd.DataFrame, column: str) -> str:
-    """The column of training, or else the one that names images."""
-    return column if column in table else image_column(table) or find_column(column, table.columns)
+def files_in(table: Table, column: str) -> Array:
+    """From the column of training, or else the one that names images."""
+    cells = table.cells
+    name = column if column in cells else image_column(cells) or find_column(column, cells.columns)
+    return np.array(locate(cells[name], table.origins), dtype=object)
 
 
 def file_names(sources: Array) -> list[str]:

@@ -38,8 +38,8 @@ class Network(nn.Module):
             z: Tensor = self.encoder(x)
         return z.float()
 
-    def forward(self, x: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.encode(x))
+    def forward(self, x: Tensor, with_head: bool = True) -> Tensor:
+        outputs: Tensor = self.head(self.encode(x)) if with_head else self.encode(x)
         return outputs
 
 
@@ -127,6 +127,12 @@ class FittedNetwork:
     state: dict[str, Tensor]
 
     def outputs(self, x: Inputs) -> Array:
+        return self._apply(x, with_head=True)
+
+    def z(self, x: Inputs) -> Array:
+        return self._apply(x, with_head=False)
+
+    def _apply(self, x: Inputs, with_head: bool) -> Array:
         device = next(iter(self.state.values())).device
         chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 8192)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
@@ -137,7 +143,7 @@ class FittedNetwork:
             for rows in chunks(x, chunk):
                 batch = torch.tensor(as_floats(rows), device=device)
                 batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
-                parts.append(functional_call(self.network, self.state, batch).cpu())
+                parts.append(functional_call(self.network, self.state, (batch, with_head)).cpu())
         return torch.cat(parts).numpy()
 
     def cpu(self) -> Self:

@@ -1,28 +1,32 @@
-"""The report as one self-contained page."""
-
-from importlib.metadata import version
+"""The report as one self-contained page, and a part of it for notebooks."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from elsewhere.core.types import Json
-from elsewhere.report import wording
-
-PACKAGES = ("elsewhere", "torch", "numpy", "scikit-learn", "lightgbm")
+from elsewhere.report import charts, wording
 
 
 def render(summary: Json, command: str | None = None) -> str:
-    environment = Environment(
-        loader=PackageLoader("elsewhere.report", ""), autoescape=True, undefined=StrictUndefined
+    return _fill("report.html", summary, command=command or wording.python_call(summary), bars=_bars(summary))
+
+
+def for_notebook(summary: Json) -> str:
+    """It has no style sheet, which would reach the rest of the notebook."""
+    return _fill("notebook.html", summary)
+
+
+def template(name: str, **values: object) -> str:
+    loader = PackageLoader("elsewhere.report", "templates")
+    return (
+        Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+        .get_template(name)
+        .render(values)
     )
-    return environment.get_template("report.html").render(
-        summary=summary,
-        wording=wording,
-        write=wording.formatter(summary),
-        shades=_shades(summary),
-        bars=_bars(summary),
-        command=command,
-        versions={package: version(package) for package in PACKAGES},
-    )
+
+
+def _fill(name: str, summary: Json, **more: object) -> str:
+    write, shades = wording.formatter(summary), _shades(summary)
+    return template(name, summary=summary, wording=wording, charts=charts, write=write, shades=shades, **more)
 
 
 def _shades(summary: Json) -> dict[str, dict[str, float]]:

@@ -1,6 +1,6 @@
 """The report for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 from rich import box
@@ -10,8 +10,10 @@ from rich.text import Text
 
 from elsewhere.core.errors import listing
 from elsewhere.core.metrics import METRICS
+from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 from elsewhere.report import wording
+from elsewhere.report.grids import Grid
 
 UNLIMITED = 10_000
 
@@ -20,9 +22,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = 
     """Every cell is plain text, so that no name of the user's is taken for markup."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for position, title in enumerate(header):
-        grid.add_column(Text(title), justify="right" if numbers and position else "left", overflow="fold")
+        grid.add_column(
+            Text(printable(title)), justify="right" if numbers and position else "left", overflow="fold"
+        )
     for row in rows:
-        grid.add_row(*map(Text, row))
+        grid.add_row(*(Text(printable(cell)) for cell in row))
     return grid
 
 
@@ -51,10 +55,28 @@ def render(summary: Json, console: Console) -> Group:
         Text(),
         *tables,
         Text(),
-        *(Text(note, style="dim") for note in wording.footnotes(summary)),
+        *(Text(printable(note), style="dim") for note in wording.footnotes(summary)),
         Text(),
-        *map(Text, wording.verdict(summary)),
+        *(Text(printable(sentence)) for sentence in wording.verdict(summary)),
     )
+
+
+def render_grid(grid: Grid) -> Group:
+    notes = (Text(note, style="dim") for note in grid.notes)
+    return Group(
+        Text(printable(grid.title), style="bold"),
+        Text(),
+        table(grid.cells[0], grid.cells[1:]),
+        Text(),
+        *notes,
+    )
+
+
+def as_string(console: Console, groups: Iterable[Group]) -> str:
+    with console.capture() as captured:
+        for group in groups:
+            console.print(group)
+    return captured.get()
 
 
 def render_evaluation(scores: pd.DataFrame) -> Group:
@@ -73,5 +95,6 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
         return Group(grid)
     seen = listing(scores.index[scores["trained_on"]])
     return Group(
-        grid, Text(f"\nThe model was trained on {seen}. Scores there say nothing about a new domain.")
+        grid,
+        Text(f"\nThe model was trained on {printable(seen)}. Scores there say nothing about a new domain."),
     )

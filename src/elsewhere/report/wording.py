@@ -1,9 +1,11 @@
 """What a summary says, in plain words. The terminal and the HTML report share them."""
 
 import math
+import textwrap
 from collections.abc import Callable
 
 from elsewhere.core.errors import listing
+from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 
 ORACLE_WARNING = (
@@ -45,7 +47,11 @@ def heading(summary: Json) -> str:
 def verdict(summary: Json) -> list[str]:
     """The answers to a practitioner's questions: how well, which method, and which model."""
     warning = [ORACLE_WARNING] if summary["selection"] == "oracle" else []
-    return [*warning, *_expectation(summary), *_winner(summary), _saved(summary)]
+    if leaks := [name for f in summary["findings"] if f["kind"] == "leak" for name in f["columns"]]:
+        warning.append(
+            f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
+        )
+    return [*warning, *_expectation(summary), *_winner(summary), *_saved(summary)]
 
 
 def _expectation(summary: Json) -> list[str]:
@@ -56,10 +62,18 @@ def _expectation(summary: Json) -> list[str]:
     if len(scored) == 1:
         seen = f"On the held-out domain {scored[0]}, {metric} was {write(row['mean'])}."
         sentences = [f"{seen} One domain says little about the next."]
+    elif len(scored) == 2:
+        seen = " and ".join(f"{write(row['domains'][domain])} on {domain}" for domain in scored)
+        sentences = [
+            f"Held out, {metric} was {seen}, with mean {write(row['mean'])}. "
+            "Two domains say little about a third."
+        ]
     else:
+        worst = next(domain for domain in scored if row["domains"][domain] == row["worst"])
         seen = f"that is the range over {len(scored)} held-out domains, with mean {write(row['mean'])}"
         sentences = [
-            f"At a new domain, expect {metric} of {write(row['range'])}: {seen}. It may fall outside."
+            f"At a new domain, expect {metric} of {write(row['range'])}: {seen} and the worst at {worst}. "
+            "It may fall outside."
         ]
     if row["random_split"] is not None:
         sentences.append(f"A random split would have promised {write(row['random_split'])}.")
@@ -74,18 +88,23 @@ def _winner(summary: Json) -> list[str]:
         return ["Nothing beats a constant on the held-out domains."]
     if summary["methods"][leader]["interval"] is None:
         return [
-            f"{leader} has the best mean, but so few test domains cannot separate methods. Add --repeats."
+            f"{leader} has the best mean, but so few test domains cannot separate methods: "
+            "there is no detectable winner."
         ]
     scope = ", on these domains only" if summary["interval_over"] == "repeats" else ""
     if not close:
         return [f"{leader} is better than every other method{scope}."]
-    return [f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."]
+    tied = f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."
+    gist = "Nothing clearly beats a constant" if "constant" in close else "There is no detectable winner"
+    return [f"{gist}: {tied}"]
 
 
-def _saved(summary: Json) -> str:
+def _saved(summary: Json) -> list[str]:
+    if summary["recommended"]["method"] is None:
+        return []
     reserved = summary["data"]["reserved"]
     domains = f"all domains but {listing(reserved)}" if reserved else "all domains"
-    return f"The recommended model is {summary['recommended']['method']}, chosen and refitted on {domains}."
+    return [f"The recommended model is {summary['recommended']['method']}, chosen and refitted on {domains}."]
 
 
 def _budget(kept: list[int], trials: int) -> str:
@@ -110,6 +129,8 @@ def footnotes(summary: Json) -> list[str]:
         over_repeats = f"over {summary['repeats']} repeats, and hold for these domains only"
         over = "over domains" if summary["interval_over"] == "domains" else over_repeats
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
+    if summary["ordered"]:
+        notes.append("Each period was scored by models that were trained on earlier periods only.")
     if summary["budget"]:
         notes.append(_budget(summary["budget"]["kept"], summary["trials"]))
     domains = summary["recommended"]["domains"]
@@ -120,3 +141,28 @@ def footnotes(summary: Json) -> list[str]:
     if failed := [f"{name} ({row['failed']})" for name, row in summary["methods"].items() if row["failed"]]:
         notes.append(f"Trials that diverged and were left out: {listing(failed)}.")
     return notes
+
+
+def findings(found: list[Json]) -> str:
+    lines = [f"{finding['kind']}: {finding['message']}\n{finding['fix']}" for finding in found]
+    items = ("- " + textwrap.indent(printable(line), "  ").lstrip() for line in lines)
+    return "\n".join(["Findings:", *items]) if found else "Findings: none."
+
+
+def python_call(summary: Json) -> str:
+    """For a study that no command line made."""
+    names = ("metric", "selection", "trials", "repeats", "seed")
+    options = {name: summary[name] for name in names} | {
+        "test_domains": list(summary["recommended"]["domains"])
+    }
+    if len(options["test_domains"]) == len(summary["data"]["rows"]) or summary["ordered"]:
+        del options["test_domains"]
+    optional = {
+        "ordered": summary["ordered"],
+        "settings": summary["fixed"],
+        "budget": (summary["budget"] or {}).get("seconds"),
+    }
+    options |= {name: value for name, value in optional.items() if value}
+    return (
+        f"ew.compare(data, {list(summary['methods'])}, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+    )

@@ -9,16 +9,18 @@ from elsewhere.baselines.linear import FeatureLinear
 from elsewhere.core.examples import Examples, Predictor
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
-from elsewhere.core.streams import Inputs
+from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.types import Array
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
+from elsewhere.networks.network import FittedNetwork
 from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.plan import Plan, Split
+from elsewhere.study.probes import domain_accuracy, profile
 from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Reading, Score
 from elsewhere.study.statistics import standard_error
 
-NOISE_SAMPLES = 8
+NOISE_SAMPLES, PROBE_ROWS = 8, 600
 
 
 class Bench:
@@ -44,6 +46,9 @@ class Bench:
         self.validation = None if is_inner or of.refit else prepared(validation)
         domain = data.domain[validation]
         self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
+        is_probed = of == Split(plan.folds.reserved, 0)
+        self.probed = np.arange(len(domain) * is_probed)[:: len(domain) // PROBE_ROWS + 1]
+        self.probed_domains = domain[self.probed]
         self.held_out = {}
         for name in () if of.refit else of.held_out:
             rows = data.rows_of((name,))
@@ -66,6 +71,10 @@ class Bench:
                 for name, part in self.validation_parts.items()
             }
             reading.pooled = self.metric(y, predictions, self.preprocessor.task)
+            if len(self.probed):
+                represent = predictor.z if isinstance(predictor, FittedNetwork) else predictor.outputs
+                rows = x.take(self.probed) if isinstance(x, Stream) else x[self.probed]
+                reading.domain_accuracy = domain_accuracy(represent(rows), self.probed_domains)
         if self.tests_throughout:
             self.test(predictor, reading)
         return reading
@@ -77,6 +86,8 @@ class Bench:
         reading.scores[MAJOR] = {}
         for name, (x, y, parts) in self.held_out.items():
             predictions = self._predict(predictor, x)
+            if WHOLE in parts:
+                reading.profiles[name] = profile(y, predictions, self.preprocessor.task)
             for part, rows in parts.items():
                 scores = reading.scores.setdefault(part, {})
                 if rows.any():

@@ -1,11 +1,13 @@
 """Which domains are held out, and when. Only their names decide it, never their rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from elsewhere.core.errors import InputError, unknown
-from elsewhere.data.cells import key
+import numpy as np
+
+from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.data.cells import fold, key
 from elsewhere.data.dataset import Data
 
 Domains: TypeAlias = tuple[str, ...]
@@ -26,19 +28,19 @@ class Folds:
 
     Attributes:
         reserved: a benchmark's fixed test domains, which not even the final model is trained on.
+        ordered: the groups are periods, and one is held out with all that come after it.
     """
 
     domains: Domains
     reserved: Domains
     groups: tuple[Domains, ...]
     tests: tuple[Fold, ...]
+    ordered: bool = False
 
     @classmethod
     def of(cls, data: Data, test_domains: Sequence[str] | None) -> Self:
         """Test the named domains, or all if none is named. With None, plan only the final model."""
-        named = [key(name) for name in test_domains or ()]
-        for name in set(named) - set(data.domains):
-            raise unknown("test domain", name, data.domains)
+        named = _named(data, test_domains or (), "test domain")
         asked = tuple(name for name in data.domains if name in named)
         reserved = (
             data.protocol.reserved if data.protocol and set(asked) <= set(data.protocol.reserved) else ()
@@ -54,10 +56,30 @@ class Folds:
         tests = [(name,) for name in asked] or groups
         return cls(data.domains, (), groups, tuple(Fold(test, test) for test in tests))
 
+    @classmethod
+    def in_time(cls, data: Data, test_domains: Sequence[str] | None, order: Domains, selection: str) -> Self:
+        """The first period has no past to train on, and leave-one-out needs the second to validate on."""
+        blocks = np.array_split(np.arange(len(order)), min(len(order), MOST_GROUPS + 1))
+        groups = tuple(tuple(order[place] for place in block) for block in blocks)
+        folds = cls(data.domains, (), groups, (), ordered=True)
+        if test_domains is None:
+            return folds
+        asked = [(name,) for name in order if name in _named(data, test_domains, "test domain")]
+        if (order[0],) in asked:
+            raise InputError(f"{order[0]} is the first period, so there is no past to train on.")
+        tests = asked or groups[1 + (selection == LEAVE_ONE_OUT and len(groups) > 2) :]
+        return replace(folds, tests=tuple(Fold(folds._from(test[0]), test) for test in tests))
+
+    def _from(self, start: str) -> Domains:
+        order = [name for group in self.groups for name in group]
+        return tuple(name for name in self.domains if name in order[order.index(start) :])
+
     @property
     def scored(self) -> Domains:
         tested = {name for fold in self.tests for name in fold.scored}
-        return tuple(name for name in self.domains if name in tested)
+        return tuple(
+            name for name in (sum(self.groups, ()) if self.ordered else self.domains) if name in tested
+        )
 
     @property
     def choices(self) -> list[Domains]:
@@ -71,18 +93,41 @@ class Folds:
     def inner(self, held_out: Domains) -> list[Fold]:
         """Hold out each group of the remaining domains as well, and score it."""
         folds = []
-        for group in self.groups:
+        for group in self.groups[self.ordered :]:
             if scored := tuple(name for name in group if name not in held_out):
-                both = {*held_out, *scored}
+                both = {*held_out, *(self._from(scored[0]) if self.ordered else scored)}
                 folds.append(Fold(tuple(name for name in self.domains if name in both), scored))
         return folds
 
 
-def choose_selection(data: Data, selection: str | None) -> str:
+def _named(data: Data, names: Sequence[str], kind: str) -> list[str]:
+    spelled = {fold(name): name for name in data.domains}
+    for name in names:
+        if fold(key(name)) not in spelled:
+            raise unknown(kind, name, data.domains)
+    return [spelled[fold(key(name))] for name in names]
+
+
+def order_of(data: Data, ordered: bool | Sequence[str]) -> Domains:
+    """The periods from first to last, or nothing."""
+    if isinstance(ordered, bool):
+        if ordered and not data.timeline:
+            raise InputError(
+                "Neither dates nor names show in which order the domains follow each other. "
+                f"List them from first to last: --order {','.join(data.domains[:8])}"
+            )
+        return data.timeline if ordered else ()
+    order = _named(data, ordered.split(",") if isinstance(ordered, str) else ordered, "domain")
+    if sorted(order) != sorted(data.domains):
+        raise InputError(f"--order must name each domain once: {listing(data.domains)}.")
+    return tuple(order)
+
+
+def choose_selection(data: Data, selection: str | None, ordered: bool) -> str:
     if selection is None:
         if data.protocol:
             return data.protocol.selection
-        return LEAVE_ONE_OUT if len(data.domains) >= 4 else TRAINING_DOMAIN
+        return LEAVE_ONE_OUT if len(data.domains) >= 4 + ordered else TRAINING_DOMAIN
     if selection not in SELECTIONS:
         raise unknown("selection rule", selection, SELECTIONS)
     return selection
@@ -91,7 +136,9 @@ def choose_selection(data: Data, selection: str | None) -> str:
 def require_possible(selection: str, folds: Folds) -> None:
     if selection == ORACLE and not folds.tests:
         raise InputError("oracle selection needs a test domain, so only compare offers it.")
-    if selection == LEAVE_ONE_OUT and any(len(folds.inner(held_out)) < 2 for held_out in folds.choices):
+    if selection == LEAVE_ONE_OUT and any(
+        len(folds.inner(held_out)) < 2 - folds.ordered for held_out in folds.choices
+    ):
         raise InputError(
             "leave-one-out selection needs two training domains besides the test domain. "
             "Use --selection training-domain."

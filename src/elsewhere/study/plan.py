@@ -21,7 +21,15 @@ from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
 from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
 from elsewhere.study.encoding import Encoding
-from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Folds, choose_selection, require_possible
+from elsewhere.study.folds import (
+    LEAVE_ONE_OUT,
+    ORACLE,
+    Domains,
+    Folds,
+    choose_selection,
+    order_of,
+    require_possible,
+)
 
 
 class Split(NamedTuple):
@@ -76,6 +84,7 @@ class Plan:
         image_size: int | None = None,
         repeats: int = 1,
         budget: Duration | None = None,
+        ordered: bool | Sequence[str] = False,
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
@@ -91,13 +100,15 @@ class Plan:
             recipe = recipe.fix({"steps": steps})
         if methods is None:
             methods = encoding.methods
+        order = order_of(data, ordered)
+        selection = choose_selection(data, selection, bool(order))
         plan = cls(
             data,
             _suited(resolve(methods, recipe, settings or {}), encoding, methods in ("all", ["all"])),
             encoding,
-            Folds.of(data, test_domains),
+            Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
             metric_for(data.task, metric),
-            choose_selection(data, selection),
+            selection,
             int(trials),
             int(repeats),
             int(seed),
@@ -149,6 +160,7 @@ class Plan:
             "metric": self.metric.name,
             "selection": self.selection,
             "test domains": list(self.folds.scored),
+            "order": [list(group) for group in self.folds.groups] if self.folds.ordered else None,
             "encoder": self.encoding.identity,
             "seed": self.seed,
         }

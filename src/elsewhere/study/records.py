@@ -42,12 +42,17 @@ class Merit(NamedTuple):
 
 @dataclass
 class Reading:
-    """One checkpoint: its scores by part and domain, and over all validation rows `pooled`."""
+    """One checkpoint: its scores by part and domain, and over all validation rows `pooled`.
+
+    The report's `profiles` of held-out domains and its `domain_accuracy` are defined in `probes`.
+    """
 
     step: int
     terms: dict[str, float]
     scores: dict[str, dict[str, Score]]
     pooled: float | None
+    profiles: dict[str, list[list[float]]] = field(default_factory=dict)
+    domain_accuracy: float | None = None
 
     @property
     def is_tested(self) -> bool:

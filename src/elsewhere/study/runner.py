@@ -10,14 +10,18 @@ from elsewhere.core.types import Json
 from elsewhere.model import Model
 from elsewhere.study.bench import Bench
 from elsewhere.study.budget import BudgetedSearch
+from elsewhere.study.diagnostics import diagnose
 from elsewhere.study.dispatch import Dispatcher
 from elsewhere.study.executors import Executor
+from elsewhere.study.legs import threads
 from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.probes import reliance
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
 from elsewhere.study.store import RunFolder
-from elsewhere.study.summary import describe, random_split_trial, summarise
+from elsewhere.study.summary import describe, random_split_trial, summarise, under_other_rules
 
 BUDGET_TOLERANCE = 1.2
+PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
 
 
 class Runner:
@@ -30,7 +34,8 @@ class Runner:
         self.dispatcher = Dispatcher(plan, folder, executor)
         self.budget: Json | None = None
 
-    def compare(self) -> tuple[Json, Model]:
+    def compare(self, findings: list[Json]) -> tuple[Json, dict[str, Json], Model]:
+        """The summary, those under the other selection rules, and the recommended model."""
         plan, dispatcher = self.plan, self.dispatcher
         choices, recommended = self._search()
         jobs = []
@@ -39,8 +44,20 @@ class Runner:
                 jobs += dispatcher.jobs([trial], choice.checkpoint, last=False)
         with bar("Random split", self.progress and bool(jobs)) as tell:
             dispatcher.run(jobs, tell)
-        summary = summarise(plan, dispatcher.records, choices, recommended)
-        return summary | {"budget": self.budget}, self._refit(recommended)
+        model, records = self._refit(recommended), dispatcher.records
+        with threads(1):
+            trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
+            diagnostics = diagnose(plan, records, choices) | {
+                "reliance": reliance(model, plan.data, trained_on)
+            }
+        versions = {package: version(package) for package in PACKAGES}
+        shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
+        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records).items()}
+        return (
+            summarise(plan, records, choices, recommended) | shared | {"diagnostics": diagnostics},
+            others,
+            model,
+        )
 
     def fit(self) -> Model:
         return self._refit(self._search()[1])

@@ -19,6 +19,7 @@ from elsewhere.core.files import (
     require_unused,
     write_bytes,
     write_json,
+    write_text,
 )
 from elsewhere.core.types import Json
 from elsewhere.model import Model, load
@@ -29,6 +30,7 @@ from elsewhere.study.snapshots import Snapshot
 
 RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
 DECISIONS_FILE, TRIALS, SNAPSHOTS = "decisions.json", "trials", "snapshots"
+COMMAND_FILE, OTHER_SELECTIONS = "command.txt", "selections"
 
 
 @dataclass(frozen=True)
@@ -71,13 +73,18 @@ class RunFolder:
             return load(self.path / "model", encoder=None if isinstance(encoder, str) else encoder)
         return None
 
-    def write_results(self, summary: Json, model: Model) -> None:
+    def write_results(
+        self, summary: Json, others: dict[str, Json], model: Model, command: str | None
+    ) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
         with atomically(self.path / "model") as draft:
             model.save(draft)
             stale = [name for name in MODEL_FILES if not (draft / name).exists()]
         for name in stale:
             remove(self.path / "model" / name)
+        for rule, other in others.items():
+            write_json(self.path / OTHER_SELECTIONS / f"{rule}.json", other)
+        write_text(self.path / COMMAND_FILE, f"{command or ''}\n")
         write_json(self.path / SUMMARY_FILE, summary)
         remove(self.path / SNAPSHOTS)
 

@@ -1,7 +1,7 @@
 """From the records to `summary.json`."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, mode
 from typing import TypeAlias
 
@@ -11,9 +11,10 @@ from elsewhere.core.metrics import Metric
 from elsewhere.core.types import Json
 from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
+from elsewhere.study.folds import ORACLE, TRAINING_DOMAIN
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Records
-from elsewhere.study.selection import Choice, Choices, recommend, scores_at
+from elsewhere.study.selection import Choice, Choices, choose_all, entrants, recommend, scores_at
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
@@ -80,9 +81,10 @@ class Results:
         }
 
 
-def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: Choice) -> Json:
-    final = all_choices[plan.folds.reserved, 0]
+def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: Choice | None) -> Json:
+    """With nothing `recommended`, it tells of the folds alone, and of no final choice."""
     names = [entry.name for entry in plan.methods]
+    final = all_choices[plan.folds.reserved, 0] if recommended else dict.fromkeys(names)
     scores: dict[str, Scores] = {name: {d: [] for d in plan.folds.scored} for name in [*names, RESERVED_NAME]}
     chosen: dict[str, list[str | None]] = {domain: [] for domain in plan.folds.scored}
     folds = []
@@ -118,18 +120,32 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "trials": plan.trials,
         "seed": plan.seed,
         "encoder": plan.encoding.name,
+        "ordered": plan.folds.ordered,
+        "fixed": {
+            f"{entry.name}.{key}": value for entry in plan.methods for key, value in entry.given().items()
+        },
         "data": _describe_data(plan),
         "interval_over": results.unit,
         "methods": rows,
         RESERVED_NAME: {
-            "method": recommended.candidate.name,
+            "method": recommended and recommended.candidate.name,
             "chosen": {domain: mode(methods) for domain, methods in chosen.items()},
             **results.row(RESERVED_NAME),
-            "random_split": rows[recommended.candidate.name]["random_split"],
+            "random_split": recommended and rows[recommended.candidate.name]["random_split"],
         },
         "comparisons": _comparisons(results, [name for name in names if rows[name]["mean"] is not None]),
         "folds": folds,
     }
+
+
+def under_other_rules(plan: Plan, records: Records) -> dict[str, Json]:
+    """Every study has the runs that these two rules need, unless a budget has dropped some."""
+    summaries = {}
+    for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.budget is None else ():
+        other, tests = replace(plan, selection=rule), [fold.held_out for fold in plan.folds.tests]
+        field = {contest: searches for contest, searches in entrants(plan).items() if contest[0] in tests}
+        summaries[rule] = summarise(other, records, choose_all(other, records, field), None)
+    return summaries
 
 
 def describe(choice: Choice) -> Json:
@@ -172,6 +188,7 @@ def _describe_data(plan: Plan) -> Json:
         "task": data.task.name,
         "target": data.schema.target,
         "classes": list(data.task.classes),
+        "positive": data.task.classes[data.task.positive] if len(data.task.classes) == 2 else None,
         "rows": data.sizes,
         "reserved": list(plan.folds.reserved),
         "notes": list(data.notes),

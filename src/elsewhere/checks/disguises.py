@@ -1,0 +1,52 @@
+"""Numbers that stand for no number."""
+
+import shlex
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.checks.finding import Finding
+from elsewhere.core.errors import listing
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
+from elsewhere.data.schema import NUMBER
+
+NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9)]
+MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *NINES}
+
+
+def missing_values(data: Data) -> Iterator[Finding]:
+    columns = {} if data.task.classes else {data.schema.target: data.y}
+    if isinstance(data.x, pd.DataFrame):
+        columns |= {
+            name: data.x[name].to_numpy() for name, kind in data.schema.columns.items() if kind == NUMBER
+        }
+    for name, x in columns.items():
+        known = x[~np.isnan(x)]
+        for mark in sorted({known.min(), known.max()} & MARKS) if len(known) else ():
+            rest = known[known != mark]
+            if not _stands_apart(mark, rest):
+                continue
+            shares = np.bincount(data.domain, x == mark) / np.bincount(data.domain)
+            whole = listing(domain for domain, share in zip(data.domains, shares, strict=True) if share == 1)
+            count, value = len(known) - len(rest), f"{mark:.10g}"
+            where = f"{count:,} row{'s' * (count > 1)}" + (whole and f", which include all of {whole}")
+            message = f"{name} is {value} in {where}, and otherwise {rest.min():g} to {rest.max():g}."
+            fix = f"If {value} means missing, say so: --na {shlex.quote(f'{name}={value}')}"
+            yield Finding("disguised-missing", (name,), message, fix)
+
+
+def _stands_apart(mark: float, rest: Array) -> bool:
+    """The gap to the nearest value must be wider than the other values' own spread."""
+    distinct = np.unique(rest)
+    if len(rest) < 20 or len(distinct) < 2:
+        return False
+    gap = np.abs(distinct - mark).min()
+    if len(distinct) < 10:  # codes, of which 0 and -1 are usual ones
+        return bool(abs(mark) >= 9 and gap > max(np.ptp(distinct), 2))
+    low, middle, high = np.quantile(rest, [0.25, 0.5, 0.75])
+    if mark == -1 and distinct[0] >= 0 and (distinct % 1).any():
+        return True
+    near_side = abs((distinct[0] if mark < middle else distinct[-1]) - middle)
+    return bool(gap > max(high - low, near_side * (mark != 0), 3 * np.median(np.diff(distinct))))

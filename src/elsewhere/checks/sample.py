@@ -1,0 +1,60 @@
+"""Enough rows to examine, with every column as numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+from elsewhere.data import cells
+from elsewhere.data.dataset import Data
+from elsewhere.data.schema import CATEGORY, DATE
+
+MOST_ROWS = 20_000
+SIGNIFICANT = 1e-3
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows are shuffled. Categories are codes, dates are days, and missing cells are NaN."""
+
+    data: Data
+    columns: dict[str, Array]
+    y: Array
+    domain: Array
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        shuffled = generator(0, "check").permutation(len(data))
+        place = pd.Series(shuffled).groupby(data.domain[shuffled]).cumcount().to_numpy()
+        rows = shuffled[place < max(MOST_ROWS // len(data.domains), 100)]
+        table = data.inputs(rows)
+        columns = {
+            name: _as_numbers(table[name], kind)
+            for name, kind in data.schema.columns.items()
+            if isinstance(table, pd.DataFrame)
+        }
+        return cls(data, columns, data.y[rows], data.domain[rows])
+
+    def without(self, names: set[str]) -> Self:
+        return replace(self, columns={name: x for name, x in self.columns.items() if name not in names})
+
+    def is_category(self, name: str) -> bool:
+        return self.data.schema.columns[name] == CATEGORY
+
+
+def _as_numbers(column: pd.Series, kind: str) -> Array:
+    if kind == CATEGORY:
+        return np.where(column.isna(), np.nan, column.cat.codes)
+    return cells.days(column) if kind == DATE else column.to_numpy()
+
+
+def binned(x: Array, bins: int) -> Array:
+    """Each value's own number if there are few, or else its quantile's. Missing cells have one too."""
+    known = x[~np.isnan(x)]
+    edges = np.unique(known)
+    if len(edges) > bins:
+        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1)[:-1], method="lower"))
+    return np.where(np.isnan(x), 0, np.searchsorted(edges, x, side="right"))

@@ -1,0 +1,58 @@
+"""The commands that tell: check and report."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+import elsewhere as ew
+from elsewhere.cli import options as o
+from elsewhere.cli.output import results
+
+
+def check(
+    context: Context,
+    data: o.Sources,
+    target: o.Target = None,
+    domain: o.Domain = None,
+    task: o.Task = None,
+    drop: o.Drop = None,
+    categorical: o.Categorical = None,
+    na: o.Na = None,
+    columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    positive: o.Positive = None,
+    group: o.Group = None,
+    image: o.Image = None,
+    skip_unreadable: o.SkipUnreadable = False,
+    data_dir: o.DataDir = None,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Say how the data was read, and look for leaks, disguised missing values and shifts. Nothing trains."""
+    from elsewhere.report import wording
+
+    rows = o.read(context)
+    findings = [asdict(finding) for finding in ew.check(rows)]
+    if as_json:
+        print(json.dumps(findings, indent=2, ensure_ascii=False))
+    else:
+        print(f"{rows.overview()}\n\n{wording.findings(findings)}")
+
+
+def report(
+    run: Annotated[Path, Argument(help="A run folder, or a folder of DomainBed's results.jsonl files.")],
+    form: Annotated[
+        str, Option("--format", metavar="FORMAT", help="text, markdown, latex, csv, json or html.")
+    ] = "text",
+    selection: Annotated[
+        str | None, Option(metavar="RULE", help="Choose again by training-domain, leave-one-out or oracle.")
+    ] = None,
+) -> None:
+    """Print a finished run's results."""
+    from elsewhere.report import stored
+
+    print(stored.render(run, form, selection, results()), end="")

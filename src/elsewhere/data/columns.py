@@ -1,0 +1,156 @@
+"""Each kind of column as a learner's numbers."""
+
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.types import Array, Json
+from elsewhere.data import cells
+from elsewhere.data.schema import CATEGORY, DATE, NUMBER
+
+MOST_CATEGORIES = 100
+MOST_LEVELS = 24
+FARTHEST = 1e6  # standard deviations; keeps float32 finite
+YEAR_DAYS = 365.2425
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """Standardised. A missing cell becomes the mean, with a flag if training had any.
+
+    A few whole numbers may be amounts or codes, such as a type of pain. They get a flag for each of their
+    `levels` as well, so that a learner can read them either way.
+    """
+
+    name: str
+    mean: float
+    scale: float
+    levels: list[float]
+    flagged: bool
+    range: list[float]
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Self:
+        values = column.dropna().to_numpy()
+        flagged = 0 < len(values) < len(column)
+        if len(values) == 0 or np.ptp(values) == 0 or values.std() == 0:
+            return cls(name, 0.0, 0.0, [], flagged, [])  # nothing was learnt of it, so it must stay silent
+        distinct = np.unique(values)
+        levels = distinct.tolist() if 2 < len(distinct) <= MOST_LEVELS and not (distinct % 1).any() else []
+        return cls(
+            name, float(values.mean()), float(1 / values.std()), levels, flagged, distinct[[0, -1]].tolist()
+        )
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.levels) + self.flagged
+
+    def encode(self, column: pd.Series) -> Array:
+        values = column.to_numpy()
+        scaled = np.nan_to_num((values - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
+        flags = [values == level for level in self.levels] + ([np.isnan(values)] if self.flagged else [])
+        return np.column_stack([scaled, *flags])
+
+    def strange(self, column: pd.Series) -> tuple[Array, str]:
+        """The cells that lie beyond training's range by more than half its width."""
+        if not self.range:
+            return np.zeros(len(column), bool), ""
+        low, high = self.range
+        far: Array = np.abs(column.to_numpy() - (low + high) / 2) > high - low
+        return far, f"far outside the {low:g} to {high:g} of training"
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    """The days since 1970, the place in the year as a sine and cosine, the weekday and the hour."""
+
+    name: str
+    parts: list[NumberColumn]
+
+    @staticmethod
+    def split(column: pd.Series) -> list[pd.Series]:
+        days = cells.days(column)
+        turn, seconds = 2 * np.pi * days / YEAR_DAYS, np.round(days * 86400)
+        parts = days, np.sin(turn), np.cos(turn), np.floor(seconds / 86400) % 7, np.floor(seconds / 3600) % 24
+        return [pd.Series(part) for part in parts]
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Self:
+        return cls(name, [NumberColumn.fit(name, part) for part in cls.split(column)])
+
+    @property
+    def width(self) -> int:
+        return sum(part.width for part in self.parts)
+
+    def encode(self, column: pd.Series) -> Array:
+        return np.hstack([own.encode(part) for own, part in zip(self.parts, self.split(column), strict=True)])
+
+    def strange(self, column: pd.Series) -> tuple[Array, str]:
+        return self.parts[0].strange(self.split(column)[0])[0], "far from the dates of training"
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One-hot in any letter case, less each category's share. Missing is the category "".
+
+    An unseen category is all zeros, the average of the seen ones. So a column that names a site's own
+    equipment does not throw the model off at a site with other equipment.
+
+    Attributes:
+        spellings: how training wrote the categories.
+    """
+
+    name: str
+    categories: list[str]
+    shares: list[float]
+    spellings: list[str]
+
+    @classmethod
+    def fit(cls, name: str, column: pd.Series) -> Self:
+        counts = cls._filled(column).value_counts()
+        counts = counts[counts > 0]
+        shares = counts.groupby([cells.fold(str(key)) for key in counts.index]).sum() / len(column)
+        frequent = sorted((-share, str(category)) for category, share in shares.items())
+        categories = sorted(category for _, category in frequent[:MOST_CATEGORIES])
+        spellings = sorted(str(key) for key in counts.index if cells.fold(str(key)) in set(categories))
+        return cls(name, categories, shares[categories].tolist(), spellings)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    def codes(self, column: pd.Series) -> Array:
+        """Each cell's place among the categories, or -1."""
+        filled, places = self._filled(column).cat, {name: place for place, name in enumerate(self.categories)}
+        codes: Array = np.array([places.get(cells.fold(key), -1) for key in filled.categories])[filled.codes]
+        return codes
+
+    def encode(self, column: pd.Series) -> Array:
+        codes = self.codes(column)[:, None]
+        encoded: Array = ((codes == np.arange(len(self.shares))) - np.array(self.shares, np.float32)) * (
+            codes >= 0
+        )
+        return encoded
+
+    def strange(self, column: pd.Series) -> tuple[Array, str]:
+        """Where training's rarer categories were left out, none can be called unseen."""
+        unseen = (
+            (self.codes(column) < 0) & column.notna().to_numpy() & (len(self.categories) < MOST_CATEGORIES)
+        )
+        return unseen, "a category that training never saw"
+
+    @staticmethod
+    def _filled(column: pd.Series) -> pd.Series:
+        return column.cat.add_categories([""]).fillna("")
+
+
+Column: TypeAlias = NumberColumn | DateColumn | CategoryColumn
+KINDS: dict[str, type[Column]] = {NUMBER: NumberColumn, DATE: DateColumn, CATEGORY: CategoryColumn}
+
+
+def column_from_json(stored: Json) -> Column:
+    if "parts" in stored:
+        return DateColumn(stored["name"], [NumberColumn(**part) for part in stored["parts"]])
+    return (CategoryColumn if "categories" in stored else NumberColumn)(**stored)

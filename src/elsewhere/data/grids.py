@@ -1,0 +1,128 @@
+"""Delimited text and sheets as grids of cells, and the table within a grid."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from elsewhere.core.errors import InputError, listing, unknown
+
+DELIMITERS = ",;\t|"
+SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**20, 50
+
+
+def delimited(path: Path, text: str) -> tuple[pd.DataFrame, str]:
+    """The cells as text, with None beyond the end of a short row, and the delimiter."""
+    if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):  # Excel's own hint
+        text = text[declared.end() :]
+    try:
+        delimiter = declared[1] if declared else max(DELIMITERS, key=lambda each: _evenness(text, each))
+        positions = [
+            str(position) for position in range(len(next(_rows(text[:SAMPLE_CHARACTERS], delimiter))))
+        ]
+        with suppress(pa.ArrowInvalid):  # PyArrow is far faster, but only takes regular files
+            if not re.search(r'[,;|\t] +"', text[:SAMPLE_CHARACTERS]):
+                table = pyarrow.csv.read_csv(
+                    pa.BufferReader(text.encode()),
+                    pyarrow.csv.ReadOptions(column_names=positions, use_threads=False),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=len(positions) > 1
+                    ),
+                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+                )
+                return table.to_pandas().apply(lambda column: column.str.strip()), delimiter
+        rows = [[cell.strip() for cell in row] for row in _rows(text, delimiter) if row]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a regular table: {error}. Is a quotation mark left open?") from error
+    return pd.DataFrame(rows, dtype=object), delimiter
+
+
+def _rows(text: str, delimiter: str) -> "csv.Reader":
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _evenness(text: str, delimiter: str) -> tuple[bool, int, bool, int]:
+    """How many of the first lines have the usual number of cells. A comma may also be a decimal one."""
+    rows = islice(_rows(text[:SAMPLE_CHARACTERS], delimiter), SAMPLE_ROWS)
+    widths = Counter(len(row) for row in rows if row)
+    width, count = max(widths.items(), key=lambda item: item[::-1])
+    return width > 1, count, delimiter != ",", width
+
+
+def sheet(path: Path, content: bytes, name: str | None) -> pd.DataFrame:
+    """The values that the workbook last showed, with their own types."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            sheets = {}
+            for each in book.worksheets:
+                if each.title == name or (name is None and each.sheet_state == "visible"):
+                    each.reset_dimensions()  # some programs state them wrongly
+                    sheets[each.title] = pd.DataFrame(list(each.values), dtype=object)
+    except Exception as error:  # a damaged workbook can fail anywhere in its XML
+        raise InputError(f"{path} is not a readable xlsx workbook: {error}") from error
+    if name is not None and name not in sheets:
+        raise unknown("sheet", name, book.sheetnames)
+    filled = {title: grid for title, grid in sheets.items() if grid.notna().any(axis=None)}
+    if len(filled) > 1:
+        raise InputError(f"{path} has several sheets: {listing(filled)}. Choose one with --sheet.")
+    grid = next(iter(filled.values()), pd.DataFrame())
+    return grid.map(lambda cell: cell.strip() if isinstance(cell, str) else "" if pd.isna(cell) else cell)
+
+
+def table_in(grid: pd.DataFrame, path: Path, columns: Sequence[str] | None) -> tuple[pd.DataFrame, list[str]]:
+    """Without titles, empty edges and repeated headers. Empty rows inside stay, to line predictions up."""
+    present = grid.notna().to_numpy()
+    filled = present & (grid != "").to_numpy(bool, na_value=False)
+    used = np.flatnonzero(filled.any(1))
+    if len(used) == 0:
+        return pd.DataFrame(), []
+    counts = filled[used].sum(1)
+    # A title has far fewer cells than the rows below it. With no header, a first row may lack many too.
+    top = 1 if columns and counts[:SAMPLE_ROWS].max() > 2 else np.median(counts[:SAMPLE_ROWS]) / 2
+    top = max(top, 1) if counts[:SAMPLE_ROWS].max() > 1 else 0
+    lengths = present[used[:SAMPLE_ROWS]].sum(1)
+    is_short = (present[used].sum(1) < np.median(lengths)) & (counts < np.median(counts[:SAMPLE_ROWS]))
+    first = used[np.argmax((counts > top) & ~is_short)]
+    notes = [f"Skipped above the table in {path.name}: {_shown(grid, row)}." for row in used[used < first]]
+    kept = filled[first:].any(0)
+    if columns is not None:
+        kept[: len(columns)] = True
+        if kept.sum() != len(columns):
+            raise InputError(f"--columns names {len(columns)} columns, but {path} has {kept.sum()}.")
+    body, width = np.arange(first, used[-1] + 1), np.flatnonzero(kept)[-1] + 1
+    ragged = body[filled[body].any(1) & (present[body].sum(1) < width)]
+    if len(ragged):
+        expected = present[first].sum()
+        row = ragged[0] if ragged[0] != first else body[np.argmax(filled[body, expected:].any(1))]
+        raise InputError(
+            f"{path} is not a regular table: every row must have as many cells as the header's {expected}, "
+            f"but row {row - first} has {present[row].sum()}: {_shown(grid, row)}. Mend or remove it."
+        )
+    cells = grid.iloc[body, np.flatnonzero(kept)].fillna("")
+    names = list(columns or (str(name) or f"column {n}" for n, name in enumerate(cells.iloc[0], 1)))
+    is_header = np.ones(len(cells), bool)
+    for position, name in enumerate(columns or cells.iloc[0]):
+        rows = np.flatnonzero(is_header)
+        is_header[rows] = cells.iloc[rows, position].astype(str).str.lower() == str(name).lower()
+    if repeats := is_header[1:].sum() * (len(names) > 1):
+        notes.append(f"Skipped {repeats:,} repeats of the header in {path.name}.")
+    else:
+        is_header[1:] = False
+    return cells[~is_header].set_axis(names, axis="columns"), notes
+
+
+def _shown(grid: pd.DataFrame, row: int) -> str:
+    return repr(", ".join(str(cell) for cell in grid.iloc[row].dropna() if cell != "")[:80])

@@ -1,0 +1,110 @@
+"""The results of a DomainBed sweep, from its `results.jsonl` files."""
+
+import json
+import math
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, pstdev
+from typing import TypeAlias
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.types import Json
+from elsewhere.report.grids import Grid
+from elsewhere.report.wording import ORACLE_WARNING
+from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE
+
+FILE = "results.jsonl"
+DOMAINS = {
+    "ColoredMNIST": ["+90%", "+80%", "-90%"],
+    "RotatedMNIST": ["0", "15", "30", "45", "60", "75"],
+    "VLCS": list("CLSV"),
+    "PACS": list("ACPS"),
+    "OfficeHome": list("ACPR"),
+    "TerraIncognita": ["L100", "L38", "L43", "L46"],
+    "DomainNet": ["clip", "info", "paint", "quick", "real", "sketch"],
+}
+
+Runs: TypeAlias = dict[frozenset[int], dict[int, Json]]  # one trial's lines, by test domains and step
+
+
+def summarise(folder: Path, selection: str) -> Json:
+    """For each data set, algorithm and domain: the chosen accuracies' mean and standard error over seeds."""
+    datasets: Json = {}
+    for (dataset, algorithm), seeds in sorted(_read(folder).items()):
+        line = next(iter(next(iter(next(iter(next(iter(seeds.values())).values())).values())).values()))
+        count = sum(key.startswith("env") and key.endswith("_out_acc") for key in line)
+        names = (
+            DOMAINS[dataset] if len(DOMAINS.get(dataset, ())) == count else [f"env{n}" for n in range(count)]
+        )
+        row: Json = {"domains": {}, "errors": {}, "seeds": {}}
+        for test, name in enumerate(names):
+            judged = (
+                [pair for runs in trials.values() for pair in _judged(runs, test, count, selection)]
+                for trials in seeds.values()
+            )
+            # Of equal trials, DomainBed takes the last.
+            scores = [max(reversed(pairs), key=lambda pair: pair[0])[1] for pairs in judged if pairs]
+            row["domains"][name], row["seeds"][name] = fmean(scores) if scores else None, len(scores)
+            row["errors"][name] = pstdev(scores) / math.sqrt(len(scores)) if scores else None
+        row["mean"] = fmean(row["domains"].values()) if all(row["seeds"].values()) else None
+        datasets.setdefault(dataset, {})[algorithm] = row
+    return {"source": "domainbed", "metric": "accuracy", "selection": selection, "datasets": datasets}
+
+
+def _judged(runs: Runs, test: int, count: int, selection: str) -> list[tuple[float, float]]:
+    """The validation and test accuracy of a trial's chosen step, or nothing if its runs cannot say."""
+    own, others, pairs = runs.get(frozenset([test]), {}), [n for n in range(count) if n != test], []
+    for step in sorted(own)[-1:] if selection == ORACLE else sorted(own):
+        if selection == LEAVE_ONE_OUT:
+            scores = [runs.get(frozenset([test, n]), {}).get(step, {}).get(f"env{n}_in_acc") for n in others]
+        else:
+            scores = [own[step].get(f"env{n}_out_acc") for n in ([test] if selection == ORACLE else others)]
+        if None not in scores and f"env{test}_in_acc" in own[step]:
+            pairs.append((fmean(score or 0 for score in scores), own[step][f"env{test}_in_acc"]))
+    return [max(pairs, key=lambda pair: pair[0])] if pairs else []
+
+
+def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
+    """By data set and algorithm, then by trial seed and by seed of the settings."""
+    sweep: dict[tuple[str, str], dict[int, dict[int, Runs]]] = defaultdict(lambda: defaultdict(dict))
+    for path in sorted(folder.rglob(FILE)):
+        for number, text in enumerate(path.read_text("utf-8", errors="replace").splitlines(), 1):
+            try:
+                line = json.loads(text)
+                args, step = line["args"], line["step"]
+                tests, seeds = frozenset(args["test_envs"]), (args["trial_seed"], args["hparams_seed"])
+                runs = sweep[args["dataset"], args["algorithm"]][seeds[0]].setdefault(seeds[1], {})
+                runs.setdefault(tests, {})[step] = line
+            except (ValueError, KeyError, TypeError):
+                if text.strip():
+                    warnings.warn(
+                        f"Left out line {number} of {path}, which is cut off or not DomainBed's.",
+                        stacklevel=2,
+                    )
+    if not sweep:
+        raise InputError(f"The {FILE} files in {folder} hold no results of DomainBed's.")
+    return sweep
+
+
+def grids(summary: Json) -> list[Grid]:
+    selection, found = summary["selection"], []
+    notes = ["Mean ± standard error over trial seeds, which divides by n as DomainBed's does."]
+    for dataset, rows in summary["datasets"].items():
+        domains = list(next(iter(rows.values()))["domains"])
+        cells = [["algorithm", *domains, "mean"]]
+        numbers: list[list[str | float | None]] = [
+            ["dataset", "algorithm", "selection", "domain", "accuracy", "error", "seeds"]
+        ]
+        for name, row in rows.items():
+            scores = [(domain, score, row["errors"][domain]) for domain, score in row["domains"].items()]
+            shown = [
+                "–" if score is None else f"{100 * score:.1f} ± {100 * error:.1f}"
+                for _, score, error in scores
+            ]
+            cells.append([name, *shown, "–" if row["mean"] is None else f"{100 * row['mean']:.1f}"])
+            numbers += [[dataset, name, selection, *each, row["seeds"][each[0]]] for each in scores]
+            numbers.append([dataset, name, selection, "mean", row["mean"], None, None])
+        title = f"{dataset}: accuracy in % on held-out domains, {selection} selection"
+        found.append(Grid(title, cells, numbers, notes + [ORACLE_WARNING] * (selection == ORACLE)))
+    return found

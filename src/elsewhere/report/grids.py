@@ -1,0 +1,88 @@
+"""A table of results as text, Markdown, LaTeX or CSV."""
+
+import csv
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from elsewhere.core.text import for_latex, for_markdown, for_spreadsheets
+from elsewhere.core.types import Json
+from elsewhere.report import wording
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A row's first cell names it. `numbers` is the same table with every digit, one number to a cell."""
+
+    title: str
+    cells: list[list[str]]
+    numbers: list[list[str | float | None]]
+    notes: Sequence[str] = ()
+
+
+def of_study(summary: Json) -> Grid:
+    write, rows, domains = (
+        wording.formatter(summary),
+        wording.rows(summary),
+        summary["recommended"]["domains"],
+    )
+    totals = [
+        key
+        for key in ("mean", "worst", "interval", "random_split")
+        if any(r[key] is not None for r in rows.values())
+    ]
+    cells = [["method", *domains, *(key.replace("_", " ") for key in totals)]]
+    numbers: list[list[str | float | None]] = [
+        [
+            "method",
+            "metric",
+            "selection",
+            *domains,
+            "mean",
+            "worst",
+            "interval_low",
+            "interval_high",
+            "random_split",
+        ]
+    ]
+    for name, row in rows.items():
+        scores = list(row["domains"].values())
+        cells.append([name, *map(write, [*scores, *(row[key] for key in totals)])])
+        spread = [row["mean"], row["worst"], *(row["interval"] or [None, None]), row["random_split"]]
+        numbers.append([name, summary["metric"], summary["selection"], *scores, *spread])
+    return Grid(
+        wording.heading(summary), cells, numbers, [*wording.verdict(summary), *wording.footnotes(summary)]
+    )
+
+
+def markdown(grid: Grid) -> str:
+    header, *rows = ([for_markdown(cell) for cell in row] for row in grid.cells)
+    rule = [":--", *["--:"] * (len(header) - 1)]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+    return "\n\n".join([f"**{for_markdown(grid.title)}**", table, *map(for_markdown, grid.notes)]) + "\n"
+
+
+def latex(grid: Grid) -> str:
+    """It needs the booktabs package."""
+    header, *rows = (" & ".join(map(for_latex, row)) + r" \\" for row in grid.cells)
+    columns = "l" + "r" * (len(grid.cells[0]) - 1)
+    lines = [
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{for_latex(grid.title)}.}}",
+        rf"\begin{{tabular}}{{{columns}}}",
+    ]
+    lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def comma_separated(grid: Grid) -> str:
+    output = io.StringIO()
+    rows = (
+        [for_spreadsheets(cell) if isinstance(cell, str) else cell for cell in row] for row in grid.numbers
+    )
+    csv.writer(output, lineterminator="\n").writerows(rows)
+    return output.getvalue()
+
+
+WRITERS: dict[str, Callable[[Grid], str]] = {"markdown": markdown, "latex": latex, "csv": comma_separated}

@@ -1,0 +1,61 @@
+"""A stored run, or a DomainBed sweep, in any format."""
+
+import json
+from pathlib import Path
+
+from rich.console import Console
+
+from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.files import FORMAT, read_json
+from elsewhere.core.types import Json
+from elsewhere.report import domainbed, grids, html, text, wording
+from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
+from elsewhere.study.store import COMMAND_FILE, OTHER_SELECTIONS, RUN_FILE, SUMMARY_FILE
+
+FORMATS = ("text", "markdown", "latex", "csv", "json", "html")
+
+
+def render(folder: Path, form: str, selection: str | None, console: Console) -> str:
+    if form not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    if selection is not None and selection not in SELECTIONS:
+        raise unknown("selection rule", selection, SELECTIONS)
+    is_ours = (folder / RUN_FILE).is_file() or (folder / SUMMARY_FILE).is_file()
+    if not (is_ours or any(folder.rglob(domainbed.FILE))):
+        raise InputError(f"{folder} holds neither a run of compare nor DomainBed's {domainbed.FILE} files.")
+    summary = (
+        _summary(folder, selection) if is_ours else domainbed.summarise(folder, selection or TRAINING_DOMAIN)
+    )
+    if form == "json":
+        return json.dumps({"format": FORMAT, **summary}, indent=2, ensure_ascii=False) + "\n"
+    tables = [grids.of_study(summary)] if is_ours else domainbed.grids(summary)
+    if form == "html":
+        return (
+            html.render(summary, _command(folder)) if is_ours else html.template("grids.html", grids=tables)
+        )
+    if form == "text":
+        return text.as_string(
+            console, [text.render(summary, console)] if is_ours else map(text.render_grid, tables)
+        )
+    if form == "csv":  # one header for all data sets
+        tables = [grids.Grid("", [], tables[0].numbers[:1] + [row for t in tables for row in t.numbers[1:]])]
+    return "\n".join(map(grids.WRITERS[form], tables))
+
+
+def _summary(folder: Path, selection: str | None) -> Json:
+    if not (folder / SUMMARY_FILE).is_file():
+        raise InputError(f"The run in {folder} has not finished. Its command goes on where it stopped.")
+    summary = read_json(folder / SUMMARY_FILE)
+    if selection in (None, summary["selection"]):
+        return summary
+    if (other := folder / OTHER_SELECTIONS / f"{selection}.json").is_file():
+        return read_json(other)
+    command = _command(folder)
+    again = f"{command} --selection {selection} --out NEW_FOLDER" if command else None
+    again = again or wording.python_call(summary | {"selection": selection})
+    raise InputError(f"{selection} selection needs runs that {folder} lacks. This makes them: {again}")
+
+
+def _command(folder: Path) -> str | None:
+    path = folder / COMMAND_FILE
+    return path.read_text("utf-8").strip() if path.is_file() else None

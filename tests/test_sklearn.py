@@ -1,0 +1,30 @@
+"""The estimators among scikit-learn's own."""
+
+import pytest
+import sklearn
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import elsewhere as ew
+
+SHORT = {"steps": 40, "settings": {"lr": 0.02, "checkpoints": 2}}
+
+
+@pytest.mark.filterwarnings("ignore:.*such as")
+@parametrize_with_checks([ew.Classifier(**SHORT), ew.Regressor(**SHORT)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_domains_are_routed_through_a_search_and_a_pipeline(table):
+    scale = make_column_transformer((StandardScaler(), ["dose", "age"]))
+    grid = {"classifier__method": ["constant", "iib"]}
+    search = GridSearchCV(make_pipeline(scale, ew.Classifier(**SHORT)), grid, cv=LeaveOneGroupOut())
+    with sklearn.config_context(enable_metadata_routing=True):
+        search.fit(table, table["ill"], groups=table["site"], domains=table["site"])
+    assert search.best_params_ == {"classifier__method": "iib"}
+    assert search.best_score_ > 0.8
+    assert search.best_estimator_[-1].model_.about["domains"] == list("abcd")
