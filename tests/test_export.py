@@ -1,6 +1,7 @@
 """ONNX Runtime's predictions are ours."""
 
 import json
+import re
 import sys
 
 import numpy as np
@@ -73,11 +74,10 @@ def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_pa
     model, files = ew.load(tmp_path / "m"), sorted(root.rglob("0.png"))
     described = model.export(tmp_path / "m.onnx")["inputs"]["pixels"]
     if finetune:
-        assert (
-            "shorter side to 35 with Pillow's bicubic filter, then cut out the middle, 32 wide" in described
-        )
+        assert re.search("side to 35 with Pillow's bilinear.* down.*middle, 32 wide.*to even", described)
         framed = [
-            Image.open(file).resize((38, 35), Image.Resampling.BICUBIC).crop((3, 1, 35, 33)) for file in files
+            Image.open(file).resize((38, 35), Image.Resampling.BILINEAR).crop((3, 2, 35, 34))
+            for file in files
         ]
     else:
         assert "Resize to 64 wide and 64 high with Pillow's bilinear filter" in described

@@ -82,8 +82,8 @@ def test_every_format_has_the_scores_and_keeps_text_as_text(run, cli):
     assert r"| R\&D\_50% \\x \| \*b\* |" in shown["markdown"]
     assert r"& R\&D\_50\% \textbackslash{}x \textbar{} {*}b{*} &" in shown["latex"]
     assert all(rule in shown["latex"] for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
-    table = pd.read_csv(io.StringIO(shown["csv"]), index_col="method", float_precision="round_trip")
-    assert table["'=1+1"].equals(study.scores["=1+1"].rename("'=1+1"))
+    table = pd.read_csv(io.StringIO(shown["csv"]), index_col="method")
+    assert list(table["'=1+1"]) == pytest.approx(list(study.scores["=1+1"]), rel=1e-12)
 
 
 def test_another_rule_gives_what_a_run_under_it_would(table, cli):

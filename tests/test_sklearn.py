@@ -22,7 +22,9 @@ def test_scikit_learns_checks(estimator, check):
 def test_domains_are_routed_through_a_search_and_a_pipeline(table):
     scale = make_column_transformer((StandardScaler(), ["dose", "age"]))
     grid = {"classifier__method": ["constant", "iib"]}
-    search = GridSearchCV(make_pipeline(scale, ew.Classifier(**SHORT)), grid, cv=LeaveOneGroupOut())
+    search = GridSearchCV(
+        make_pipeline(scale, ew.Classifier(steps=80)), grid, cv=LeaveOneGroupOut(), error_score="raise"
+    )
     with sklearn.config_context(enable_metadata_routing=True):
         search.fit(table, table["ill"], groups=table["site"], domains=table["site"])
     assert search.best_params_ == {"classifier__method": "iib"}

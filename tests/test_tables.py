@@ -149,17 +149,17 @@ def test_a_column_that_contradicts_itself_is_refused(cells, message):
 
 
 def test_libsvm_files_of_different_widths(tmp_path):
-    (tmp_path / "a.svm").write_text("# made by hand\n+1 1:0.5 3:2\n-1\n" * 5)
-    (tmp_path / "b.svm").write_text("-1 2:-1e-1\n+1 3:4 7:1 # odd\n" * 5)
+    (tmp_path / "a.svm").write_text("# made by hand\n+1 1:0.5 3:2\n-1\n" * 15)
+    (tmp_path / "b.svm").write_text("-1 2:-1e-1\n+1 3:4 7:1 # odd\n" * 15)
     data = ew.read(sorted(tmp_path.iterdir()))
     assert data.task.classes == (-1, 1)
-    assert data.x.iloc[[0, 1, 10, 11]][list("1237")].to_numpy().tolist() == [
+    assert data.x.iloc[[0, 1, 30, 31]][list("1237")].to_numpy().tolist() == [
         [0.5, 0, 2, 0],
         [0] * 4,
         [0, -0.1, 0, 0],
         [0, 0, 4, 1],
     ]
-    assert ew.fit(data, "linear", **QUICK).predict(tmp_path / "a.svm").tolist() == [1, -1] * 5
+    assert ew.fit(data, "linear", **QUICK).predict(tmp_path / "a.svm").tolist() == [1, -1] * 15
 
 
 def test_several_sheets_and_damaged_files_are_explained(table, tmp_path):

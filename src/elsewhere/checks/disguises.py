@@ -46,7 +46,7 @@ def _stands_apart(mark: float, rest: Array) -> bool:
     if len(distinct) < 10:  # codes, of which 0 and -1 are usual ones
         return bool(abs(mark) >= 9 and gap > max(np.ptp(distinct), 2))
     low, middle, high = np.quantile(rest, [0.25, 0.5, 0.75])
-    if mark == -1 and distinct[0] >= 0 and (distinct % 1).any():
+    if mark < 0 <= distinct[0] and (mark < -1 or (distinct % 1).any()):
         return True
     near_side = abs((distinct[0] if mark < middle else distinct[-1]) - middle)
     return bool(gap > max(high - low, near_side * (mark != 0), 3 * np.median(np.diff(distinct))))

@@ -44,7 +44,12 @@ def delimited(path: Path, text: str) -> tuple[pd.DataFrame, str]:
         rows = [[cell.strip() for cell in row] for row in _rows(text, delimiter) if row]
     except csv.Error as error:
         raise InputError(f"{path} is not a regular table: {error}. Is a quotation mark left open?") from error
-    return pd.DataFrame(rows, dtype=object), delimiter
+    return _padded(rows), delimiter
+
+
+def _padded(rows: Sequence[Sequence[object]]) -> pd.DataFrame:
+    width = max(map(len, rows), default=0)
+    return pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows], dtype=object)
 
 
 def _rows(text: str, delimiter: str) -> "csv.Reader":
@@ -70,7 +75,7 @@ def sheet(path: Path, content: bytes, name: str | None) -> pd.DataFrame:
             for each in book.worksheets:
                 if each.title == name or (name is None and each.sheet_state == "visible"):
                     each.reset_dimensions()  # some programs state them wrongly
-                    sheets[each.title] = pd.DataFrame(list(each.values), dtype=object)
+                    sheets[each.title] = _padded(list(each.values))
     except Exception as error:  # a damaged workbook can fail anywhere in its XML
         raise InputError(f"{path} is not a readable xlsx workbook: {error}") from error
     if name is not None and name not in sheets:

@@ -92,8 +92,10 @@ def _framing(framing: Json) -> str:
     how = f"with Pillow's {Image.Resampling(framing['resample']).name.lower()} filter"
     if not framing["shorter"]:
         return f"Resize to {size} {how}."
+    rounding = "to even" if framing["to_even"] else "down"
     return (
-        f"Scale the shorter side to {framing['shorter']} {how}, then cut out the middle, {size}. Round down."
+        f"Scale the shorter side to {framing['shorter']} {how}, rounding the longer down. Then cut out the "
+        f"middle, {size}, rounding the left and top margins {rounding}."
     )
 
 

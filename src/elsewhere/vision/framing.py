@@ -16,12 +16,16 @@ SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
 
 @dataclass(frozen=True)
 class Framing:
-    """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit."""
+    """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit.
+
+    Half a pixel of margin is rounded down, as in Transformers, or `to_even`, as in timm.
+    """
 
     height: int
     width: int
     shorter: int = 0
     resample: int = int(Image.Resampling.BILINEAR)
+    to_even: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -48,7 +52,8 @@ class Framing:
         if not self.shorter:
             return image.resize((self.width, self.height), self.resample)
         width, height = (side * self.shorter // min(image.size) for side in image.size)
-        left, top = (width - self.width) // 2, (height - self.height) // 2
+        margins = (width - self.width) / 2, (height - self.height) / 2
+        left, top = (round(margin) if self.to_even else math.floor(margin) for margin in margins)
         scaled = image.resize((width, height), self.resample)
         return scaled.crop((left, top, left + self.width, top + self.height))
 

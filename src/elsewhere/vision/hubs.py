@@ -87,7 +87,7 @@ def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
     config = {"architecture": model.pretrained_cfg["architecture"], "arguments": arguments}
     if model.pretrained_cfg.get("fixed_input_size"):
         config["arguments"] = {"img_size": [height, width]} | arguments
-    framing = Framing(height, width, shorter, int(resample))
+    framing = Framing(height, width, shorter, int(resample), to_even=True)
     return Backbone(model, Blueprint(name, TIMM, config, framing, tuple(data["mean"]), tuple(data["std"])))
 
 
