@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from perf import images, linear, stacking, studies
+from perf import images, linear, photos, stacking, studies
 
 WORKS = {
     "linear": linear.measure,
@@ -14,6 +14,7 @@ WORKS = {
     "cs-cmnist": images.cs_cmnist,
     "scaling": studies.scaling,
     "budget": studies.budget,
+    "image-memory": photos.memory,
 }
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -52,7 +53,8 @@ class Protocol:
 
     def peer(self, data: ew.Data, folder: Path, settings: dict[str, object]) -> float:
         algorithms, misc = peers.load(folder, "domainbed.algorithms", "domainbed.lib.misc")
-        erm = algorithms.ERM(data.schema.shape, len(data.task.classes), 2, settings | {"weight_decay": 0})
+        with redirect_stdout(None):
+            erm = algorithms.ERM(data.schema.shape, len(data.task.classes), 2, settings | {"weight_decay": 0})
         return self._scaled(data, erm.update, lambda loader: misc.accuracy(erm, loader, None, "cpu"))
 
     def _scaled(self, data: ew.Data, update: Callable, score: Callable) -> float:

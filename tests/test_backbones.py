@@ -126,11 +126,11 @@ def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(
     plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune, steps=3)
     bench, (erm,) = Bench(plan, Split(("a",), 0)), plan.methods
     training = Training([(erm.method, erm.recipe, 0)], bench.examples, bench.encoder, 0)
-    before = training.stack.network_state(0)
+    before = training.now(0).state
     x, y = bench.validation
     assert np.mean(training.fitted(before).outputs(x).argmax(1) == y) > 0.9
     list(training)
-    after = training.stack.network_state(0)
+    after = training.now(0).state
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {name for name in before if "running" not in name and "tracked" not in name}
     assert any("layer1" in name for name in changed) == (finetune == "all")

@@ -76,7 +76,7 @@ def test_rows_may_come_in_any_form(model, table):
         features.to_numpy(),
     ):
         assert np.array_equal(model.predict_proba(rows), expected)
-    with pytest.warns(UserWarning, match="Most values of ward are unknown"):
+    with pytest.warns(UserWarning, match="ward is a category that training never saw"):
         assert model.predict([{"dose": 3, "age": None, "ward": "unseen"}]).tolist() == ["yes"]
     assert model.predict_frame(table.tail(2)).index.tolist() == [238, 239]
     with pytest.raises(ew.InputError, match="not there: age"):

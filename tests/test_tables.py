@@ -148,6 +148,12 @@ def test_a_column_that_contradicts_itself_is_refused(cells, message):
         ew.read(pd.DataFrame({"d": list("abb"), "x": cells, "y": [0, 1, 0]}), target="y", domain="d")
 
 
+def test_a_stray_comma_does_not_turn_decimals_into_thousands():
+    table = pd.DataFrame({"d": list("ab"), "x": ["1.234", "2.500"], "tags": ["1,2", "3,4"], "y": [0, 1]})
+    with pytest.raises(ew.InputError, match="--decimal"):
+        ew.read(table, target="y", domain="d", categorical="tags")
+
+
 def test_libsvm_files_of_different_widths(tmp_path):
     (tmp_path / "a.svm").write_text("# made by hand\n+1 1:0.5 3:2\n-1\n" * 15)
     (tmp_path / "b.svm").write_text("-1 2:-1e-1\n+1 3:4 7:1 # odd\n" * 15)

@@ -209,6 +209,17 @@ def test_the_optimizer_equals_pytorchs_row_by_row(kind):
         assert torch.allclose(ours.weights[row], weight, atol=1e-5)
 
 
+def test_averaging_runs_from_the_last_weights_to_the_mean_of_all():
+    recipes = [Recipe(averaging=share) for share in (0, 0.1, 1)]
+    optimizer, seen = Optimizer(torch.zeros(3, 1), recipes), []
+    for _ in range(200):
+        optimizer.step(torch.ones(3, 1), 1)
+        seen.append(optimizer.weights[0].item())
+    last, recent, every = optimizer.average.flatten().tolist()
+    assert (last, every) == (seen[-1], pytest.approx(np.mean(seen), rel=1e-4))
+    assert recent == pytest.approx(seen[181], rel=0.01)  # it lags by about a tenth of the run
+
+
 def test_checkpoints_are_spaced_as_asked():
     assert Recipe(steps=100, checkpoints=5).stops(1) == [4, 16, 36, 64, 100]
     assert Recipe(steps=100, checkpoints=5, spacing="even").stops(1) == [20, 40, 60, 80, 100]

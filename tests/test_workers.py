@@ -45,6 +45,7 @@ def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypat
     options = QUICK | {"trials": 1, "steps": 100, "selection": "training-domain"}
     ew.compare(read_clinic(table), "erm", test_domains="a", **options)
     assert sizes.pop(60) in (1, 2)
+    del sizes[240]  # the saved model's reliance on each column
     assert list(sizes.values()) == [10, 10]  # the validation rows of the fold and of the final choice
 
 

@@ -43,6 +43,6 @@ def moral(summary: Json) -> str:
             outcome = "holds up" if found >= promised - TOLERANCE else "fails"
             lines.append(f"  {name:<10} {promised:>4.0%} -> {found:>4.0%}  {outcome}")
     lines.append(
-        "This table was made to suit the penalties. On real data a simple model often wins: compare tells you."
+        "This table was made to suit penalties. On real data a simple model often wins: compare tells you."
     )
     return "\n".join(lines)

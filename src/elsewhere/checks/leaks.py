@@ -87,7 +87,10 @@ def _sum(sample: Sample) -> dict[str, float]:
         if sample.data.schema.columns[name] == NUMBER and np.isnan(x).mean() < 0.05
     ][:MOST_TERMS]
     table = np.column_stack(
-        [np.array(classes, float)[sample.y] if classes else sample.y, *map(sample.columns.get, names)]
+        [
+            np.array(classes, float)[sample.y] if classes else sample.y,
+            *(sample.columns[name] for name in names),
+        ]
     )
     table = table[~np.isnan(table).any(1)]
     if len(table) < 2 * len(names) + 20 or not table[:, 0].std():

@@ -97,7 +97,7 @@ def relations(sample: Sample) -> Iterator[Finding]:
         ) < SIGNIFICANT / len(tests):
             ends = (
                 f"{correlation[end]:+.2f} in {sample.data.domains[end]}"
-                for end in (correlation.idxmin(), correlation.idxmax())
+                for end in map(int, correlation.sort_values().index[[0, -1]])
             )
             found[name] = f"{name} ({', '.join(ends)})"
     if found:
@@ -121,5 +121,5 @@ def _correlations(x: Array, y: Array, domain: Array, known: Array) -> tuple[pd.S
         rows = known & (domain == index)
         pair = [values[rows].astype(float) for values in (x, y)]
         if rows.sum() >= FEWEST_IN_A_DOMAIN and all((v != np.median(v)).sum() >= 10 for v in pair):
-            correlations[index], sizes[index] = np.corrcoef(stats.rankdata(pair, axis=1))[0, 1], rows.sum()
+            correlations[index], sizes[index] = float(stats.spearmanr(pair[0], pair[1]).statistic), rows.sum()
     return pd.Series(correlations, dtype=float), pd.Series(sizes, dtype=float)

@@ -14,7 +14,12 @@ LOG_SECONDS = 30
 def bar(title: str, visible: bool) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share done. With no terminal, a line is logged now and then instead."""
     console, logged = Console(stderr=True, quiet=not visible), time.monotonic()
-    columns = TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
     progress = Progress(*columns, console=console, redirect_stdout=False)
     task = progress.add_task(title, total=1)
 

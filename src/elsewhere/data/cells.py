@@ -22,7 +22,7 @@ LARGEST = 1e100
 
 def key(value: object) -> str:
     """One spelling for a name, so that 1, 1.0 and "1" from different files are the same one."""
-    text = unicodedata.normalize("NFC", str(value).strip()).removesuffix(" 00:00:00")
+    text = unicodedata.normalize("NFC", " ".join(str(value).split())).removesuffix(" 00:00:00")
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
@@ -47,12 +47,8 @@ def names(cells: pd.Series, marks: Sequence[str] = (), missing: frozenset[str] =
 def text(cells: pd.Series, marks: Sequence[str]) -> pd.Series:
     """In lower case, and with nothing for a missing cell."""
     try:
-        text = (
-            cells.astype("string[pyarrow]")
-            .str.replace("[\u00a0\u202f]", " ", regex=True)
-            .str.strip()
-            .str.lower()
-        )
+        text = cells.astype("string[pyarrow]").str.strip().str.lower()
+        text = text.str.replace("\u00a0", " ").str.replace("\u202f", " ")
     except (ValueError, TypeError, NotImplementedError) as error:
         raise _not_plain(cells) from error
     text = text.mask(text.isin(MISSING_NUMBER | {mark.lower() for mark in marks}))
@@ -87,7 +83,7 @@ def mostly(written: pd.Series, pattern: str) -> bool:
 def dates(cells: pd.Series, marks: Sequence[str] = ()) -> Array:
     """Times, or text in ISO form, to the second and by the clock of their own place."""
     if is_datetime64_any_dtype(cells):
-        return cells.dt.tz_localize(None).to_numpy().astype("datetime64[s]")
+        return np.asarray(cells.dt.tz_localize(None), "datetime64[s]")
     written = text(cells, marks)
     is_iso = written.str.fullmatch(ISO_DATE).fillna(False).astype(bool)
     parsed = pd.to_datetime(written.where(is_iso).str.upper(), format="ISO8601", errors="coerce")

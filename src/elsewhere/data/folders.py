@@ -62,20 +62,26 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     for folder, name in zip(folders, names if len(set(names)) == len(names) else folders, strict=True):
         images = []
         for parts in walk(folder):
-            images.append(parts) if is_image(parts[-1]) else others.append(folder.joinpath(*parts))
+            if is_image(parts[-1]):
+                images.append(parts)
+            else:
+                others.append(str(folder.joinpath(*parts)))
         if not images:
             raise InputError(f"There are no images in {folder}. For tables, name the files.")
         has_domains = len(folders) == 1 and 2 * sum(len(parts) > 2 for parts in images) > len(images)
         for parts in images:
             file = os.path.join(folder, *parts)  # noqa: PTH118 (pathlib would take seconds for DomainNet)
-            *places, _ = parts if has_domains else (str(name), *parts)
-            rows.append((file, *map(_as_text, places[:2]))) if len(places) > 1 else strays.append(file)
+            places = parts[:-1] if has_domains else (str(name), *parts[:-1])
+            if len(places) > 1:
+                rows.append((file, *map(_as_text, places[:2])))
+            else:
+                strays.append(file)
     if not rows:
         raise InputError(f"The images in {listing(folders)} are not in folders of classes. {LAYOUT}")
     table = pd.DataFrame(rows, columns=[FILE, DOMAIN, CLASS], dtype=object)
     left_out = {"are not images": others, "lie outside the class folders": strays}
     notes = [
-        f"Left out {len(files):,} files that {why}: {listing((_as_text(str(file)) for file in files), 3)}."
+        f"Left out {len(files):,} files that {why}: {listing(map(_as_text, files), 3)}."
         for why, files in left_out.items()
         if files
     ]

@@ -67,7 +67,7 @@ class Notation:
         """A cell that fits no rule stays as it is, for the error that names it later."""
         frame = self.frame.copy(deep=False)
         for name in names:
-            if name in self._digits:
+            if name in self._amounts:
                 values = self._numbers(name)
             elif name in self._dates:
                 values = self._as_dates(name)
@@ -95,16 +95,21 @@ class Notation:
         return {name: text for name, text in self._texts.items() if cells.mostly(text, DATE)}
 
     @cached_property
-    def _digits(self) -> dict[str, pd.Series]:
-        """The columns of numbers, without signs, currencies and percent marks."""
+    def _amounts(self) -> set[str]:
+        pattern = f"{cells.NUMBER}|{cells.DRESSED_NUMBER}"
         return {
-            name: text.str.replace(r"^[+−(\s$€£¥₹-]+|[)%$€£¥₹\s-]+$", "", regex=True)
+            name
             for name, text in self._texts.items()
-            if name not in self._dates and cells.mostly(text, f"{cells.NUMBER}|{cells.DRESSED_NUMBER}")
+            if name not in self._dates and cells.mostly(text, pattern)
         }
 
+    def _digits(self, name: str) -> pd.Series:
+        """Without signs, currencies and percent marks."""
+        return self._texts[name].str.lstrip("+−( $€£¥₹-").str.rstrip(")% $€£¥₹-")
+
     def _fits(self, name: str) -> dict[str, pd.Series]:
-        return {mark: self._digits[name].str.fullmatch(_number(mark)).astype(bool) for mark in DECIMAL_MARKS}
+        digits = self._digits(name)
+        return {mark: digits.str.fullmatch(_number(mark)).astype(bool) for mark in DECIMAL_MARKS}
 
     def _shown(self, name: str) -> set[str]:
         """The marks that some cell of a column can only be read with."""
@@ -115,19 +120,25 @@ class Notation:
 
     @cached_property
     def _shown_anywhere(self) -> set[str]:
-        return set().union(*map(self._shown, self._digits))
+        return set().union(*map(self._shown, self._amounts))
 
     def _mark(self, name: str) -> str:
         if self.decimal:
             return self.decimal
-        digits = self._digits[name]
+        digits = self._digits(name)
         if not (marked := digits[digits.str.contains("[.,]")]).size:
             return POINT
         if shown := self._shown(name):
-            return max(sorted(shown, reverse=True), key=lambda mark: self._fits(name)[mark].sum())
-        if len(self._shown_anywhere) == 1:
-            return next(iter(self._shown_anywhere))
-        if not marked.str.contains(",").any() and self.delimiter != ";":
+            return (
+                shown.pop()
+                if len(shown) == 1
+                else max(DECIMAL_MARKS, key=lambda m: self._fits(name)[m].sum())
+            )
+        only_points, shown = not marked.str.contains(",").any(), self._shown_anywhere
+        # Outside files of semicolons or tabs, a stray "1,2" is too little to make 1.234 a thousand.
+        if len(shown) == 1 and not (only_points and shown == {COMMA} and self.delimiter not in (";", "\t")):
+            return next(iter(shown))
+        if only_points and shown != {COMMA} and self.delimiter != ";":
             return POINT
         return self._settle(
             "decimal",
@@ -145,7 +156,7 @@ class Notation:
         return self.usual[option]
 
     def _numbers(self, name: str) -> pd.Series:
-        text, digits, mark = self._texts[name], self._digits[name], self._mark(name)
+        text, digits, mark = self._texts[name], self._digits(name), self._mark(name)
         if mark == POINT and text.str.fullmatch(cells.NUMBER).all():
             return text[:0]
         fitting = self._fits(name)[mark] & text.str.fullmatch(f"{cells.NUMBER}|{cells.DRESSED_NUMBER}")
@@ -170,7 +181,8 @@ class Notation:
 
     def _orders(self, name: str) -> set[str]:
         """A day above 12 shows the order, and dates with dots always start with the day."""
-        parts = self._dates[name].drop_duplicates().str.extract(f"^{NUMBERED}").dropna()
+        days = self._dates[name].str.replace("[t ,].*", "", regex=True).drop_duplicates()
+        parts = days.str.extract(f"^{NUMBERED}").dropna()
         shown = {
             DAY_FIRST: (parts[0].astype(int) > 12) | (parts[1] == "."),
             MONTH_FIRST: parts[2].astype(int) > 12,
@@ -210,12 +222,12 @@ class Notation:
             date = re.sub(ZONE, "", date) if ":" in date else date
             if match := re.fullmatch(NUMBERED, date):
                 day, month = (match[1], match[3])[:: 1 if order == DAY_FIRST else -1]
-                return f"{_year(match[4])}-{month}-{day}{match[5]}" if int(month) <= 12 else ""
+                return f"{_year(match[4])}-{month:0>2}-{day:0>2}{match[5]}" if int(month) <= 12 else ""
             return re.sub(rf"(?<=[a-z ,-])(?<!\d-)\d\d(?={TIME}$)", lambda year: _year(year[0]), date)
 
         with warnings.catch_warnings(action="ignore"):
             parsed = pd.to_datetime(distinct.map(rewritten).str.upper(), format="mixed", errors="coerce")
-        return text.map(dict(zip(distinct, parsed.dt.strftime("%Y-%m-%d %H:%M:%S"), strict=True))).dropna()
+        return text.map(parsed.set_axis(distinct).dropna().astype("datetime64[s]").astype(str)).dropna()
 
 
 def _year(digits: str) -> str:

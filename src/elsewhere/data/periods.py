@@ -17,7 +17,9 @@ def by_dates(columns: Iterable[Array], domain: Array, names: Sequence[str]) -> t
     """The order in which the domains follow each other in some column of dates, if they do."""
     for days in columns:
         spans = pd.Series(days).groupby(domain).quantile(np.array([OVERLAP, 1 - OVERLAP])).unstack()
-        spans = spans.reindex(range(len(names))).sort_values(OVERLAP)
+        spans = (
+            spans.reindex(range(len(names))).set_axis(["start", "end"], axis="columns").sort_values("start")
+        )
         starts, ends = spans.to_numpy().T
         if len(names) > 1 and (starts[1:] >= ends[:-1]).all() and (np.diff(starts) > 0).all():
             return tuple(names[index] for index in spans.index)

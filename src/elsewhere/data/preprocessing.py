@@ -53,8 +53,9 @@ class Preprocessor:
     def from_json(cls, stored: Json) -> Self:
         task = Task(tuple(stored["task"]["classes"]), stored["task"]["positive"])
         columns = tuple(map(column_from_json, stored["columns"]))
-        sequences = {name: tuple(stored[name]) for name in ("seen", "centre")}
-        return cls(**stored | sequences | {"task": task, "columns": columns})
+        parts: Json = {name: tuple(stored[name]) for name in ("seen", "centre")}
+        parts.update(task=task, columns=columns)
+        return cls(**stored | parts)
 
     @property
     def training_task(self) -> Task:

@@ -63,7 +63,9 @@ def from_table(
     declared = [find_column(name, frame.columns) for name in categorical]
     image = image_column(frame[inputs]) if image is None else find_column(image, frame.columns)
     amounts = set() if image else set(inputs) - set(declared)
-    if task != "classification" and cells.names(frame[target]).nunique() > 2:  # labels stay as written
+    if (
+        task != "classification" and cells.names(frame[target].drop_duplicates()[:100]).nunique() > 2
+    ):  # labels stay as written
         amounts.add(target)
     plain, notations = table.plain(amounts.__contains__, {})
     notes = [*table.notes, *(note for each in notations for note in each.notes)]
@@ -84,16 +86,17 @@ def from_table(
     codes = places.get_indexer(
         pd.Index(cells.names(domains, missing=frozenset()).astype(str).map(cells.fold))
     )
-    timeline = periods.by_dates(_dates_in(table), codes, data.domains) or data.timeline
+    timeline = periods.by_dates(_dates_in(table, plain, amounts), codes, data.domains) or data.timeline
     return replace(data, notes=(*data.notes, *notes), timeline=timeline)
 
 
-def _dates_in(table: Table) -> Iterator[Array]:
+def _dates_in(table: Table, plain: pd.DataFrame, in_plain: set[str]) -> Iterator[Array]:
     """The days of each column that reads as dates. One that is dropped still shows the domains' order."""
     for name, column in table.cells.select_dtypes(exclude="number").items():
         with suppress(InputError):
             if cells.mostly(cells.text(column.dropna().head(200), ()).dropna(), notation.DATE):
-                yield cells.days(pd.Series(cells.dates(table.plain(str(name).__eq__, {})[0][name])))
+                frame = plain if name in in_plain else table.plain(str(name).__eq__, {})[0]
+                yield cells.days(pd.Series(cells.dates(frame[name])))
 
 
 def from_arrays(

@@ -106,7 +106,7 @@ class Table:
             notation = Notation(
                 part.cells, part.path, part.delimiter, self.dialect.decimal, self.dialect.dates, usual
             )
-            frames.append(notation.plain([name for name in part.cells if chosen(name)]))
+            frames.append(notation.plain([name for name in part.cells.columns if chosen(name)]))
             notations.append(notation)
         return pd.concat(frames, ignore_index=True), notations
 
@@ -214,9 +214,9 @@ def _libsvm(path: Path, text: str) -> pd.DataFrame:
 
 def _like(part: Part, first: Part) -> pd.DataFrame:
     """A file's columns under the first file's names, which may be in another letter case."""
-    spelled = {name.lower(): name for name in first.cells}
-    names = [name if name in first.cells else spelled.get(name.lower(), name) for name in part.cells]
-    if odd := sorted(set(names) ^ set(first.cells)):
+    spelled = {name.lower(): name for name in first.cells.columns}
+    names = [name if name in first.cells else spelled.get(name.lower(), name) for name in part.cells.columns]
+    if odd := sorted(set(names) ^ set(first.cells.columns)):
         hint = " For files with no header, use --columns." * looks_headless(names)
         raise InputError(
             f"{first.path} and {part.path} must have the same columns, but differ in: {listing(odd)}.{hint}"

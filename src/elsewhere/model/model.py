@@ -15,6 +15,7 @@ from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
 from elsewhere.core.types import AnyPath, Array, Json
+from elsewhere.data.cells import fold
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import FILE
@@ -107,7 +108,7 @@ class Model:
         columns = {
             score.name: np.array([score(y[part], predictions[part], task) for part in parts], dtype=float),
             "rows": np.bincount(codes),
-            "trained_on": np.isin(names, self.about["domains"]),
+            "trained_on": np.isin(list(map(fold, names)), list(map(fold, self.about["domains"]))),
         }
         return pd.DataFrame(columns, index=pd.Index(names, name="domain"))
 

@@ -35,7 +35,7 @@ def image_sources(rows: object, column: str) -> Array:
     listed = list(rows) if isinstance(rows, Sequence | pd.Series | np.ndarray) else [rows]
     if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
         raise InputError("This model takes a folder, image files, Pillow images, or a table of image paths.")
-    sources = (each if isinstance(each, Image.Image) else os.fspath(each) for each in listed)
+    sources = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed)
     return np.fromiter(sources, object)
 
 

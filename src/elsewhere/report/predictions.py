@@ -79,6 +79,6 @@ def _write_workbook(table: pd.DataFrame, path: Path) -> None:
         text.data_type = "s"  # or one that starts with = would be a formula
         return text
 
-    for row in chain([table.columns], table.itertuples(index=False)):
+    for row in chain([tuple(table.columns)], map(tuple, table.itertuples(index=False))):
         sheet.append([cell(value) for value in row])
     book.save(path)

@@ -26,7 +26,7 @@ def diagnose(plan: Plan, records: Records, choices: Choices) -> Json:
 
 def _profiles(plan: Plan, records: Records, choices: Choices) -> Json:
     """Of the model that each fold recommended, on its held-out domains."""
-    profiles = {}
+    profiles: Json = {}
     for fold in plan.folds.tests:
         if choice := recommend(choices[fold.held_out, 0].values()):
             reading = records[Trial(choice.candidate, fold.held_out, 0)].at(choice.checkpoint)

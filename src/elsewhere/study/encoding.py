@@ -85,6 +85,9 @@ class Encoding:
     def recipe(self) -> Recipe:
         if self.on_features or self.fine_tunes:
             return FeatureRecipe() if self.on_features else TuningRecipe()
+        if isinstance(self.network, nn.Module) and not self.of_images:
+            has_statistics = any(hasattr(layer, "running_mean") for layer in self.network.modules())
+            return Recipe(averaging=0) if has_statistics else Recipe()
         return LinearRecipe() if self.network == "linear" else ImageRecipe() if self.of_images else Recipe()
 
     @property

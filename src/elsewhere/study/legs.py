@@ -133,7 +133,9 @@ class _Networks:
         if not arrived:
             return Outcome(records, training.step / goal, self.pace, self._snapshot())
         if self.bench.refit:
-            return Outcome(records, 1, self.pace, predictor=None if records[0].failed else self._now(0).cpu())
+            return Outcome(
+                records, 1, self.pace, predictor=None if records[0].failed else self.training.now(0).cpu()
+            )
         if self.leg.last or training.progress == 1:
             self._test()
         finished = all(record.finished for record in records)
@@ -155,12 +157,9 @@ class _Networks:
     def _test(self) -> None:
         for row, (key, record) in enumerate(self.records.items()):
             if not record.failed:
-                self.bench.test(self._now(row), record.readings[-1])
+                self.bench.test(self.training.now(row), record.readings[-1])
                 if key in self.best and (best := record.best(self.bench.metric)):
                     self.bench.test(self.best[key], best)
-
-    def _now(self, row: int) -> FittedNetwork:
-        return self.training.fitted(self.training.stack.network_state(row))
 
     def _snapshot(self) -> Snapshot:
         counters, tensors = self.training.state()

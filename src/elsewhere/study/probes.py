@@ -12,7 +12,7 @@ from elsewhere.model import Model
 
 BINS, ROWS_IN_A_BIN = 10, 25
 RELIANCE_ROWS, MOST_COLUMNS = 1000, 200
-SHRINKAGE = 1e-2
+SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
 
 
 def profile(y: Array, predictions: Array, task: Task) -> list[list[float]]:
@@ -43,7 +43,9 @@ def domain_accuracy(z: Array, domain: Array) -> float | None:
     for known in (half, ~half):
         means = np.stack([z[known & (domain == index)].mean(0) for index in range(len(sizes))])
         within = z[known] - means[domain[known]]
-        ridge = (SHRINKAGE + z.shape[1] / len(within)) * np.eye(z.shape[1])
+        # With enough rows, a faint direction of z should count as much as a loud one.
+        crowding = z.shape[1] / len(within)
+        ridge = (SHRINKAGE if crowding * ROWS_PER_COLUMN < 1 else crowding) * np.eye(z.shape[1])
         weights = np.linalg.solve(within.T @ within / len(within) + ridge, means.T)
         right[~known] = (z[~known] @ weights - (means.T * weights).sum(0) / 2).argmax(1) == domain[~known]
     return float(np.mean(np.bincount(domain, right) / sizes))

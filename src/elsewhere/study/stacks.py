@@ -6,9 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from elsewhere.core.seeds import digest
+from elsewhere.data.images import Images
 from elsewhere.methods import Method
 from elsewhere.study.plan import Plan, Split, Trial
 
@@ -74,7 +73,9 @@ def gains_from_a_stack(plan: Plan, trial: Trial) -> bool:
         return False
     if plan.encoder == "linear":  # all trials share one pass over the rows
         return True
-    columns = math.prod(np.shape(plan.seen.x)[1:])
+    x = plan.seen.x
+    assert not isinstance(x, Images), "a lens turns images into arrays first"
+    columns = math.prod(x.shape[1:])
     rows = recipe.batch_size or plan.n_rows(trial.split)
     weights = recipe.hidden * (columns + recipe.hidden + recipe.width)
     return weights <= MOST_WEIGHTS and rows * recipe.hidden <= MOST_ACTIVATIONS

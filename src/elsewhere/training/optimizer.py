@@ -17,16 +17,27 @@ MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
 class Optimizer:
     def __init__(self, weights: Tensor, recipes: Sequence[Recipe]) -> None:
         self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
-        rows = [[recipe.lr, recipe.weight_decay, recipe.clip or torch.inf] for recipe in recipes]
-        self.lr, self.decay, self.clip = torch.tensor(rows).to(self.weights).split(1, dim=1)
+        rows = [
+            [recipe.lr, recipe.weight_decay, recipe.clip or torch.inf, recipe.averaging] for recipe in recipes
+        ]
+        self.lr, self.decay, self.clip, self.window = torch.tensor(rows).to(self.weights).split(1, dim=1)
         self.clips = any(recipe.clip for recipe in recipes)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        # A checkpoint in mid-run is partly the luck of its last steps, which selection would take for merit.
+        self.averages = any(recipe.averaging for recipe in recipes)
+        self.average = self.weights.clone() if self.averages else self.weights
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"weights": self.weights, "mean": self.mean, "square": self.square}
+        tensors = {"weights": self.weights, "mean": self.mean, "square": self.square}
+        return tensors | {"average": self.average} if self.averages else tensors
 
     def step(self, gradient: Tensor, lr_factor: float) -> None:
         self.count += 1
+        self._descend(gradient, lr_factor)
+        if self.averages:
+            self.average.lerp_(self.weights, 1 / (1 + self.window * (self.count - 1)))
+
+    def _descend(self, gradient: Tensor, lr_factor: float) -> None:
         lr = self.lr if lr_factor == 1 else self.lr * lr_factor
         if self.clips:
             gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)

@@ -16,6 +16,9 @@ class Recipe(Settings):
     optimizer: str = setting("adamw", "sgd has momentum 0.9", choices=("adamw", "adam", "sgd"))
     schedule: str = setting("cosine", "how the learning rate falls", choices=("cosine", "constant"))
     clip: float = setting(10.0, "largest norm of the gradient; 0 for no limit")
+    averaging: float = setting(
+        0.1, "share of the steps so far over which the weights are averaged", at_most=1
+    )
     steps: int = setting(0, "training steps; 0 for {} epochs, in {} to {} steps".format(EPOCHS, *STEP_RANGE))
     batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
     checkpoints: int = setting(10, "how often the network is scored", at_least=1)
@@ -43,8 +46,11 @@ class Recipe(Settings):
 
 
 class ImageRecipe(Recipe):
-    """The defaults for images."""
+    """The defaults for images. Averaged weights would not fit a batch norm's statistics."""
 
+    averaging: float = setting(
+        0.0, "share of the steps so far over which the weights are averaged", at_most=1
+    )
     lr: float = setting(3e-3, "peak learning rate", search=(1e-3, 1e-2))
     weight_decay: float = setting(0.01, "decoupled for adamw, an L2 term otherwise", search=(1e-3, 0.3))
     steps: int = setting(1000, "training steps", at_least=1)
@@ -80,6 +86,9 @@ class TuningRecipe(Recipe):
 class LinearRecipe(Recipe):
     """The defaults for the linear encoder, whose few weights have farther to go."""
 
+    averaging: float = setting(
+        0.0, "share of the steps so far over which the weights are averaged", at_most=1
+    )
     lr: float = setting(3e-2, "peak learning rate", search=(3e-3, 0.3))
     weight_decay: float = setting(1e-3, "decoupled for adamw, an L2 term otherwise", search=(1e-5, 1e-2))
     batch_size: int = setting(512, "rows in a step, shared equally by the domains; 0 for all rows")

@@ -110,6 +110,9 @@ class Training:
                 if now > deadline:
                     return None
 
+    def now(self, row: int) -> FittedNetwork:
+        return self.fitted(self.stack.network_state(self.optimizer.average[row]))
+
     def fitted(self, state: Tensors) -> FittedNetwork:
         on_device = {name: value.to(self.device) for name, value in state.items()}
         return FittedNetwork(self.architecture, self.stack.trainee.network, on_device)
@@ -168,7 +171,7 @@ class Training:
         return [
             Checkpoint(
                 self.step,
-                self.fitted(self.stack.network_state(row)) if finite[row] else None,
+                self.now(row) if finite[row] else None,
                 {name: term[row].item() for name, term in terms.items()},
             )
             for row in range(len(finite))

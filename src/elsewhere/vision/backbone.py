@@ -23,7 +23,8 @@ class Blueprint:
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
-        return cls(**stored | {"framing": Framing(**stored["framing"])})
+        parts: Json = {"framing": Framing(**stored["framing"])}
+        return cls(**stored | parts)
 
 
 class FrozenStatistics(nn.Module):

@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -59,7 +59,7 @@ class Lens:
         if self.backbone:
             for value in self.backbone.state_dict().values():
                 content.update(value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-            described = asdict(self.backbone.blueprint) | {"name": ""}
+            described = asdict(replace(self.backbone.blueprint, name=""))
             described["config"].get("model", {}).pop("transformers_version", None)
         return digest(content.hexdigest(), described, asdict(self.framing))
 
