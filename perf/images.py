@@ -36,7 +36,8 @@ class Protocol:
     checkpoints: int
 
     def plain(self, data: ew.Data) -> float:
-        network = nn.Sequential(self.encoder(data.schema.shape), nn.Linear(128, len(data.task.classes)))
+        _, *layers = self.encoder(data.schema.shape).children()  # in PyTorch's usual memory layout
+        network = nn.Sequential(*layers, nn.Linear(128, len(data.task.classes)))
         optimizer = torch.optim.Adam(network.parameters())
 
         def update(batches: list[tuple[Tensor, Tensor]]) -> None:

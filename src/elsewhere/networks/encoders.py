@@ -65,6 +65,13 @@ def mlp(shape: Sequence[int], width: int, hidden: int, knots: Sequence[Sequence[
     )
 
 
+class ChannelsLast(nn.Module):
+    """Wide convolutions and their norms run faster in this layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=torch.channels_last)
+
+
 def _convolutions(channels: Sequence[int], strides: Sequence[int], batch_norm: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for (before, after), stride in zip(pairwise(channels), strides, strict=True):
@@ -74,11 +81,13 @@ def _convolutions(channels: Sequence[int], strides: Sequence[int], batch_norm: b
 
 
 def domainbed_cnn(shape: Sequence[int]) -> nn.Module:
-    return _convolutions((shape[0], 64, 128, 128, 128), (1, 2, 1, 1), batch_norm=False)
+    return nn.Sequential(
+        ChannelsLast(), *_convolutions((shape[0], 64, 128, 128, 128), (1, 2, 1, 1), batch_norm=False)
+    )
 
 
 def ahuja_cnn(shape: Sequence[int]) -> nn.Module:
-    return _convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True)
+    return nn.Sequential(ChannelsLast(), *_convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True))
 
 
 def compact_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
