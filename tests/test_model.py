@@ -87,9 +87,11 @@ def test_rows_may_come_in_any_form(model, table):
 
 def test_a_row_of_missing_cells_keeps_its_place(model, tmp_path):
     (tmp_path / "rows.csv").write_text("dose,age,ward\n3,50,east\n,,\n-3,50,west\n")
-    assert model.predict(tmp_path / "rows.csv")[[0, 2]].tolist() == ["yes", "no"]
+    with pytest.warns(UserWarning, match="Every cell is missing in row 2"):
+        assert model.predict(tmp_path / "rows.csv")[[0, 2]].tolist() == ["yes", "no"]
 
 
+@pytest.mark.filterwarnings("ignore:vendor is a category")
 def test_a_column_that_never_varied_in_training_is_ignored(table):
     fitted = ew.fit(read_clinic(table.assign(vendor="old", volts=230)), "erm", **FAST)
     same, other = (

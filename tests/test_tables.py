@@ -80,6 +80,8 @@ FORMS = {
     "marks": lambda t: csv(t, na_rep=" N/A "),
     "title": lambda t: "Clinics\nExported by: Ann, on Monday\n\n" + csv(t),
     "padded-title": lambda t: "Clinics,,,,,,,,\nExported:,Monday,,,,,,,\n,,,,,,,,\n" + csv(t),
+    "comments": lambda t: ("# a remark  \n" * 20 + csv(t)).replace("\n", "\r\n"),
+    "long-preamble": lambda t: "# a remark\n" * 70 + csv(t),
     "sep-line": lambda t: "sep=;\n" + csv(t, sep=";"),
     "empty-edges": lambda t: "\n" + csv(t).replace("\n", ",,\n") + ",,,,,,,\n\n",
     "trailing-comma-in-rows": lambda t: csv(t).replace("\n", ",\n").replace("seen,", "seen"),

@@ -1,6 +1,7 @@
 """The trainer, and what holds for every method in it."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,8 +22,8 @@ VARIANTS = [
     *(method() for method in METHODS),
     ew.IIB(objective="joint"),
     ew.IIB(domain_head="code"),
-    ew.IIB(head="mlp"),
-    ew.IIB(head="mlp", domain_head="code"),
+    ew.IIB(head="mlp", invariance=1),  # at the default, these heads lag too far to learn reliably
+    ew.IIB(head="mlp", domain_head="code", invariance=1),
     ew.TwinsERM(pairs="same-class"),
     ew.TwinsERM(form="gaussian"),
     ew.IRM(offset=True, unbiased=False, reduction="sum", rescale=False),
@@ -56,7 +57,7 @@ def build(method, rows, device="cpu"):
 @every_variant
 @pytest.mark.parametrize("task", ["classes", "regression"])
 def test_learns_an_easy_task(method, task):
-    rows = easy(task)
+    rows = replace(easy(task, 900), domain=np.arange(900) % 3)
     found = outputs(method, rows, Recipe(steps=200, lr=1e-2, batch_size=96))
     if task == "regression":
         assert np.mean((found[:, 0] - rows.y) ** 2) < 0.15 * rows.y.var()

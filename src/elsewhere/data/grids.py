@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.types import Array
 
 DELIMITERS = ",;\t|"
 SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**20, 50
@@ -58,8 +59,10 @@ def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def _evenness(text: str, delimiter: str) -> tuple[bool, int, bool, int]:
     """How many of the first lines have the usual number of cells. A comma may also be a decimal one."""
-    rows = islice(_rows(text[:SAMPLE_CHARACTERS], delimiter), SAMPLE_ROWS)
-    widths = Counter(len(row) for row in rows if row)
+    rows = _rows(text[:SAMPLE_CHARACTERS], delimiter)
+    widths = Counter(map(len, islice((row for row in rows if row and row[0][:1] != "#"), SAMPLE_ROWS))) or {
+        1: 0
+    }
     width, count = max(widths.items(), key=lambda item: item[::-1])
     return width > 1, count, delimiter != ",", width
 
@@ -94,13 +97,7 @@ def table_in(grid: pd.DataFrame, path: Path, columns: Sequence[str] | None) -> t
     used = np.flatnonzero(filled.any(1))
     if len(used) == 0:
         return pd.DataFrame(), []
-    counts = filled[used].sum(1)
-    # A title has far fewer cells than the rows below it. With no header, a first row may lack many too.
-    top = 1 if columns and counts[:SAMPLE_ROWS].max() > 2 else np.median(counts[:SAMPLE_ROWS]) / 2
-    top = max(top, 1) if counts[:SAMPLE_ROWS].max() > 1 else 0
-    lengths = present[used[:SAMPLE_ROWS]].sum(1)
-    is_short = (present[used].sum(1) < np.median(lengths)) & (counts < np.median(counts[:SAMPLE_ROWS]))
-    first = used[np.argmax((counts > top) & ~is_short)]
+    first = used[_header_among(filled[used].sum(1), present[used].sum(1), has_one=columns is None)]
     notes = [f"Skipped above the table in {path.name}: {_shown(grid, row)}." for row in used[used < first]]
     kept = filled[first:].any(0)
     if columns is not None:
@@ -127,6 +124,16 @@ def table_in(grid: pd.DataFrame, path: Path, columns: Sequence[str] | None) -> t
     else:
         is_header[1:] = False
     return cells[~is_header].set_axis(names, axis="columns"), notes
+
+
+def _header_among(filled: Array, lengths: Array, has_one: bool) -> int:
+    """A title has far fewer cells than the rows below it. With no header, a first row may lack many too."""
+    below = np.flatnonzero(filled > 1)[:SAMPLE_ROWS]
+    if len(below) == 0:
+        return 0
+    usual = np.median(filled[below])
+    is_short = (lengths < np.median(lengths[below])) & (filled < usual)
+    return int(np.argmax((filled > max(usual / 2 * has_one, 1)) & ~is_short))
 
 
 def _shown(grid: pd.DataFrame, row: int) -> str:

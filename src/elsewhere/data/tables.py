@@ -22,9 +22,7 @@ from elsewhere.data.files import ZIP, read_bytes
 from elsewhere.data.notation import DATE_ORDERS, DECIMAL_MARKS, Notation
 
 LIBSVM_LABEL = "label"
-LIBSVM_LINE = (
-    r"(?m)\A(?:(?:#.*|[+-]?[\d.eE+-]*) *\r?\n)*[+-]?\d[\d.eE+-]*(?:[ \t]+(?:\d+|qid):[\d.eE+-]+)+\s*(?:#.*)?$"
-)
+LIBSVM_LINE = r"[+-]?\d[\d.eE+-]*(?:\s+(?:\d+|qid):[\d.eE+-]+)*"
 MOST_CELLS = 10**9
 
 
@@ -142,7 +140,7 @@ def _read(path: Path, dialect: Dialect) -> Part:
         part.cells = cells.mask(cells == "").infer_objects()
     elif (text := _as_text(path, content)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
         part.cells = _json(path, text)
-    elif re.match(LIBSVM_LINE, text[: grids.SAMPLE_CHARACTERS]):
+    elif _is_libsvm(text):
         part.cells, part.sparse = _libsvm(path, text), True
     elif text.strip():
         grid, part.delimiter = grids.delimited(path, text)
@@ -193,6 +191,16 @@ def _json(path: Path, text: str) -> pd.DataFrame:
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"{path} must hold JSON objects, one for each row.")
     return pd.json_normalize(records)
+
+
+def _is_libsvm(text: str) -> bool:
+    """Its first line with a colon is one, and only labels and comments come before that."""
+    for line in text[: grids.SAMPLE_CHARACTERS].splitlines():
+        if (content := line.partition("#")[0].strip()) and not re.fullmatch(LIBSVM_LINE, content):
+            return False
+        if ":" in content:
+            return True
+    return False
 
 
 def _libsvm(path: Path, text: str) -> pd.DataFrame:
