@@ -8,7 +8,6 @@ from scipy import stats
 from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import SIGNIFICANT
 from elsewhere.core.errors import listing
-from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 
 FEWEST_IN_A_DOMAIN, FEWEST_IN_A_CLASS = 30, 10
@@ -26,7 +25,7 @@ def sizes(data: Data) -> Iterator[Finding]:
         )
     if not data.task.classes:
         return
-    counts, target = _counts(data), data.schema.target
+    counts, target = data.class_counts, data.schema.target
     rare = [
         f"{name} has {counts[domain, index] or 'none'} of {label!r}"
         for domain, name in enumerate(data.domains)
@@ -47,7 +46,7 @@ def label_shift(data: Data) -> Iterator[Finding]:
     if len(large) < 2:
         return
     if data.task.classes:
-        counts = _counts(data)[large]
+        counts = data.class_counts[large]
         shares = counts / counts.sum(1, keepdims=True)
         label = data.task.positive if shares.shape[1] == 2 else np.ptp(shares, axis=0).argmax()
         values, what, form = shares[:, label], f"The share of {target} = {data.task.classes[label]}", ".0%"
@@ -65,12 +64,6 @@ def label_shift(data: Data) -> Iterator[Finding]:
             for end in (values.argmin(), values.argmax())
         )
         yield Finding("label-shift", (target,), f"{what} runs from {' to '.join(ends)}.", fix)
-
-
-def _counts(data: Data) -> Array:
-    counts = np.zeros((len(data.domains), len(data.task.classes)), int)
-    np.add.at(counts, (data.domain, data.y), 1)
-    return counts
 
 
 def _named(column: str | None) -> tuple[str, ...]:

@@ -83,6 +83,13 @@ class Data:
         return dict(zip(self.domains, np.bincount(self.domain).tolist(), strict=True))
 
     @cached_property
+    def class_counts(self) -> Array:
+        """The rows of each domain and class, `[domains, classes]`."""
+        counts = np.zeros((len(self.domains), len(self.task.classes)), int)
+        np.add.at(counts, (self.domain, self.y), 1)
+        return counts
+
+    @cached_property
     def row_hashes(self) -> Array:
         """Equal for rows with the same inputs and target."""
         if isinstance(self.x, pd.DataFrame):

@@ -69,9 +69,7 @@ def image_notes(data: Data, images: Images) -> list[str]:
 
 
 def _class_notes(data: Data) -> list[str]:
-    counts = np.zeros((len(data.task.classes), len(data.domains)), int)
-    np.add.at(counts, (data.y, data.domain), 1)
-    table = pd.DataFrame(counts, [str(label) for label in data.task.classes], list(data.domains))
+    table = pd.DataFrame(data.class_counts.T, [str(label) for label in data.task.classes], list(data.domains))
     shown = table.to_string(max_rows=MOST_SHOWN, max_cols=12)
     absent = {name: table.index[table[name] == 0] for name in data.domains}
     return [

@@ -26,12 +26,8 @@ def of_study(summary: Json) -> Grid:
         wording.rows(summary),
         summary["recommended"]["domains"],
     )
-    totals = [
-        key
-        for key in ("mean", "worst", "interval", "random_split")
-        if any(r[key] is not None for r in rows.values())
-    ]
-    cells = [["method", *domains, *(key.replace("_", " ") for key in totals)]]
+    totals = wording.totals(summary)
+    cells = [["method", *domains, *totals.values()]]
     numbers: list[list[str | float | None]] = [
         [
             "method",

@@ -34,10 +34,7 @@ def render(summary: Json, console: Console) -> Group:
     """The scores and the verdict. Domains that do not fit beside the means get a table of their own."""
     write, rows = wording.formatter(summary), wording.rows(summary)
     domains = list(summary["recommended"]["domains"])
-    totals = {"mean": "mean", "worst": "worst", "interval": "interval", "random_split": "random split"}
-    totals = {
-        key: title for key, title in totals.items() if any(row[key] is not None for row in rows.values())
-    }
+    totals = wording.totals(summary)
 
     def by_method(shown: list[str]) -> Table:
         cells = [

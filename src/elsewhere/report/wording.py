@@ -37,6 +37,12 @@ def rows(summary: Json) -> dict[str, Json]:
     return {**summary["methods"], "recommended": summary["recommended"]}
 
 
+def totals(summary: Json) -> dict[str, str]:
+    """The keys and titles of the columns after the domains, without those that no row has."""
+    keys, listed = ("mean", "worst", "interval", "random_split"), rows(summary).values()
+    return {key: key.replace("_", " ") for key in keys if any(row[key] is not None for row in listed)}
+
+
 def heading(summary: Json) -> str:
     direction = "higher" if summary["higher_is_better"] else "lower"
     return (
