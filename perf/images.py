@@ -24,6 +24,8 @@ from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
 TIMED_STEPS, TIMED_IMAGES, ONE_IN = 12, 2560, 10
 GOAL, LADDER = 0.83, (250, 500, 1000)
+# The peers have no shortcut model, augmentation or averaging, so these timings do without them too.
+BARE = {"emphasis": 1, "shift": 0, "averaging": 0, "lr": 3e-3, "weight_decay": 0.01}
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _trial(
     given = {
         "seed": seed,
         "steps": steps,
-        "settings": settings,
+        "settings": BARE | settings,
         "encoder": encoder,
         "test_domains": [held_out],
     }

@@ -22,7 +22,7 @@ CASES = [("erm", 64), ("iib", 64), ("twins-erm", 64), ("erm", 256)]
 def measure(options: Namespace) -> Iterator[str]:
     data, unset = table(1200), dict.fromkeys(["metric", "selection", "encoder", "test_domains"])
     for method, hidden in CASES:
-        settings = {"hidden": hidden}
+        settings = {"hidden": hidden} | ({"objective": "minimax"} if method == "iib" else {})
         plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
         examples = Bench(plan, Split((), 0)).examples
         trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]

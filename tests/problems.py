@@ -2,14 +2,19 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.core.task import Task
 from elsewhere.study.plan import Plan
-from elsewhere.training.trainer import Training
+from elsewhere.training.recipe import Recipe
+from elsewhere.training.sampling import batches
+from elsewhere.training.stack import Stack, Trainee
+from elsewhere.training.trainer import Training, describe
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
+SHORT = Recipe(steps=10, batch_size=48, shortcut_steps=10)
 
 
 def clinic_table(sites="abcd", rows=60, seed=0):
@@ -59,3 +64,25 @@ def slopes(predictor, n_columns):
     """The weights of a linear model with one output."""
     outputs = predictor.outputs(np.vstack([np.zeros(n_columns), np.eye(n_columns)]).astype(np.float32))[:, 0]
     return outputs[1:] - outputs[0]
+
+
+def easy(task, n=300):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 4))
+    y = {"binary": x[:, 0] > 0, "classes": x[:, :3].argmax(1), "regression": x[:, 0] - 0.5 * x[:, 1]}[task]
+    return examples(x, y, np.minimum(np.arange(n) // 40, 2))
+
+
+def outputs(method, rows, recipe=SHORT, encoder="mlp"):
+    return last_checkpoint(method, recipe, rows, encoder).predictor.outputs(rows.x)
+
+
+def build(method, rows, device="cpu", encoder="mlp"):
+    torch.manual_seed(0)
+    network = describe(encoder, method, SHORT, rows).build()
+    stack = Stack([Trainee(network, method.parts(network, rows.n_domains))], [method], torch.device(device))
+    rng = np.random.default_rng(0)
+    shortcut = torch.from_numpy(rng.random(len(rows.y), dtype=np.float32))
+    batch = next(batches(rows, SHORT, rng, shortcut))
+    drawn = {name: value.to(device) for name, value in method.sample(batch, network.width, rng).items()}
+    return stack, batch.to(torch.device(device)), drawn

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -71,14 +72,14 @@ def check_backbone(name, folder):
     sources = np.fromiter([smooth_picture()], object)
     backbone = hubs.pretrained(name)
     frozen, last = (Lens(backbone.blueprint.framing, backbone, finetune) for finetune in ("none", "last"))
-    features = frozen.compute(sources)
+    features = frozen.uncached(sources)
     with torch.no_grad():
         expected = their_features(name, sources[0]).numpy()
-        through_tail = last.tail(torch.tensor(last.compute(sources)).float()).numpy()
+        through_tail = last.tail(torch.tensor(last.uncached(sources)[:]).float()).numpy()
     assert np.linalg.norm(features - expected) < 0.03 * np.linalg.norm(expected)
     assert np.linalg.norm(features - through_tail) < 0.003 * np.linalg.norm(features)
     assert sum(map(torch.numel, last.tail.parameters())) < 0.8 * sum(map(torch.numel, backbone.parameters()))
-    assert np.array_equal(Lens.load(folder, frozen.save(folder)).compute(sources), features)
+    assert np.array_equal(Lens.load(folder, frozen.save(folder)).uncached(sources), features)
 
 
 @pytest.mark.parametrize(
@@ -237,6 +238,25 @@ def test_the_commands_take_folders_files_and_tables(cli, root, resnet):
     assert len(cli("predict m photos/a --skip-unreadable").out.splitlines()) == 25
     assert "1.0000" in cli("evaluate m photos/a --skip-unreadable").out
     assert ew.load("m").predict([Image.open(root / "b/plum/0.png")]).tolist() == ["plum"]
+
+
+def test_predicting_from_a_jpeg_that_is_cut_off_warns(root, tmp_path):
+    model, file = ew.fit(root, "constant", encoder="compact-cnn", **QUICK), tmp_path / "half.jpg"
+    smooth_picture().save(file)
+    file.write_bytes(file.read_bytes() + b"a camera's own trailer")
+    with warnings.catch_warnings(action="error"):
+        model.predict(file)
+    file.write_bytes(file.read_bytes()[:3000])
+    with pytest.warns(UserWarning, match="Cut off.*half.jpg"):
+        model.predict(file)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("finetune", ["none", "last", "all"])
+def test_every_method_trains_on_a_backbone(finetune, root, resnet):
+    options = {"selection": "training-domain", "steps": 2, "settings": {"checkpoints": 1, "batch_size": 6}}
+    study = ew.compare(root, "all", encoder=resnet, finetune=finetune, **ONE_FOLD | options)
+    assert study.scores["mean"].notna().sum() >= 22
 
 
 def test_a_backbone_takes_arrays_of_pixels_and_a_table_may_ask_for_a_number(root, resnet):

@@ -23,7 +23,7 @@ def test_example_runs(code, table, tmp_path, monkeypatch):
     table.rename(columns={"site": "hospital", "ill": "disease"}).to_csv("patients.csv", index=False)
     for name in ("compare", "fit"):
         monkeypatch.setattr(ew, name, partial(getattr(ew, name), **QUICK))
-    exec(code, {})
+    exec(code, {"__name__": "__main__"})
 
 
 def test_the_api_page_names_everything_public():

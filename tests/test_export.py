@@ -85,6 +85,15 @@ def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_pa
     check(model, tmp_path / "m.onnx", {"pixels": np.stack(framed).transpose(0, 3, 1, 2)}, files)
 
 
+@pytest.mark.parametrize("method", ["mtl", "arm"])
+def test_an_ensemble_of_networks_that_adapt_to_the_rows_of_a_call(method, tmp_path):
+    x = np.random.default_rng(0).normal(size=(80, 3)).astype(np.float32)
+    data = ew.read(x=x, y=x.argmax(1), domain=x[:, 0] > 0)
+    model = ew.fit(data, method, settings={"ensemble": 2}, **OPTIONS | {"trials": 2, "steps": 40})
+    model.export(tmp_path / "m.onnx")
+    check(model, tmp_path / "m.onnx", {str(n): x[:7, n].astype(float) for n in range(3)}, x[:7])
+
+
 def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, table, monkeypatch):
     ew.fit(read_clinic(table), "linear", out="m", **OPTIONS)
     assert "age: double [rows]; NaN if missing" in cli("export m --out m.onnx").out

@@ -1,5 +1,6 @@
 """The rules of an honest comparison."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -20,6 +21,13 @@ from elsewhere.study.selection import Choice, choose_all, entrants, needed, reco
 from elsewhere.study.summary import Results
 
 approx = pytest.approx
+WHOLE_RECIPE = {"balance": True, "emphasis": 10, "ensemble": 2, "averaging": 0.5}
+GUIDED = {
+    "trees": "trees",
+    "inferred": ew.IIB(domains="inferred"),
+    "mined": ew.TwinsERM(pairs="mined"),
+    "given": ew.TwinsERM(pairs="group"),
+}
 
 
 def scramble(table, site):
@@ -34,10 +42,19 @@ def scramble(table, site):
     return pd.concat([twins, rows, kept], ignore_index=True)
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize("target", ["ill", "cost"])
-@pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
+@pytest.mark.parametrize(
+    ("selection", "methods", "recipe"),
+    [
+        ("training-domain", "all", {}),
+        ("leave-one-out", ["constant", "linear", "trees", "erm", "iib", "arm"], {}),
+        ("training-domain", GUIDED, WHOLE_RECIPE),
+        ("leave-one-out", GUIDED, WHOLE_RECIPE),
+    ],
+)
 def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
-    selection, target, monkeypatch, tmp_path
+    selection, methods, recipe, target, monkeypatch, tmp_path
 ):
     prepare, read = Bench.__init__, Bench.read
 
@@ -59,8 +76,8 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
         monkeypatch.setattr(Bench, "__init__", note_split)
         monkeypatch.setattr(Bench, "read", note_weights)
         data = read_clinic(table, target, group="patient")
-        options = QUICK | {"steps": 4, "settings": {"rounds": 5}}
-        summary = ew.compare(data, "all", selection=selection, test_domains="b", **options).summary
+        options = QUICK | {"steps": 4, "settings": {"rounds": 5, "shortcut_steps": 4} | recipe}
+        summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
         return (
             sorted(weights),
             summary["folds"],
@@ -71,7 +88,32 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     table = clinic_table().assign(patient=np.arange(240) % 200)
     *before, score_before = run(table)
     *after, score_after = run(scramble(table, "b"))
-    assert len(set(before[0])) > 40
+    assert len(set(before[0])) > 20
+    assert before == after
+    assert score_before != score_after
+
+
+def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the_whole_recipe(tmp_path):
+    def run(seed):
+        x, domain = np.random.default_rng(0).random((90, 1, 8, 8)), np.arange(90) // 30
+        x[:30] = np.random.default_rng(seed).random((30, 1, 8, 8))
+        data, out = ew.read(x=x, y=np.arange(90) % 3 == 0, domain=domain), tmp_path / str(seed)
+        recipe = WHOLE_RECIPE | {
+            "shift": 1,
+            "flip": True,
+            "shortcut_steps": 2,
+            "batch_size": 8,
+            "checkpoints": 2,
+        }
+        study = ew.compare(
+            data, "erm", metric="log-loss", test_domains="0", settings=recipe, out=out, **QUICK
+        )
+        records = [json.loads(path.read_text()) for path in (out / "trials").iterdir()]
+        losses = sorted(r["terms"]["loss"] for each in records if each["held_out"] for r in each["readings"])
+        return study.summary["folds"], losses, study.scores.loc["erm", "0"]
+
+    (*before, score_before), (*after, score_after) = run(1), run(2)
+    assert len(set(before[1])) == 4
     assert before == after
     assert score_before != score_after
 
@@ -98,7 +140,7 @@ def test_adding_a_method_or_a_repeat_changes_no_other_result(table):
 def test_every_neural_method_gets_the_same_recipes(table):
     searches = plan_of(read_clinic(table), "all", trials=8).candidates[0]
     recipes = [[candidate.recipe for candidate in search] for search in searches.values() if search[0].recipe]
-    assert len(recipes) == 8
+    assert len(recipes) == 20
     assert len(set(recipes[0])) == 8
     assert all(each == recipes[0] for each in recipes)
 
@@ -114,7 +156,9 @@ def test_runs_that_hold_out_two_domains_serve_both_folds(table):
     [("training-domain", "erm", 1, 0), ("leave-one-out", "iib", 0, 1), ("oracle", "iib", 1, 2)],
 )
 def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, checkpoint):
-    plan = plan_of(read_clinic(table), ["erm", "iib"], selection=selection, test_domains=["a"])
+    plan = plan_of(
+        read_clinic(table), ["erm", "iib"], selection=selection, test_domains=["a"], settings={"ensemble": 1}
+    )
 
     def accuracy(run, part, domain, index):
         who = run.candidate.name, run.candidate.number, index

@@ -37,7 +37,8 @@ def conditional_information(positives):
 
 def fitted_gap(positives, **variant):
     recipe = Recipe(steps=400, batch_size=0, lr=0.02, weight_decay=0)
-    return last_checkpoint(ew.IIB(compression=0, **variant), recipe, discrete(positives), Loud())
+    trained_heads = ew.IIB(compression=0, objective="minimax", warmup=0)
+    return last_checkpoint(trained_heads.fix(variant), recipe, discrete(positives), Loud())
 
 
 CROSSED = [[90, 50, 10], [20, 50, 80]]
@@ -197,7 +198,8 @@ VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_siz
         (ew.TwinsIRM(alignment=100, invariance=1, warmup=0.05), LOUD, 0.95),
         (ew.TwinsDirect(alignment=1), LOUD, 0.95),
         (ew.IRM(invariance=100), VARYING, 0.75),
-        (ew.IIB(invariance=30, compression=0), VARYING, 0.75),
+        (ew.IIB(invariance=30, compression=0, objective="minimax", warmup=0), VARYING, 0.75),
+        (ew.IIB(invariance=300, compression=0), VARYING, 0.7),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )

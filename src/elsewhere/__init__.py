@@ -15,17 +15,33 @@ if TYPE_CHECKING:
     from elsewhere.benchmarks import benchmark as benchmark
     from elsewhere.checks import Finding as Finding
     from elsewhere.core.errors import InputError as InputError
+    from elsewhere.core.settings import setting as setting
     from elsewhere.data.dataset import Data as Data
     from elsewhere.estimators import Classifier as Classifier
     from elsewhere.estimators import Regressor as Regressor
+    from elsewhere.methods import ARM as ARM
+    from elsewhere.methods import CDANN as CDANN
+    from elsewhere.methods import CORAL as CORAL
+    from elsewhere.methods import DANN as DANN
     from elsewhere.methods import ERM as ERM
     from elsewhere.methods import IBERM as IBERM
     from elsewhere.methods import IBIRM as IBIRM
     from elsewhere.methods import IIB as IIB
     from elsewhere.methods import IRM as IRM
+    from elsewhere.methods import MLDG as MLDG
+    from elsewhere.methods import MMD as MMD
+    from elsewhere.methods import MTL as MTL
+    from elsewhere.methods import RSC as RSC
+    from elsewhere.methods import GroupDRO as GroupDRO
+    from elsewhere.methods import Method as Method
+    from elsewhere.methods import Mixup as Mixup
+    from elsewhere.methods import Penalised as Penalised
+    from elsewhere.methods import SagNet as SagNet
+    from elsewhere.methods import Step as Step
     from elsewhere.methods import TwinsDirect as TwinsDirect
     from elsewhere.methods import TwinsERM as TwinsERM
     from elsewhere.methods import TwinsIRM as TwinsIRM
+    from elsewhere.methods import VREx as VREx
     from elsewhere.model import Model as Model
     from elsewhere.model import load as load
     from elsewhere.sources import read as read
@@ -37,9 +53,14 @@ _MODULES = {
     "benchmarks": ("benchmark",),
     "checks": ("Finding",),
     "core.errors": ("InputError",),
+    "core.settings": ("setting",),
     "data.dataset": ("Data",),
     "estimators": ("Classifier", "Regressor"),
-    "methods": ("ERM", "IBERM", "IBIRM", "IIB", "IRM", "TwinsDirect", "TwinsERM", "TwinsIRM"),
+    "methods": (
+        *("ERM", "IIB", "TwinsERM", "TwinsIRM", "TwinsDirect", "IRM", "IBERM", "IBIRM", "VREx", "GroupDRO"),
+        *("CORAL", "MMD", "DANN", "CDANN", "Mixup", "MLDG", "MTL", "ARM", "SagNet", "RSC"),
+        *("Method", "Penalised", "Step"),
+    ),
     "model": ("Model", "load"),
     "sources": ("read",),
 }

@@ -15,6 +15,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.files import FORMAT, as_path, require_unused, write_text
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
+from elsewhere.methods.base import GROUPS, SHORTCUT, Method
 from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, as_list, read
@@ -177,8 +178,8 @@ def fit(
         require_unused(as_path(out))
     began = time.monotonic()
     plan = Plan.of(
-        _with_domains(data, progress),
-        methods={getattr(method, "name", str(method).lower()): method},
+        _as_data(data, progress),
+        methods=[method],
         metric=metric,
         selection=selection,
         test_domains=None,
@@ -192,6 +193,11 @@ def fit(
         finetune=finetune,
         image_size=image_size,
     )
+    entry, *others = plan.methods
+    if others:
+        raise InputError("fit takes one method. To choose among several, use compare.")
+    if not (isinstance(entry.method, Method) and entry.method.needs() & {SHORTCUT, GROUPS}):
+        require_domains(plan.data)
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(plan, None if out is None else as_path(out)) as folder,

@@ -51,8 +51,6 @@ def prepare(
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, tuple):
-        return "{:g} to {:g}".format(*value)
     return "" if value is None else ", ".join(value) if isinstance(value, list) else str(value)
 
 
@@ -82,7 +80,7 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
         {
             "name": prefix + name,
             "default": spec.default,
-            "search": spec.search,
+            "search": spec.search and str(spec.search),
             "choices": list(spec.choices),
             "about": spec.about,
         }

@@ -64,7 +64,10 @@ ImageSize = Annotated[
 Methods = Annotated[
     list[str] | None,
     option(
-        SEARCH, "--methods", "A,B", "Methods, or all. Default: constant, linear, trees, erm, iib, twins-erm."
+        SEARCH,
+        "--methods",
+        "A,B",
+        "Names, FILE.py:CLASS, or all. Default: constant, linear, trees, erm, iib, twins-erm.",
     ),
 ]
 Method = Annotated[str, option(SEARCH, "--method", "NAME", "See: elsewhere list methods")]
@@ -99,7 +102,8 @@ Budget = Annotated[
     option(SEARCH, "--budget", "TIME", "Keep to about 90s, 5m or 2h by dropping weak trials early."),
 ]
 Set = Annotated[
-    list[str] | None, option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting. Repeatable.")
+    list[str] | None,
+    option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting, or search LOW..HIGH or A,B. Repeatable."),
 ]
 Encoder = Annotated[
     str | None,

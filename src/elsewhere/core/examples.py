@@ -1,5 +1,6 @@
 """What a learner is given, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +20,7 @@ class Examples:
 
     Attributes:
         head: the weight and bias that a linear head starts from, if not from zero.
+        group: an index for each row, such as its subject's, or -1.
     """
 
     x: Inputs
@@ -26,6 +28,7 @@ class Examples:
     domain: Array
     task: Task
     head: tuple[Array, Array] | None = None
+    group: Array | None = None
 
     @property
     def n_domains(self) -> int:
@@ -38,6 +41,18 @@ class Predictor(Protocol):
 
     def save(self, folder: Path) -> Json:
         """Write the weights, and return what else is needed to load them."""
+
+
+def adapts(predictor: Predictor) -> bool:
+    """Whether a row's output depends on the others, which must then be those of its domain."""
+    return bool(getattr(predictor, "adapts", False))
+
+
+def by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
+    """Call `predict` with each domain's row numbers, and put the results back in order."""
+    parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
+    results: Array = np.concatenate([predict(rows) for rows in parts])[np.concatenate(parts).argsort()]
+    return results
 
 
 def as_floats(x: Array) -> Array:

@@ -1,24 +1,23 @@
 """Frozen, validated settings, each with its default and search range beside it."""
 
 import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self, TypeVar, cast, dataclass_transform
 
-import numpy as np
-
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.seeds import generator
+from elsewhere.core.searches import Between, OneOf, Search, Value
 from elsewhere.core.types import Json
 
-Value = TypeVar("Value", bool, int, float, str)
+T = TypeVar("T", bool, int, float, str)
 
 
 @dataclass(frozen=True)
 class Setting:
-    default: bool | int | float | str
+    default: Value
     about: str
-    search: tuple[float, float] | None
+    search: Search | None
     choices: tuple[str, ...]
     at_least: float
     at_most: float
@@ -26,7 +25,7 @@ class Setting:
     def __repr__(self) -> str:
         return repr(self.default)
 
-    def check(self, name: str, value: object) -> bool | int | float | str:
+    def check(self, name: str, value: object) -> Value:
         """Return the value in the default's type. Text, as typed after `--set`, is parsed."""
         if isinstance(self.default, str):
             if value not in self.choices:
@@ -47,31 +46,58 @@ class Setting:
             raise InputError(f"{name} must be {kind} from {self.at_least:g} {upper}, not {value!r}.")
         return int(number) if whole else number
 
-    def draw(self, rng: np.random.Generator) -> bool | int | float | str:
-        if self.search is None:
-            return self.default
-        value = math.exp(rng.uniform(*np.log(self.search)))
-        return round(value) if isinstance(self.default, int) else float(f"{value:.3g}")
+    def read(self, name: str, given: object) -> Value | Search:
+        """A tuple or `low..high` is a range to search, and a list or `a,b` its options."""
+        if isinstance(given, str) and re.search(r",0\d", given):
+            raise InputError(f"Write {name} with a decimal point and no commas, not as {given!r}.")
+        if isinstance(given, str) and (".." in given or "," in given):
+            given = tuple(given.split("..")) if ".." in given else [part.strip() for part in given.split(",")]
+        if isinstance(given, list) and given:
+            options = tuple(self.check(name, option) for option in given)
+            return OneOf(options) if len(options) > 1 else options[0]
+        if not isinstance(given, tuple):
+            return self.check(name, given)
+        ends = [end for end in (self.check(name, end) for end in given) if not isinstance(end, bool | str)]
+        if len(ends) != 2 or ends[0] >= ends[1]:
+            raise InputError(
+                f"A range for {name} is two rising numbers, not {given!r}. For options, give a list or a,b."
+            )
+        return Between(*ends)
+
+    def typed(self, value: Value) -> Value:
+        return round(float(value)) if type(self.default) is int else value
 
 
 def setting(
-    default: Value,
+    default: T,
     about: str,
     *,
-    search: tuple[float, float] | None = None,
+    search: tuple[float, float] | list[T] | None = None,
     choices: tuple[str, ...] = (),
     at_least: float = 0,
     at_most: float = math.inf,
-) -> Value:
-    """Declare a setting. Random search draws it log-uniformly from `search`, unless the user gave it."""
-    return cast(Value, Setting(default, about, search, choices, at_least, at_most))
+) -> T:
+    """Declare a setting of the type of its default.
+
+    Unless a user gives it, a search draws it from `search`: a range, or a list that starts with the default.
+    """
+    return cast(T, Setting(default, about, _search(search), choices, at_least, at_most))
+
+
+def like(inherited: T, default: T, *, search: tuple[float, float] | list[T] | None = None) -> T:
+    """A parent's setting, with another default and search range."""
+    return cast(T, replace(cast(Setting, inherited), default=default, search=_search(search)))
+
+
+def _search(values: tuple[float, float] | list[T] | None) -> Search | None:
+    return OneOf(tuple(values)) if isinstance(values, list) else values and Between(*values)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings:
     """Makes each subclass a frozen dataclass of `setting`s that remembers which ones were given."""
 
-    _given: frozenset[str]
+    _given: Mapping[str, Value | Search]
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True, kw_only=True)(cls)
@@ -86,10 +112,12 @@ class Settings:
 
     def __post_init__(self) -> None:
         declared = self.declared()
-        given = frozenset(name for name in declared if not isinstance(getattr(self, name), Setting))
+        passed = {name: value for name, value in self.values().items() if not isinstance(value, Setting)}
+        given = {name: declared[name].read(name, value) for name, value in passed.items()}
         for name, spec in declared.items():
-            value = spec.check(name, getattr(self, name)) if name in given else spec.default
-            object.__setattr__(self, name, value)
+            value = given.get(name, spec.default)
+            first = spec.typed(value.first(spec.default)) if isinstance(value, Search) else value
+            object.__setattr__(self, name, first)
         object.__setattr__(self, "_given", given)
 
     @classmethod
@@ -101,8 +129,10 @@ class Settings:
         return {name: getattr(self, name) for name in self.declared()}
 
     def given(self) -> Json:
-        """The settings that were passed in, which a search leaves alone."""
-        return {name: value for name, value in self.values().items() if name in self._given}
+        """The settings that were passed in. Those to be searched are text, as after `--set`."""
+        return {
+            name: str(value) if isinstance(value, Search) else value for name, value in self._given.items()
+        }
 
     def fix(self, values: Mapping[str, object]) -> Self:
         return type(self)(**{**self.given(), **values})
@@ -111,8 +141,12 @@ class Settings:
         """The settings of one trial of a random search. Trial 0 is the defaults."""
         if trial == 0:
             return self
-        drawn = {name: spec.draw(generator(seed, name, trial)) for name, spec in self.declared().items()}
-        return type(self)(**{**drawn, **self.given()})
+        declared = self.declared()
+        drawn = {
+            name: declared[name].typed(of.draw(seed, name, trial)) for name, of in self.searches().items()
+        }
+        return type(self)(**self.values() | drawn)
 
-    def searchable(self) -> bool:
-        return any(spec.search and name not in self._given for name, spec in self.declared().items())
+    def searches(self) -> dict[str, Search]:
+        usual = {name: spec.search for name, spec in self.declared().items()}
+        return {name: of for name, of in {**usual, **self._given}.items() if isinstance(of, Search)}

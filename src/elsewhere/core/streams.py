@@ -40,6 +40,11 @@ class Stream:
 Inputs: TypeAlias = Array | Stream
 
 
+def taken(x: Inputs, rows: Array) -> Inputs:
+    """Some rows, which stay on disk if they are there."""
+    return x.take(rows) if isinstance(x, Stream) else x[rows]
+
+
 def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
     """Rows as a training step sees them."""
     return x.augment(x.items[rows], rng) if isinstance(x, Stream) and x.augment else x[rows]

@@ -82,6 +82,10 @@ class Data:
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.domains, np.bincount(self.domain).tolist(), strict=True))
 
+    @property
+    def has_pairs(self) -> bool:
+        return self.group is not None and np.bincount(self.group[self.group >= 0], minlength=1).max() > 1
+
     @cached_property
     def class_counts(self) -> Array:
         """The rows of each domain and class, `[domains, classes]`."""

@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
-from elsewhere.data.decoding import UnreadableError, decode, in_threads
+from elsewhere.data.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads
 
 CHUNK = 256
 ENTRY = struct.Struct("<q")
@@ -67,6 +68,15 @@ def faults_of(files: Sequence[str]) -> list[str | None]:
     """For each file, why it cannot be read, if it cannot."""
     results = in_threads(lambda file: _look(file, whole=False), files)
     return [result if isinstance(result, str) else None for result in results]
+
+
+def is_cut_off(file: str) -> bool:
+    """Only a JPEG without its end mark is decoded to find out."""
+    with suppress(OSError, ValueError), Path(file).open("rb") as opened:
+        start, _, end = opened.read(2), opened.seek(-2, os.SEEK_END), opened.read()
+        if start == JPEG_START and end != JPEG_END:
+            return isinstance(_look(file, whole=True), str) and isinstance(_look(file, whole=False), int)
+    return False
 
 
 def unreadable(faults: Sequence[str], total: int) -> InputError:

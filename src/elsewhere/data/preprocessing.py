@@ -89,7 +89,8 @@ class Preprocessor:
         else:
             y = ((y - self.target_mean) / self.target_scale).astype(np.float32)
         domain = np.unique(data.domain[rows], return_inverse=True)[1]
-        return Examples(self.features(data.inputs(rows)), y, domain, self.training_task)
+        group = None if data.group is None else data.group[rows]
+        return Examples(self.features(data.inputs(rows)), y, domain, self.training_task, group=group)
 
     def predictions(self, outputs: Array) -> Array:
         """Probabilities of all the task's classes, or values in the target's own units."""

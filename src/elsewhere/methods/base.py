@@ -11,6 +11,10 @@ from elsewhere.core.batch import Batch
 from elsewhere.core.losses import row_losses
 from elsewhere.core.settings import Settings
 from elsewhere.networks.network import Network
+from elsewhere.penalties.moments import means, membership
+
+# What a method may need: class labels, a z that is more than the output, `Batch.shortcut`, `Batch.partner`.
+CLASSES, FEATURES, SHORTCUT, GROUPS = "classes", "features", "shortcut", "groups"
 
 
 @dataclass
@@ -32,7 +36,7 @@ class Step:
 
     @cached_property
     def z(self) -> Tensor:
-        return self.network.encode(self.batch.x)
+        return self.network.encode(self.batch.x, self._domain_means)
 
     @cached_property
     def outputs(self) -> Tensor:
@@ -42,21 +46,44 @@ class Step:
     def risk(self, outputs: Tensor) -> Tensor:
         return row_losses(outputs, self.batch.y).mean()
 
+    def domain_risks(self, outputs: Tensor) -> Tensor:
+        """The risk `[domains]` in each domain."""
+        return means(self._members, row_losses(outputs, self.batch.y)[:, None])[:, 0]
+
     def log(self, name: str, term: Tensor) -> Tensor:
         """Keep a term for the training curves, and hand it back."""
         self.terms[name] = term.detach()
         return term
 
+    @cached_property
+    def _members(self) -> Tensor:
+        return membership(self.batch.domain, self.batch.n_domains, self.batch.x)
+
+    def _domain_means(self, values: Tensor) -> Tensor:
+        return (self._members.T @ means(self._members, values.flatten(1))).view(values.shape)
+
 
 class Method(Settings):
     """Settings, and the loss that they define.
 
-    While `loss` runs, each float setting is a scalar tensor, so that `vmap` can run many trials at once. It
-    must not branch on them, read values or draw random numbers, unless the method sets `stacks = False`.
+    While `loss` runs, each float setting is a scalar tensor. A method that sets `stacks = True` runs many
+    trials at once under `vmap`, so its `loss` must not branch on those, read values, draw random numbers or
+    change a buffer, and its `sample` must not use them.
     """
 
     name: ClassVar[str]
-    stacks: ClassVar[bool] = True
+    stacks: ClassVar[bool] = False
+    context: ClassVar[str] = "none"
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+        if "stacks" not in vars(cls) and {"loss", "sample", "transform"} & vars(cls).keys():
+            cls.stacks = False  # a parent's promise does not cover new code
+
+    def needs(self) -> set[str]:
+        """Of `classes`, `features`, `shortcut` and `groups`. A lack is refused before training."""
+        return set()
 
     def head_kind(self) -> str | None:
         """The head that the method needs, or None for the encoder's usual one."""

@@ -10,6 +10,7 @@ class ERM(Method):
     """Empirical risk minimisation: the mean loss, and nothing else."""
 
     name = "erm"
+    stacks = True
 
     def loss(self, step: Step) -> Tensor:
         return step.log("risk", step.risk(step.outputs))

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from elsewhere import penalties
-from elsewhere.core.settings import setting
+from elsewhere.core.settings import like, setting
 from elsewhere.methods.base import Step
 from elsewhere.methods.erm import Penalised
 from elsewhere.methods.irm import IRM
@@ -13,6 +13,7 @@ class IBERM(Penalised):
     """ERM with a bottleneck: the features should vary no more than they must."""
 
     name = "ib-erm"
+    stacks = True
 
     compression: float = setting(1.0, "weight of the features' variance", search=(0.01, 100))
     variance: str = setting("pooled", "over all rows, or in each domain", choices=("pooled", "per-domain"))
@@ -29,7 +30,5 @@ class IBIRM(IBERM, IRM):
     name = "ib-irm"
 
     # Smaller than IB-ERM's, since it stands beside a risk that IRM has scaled down.
-    compression: float = setting(0.01, "weight of the features' variance", search=(1e-4, 1))
-    variance: str = setting(
-        "per-domain", "over all rows, or in each domain", choices=("pooled", "per-domain")
-    )
+    compression: float = like(IBERM.compression, 1e-3, search=(1e-4, 1))
+    variance: str = like(IBERM.variance, "per-domain")

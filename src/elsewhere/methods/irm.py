@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from elsewhere import penalties
-from elsewhere.core.settings import setting
+from elsewhere.core.settings import like, setting
 from elsewhere.methods.base import Step
 from elsewhere.methods.erm import Penalised
 
@@ -12,11 +12,10 @@ class IRM(Penalised):
     """Invariant risk minimisation: no domain should gain by rescaling the outputs."""
 
     name = "irm"
+    stacks = True
 
     invariance: float = setting(10.0, "weight of the IRM penalty", search=(0.1, 1e4))
-    warmup: float = setting(
-        0.2, "share of the run before the penalties start", search=(0.01, 0.5), at_most=0.9
-    )
+    warmup: float = like(Penalised.warmup, 0.2, search=(0.01, 0.5))
     offset: bool = setting(False, "also penalise the gradient for an offset, as the linear tests do")
     unbiased: bool = setting(True, "multiply the gradients of two half batches instead of squaring")
     reduction: str = setting("mean", "how the domains' penalties combine", choices=("mean", "sum"))

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from elsewhere import penalties
 from elsewhere.core.batch import Batch
+from elsewhere.core.errors import InputError
 from elsewhere.core.settings import setting
-from elsewhere.methods.base import Step
+from elsewhere.methods.base import GROUPS, SHORTCUT, Step
 from elsewhere.methods.erm import Penalised
 from elsewhere.methods.irm import IRM
 
@@ -19,19 +20,47 @@ class TwinsERM(Penalised):
     """ERM with Twins: rows with the same label should have the same representation."""
 
     name = "twins-erm"
+    stacks = True
 
-    alignment: float = setting(0.01, "weight of the Twins penalty (μ)", search=(1e-3, 1e3))
+    alignment: float = setting(0.1, "weight of the Twins penalty (μ)", search=(1e-3, 1e3))
     redundancy: float = setting(5e-3, "weight of its second term, against repeated columns (λ)")
-    pairs: str = setting("cross-domain", "where partners come from", choices=("cross-domain", "same-class"))
+    pairs: str = setting(
+        "cross-domain", "where partners come from", choices=("cross-domain", "same-class", "mined", "group")
+    )
     form: str = setting("correlation", "eq. 16, or eq. 14", choices=("correlation", "gaussian"))
 
+    def transform(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
+        """Override this to make the partners: the same rows, as another domain might show them."""
+        return None
+
+    def needs(self) -> set[str]:
+        return super().needs() | {"mined": {SHORTCUT}, "group": {GROUPS}}.get(self.pairs, set())
+
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        drawn = super().sample(batch, width, rng)
+        if (made := self._made(batch, rng)) is not None:
+            return drawn | {"partner_x": made}
+        if self.pairs == "mined" and batch.shortcut is not None:
+            return drawn | {"partner": penalties.mined_partners(batch.y, batch.shortcut, rng=rng)}
         domain = batch.domain if self.pairs == "cross-domain" else None
-        return super().sample(batch, width, rng) | {"partner": penalties.partners(batch.y, domain, rng=rng)}
+        return drawn | {"partner": penalties.partners(batch.y, domain, rng=rng)}
+
+    def _made(self, batch: Batch, rng: np.random.Generator) -> Tensor | None:
+        if type(self).transform is TwinsERM.transform:
+            return batch.partner
+        made = self.transform((batch.x if batch.partner is None else batch.partner).clone(), rng)
+        if not isinstance(made, Tensor) or made.shape != batch.x.shape:
+            found = list(made.shape) if isinstance(made, Tensor) else type(made).__name__
+            raise InputError(f"transform must return a tensor of shape {list(batch.x.shape)}, not {found}.")
+        return made.float()
 
     def loss(self, step: Step) -> Tensor:
         form = penalties.twins if self.form == "correlation" else penalties.twins_gaussian
-        penalty = form(step.z, step.z.index_select(0, step.drawn["partner"]), redundancy=self.redundancy)
+        if "partner_x" in step.drawn:
+            paired = step.network.encode(step.drawn["partner_x"])
+        else:
+            paired = step.z.index_select(0, step.drawn["partner"])
+        penalty = form(step.z, paired, redundancy=self.redundancy)
         return super().loss(step) + self.warmed(self.alignment, step) * step.log("twins", penalty)
 
 
@@ -45,6 +74,7 @@ class TwinsDirect(Penalised):
     """ERM with Twins' entropies estimated by nearest neighbours."""
 
     name = "twins-direct"
+    stacks = True
 
     alignment: float = setting(0.01, "weight of H(Z|Y) − λ H(Z) (μ)", search=(1e-3, 1))
     redundancy: float = setting(5e-3, "weight of H(Z) (λ)", at_most=1)

@@ -15,7 +15,9 @@ from elsewhere.core.types import Json
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER
 from elsewhere.model.model import Model
+from elsewhere.networks.ensemble import Ensemble
 from elsewhere.networks.network import FittedNetwork
+from elsewhere.vision.lens import Lens
 
 try:
     import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
@@ -73,18 +75,26 @@ def _of_array(graph: Graph, model: Model) -> tuple[str, Json]:
         x, inputs = graph.input("x", TensorProto.FLOAT, shape), {"x": f"float {form}"}
     if lens:
         inputs["pixels"] += f": upright RGB on white. {_framing(asdict(lens.framing))}"
-    if lens and lens.backbone and lens.tail and isinstance(predictor, FittedNetwork):
-        # Copied together, the backbone and the tail still share the layers that get the tuned weights.
-        backbone, tail, network = copy.deepcopy((lens.backbone, lens.tail, predictor.network))
-        tail.load_state_dict(
-            graph_predictors.with_weights(network, predictor).get_submodule("encoder").state_dict()
-        )
-        found = graph_predictors.module(graph, nn.Sequential(backbone, network.head), x, shape)
-        return graph("Cast", found, to=TensorProto.DOUBLE), inputs
+    if lens and lens.tail and isinstance(predictor, FittedNetwork | Ensemble):
+        members = predictor.members if isinstance(predictor, Ensemble) else [predictor]
+        found = [graph_predictors.module(graph, _whole(lens, member), x, shape) for member in members]
+        return graph_predictors.mean(graph, [graph("Cast", f, to=TensorProto.DOUBLE) for f in found]), inputs
     if lens and lens.backbone and (centre := model.preprocessor.centre):
         x, shape = graph_predictors.module(graph, lens.backbone, x, shape), (len(centre),)
         x = graph("Div", graph("Sub", x, np.array(centre, np.float32)), np.float32(model.preprocessor.spread))
     return graph_predictors.outputs(graph, predictor, x, shape), inputs
+
+
+def _whole(lens: Lens, fitted: FittedNetwork) -> nn.Module:
+    """The backbone with its tuned final block, and the head."""
+    if fitted.adapts:
+        raise InputError("arm and mtl cannot be exported after --finetune last. Use none or all.")
+    assert lens.backbone
+    assert lens.tail
+    # Copied together, the backbone and the tail still share the layers that get the tuned weights.
+    backbone, tail, network = copy.deepcopy((lens.backbone, lens.tail, fitted.network))
+    tail.load_state_dict(graph_predictors.with_weights(network, fitted).get_submodule("encoder").state_dict())
+    return nn.Sequential(backbone, network.head)
 
 
 def _framing(framing: Json) -> str:

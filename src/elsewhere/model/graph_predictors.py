@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,14 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Predictor
 from elsewhere.core.types import Json
 from elsewhere.model.graph import ML, OPSET, Graph
+from elsewhere.networks.ensemble import Ensemble
 from elsewhere.networks.network import FittedNetwork
 
 
 def outputs(graph: Graph, predictor: Predictor, x: str, shape: Sequence[int]) -> str:
     """Logits or values `[rows, outputs]`, as doubles."""
+    if isinstance(predictor, Ensemble):
+        return mean(graph, [outputs(graph, member, x, shape) for member in predictor.members])
     if isinstance(predictor, FittedLinear):
         weight = (
             predictor.weight if predictor.weight.size else np.zeros((len(predictor.bias), np.prod(shape)))
@@ -35,6 +39,10 @@ def outputs(graph: Graph, predictor: Predictor, x: str, shape: Sequence[int]) ->
         assert isinstance(predictor, FittedNetwork)
         found = module(graph, with_weights(copy.deepcopy(predictor.network), predictor), x, shape)
     return graph("Cast", found, to=TensorProto.DOUBLE)
+
+
+def mean(graph: Graph, values: Sequence[str]) -> str:
+    return graph("Div", reduce(partial(graph, "Add"), values), float(len(values)))
 
 
 def with_weights(network: nn.Module, fitted: FittedNetwork) -> nn.Module:

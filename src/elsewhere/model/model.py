@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, cast
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Predictor
+from elsewhere.core.examples import Predictor, adapts, by_domain
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
@@ -38,6 +39,8 @@ class Model:
     """Its methods take rows as a data frame, an array, a list of dicts, a file's path or `Data`.
 
     A model of image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
+
+    A model of `arm` or `mtl` adapts to all the rows of a call, or to each domain's if they tell theirs.
 
     Attributes:
         about: the method, settings, metric and domains that it was trained with.
@@ -102,7 +105,7 @@ class Model:
         y, labelled = encode_targets(targets, marks, task)
         if not labelled.any():
             raise InputError(f"No row has a value for the target {targets.name!r}.")
-        predictions, y = self._predictions(x)[labelled], y[labelled]
+        predictions, y = self._predictions(x, pd.factorize(domains)[0])[labelled], y[labelled]
         codes, names = encode_domains(domains[labelled])
         parts = [codes == index for index in range(len(names))]
         columns = {
@@ -127,20 +130,29 @@ class Model:
 
         return export(self, as_path(path))
 
-    def _predictions(self, rows: object) -> Array:
-        if self.lens:
-            image = self.schema.image
-            sources = (
-                image_sources(rows, image) if image else np.asarray(self.schema.conform(self._cells(rows)))
-            )
-            with listing_faults(sources):
-                return np.concatenate(
-                    [self._of(self.lens.compute(part)) for part in self.lens.batches(sources)]
-                )
-        x = self.schema.conform(self._cells(rows))
+    def _predictions(self, rows: object, domain: Array | None = None) -> Array:
+        if self.schema.image:
+            x: Rows = image_sources(rows, self.schema.image)
+        else:
+            cells = self._cells(rows)
+            x, domain = self.schema.conform(cells), self._domains(rows, cells) if domain is None else domain
         for doubt in self.preprocessor.doubts(x):
             warnings.warn(doubt, stacklevel=3)
-        return self._of(x)
+        with listing_faults(np.asarray(x)) if self.schema.image else nullcontext():
+            if domain is None or not adapts(self.predictor):
+                return self._of(x)
+            return by_domain(
+                lambda part: self._of(x.iloc[part] if isinstance(x, pd.DataFrame) else x[part]), domain
+            )
+
+    def _domains(self, rows: object, cells: Rows) -> Array | None:
+        """For a model that adapts to each domain, where the rows tell theirs."""
+        if isinstance(rows, Data):
+            return rows.domain
+        if adapts(self.predictor) and isinstance(cells, pd.DataFrame):
+            name = self.schema.domain_among(cells.columns)
+            return pd.factorize(cells[find_column(name, cells.columns)])[0] if name else None
+        return None
 
     def _cells(self, rows: object, *numbers: str) -> Rows:
         if isinstance(rows, Data):
@@ -155,7 +167,8 @@ class Model:
         return self.schema.cells_of(Table.of(x, Dialect()), *numbers) if isinstance(x, pd.DataFrame) else x
 
     def _of(self, x: Rows) -> Array:
-        return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(x)))
+        seen = self.lens.uncached(np.asarray(x)) if self.lens else x
+        return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(seen)))
 
     def _decide(self, predictions: Array) -> Array:
         return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions

@@ -1,6 +1,7 @@
 """The ways in which a user hands images to a model."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,14 +10,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.task import Label
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.decoding import UnreadableError
 from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
-from elsewhere.data.images import Images, faults_of, unreadable
+from elsewhere.data.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.data.photos import image_column, locate
 from elsewhere.data.schema import find_column
 from elsewhere.data.tables import Dialect, Table
@@ -61,9 +62,12 @@ def labelled_images(folders: Sequence[Path], classes: Sequence[Label]) -> tuple[
 
 @contextmanager
 def listing_faults(sources: Array) -> Iterator[None]:
-    """At the first file that cannot be read, name them all."""
+    """At the first file that cannot be read, name them all. A JPEG that is cut off gets a warning."""
+    files = [source for source in sources if isinstance(source, str)]
+    if cut := list(filter(is_cut_off, files)):
+        warnings.warn(f"Cut off, and read as if the rest were grey: {listing(cut, 5)}.", stacklevel=5)
     try:
         yield
     except UnreadableError:
-        faults = faults_of([source for source in sources if isinstance(source, str)])
+        faults = faults_of(files)
         raise unreadable(list(filter(None, faults)), len(sources)) from None

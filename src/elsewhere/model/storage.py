@@ -55,5 +55,9 @@ def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predic
         from elsewhere.networks.network import FittedNetwork  # only networks wait for PyTorch
 
         return description, FittedNetwork.load(folder, config, encoder), lens
+    if config["kind"] == "ensemble":
+        from elsewhere.networks.ensemble import Ensemble
+
+        return description, Ensemble.load(folder, config, encoder), lens
     kinds: dict[str, type[FittedLinear | FittedTrees]] = {"linear": FittedLinear, "trees": FittedTrees}
     return description, kinds[config["kind"]].load(folder), lens

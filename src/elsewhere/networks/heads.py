@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from elsewhere.core.losses import one_hot
 
@@ -60,3 +61,10 @@ class HeadWithDomainCode(nn.Module):
     def forward(self, z: Tensor, domain: Tensor) -> Tensor:
         outputs: Tensor = self.rest(self.first(z) + one_hot(domain, len(self.codes), z.dtype) @ self.codes)
         return outputs
+
+
+def frozen(module: nn.Module, *inputs: Tensor) -> Tensor:
+    """Call a module so that gradients reach its inputs but not its weights."""
+    weights = {name: value.detach() for name, value in module.named_parameters()}
+    outputs: Tensor = functional_call(module, weights, inputs, tie_weights=False)
+    return outputs

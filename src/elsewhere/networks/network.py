@@ -18,6 +18,7 @@ from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
+from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
 from elsewhere.networks.heads import make_head
 
 CUSTOM = "custom"
@@ -27,19 +28,25 @@ CHUNK_VALUES = 2**20
 class Network(nn.Module):
     """`head(encoder(x))`. Every method trains one, and it is all that prediction needs."""
 
-    def __init__(self, encoder: nn.Module, head: nn.Sequential, width: int) -> None:
+    def __init__(self, encoder: nn.Module, head: nn.Sequential, width: int, context: Context) -> None:
         super().__init__()
-        self.encoder, self.head, self.width = encoder, head, width
+        self.encoder, self.head, self.width, self.context = encoder, head, width, context
         self.mixed = False
 
-    def encode(self, x: Tensor) -> Tensor:
+    @property
+    def n_outputs(self) -> int:
+        last = self.head[-1] if self.head else None
+        return last.out_features if isinstance(last, nn.Linear) else self.width
+
+    def encode(self, x: Tensor, pool: Pool = over_all_rows) -> Tensor:
         """Mixed precision is for training the encoder only: penalties and predictions keep every digit."""
         with torch.autocast(x.device.type, torch.bfloat16) if self.mixed and self.training else nullcontext():
-            z: Tensor = self.encoder(x)
-        return z.float()
+            z: Tensor = self.encoder(self.context.before(x, pool))
+        return self.context.after(z.to(x.dtype), pool)
 
-    def forward(self, x: Tensor, with_head: bool = True) -> Tensor:
-        outputs: Tensor = self.head(self.encode(x)) if with_head else self.encode(x)
+    def forward(self, x: Tensor, with_head: bool = True, pool: Pool = over_all_rows) -> Tensor:
+        z = self.encode(x, pool)
+        outputs: Tensor = self.head(z) if with_head else z
         return outputs
 
 
@@ -52,6 +59,7 @@ class Architecture:
     width: int
     hidden: int
     knots: tuple[tuple[float, ...], ...] = ()
+    context: str = "none"
 
     def build(self, custom: nn.Module | None = None) -> Network:
         """A new network. A custom encoder is copied with its weights, and never changed."""
@@ -66,7 +74,7 @@ class Architecture:
         # With its last layer at zero, a network stopped early holds no random function beside what it learnt.
         for weight in (head[-1] if head else encoder).parameters():
             nn.init.zeros_(weight)
-        return Network(encoder, head, width)
+        return Network(encoder, head, width, CONTEXTS[self.context](self.shape, width))
 
     def _output_width(self, encoder: nn.Module) -> int:
         try:
@@ -126,13 +134,30 @@ class FittedNetwork:
     network: Network
     state: dict[str, Tensor]
 
+    @property
+    def adapts(self) -> bool:
+        return self.architecture.context != "none"
+
     def outputs(self, x: Inputs) -> Array:
-        return self._apply(x, with_head=True)
+        return self._apply(x, True, self._pool(x))
 
     def z(self, x: Inputs) -> Array:
-        return self._apply(x, with_head=False)
+        return self._apply(x, False, self._pool(x))
 
-    def _apply(self, x: Inputs, with_head: bool) -> Array:
+    def _pool(self, x: Inputs) -> Pool:
+        """A first pass takes the mean over all rows, so that neither their order nor the chunks matter."""
+        if not (self.adapts and len(x)):
+            return over_all_rows
+        sums: list[Tensor] = []
+
+        def add_up(values: Tensor) -> Tensor:
+            sums[:] = [sum(sums, values.sum(0, keepdim=True).cpu().double())]
+            return over_all_rows(values)
+
+        self._apply(x, False, add_up)
+        return lambda values: (sums[0] / len(x)).to(values)
+
+    def _apply(self, x: Inputs, with_head: bool, pool: Pool) -> Array:
         device = next(iter(self.state.values())).device
         chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 8192)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
@@ -143,7 +168,7 @@ class FittedNetwork:
             for rows in chunks(x, chunk):
                 batch = torch.tensor(as_floats(rows), device=device)
                 batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
-                parts.append(functional_call(self.network, self.state, (batch, with_head)).cpu())
+                parts.append(functional_call(self.network, self.state, (batch, with_head, pool)).cpu())
         return torch.cat(parts).numpy()
 
     def cpu(self) -> Self:
@@ -151,24 +176,28 @@ class FittedNetwork:
         return replace(self, network=self.network.cpu(), state=state)
 
     def save(self, folder: Path) -> Json:
-        save_file(
-            {name: value.cpu().contiguous().clone() for name, value in self.state.items()},
-            folder / WEIGHTS_FILE,
-        )
+        save_weights(self.state, folder)
         return {"kind": "network", "architecture": asdict(self.architecture)}
 
     @classmethod
     def load(cls, folder: Path, config: Json, custom: nn.Module | None) -> Self:
-        architecture = Architecture(**config["architecture"])
+        return cls.of(config["architecture"], load_file(folder / WEIGHTS_FILE), custom)
+
+    @classmethod
+    def of(cls, described: Json, state: dict[str, Tensor], custom: nn.Module | None) -> Self:
+        architecture = Architecture(**described)
         with torch.random.fork_rng(devices=[]):
             network = architecture.build(custom)
-        state = load_file(folder / WEIGHTS_FILE)
         expected = {name: value.shape for name, value in own_state(network).items()}
         if {name: value.shape for name, value in state.items()} != expected:
-            raise InputError(
-                f"The weights in {folder} do not fit the network. Is it the one that was trained?"
-            )
+            raise InputError("The model's weights do not fit the network. Is it the one that was trained?")
         return cls(architecture, network, state)
+
+
+def save_weights(state: dict[str, Tensor], folder: Path) -> None:
+    save_file(
+        {name: value.cpu().contiguous().clone() for name, value in state.items()}, folder / WEIGHTS_FILE
+    )
 
 
 def _copy(encoder: nn.Module) -> nn.Module:

@@ -3,20 +3,26 @@
 Each penalty returns a scalar, keeps shapes fixed and reads no values, so `torch.func.vmap` can run it.
 """
 
+from elsewhere.penalties.alignment import coral, mmd
 from elsewhere.penalties.bottleneck import feature_variance, gaussian_kl
 from elsewhere.penalties.entropy import knn_entropy, twins_direct
-from elsewhere.penalties.invariance import invariance_gap, irm
-from elsewhere.penalties.pairs import partners
+from elsewhere.penalties.invariance import invariance_gap, irm, risk_variance, solved_gap
+from elsewhere.penalties.pairs import mined_partners, partners
 from elsewhere.penalties.redundancy import cross_correlation, twins, twins_gaussian
 
 __all__ = [
+    "coral",
     "cross_correlation",
     "feature_variance",
     "gaussian_kl",
     "invariance_gap",
     "irm",
     "knn_entropy",
+    "mined_partners",
+    "mmd",
     "partners",
+    "risk_variance",
+    "solved_gap",
     "twins",
     "twins_direct",
     "twins_gaussian",

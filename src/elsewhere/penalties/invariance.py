@@ -4,7 +4,16 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.losses import loss_gradients, row_losses
-from elsewhere.penalties.moments import means, membership, require_one_per_row, require_rows
+from elsewhere.penalties.moments import (
+    means,
+    membership,
+    require_one_per_row,
+    require_rows,
+    spread,
+    standardise,
+)
+
+RIDGE = 0.01
 
 
 def irm(
@@ -60,3 +69,44 @@ def invariance_gap(outputs: Tensor, domain_outputs: Tensor, y: Tensor) -> Tensor
     require_one_per_row(y, outputs, "y")
     require_rows(domain_outputs, "domain_outputs")
     return (row_losses(outputs, y) - row_losses(domain_outputs, y)).mean()
+
+
+def solved_gap(
+    z: Tensor, outputs: Tensor, y: Tensor, domain: Tensor, *, n_domains: int | None = None
+) -> Tensor:
+    """IIB's L_i − L_d with no heads to train: both are solved on the batch, by least squares.
+
+    It is how much more of the squared residuals of `outputs` `[n, k]` a linear head on z `[n, d]` explains
+    when each domain has its own. All heads share z's pooled covariance. No row counts toward its own fit, so
+    the estimate has no bias from the batch's size, and can be negative.
+
+    >>> z, y = torch.tensor([[1.0], [-1.0]]).repeat(50, 1), torch.tensor([1.0, -1.0]).repeat(50)
+    >>> domain = torch.arange(100) // 50  # the slope is 1 in one domain, and -1 in the other
+    >>> round(solved_gap(z, 0 * z, y * (1 - 2 * domain), domain).item(), 1)
+    1.0
+    """
+    require_rows(outputs, "outputs")
+    require_one_per_row(y, outputs, "y")
+    residuals = loss_gradients(outputs, y) / (2 if y.is_floating_point() else 1)
+    z = standardise(z)
+    covariance = z.T @ z / len(z) + RIDGE * torch.eye(z.shape[1], dtype=z.dtype, device=z.device)
+    white = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(covariance)[0], z.T, upper=False).T
+    white = torch.cat([white, torch.ones_like(z[:, :1])], dim=1)
+    members = membership(domain, n_domains, z)
+    members = torch.cat([members, torch.ones_like(members[:1])])  # the last head is the shared one
+    sums = torch.einsum("en,nd,nk->edk", members, white, residuals)
+    own = members @ (white.square().sum(1) * residuals.square().sum(1))
+    explained = (sums.square().sum((1, 2)) - own) / (members.sum(1) - 1).clamp(min=1)
+    return (explained[:-1].sum() - explained[-1]) / len(z)
+
+
+def risk_variance(outputs: Tensor, y: Tensor, domain: Tensor, *, n_domains: int | None = None) -> Tensor:
+    """V-REx: the variance of the domains' risks. Domains with no rows do not count.
+
+    >>> risk_variance(torch.tensor([[2.0], [0.0]]), torch.zeros(2), torch.tensor([0, 1]))
+    tensor(4.)
+    """
+    require_rows(outputs, "outputs")
+    require_one_per_row(y, outputs, "y")
+    members = membership(domain, n_domains, outputs)
+    return spread(means(members, row_losses(outputs, y)[:, None]), members.amax(1))

@@ -33,6 +33,12 @@ def means(members: Tensor, values: Tensor) -> Tensor:
     return (members / members.sum(1, keepdim=True).clamp(min=1)) @ values
 
 
+def spread(values: Tensor, counted: Tensor) -> Tensor:
+    """The mean over the columns of `[domains, k]` of their variance among the domains `counted` as 1."""
+    shares = counted / counted.sum().clamp(min=1)
+    return (shares @ (values - shares @ values).square()).mean()
+
+
 def standardise(z: Tensor) -> Tensor:
     """Give each column mean 0 and variance 1. A constant column becomes zeros."""
     require_rows(z)

@@ -7,6 +7,8 @@ from torch import Tensor
 from elsewhere.core.types import Array
 from elsewhere.penalties.moments import require_one_per_row
 
+NEAR_TARGETS = 32  # a target is near those within this fraction of the rows, by rank
+
 
 def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generator | None = None) -> Tensor:
     """For each row, the index `[n]` of another with the same class, or a neighbouring real target.
@@ -32,6 +34,34 @@ def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generato
         position = np.where(abroad < 0, position, abroad)
     partner = np.empty_like(order)
     partner[order] = order[position]
+    return torch.from_numpy(partner).to(y.device)
+
+
+def mined_partners(
+    y: Tensor, nuisance: Tensor, *, candidates: int = 16, rng: np.random.Generator | None = None
+) -> Tensor:
+    """For each row, the index `[n]` of one with the same class, or a near target, and another `nuisance`.
+
+    It is the most different of some random `candidates`. The most different of all would be one outlier.
+
+    Args:
+        nuisance: a number `[n]` for each row, such as a briefly trained model's confidence in its class.
+
+    >>> mined_partners(torch.tensor([0, 0, 0, 1]), torch.tensor([0.9, 0.8, 0.1, 0.5]), candidates=99)
+    tensor([2, 2, 0, 3])
+    """
+    require_one_per_row(nuisance, y, "nuisance")
+    rng = rng or np.random.default_rng()
+    targets, values = y.detach().cpu().numpy(), nuisance.detach().cpu().numpy()
+    order, position = np.argsort(targets, kind="stable"), np.arange(len(targets))
+    if y.is_floating_point():
+        reach = max(len(order) // NEAR_TARGETS, 1)
+        start, stop = (position - reach).clip(min=0), (position + reach + 1).clip(max=len(order))
+    else:
+        start, stop = _runs(targets[order])
+    drawn = order[start + (rng.random((candidates, len(order))) * (stop - start)).astype(np.int64)]
+    partner = np.empty_like(order)
+    partner[order] = drawn[np.abs(values[drawn] - values[order]).argmax(0), position]
     return torch.from_numpy(partner).to(y.device)
 
 

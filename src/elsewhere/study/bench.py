@@ -6,14 +6,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from elsewhere.baselines.linear import FeatureLinear
-from elsewhere.core.examples import Examples, Predictor
+from elsewhere.core.examples import Examples, Predictor, adapts, by_domain
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
-from elsewhere.core.streams import Inputs, Stream
+from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
 from elsewhere.networks.network import FittedNetwork
+from elsewhere.study.ensembles import packed
 from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.plan import Plan, Split
 from elsewhere.study.probes import domain_accuracy, profile
@@ -44,11 +45,10 @@ class Bench:
             return self.preprocessor.features(plan.seen.inputs(rows)), data.y[rows]
 
         self.validation = None if is_inner or of.refit else prepared(validation)
-        domain = data.domain[validation]
+        domain = self.validation_domains = data.domain[validation]
         self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
         is_probed = of == Split(plan.folds.reserved, 0)
         self.probed = np.arange(len(domain) * is_probed)[:: len(domain) // PROBE_ROWS + 1]
-        self.probed_domains = domain[self.probed]
         self.held_out = {}
         for name in () if of.refit else of.held_out:
             rows = data.rows_of((name,))
@@ -60,12 +60,12 @@ class Bench:
             )
             self.held_out[name] = *prepared(rows), parts
 
-    def read(self, predictor: Predictor, step: int, terms: dict[str, float]) -> Reading:
+    def read(self, predictor: Predictor, step: int, terms: dict[str, float], keep: bool = False) -> Reading:
         """What selection needs at every checkpoint. A baseline's is at step 0."""
-        reading = Reading(step, terms, {}, None)
+        reading = Reading(step, terms, {}, None, predictions={} if keep else None)
         if self.validation:
             x, y = self.validation
-            predictions = self._predict(predictor, x)
+            predictions = self._predict(predictor, x, self.validation_domains)
             reading.scores[VALIDATION] = {
                 name: self._score(y[part], predictions[part], step)
                 for name, part in self.validation_parts.items()
@@ -73,8 +73,8 @@ class Bench:
             reading.pooled = self.metric(y, predictions, self.preprocessor.task)
             if len(self.probed):
                 represent = predictor.z if isinstance(predictor, FittedNetwork) else predictor.outputs
-                rows = x.take(self.probed) if isinstance(x, Stream) else x[self.probed]
-                reading.domain_accuracy = domain_accuracy(represent(rows), self.probed_domains)
+                z = represent(taken(x, self.probed))
+                reading.domain_accuracy = domain_accuracy(z, self.validation_domains[self.probed])
         if self.tests_throughout:
             self.test(predictor, reading)
         return reading
@@ -88,12 +88,16 @@ class Bench:
             predictions = self._predict(predictor, x)
             if WHOLE in parts:
                 reading.profiles[name] = profile(y, predictions, self.preprocessor.task)
+                if reading.predictions is not None:
+                    reading.predictions[name] = packed(predictions, self.preprocessor.task)
             for part, rows in parts.items():
                 scores = reading.scores.setdefault(part, {})
                 if rows.any():
                     scores[name] = self._score(y[rows], predictions[rows], reading.step)
 
-    def _predict(self, predictor: Predictor, x: Inputs) -> Array:
+    def _predict(self, predictor: Predictor, x: Inputs, domain: Array | None = None) -> Array:
+        if domain is not None and adapts(predictor):
+            return by_domain(lambda rows: self._predict(predictor, taken(x, rows)), domain)
         return self.preprocessor.predictions(predictor.outputs(x))
 
     def _score(self, y: Array, predictions: Array, step: int) -> Score:

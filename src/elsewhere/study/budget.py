@@ -115,7 +115,8 @@ class BudgetedSearch:
         searched = set(needed(self.plan, _cut(field, 1, baselines=True)))
         splits = [trial for trial in splits if trial not in searched]
         refits = self.dispatcher.jobs([Trial(leader, reserved, 0, True) for leader in leaders], checkpoint)
-        slowest = max((forecast.seconds([job], 0) for job in refits), default=0)
+        members = self.plan.largest_ensemble
+        slowest = max((forecast.seconds([job] * members, 0) for job in refits), default=0)
         return slowest + forecast.seconds(self.dispatcher.jobs(splits, checkpoint), 0)
 
     def _jobs(self, field: Field, count: int, checkpoint: int, last: bool = False) -> list[Job]:

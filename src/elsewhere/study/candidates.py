@@ -1,6 +1,7 @@
 """From the methods and settings that a user names to the candidates that a search tries."""
 
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,9 +12,10 @@ from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
 from elsewhere.methods import METHODS, Method
+from elsewhere.study.plugins import PREFIX, imported
 from elsewhere.training.recipe import Recipe
 
-AnyMethod: TypeAlias = str | Method | Baseline
+AnyMethod: TypeAlias = str | Method | type[Method] | Baseline
 Methods: TypeAlias = AnyMethod | Sequence[AnyMethod] | Mapping[str, AnyMethod]
 
 BY_NAME: dict[str, type[Method] | type[Baseline]] = {kind.name: kind for kind in BASELINES}
@@ -45,7 +47,7 @@ class Candidate:
 
     def search(self, seed: int, trials: int) -> list[Self]:
         """The trials of a random search. A setting's draws depend on its name, so methods share recipes."""
-        if not (self.method.searchable() or self.recipe):
+        if not (self.method.searches() or self.recipe):
             return [self]
         return [
             replace(
@@ -65,7 +67,8 @@ def code_digest(instance: object) -> str:
     for parent in kind.__mro__:
         if parent.__module__.partition(".")[0] not in ("elsewhere", "torch", "builtins"):
             with suppress(OSError, TypeError):  # typed at a prompt
-                sources.append(inspect.getsource(parent))
+                is_plugin = parent.__module__.startswith(PREFIX)  # whose whole file is the method's
+                sources.append(inspect.getsource(sys.modules[parent.__module__] if is_plugin else parent))
     return digest(sources)
 
 
@@ -113,6 +116,12 @@ def _named(methods: Methods) -> dict[str, Method | Baseline]:
 
 
 def _instance(method: object) -> Method | Baseline:
+    if isinstance(method, str) and ":" in method:
+        method = imported(method)
+    if isinstance(method, type) and issubclass(method, Method | Baseline):
+        method = method()
+    if isinstance(method, Method) and type(method).loss is Method.loss:
+        raise InputError(f"{type(method).__name__} needs a loss(self, step). See docs/own-method.md.")
     if isinstance(method, Method | Baseline):
         return method
     if not isinstance(method, str):

@@ -53,10 +53,12 @@ class Dispatcher:
         """Run jobs for their paces alone."""
         deque(self._legs(jobs, tell, stored=False), maxlen=0)
 
-    def refit(self, trial: Trial, until: int, bench: Bench, tell: Tell) -> Predictor | None:
-        self.benches[trial.split] = self.executor.share(bench)
-        ((_, outcome),) = self._legs(self.jobs([trial], until), tell)
-        return outcome.predictor
+    def refit(self, ends: dict[Trial, int], bench: Bench, tell: Tell) -> list[Predictor | None]:
+        """Take each trial to its own checkpoint. They run apart, and keep apart snapshots."""
+        self.benches[next(iter(ends)).split] = self.executor.share(bench)
+        jobs = [Job(self.plan.key(trial), [trial], until, True) for trial, until in ends.items()]
+        outcomes = dict(self._legs(jobs, tell))
+        return [outcomes[job].predictor for job in jobs]
 
     def _recall(self, job: Job) -> bool:
         """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would."""
@@ -115,4 +117,5 @@ class Dispatcher:
             start = None
         # A backbone's refit is long and runs alone. The machine sets its threads, so `jobs` changes nothing.
         threads = self.executor.cores if job.split.refit and self.plan.encoding.fine_tunes else 1
-        return Leg(candidates, job.until, job.last, start, LEG_SECONDS, threads)
+        keeps = self.plan.joins_ensembles(job.trials[0].candidate)
+        return Leg(candidates, job.until, job.last, start, LEG_SECONDS, threads, keeps)

@@ -19,7 +19,7 @@ from elsewhere.study.candidates import code_digest
 from elsewhere.training.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
 from elsewhere.vision import hubs
 from elsewhere.vision.framing import Framing
-from elsewhere.vision.lens import FEATURES, FINETUNING, NONE, Lens
+from elsewhere.vision.lens import FEATURES, FINETUNING, NONE, PIXELS, Lens
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 BACKBONES = {
@@ -78,6 +78,10 @@ class Encoding:
         return self.lens is not None and self.lens.stage == FEATURES
 
     @property
+    def on_pixels(self) -> bool:
+        return self.of_images and (self.lens is None or self.lens.stage == PIXELS)
+
+    @property
     def fine_tunes(self) -> bool:
         return self.lens is not None and self.lens.finetune != NONE
 
@@ -86,8 +90,7 @@ class Encoding:
         if self.on_features or self.fine_tunes:
             return FeatureRecipe() if self.on_features else TuningRecipe()
         if isinstance(self.network, nn.Module) and not self.of_images:
-            has_statistics = any(hasattr(layer, "running_mean") for layer in self.network.modules())
-            return Recipe(averaging=0) if has_statistics else Recipe()
+            return Recipe()
         return LinearRecipe() if self.network == "linear" else ImageRecipe() if self.of_images else Recipe()
 
     @property

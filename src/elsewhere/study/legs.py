@@ -42,6 +42,7 @@ class Leg:
     start: Snapshot | None
     seconds: float
     threads: int = 1
+    keeps_predictions: bool = False
 
 
 @dataclass
@@ -86,18 +87,18 @@ def run_leg(bench: Bench, leg: Leg, device: str) -> Outcome:
         method.import_library()
     with threads(leg.threads):
         if isinstance(method, Baseline):
-            return _fit(bench, method, len(leg.candidates))
+            return _fit(bench, method, leg)
         return _Networks(bench, leg, torch.device(device)).run()
 
 
-def _fit(bench: Bench, baseline: Baseline, n_trials: int) -> Outcome:
+def _fit(bench: Bench, baseline: Baseline, leg: Leg) -> Outcome:
     began, record = time.perf_counter(), Record(finished=True)
     predictor = baseline.fit(bench.examples, derive(bench.seed, "baseline"))
-    record.add(bench.read(predictor, 0, {}))
+    record.add(bench.read(predictor, 0, {}, leg.keeps_predictions))
     if not record.failed:
         bench.test(predictor, record.readings[0])
     pace = Pace(0, scoring=time.perf_counter() - began, scorings=1)
-    return Outcome([record] * n_trials, 1, pace, predictor=predictor if bench.refit else None)
+    return Outcome([record] * len(leg.candidates), 1, pace, predictor=predictor if bench.refit else None)
 
 
 class _Networks:
@@ -146,7 +147,9 @@ class _Networks:
         if record.failed or checkpoint.predictor is None:
             record.add(None)
             return
-        reading = self.bench.read(checkpoint.predictor, checkpoint.step, checkpoint.terms)
+        reading = self.bench.read(
+            checkpoint.predictor, checkpoint.step, checkpoint.terms, self.leg.keeps_predictions
+        )
         record.add(reading)
         record.finished |= self.training.progress == 1
         if self.bench.validation and not reading.is_tested and record.best(self.bench.metric) is reading:

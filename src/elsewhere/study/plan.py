@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from torch import nn
 
-from elsewhere.baselines import Baseline, Constant
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.errors import InputError, listing, require_count
 from elsewhere.core.metrics import METRICS, Metric, metric_for
@@ -30,6 +29,11 @@ from elsewhere.study.folds import (
     order_of,
     require_possible,
 )
+from elsewhere.study.needs import suited
+from elsewhere.training.recipe import Recipe
+
+# For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
+MOST_KEPT_PREDICTIONS = 100_000
 
 
 class Split(NamedTuple):
@@ -95,6 +99,8 @@ class Plan:
             data = as_regression(data)
         encoding = Encoding.of(data, encoder, finetune, image_size)
         recipe = encoding.recipe
+        if recipe.ensemble > 1 and len(data) * max(len(data.task.classes), 1) > MOST_KEPT_PREDICTIONS:
+            recipe = recipe.fix({"ensemble": 1})
         if steps is not None:
             require_count("steps", steps)
             recipe = recipe.fix({"steps": steps})
@@ -104,7 +110,9 @@ class Plan:
         selection = choose_selection(data, selection, bool(order))
         plan = cls(
             data,
-            _suited(resolve(methods, recipe, settings or {}), encoding, methods in ("all", ["all"])),
+            suited(
+                resolve(methods, recipe, settings or {}), data, encoding, trials, methods in ("all", ["all"])
+            ),
             encoding,
             Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
             metric_for(data.task, metric),
@@ -144,7 +152,17 @@ class Plan:
     @property
     def last_checkpoint(self) -> int:
         """A trial with fewer checkpoints stands still at its own last one."""
-        return max(entry.recipe.checkpoints if entry.recipe else 1 for entry in self.methods) - 1
+        return max((recipe.checkpoints for recipe in self._recipes), default=1) - 1
+
+    @property
+    def largest_ensemble(self) -> int:
+        return min(max((recipe.ensemble for recipe in self._recipes), default=1), self.trials)
+
+    @cached_property
+    def _recipes(self) -> list[Recipe]:
+        return [
+            c.recipe for repeat in self.candidates for search in repeat.values() for c in search if c.recipe
+        ]
 
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
@@ -173,21 +191,12 @@ class Plan:
         """Equal keys mean equal results."""
         candidate = trial.candidate
         method = candidate.name, code_digest(candidate.method), candidate.settings(), candidate.number
-        return digest(self._origin, method, trial.split)
+        return digest(self._origin, method, trial.split, self.joins_ensembles(candidate))
 
-
-def _suited(candidates: list[Candidate], encoding: Encoding, all_asked: bool) -> list[Candidate]:
-    """Baselines get the defaults for features, and cannot fine-tune."""
-    fitted = [c.name for c in candidates if c.recipe is None and not isinstance(c.method, Constant)]
-    if encoding.fine_tunes and fitted and not all_asked:
-        raise InputError(f"{listing(fitted)} cannot fine-tune a backbone. Run with --finetune none.")
-    return [
-        replace(c, method=c.method.on_features())
-        if encoding.on_features and isinstance(c.method, Baseline)
-        else c
-        for c in candidates
-        if not (encoding.fine_tunes and c.name in fitted)
-    ]
+    def joins_ensembles(self, candidate: Candidate) -> bool:
+        """If so, its records keep their predictions. Even a single trial does, since more may be added."""
+        entry = next(entry for entry in self.methods if entry.name == candidate.name)
+        return bool(entry.recipe and (entry.recipe.ensemble > 1 or "ensemble" in entry.recipe.searches()))
 
 
 def _require_validation_rows(plan: Plan) -> None:

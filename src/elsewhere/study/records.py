@@ -45,6 +45,7 @@ class Reading:
     """One checkpoint: its scores by part and domain, and over all validation rows `pooled`.
 
     The report's `profiles` of held-out domains and its `domain_accuracy` are defined in `probes`.
+    `predictions` for those domains are kept only for an ensemble.
     """
 
     step: int
@@ -53,6 +54,7 @@ class Reading:
     pooled: float | None
     profiles: dict[str, list[list[float]]] = field(default_factory=dict)
     domain_accuracy: float | None = None
+    predictions: dict[str, str] | None = None
 
     @property
     def is_tested(self) -> bool:

@@ -2,12 +2,15 @@
 
 import time
 import warnings
+from dataclasses import replace
 from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Json
 from elsewhere.model import Model
+from elsewhere.networks.ensemble import Ensemble
+from elsewhere.networks.network import FittedNetwork
 from elsewhere.study.bench import Bench
 from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.diagnostics import diagnose
@@ -16,6 +19,7 @@ from elsewhere.study.executors import Executor
 from elsewhere.study.legs import threads
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import reliance
+from elsewhere.study.records import Merit
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
 from elsewhere.study.store import RunFolder
 from elsewhere.study.summary import describe, random_split_trial, summarise, under_other_rules
@@ -60,7 +64,11 @@ class Runner:
         )
 
     def fit(self) -> Model:
-        return self._refit(self._search()[1])
+        plan = self.plan
+        ((only, *others),) = plan.candidates[0].values()
+        if others or plan.last_checkpoint:
+            return self._refit(self._search()[1])
+        return self._refit(Choice(only, 0, Merit(0, 0), 0))  # there is nothing to choose
 
     def _search(self) -> tuple[Choices, Choice]:
         """Run the search, and choose on all domains as each fold does on its own."""
@@ -99,10 +107,13 @@ class Runner:
         if (model := self.dispatcher.folder.read_model()) and model.about == about:
             return model
         bench = Bench(plan, trial.split)
+        ends = {replace(trial, candidate=member.candidate): member.checkpoint for member in choice.members}
         with bar(f"Refitting {name}", self.progress) as tell:
-            predictor = self.dispatcher.refit(trial, choice.checkpoint, bench, tell)
-        if predictor is None:
+            predictors = self.dispatcher.refit(ends, bench, tell)
+        if (predictor := predictors[0]) is None:
             raise InputError(f"{name} diverged when refitted on all rows. Try a lower --set lr=...")
+        if len(networks := tuple(each for each in predictors if isinstance(each, FittedNetwork))) > 1:
+            predictor = Ensemble(networks)
         if plan.budget and (spent := time.monotonic() - self.began) > BUDGET_TOLERANCE * plan.budget:
             warnings.warn(
                 f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from elsewhere.baselines import BASELINES
+from elsewhere.data.splits import split
 from elsewhere.study.candidates import Candidate
+from elsewhere.study.ensembles import combined
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Merit, Records
@@ -18,6 +22,11 @@ class Choice:
     checkpoint: int
     merit: Merit
     noise: float  # the standard error of merit.metric; -inf where that is undefined, so that nothing is near
+    runners_up: tuple["Choice", ...] = ()  # those that predict with it, as an ensemble
+
+    @property
+    def members(self) -> tuple["Choice", ...]:
+        return self, *self.runners_up
 
 
 Contest: TypeAlias = tuple[Domains, int]  # the domains that a choice must do without, and the repeat
@@ -110,11 +119,18 @@ def choose_all(plan: Plan, records: Records, field: Field) -> Choices:
     """In each contest, each method's best trial and checkpoint, or None if all its trials failed."""
     return {
         contest: {
-            name: next(iter(_standings(plan, records, search, contest, plan.selection)), None)
+            name: _best(_standings(plan, records, search, contest, plan.selection))
             for name, search in searches.items()
         }
         for contest, searches in field.items()
     }
+
+
+def _best(standings: list[Choice]) -> Choice | None:
+    if not standings:
+        return None
+    recipe = standings[0].candidate.recipe
+    return replace(standings[0], runners_up=tuple(standings[1 : recipe.ensemble if recipe else 1]))
 
 
 def recommend(choices: Iterable[Choice | None]) -> Choice | None:
@@ -146,5 +162,13 @@ def scores_at(
     if choice is None:
         return dict.fromkeys(fold.scored)
     part = MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
-    scores = records[Trial(choice.candidate, fold.held_out, repeat)].at(choice.checkpoint).scores[part]
-    return {name: scores[name].metric for name in fold.scored}
+    readings = [records[Trial(c.candidate, fold.held_out, repeat)].at(c.checkpoint) for c in choice.members]
+    if not choice.runners_up:
+        return {name: readings[0].scores[part][name].metric for name in fold.scored}
+    data, scores = plan.data, {}
+    for name in fold.scored:
+        rows = data.rows_of((name,))
+        predictions = combined([(reading.predictions or {})[name] for reading in readings], data.task)
+        scored = np.isin(rows, split(data, rows, plan.seed_of(repeat))[0] if part == MAJOR else rows)
+        scores[name] = plan.metric(data.y[rows[scored]], predictions[scored], data.task)
+    return scores

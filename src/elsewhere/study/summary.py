@@ -153,6 +153,7 @@ def describe(choice: Choice) -> Json:
         "trial": choice.candidate.number,
         "checkpoint": choice.checkpoint + 1,
         "settings": choice.candidate.settings(),
+        "runners_up": [describe(other) for other in choice.runners_up],
     }
 
 

@@ -12,6 +12,7 @@ import torch
 from elsewhere.core.batch import Batch
 from elsewhere.core.types import Array
 from elsewhere.methods import ERM, IBERM, IBIRM, IRM, Method, TwinsERM, TwinsIRM
+from elsewhere.methods.base import GROUPS
 from elsewhere.penalties.moments import VARIANCE_FLOOR
 from elsewhere.training.linear_risks import Logistic, SquaredError
 
@@ -23,7 +24,8 @@ def has_closed_form(method: Method, shape: Sequence[int], n_outputs: int, n_doma
     """A subclass may have changed the loss, so only these very classes qualify."""
     known = type(method) in (ERM, IRM, IBERM, IBIRM, TwinsERM, TwinsIRM)
     small = len(shape) == 1 and shape[0] <= MOST_COLUMNS and n_domains <= MOST_DOMAINS
-    return known and small and n_outputs == 1 and getattr(method, "form", None) != "gaussian"
+    usual = getattr(method, "form", None) != "gaussian" and GROUPS not in method.needs()
+    return known and small and usual and n_outputs == 1
 
 
 class ClosedForm:

@@ -4,7 +4,7 @@ PyTorch's optimisers take one learning rate per tensor, and a stack needs one pe
 equal to PyTorch's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,7 +15,11 @@ MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Optimizer:
-    def __init__(self, weights: Tensor, recipes: Sequence[Recipe]) -> None:
+    """The buffers of batch norm among `buffers` are averaged as the weights are, to go on fitting them."""
+
+    def __init__(
+        self, weights: Tensor, recipes: Sequence[Recipe], buffers: Iterable[tuple[str, Tensor]] = ()
+    ) -> None:
         self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
         rows = [
             [recipe.lr, recipe.weight_decay, recipe.clip or torch.inf, recipe.averaging] for recipe in recipes
@@ -26,16 +30,21 @@ class Optimizer:
         # A checkpoint in mid-run is partly the luck of its last steps, which selection would take for merit.
         self.averages = any(recipe.averaging for recipe in recipes)
         self.average = self.weights.clone() if self.averages else self.weights
+        self.running = {name: value for name, value in buffers if self.averages and ".running_" in name}
+        self.statistics = {name: value.repeat(len(recipes), 1) for name, value in self.running.items()}
 
     def tensors(self) -> dict[str, Tensor]:
         tensors = {"weights": self.weights, "mean": self.mean, "square": self.square}
-        return tensors | {"average": self.average} if self.averages else tensors
+        return tensors | {"average": self.average} | self.statistics if self.averages else tensors
 
     def step(self, gradient: Tensor, lr_factor: float) -> None:
         self.count += 1
         self._descend(gradient, lr_factor)
         if self.averages:
-            self.average.lerp_(self.weights, 1 / (1 + self.window * (self.count - 1)))
+            share = 1 / (1 + self.window * (self.count - 1))
+            self.average.lerp_(self.weights, share)
+            for name, value in self.running.items():
+                self.statistics[name].lerp_(value, share)
 
     def _descend(self, gradient: Tensor, lr_factor: float) -> None:
         lr = self.lr if lr_factor == 1 else self.lr * lr_factor

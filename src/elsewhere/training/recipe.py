@@ -1,8 +1,9 @@
 """How a network is trained. Every neural method gets the same recipe, and the same draws from it."""
 
 import math
+from typing import Self
 
-from elsewhere.core.settings import Settings, setting
+from elsewhere.core.settings import Settings, like, setting
 
 EPOCHS = 60
 STEP_RANGE = (300, 2000)
@@ -21,6 +22,14 @@ class Recipe(Settings):
     )
     steps: int = setting(0, "training steps; 0 for {} epochs, in {} to {} steps".format(EPOCHS, *STEP_RANGE))
     batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
+    balance: bool = setting(False, "draw the classes of each domain equally often")
+    emphasis: int = setting(
+        1, "draw a row that contradicts a shortcut up to so many times as often", at_least=1
+    )
+    shortcut_steps: int = setting(100, "training steps of the model that finds the shortcut", at_least=1)
+    shift: int = setting(0, "move each training image by up to so many pixels")
+    flip: bool = setting(False, "mirror half of the training images")
+    ensemble: int = setting(3, "how many of the best trials predict together", at_least=1)
     checkpoints: int = setting(10, "how often the network is scored", at_least=1)
     spacing: str = setting("quadratic", "of the checkpoints", choices=("quadratic", "even"))
     precision: str = setting(
@@ -41,54 +50,62 @@ class Recipe(Settings):
         total, count, power = self.total_steps(n_rows), self.checkpoints, 1 if self.spacing == "even" else 2
         return sorted({math.ceil(total * n**power / count**power) for n in range(1, count + 1)})
 
+    @property
+    def repeats_one_batch(self) -> bool:
+        return not (self.batch_size or self.balance or self.emphasis > 1 or self.shift or self.flip)
+
+    def brief(self) -> Self:
+        """For the shortcut model. It has none of a trial's float settings, so that a stack can share it."""
+        kept = ("batch_size", "balance", "precision", "hidden", "width", "bins")
+        steps = min(self.shortcut_steps, self.steps or self.shortcut_steps)
+        plain = {"steps": steps, "checkpoints": 1, "emphasis": 1, "shift": 0, "flip": False}
+        return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
+
     def lr_factor(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
 
 
 class ImageRecipe(Recipe):
-    """The defaults for images. Averaged weights would not fit a batch norm's statistics."""
+    """The defaults for networks that train on pixels from scratch."""
 
-    averaging: float = setting(
-        0.0, "share of the steps so far over which the weights are averaged", at_most=1
-    )
-    lr: float = setting(3e-3, "peak learning rate", search=(1e-3, 1e-2))
-    weight_decay: float = setting(0.01, "decoupled for adamw, an L2 term otherwise", search=(1e-3, 0.3))
-    steps: int = setting(1000, "training steps", at_least=1)
-    hidden: int = setting(128, "width of the hidden layers of mlp and compact-cnn", at_least=1)
-    width: int = setting(32, "width of z for mlp and compact-cnn", at_least=1)
+    lr: float = like(Recipe.lr, 1e-2, search=(2e-3, 1.5e-2))
+    weight_decay: float = like(Recipe.weight_decay, 0.2, search=(0.01, 0.5))
+    averaging: float = like(Recipe.averaging, 0.05)
+    emphasis: int = like(Recipe.emphasis, 100)
+    shift: int = like(Recipe.shift, 2)
+    ensemble: int = like(Recipe.ensemble, 1)
+    steps: int = like(Recipe.steps, 1000)
+    hidden: int = like(Recipe.hidden, 128)
+    width: int = like(Recipe.width, 32)
 
 
 class FeatureRecipe(Recipe):
     """The defaults for an MLP on a frozen backbone's features."""
 
-    lr: float = setting(1e-3, "peak learning rate", search=(3e-4, 3e-3))
-    steps: int = setting(500, "training steps", at_least=1)
-    hidden: int = setting(128, "width of the hidden layers of mlp and compact-cnn", at_least=1)
-    width: int = setting(32, "width of z for mlp and compact-cnn", at_least=1)
-    bins: int = setting(0, "most quantile bins for a column, for mlp; 0 for none")
+    lr: float = like(Recipe.lr, 1e-3, search=(3e-4, 3e-3))
+    steps: int = like(Recipe.steps, 500)
+    hidden: int = like(Recipe.hidden, 128)
+    width: int = like(Recipe.width, 32)
+    bins: int = like(Recipe.bins, 0)
 
 
 class TuningRecipe(Recipe):
     """The defaults for fine-tuning. The learning rate is DomainBed's."""
 
-    lr: float = setting(5e-5, "peak learning rate", search=(1e-5, 3e-4))
-    weight_decay: float = setting(0.01, "decoupled for adamw, an L2 term otherwise", search=(1e-3, 0.3))
-    steps: int = setting(1000, "training steps", at_least=1)
-    batch_size: int = setting(48, "rows in a step, shared equally by the domains; 0 for all rows")
-    checkpoints: int = setting(4, "how often the network is scored", at_least=1)
-    precision: str = setting(
-        "auto",
-        "mixed trains the encoder in bfloat16; auto does so on CUDA",
-        choices=("full", "mixed", "auto"),
-    )
+    lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 3e-4))
+    weight_decay: float = like(Recipe.weight_decay, 0.01, search=(1e-3, 0.3))
+    steps: int = like(Recipe.steps, 1000)
+    batch_size: int = like(Recipe.batch_size, 48)
+    ensemble: int = like(Recipe.ensemble, 1)
+    checkpoints: int = like(Recipe.checkpoints, 4)
+    precision: str = like(Recipe.precision, "auto")
 
 
 class LinearRecipe(Recipe):
     """The defaults for the linear encoder, whose few weights have farther to go."""
 
-    averaging: float = setting(
-        0.0, "share of the steps so far over which the weights are averaged", at_most=1
-    )
-    lr: float = setting(3e-2, "peak learning rate", search=(3e-3, 0.3))
-    weight_decay: float = setting(1e-3, "decoupled for adamw, an L2 term otherwise", search=(1e-5, 1e-2))
-    batch_size: int = setting(512, "rows in a step, shared equally by the domains; 0 for all rows")
+    averaging: float = like(Recipe.averaging, 0.0)
+    lr: float = like(Recipe.lr, 3e-2, search=(3e-3, 0.3))
+    weight_decay: float = like(Recipe.weight_decay, 1e-3, search=(1e-5, 1e-2))
+    batch_size: int = like(Recipe.batch_size, 512)
+    ensemble: int = like(Recipe.ensemble, 1)

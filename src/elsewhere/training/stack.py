@@ -69,9 +69,9 @@ class Stack:
         floats = {name: values[0] for name, values in self.floats.items()}
         return {name: term[None] for name, term in of_one(self._named(self.weights[0]), floats).items()}
 
-    def network_state(self, weights: Tensor) -> dict[str, Tensor]:
-        """A copy of the network's part of one trial's weights, and of its buffers."""
-        trained = self._named(weights)
+    def network_state(self, weights: Tensor, statistics: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A copy of the network's part of one trial's weights and statistics, and of its other buffers."""
+        trained = self._named(weights) | statistics
         state = own_state(self.trainee.network)
         return {name: trained.get(f"network.{name}", value).clone() for name, value in state.items()}
 

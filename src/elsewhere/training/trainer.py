@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,14 +15,16 @@ from elsewhere.core.batch import Batch
 from elsewhere.core.examples import Examples
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.types import Json
-from elsewhere.methods import Method, TwinsERM
+from elsewhere.methods import ERM, Method, TwinsERM
+from elsewhere.methods.base import GROUPS, SHORTCUT
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
 from elsewhere.training.devices import is_mixed
 from elsewhere.training.linear import ClosedForm, has_closed_form
 from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
-from elsewhere.training.sampling import batches
+from elsewhere.training.sampling import batches, with_partners
+from elsewhere.training.shortcuts import verdicts
 from elsewhere.training.stack import Stack, Trainee
 
 CPU = torch.device("cpu")
@@ -57,8 +60,9 @@ class Training:
         self.method, self.recipe, self.device, self.seed = methods[0], recipes[0], device, seed
         self.architecture = describe(encoder, self.method, self.recipe, examples)
         self.checkpoints: list[int] = self.recipe.stops(len(examples.y))
-        self.generators = {name: generator(seed, name) for name in ("batches", "noise")}
-        self.batches = batches(examples, self.recipe.batch_size, self.generators["batches"])
+        self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
+        self.examples, self.encoder = examples, encoder
+        self.shortcut: Tensor | None = None
         trainees = []
         with torch.random.fork_rng(devices=[]):  # layers can only draw from PyTorch's global generator
             for number in numbers:
@@ -70,7 +74,7 @@ class Training:
                 network.mixed = is_mixed(self.recipe.precision, device)
                 trainees.append(Trainee(network, self.method.parts(network, examples.n_domains)))
         self.stack = Stack(trainees, methods, device)
-        self.optimizer = Optimizer(self.stack.weights, recipes)
+        self.optimizer = Optimizer(self.stack.weights, recipes, self.stack.trainee.named_buffers())
         self.terms: Tensors = {}  # means over the steps up to the next checkpoint, as far as they have got
         self.step_seconds: list[float] = []
 
@@ -87,21 +91,37 @@ class Training:
     def progress(self) -> float:
         return self.step / self.checkpoints[-1]
 
+    @cached_property
+    def batches(self) -> Iterator[Batch]:
+        """Made on first use, when `restore` has had its chance to bring the shortcut model's verdicts."""
+        needs = self.method.needs()
+        if self.shortcut is None and (self.recipe.emphasis > 1 or SHORTCUT in needs):
+            brief = [(ERM(), self.recipe.brief(), 0)]
+            ((found,),) = Training(
+                brief, self.examples, self.encoder, derive(self.seed, SHORTCUT), self.device
+            )
+            self.shortcut = verdicts(found.predictor, self.examples)
+        drawn = batches(self.examples, self.recipe, self.generators["batches"], self.shortcut)
+        if GROUPS in needs:
+            return with_partners(drawn, self.examples, self.recipe, self.generators["partners"], self.seed)
+        return drawn
+
     def advance(self, deadline: float = math.inf) -> list[Checkpoint] | None:
         """Train to the next checkpoint, or return None once `time.perf_counter` has passed the deadline."""
         start = max((step for step in self.checkpoints if step <= self.step), default=0)
         stop = min(step for step in self.checkpoints if step > self.step)
         self.stack.trainee.start_training()
+        drawn = self.batches
         dropout, now = derive(self.seed, "dropout"), time.perf_counter()
         reseed = torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed
         devices = [self.device] if self.device.type == "cuda" else []
         with torch.random.fork_rng(devices), torch.enable_grad(), np.errstate(all="ignore"):
             while True:
                 if self.in_closed_form:
-                    gradient = self._closed_gradient(next(self.batches), logged=self.step + 1 == stop)
+                    gradient = self._closed_gradient(next(drawn), logged=self.step + 1 == stop)
                 else:
                     reseed(dropout + self.step)
-                    gradient = self._gradient(next(self.batches), share=1 / (stop - start))
+                    gradient = self._gradient(next(drawn), share=1 / (stop - start))
                 self.optimizer.step(gradient, self.recipe.lr_factor(self.progress))
                 before, now = now, time.perf_counter()
                 self.step_seconds.append(now - before)
@@ -111,7 +131,8 @@ class Training:
                     return None
 
     def now(self, row: int) -> FittedNetwork:
-        return self.fitted(self.stack.network_state(self.optimizer.average[row]))
+        statistics = {name: rows[row] for name, rows in self.optimizer.statistics.items()}
+        return self.fitted(self.stack.network_state(self.optimizer.average[row], statistics))
 
     def fitted(self, state: Tensors) -> FittedNetwork:
         on_device = {name: value.to(self.device) for name, value in state.items()}
@@ -122,11 +143,13 @@ class Training:
         counters = {name: rng.bit_generator.state for name, rng in self.generators.items()}
         terms = {f"term.{name}": term for name, term in self.terms.items()}
         tensors = self.optimizer.tensors() | terms | self._buffers()
+        if self.shortcut is not None:
+            tensors[SHORTCUT] = self.shortcut
         return {"step": self.step, "terms": list(self.terms), **counters}, tensors
 
     def restore(self, counters: Json, tensors: Tensors, rows: Sequence[int]) -> None:
         """Go on from a state in which these trials were the given rows."""
-        self.optimizer.count = counters["step"]
+        self.optimizer.count, self.shortcut = counters["step"], tensors.get(SHORTCUT)
         for name, rng in self.generators.items():
             rng.bit_generator.state = counters[name]
         for name, value in self.optimizer.tensors().items():
@@ -149,7 +172,7 @@ class Training:
         return torch.autograd.grad(terms["loss"].sum(), self.stack.weights)[0]
 
     def _closed_gradient(self, batch: Batch, logged: bool) -> Tensor:
-        if self.recipe.batch_size:
+        if not self.recipe.repeats_one_batch:
             form = self._closed_form(batch, self.generators["noise"], 1)
         else:  # drawing pairs would cost far more than the step, so a full batch keeps its first ones
             form = self.full_batch = self.full_batch or self._closed_form(
@@ -193,4 +216,5 @@ def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples:
         width=recipe.width,
         hidden=recipe.hidden,
         knots=quantile_knots(x, recipe.bins) if name == "mlp" and isinstance(x, np.ndarray) else (),
+        context=method.context,
     )

@@ -147,12 +147,16 @@ def _image_part(model: Any, pooler: bool) -> nn.Module:
 
 @contextmanager
 def _quiet() -> Iterator[Any]:
-    """Transformers reports every classifier weight that a backbone does not use."""
+    """Transformers reports every classifier weight that a backbone does not use, and draws a bar for it."""
     transformers = library(TRANSFORMERS)
     logging = transformers.utils.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    if had_bars := logging.is_progress_bar_enabled():
+        logging.disable_progress_bar()
     try:
         yield transformers
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -74,10 +74,20 @@ class Lens:
             size = f"{self.framing.height}×{self.framing.width}"
             raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
 
-    def compute(self, sources: Array) -> Array:
-        """The learner's inputs, with no cache."""
-        pixels = self.framing.read(sources)
-        return pixels if self.stage == PIXELS else self._stages(pixels)[self.stage]
+    def uncached(self, sources: Array) -> Inputs:
+        """As `inputs`, for images that are seen once."""
+
+        def read(some: Array) -> Array:
+            pixels = map(self.framing.read, self.batches(some))
+            return np.concatenate(
+                [p if self.stage == PIXELS else self._stages(p)[self.stage] for p in pixels]
+            )
+
+        return (
+            read(sources)
+            if self.stage == FEATURES
+            else Stream(sources, self.samples[self.stage].shape[1:], read)
+        )
 
     def batches(self, sources: Array) -> list[Array]:
         size = np.clip(BATCH_PIXELS // (self.framing.height * self.framing.width), 1, MOST_IMAGES)

@@ -21,6 +21,8 @@ from elsewhere.study.legs import Leg, Outcome, run_leg
 
 IDLE_SECONDS = 300
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+# glibc would hand each step's activations back to the system, and fault them in again at the next.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 class InProcess(Executor):
@@ -60,7 +62,7 @@ class Pools(Executor):
             self.pools[place] = start(
                 self.places[place],
                 timeout=IDLE_SECONDS,
-                env=ONE_THREAD,
+                env=ONE_THREAD | KEEP_MEMORY,
                 initializer=_serve,
                 initargs=(os.getpid(),),
             )

@@ -1,0 +1,52 @@
+"""The values that a search may give a setting."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from elsewhere.core.seeds import generator
+
+Value: TypeAlias = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Between:
+    """Log-uniform, or uniform if it starts at 0."""
+
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.low:.12g}..{self.high:.12g}"
+
+    def first(self, default: Value) -> Value:
+        return min(max(float(default), self.low), self.high)
+
+    def draw(self, seed: int, name: str, trial: int) -> Value:
+        rng, ends = generator(seed, name, trial), (self.low, self.high)
+        value = math.exp(rng.uniform(*np.log(ends))) if self.low else rng.uniform(*ends)
+        return self.first(float(f"{value:.3g}"))
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """Each option once before any twice: first as listed, and then shuffled."""
+
+    options: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.options))
+
+    def first(self, default: Value) -> Value:
+        return self.options[0]
+
+    def draw(self, seed: int, name: str, trial: int) -> Value:
+        lap, place = divmod(trial, len(self.options))
+        return self.options[
+            generator(seed, name, lap).permutation(len(self.options))[place] if lap else place
+        ]
+
+
+Search: TypeAlias = Between | OneOf

@@ -1,0 +1,70 @@
+"""Methods whose encoder hides the domain from a discriminator."""
+
+import math
+
+from torch import Tensor, nn
+
+from elsewhere.core.losses import one_hot
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import CLASSES, Step
+from elsewhere.methods.erm import ERM
+from elsewhere.networks.network import Network
+
+
+class DANN(ERM):
+    """Domain-adversarial training (Ganin et al., 2016): z should not tell the domain."""
+
+    name = "dann"
+    stacks = True
+
+    confusion: float = setting(1.0, "weight of the reversed gradient (λ)", search=(0.01, 100))
+    discriminator_width: int = setting(64, "width of the discriminator's two hidden layers", at_least=1)
+
+    def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
+        return {"discriminator": self._discriminator(network.width, n_domains)}
+
+    def loss(self, step: Step) -> Tensor:
+        # The paper's schedule spares the encoder while the discriminator is still poor.
+        weight = self.confusion * math.tanh(5 * step.progress)
+        reversed_z = step.z.detach() - weight * (step.z - step.z.detach())
+        return super().loss(step) + step.log("discriminator", self._domain_loss(reversed_z, step))
+
+    def _domain_loss(self, z: Tensor, step: Step) -> Tensor:
+        return _surprise(step.parts["discriminator"](z), step.batch.domain).mean()
+
+    def _discriminator(self, width: int, n_outputs: int) -> nn.Module:
+        hidden = self.discriminator_width
+        layers = nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
+        return nn.Sequential(*layers, nn.Linear(hidden, n_outputs))
+
+
+class CDANN(DANN):
+    """Conditional DANN (Li et al., 2018): within a class, z should not tell the domain."""
+
+    name = "cdann"
+
+    def needs(self) -> set[str]:
+        return super().needs() | {CLASSES}
+
+    def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
+        """The paper's discriminators, one for each class and one for all, share their hidden layers."""
+        n_classes = max(network.n_outputs, 2)
+        return {"discriminator": self._discriminator(network.width, (1 + n_classes) * n_domains)}
+
+    def _domain_loss(self, z: Tensor, step: Step) -> Tensor:
+        batch = step.batch
+        logits = step.parts["discriminator"](z).unflatten(1, (-1, batch.n_domains))
+        classes, domains = (
+            one_hot(batch.y, logits.shape[1] - 1, z.dtype),
+            one_hot(batch.domain, batch.n_domains, z.dtype),
+        )
+        of_own_class = (logits[:, 1:] * classes[:, :, None]).sum(1)
+        # Each class counts equally in each domain, so that a change of prevalence gives nothing away.
+        weights = 1 / (classes @ (classes.T @ domains) * domains).sum(1)
+        losses = _surprise(logits[:, 0], batch.domain) + _surprise(of_own_class, batch.domain)
+        return weights @ losses / weights.sum()
+
+
+def _surprise(logits: Tensor, domain: Tensor) -> Tensor:
+    """Cross-entropy. Unlike in the task's loss, one column means one domain."""
+    return -(logits.log_softmax(1) * one_hot(domain, logits.shape[1], logits.dtype)).sum(1)

@@ -1,0 +1,46 @@
+"""Methods that draw the domains' distributions of z together."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elsewhere import penalties
+from elsewhere.core.batch import Batch
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import Step
+from elsewhere.methods.erm import Penalised
+
+KERNEL_ROWS = 512
+
+
+class CORAL(Penalised):
+    """Correlation alignment (Sun and Saenko, 2016): z should have one covariance in all domains."""
+
+    name = "coral"
+    stacks = True
+
+    alignment: float = setting(1.0, "weight of the distance between domains", search=(0.1, 10))
+    means: bool = setting(True, "also align the means, as DomainBed does")
+
+    def loss(self, step: Step) -> Tensor:
+        batch = step.batch
+        penalty = penalties.coral(step.z, batch.domain, n_domains=batch.n_domains, with_means=self.means)
+        return super().loss(step) + self.warmed(self.alignment, step) * step.log("coral", penalty)
+
+
+class MMD(Penalised):
+    """Maximum mean discrepancy (Li et al., 2018): z should have one distribution in all domains."""
+
+    name = "mmd"
+    stacks = True
+
+    alignment: float = setting(1.0, "weight of the distance between domains", search=(0.1, 10))
+
+    def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        rows = torch.from_numpy(rng.permutation(len(batch.y))[:KERNEL_ROWS])
+        return super().sample(batch, width, rng) | {"kernel_rows": rows}
+
+    def loss(self, step: Step) -> Tensor:
+        batch, rows = step.batch, step.drawn["kernel_rows"]
+        penalty = penalties.mmd(step.z.index_select(0, rows), batch.domain[rows], n_domains=batch.n_domains)
+        return super().loss(step) + self.warmed(self.alignment, step) * step.log("mmd", penalty)

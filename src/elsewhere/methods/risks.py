@@ -1,0 +1,55 @@
+"""Methods that weigh the domains' risks against each other."""
+
+import torch
+from torch import Tensor, nn
+
+from elsewhere import penalties
+from elsewhere.core.settings import like, setting
+from elsewhere.methods.base import Method, Step
+from elsewhere.methods.erm import Penalised
+from elsewhere.networks.network import Network
+
+
+class VREx(Penalised):
+    """Risk extrapolation (Krueger et al., 2021): the domains' risks should be equal."""
+
+    name = "vrex"
+    stacks = True
+
+    invariance: float = setting(10.0, "weight of the risks' variance", search=(0.1, 1e5))
+    warmup: float = like(Penalised.warmup, 0.1, search=(0.01, 0.5))
+
+    def loss(self, step: Step) -> Tensor:
+        batch, weight = step.batch, self.warmed(self.invariance, step)
+        penalty = penalties.risk_variance(step.outputs, batch.y, batch.domain, n_domains=batch.n_domains)
+        # Undivided, the loss would leap when the warm-up ends, past what Adam's moments expect.
+        return (super().loss(step) + weight * step.log("vrex", penalty)) / (1 + weight)
+
+
+class DomainWeights(nn.Module):
+    """Kept as logarithms, which cannot overflow, in a buffer, which a resumed run gets back."""
+
+    logarithms: Tensor
+
+    def __init__(self, n_domains: int) -> None:
+        super().__init__()
+        self.register_buffer("logarithms", torch.zeros(n_domains))
+
+    def forward(self, gains: Tensor) -> Tensor:
+        return self.logarithms.copy_((self.logarithms + gains.detach()).log_softmax(0)).exp()
+
+
+class GroupDRO(Method):
+    """Distributionally robust optimisation (Sagawa et al., 2020): the worst domain counts the most."""
+
+    name = "groupdro"
+
+    rate: float = setting(0.01, "step size of the domains' weights (η)", search=(1e-3, 0.1))
+
+    def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
+        return {"weights": DomainWeights(n_domains)}
+
+    def loss(self, step: Step) -> Tensor:
+        risks = step.domain_risks(step.outputs)
+        step.log("risk", risks.mean())
+        return step.log("weighted risk", step.parts["weights"](self.rate * risks) @ risks)

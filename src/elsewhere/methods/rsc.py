@@ -1,0 +1,36 @@
+"""Representation self-challenging (Huang et al., 2020)."""
+
+import torch
+from torch import Tensor
+
+from elsewhere.core.losses import row_losses
+from elsewhere.core.settings import setting
+from elsewhere.methods.base import CLASSES, FEATURES, Method, Step
+
+
+class RSC(Method):
+    """Self-challenging (Huang et al., 2020): mute the features that the prediction leans on most."""
+
+    name = "rsc"
+
+    features: float = setting(1 / 3, "share of z that is muted", search=(0, 0.5), at_most=1)
+    rows: float = setting(1 / 3, "share of the batch in which it is", search=(0, 0.5), at_most=1)
+
+    def needs(self) -> set[str]:
+        return {CLASSES, FEATURES}
+
+    def loss(self, step: Step) -> Tensor:
+        head, y, z = step.network.head, step.batch.y, step.z.detach().requires_grad_()
+        outputs = head(z)
+        own = outputs.gather(1, y[:, None]) if outputs.shape[1] > 1 else outputs * (2 * y[:, None] - 1)
+        muted = _largest(torch.autograd.grad(own.sum(), z)[0], self.features)
+        with torch.no_grad():
+            harm = (-row_losses(outputs, y)).exp() - (-row_losses(head(z * ~muted), y)).exp()
+        muted &= _largest(harm, self.rows)[:, None]
+        return step.log("risk", step.risk(head(step.z * ~muted)))
+
+
+def _largest(values: Tensor, share: float) -> Tensor:
+    """Marks a share of the last axis, by rank, so that ties cannot mark it all."""
+    ranks = values.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+    return ranks + 0.5 < share * values.shape[-1]

@@ -1,0 +1,53 @@
+"""Whether a method and its recipe can run on the data, settled before any training."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+
+from elsewhere.baselines import Baseline, Constant
+from elsewhere.core.errors import InputError
+from elsewhere.data.dataset import Data
+from elsewhere.methods import Method
+from elsewhere.methods.base import CLASSES, FEATURES, GROUPS
+from elsewhere.study.candidates import Candidate
+from elsewhere.study.encoding import Encoding
+
+
+def suited(
+    candidates: list[Candidate], data: Data, encoding: Encoding, trials: int, all_asked: bool
+) -> list[Candidate]:
+    """Refuse a method that cannot run or, if `all` were asked for, leave it out and say so."""
+    kept = []
+    for candidate in candidates:
+        reasons = (r for trial in candidate.search(0, trials) for r in _obstacles(trial, data, encoding))
+        if (reason := next(reasons, None)) is None:
+            kept.append(candidate)
+        elif all_asked:
+            warnings.warn(f"Left out: {candidate.name} {reason}", stacklevel=4)
+        else:
+            raise InputError(f"{candidate.name} {reason}")
+    if not kept:
+        raise InputError("No method can run with these settings.")
+    return [
+        replace(c, method=c.method.on_features())
+        if encoding.on_features and isinstance(c.method, Baseline)
+        else c
+        for c in kept
+    ]
+
+
+def _obstacles(candidate: Candidate, data: Data, encoding: Encoding) -> Iterator[str]:
+    method, recipe = candidate.method, candidate.recipe
+    if not (isinstance(method, Method) and recipe):
+        if encoding.fine_tunes and not isinstance(method, Constant):
+            yield "cannot fine-tune a backbone. Run with --finetune none."
+        return
+    needs = method.needs()
+    if CLASSES in needs and not data.task.classes:
+        yield "is defined for classes only, and this is a regression."
+    if FEATURES in needs and encoding.network == "linear":
+        yield "works on hidden features, which the linear encoder lacks. Use --encoder mlp."
+    if GROUPS in needs and not data.has_pairs:
+        yield "needs rows of one subject to pair. Name the column that they share with --group."
+    if (recipe.shift or recipe.flip) and not encoding.on_pixels:
+        yield "cannot shift or flip these inputs. That is for networks that train on pixels."
