@@ -14,6 +14,7 @@ from perf.timing import seconds, spread
 
 USUAL = {"rows": 10_000, "domains": 4, "trials": 2}
 BUDGETS = (30, 60)
+SETTINGS = {"ensemble": 1, "iib.objective": "minimax"}  # a default ensemble depends on the number of rows
 
 
 def scaling(options: Namespace) -> Iterator[str]:
@@ -29,7 +30,7 @@ def scaling(options: Namespace) -> Iterator[str]:
 
 def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
     """The seconds, and how far the peak memory rose above that of a tiny study, which loads every library."""
-    compare = partial(ew.compare, selection="training-domain", jobs=1, progress=False)
+    compare = partial(ew.compare, settings=SETTINGS, selection="training-domain", jobs=1, progress=False)
     compare(table(200, 2), trials=2, steps=2)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     taken = seconds(lambda: compare(table(rows, domains), trials=trials, steps=100))
@@ -37,7 +38,7 @@ def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
 
 
 def budget(options: Namespace) -> Iterator[str]:
-    compare = partial(ew.compare, table(1000), trials=32, progress=False)
+    compare = partial(ew.compare, table(1000), settings=SETTINGS, trials=32, progress=False)
     for limit in BUDGETS:
         taken = [seconds(partial(compare, budget=limit, seed=seed)) for seed in range(options.rounds)]
         yield f"32 trials in {limit} s: {spread(np.array(taken) / limit)} the budget"

@@ -78,5 +78,9 @@ def test_a_subclass_gets_its_own_name_and_does_not_stack_unless_it_says_so(table
             risks = step.domain_risks(step.outputs)
             return risks[risks.argmax().item()]
 
+    class Both(ew.IRM, Worst):
+        pass
+
+    assert (ew.TwinsIRM.stacks, Both.stacks) == (True, False)
     study = ew.compare(read_clinic(table), ["erm", Worst], metric="log-loss", test_domains="a", **QUICK)
     assert 0 < study.scores.loc["worst", "a"] != study.scores.loc["erm", "a"]

@@ -58,6 +58,12 @@ def test_there_is_no_emphasis_where_the_brief_model_is_often_wrong():
     assert chances(rows, Recipe(emphasis=100), torch.tensor([0.9] * 7 + [0.1] * 3)) == approx([0.1] * 10)
 
 
+def test_a_regression_on_pixels_has_no_emphasis_unless_asked():
+    x, domain = np.random.default_rng(0).random((40, 1, 8, 8)), np.arange(40) % 2
+    for y, expected in [(x.sum((1, 2, 3)), 1), (x.sum((1, 2, 3)) > 32, 100)]:
+        assert plan_of(ew.read(x=x, y=y, domain=domain), "erm").methods[0].recipe.emphasis == expected
+
+
 def test_large_data_has_no_ensemble_unless_asked():
     data = ew.read(
         x=np.arange(60_000.0)[:, None], y=np.arange(60_000) % 2, domain=np.arange(60_000) // 30_000

@@ -78,8 +78,9 @@ class Method(Settings):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
-        if "stacks" not in vars(cls) and {"loss", "sample", "transform"} & vars(cls).keys():
-            cls.stacks = False  # a parent's promise does not cover new code
+        if "stacks" not in vars(cls):  # each class promises for its own code alone
+            authors = (kind for kind in cls.__mro__ if {"loss", "sample", "transform"} & vars(kind).keys())
+            cls.stacks = all(vars(kind).get("stacks") for kind in authors if kind is not Method)
 
     def needs(self) -> set[str]:
         """Of `classes`, `features`, `shortcut` and `groups`. A lack is refused before training."""

@@ -12,14 +12,14 @@ from elsewhere.methods.base import CLASSES, FEATURES, GROUPS
 from elsewhere.study.candidates import Candidate
 from elsewhere.study.encoding import Encoding
 
+DRAWS = 32  # enough to meet each option of a searched setting
 
-def suited(
-    candidates: list[Candidate], data: Data, encoding: Encoding, trials: int, all_asked: bool
-) -> list[Candidate]:
+
+def suited(candidates: list[Candidate], data: Data, encoding: Encoding, all_asked: bool) -> list[Candidate]:
     """Refuse a method that cannot run or, if `all` were asked for, leave it out and say so."""
     kept = []
     for candidate in candidates:
-        reasons = (r for trial in candidate.search(0, trials) for r in _obstacles(trial, data, encoding))
+        reasons = (r for trial in candidate.search(0, DRAWS) for r in _obstacles(trial, data, encoding))
         if (reason := next(reasons, None)) is None:
             kept.append(candidate)
         elif all_asked:

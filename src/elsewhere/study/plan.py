@@ -98,9 +98,7 @@ class Plan:
         if data.task_is_a_guess and str(metric) in METRICS and METRICS[str(metric)].task == "regression":
             data = as_regression(data)
         encoding = Encoding.of(data, encoder, finetune, image_size)
-        recipe = encoding.recipe
-        if recipe.ensemble > 1 and len(data) * max(len(data.task.classes), 1) > MOST_KEPT_PREDICTIONS:
-            recipe = recipe.fix({"ensemble": 1})
+        recipe = _fitting(encoding.recipe, data)
         if steps is not None:
             require_count("steps", steps)
             recipe = recipe.fix({"steps": steps})
@@ -110,9 +108,7 @@ class Plan:
         selection = choose_selection(data, selection, bool(order))
         plan = cls(
             data,
-            suited(
-                resolve(methods, recipe, settings or {}), data, encoding, trials, methods in ("all", ["all"])
-            ),
+            suited(resolve(methods, recipe, settings or {}), data, encoding, methods in ("all", ["all"])),
             encoding,
             Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
             metric_for(data.task, metric),
@@ -197,6 +193,15 @@ class Plan:
         """If so, its records keep their predictions. Even a single trial does, since more may be added."""
         entry = next(entry for entry in self.methods if entry.name == candidate.name)
         return bool(entry.recipe and (entry.recipe.ensemble > 1 or "ensemble" in entry.recipe.searches()))
+
+
+def _fitting(recipe: Recipe, data: Data) -> Recipe:
+    """Without the defaults that this data cannot bear."""
+    if recipe.ensemble > 1 and len(data) * max(len(data.task.classes), 1) > MOST_KEPT_PREDICTIONS:
+        recipe = recipe.fix({"ensemble": 1})
+    if recipe.emphasis > 1 and not data.task.classes:  # it would chase the outliers
+        recipe = recipe.fix({"emphasis": 1})
+    return recipe
 
 
 def _require_validation_rows(plan: Plan) -> None:
