@@ -84,7 +84,7 @@ def test_the_shortcut_model_finds_the_rows_that_contradict_a_loud_cue_and_is_the
     y, agrees = rng.integers(2, size=2000), rng.random(2000) < 0.95
     rows = examples(np.c_[0.01 * (2 * y - 1), 2 * (y == agrees) - 1], y, np.arange(2000) % 2)
     runs = [
-        Training([(method, Recipe(steps=1, emphasis=20, lr=lr), 0)], rows, "mlp", 0)
+        Training([(method, Recipe(steps=100, emphasis=20, lr=lr), 0)], rows, "mlp", 0)
         for method, lr in [(ew.ERM(), 1e-3), (ew.IIB(), 0.1)]
     ]
     assert torch.equal(*(next(run.batches).index for run in runs))
