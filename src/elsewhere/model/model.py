@@ -131,11 +131,13 @@ class Model:
         return export(self, as_path(path))
 
     def _predictions(self, rows: object, domain: Array | None = None) -> Array:
+        if domain is None and isinstance(rows, Data):
+            domain = rows.domain
         if self.schema.image:
             x: Rows = image_sources(rows, self.schema.image)
         else:
             cells = self._cells(rows)
-            x, domain = self.schema.conform(cells), self._domains(rows, cells) if domain is None else domain
+            x, domain = self.schema.conform(cells), self._domains(cells) if domain is None else domain
         for doubt in self.preprocessor.doubts(x):
             warnings.warn(doubt, stacklevel=3)
         with listing_faults(np.asarray(x)) if self.schema.image else nullcontext():
@@ -145,10 +147,8 @@ class Model:
                 lambda part: self._of(x.iloc[part] if isinstance(x, pd.DataFrame) else x[part]), domain
             )
 
-    def _domains(self, rows: object, cells: Rows) -> Array | None:
+    def _domains(self, cells: Rows) -> Array | None:
         """For a model that adapts to each domain, where the rows tell theirs."""
-        if isinstance(rows, Data):
-            return rows.domain
         if adapts(self.predictor) and isinstance(cells, pd.DataFrame):
             name = self.schema.domain_among(cells.columns)
             return pd.factorize(cells[find_column(name, cells.columns)])[0] if name else None
