@@ -12,7 +12,7 @@ from torch import nn
 
 import elsewhere as ew
 from elsewhere.study.bench import Bench
-from elsewhere.training.recipe import Recipe
+from elsewhere.training.recipe import FeatureRecipe, ImageRecipe, Recipe, TuningRecipe
 from elsewhere.training.sampling import batches, chances
 from elsewhere.training.trainer import Training
 
@@ -170,3 +170,9 @@ def test_records_keep_no_predictions_without_an_ensemble(table, tmp_path):
 def test_fit_trains_once_when_there_is_nothing_to_choose(table, legs):
     ew.fit(read_clinic(table), "erm", settings={"checkpoints": 1}, **QUICK | {"trials": 1})
     assert [bench.refit for bench, _ in legs] == [True]
+
+
+@pytest.mark.parametrize("recipe", [ImageRecipe, FeatureRecipe, TuningRecipe])
+def test_a_recipe_with_a_fixed_length_refuses_no_steps(recipe):
+    with pytest.raises(ew.InputError, match="steps must be a whole number from 1 up"):
+        recipe(steps=0)

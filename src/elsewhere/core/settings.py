@@ -84,9 +84,14 @@ def setting(
     return cast(T, Setting(default, about, _search(search), choices, at_least, at_most))
 
 
-def like(inherited: T, default: T, *, search: tuple[float, float] | list[T] | None = None) -> T:
-    """A parent's setting, with another default and search range."""
-    return cast(T, replace(cast(Setting, inherited), default=default, search=_search(search)))
+def like(
+    inherited: T, default: T, *, search: tuple[float, float] | list[T] | None = None, at_least: float = 0
+) -> T:
+    """A parent's setting, with another default and search range, and perhaps a higher floor."""
+    parent = cast(Setting, inherited)
+    return cast(
+        T, replace(parent, default=default, search=_search(search), at_least=max(parent.at_least, at_least))
+    )
 
 
 def _search(values: tuple[float, float] | list[T] | None) -> Search | None:

@@ -82,7 +82,7 @@ class Data:
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.domains, np.bincount(self.domain).tolist(), strict=True))
 
-    @property
+    @cached_property
     def has_pairs(self) -> bool:
         return self.group is not None and np.bincount(self.group[self.group >= 0], minlength=1).max() > 1
 

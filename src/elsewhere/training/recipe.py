@@ -74,7 +74,7 @@ class ImageRecipe(Recipe):
     emphasis: int = like(Recipe.emphasis, 100)
     shift: int = like(Recipe.shift, 2)
     ensemble: int = like(Recipe.ensemble, 1)
-    steps: int = like(Recipe.steps, 1000)
+    steps: int = like(Recipe.steps, 1000, at_least=1)
     hidden: int = like(Recipe.hidden, 128)
     width: int = like(Recipe.width, 32)
 
@@ -83,7 +83,7 @@ class FeatureRecipe(Recipe):
     """The defaults for an MLP on a frozen backbone's features."""
 
     lr: float = like(Recipe.lr, 1e-3, search=(3e-4, 3e-3))
-    steps: int = like(Recipe.steps, 500)
+    steps: int = like(Recipe.steps, 500, at_least=1)
     hidden: int = like(Recipe.hidden, 128)
     width: int = like(Recipe.width, 32)
     bins: int = like(Recipe.bins, 0)
@@ -94,7 +94,7 @@ class TuningRecipe(Recipe):
 
     lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 3e-4))
     weight_decay: float = like(Recipe.weight_decay, 0.01, search=(1e-3, 0.3))
-    steps: int = like(Recipe.steps, 1000)
+    steps: int = like(Recipe.steps, 1000, at_least=1)
     batch_size: int = like(Recipe.batch_size, 48)
     ensemble: int = like(Recipe.ensemble, 1)
     checkpoints: int = like(Recipe.checkpoints, 4)
