@@ -10,6 +10,7 @@ from problems import QUICK, SHORT, examples, last_checkpoint, slopes
 import elsewhere as ew
 from elsewhere import penalties
 from elsewhere.training.recipe import LinearRecipe
+from elsewhere.training.sampling import batches
 from elsewhere.training.trainer import Training
 
 approx = pytest.approx
@@ -132,3 +133,15 @@ def test_fit_takes_a_single_domain_if_the_method_can_use_one():
     assert ew.fit(data, ew.IIB(domains="inferred"), **QUICK).evaluate(data)["accuracy"].item() > 0.8
     with pytest.raises(ew.InputError, match="only one domain"):
         ew.fit(data, "irm", **QUICK)
+
+
+@pytest.mark.parametrize(("emphasis", "counts"), [(1, [60, 60]), (100, [20, 100])])
+def test_a_domain_is_drawn_by_its_mean_emphasis(emphasis, counts):
+    domain = np.arange(2).repeat(64)
+    rows = examples(np.zeros((128, 1)), np.arange(128) % 2, domain)
+    # In the second domain, one row in 16 has an emphasis of 65, so the mean is 5.
+    shortcut = torch.ones(128, dtype=torch.float64)
+    shortcut[64::16] = 1 / 65
+    recipe = RECIPE.fix({"emphasis": emphasis, "batch_size": 120})
+    batch = next(batches(rows, recipe, np.random.default_rng(0), shortcut))
+    assert batch.domain.bincount().tolist() == counts

@@ -24,11 +24,12 @@ GROUP_PAIRINGS = 8
 def batches(
     examples: Examples, recipe: Recipe, rng: np.random.Generator, shortcut: Tensor | None = None
 ) -> Iterator[Batch]:
-    """Draw equally from each domain, with replacement and at least two rows each.
+    """Draw from each domain by its mean emphasis, so equally if there is none, and at least two rows each.
 
-    Size 0 takes every row, or if rows are weighted, draws as many from each domain as it has.
+    Rows are drawn with replacement. Size 0 takes every row, or if rows are weighted, draws as many from each
+    domain as it has.
     """
-    n_domains = examples.n_domains
+    n_domains, weights = examples.n_domains, _emphases(examples, recipe, shortcut)
 
     def batch(index: Array) -> Batch:
         y, domain, rows = map(torch.from_numpy, (examples.y[index], examples.domain[index], index))
@@ -41,9 +42,10 @@ def batches(
     by_domain = np.argsort(examples.domain, kind="stable")
     sizes = np.bincount(examples.domain)
     starts = sizes.cumsum() - sizes
-    slots = np.arange(n_domains).repeat(
-        max(recipe.batch_size // n_domains, 2) if recipe.batch_size else sizes
-    )
+    # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.
+    means = np.bincount(examples.domain, weights) / sizes
+    counts = np.maximum(recipe.batch_size * means // means.sum(), 2).astype(int)
+    slots = np.arange(n_domains).repeat(counts if recipe.batch_size else sizes)
     if (shares := chances(examples, recipe, shortcut)) is None:
         while True:
             yield batch(
@@ -57,11 +59,9 @@ def batches(
 
 def chances(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Array | None:
     """Each row's chance within its domain, unless they are equal. Emphasis changes no class's share."""
-    are_classes, weights = bool(examples.task.classes), np.ones(len(examples.y))
+    are_classes, weights = bool(examples.task.classes), _emphases(examples, recipe, shortcut)
     if not (recipe.emphasis > 1 or (recipe.balance and are_classes)):
         return None
-    if recipe.emphasis > 1 and shortcut is not None:
-        weights = emphases(shortcut.numpy(), are_classes, recipe.emphasis)
     if are_classes:
         cell = examples.domain * len(examples.task.classes) + examples.y
         weights = (
@@ -83,6 +83,12 @@ def with_partners(
     for batch in source:
         rows = pairings[rng.integers(GROUP_PAIRINGS, size=len(batch.y)), batch.index.numpy()]
         yield replace(batch, partner=_inputs(examples, rows, recipe, rng))
+
+
+def _emphases(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Array:
+    if recipe.emphasis == 1 or shortcut is None:
+        return np.ones(len(examples.y))
+    return emphases(shortcut.numpy(), bool(examples.task.classes), recipe.emphasis)
 
 
 def _inputs(examples: Examples, rows: Array, recipe: Recipe, rng: np.random.Generator) -> Tensor:
