@@ -183,3 +183,12 @@ def test_a_wrong_local_file_is_named_and_left_alone(served, tmp_path):
 def test_the_real_files_verify(real_data, name, folder, shape):
     found = [real_data(f"{folder}/raw/{file}.gz") for file in idx.FILES]
     assert ew.benchmark(name, data_dir=found[0].parents[2]).x.shape == shape
+
+
+def test_the_oracles_rows_differ_only_in_their_shuffled_spurious_columns():
+    usual, oracle = (ew.benchmark("linear-2", rows=500, oracle=flag) for flag in (False, True))
+    training = usual.domain < 3
+    assert np.array_equal(usual.x[:, :5], oracle.x[:, :5])
+    assert np.array_equal(usual.x[~training], oracle.x[~training])
+    agreement = [np.mean((rows.x[training, 5:].sum(1) > 0) == rows.y[training]) for rows in (usual, oracle)]
+    assert agreement == pytest.approx([0.97, 0.55], abs=0.05)

@@ -84,6 +84,14 @@ def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(cluster, t
     assert contents(tmp_path / "cluster") == contents(tmp_path / "alone")
 
 
+def test_an_experiment_runs_on_the_cluster_as_on_one_machine(cluster, cli):
+    command = "reproduce twins-entropy --preset smoke --out"
+    assert (
+        cli(command, "cluster", "--ray", cluster[0]).status == cli(command, "alone", "--jobs", 1).status == 0
+    )
+    assert contents(Path("cluster/studies")) == contents(Path("alone/studies")) != {}
+
+
 def test_a_dead_address_is_explained(table):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

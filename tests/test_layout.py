@@ -7,6 +7,7 @@ import elsewhere as ew
 LAYERS = [
     "cli",
     "estimators",
+    "experiments",
     "api",
     "scoring",
     "sources",

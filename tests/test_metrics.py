@@ -12,6 +12,7 @@ REFERENCES = {
     "f1": lambda y, p: sk.f1_score(y, p.argmax(1), average="binary" if p.shape[1] == 2 else "macro"),
     "log-loss": sk.log_loss,
     "rmse": sk.root_mean_squared_error,
+    "mse": sk.mean_squared_error,
     "mae": sk.mean_absolute_error,
     "r2": sk.r2_score,
 }

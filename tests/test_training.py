@@ -149,7 +149,9 @@ def test_every_encoder_learns_from_images(encoder):
     assert np.mean((found[:, 0] > 0) == y) > 0.9
 
 
-@pytest.mark.parametrize(("encoder", "n_weights"), [("domainbed-cnn", 371_712), ("ahuja-cnn", 223_872)])
+@pytest.mark.parametrize(
+    ("encoder", "n_weights"), [("domainbed-cnn", 371_712), ("ahuja-cnn", 223_872), ("wide-resnet", 690_384)]
+)
 def test_the_reference_networks_have_their_sizes(encoder, n_weights):
     rows = examples(np.zeros((2, 3, 28, 28)), [0, 1], [0, 0])
     network = describe(encoder, ew.ERM(), SHORT, rows).build()
@@ -175,3 +177,13 @@ def test_a_frozen_batch_norm_keeps_its_statistics():
     rows = examples(np.ones((4, 2, 3, 3)), [0, 1, 0, 1], [0, 0, 1, 1])
     fitted = last_checkpoint(ew.ERM(), SHORT, rows, module.to(memory_format=torch.channels_last)).predictor
     assert not fitted.state["encoder.1.running_mean"].any()
+
+
+def test_the_stepped_schedule_is_the_references():
+    weight = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=1.0)
+    schedule, recipe = torch.optim.lr_scheduler.StepLR(optimizer, 600, 0.1), Recipe(schedule="stepped")
+    for step in range(2001):
+        assert recipe.lr_factor(step / 2001) == pytest.approx(schedule.get_last_lr()[0])
+        optimizer.step()
+        schedule.step()

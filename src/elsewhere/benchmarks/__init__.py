@@ -1,6 +1,7 @@
 """Generated and public data sets, by name."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from elsewhere.benchmarks import cifar, digits, idx, linear, lines, photos
+from elsewhere.benchmarks import cifar, digits, idx, linear, lines, photos, stand_ins
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import generator
@@ -21,26 +22,40 @@ from elsewhere.data.dataset import Data
 class Benchmark:
     """`make` takes the data folder, a seed, whether to show progress, and any of the named options.
 
-    `install` takes the data folder and the user's archives or folders, and downloads if there are none.
+    Attributes:
+        install: takes the data folder and the user's archives or folders, and downloads if there are none.
+        is_in: whether a data folder has its files.
+        stand_in: makes the same domains from a few generated images. It takes the options.
+        images: how many the real one has, in all its domains.
     """
 
     about: str
     make: Callable[..., Data]
     options: tuple[str, ...] = ()
     install: Callable[[Path, Sequence[Path]], None] | None = None
+    is_in: Callable[[Path], bool] = lambda _: True
+    stand_in: Callable[..., Data] | None = None
+    images: int = 0
+    needs_archive: bool = False
 
 
 def _from_images(
     about: str, source: idx.Source, make: Callable[[Array, Array, np.random.Generator], Data]
 ) -> Benchmark:
-    return Benchmark(about, lambda folder, seed, _: make(*source.load(folder), generator(seed, "benchmark")))
+    return Benchmark(
+        about,
+        lambda folder, seed, _: make(*source.load(folder), generator(seed, "benchmark")),
+        is_in=source.is_in,
+        stand_in=partial(stand_ins.digits, make),
+        images=3 * digits.CS_ROWS if make is digits.covariate_shift else idx.IMAGES,
+    )
 
 
 def _linear(about: str, example: int, scrambled: bool) -> Benchmark:
     make = partial(linear.unit_test, example, scrambled)
     about += ", with the columns rotated" if scrambled else ""
     return Benchmark(
-        about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows")
+        about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows", "oracle")
     )
 
 
@@ -49,7 +64,13 @@ def _lines(about: str, make: Callable[..., Data], *options: str) -> Benchmark:
         training, test, notes = cifar.load(folder, progress)
         return replace(make(training, test, generator(seed, "benchmark"), **given), notes=notes)
 
-    return Benchmark(about, build, options, cifar.install)
+    stand_in = partial(stand_ins.lines, make)
+    return Benchmark(about, build, options, cifar.install, cifar.is_in, stand_in, cifar.PUBLISHED)
+
+
+def _photos(of: photos.Photos) -> Benchmark:
+    stand_in = partial(stand_ins.photos, of.domains)
+    return Benchmark(of.about, of.load, (), of.install, of.is_in, stand_in, of.images, not of.urls)
 
 
 _LINEAR = {
@@ -69,7 +90,7 @@ BENCHMARKS = {
     "rotated-mnist": _from_images("MNIST turned by 0 to 75 degrees", idx.MNIST, digits.rotated),
     "cross-lines": _lines("CIFAR-10 with lines that hint at the class, tested without them", lines.cross),
     "vertical-line": _lines("CIFAR-10 with a line whose brightness changes", lines.vertical, "brightness"),
-    **{name: Benchmark(each.about, each.load, install=each.install) for name, each in photos.PHOTOS.items()},
+    **{name: _photos(each) for name, each in photos.PHOTOS.items()},
     **{
         f"linear-{example}{suffix}": _linear(about, example, bool(suffix))
         for example, about in _LINEAR.items()
@@ -86,7 +107,7 @@ def benchmark(
     Args:
         data_dir: where its files are kept. Default: `ELSEWHERE_DATA`, or else the user's cache folder.
         seed: draws the data itself. A study's seed does not change it.
-        options: `environments` and `rows`, for the `linear-*` benchmarks; `brightness`, for `vertical-line`.
+        options: `environments`, `rows` and `oracle`, for `linear-*`; `brightness`, for `vertical-line`.
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
@@ -103,6 +124,14 @@ def prepare(name: str, sources: Sequence[AnyPath], data_dir: AnyPath | None) -> 
             f"{name} takes no --from. For a copy of its files, name their folder with --data-dir."
         )
     return benchmark(name, data_dir=data_dir)
+
+
+def lacking(name: str, data_dir: AnyPath | None) -> str | None:
+    """The command that gets a benchmark's files, unless they are there."""
+    if BENCHMARKS[name].is_in(_folder(data_dir)):
+        return None
+    where = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
+    return f"elsewhere prepare {name}{' --from ARCHIVE' * BENCHMARKS[name].needs_archive}{where}"
 
 
 def _folder(data_dir: AnyPath | None) -> Path:

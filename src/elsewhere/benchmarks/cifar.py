@@ -22,6 +22,10 @@ CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 SHAPE, PUBLISHED = (3, 32, 32), 60_000
 
 
+def is_in(data_dir: Path) -> bool:
+    return (data_dir / BINARY_FOLDER).is_dir() or (data_dir / FOLDER).is_dir()
+
+
 def install(data_dir: Path, sources: Sequence[Path]) -> None:
     if sources or not (data_dir / BINARY_FOLDER).is_dir():
         by_hand = "Get CIFAR-10's binary version, and run: elsewhere prepare cross-lines --from ARCHIVE"

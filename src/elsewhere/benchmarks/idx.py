@@ -19,6 +19,7 @@ FILES = (
     "train-labels-idx1-ubyte",
     "t10k-labels-idx1-ubyte",
 )
+IMAGES = 70_000
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,11 @@ class Source:
             raise InputError(f"{folder} has {len(images)} images but {len(labels)} labels.")
         return images, labels.astype(np.int64)
 
+    def is_in(self, data_dir: Path) -> bool:
+        return all(_path(data_dir / self.folder / "raw", name).exists() for name in FILES)
+
     def _array(self, folder: Path, name: str, md5: str) -> Array:
-        path = folder / name if (folder / name).exists() else folder / f"{name}.gz"
+        path = _path(folder, name)
         if path.exists():
             array = _verified(path.read_bytes(), None if self.of_archives else md5)
             if array is None:
@@ -60,6 +64,10 @@ class Source:
             if array is None or (self.of_archives and _md5(content) != md5):
                 raise InputError(f"The download of {url} has the wrong content. {by_hand}")
         return array
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder / name if (folder / name).exists() else folder / f"{name}.gz"
 
 
 def _md5(content: bytes) -> str:

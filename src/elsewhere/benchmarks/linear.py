@@ -60,8 +60,13 @@ def small_margin(environments: int, rng: np.random.Generator) -> Sampler:
 EXAMPLES = {1: causes_and_effects, 2: cows_and_camels, 3: small_margin}
 
 
-def unit_test(example: int, scrambled: bool, seed: int, environments: int = 3, rows: int = 10_000) -> Data:
-    """Each environment has a test domain, in which the spurious columns are shuffled across rows."""
+def unit_test(
+    example: int, scrambled: bool, seed: int, environments: int = 3, rows: int = 10_000, oracle: int = False
+) -> Data:
+    """Each environment has a test domain, in which the spurious columns are shuffled across rows.
+
+    For the `oracle`, they are in training too.
+    """
     require_count("environments", environments, 2)
     require_count("rows", rows, 2)
     rng = generator(seed, "linear", example)
@@ -73,7 +78,9 @@ def unit_test(example: int, scrambled: bool, seed: int, environments: int = 3, r
     for prefix in ("", "test-"):
         for environment in range(environments):
             invariant, spurious, y = sample(environment, rows)
-            x = np.hstack([invariant, rng.permutation(spurious) if prefix else spurious]) @ rotation
+            if prefix or oracle:
+                spurious = (rng if prefix else generator(seed, "oracle", environment)).permutation(spurious)
+            x = np.hstack([invariant, spurious]) @ rotation
             domains[f"{prefix}E{environment}"] = x.astype(np.float32), y
     protocol = Protocol(reserved=tuple(domains)[environments:], encoder="linear", standardise_target=False)
     return assemble(domains, 0 if example == 1 else 2, protocol)

@@ -26,6 +26,9 @@ class Photos:
     home: str
     urls: tuple[str, ...] = ()
 
+    def is_in(self, data_dir: Path) -> bool:
+        return (data_dir / self.folder).is_dir()
+
     def load(self, data_dir: Path, seed: int, progress: bool) -> Data:
         folder = data_dir / self.folder
         if not folder.is_dir():

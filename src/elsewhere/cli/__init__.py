@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from elsewhere.cli import catalogue, reporting, training, using
+from elsewhere.cli import catalogue, reporting, reproducing, training, using
 from elsewhere.core.errors import InputError
 from elsewhere.core.text import printable
 
@@ -31,6 +31,7 @@ for command in (
     using.export,
     reporting.report,
     catalogue.prepare,
+    reproducing.reproduce,
 ):
     app.command()(command)
 app.command("list")(catalogue.show)

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     methods = "methods"
     settings = "settings"
     benchmarks = "benchmarks"
+    experiments = "experiments"
     encoders = "encoders"
 
 
@@ -25,7 +26,7 @@ def show(
     kind: Annotated[Kind, Argument(help="What to list.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List the methods, their settings, the benchmarks or the encoders."""
+    """List the methods, their settings, the benchmarks, the experiments or the encoders."""
     entries = _entries(kind)
     if as_json:
         print(json.dumps(entries, indent=2))
@@ -59,6 +60,10 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
         from elsewhere.benchmarks import BENCHMARKS
 
         return [{"name": name, "about": entry.about} for name, entry in BENCHMARKS.items()]
+    if kind == Kind.experiments:
+        from elsewhere.experiments import EXPERIMENTS
+
+        return [{"name": name, "source": e.source, "about": e.about} for name, e in EXPERIMENTS.items()]
     if kind == Kind.encoders:
         from elsewhere.networks.network import ENCODERS
         from elsewhere.study.encoding import BACKBONES

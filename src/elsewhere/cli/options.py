@@ -73,7 +73,9 @@ Methods = Annotated[
 Method = Annotated[str, option(SEARCH, "--method", "NAME", "See: elsewhere list methods")]
 Metric = Annotated[
     str | None,
-    option(SEARCH, "--metric", "NAME", "accuracy, balanced-accuracy, auroc, f1, log-loss; rmse, mae, r2."),
+    option(
+        SEARCH, "--metric", "NAME", "accuracy, balanced-accuracy, auroc, f1, log-loss; rmse, mse, mae, r2."
+    ),
 ]
 Selection = Annotated[
     str | None,

@@ -1,8 +1,5 @@
 """The commands that train: demo, compare and fit."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +8,7 @@ from typer import Context, Option
 
 import elsewhere as ew
 from elsewhere.cli import options as o
-from elsewhere.cli.output import results
+from elsewhere.cli.output import results, resumable
 from elsewhere.core.errors import listing
 from elsewhere.core.text import printable
 
@@ -20,16 +17,7 @@ RunFolder = Annotated[
 ]
 
 
-@contextmanager
-def _resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        print("\nStopped. The same command goes on from here.", file=sys.stderr)
-        raise
-
-
-@_resumable()
+@resumable()
 def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None) -> None:
     """See why this exists: a comparison on a generated table with a shortcut. About a minute, offline."""
     from elsewhere.benchmarks import clinics
@@ -43,7 +31,7 @@ def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, 
     _show(study, out, clinics.moral(study.summary))
 
 
-@_resumable()
+@resumable()
 def compare(
     context: Context,
     data: o.Sources,
@@ -109,7 +97,7 @@ def compare(
     _show(study, out)
 
 
-@_resumable()
+@resumable()
 def fit(
     context: Context,
     data: o.Sources,

@@ -18,6 +18,17 @@ NUMBER = r"(\d+\.?\d*|\.\d+)"
 PART = rf"{NUMBER} *({'|'.join(UNITS)})s? *"
 
 
+def in_words(seconds: float) -> str:
+    """
+    >>> in_words(0.2), in_words(150), in_words(4e8)
+    ('1 s', '2.5 min', '4,630 days')
+    """
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if (count := seconds / length) >= 2:
+            return f"{count:,.{int(count < 10)}f} {unit}"
+    return f"{max(seconds, 1):.0f} s"
+
+
 def as_seconds(budget: Duration) -> float:
     """A bare number is seconds.
 

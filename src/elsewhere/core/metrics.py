@@ -51,8 +51,12 @@ def _log_loss(y: Array, probabilities: Array, task: Task) -> float:
     return float(-np.log(probabilities[np.arange(len(y)), y].clip(1e-15)).mean())
 
 
+def _mse(y: Array, values: Array, task: Task) -> float:
+    return float(np.mean((values - y) ** 2))
+
+
 def _rmse(y: Array, values: Array, task: Task) -> float:
-    return float(np.sqrt(np.mean((values - y) ** 2)))
+    return math.sqrt(_mse(y, values, task))
 
 
 def _mae(y: Array, values: Array, task: Task) -> float:
@@ -92,6 +96,7 @@ METRICS = {
         Metric("f1", "classification", True, _f1),
         Metric("log-loss", "classification", False, _log_loss, (0, math.inf)),
         Metric("rmse", "regression", False, _rmse, (0, math.inf)),
+        Metric("mse", "regression", False, _mse, (0, math.inf)),
         Metric("mae", "regression", False, _mae, (0, math.inf)),
         Metric("r2", "regression", True, _r2, (-math.inf, 1)),
     )

@@ -22,12 +22,15 @@ class Between:
         return f"{self.low:.12g}..{self.high:.12g}"
 
     def first(self, default: Value) -> Value:
-        return min(max(float(default), self.low), self.high)
+        return self._clipped(float(default))
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
         rng, ends = generator(seed, name, trial), (self.low, self.high)
         value = math.exp(rng.uniform(*np.log(ends))) if self.low else rng.uniform(*ends)
-        return self.first(float(f"{value:.3g}"))
+        return self._clipped(float(f"{value:.3g}"))
+
+    def _clipped(self, value: float) -> float:
+        return min(max(value, self.low), self.high)
 
 
 @dataclass(frozen=True)

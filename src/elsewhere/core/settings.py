@@ -48,6 +48,8 @@ class Setting:
 
     def read(self, name: str, given: object) -> Value | Search:
         """A tuple or `low..high` is a range to search, and a list or `a,b` its options."""
+        if isinstance(given, Search):
+            return given
         if isinstance(given, str) and re.search(r",0\d", given):
             raise InputError(f"Write {name} with a decimal point and no commas, not as {given!r}.")
         if isinstance(given, str) and (".." in given or "," in given):
@@ -140,7 +142,7 @@ class Settings:
         }
 
     def fix(self, values: Mapping[str, object]) -> Self:
-        return type(self)(**{**self.given(), **values})
+        return type(self)(**{**self._given, **values})
 
     def draw(self, seed: int, trial: int) -> Self:
         """The settings of one trial of a random search. Trial 0 is the defaults."""

@@ -14,6 +14,8 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "–": "--",
+    "−": "$-$",
+    **{"β": r"$\beta$", "λ": r"$\lambda$", "μ": r"$\mu$"},
     "\n": " ",
 }
 

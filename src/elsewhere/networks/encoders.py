@@ -90,9 +90,40 @@ def ahuja_cnn(shape: Sequence[int]) -> nn.Module:
     return nn.Sequential(ChannelsLast(), *_convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True))
 
 
+def bare_cnn(shape: Sequence[int]) -> nn.Sequential:
+    return _convolutions((shape[0], 16, 32, 64, 64), (2, 2, 1, 2), batch_norm=False)
+
+
 def compact_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
     """Four small convolutions and the neck of IIB's authors, which helps every method alike."""
     neck = [nn.Linear(64, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
     neck += [nn.Linear(hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
-    body = _convolutions((shape[0], 16, 32, 64, 64), (2, 2, 1, 2), batch_norm=False)
-    return nn.Sequential(*body, *neck, nn.Linear(hidden, width))
+    return nn.Sequential(*bare_cnn(shape), *neck, nn.Linear(hidden, width))
+
+
+class Residual(nn.Module):
+    """Two convolutions, each after its norm and ReLU, beside a shortcut."""
+
+    def __init__(self, before: int, after: int, stride: int) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.ReLU())
+        self.branch = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, padding=1, bias=False),
+            nn.BatchNorm2d(after),
+            nn.ReLU(),
+            nn.Conv2d(after, after, 3, padding=1, bias=False),
+        )
+        self.project = nn.Conv2d(before, after, 1, stride, bias=False) if before != after else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        active = self.activate(x)
+        summed: Tensor = self.branch(active) + (x if self.project is None else self.project(active))
+        return summed
+
+
+def wide_resnet(shape: Sequence[int]) -> nn.Module:
+    """Of depth 16 and width 2 (Zagoruyko and Komodakis, 2016)."""
+    layers = [ChannelsLast(), nn.Conv2d(shape[0], 16, 3, padding=1, bias=False)]
+    for (before, after), stride in zip(pairwise((16, 32, 64, 128)), (1, 2, 2), strict=True):
+        layers += [Residual(before, after, stride), Residual(after, after, 1)]
+    return nn.Sequential(*layers, nn.BatchNorm2d(128), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -113,6 +113,11 @@ ENCODERS = {
         lambda a: encoders.compact_cnn(a.shape, a.width, a.hidden),
         for_images=True,
     ),
+    "bare-cnn": Encoder(
+        "compact-cnn without its neck, which the papers' baselines lack too",
+        lambda a: encoders.bare_cnn(a.shape),
+        for_images=True,
+    ),
     "domainbed-cnn": Encoder(
         "DomainBed's MNIST network: four convolutions with group norm",
         lambda a: encoders.domainbed_cnn(a.shape),
@@ -121,6 +126,11 @@ ENCODERS = {
     "ahuja-cnn": Encoder(
         "The CS-CMNIST network of Ahuja et al.: three convolutions with batch norm",
         lambda a: encoders.ahuja_cnn(a.shape),
+        for_images=True,
+    ),
+    "wide-resnet": Encoder(
+        "Wide ResNet 16-2, which IIB's authors train on the line benchmarks",
+        lambda a: encoders.wide_resnet(a.shape),
         for_images=True,
     ),
 }

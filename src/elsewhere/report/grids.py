@@ -51,6 +51,11 @@ def of_study(summary: Json) -> Grid:
     )
 
 
+def joined(tables: Sequence[Grid]) -> Grid:
+    """The numbers of all, under one header."""
+    return Grid("", [], tables[0].numbers[:1] + [row for table in tables for row in table.numbers[1:]])
+
+
 def markdown(grid: Grid) -> str:
     header, *rows = ([for_markdown(cell) for cell in row] for row in grid.cells)
     rule = [":--", *["--:"] * (len(header) - 1)]

@@ -1,9 +1,12 @@
 """The report as one self-contained page, and a part of it for notebooks."""
 
+from collections.abc import Sequence
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from elsewhere.core.types import Json
 from elsewhere.report import charts, wording
+from elsewhere.report.grids import Grid
 
 
 def render(summary: Json, command: str | None = None) -> str:
@@ -13,6 +16,11 @@ def render(summary: Json, command: str | None = None) -> str:
 def for_notebook(summary: Json) -> str:
     """It has no style sheet, which would reach the rest of the notebook."""
     return _fill("notebook.html", summary)
+
+
+def page(title: str, grids: Sequence[Grid], drawing: str | None = None) -> str:
+    """Tables, under a `drawing` of our own in SVG."""
+    return template("grids.html", title=title, grids=grids, drawing=drawing)
 
 
 def template(name: str, **values: object) -> str:

@@ -8,7 +8,7 @@ from rich.console import Console
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import FORMAT, read_json
 from elsewhere.core.types import Json
-from elsewhere.report import domainbed, grids, html, text, wording
+from elsewhere.report import domainbed, grids, html, reproduction, text, wording
 from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
 from elsewhere.study.store import COMMAND_FILE, OTHER_SELECTIONS, RUN_FILE, SUMMARY_FILE
 
@@ -20,6 +20,8 @@ def render(folder: Path, form: str, selection: str | None, console: Console) -> 
         raise unknown("format", form, FORMATS)
     if selection is not None and selection not in SELECTIONS:
         raise unknown("selection rule", selection, SELECTIONS)
+    if (folder / reproduction.MARKER).is_file():
+        return _experiments(reproduction.read(folder), form, selection, console)
     is_ours = (folder / RUN_FILE).is_file() or (folder / SUMMARY_FILE).is_file()
     if not (is_ours or any(folder.rglob(domainbed.FILE))):
         raise InputError(f"{folder} holds neither a run of compare nor DomainBed's {domainbed.FILE} files.")
@@ -30,16 +32,24 @@ def render(folder: Path, form: str, selection: str | None, console: Console) -> 
         return json.dumps({"format": FORMAT, **summary}, indent=2, ensure_ascii=False) + "\n"
     tables = [grids.of_study(summary)] if is_ours else domainbed.grids(summary)
     if form == "html":
-        return (
-            html.render(summary, _command(folder)) if is_ours else html.template("grids.html", grids=tables)
-        )
+        return html.render(summary, _command(folder)) if is_ours else html.page("A DomainBed sweep", tables)
     if form == "text":
         return text.as_string(
             console, [text.render(summary, console)] if is_ours else map(text.render_grid, tables)
         )
-    if form == "csv":  # one header for all data sets
-        tables = [grids.Grid("", [], tables[0].numbers[:1] + [row for t in tables for row in t.numbers[1:]])]
-    return "\n".join(map(grids.WRITERS[form], tables))
+    return "\n".join(map(grids.WRITERS[form], [grids.joined(tables)] if form == "csv" else tables))
+
+
+def _experiments(results: list[Json], form: str, selection: str | None, console: Console) -> str:
+    if selection:
+        raise InputError("An experiment keeps to its paper's selection rule. Leave out --selection.")
+    if form == "json":
+        return json.dumps({"format": FORMAT, "experiments": results}, indent=2, ensure_ascii=False) + "\n"
+    if form == "csv":
+        return grids.comma_separated(grids.joined([each for r in results for each in reproduction.tables(r)]))
+    if form == "html":
+        return html.page("Experiments", [each for result in results for each in reproduction.noted(result)])
+    return "\n".join(reproduction.render(result, form, console) for result in results)
 
 
 def _summary(folder: Path, selection: str | None) -> Json:

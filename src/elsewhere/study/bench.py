@@ -17,7 +17,7 @@ from elsewhere.networks.network import FittedNetwork
 from elsewhere.study.ensembles import packed
 from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.plan import Plan, Split
-from elsewhere.study.probes import domain_accuracy, profile
+from elsewhere.study.probes import ENTROPY_ROWS, bottleneck, domain_accuracy, profile
 from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Reading, Score
 from elsewhere.study.statistics import standard_error
 
@@ -49,6 +49,8 @@ class Bench:
         self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
         is_probed = of == Split(plan.folds.reserved, 0)
         self.probed = np.arange(len(domain) * is_probed)[:: len(domain) // PROBE_ROWS + 1]
+        shuffled = generator(self.seed, "entropy").permutation(len(domain) * plan.probes_entropy)
+        self.entropy_rows = np.sort(shuffled[:ENTROPY_ROWS])
         self.held_out = {}
         for name in () if of.refit else of.held_out:
             rows = data.rows_of((name,))
@@ -75,6 +77,8 @@ class Bench:
                 represent = predictor.z if isinstance(predictor, FittedNetwork) else predictor.outputs
                 z = represent(taken(x, self.probed))
                 reading.domain_accuracy = domain_accuracy(z, self.validation_domains[self.probed])
+            if len(rows := self.entropy_rows) and isinstance(predictor, FittedNetwork):
+                reading.terms = terms | bottleneck(predictor.z(taken(x, rows)), y[rows])
         if self.tests_throughout:
             self.test(predictor, reading)
         return reading

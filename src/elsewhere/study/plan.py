@@ -70,6 +70,7 @@ class Plan:
     repeats: int
     seed: int
     budget: float | None
+    probes_entropy: bool = False
 
     @classmethod
     def of(
@@ -181,7 +182,7 @@ class Plan:
 
     @cached_property
     def _origin(self) -> str:
-        return digest(self.identity, version("elsewhere"))
+        return digest(self.identity, version("elsewhere"), *["entropy"] * self.probes_entropy)
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""

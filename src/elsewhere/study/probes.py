@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
@@ -9,10 +10,14 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.model import Model
+from elsewhere.penalties import knn_entropy
+from elsewhere.penalties.moments import standardise
 
 BINS, ROWS_IN_A_BIN = 10, 25
 RELIANCE_ROWS, MOST_COLUMNS = 1000, 200
 SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
+ENTROPY_ROWS, NEIGHBOURS, REDUNDANCY = 1024, 5, 5e-3  # the Twins paper's
+BOTTLENECK, SCALED_BOTTLENECK = "bottleneck", "bottleneck of standardised z"
 
 
 def profile(y: Array, predictions: Array, task: Task) -> list[list[float]]:
@@ -49,6 +54,15 @@ def domain_accuracy(z: Array, domain: Array) -> float | None:
         weights = np.linalg.solve(within.T @ within / len(within) + ridge, means.T)
         right[~known] = (z[~known] @ weights - (means.T * weights).sum(0) / 2).argmax(1) == domain[~known]
     return float(np.mean(np.bincount(domain, right) / sizes))
+
+
+def bottleneck(z: Array, y: Array) -> dict[str, float]:
+    """H(Z|Y) − λ H(Z) in nats. Merely shrinking z lowers it, so it is also given for standardised columns."""
+    plain, labels = torch.tensor(z, dtype=torch.float64), torch.tensor(y)
+    return {
+        name: (knn_entropy(rows, labels, k=NEIGHBOURS) - REDUNDANCY * knn_entropy(rows, k=NEIGHBOURS)).item()
+        for name, rows in ((BOTTLENECK, plain), (SCALED_BOTTLENECK, standardise(plain)))
+    }
 
 
 def reliance(model: Model, data: Data, rows: Array) -> dict[str, float]:

@@ -125,10 +125,17 @@ def open_scratch(plan: Plan, model: Path | None = None) -> Iterator[RunFolder]:
             yield RunFolder(Path(name), plan)
         return
     path = model.resolve().with_name(f".{model.resolve().name}.unfinished")
-    path.mkdir(parents=True, exist_ok=True)
-    with _locked(path, model):
-        yield RunFolder(path, plan)
+    with open_trials(path, plan, model) as folder:
+        yield folder
     remove(path)
+
+
+@contextmanager
+def open_trials(path: Path, plan: Plan, shown: Path) -> Iterator[RunFolder]:
+    """A folder of trials alone, which any plan may add to. A refusal names the folder `shown`."""
+    path.mkdir(parents=True, exist_ok=True)
+    with _locked(path, shown):
+        yield RunFolder(path, plan)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from elsewhere.core.types import Array
 Groups: TypeAlias = Sequence[tuple[Array, Array]]
 Derivatives: TypeAlias = tuple[Array, Array | None, Array | None]
 
-BLOCK_ROWS = 2500  # so that a block's logits stay in the processor's cache between operations
+BLOCK_ROWS = 10_000  # so that a block's logits stay in the processor's cache between operations
 
 
 class SquaredError:

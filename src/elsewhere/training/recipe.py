@@ -7,6 +7,7 @@ from elsewhere.core.settings import Settings, like, setting
 
 EPOCHS = 60
 STEP_RANGE = (300, 2000)
+STAGES = 2001 / 600  # Ahuja et al. divide the rate by ten after every 600 of 2,001 steps
 
 
 class Recipe(Settings):
@@ -15,7 +16,11 @@ class Recipe(Settings):
     lr: float = setting(3e-3, "peak learning rate", search=(3e-4, 1e-2))
     weight_decay: float = setting(0.1, "decoupled for adamw, an L2 term otherwise", search=(0.01, 3))
     optimizer: str = setting("adamw", "sgd has momentum 0.9", choices=("adamw", "adam", "sgd"))
-    schedule: str = setting("cosine", "how the learning rate falls", choices=("cosine", "constant"))
+    schedule: str = setting(
+        "cosine",
+        "how the learning rate falls; stepped is to a tenth after each 30% of the run",
+        choices=("cosine", "constant", "stepped"),
+    )
     clip: float = setting(10.0, "largest norm of the gradient; 0 for no limit")
     averaging: float = setting(
         0.1, "share of the steps so far over which the weights are averaged", at_most=1
@@ -62,6 +67,8 @@ class Recipe(Settings):
         return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
 
     def lr_factor(self, progress: float) -> float:
+        if self.schedule == "stepped":
+            return 0.1 ** math.floor(round(progress * STAGES, 9))
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
 
 

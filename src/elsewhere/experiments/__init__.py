@@ -1,0 +1,106 @@
+"""Each published table or figure, as a declaration, and the commands that run one."""
+
+import platform
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import loky
+import torch
+
+from elsewhere.benchmarks import lacking
+from elsewhere.core.errors import require_count, unknown
+from elsewhere.core.files import require_unused, write_json
+from elsewhere.core.types import Json
+from elsewhere.experiments import iib, twins
+from elsewhere.experiments.estimate import Estimate, Estimator
+from elsewhere.experiments.measuring import Measurement, Place
+from elsewhere.experiments.reductions import reductions
+from elsewhere.experiments.tables import Experiment, Results, Sweeps
+from elsewhere.report import reproduction
+from elsewhere.training.devices import choose_devices
+
+EXPERIMENTS = {experiment.name: experiment for experiment in (*iib.EXPERIMENTS, *twins.EXPERIMENTS)}
+SMOKE, LAPTOP, PAPER = PRESETS = ("smoke", "laptop", "paper")
+
+
+def reproduce(name: str, preset: str, seed: int, place: Place) -> Json:
+    """Run what the folder lacks, write the result there in every format, and return it."""
+    experiment, sweeps = _declared(name, preset)
+    require_count("seed", seed, at_least=0)
+    hardware = _hardware(place)
+    if not (place.out / reproduction.MARKER).is_file():
+        require_unused(place.out)
+        write_json(place.out / reproduction.MARKER, {})
+    missing, measured, notes = _missing(sweeps, place), {}, list(experiment.notes)
+    for title, sweep in sweeps.items():
+        if title not in missing:
+            measurement = Measurement(sweep, seed, place)
+            measured[title] = measurement.run(title)
+            notes += [f"{sweep.benchmark}: {note}" for note in measurement.plan.data.notes]
+    tables = experiment.tables(Results(sweeps, measured))
+    if preset == SMOKE:
+        for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
+            cell["published"] = None
+    result = {
+        "experiment": name,
+        "source": experiment.source,
+        "preset": preset,
+        "seed": seed,
+        "tables": tables,
+        "reductions": reductions(sweeps, experiment.sweeps(True)) if preset == LAPTOP else [],
+        "notes": list(dict.fromkeys(notes)),
+        "missing": list(dict.fromkeys(missing.values())),
+        "seeds": sorted({sweep.seeds for title, sweep in sweeps.items() if title in measured}),
+        "chosen": {
+            title: {
+                method: each.chosen[: 1 if sweeps[title].searched else None] for method, each in of.items()
+            }
+            for title, of in measured.items()
+        },
+        "hardware": hardware,
+        "versions": {package: version(package) for package in ("elsewhere", "torch")},
+    }
+    reproduction.write(result, place.out)
+    return result
+
+
+def dry_run(name: str, preset: str, place: Place) -> Iterator[tuple[str, Estimate, str | None]]:
+    """Each sweep's name and size, and the command that gets its data if that is missing."""
+    sweeps = _declared(name, preset)[1]
+    if place.jobs not in (None, -1):
+        require_count("jobs", place.jobs)
+    missing, estimate = (
+        _missing(sweeps, place),
+        Estimator(None if place.jobs == -1 else place.jobs, place.device),
+    )
+    return ((title, estimate(sweep), missing.get(title)) for title, sweep in sweeps.items())
+
+
+def _declared(name: str, preset: str) -> tuple[Experiment, Sweeps]:
+    if name not in EXPERIMENTS:
+        raise unknown("experiment", name, EXPERIMENTS)
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    sweeps = EXPERIMENTS[name].sweeps(preset == PAPER)
+    return EXPERIMENTS[name], {
+        title: sweep.smoke() if preset == SMOKE else sweep for title, sweep in sweeps.items()
+    }
+
+
+def _missing(sweeps: Sweeps, place: Place) -> dict[str, str]:
+    commands = {title: lacking(s.benchmark, place.data_dir) for title, s in sweeps.items() if not s.generated}
+    return {title: command for title, command in commands.items() if command}
+
+
+def _hardware(place: Place) -> str:
+    if place.ray:
+        return "a Ray cluster"
+    described = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", described.read_text()) if described.exists() else None
+    processor = (
+        f"{named[1] if named else platform.processor() or platform.machine()}, {loky.cpu_count()} cores"
+    )
+    gpus = [name for name in choose_devices(place.device, True) if name != "cpu"]
+    return ", ".join([processor, *(torch.cuda.get_device_name(gpu) if gpu != "mps" else gpu for gpu in gpus)])

@@ -1,0 +1,205 @@
+"""The experiments of the IIB paper."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from elsewhere.benchmarks.digits import COLORED_FLIPS
+from elsewhere.benchmarks.lines import BRIGHTNESSES
+from elsewhere.benchmarks.photos import PHOTOS
+from elsewhere.core.types import Json
+from elsewhere.experiments import protocols, published
+from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, only, shortened, small_images
+from elsewhere.experiments.sweep import Sweep
+from elsewhere.experiments.tables import ERROR, Experiment, Results, Sweeps, Values, table
+from elsewhere.networks.network import Architecture
+from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
+from elsewhere.training.recipe import ImageRecipe
+
+PARTS = ("validation", "test")
+FORM = "IIB has its paper's form: minimax, with the domain's code as an input, and no warm-up."
+BETA = f"The paper's β is multiplied by {protocols.BETA} here, since its code sums the KL divergence."
+AS_DOMAINBED = (
+    "The paper gives no protocol for the line benchmarks, so they follow DomainBed's for small images."
+)
+
+
+def _parts(results: Results, sweep: str, title: str, printed: published.Published | None) -> Json:
+    def values(method: str, part: str) -> Values:
+        return results.test(sweep, method) if part == "test" else results.validation(sweep, method)
+
+    return table(f"{title}: accuracy in %", published.IIB_1, PARTS, values, printed)
+
+
+def _cs_cmnist(full: bool) -> Sweeps:
+    names = list(published.IIB_1)
+    return {
+        "reference": protocols.reference("cs-cmnist", only(CS_METHODS, names), full),
+        "our recipe": protocols.our_recipe("cs-cmnist", names, full),
+    }
+
+
+def _cs_cmnist_tables(results: Results) -> list[Json]:
+    return [
+        _parts(results, "reference", "cs-cmnist under the reference's schedule", published.IIB_1),
+        _parts(results, "our recipe", "cs-cmnist under our recipe, with our form of each method", None),
+    ]
+
+
+def _lines(benchmark: str, names: list[str], full: bool, seeds: int, **options: int) -> Sweep:
+    paper = replace(small_images(benchmark, only(DOMAINBED_METHODS, names), "wide-resnet"), options=options)
+    return paper if full else shortened(paper, 1000, 128, 2, seeds=seeds)
+
+
+def _vertical_line(full: bool) -> Sweeps:
+    names = ["erm", "irm", "ib-erm", "ib-irm", "iib"]
+    return {f"B={b}": _lines("vertical-line", names, full, seeds=2, brightness=b) for b in (4, 0)}
+
+
+def _vertical_line_tables(results: Results) -> list[Json]:
+    def trained_on(sweep: str) -> Json:
+        return table(
+            f"Trained with {sweep}: accuracy in % by the test images' B",
+            results.sweeps[sweep].methods,
+            map(str, BRIGHTNESSES),
+            lambda method, brightness: results.test(sweep, method, f"B={brightness}"),
+            axes=("B, the line's brightness at test time", "accuracy in %"),
+        )
+
+    return [trained_on(sweep) for sweep in results.sweeps]
+
+
+def _domainbed(full: bool) -> Sweeps:
+    methods = only(DOMAINBED_METHODS, list(published.IIB_6))
+    sweeps = {
+        name: small_images(name, methods, "domainbed-cnn") for name in ("colored-mnist", "rotated-mnist")
+    }
+    sweeps |= {
+        name: protocols.photos(name, methods, 18 if name in ("vlcs", "pacs") else 50, full) for name in PHOTOS
+    }
+    if not full:
+        sweeps |= {name: replace(sweeps[name], trials=1, seeds=2) for name in PHOTOS}
+        sweeps["colored-mnist"] = shortened(sweeps["colored-mnist"], 100, 64, 2, seeds=2, most_rows=5000)
+        sweeps["rotated-mnist"] = shortened(sweeps["rotated-mnist"], 300, 60, 2, seeds=1, most_rows=2500)
+    return {name: replace(sweep, selection=LEAVE_ONE_OUT) for name, sweep in sweeps.items()}
+
+
+def _domainbed_tables(results: Results) -> list[Json]:
+    def under(rule: str, printed: published.Published) -> Json:
+        def values(method: str, column: str) -> Values:
+            if column != "mean":
+                return results.test(column, method, rule=rule)
+            each = [np.array(results.test(name, method, rule=rule), float) for name in results.sweeps]
+            return [[scores.mean()] for scores in each] if all(map(len, each)) else []
+
+        title = f"Mean accuracy in % over held-out domains, {rule} selection"
+        return table(title, printed, printed["erm"], values, printed, ERROR)
+
+    by_domain = table(
+        "colored-mnist by held-out domain: accuracy in %, training-domain selection",
+        ["erm", "irm", "iib"],
+        COLORED_FLIPS,
+        lambda method, domain: results.test("colored-mnist", method, domain),
+        spread=ERROR,
+    )
+    return [under(LEAVE_ONE_OUT, published.IIB_3), under(TRAINING_DOMAIN, published.IIB_6), by_domain]
+
+
+def _ablation(full: bool) -> Sweeps:
+    methods = {}
+    for name in published.IIB_4:
+        head, beta, invariance = (part.split()[-1] for part in name.split(","))
+        methods[name] = protocols.iib(
+            head=head, invariance=invariance, compression=float(beta) * protocols.BETA
+        )
+    paper = small_images("rotated-mnist", methods, "domainbed-cnn")
+    settings = {**paper.settings, "steps": 5000, "batch_size": 128}
+    paper = replace(paper, settings=settings, selection=LEAVE_ONE_OUT)
+    # With one trial and one checkpoint, every rule chooses the same.
+    laptop = shortened(paper, 600, 128, 1, seeds=1, most_rows=5000, selection=TRAINING_DOMAIN)
+    return {"rotated-mnist": paper if full else laptop}
+
+
+def size(encoder: str, head: str) -> tuple[int, int]:
+    """The parameters of the network that predicts, and its multiply-accumulates for one digit."""
+    recipe = ImageRecipe()
+    with torch.device("meta"):
+        network = Architecture(encoder, (1, 28, 28), 10, head, recipe.width, recipe.hidden).build()
+        with FlopCounterMode(display=False) as counter:
+            network(torch.zeros(1, 1, 28, 28))
+    return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // 2
+
+
+def _ablation_tables(results: Results) -> list[Json]:
+    ((name, sweep),) = results.sweeps.items()
+
+    def values(method: str, column: str) -> Values | str:
+        if column == "accuracy":
+            return results.test(name, method, rule=sweep.selection)
+        parameters, operations = size(sweep.encoder, method.partition(",")[0])
+        return f"{parameters / 1e3:.2f}K" if column == "parameters" else f"{operations / 1e6:.3f}M"
+
+    title = "rotated-mnist by head, β and λ: mean accuracy in % over held-out domains"
+    return [table(title, published.IIB_4, ("accuracy", "parameters", "MACs"), values, published.IIB_4, ERROR)]
+
+
+DOMAINBED_NOTES = (
+    "Every method has one optimiser and no dropout, and starts its search from our default weight.",
+    "A fine-tuned network's head is first fitted on the frozen features, which DomainBed does not do.",
+)
+EXPERIMENTS = (
+    Experiment(
+        "iib-cs-cmnist",
+        "IIB table 1",
+        "IIB, its ablations and four baselines on tinted digits",
+        _cs_cmnist,
+        _cs_cmnist_tables,
+        (
+            "The reference is Ahuja et al., whose schedule and grids the paper's baselines come from.",
+            FORM,
+            BETA,
+        ),
+    ),
+    Experiment(
+        "iib-cross-lines",
+        "IIB table 2",
+        "The same on CIFAR-10 with lines that hint at the class",
+        lambda full: {"cross-lines": _lines("cross-lines", list(published.IIB_2), full, seeds=3)},
+        lambda results: [_parts(results, "cross-lines", "cross-lines", published.IIB_2)],
+        (
+            AS_DOMAINBED,
+            "Its authors' code tests on the training images. These are CIFAR-10's test images.",
+            FORM,
+        ),
+    ),
+    Experiment(
+        "iib-vertical-line",
+        "IIB figure 4b",
+        "Accuracy as the brightness of a meaningless line changes",
+        _vertical_line,
+        _vertical_line_tables,
+        (AS_DOMAINBED, "The paper prints no numbers for this figure.", FORM),
+    ),
+    Experiment(
+        "iib-domainbed",
+        "IIB tables 3 and 6",
+        "Fifteen methods on DomainBed's seven data sets",
+        _domainbed,
+        _domainbed_tables,
+        (*DOMAINBED_NOTES, "The paper's baselines are DomainBed's own figures, all with ResNet-50.", FORM),
+    ),
+    Experiment(
+        "iib-ablation",
+        "IIB table 4",
+        "IIB's heads, β and λ on rotated digits",
+        _ablation,
+        _ablation_tables,
+        (
+            "Our counts are of the network that predicts, for one image. The paper's MACs are for a batch.",
+            FORM,
+            BETA,
+        ),
+    ),
+)

@@ -1,0 +1,146 @@
+"""Running a sweep on the machinery of `compare`, with no final model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+
+from elsewhere.core.progress import bar
+from elsewhere.core.seeds import digest
+from elsewhere.core.types import AnyPath, Json
+from elsewhere.experiments.sweep import Sweep
+from elsewhere.study.candidates import Candidate
+from elsewhere.study.dispatch import Dispatcher, Tell
+from elsewhere.study.executors import Executor, open_executor
+from elsewhere.study.folds import TRAINING_DOMAIN
+from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.records import Reading, Record
+from elsewhere.study.selection import Choice, Field, choose_all, judge, needed, scores_at
+from elsewhere.study.store import open_trials
+from elsewhere.training.devices import choose_devices
+
+STUDIES = "studies"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where things are kept and run. The names are `compare`'s."""
+
+    out: Path
+    data_dir: AnyPath | None = None
+    jobs: int | None = None
+    device: str = "auto"
+    ray: str | None = None
+    progress: bool = True
+
+
+@dataclass
+class Measured:
+    """What one method did. Each list goes by seed, with None where it diverged.
+
+    Attributes:
+        scores: by selection rule and test domain.
+        validation: its mean score on the training domains, in the first fold.
+        curves: its chosen trial's checkpoints, in the first fold.
+        chosen: the searched settings that it was given there.
+    """
+
+    scores: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
+    validation: list[float | None] = field(default_factory=list)
+    curves: list[list[Reading]] = field(default_factory=list)
+    chosen: list[Json | None] = field(default_factory=list)
+
+
+class Measurement:
+    def __init__(self, sweep: Sweep, seed: int, place: Place) -> None:
+        self.sweep, self.place = sweep, place
+        self.plan = sweep.plan(sweep.data(place.data_dir, seed * sweep.redraws, place.progress), seed)
+        self.records: dict[Trial, Record] = {}
+
+    def run(self, title: str) -> dict[str, Measured]:
+        plan, sweep, place = self.plan, self.sweep, self.place
+        with open_executor(plan, place.jobs, place.device, place.ray) as executor:
+            if lens := plan.encoding.lens:
+                device = choose_devices("auto" if place.ray else place.device, True)[0]
+                lens.prepare(plan.images, device, place.progress)
+            entrants = sweep.entrants(plan)
+            self._train(entrants, executor, title)
+            if sweep.searched:
+                entrants = self._winners(entrants)
+                rest = {contest: each for contest, each in entrants.items() if contest[1] >= sweep.searched}
+                self._train(rest, executor, f"{title}, other seeds")
+        return self._read(entrants)
+
+    def _train(self, entrants: Field, executor: Executor, title: str) -> None:
+        trials = needed(self.plan, entrants)
+        with bar(f"{title} ({len(trials):,} trials)", self.place.progress and bool(trials)) as tell:
+            for plan, part, tell_part in self._parts(trials, tell):
+                # Experiments that make the same comparison share its trials.
+                path = self.place.out / STUDIES / digest(plan.identity)
+                with open_trials(path, plan, self.place.out) as folder:
+                    dispatcher = Dispatcher(plan, folder, executor)
+                    dispatcher.run(dispatcher.jobs(part), tell_part)
+                self.records |= dispatcher.records
+
+    def _parts(self, trials: Sequence[Trial], tell: Tell) -> Iterator[tuple[Plan, Sequence[Trial], Tell]]:
+        """The trials that share their data."""
+        if not self.sweep.redraws:
+            yield self.plan, trials, tell
+            return
+        repeats = sorted({trial.repeat for trial in trials})
+        for done, repeat in enumerate(repeats):
+
+            def tell_part(share: float, done: int = done) -> None:
+                tell((done + share) / len(repeats))
+
+            seed = self.plan.seed_of(repeat) if repeat else self.plan.seed
+            plan = replace(self.plan, data=self.sweep.data(None, seed, False))
+            yield plan, [trial for trial in trials if trial.repeat == repeat], tell_part
+
+    def _winners(self, entrants: Field) -> Field:
+        """For every seed, each method's trial with the best mean over the seeds that searched."""
+        winners: Field = {}
+        for fold in self.plan.folds.tests:
+            contests = [contest for contest in entrants if contest[0] == fold.held_out]
+            best: dict[str, list[Candidate]] = {}
+            for name, search in entrants[contests[0]].items():
+                merits = {}
+                for place, candidate in enumerate(search):
+                    choices = [
+                        judge(self.plan, self.records, candidate, c, self.plan.selection) for c in contests
+                    ]
+                    if all(choices):
+                        merits[place] = tuple(map(fmean, zip(*(c.merit for c in choices if c), strict=True)))
+                best[name] = [search[max(merits, key=merits.__getitem__)]] if merits else []
+            winners |= {(fold.held_out, repeat): best for repeat in range(self.sweep.seeds)}
+        return winners
+
+    def _read(self, entrants: Field) -> dict[str, Measured]:
+        """Leave-one-out's runs serve training-domain selection too."""
+        found: dict[str, Measured] = defaultdict(Measured)
+        for rule in {self.plan.selection: None, TRAINING_DOMAIN: None}:
+            plan = replace(self.plan, selection=rule)
+            choices = choose_all(plan, self.records, entrants)
+            for fold in plan.folds.tests:
+                for repeat in range(self.sweep.seeds):
+                    for name, choice in choices[fold.held_out, repeat].items():
+                        scores = found[name].scores.setdefault(rule, {})
+                        for domain, score in scores_at(plan, self.records, choice, fold, repeat).items():
+                            scores.setdefault(domain, []).append(score)
+                        if rule == TRAINING_DOMAIN and fold == plan.folds.tests[0]:
+                            self._note(found[name], choice, repeat)
+        return dict(found)
+
+    def _note(self, measured: Measured, choice: Choice | None, repeat: int) -> None:
+        plan = self.plan
+        measured.validation.append(plan.metric.sign * choice.merit.metric if choice else None)
+        if choice is None:
+            measured.chosen.append(None)
+            return
+        entry = next(entry for entry in plan.methods if entry.name == choice.candidate.name)
+        searched = entry.method.searches() | (entry.recipe.searches() if entry.recipe else {})
+        measured.chosen.append({name: choice.candidate.settings()[name] for name in searched})
+        measured.curves.append(
+            self.records[Trial(choice.candidate, plan.folds.tests[0].held_out, repeat)].readings
+        )

@@ -1,0 +1,178 @@
+"""The papers' protocols in full, and what the laptop preset makes of each.
+
+A grid starts with the middle of its range, since the laptop preset runs only its first points.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from elsewhere.benchmarks.photos import PHOTOS
+from elsewhere.experiments.searches import Complement, From, Odds, grid
+from elsewhere.experiments.sweep import Sweep
+from elsewhere.methods import ERM, IBERM, IBIRM, IIB, IRM, METHODS, Method, TwinsDirect, TwinsERM, TwinsIRM
+
+# Our recipe's own additions, all turned off.
+PLAIN = {"averaging": 0, "emphasis": 1, "shift": 0, "ensemble": 1, "clip": 0, "spacing": "even"}
+PLAIN |= {"optimizer": "adam", "schedule": "constant", "weight_decay": 0, "precision": "full"}
+
+BETA = 128  # IIB's authors sum the KL divergence over a batch of so many rows, and we average it
+MU: list[Any] = [1e-2, 1e-1, 1e-3, 1, 1e-4]
+
+
+def iib(**settings: Any) -> IIB:
+    """As in its paper."""
+    searched = {"invariance": From(1, 100, 10), "compression": From(1e-4 * BETA, 1e-3 * BETA, 1e-4 * BETA)}
+    return IIB().fix({"objective": "minimax", "domain_head": "code", "warmup": 0} | searched | settings)
+
+
+def twins(kind: type[Method], **settings: Any) -> Method:
+    return kind().fix({"pairs": "same-class", "warmup": 0} | settings)
+
+
+def only(methods: Mapping[str, Method], names: Sequence[str]) -> dict[str, Method]:
+    return {name: methods[name] for name in names}
+
+
+# The linear unit tests of Aubin et al.
+
+_IRM = {"invariance": Odds(1e-3, 10**-0.3, 9), "offset": True, "unbiased": False, "reduction": "sum"}
+_IB = {"compression": Complement(1e-2, 1, 0.1), "warmup": 0}
+_PUBLISHED_MU, _WIDE_MU = From(1e-3, 1e-1, 1e-2), From(1e-3, 1e3, 1)
+LINEAR_METHODS: dict[str, Method] = {
+    "erm": ERM(),
+    "ib-erm": IBERM().fix(_IB),
+    "irm": IRM(warmup=0).fix(_IRM),
+    "ib-irm": IBIRM().fix(_IRM | _IB),
+    "twins-erm": twins(TwinsERM, alignment=_PUBLISHED_MU),
+    "twins-irm": twins(TwinsIRM, alignment=_PUBLISHED_MU, **_IRM),
+    "twins-erm, wide": twins(TwinsERM, alignment=_WIDE_MU),
+    "twins-irm, wide": twins(TwinsIRM, alignment=_WIDE_MU, **_IRM),
+    "iib": iib(),
+    "oracle": ERM(),
+}
+
+
+def unit_test(example: str, environments: int, names: Sequence[str]) -> Sweep:
+    """Of 12,500 rows, 10,000 are trained or tested on."""
+    searched = {"lr": From(1e-4, 1e-2, 1e-3), "weight_decay": From(1e-6, 1e-2, 0)}
+    return Sweep(
+        benchmark=f"linear-{example}",
+        options={"environments": environments, "rows": 12_500, "oracle": "oracle" in names},
+        methods=only(LINEAR_METHODS, names),
+        settings=PLAIN | searched | {"steps": 10_000, "batch_size": 0, "checkpoints": 1},
+        encoder="linear",
+        metric="mse" if example.startswith("1") else "accuracy",
+        trials=20,
+        seeds=50,
+        searched=50,
+    )
+
+
+# CS-CMNIST, as Ahuja et al. train it.
+
+_WEIGHTS: list[Any] = [round(f * w, 9) for f in (1, 1.2, 1.4, 1.6, 1.8) for w in (10, 1, 100, 0.1, 1e3, 1e4)]
+_FEW: list[Any] = [1, 10, 0.1, 0.5, 100, 0]
+_LAMBDAS: list[Any] = [10, 1, 100]
+_BETAS: list[Any] = [1e-4 * BETA, 1e-3 * BETA]
+CS_METHODS: dict[str, Method] = {
+    "erm": ERM(),
+    "irm": IRM(warmup=0).fix({"invariance": _WEIGHTS}),
+    "ib-erm": IBERM(warmup=0).fix({"compression": _WEIGHTS}),
+    "ib-irm": IBIRM(warmup=0, variance="pooled").fix(grid(invariance=_FEW, compression=_FEW)),
+    "iib, no invariance": iib(invariance=0, compression=_BETAS),
+    "iib, no compression": iib(invariance=_LAMBDAS, compression=0),
+    "iib": iib(**grid(compression=_BETAS, invariance=_LAMBDAS)),
+    "twins-erm": twins(TwinsERM, alignment=MU),
+    "twins-irm": twins(TwinsIRM, **grid(invariance=_FEW[:-1], alignment=MU)),
+    "twins-direct": TwinsDirect(warmup=0).fix({"alignment": MU}),
+}
+
+
+def reference(benchmark: str, methods: Mapping[str, Method], full: bool) -> Sweep:
+    sgd = {"optimizer": "sgd", "lr": 0.1, "schedule": "stepped", "checkpoints": 1}
+    paper = Sweep(
+        benchmark=benchmark,
+        methods=methods,
+        settings=PLAIN | sgd | {"steps": 2001, "batch_size": 256},
+        encoder="ahuja-cnn",
+        trials=36,
+        seeds=5,
+        searched=5,
+    )
+    shorter = {**paper.settings, "steps": 1000, "batch_size": 128}
+    return (
+        paper if full else replace(paper, settings=shorter, encoder="bare-cnn", trials=3, seeds=3, searched=1)
+    )
+
+
+def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
+    """Every method in the form that `compare` gives it."""
+    methods: dict[str, Method] = {kind.name: kind() for kind in METHODS}
+    methods |= {"iib, no invariance": IIB(invariance=0), "iib, no compression": IIB(compression=0)}
+    return Sweep(
+        benchmark=benchmark,
+        methods=only(methods, names),
+        settings={"checkpoints": 1},
+        encoder="compact-cnn",
+        trials=8 if full else 1,
+        seeds=5 if full else 2,
+        searched=5 if full else 1,
+    )
+
+
+# DomainBed. A method's first trial has our default weight, which is not always DomainBed's.
+
+_ANNEALED = {"warmup": From(2e-4, 0.9, 0.1)}  # DomainBed draws 1 to 10,000 steps, which can outlast the run
+_DOMAINBED_IRM = _ANNEALED | {"invariance": (0.1, 1e5)}
+_DOMAINBED_IB = _ANNEALED | {"compression": (0.1, 1e5)}
+DOMAINBED_METHODS: dict[str, Method] = {kind.name: kind() for kind in METHODS}
+DOMAINBED_METHODS |= {name: DOMAINBED_METHODS[name].fix({"warmup": 0}) for name in ("coral", "mmd")}
+DOMAINBED_METHODS |= {
+    "irm": IRM().fix(_DOMAINBED_IRM),
+    "vrex": DOMAINBED_METHODS["vrex"].fix(_ANNEALED),
+    "ib-erm": IBERM().fix(_DOMAINBED_IB),
+    "ib-irm": IBIRM().fix(_DOMAINBED_IRM | _DOMAINBED_IB),
+    "iib": iib(),
+    "iib, no invariance": iib(invariance=0),
+    "iib, no compression": iib(compression=0),
+    "twins-irm": twins(TwinsIRM, alignment=[mu for mu in MU if mu < 1], **_DOMAINBED_IRM),
+}
+
+
+def small_images(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
+    domains = 5 if benchmark == "rotated-mnist" else 2
+    searched = {
+        "lr": From(10**-4.5, 10**-2.5, 1e-3),
+        "batch_size": From(8 * domains, 512 * domains, 64 * domains),
+    }
+    settings = PLAIN | searched | {"steps": 5001, "checkpoints": 50}
+    return Sweep(benchmark=benchmark, methods=methods, settings=settings, encoder=encoder, trials=20, seeds=3)
+
+
+def shortened(sweep: Sweep, steps: int, batch_size: int, checkpoints: int, **changes: Any) -> Sweep:
+    """One trial of the compact CNN."""
+    settings = {**sweep.settings, "steps": steps, "batch_size": batch_size, "checkpoints": checkpoints}
+    return replace(sweep, settings=settings, encoder="compact-cnn", trials=1, **changes)
+
+
+def photos(benchmark: str, methods: Mapping[str, Method], resnet: int, full: bool) -> Sweep:
+    domains, large = len(PHOTOS[benchmark].domains) - 1, benchmark == "domainnet"
+    searched = {
+        "lr": From(1e-5, 10**-3.5, 5e-5),
+        "weight_decay": From(1e-6, 1e-2, 0),
+        "batch_size": From(8 * domains, (32 if large else 45) * domains, 32 * domains),
+    }
+    paper = Sweep(
+        benchmark=benchmark,
+        methods=methods,
+        settings=PLAIN | searched | {"steps": 5001, "checkpoints": 5 if large else 17},
+        encoder=f"resnet{resnet}.tv_in1k",
+        finetune="all",
+        trials=20,
+        seeds=3,
+    )
+    on_features = {"steps": 500, "checkpoints": 5, "batch_size": 96, "lr": From(10**-4.5, 10**-2.5, 1e-3)}
+    settings = {**paper.settings, **on_features}
+    laptop = replace(paper, settings=settings, encoder="resnet18", finetune="none", most_rows=4000, trials=8)
+    return paper if full else laptop

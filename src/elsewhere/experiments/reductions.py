@@ -1,0 +1,64 @@
+"""How a preset falls short of the paper's protocol. It is read from the declarations, to omit nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import fields
+
+from elsewhere.experiments.sweep import Sweep
+from elsewhere.experiments.tables import Sweeps
+
+WORDS = {
+    "trials": "trials, at most",
+    "searched": "seeds that search",
+    "most_rows": "rows of a domain, at most",
+    "batch_size": "batch size",
+}
+
+
+def reductions(ours: Sweeps, paper: Sweeps) -> list[str]:
+    """A sentence for each group of sweeps with the same differences."""
+    groups = defaultdict(list)
+    for name, sweep in ours.items():
+        if differences := "; ".join(_differences(sweep, paper[name])):
+            groups[differences].append(name)
+    return [
+        f"{'All' if len(names) == len(ours) else _named(names)}: {differences}."
+        for differences, names in groups.items()
+    ]
+
+
+def _named(names: list[str]) -> str:
+    """Names that are all the combinations of their parts are listed by part.
+
+    >>> _named(["a, x", "a, y", "b, x", "b, y"]), _named(["a, x", "b, y"])
+    ('a / b, x / y', 'a, x and b, y')
+    """
+    parts = [name.split(", ") for name in names]
+    axes = [dict.fromkeys(axis) for axis in zip(*parts, strict=False)]
+    combinations = 1
+    for axis in axes:
+        combinations *= len(axis)
+    if combinations == len(names) and len(set(map(len, parts))) == 1:
+        return ", ".join(" / ".join(axis) for axis in axes)
+    return " and ".join(names)
+
+
+def _differences(ours: Sweep, paper: Sweep) -> Iterator[str]:
+    here, there = _flat(ours), _flat(paper)
+    for name in here | there:
+        if (used := here.get(name)) != (full := there.get(name)):
+            yield f"{WORDS.get(name, name)} {_shown(used)} (paper: {_shown(full)})"
+
+
+def _flat(sweep: Sweep) -> dict[str, object]:
+    plain = {field.name: getattr(sweep, field.name) for field in fields(sweep)}
+    methods = {
+        f"{name}.{setting}": value
+        for name, method in plain.pop("methods").items()
+        for setting, value in method.given().items()
+    }
+    return {**plain.pop("settings"), **plain.pop("options"), **plain, **methods}
+
+
+def _shown(value: object) -> str:
+    return "all" if value is None else f"{value:,}" if type(value) is int else str(value)

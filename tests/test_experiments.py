@@ -1,0 +1,284 @@
+"""`reproduce`: the declarations, the choice of trials, and what is written."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from problems import contents
+from scipy.spatial import KDTree
+from scipy.special import digamma, gammaln
+
+import elsewhere as ew
+from elsewhere import experiments
+from elsewhere.experiments import EXPERIMENTS, iib, protocols, published, tables
+from elsewhere.experiments.estimate import Estimator
+from elsewhere.experiments.measuring import Measurement, Place
+from elsewhere.experiments.reductions import reductions
+from elsewhere.experiments.sweep import Sweep
+from elsewhere.study import probes
+from elsewhere.study.executors import local
+from elsewhere.study.plan import Trial
+from elsewhere.study.records import VALIDATION
+
+approx = pytest.approx
+SMALL = replace(
+    protocols.unit_test("1", 3, ["erm", "irm"]),
+    options={"rows": 50},
+    settings={"steps": 20, "checkpoints": 1, "lr": (1e-3, 1)},
+    trials=4,
+    seeds=3,
+    searched=2,
+)
+
+
+def measure(sweep, folder):
+    measurement = Measurement(sweep, 0, Place(folder, jobs=1, progress=False))
+    return measurement, measurement.run("")
+
+
+def cells(result):
+    return [cell for table in result["tables"] for row in table["rows"].values() for cell in row]
+
+
+@pytest.fixture
+def partial(monkeypatch):
+    """An experiment with one benchmark that needs no files, and two that do."""
+    sweeps = {"linear": SMALL, "digits": replace(SMALL, benchmark="cs-kmnist", options={})}
+    sweeps["photos"] = replace(sweeps["digits"], benchmark="office-home")
+
+    def made(results):
+        printed = {"erm": dict.fromkeys(sweeps, "13.36 ± 1.49")}
+        return [tables.table("μ & λ", ["erm"], sweeps, lambda row, name: results.test(name, row), printed)]
+
+    def declared(full):
+        return {name: replace(sweep, seeds=50) if full else sweep for name, sweep in sweeps.items()}
+
+    monkeypatch.setitem(EXPERIMENTS, "partial", tables.Experiment("partial", "table 0", "", declared, made))
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_smoke_fills_every_cell_and_shows_no_score(name, cli):
+    outcome = cli(f"reproduce {name} --preset smoke --out run --jobs 1 --data-dir absent")
+    assert outcome.status == 0, outcome.err
+    result = json.loads(Path(f"run/{name}-smoke.json").read_text("utf-8"))
+    assert all(cell.get("text") or cell["mean"] is not None for cell in cells(result))
+    assert not any(cell["published"] for cell in cells(result))
+    has_figure = name in ("iib-vertical-line", "twins-entropy")
+    assert Path(f"run/{name}-smoke.pdf").exists() == has_figure
+    for suffix in ["txt", "tex", "html", *["svg"] * has_figure]:
+        written = Path(f"run/{name}-smoke.{suffix}").read_text("utf-8")
+        assert "NOT A RESULT" in written
+        assert "±" not in written
+    assert Path(f"run/{name}-smoke.tex").read_text("utf-8").isascii()
+    assert "NOT A RESULT" in outcome.out
+    assert not Path("absent").exists()
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_paper_preset_plans_and_every_reduction_is_named(name):
+    paper, laptop = EXPERIMENTS[name].sweeps(True), EXPERIMENTS[name].sweeps(False)
+    assert list(paper) == list(laptop)
+    said = " ".join(reductions(laptop, paper))
+    for title, sweep in paper.items():
+        small = replace(sweep.smoke(), settings=sweep.settings, trials=sweep.trials)
+        for entry in small.plan(small.data(None, 0, False), 0).methods:
+            if "our recipe" not in title:
+                recipe = entry.recipe
+                assert (recipe.emphasis, recipe.shift, recipe.averaging, recipe.ensemble) == (1, 0, 0, 1)
+        for field in ("encoder", "seeds", "trials"):
+            if (full := getattr(sweep, field)) != (used := getattr(laptop[title], field)):
+                assert f"{used} (paper: {full})" in said
+        if sweep.settings.get("steps") != laptop[title].settings.get("steps"):
+            assert f"(paper: {sweep.settings['steps']:,})" in said
+
+
+def test_the_published_tables_add_up():
+    for table in (published.IIB_3, published.IIB_6, published.TWINS_3, published.TWINS_4):
+        for row in table.values():
+            *parts, mean = (float(cell.split()[0]) for cell in row.values())
+            assert np.mean(parts) == approx(mean, abs=0.11)
+
+
+def test_the_linear_search_is_the_references():
+    draws = [protocols.LINEAR_METHODS["ib-irm"].draw(0, trial) for trial in range(500)]
+    a = np.array([method.invariance / (1 + method.invariance) for method in draws])
+    compression = np.array([method.compression for method in draws])
+    assert (a[0], compression[0]) == approx((0.9, 0.1))
+    for weights, ends in [(a, (-3, -0.3)), (compression, (-2, 0))]:
+        assert np.quantile(np.log10(1 - weights[1:]), [0, 0.5, 1]) == approx(np.linspace(*ends, 3), abs=0.15)
+
+
+def test_one_trial_is_chosen_for_all_seeds_by_its_mean_validation_error(tmp_path):
+    measurement, measured = measure(SMALL, tmp_path)
+    held_out, records = measurement.plan.folds.reserved, measurement.records
+
+    def error(candidate):
+        runs = [records[Trial(candidate, held_out, repeat)] for repeat in range(2)]
+        return np.mean([score.metric for run in runs for score in run.at(0).scores[VALIDATION].values()])
+
+    for name, search in measurement.plan.candidates[0].items():
+        best = min(search, key=error)
+        assert [chosen["lr"] for chosen in measured[name].chosen] == [best.recipe.lr] * 3
+        assert [t.candidate for t in records if t.repeat == 2 and t.candidate.name == name] == [best]
+    assert any(trial.candidate.number for trial in records if trial.repeat == 2)
+
+
+def test_each_seed_draws_its_own_linear_data(tmp_path, legs):
+    measure(SMALL, tmp_path)
+    rows = [set(bench.examples.x[:, 0]) for bench in {bench.seed: bench for bench, _ in legs}.values()]
+    assert len(set.union(*rows)) == sum(map(len, rows)) == 3 * 120
+
+
+def test_the_test_domains_choose_nothing(tmp_path, monkeypatch):
+    before, data = measure(SMALL, tmp_path / "before")[1], Sweep.data
+
+    def scrambled(*arguments):
+        rows = data(*arguments)
+        return replace(rows, y=np.where(rows.domain < 3, rows.y, -rows.y))
+
+    monkeypatch.setattr(Sweep, "data", scrambled)
+    for name, after in measure(SMALL, tmp_path / "after")[1].items():
+        assert (after.chosen, after.validation) == (before[name].chosen, before[name].validation)
+        assert after.scores != before[name].scores
+
+
+def test_domainbeds_way_scores_as_compare_does(tmp_path):
+    settings = {"steps": 6, "checkpoints": 3, "emphasis": 1}
+    options = {"methods": {"iib": ew.IIB()}, "settings": settings, "encoder": "mlp", "trials": 3}
+    sweep = Sweep(benchmark="colored-mnist", seeds=2, selection="leave-one-out", generated=True, **options)
+    scores = measure(sweep, tmp_path)[1]["iib"].scores
+    for rule in ("leave-one-out", "training-domain"):
+        data = sweep.data(None, 0, False)
+        study = ew.compare(
+            data, **options, repeats=2, selection=rule, test_domains="+90%", jobs=1, progress=False
+        )
+        assert scores[rule] == study.summary["methods"]["iib"]["by_repeat"]
+
+
+def test_spreads():
+    def cell(values, spread):
+        return tables.table("", "r", "c", lambda *_: values, spread=spread)["rows"]["r"][0]
+
+    values = [[1, 3, None], [8, 2, 5]]
+    assert cell(values, tables.DEVIATION) == {
+        "seeds": [4.5, 2.5, None],
+        "mean": 3.5,
+        "spread": 1,
+        "published": None,
+    }
+    assert cell(values, tables.ERROR)["spread"] == approx(2**-0.5, abs=1e-4)
+    assert cell(values, tables.BY_DOMAIN)["spread"] == 2
+    assert cell([[1]], tables.ERROR)["spread"] is cell([], tables.ERROR)["mean"] is None
+
+
+def test_a_method_that_always_diverges_is_shown_so(tmp_path):
+    sweep = replace(SMALL, settings={"steps": 50, "optimizer": "sgd", "clip": 0, "lr": 1e6})
+    assert measure(sweep, tmp_path)[1]["erm"].scores["training-domain"]["test-E0"] == [None] * 3
+
+
+def test_a_missing_data_set_leaves_an_empty_cell_and_its_command(cli, partial):
+    outcome = cli("reproduce partial --out run --jobs 1 --data-dir", "my data")
+    assert outcome.status == 0
+    result = json.loads(Path("run/partial-laptop.json").read_text("utf-8"))
+    assert [cell["mean"] is None for cell in cells(result)] == [False, True, True]
+    assert "elsewhere prepare cs-kmnist --data-dir 'my data'" in outcome.out
+    assert "elsewhere prepare office-home --from ARCHIVE --data-dir 'my data'" in outcome.out
+    assert not Path("my data").exists()
+    for form in ("text", "markdown", "latex", "csv", "json", "html"):
+        report = cli(f"report run --format {form}").out
+        assert "13.36" in report
+        assert form == "csv" or "seeds 3 (paper: 50)" in report
+    assert cli("report run --format latex").out == Path("run/partial-laptop.tex").read_text("utf-8")
+
+
+@pytest.mark.parametrize("stop", [1, 5])
+def test_a_stopped_experiment_goes_on_and_ends_the_same(stop, cli, partial, legs, monkeypatch):
+    command = "reproduce partial --jobs 1 --data-dir absent --out"
+    cli(command, "straight")
+    needed, run_leg = len(legs), local.run_leg
+
+    def interrupted(*arguments):
+        if len(legs) == needed + stop:
+            raise KeyboardInterrupt
+        return run_leg(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "run_leg", interrupted)
+        assert "The same command goes on" in cli(command, "run").err
+    assert "No experiment in run has finished" in cli("report run").err
+    assert cli(command, "run").status == cli(command, "run").status == 0
+    assert len(legs) <= 2 * needed + 1  # the leg that had come back, but was not stored yet
+    assert contents(Path("run")) == contents(Path("straight"))
+
+
+def test_experiments_share_their_trials(cli, legs):
+    cli("reproduce iib-cs-cmnist --preset smoke --out run --jobs 1")
+    legs.clear()
+    cli("reproduce twins-mnist --preset smoke --out run --jobs 1")
+    ran = [candidate.name for _, leg in legs for candidate in leg.candidates.values()]
+    assert set(ran) == {"twins-erm", "twins-irm", "twins-direct"}
+    assert all(Path(f"run/{name}-smoke.html").exists() for name in ("iib-cs-cmnist", "twins-mnist"))
+
+
+def test_a_dry_run_counts_the_trials_that_then_run(cli, legs):
+    said = cli("reproduce iib-cs-cmnist --preset smoke --dry-run --out run").out
+    assert not Path("run").exists()
+    cli("reproduce iib-cs-cmnist --preset smoke --out run --jobs 1")
+    assert re.search(rf"\n{len(legs)} trials, about \d+ s on this machine", said)
+
+
+def test_the_papers_number_of_trials(monkeypatch):
+    monkeypatch.setattr(Estimator, "_seconds", lambda *_: 0)
+    count = Estimator(1, "cpu")
+    assert count(EXPERIMENTS["iib-cs-cmnist"].sweeps(True)["reference"]).trials == 5 * (
+        1 + 30 + 30 + 36 + 2 + 3 + 6
+    )
+    # DomainBed holds out each of three domains, and each pair.
+    assert count(EXPERIMENTS["iib-domainbed"].sweeps(True)["colored-mnist"]).trials == 15 * 20 * 3 * 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("twins-linaer", "Did you mean 'twins-linear'?"),
+        ("twins-mu --preset full", "Choose from: smoke, laptop, paper"),
+        ("twins-mu --seed -1", "seed must be"),
+        ("twins-mu --dry-run --jobs 0", "jobs must be"),
+        ("twins-mu --out .", "already holds something else"),
+    ],
+)
+def test_mistakes(arguments, said, cli):
+    Path("notes.txt").write_text("mine")
+    outcome = cli(f"reproduce {arguments}")
+    assert (outcome.status, [path.name for path in Path().iterdir()]) == (2, ["notes.txt"])
+    assert said in outcome.err
+
+
+def test_the_bottleneck_objective_against_a_tree_of_neighbours():
+    rng = np.random.default_rng(0)
+    y = np.arange(300) % 3
+    z = rng.normal(size=(300, 4)) + y[:, None]
+
+    def entropy(rows):
+        radii = KDTree(rows).query(rows, 6)[0][:, -1]
+        return 4 * np.log(radii).mean() + np.log(len(rows) - 1) + 2 * np.log(np.pi) - gammaln(3) - digamma(5)
+
+    found, shrunk = probes.bottleneck(z, y), probes.bottleneck(z / 10, y)
+    assert found[probes.BOTTLENECK] == approx(
+        np.mean([entropy(z[y == c]) for c in range(3)]) - 5e-3 * entropy(z)
+    )
+    assert shrunk[probes.SCALED_BOTTLENECK] == approx(found[probes.SCALED_BOTTLENECK], abs=1e-4)
+
+
+def test_the_counts_of_the_ablation():
+    convolutions = 9 * (28 * 28 * 64 + 14 * 14 * (64 * 128 + 2 * 128 * 128))
+    norms = 2 * (64 + 3 * 128)  # which the paper's 370.95K leaves out
+    assert iib.size("domainbed-cnn", "linear") == (370_954 + norms, convolutions + 1280)
+
+
+def test_the_list(cli):
+    assert [entry["name"] for entry in json.loads(cli("list experiments --json").out)] == list(EXPERIMENTS)
+    assert len(experiments.EXPERIMENTS) == 10
