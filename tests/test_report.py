@@ -12,6 +12,7 @@ from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.core.task import Task
+from elsewhere.report import wording
 from elsewhere.study import probes
 
 HOSTILE = {"a": "<img src=x onerror=alert(1)>", "b": r"R&D_50% \x | *b*", "c": "=1+1", "d": "\x1b[2Jé"}
@@ -169,3 +170,13 @@ def test_residuals_show_a_domains_offset_and_reliance_the_true_cause(table):
     found = ew.compare(read_clinic(table, "cost"), "linear", **QUICK).summary["diagnostics"]
     assert [observed - said for said, observed, _ in found["profiles"]["c"]] == pytest.approx([30, 30], abs=4)
     assert list(found["reliance"]) == ["dose", "ward", "age"]
+
+
+def test_the_quoted_python_call_repeats_the_study(table):
+    class Mine(ew.ERM):
+        pass
+
+    data, methods = read_clinic(table), {"loose": ew.IIB(invariance=0), "mine": Mine, "linear": "linear"}
+    first = ew.compare(data, methods, encoder="linear", ordered=list("dacb"), **QUICK).summary
+    call = wording.python_call(first).removesuffix(")") + ", jobs=1, progress=False)"
+    assert eval(call, {"ew": ew, "data": data, "Mine": Mine}).summary == first

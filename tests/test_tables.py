@@ -232,3 +232,9 @@ def test_the_four_raw_heart_files_are_heart_csv(real_data):
     assert (raw.domains, raw.task) == (clean.domains, clean.task)
     assert np.array_equal(raw.row_hashes, clean.row_hashes)
     assert np.array_equal(raw.domain, clean.domain)
+
+
+def test_a_line_may_be_longer_than_any_cell(tmp_path):
+    names = [f"{'a long name ' * 150}{n}" for n in range(100)]
+    pd.DataFrame([[1] * 100, [2] * 100], columns=names).to_csv(tmp_path / "wide.csv", index=False)
+    assert ew.read(tmp_path / "wide.csv", target=names[0], domain=names[1]).x.shape == (2, 98)

@@ -12,7 +12,7 @@ from torch import nn
 from elsewhere.checks import Finding, examine
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import FORMAT, as_path, require_unused, write_text
+from elsewhere.core.files import as_path, require_unused, sealed, write_text
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.methods.base import GROUPS, SHORTCUT, Method
@@ -145,7 +145,7 @@ def compare(
         if out is not None:
             folder.write_results(summary, others, model, command)
             write_text(folder.path / "report.html", html.render(summary, command))
-    return Study({"format": FORMAT, **summary}, model)
+    return Study(sealed(summary), model)
 
 
 def fit(

@@ -1,7 +1,8 @@
 """A saved model applied to the files or benchmark named on a command line."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,20 @@ import pandas as pd
 
 from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
+from elsewhere.core.examples import adapts
 from elsewhere.core.types import Array
 from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import FILE, find_images, is_image
+from elsewhere.data.formats import Dialect, is_small, read_blocks
 from elsewhere.data.images import faults_of, unreadable
 from elsewhere.data.reading import as_column, as_rows
 from elsewhere.data.schema import find_column
-from elsewhere.data.tables import Dialect, Table
+from elsewhere.data.tables import Table
 from elsewhere.model import Model
 from elsewhere.model.pictures import files_in, labelled_images
 from elsewhere.sources import as_paths, benchmark_name, is_npz
+
+MOST_WARNINGS = 10
 
 
 def predict_sources(
@@ -28,19 +33,55 @@ def predict_sources(
     dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
-) -> pd.DataFrame:
-    """The columns to `keep`, as they were written, and then the predictions."""
+) -> Iterator[pd.DataFrame]:
+    """The columns to `keep`, as they were written, and then the predictions. Large tables come in blocks."""
     paths = as_paths(sources)
     name = benchmark_name(paths)
     if name or is_npz(paths) or _are_images(model, paths):
         if keep:
             raise InputError("--keep applies to tables only.")
         if name or is_npz(paths):
-            return model.predict_frame(benchmark(name, data_dir=data_dir) if name else paths[0])
-        files = np.array(find_images(paths), dtype=object)
-        return model.predict_frame(files[_readable(files, skip_unreadable)])
-    table, rows, _ = _tables(model, paths, dialect, skip_unreadable)
-    kept, predictions = table[[find_column(name, table.columns) for name in keep]], model.predict_frame(rows)
+            yield model.predict_frame(benchmark(name, data_dir=data_dir) if name else paths[0])
+        else:
+            files = np.array(find_images(paths), dtype=object)
+            yield model.predict_frame(files[_readable(files, skip_unreadable)])
+    elif model.schema.image or adapts(model.predictor) or (len(paths) > 1 and all(map(is_small, paths))):
+        yield _predicted(model, Table.read(paths, dialect), keep, skip_unreadable)
+    else:
+        for path in paths:
+            yield from _by_block(model, path, keep, dialect)
+
+
+def _by_block(model: Model, path: Path, keep: Sequence[str], dialect: Dialect) -> Iterator[pd.DataFrame]:
+    """The first block that shows a decimal mark or an order of dates settles it for the rest."""
+    start, warned, shown = 0, 0, dict[str, str]()
+    for part in read_blocks(path, dialect):
+        table = Table([part], dialect)
+        schema = replace(model.schema, notation=model.schema.notation | shown)
+        where = f" (In the part of {path.name} after its row {start:,}, and counted from there.)" * bool(
+            start
+        )
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                predictions = _predicted(replace(model, schema=schema), table, keep, False)
+        except InputError as error:
+            raise InputError(f"{error}{where}") from error
+        for option, value in table.shown.items():
+            if shown.setdefault(option, value) != value:
+                raise InputError(
+                    f"{path} was read with {shown[option]!r}, but goes on with {value!r}. Give --{option}."
+                )
+        for warning in (caught or [])[: max(MOST_WARNINGS - warned, 0) if start else None]:
+            warnings.warn(f"{warning.message}{where}", stacklevel=2)
+        start, warned = start + len(predictions), warned + len(caught or []) * bool(start)
+        yield predictions
+    if warned > MOST_WARNINGS:
+        warnings.warn(f"{path} gave {warned - MOST_WARNINGS:,} more warnings.", stacklevel=2)
+
+
+def _predicted(model: Model, table: Table, keep: Sequence[str], skip_unreadable: bool) -> pd.DataFrame:
+    cells, rows, _ = _cells(model, table, skip_unreadable)
+    kept, predictions = cells[[find_column(name, cells.columns) for name in keep]], model.predict_frame(rows)
     if model.schema.image and FILE in kept:
         predictions = predictions.drop(columns=FILE)
     if clashes := kept.columns.intersection(predictions.columns).tolist():
@@ -72,7 +113,7 @@ def evaluate_sources(
         kept = _readable(images, skip_unreadable)
         return model.score_domains(images[kept], targets[kept], domains[kept], metric)
     numbers = [] if model.classes else [target or model.schema.target]
-    table, rows, domains = _tables(model, paths, dialect, skip_unreadable, *numbers)
+    table, rows, domains = _cells(model, Table.read(paths, dialect), skip_unreadable, *numbers)
     if domain := domain or model.schema.domain_among(table.columns):
         domains = table[find_column(domain, table.columns)]
     targets = table[find_column(target or model.schema.target, table.columns)]
@@ -86,11 +127,10 @@ def _are_images(model: Model, paths: Sequence[Path]) -> bool:
     return found
 
 
-def _tables(
-    model: Model, paths: Sequence[Path], dialect: Dialect, skip_unreadable: bool, *numbers: str
+def _cells(
+    model: Model, table: Table, skip_unreadable: bool, *numbers: str
 ) -> tuple[pd.DataFrame, pd.DataFrame | Array, pd.Series]:
     """The joined tables as written, but for any `numbers`; what the model takes of them; each row's table."""
-    table = Table.read(paths, dialect)
     for note in table.notes:
         warnings.warn(note, stacklevel=2)
     plain = model.schema.cells_of(table, *numbers)

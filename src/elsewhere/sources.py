@@ -16,10 +16,11 @@ from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.files import read_arrays
 from elsewhere.data.folders import holds_classes
+from elsewhere.data.formats import Dialect
 from elsewhere.data.images import Images, scan
 from elsewhere.data.photos import from_folders, locate
 from elsewhere.data.reading import from_arrays, from_table
-from elsewhere.data.tables import Dialect, Table
+from elsewhere.data.tables import Table
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
 Names: TypeAlias = str | Sequence[str] | None

@@ -14,6 +14,7 @@ import requests
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import atomically, drafts, remove
+from elsewhere.core.limits import require_expansion
 from elsewhere.core.progress import bar
 
 CHUNK_BYTES, TIMEOUT_SECONDS = 2**20, 60
@@ -88,12 +89,15 @@ def unpack(archive: Path, folder: Path) -> None:
 def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
     if not tarfile.is_tarfile(archive):
         with zipfile.ZipFile(archive) as zipped:
+            require_expansion(sum(entry.file_size for entry in zipped.infolist()), archive)
             for entry in (entry for entry in zipped.infolist() if not entry.is_dir()):
                 with zipped.open(entry) as content:
                     yield entry.filename, content
         return
     with tarfile.open(archive) as tar:
+        size = 0
         for member in tar:
+            require_expansion(size := size + member.size, archive)
             if member.issym() or member.islnk():
                 raise InputError(
                     f"{archive} holds a link, {member.name}, which could lead outside its folder."

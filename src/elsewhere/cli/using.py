@@ -29,7 +29,7 @@ def predict(
     data_dir: o.DataDir = None,
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.data.tables import Dialect
+    from elsewhere.data.formats import Dialect
     from elsewhere.report.predictions import require_replaceable, write_predictions
     from elsewhere.scoring import predict_sources
 
@@ -43,9 +43,9 @@ def predict(
         data_dir,
         skip_unreadable,
     )
-    write_predictions(predictions, out or sys.stdout)
+    count = write_predictions(predictions, out or sys.stdout)
     if out is not None:
-        print(f"Wrote {len(predictions):,} predictions to {out}.", file=sys.stderr)
+        print(f"Wrote {count:,} predictions to {out}.", file=sys.stderr)
 
 
 def evaluate(
@@ -64,7 +64,7 @@ def evaluate(
     data_dir: o.DataDir = None,
 ) -> None:
     """Score a model on labelled rows, domain by domain."""
-    from elsewhere.data.tables import Dialect
+    from elsewhere.data.formats import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import evaluate_sources
 

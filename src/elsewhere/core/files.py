@@ -1,5 +1,6 @@
 """Stored files: written atomically, and read only in a format that this version knows."""
 
+import hashlib
 import json
 import shutil
 import uuid
@@ -57,20 +58,31 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
+def sealed(content: Json) -> Json:
+    """As it is stored: with the format, and a checksum that shows damage or an edit."""
+    plain = json.loads(json.dumps(content, allow_nan=False))
+    return {"format": FORMAT, **plain, "checksum": _checksum(plain)}
+
+
 def write_json(path: Path, content: Json, indent: int | None = 2) -> None:
-    text = json.dumps({"format": FORMAT, **content}, indent=indent, ensure_ascii=False, allow_nan=False)
-    write_text(path, text + "\n")
+    write_text(path, json.dumps(sealed(content), indent=indent, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> Json:
     try:
         content: Json = json.loads(path.read_text(encoding="utf-8"))
         version = content.pop("format")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or was not written by elsewhere.") from error
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, and this version reads {FORMAT}. Upgrade elsewhere.")
+    if content.pop("checksum", None) != _checksum(content):
+        raise InputError(f"{path} is damaged, or was edited. Copy it again from where it was made.")
     return content
+
+
+def _checksum(content: Json) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def require_unused(folder: Path) -> None:

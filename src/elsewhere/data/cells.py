@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import infer_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"})
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!"}
+USUAL_BLANKS = ("", "?", "NA", "N/A", "NaN", "nan", "null", "NULL")
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 DRESSED_NUMBER = "[+−(-]?[$€£¥₹]? ?[+−-]?[.,]?\\d[\\d.,'’ ]*(?:e[+-]?\\d+)? ?[%$€£¥₹]?[)-]?"  # noqa: RUF001
 ISO_DATE = r"\d{4}-\d\d-\d\d(?:[t ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
@@ -59,9 +62,23 @@ def _not_plain(cells: pd.Series) -> InputError:
     return InputError(f"Column {cells.name!r} holds lists, bytes or other nested values. Use --drop.")
 
 
+def plain_numbers(cells: pd.Series) -> Array | None:
+    """The values, if every cell is a plain number in text or a usual blank. It is many times faster than
+    `text`, and most cells of a large table are of this kind."""
+    if infer_dtype(cells, skipna=True) != "string":
+        return None
+    try:
+        written = pa.array(cells, from_pandas=True)
+        for part in (written[:100], written):  # fail early
+            values = pc.if_else(pc.is_in(part, pa.array(USUAL_BLANKS)), None, part).cast(pa.float64())
+    except (pa.ArrowException, UnicodeEncodeError):
+        return None
+    return None if pc.any(pc.is_nan(values)).as_py() else np.asarray(values.to_numpy(zero_copy_only=False))
+
+
 def looks_numeric(cells: pd.Series, marks: Sequence[str] = ()) -> bool:
     """Whether most cells are meant as numbers, even if some cannot be read. True and false are 1 and 0."""
-    if is_numeric_dtype(cells):
+    if is_numeric_dtype(cells) or plain_numbers(cells) is not None:
         return True
     written = text(cells, marks).dropna()
     if written.empty:
@@ -70,7 +87,7 @@ def looks_numeric(cells: pd.Series, marks: Sequence[str] = ()) -> bool:
 
 
 def looks_like_dates(cells: pd.Series, marks: Sequence[str] = ()) -> bool:
-    if is_datetime64_any_dtype(cells) or is_numeric_dtype(cells):
+    if is_datetime64_any_dtype(cells) or is_numeric_dtype(cells) or plain_numbers(cells) is not None:
         return is_datetime64_any_dtype(cells)
     return mostly(text(cells, marks).dropna(), ISO_DATE)
 
@@ -101,6 +118,8 @@ def numbers(cells: pd.Series, marks: Sequence[str] = ()) -> Array:
     """The cells as floats, with NaN for the missing ones. Any other text is an error."""
     if is_numeric_dtype(cells):
         values = cells.to_numpy(np.float64, na_value=np.nan)
+    elif (plain := plain_numbers(cells)) is not None:
+        values = plain
     else:
         written = text(cells, marks)
         unreadable = ~written.str.fullmatch(NUMBER).fillna(True).to_numpy(bool)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.limits import MOST_PIXELS
 from elsewhere.core.types import Array
 
 # HEIC is listed so that a phone's photos are reported as unreadable, and not passed over.
@@ -38,7 +39,11 @@ def decode(source: Source, whole: bool = False) -> Image.Image:
         content = Path(source).read_bytes()
         content += JPEG_END if content.startswith(JPEG_START) and not whole else b""
         with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
             return _as_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        raise UnreadableError(f"{source}: past the limit of {MOST_PIXELS:,} pixels. Scale it down") from None
     except UnidentifiedImageError:
         raise UnreadableError(f"{source}: not an image in a known format") from None
     except Exception as error:  # a damaged file can make a decoder raise almost anything

@@ -6,50 +6,83 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 
 from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells, require_columns
 from elsewhere.core.types import Array
 
 DELIMITERS = ",;\t|"
+DECLARED = r'"?sep=(.)"?[\r\n]+'  # Excel's own hint
+SPACED_QUOTE = r'[,;|\t] +"(?!"[^,;|\t\r\n])'  # but not a doubled one within a cell
 SAMPLE_CHARACTERS, SAMPLE_ROWS = 2**20, 50
 
 
 def delimited(path: Path, text: str) -> tuple[pd.DataFrame, str]:
     """The cells as text, with None beyond the end of a short row, and the delimiter."""
-    if declared := re.match(r'"?sep=(.)"?[\r\n]+', text):  # Excel's own hint
+    delimiter, width = layout(path, text)
+    if declared := re.match(DECLARED, text):
         text = text[declared.end() :]
-    try:
-        delimiter = declared[1] if declared else max(DELIMITERS, key=lambda each: _evenness(text, each))
-        positions = [
-            str(position) for position in range(len(next(_rows(text[:SAMPLE_CHARACTERS], delimiter))))
-        ]
-        with suppress(pa.ArrowInvalid):  # PyArrow is far faster, but only takes regular files
-            if not re.search(r'[,;|\t] +"', text[:SAMPLE_CHARACTERS]):
-                table = pyarrow.csv.read_csv(
-                    pa.BufferReader(text.encode()),
-                    pyarrow.csv.ReadOptions(column_names=positions, use_threads=False),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=len(positions) > 1
-                    ),
-                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-                )
-                return table.to_pandas().apply(lambda column: column.str.strip()), delimiter
+    with suppress(pa.ArrowInvalid):  # PyArrow is far faster, but only takes regular files
+        if suits_pyarrow(text):
+            table = pyarrow.csv.read_csv(pa.BufferReader(text.encode()), *pyarrow_options(delimiter, width))
+            return stripped(table), delimiter
+    with _explained(path):
         rows = [[cell.strip() for cell in row] for row in _rows(text, delimiter) if row]
+    return _padded(rows, path), delimiter
+
+
+def layout(path: Path, text: str) -> tuple[str, int]:
+    """The delimiter, and how many cells the first line has."""
+    head = text[:SAMPLE_CHARACTERS]
+    if declared := re.match(DECLARED, head):
+        head = head[declared.end() :]
+    with _explained(path):
+        delimiter = declared[1] if declared else max(DELIMITERS, key=lambda each: _evenness(head, each))
+        width = len(next(_rows(head, delimiter), [""]))
+    require_columns(width, path)
+    return delimiter, width
+
+
+def suits_pyarrow(text: str) -> bool:
+    """It takes a quotation mark after a space for part of the cell."""
+    return not (re.match(DECLARED, text) or re.search(SPACED_QUOTE, text[:SAMPLE_CHARACTERS]))
+
+
+def pyarrow_options(delimiter: str, width: int, **reading: object) -> tuple[object, object, object]:
+    positions = [str(position) for position in range(width)]
+    return (
+        pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, **reading),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=width > 1),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+    )
+
+
+def stripped(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    columns = [pyarrow.compute.utf8_trim_whitespace(column) for column in table.columns]
+    grid: pd.DataFrame = pa.table(columns, names=table.column_names).to_pandas()
+    return grid
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
     except csv.Error as error:
         raise InputError(f"{path} is not a regular table: {error}. Is a quotation mark left open?") from error
-    return _padded(rows), delimiter
 
 
-def _padded(rows: Sequence[Sequence[object]]) -> pd.DataFrame:
+def _padded(rows: Sequence[Sequence[object]], path: Path) -> pd.DataFrame:
     width = max(map(len, rows), default=0)
+    require_cells(len(rows), width, path, MOST_LOOSE_CELLS)
     return pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows], dtype=object)
 
 
@@ -59,11 +92,11 @@ def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def _evenness(text: str, delimiter: str) -> tuple[bool, int, bool, int]:
     """How many of the first lines have the usual number of cells. A comma may also be a decimal one."""
-    rows = _rows(text[:SAMPLE_CHARACTERS], delimiter)
-    widths = Counter(map(len, islice((row for row in rows if row and row[0][:1] != "#"), SAMPLE_ROWS))) or {
-        1: 0
-    }
-    width, count = max(widths.items(), key=lambda item: item[::-1])
+    rows, widths = (row for row in _rows(text, delimiter) if row and row[0][:1] != "#"), Counter[int]()
+    with suppress(csv.Error):  # with the wrong delimiter, a wide table's line is too long for one cell
+        for row in islice(rows, SAMPLE_ROWS):
+            widths[len(row)] += 1
+    width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
     return width > 1, count, delimiter != ",", width
 
 
@@ -78,7 +111,9 @@ def sheet(path: Path, content: bytes, name: str | None) -> pd.DataFrame:
             for each in book.worksheets:
                 if each.title == name or (name is None and each.sheet_state == "visible"):
                     each.reset_dimensions()  # some programs state them wrongly
-                    sheets[each.title] = _padded(list(each.values))
+                    sheets[each.title] = _padded(list(each.values), path)
+    except InputError:
+        raise
     except Exception as error:  # a damaged workbook can fail anywhere in its XML
         raise InputError(f"{path} is not a readable xlsx workbook: {error}") from error
     if name is not None and name not in sheets:
@@ -115,15 +150,23 @@ def table_in(grid: pd.DataFrame, path: Path, columns: Sequence[str] | None) -> t
         )
     cells = grid.iloc[body, np.flatnonzero(kept)].fillna("")
     names = list(columns or (str(name) or f"column {n}" for n, name in enumerate(cells.iloc[0], 1)))
-    is_header = np.ones(len(cells), bool)
-    for position, name in enumerate(columns or cells.iloc[0]):
-        rows = np.flatnonzero(is_header)
-        is_header[rows] = cells.iloc[rows, position].astype(str).str.lower() == str(name).lower()
-    if repeats := is_header[1:].sum() * (len(names) > 1):
-        notes.append(f"Skipped {repeats:,} repeats of the header in {path.name}.")
-    else:
-        is_header[1:] = False
+    is_header = equal_to(list(columns or cells.iloc[0]), cells)
+    is_header[1:] &= len(names) > 1
+    notes += repeats_note(int(is_header[1:].sum()), path)
     return cells[~is_header].set_axis(names, axis="columns"), notes
+
+
+def equal_to(header: Sequence[object], cells: pd.DataFrame) -> Array:
+    """Which rows are the header, in any letter case."""
+    found = np.ones(len(cells), bool)
+    for position, name in enumerate(header):
+        if len(rows := np.flatnonzero(found)):
+            found[rows] = cells.iloc[rows, position].astype(str).str.lower() == str(name).lower()
+    return found
+
+
+def repeats_note(count: int, path: Path) -> list[str]:
+    return [f"Skipped {count:,} repeats of the header in {path.name}."] if count else []
 
 
 def _header_among(filled: Array, lengths: Array, has_one: bool) -> int:

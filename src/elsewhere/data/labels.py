@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.limits import require_classes
 from elsewhere.core.task import TASKS, Label, Task
 from elsewhere.core.types import Array
 from elsewhere.data import cells
@@ -90,6 +91,7 @@ def _folded(label: object) -> str:
 def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
     """The distinct labels, as the user first wrote them."""
     keys = cells.names(target, marks)
+    require_classes(len(keys.cat.categories), target.name)
     keys = keys[keys.isin(spelled_alike(keys)[0].dropna().unique())].drop_duplicates()
     written = dict(zip(keys, target[keys.index].tolist(), strict=True))
     _refuse_lookalikes(list(written), f"The target {target.name!r}")

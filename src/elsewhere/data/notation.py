@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from elsewhere.core.errors import InputError, listing
@@ -26,6 +28,7 @@ DATE = (
     rf"|\d\d\.\d\d\.\d\d|(?:[a-z]{{3,9}},? )?(?:{DAY}[ -]?{MONTH}|{MONTH} {DAY}),?[ -]?{YEAR}){TIME}"
     r"(?: ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?"
 )
+SHOWS_A_POINT = r"^-?0\.\d+$|^-?\d+\.(?:\d{1,2}|\d{4,})$"  # these cannot be thousands
 LAST_SHORT_YEAR = 68  # as in POSIX: 68 is 2068, and 69 is 1969
 
 
@@ -63,6 +66,11 @@ class Notation:
     def notes(self) -> list[str]:
         return [f"Read {how}{self.where}: {listing(names, 8)}." for how, names in self.read_as.items()]
 
+    @property
+    def shown(self) -> dict[str, str]:
+        """What was `found`, or else a decimal point that needed no rewriting."""
+        return ({"decimal": POINT} if any(self._settled.values()) else {}) | self.found
+
     def plain(self, names: Sequence[str]) -> pd.DataFrame:
         """A cell that fits no rule stays as it is, for the error that names it later."""
         frame = self.frame.copy(deep=False)
@@ -80,12 +88,25 @@ class Notation:
         return frame
 
     @cached_property
+    def _settled(self) -> dict[str, bool]:
+        """The columns of plain numbers that can mean nothing else, and whether they have a decimal point."""
+        settled = {}
+        for name, column in self.frame.items() if self.decimal != COMMA else ():
+            if cells.plain_numbers(column) is not None:
+                written = pa.array(column, from_pandas=True)
+                if pc.any(pc.match_substring_regex(written[:1000], SHOWS_A_POINT)).as_py():
+                    settled[str(name)] = True
+                elif not pc.any(pc.match_substring(written, POINT)).as_py():
+                    settled[str(name)] = False
+        return settled
+
+    @cached_property
     def _texts(self) -> dict[str, pd.Series]:
         """The cells that are text and not missing. A sheet's own numbers and dates need no reading."""
         texts = {}
         for name, column in self.frame.items():
             kind = infer_dtype(column, skipna=True)
-            if kind in ("string", "mixed", "mixed-integer"):
+            if kind in ("string", "mixed", "mixed-integer") and name not in self._settled:
                 is_text = slice(None) if kind == "string" else column.map(type) == str  # noqa: E721
                 texts[str(name)] = cells.text(column[is_text], ()).dropna()
         return texts
@@ -120,7 +141,7 @@ class Notation:
 
     @cached_property
     def _shown_anywhere(self) -> set[str]:
-        return set().union(*map(self._shown, self._amounts))
+        return set().union(*map(self._shown, self._amounts), [POINT] * any(self._settled.values()))
 
     def _mark(self, name: str) -> str:
         if self.decimal:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.limits import require_classes
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
@@ -26,6 +27,7 @@ def from_folders(
     table, notes = labelled_files(folders)
     if table[CLASS].nunique() < 2:
         raise InputError(f"There is only one class, {table[CLASS][0]!r}. {LAYOUT}")
+    require_classes(table[CLASS].nunique(), CLASS)
     images, readable, faults = scan(list(table[FILE]), skip=skip, progress=progress, whole=whole)
     table = table[readable]
     classes, domains = (sorted(set(table[column]), key=natural_order) for column in (CLASS, DOMAIN))

@@ -14,6 +14,7 @@ from elsewhere.core.types import Array
 from elsewhere.data import cells, notation, periods
 from elsewhere.data.columns import MOST_CATEGORIES
 from elsewhere.data.dataset import Data
+from elsewhere.data.formats import LIBSVM_LABEL, named_frame
 from elsewhere.data.images import Images
 from elsewhere.data.labels import (
     as_yes_or_no,
@@ -25,7 +26,7 @@ from elsewhere.data.labels import (
 )
 from elsewhere.data.photos import image_column, image_notes
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER, Rows, Schema, find_column
-from elsewhere.data.tables import LIBSVM_LABEL, Table, named_frame
+from elsewhere.data.tables import Table
 
 
 def from_table(

@@ -17,10 +17,11 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.decoding import UnreadableError
 from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
+from elsewhere.data.formats import Dialect
 from elsewhere.data.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.data.photos import image_column, locate
 from elsewhere.data.schema import find_column
-from elsewhere.data.tables import Dialect, Table
+from elsewhere.data.tables import Table
 
 
 def image_sources(rows: object, column: str) -> Array:

@@ -22,7 +22,7 @@ def formatter(summary: Json) -> Callable[..., str]:
     """Writes scores with one number of decimals, which for errors suits the target's scale."""
     decimals = 3
     means = [abs(row["mean"]) for row in summary["methods"].values() if row["mean"]]
-    if summary["metric"] in ("rmse", "mae") and means:
+    if summary["metric"] in ("rmse", "mse", "mae") and means:
         decimals = max(2 - math.floor(math.log10(min(means))), 0)
 
     def write(score: float | list[float] | None, signed: bool = False) -> str:
@@ -163,12 +163,13 @@ def python_call(summary: Json) -> str:
     }
     if len(options["test_domains"]) == len(summary["data"]["rows"]) or summary["ordered"]:
         del options["test_domains"]
-    optional = {
-        "ordered": summary["ordered"],
-        "settings": summary["fixed"],
-        "budget": (summary["budget"] or {}).get("seconds"),
-    }
-    options |= {name: value for name, value in optional.items() if value}
-    return (
-        f"ew.compare(data, {list(summary['methods'])}, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+    optional = {"settings": summary["fixed"], "budget": (summary["budget"] or {}).get("seconds")}
+    options |= {name: value for name, value in optional.items() if value} | summary["arguments"]
+    kinds = summary["arguments"]["methods"]
+    del options["methods"]
+    pairs = (
+        f"{name!r}: {kind['class'] if isinstance(kind, dict) else repr(kind)}" for name, kind in kinds.items()
     )
+    methods = list(kinds) if list(kinds) == list(kinds.values()) else f"{{{', '.join(pairs)}}}"
+    written = (f"{name}={'network' if value is None else repr(value)}" for name, value in options.items())
+    return f"ew.compare(data, {methods}, {', '.join(written)})"

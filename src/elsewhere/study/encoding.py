@@ -12,7 +12,7 @@ from torch import nn
 
 from elsewhere.core.errors import InputError, require_count, unknown
 from elsewhere.core.seeds import digest
-from elsewhere.core.types import AnyPath
+from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.networks.network import ENCODERS
 from elsewhere.study.candidates import code_digest
@@ -105,6 +105,15 @@ class Encoding:
         else:
             name = self.network if isinstance(self.network, str) else _module_digest(self.network)
         return f"{name}, {self.lens.framing.height} pixels" if self.lens else name
+
+    @property
+    def arguments(self) -> Json:
+        """Those of `compare` that give it. A user's own network is None."""
+        if self.lens and self.lens.backbone:
+            found: Json = {"encoder": self.lens.backbone.blueprint.name, "finetune": self.lens.finetune}
+        else:
+            found = {"encoder": self.network if isinstance(self.network, str) else None}
+        return found | ({"image_size": self.lens.framing.height} if self.lens else {})
 
     @property
     def identity(self) -> str:

@@ -121,6 +121,7 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "seed": plan.seed,
         "encoder": plan.encoding.name,
         "ordered": plan.folds.ordered,
+        "arguments": _arguments(plan),
         "fixed": {
             f"{entry.name}.{key}": value for entry in plan.methods for key, value in entry.given().items()
         },
@@ -179,6 +180,21 @@ def _comparisons(results: Results, complete: list[str]) -> Json | None:
         "differences": results.against(reference, complete),
         "leader": leader,
         "not_separable_from_leader": [name for name, test in chasers.items() if test["verdict"] != "worse"],
+    }
+
+
+def _arguments(plan: Plan) -> Json:
+    """What the rest of the summary does not tell of the call. A user's own method is its class's name."""
+    kinds = {entry.name: type(entry.method) for entry in plan.methods}
+    is_ours = {name: kind.__module__.startswith("elsewhere.") for name, kind in kinds.items()}
+    return {
+        "methods": {
+            name: kind.name if is_ours[name] else {"class": kind.__name__} for name, kind in kinds.items()
+        },
+        **plan.encoding.arguments,
+        **(
+            {"ordered": [name for group in plan.folds.groups for name in group]} if plan.folds.ordered else {}
+        ),
     }
 
 

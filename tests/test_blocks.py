@@ -1,0 +1,118 @@
+"""A large file is read in blocks, with the results of reading it whole."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import QUICK, clinic_table, read_clinic
+
+import elsewhere as ew
+from elsewhere.data import blocks, cells, formats
+from elsewhere.data.formats import Dialect
+
+TABLE = clinic_table(rows=50).assign(
+    seen=pd.date_range("2024-01-13", periods=200).strftime("%d/%m/%Y"), note='two\nlines, "quoted"'
+)
+CSV = TABLE.to_csv(index=False)
+HEADER, BODY = CSV.split("\n", 1)
+EMPTY_ROWS = ("," * (TABLE.shape[1] - 1) + "\n") * 400
+FILES = {
+    "plain": CSV.encode(),
+    "index": TABLE.to_csv().encode("utf-8-sig"),
+    "german": TABLE.replace("west", "süd").to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
+    "gzip": gzip.compress(CSV.encode()),
+    "joined": (CSV + CSV).encode(),
+    "empty-rows": (CSV + EMPTY_ROWS + BODY + EMPTY_ROWS).encode(),
+    "parquet": TABLE.to_parquet(row_group_size=70),
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    ew.fit(read_clinic(TABLE), "linear", out=folder, **QUICK)
+    return folder
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """From its call on, every file counts as large."""
+
+    def apply():
+        monkeypatch.setattr(formats, "LARGE_BYTES", 1)
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 1500)
+        monkeypatch.setattr(blocks, "BLOCK_CELLS", 300)
+
+    return apply
+
+
+@pytest.mark.parametrize("content", FILES.values(), ids=FILES)
+def test_blocks_give_the_data_and_the_predictions_of_the_whole(content, model, cli, shrink):
+    def results():
+        assert cli("predict", model, "rows", "--keep", "note,cost", "--out", "p.csv").status == 0
+        return read_clinic("rows").fingerprint, pd.read_csv("p.csv")
+
+    Path("rows").write_bytes(content)
+    whole = results()
+    shrink()
+    assert len(list(formats.read_blocks(Path("rows"), Dialect()))) > 4
+    fingerprint, predictions = results()
+    assert fingerprint == whole[0]
+    pd.testing.assert_frame_equal(predictions, whole[1], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "read"), [("p.parquet", pd.read_parquet), ("p.xlsx", pd.read_excel)])
+def test_blocks_of_several_files_go_into_one(name, read, model, cli, shrink):
+    Path("a.csv").write_text(CSV)
+    Path("b.csv").write_text(BODY)
+    shrink()
+    assert (
+        "400 predictions" in cli("predict", model, "a.csv", "b.csv", "--columns", HEADER, "--out", name).err
+    )
+    expected = ew.load(model).predict_proba(TABLE)[:, 1]
+    assert read(name)["probability_yes"].to_numpy() == pytest.approx(np.tile(expected, 2))
+
+
+def test_an_irregular_file_is_read_whole(shrink, tmp_path):
+    shrink()
+    path = tmp_path / "rows.csv"
+    path.write_text("Our patients\n" + CSV)
+    (part,) = formats.read_blocks(path, Dialect())
+    assert part.cells.shape == TABLE.shape
+
+
+def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shrink):
+    TABLE.astype({"dose": object}).assign(dose=[*TABLE["dose"][:-1], "high"]).to_csv("rows.csv", index=False)
+    Path("p.csv").write_text("prediction\nyes\n")
+    shrink()
+    said = cli("predict", model, "rows.csv", "--out", "p.csv").err
+    row, start = (
+        int(said.split(words)[1].split()[0].rstrip(",")) for words in ("'high' in row", "after its row")
+    )
+    assert row + start == 200
+    assert Path("p.csv").read_text() == "prediction\nyes\n"
+
+
+def test_blocks_cannot_read_their_dates_in_two_ways(model, cli, shrink):
+    TABLE.assign(seen=["01/02/2024"] * 199 + ["01/13/2024"]).to_csv("rows.csv", index=False)
+    shrink()
+    outcome = cli("predict", model, "rows.csv", "--out", "p.csv")
+    assert (outcome.status, Path("p.csv").exists()) == (2, False)
+    assert "Give --dates" in outcome.err
+    assert cli("predict", model, "rows.csv", "--dates", "month-first").status == 0
+
+
+def test_the_fast_way_to_read_numbers_agrees_with_the_careful_one(monkeypatch):
+    rng, pieces = (
+        np.random.default_rng(0),
+        [*"0123456789.-+eE x", "inf", "nan", "NA", "?", "0x", "1e5", "_", "f"],
+    )
+    columns = [pd.Series(["".join(rng.choice(pieces, rng.integers(4)))], name="x") for _ in range(600)]
+    fast = [(column, values) for column in columns if (values := cells.plain_numbers(column)) is not None]
+    assert len(fast) > 200
+    monkeypatch.setattr(cells, "plain_numbers", lambda _: None)
+    monkeypatch.setattr(cells, "LARGEST", np.inf)
+    for column, values in {column[0]: (column, values) for column, values in fast}.values():
+        np.testing.assert_array_equal(cells.numbers(column), values)

@@ -1,0 +1,140 @@
+"""Input past the stated limits, and stored files that are not as they were written."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import struct
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from problems import QUICK, contents, read_clinic
+
+import elsewhere as ew
+from elsewhere.benchmarks import archives
+from elsewhere.core import limits
+from elsewhere.data.decoding import decode
+
+ROWS = b"site,x,y\n" + b"a,0,0\nb,1,1\n" * 100_000
+
+
+def zipped(*names):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, ROWS)
+    return content.getvalue()
+
+
+@pytest.fixture
+def low_floor(monkeypatch):
+    monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 10**6)
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"),
+    [
+        ("t.gz", gzip.compress),
+        ("t.bz2", bz2.compress),
+        ("t.xz", lzma.compress),
+        ("t.zst", lambda rows: pa.compress(rows, "zstd", asbytes=True)),
+        ("t.zip", lambda _: zipped("t.csv")),
+        ("t.xlsx", lambda _: zipped("xl/workbook.xml", "xl/sheet.xml")),
+        ("t.npz", lambda _: zipped("x.npy")),
+    ],
+)
+def test_a_file_that_unpacks_to_far_too_much(name, pack, low_floor, tmp_path):
+    (tmp_path / name).write_bytes(pack(ROWS))
+    with pytest.raises(ew.InputError, match="unpacks to over 200 times"):
+        ew.read(tmp_path / name)
+
+
+def test_an_archive_that_unpacks_to_far_too_much(low_floor, tmp_path):
+    (tmp_path / "rows").write_bytes(ROWS)
+    with tarfile.open(tmp_path / "a.tar.xz", "w:xz") as tar:
+        tar.add(tmp_path / "rows", "rows")
+    (tmp_path / "a.zip").write_bytes(zipped("rows"))
+    for name in ("a.tar.xz", "a.zip"):
+        with pytest.raises(ew.InputError, match="unpacks to over 200 times"):
+            archives.unpack(tmp_path / name, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [11_000, 100_000])
+def test_too_many_pixels_are_refused_by_the_header(side, tmp_path):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = chunk(b"IHDR", struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b""))
+    with pytest.raises(ew.InputError, match="past the limit of 120,000,000 pixels"):
+        decode(str(tmp_path / "a.png"))
+
+
+def test_too_many_columns(tmp_path):
+    (tmp_path / "wide.csv").write_text(("1," * 100_000 + "1\n") * 2)
+    with pytest.raises(ew.InputError, match="more than 100,000 columns"):
+        ew.read(tmp_path / "wide.csv")
+    with pytest.raises(ew.InputError, match="more than 100,000 columns"):
+        ew.read(x=np.zeros((2, 100_001)), y=[0, 1], domain=[0, 1])
+
+
+def test_too_many_classes():
+    table = pd.DataFrame({"id": [f"p{n}" for n in range(25_001)], "x": 0.5, "site": "a"})
+    with pytest.raises(ew.InputError, match="25,001 classes"):
+        ew.read(table, target="id", domain="site")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a,b\n" * 20_000 + "," * 20_000, "\n".join(f'{{"c{n}": 1}}' for n in range(10_001))],
+    ids=["one-long-line", "a-column-per-record"],
+)
+def test_a_small_file_that_would_make_a_vast_table(text, tmp_path):
+    (tmp_path / "rows").write_text(text)
+    with pytest.raises(ew.InputError, match="past the limit of 100,000,000 cells"):
+        ew.read(tmp_path / "rows")
+
+
+def test_json_without_an_end_to_its_nesting(tmp_path):
+    (tmp_path / "rows").write_text('{"a":' * 100_000)
+    with pytest.raises(ew.InputError, match="is not JSON"):
+        ew.read(tmp_path / "rows")
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda text: text[: len(text) // 2], "is damaged"),
+        (lambda text: text.replace('"seed": 0', '"seed": 1'), "was edited"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade elsewhere"),
+    ],
+    ids=["cut-off", "edited", "newer"],
+)
+def test_a_changed_model_or_run_is_refused(change, said, table, cli):
+    table.to_csv("rows.csv", index=False)
+    ew.compare(read_clinic(table), "linear", out="run", **QUICK)
+    for name, command in [("model/model.json", "predict run rows.csv"), ("summary.json", "report run")]:
+        path = Path("run", name)
+        path.write_text(json.dumps(json.loads(text := path.read_text("utf-8"))))
+        assert cli(command).status == 0  # another layout is no edit
+        path.write_text(change(text), "utf-8")
+        outcome = cli(command)
+        assert outcome.status == 2
+        assert said in outcome.err
+
+
+def test_an_edited_trial_runs_again(table, tmp_path):
+    ew.compare(read_clinic(table), "linear", out=tmp_path, **QUICK)
+    before = contents(tmp_path)
+    for path in (tmp_path / "trials").iterdir():
+        path.write_text(path.read_text().replace("[0.", "[0.0"))
+    ew.compare(read_clinic(table), "linear", out=tmp_path, **QUICK)
+    assert contents(tmp_path) == before

@@ -1,0 +1,148 @@
+"""Rules that must hold for any input, on seeded random ones. ELSEWHERE_CASES=20000 makes it a fuzzing run."""
+
+import gzip
+import io
+import os
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import clinic_table
+
+import elsewhere as ew
+from elsewhere.benchmarks import idx
+from elsewhere.core.durations import as_seconds
+from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.data.splits import split
+
+CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
+TABLE = clinic_table(rows=4).assign(seen=pd.date_range("2024-01-13", periods=16).strftime("%d/%m/%Y"))
+PIECES = [
+    b",",
+    b";",
+    b"\t",
+    b'"',
+    b"\n",
+    b"\r",
+    b".",
+    b"-",
+    b"%",
+    b"e999",
+    b"\xff",
+    b"\0",
+    b" ",
+    b"{",
+    b"[",
+    b":",
+]
+
+
+def written(write):
+    write(content := io.BytesIO())
+    return content.getvalue()
+
+
+SAMPLES = {
+    "csv": TABLE.to_csv(index=False).encode(),
+    "german": TABLE.to_csv(index=False, sep=";", decimal=",").encode(),
+    "json": TABLE.to_json(orient="records", lines=True).encode(),
+    "gzip": gzip.compress(TABLE.to_csv().encode()),
+    "parquet": TABLE.to_parquet(),
+    "xlsx": written(TABLE.to_excel),
+}
+
+
+def mutated(content, rng):
+    content = bytearray(content)
+    for _ in range(rng.integers(1, 4)):
+        start = rng.integers(len(content) + 1)
+        piece = [b"", rng.bytes(1), PIECES[rng.integers(len(PIECES))]][rng.integers(3)]
+        content[start : start + rng.choice([0, 1, 1, 5, 10**6], p=[0.3, 0.3, 0.2, 0.15, 0.05])] = piece
+    return bytes(content)
+
+
+def random_table(rng):
+    n = rng.integers(12, 80)
+    table = pd.DataFrame(
+        {
+            "amount": rng.normal(size=n) * 10.0 ** rng.integers(-90, 90),
+            "code": rng.integers(rng.integers(1, 6), size=n).astype(float),
+            "name": rng.choice([f"kind {k}" for k in range(rng.integers(1, n))], n),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
+        }
+    )
+    table = table.mask(rng.random(table.shape) < rng.choice([0, 0.2, 1], 4, p=[0.4, 0.5, 0.1]))
+    labels = {"site": rng.choice(list("abc"), n), "y": np.arange(n) % rng.integers(2, 5)}
+    return table.assign(**labels, group=rng.integers(rng.integers(5, 3 * n), size=n))
+
+
+def read(source):
+    return ew.read(source, target="y", domain="site", group="group")
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_a_mangled_table_is_read_or_clearly_refused(kind, tmp_path):
+    outcomes = set()
+    for case in range(CASES):
+        content = mutated(SAMPLES[kind], np.random.default_rng(case)) if case else SAMPLES[kind]
+        (tmp_path / "rows").write_bytes(content)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                data = ew.read(tmp_path / "rows", target="ill", domain="site")
+        except ew.InputError:
+            outcomes.add("refused")
+            continue
+        assert np.isfinite(Preprocessor.fit(data, np.arange(len(data))).features(data.x)).all(), case
+        outcomes.add("read")
+    assert outcomes == {"read", "refused"}
+
+
+def test_parquet_with_bytes_that_are_no_text(tmp_path):
+    (tmp_path / "rows").write_bytes(TABLE.to_parquet(compression=None).replace(b"north", b"\xc0orth"))
+    with pytest.raises(ew.InputError, match="not a readable Parquet file"):
+        ew.read(tmp_path / "rows", target="ill", domain="site")
+
+
+def test_mangled_options_and_digit_files_raise_nothing_else():
+    digits, accepted = b"\0\0\x08\x02\0\0\0\x02\0\0\0\x03abcdef", 0
+    for case in range(20 * CASES):
+        rng = np.random.default_rng(case)
+        assert (array := idx._verified(mutated(digits, rng), None)) is None or array.dtype == np.uint8
+        for parse, text in [(as_seconds, b"1h30m"), (lambda given: ew.IIB(invariance=given), b"0.1..100")]:
+            try:
+                accepted += bool(parse(mutated(text, rng).decode("latin-1")))
+            except ew.InputError:
+                continue
+    assert 0 < accepted < 40 * CASES
+
+
+def test_a_table_reads_alike_in_every_format(tmp_path):
+    for case in range(CASES // 3):
+        table = random_table(np.random.default_rng(case))
+        table.to_csv(tmp_path / "plain", index=False)
+        table.to_csv(tmp_path / "german", index=False, sep=";", decimal=",")
+        table.to_parquet(tmp_path / "parquet")
+        found = [read(source) for source in (table, *sorted(tmp_path.iterdir()))]
+        features = [Preprocessor.fit(data, np.arange(len(data))).features(data.x) for data in found]
+        used = [x[:, x.any(0)] for x in features]  # an empty column has a type only in some formats
+        assert all(np.array_equal(x, used[0]) for x in used), case
+
+
+def test_preprocessing_is_finite_and_takes_each_row_by_itself():
+    for case in range(CASES):
+        rng = np.random.default_rng(case)
+        data = read(random_table(rng))
+        preprocessor, rows = Preprocessor.fit(data, np.arange(8)), rng.permutation(len(data))[:5]
+        features = preprocessor.features(data.x)
+        assert np.isfinite(features).all(), case
+        assert np.array_equal(preprocessor.features(data.x.iloc[rows]), features[rows]), case
+
+
+def test_a_split_loses_no_row_and_parts_no_group():
+    for case in range(CASES):
+        table = random_table(np.random.default_rng(case))
+        data = read(pd.concat([table, table[:3]]))
+        major, minor = split(data, np.arange(len(data)), case)
+        assert sorted([*major, *minor]) == list(range(len(data))), case
+        assert not set(data.group[major]) & set(data.group[minor]), case
