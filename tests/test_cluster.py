@@ -56,7 +56,9 @@ def cluster(tmp_path, monkeypatch):
             nodes.communicate()
 
 
-def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(cluster, table, tmp_path, monkeypatch):
+def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(
+    cluster, table, tmp_path, monkeypatch, cli
+):
     address, kill_node = cluster
     assert address.startswith("127.0.0.1:")
     (tmp_path / "users_code.py").write_text(USERS_CODE)
@@ -83,13 +85,10 @@ def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(cluster, t
     ew.compare(**study, out=tmp_path / "alone")
     assert contents(tmp_path / "cluster") == contents(tmp_path / "alone")
 
-
-def test_an_experiment_runs_on_the_cluster_as_on_one_machine(cluster, cli):
+    # On the same cluster, since a process keeps the first one's token.
     command = "reproduce twins-entropy --preset smoke --out"
-    assert (
-        cli(command, "cluster", "--ray", cluster[0]).status == cli(command, "alone", "--jobs", 1).status == 0
-    )
-    assert contents(Path("cluster/studies")) == contents(Path("alone/studies")) != {}
+    assert cli(command, "far", "--ray", address).status == cli(command, "near", "--jobs", 1).status == 0
+    assert contents(Path("far/studies")) == contents(Path("near/studies")) != {}
 
 
 def test_a_dead_address_is_explained(table):

@@ -147,14 +147,12 @@ def test_the_test_domains_choose_nothing(tmp_path, monkeypatch):
 
 def test_domainbeds_way_scores_as_compare_does(tmp_path):
     settings = {"steps": 6, "checkpoints": 3, "emphasis": 1}
-    options = {"methods": {"iib": ew.IIB()}, "settings": settings, "encoder": "mlp", "trials": 3}
+    options = {"methods": {"iib": ew.IIB()}, "settings": settings, "encoder": "mlp", "trials": 2}
     sweep = Sweep(benchmark="colored-mnist", seeds=2, selection="leave-one-out", generated=True, **options)
     scores = measure(sweep, tmp_path)[1]["iib"].scores
     for rule in ("leave-one-out", "training-domain"):
         data = sweep.data(None, 0, False)
-        study = ew.compare(
-            data, **options, repeats=2, selection=rule, test_domains="+90%", jobs=1, progress=False
-        )
+        study = ew.compare(data, **options, repeats=2, selection=rule, jobs=1, progress=False)
         assert scores[rule] == study.summary["methods"]["iib"]["by_repeat"]
 
 

@@ -1,6 +1,7 @@
 """The papers' protocols in full, and what the laptop preset makes of each.
 
-A grid starts with the middle of its range, since the laptop preset runs only its first points.
+The laptop preset runs only the first points of a grid. So each starts with its paper's best or, if none is
+named, with the small weights that validation favours.
 """
 
 from collections.abc import Mapping, Sequence
@@ -71,8 +72,8 @@ def unit_test(example: str, environments: int, names: Sequence[str]) -> Sweep:
 
 # CS-CMNIST, as Ahuja et al. train it.
 
-_WEIGHTS: list[Any] = [round(f * w, 9) for f in (1, 1.2, 1.4, 1.6, 1.8) for w in (10, 1, 100, 0.1, 1e3, 1e4)]
-_FEW: list[Any] = [1, 10, 0.1, 0.5, 100, 0]
+_WEIGHTS: list[Any] = [round(f * w, 9) for f in (1, 1.2, 1.4, 1.6, 1.8) for w in (0.1, 1, 10, 100, 1e3, 1e4)]
+_FEW: list[Any] = [0.1, 1, 0.5, 10, 100, 0]
 _LAMBDAS: list[Any] = [10, 1, 100]
 _BETAS: list[Any] = [1e-4 * BETA, 1e-3 * BETA]
 CS_METHODS: dict[str, Method] = {
@@ -100,9 +101,9 @@ def reference(benchmark: str, methods: Mapping[str, Method], full: bool) -> Swee
         seeds=5,
         searched=5,
     )
-    shorter = {**paper.settings, "steps": 1000, "batch_size": 128}
+    smaller = {**paper.settings, "batch_size": 128}
     return (
-        paper if full else replace(paper, settings=shorter, encoder="bare-cnn", trials=3, seeds=3, searched=1)
+        paper if full else replace(paper, settings=smaller, encoder="bare-cnn", trials=2, seeds=3, searched=1)
     )
 
 

@@ -132,8 +132,11 @@ def _entropy_tables(results: Results) -> list[Json]:
 
 
 def _mu(full: bool) -> Sweeps:
-    methods = {row: protocols.twins(TwinsIRM, invariance=1, alignment=row[2:]) for row in published.TWINS_D}
-    return {name: replace(reference(name, methods, full), trials=1, searched=0) for name in TINTED}
+    methods = {row: protocols.twins(TwinsIRM, invariance=0.1, alignment=row[2:]) for row in published.TWINS_D}
+    return {
+        name: replace(reference(name, methods, full), trials=1, seeds=5 if full else 2, searched=0)
+        for name in TINTED
+    }
 
 
 def _mu_tables(results: Results) -> list[Json]:
@@ -192,7 +195,7 @@ EXPERIMENTS = (
         _mu_tables,
         (
             "The paper names neither the method nor IRM's weight. Two of its figures are Twins-IRM's in "
-            "table 2, so this is Twins-IRM, with a weight of 1.",
+            "table 2, so this is Twins-IRM, with a weight of 0.1.",
             FORM,
         ),
     ),
