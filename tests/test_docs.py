@@ -1,6 +1,7 @@
 """The docs' Python examples run, on a generated stand-in for the user's file."""
 
 import re
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -29,3 +30,11 @@ def test_example_runs(code, table, tmp_path, monkeypatch):
 def test_the_api_page_names_everything_public():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text("utf-8")))
     assert named >= {*ew.__all__, *ew.penalties.__all__}
+
+
+def test_the_reproduction_page_shows_the_result_files():
+    script = runpy.run_path(str(ROOT / "docs/refresh.py"))
+    page = script["PAGE"].read_text("utf-8")
+    assert script["page"]() == page
+    shown = set(re.findall(r"<!-- ([\w-]+) -->", page)) - {"end"}
+    assert shown == {path.name.removesuffix("-laptop.json") for path in script["RESULTS"].glob("*.json")}

@@ -1,0 +1,39 @@
+"""Write the tables and figures of reproduction.md from the result files in the folder beside it.
+
+To record a new result, copy its `NAME-laptop.json` into that folder, and run this.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from elsewhere.core.files import read_json
+from elsewhere.report import grids, reproduction
+
+PAGE, RESULTS = Path(__file__).with_name("reproduction.md"), Path(__file__).with_name("reproduction")
+
+
+def section(name: str) -> str:
+    result = read_json(RESULTS / f"{name}-laptop.json")
+    tables = reproduction.tables(result)
+    parts = [grids.markdown(replace(table, notes=())) for table in tables]
+    if any(table["axes"] for table in result["tables"]):
+        parts = [f"![{result['source']}]({RESULTS.name}/{name}.svg)\n"]
+    notes = [*dict.fromkeys(note for table in tables for note in table.notes), *reproduction.remarks(result)]
+    return "\n".join([*parts, *(f"- {note}" for note in notes)])
+
+
+def page() -> str:
+    return re.sub(
+        r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
+        lambda match: f"<!-- {match[1]} -->\n{section(match[1])}\n<!-- end -->",
+        PAGE.read_text("utf-8"),
+        flags=re.DOTALL,
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
+    for result in reproduction.read(RESULTS):
+        if picture := reproduction.figure(result, "svg"):
+            (RESULTS / f"{result['experiment']}.svg").write_bytes(picture)
