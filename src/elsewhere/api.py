@@ -25,7 +25,6 @@ from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
 from elsewhere.study.store import open_run, open_scratch
-from elsewhere.training.devices import choose_devices
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,8 +221,7 @@ def _show(plan: Plan, progress: bool) -> list[Json]:
 def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
     """Returns the seconds that it took, which no budget counts."""
     began = time.monotonic()
-    if lens := plan.encoding.lens:
-        lens.prepare(plan.images, choose_devices("auto" if ray else str(device), True)[0], progress)
+    plan.embed(device, ray, progress)
     return time.monotonic() - began
 
 

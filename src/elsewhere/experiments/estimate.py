@@ -12,6 +12,7 @@ from elsewhere.benchmarks import BENCHMARKS
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.methods import Method
 from elsewhere.study.bench import Bench
+from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.forecast import SHARE_TRAINED_ON
 from elsewhere.study.legs import threads
 from elsewhere.study.plan import Plan
@@ -79,7 +80,7 @@ class Estimator:
         images = len(plan.data) if sweep.generated else BENCHMARKS[sweep.benchmark].images
         images = min(images, (sweep.most_rows or images) * len(plan.data.domains))
         held_out = images * len(job.split.held_out) / len(plan.data.domains)
-        tests = recipe.checkpoints if plan.selection == "leave-one-out" else min(recipe.checkpoints, 2)
+        tests = recipe.checkpoints if plan.selection == LEAVE_ONE_OUT else min(recipe.checkpoints, 2)
         scored = (images - held_out) * (1 - SHARE_TRAINED_ON) * recipe.checkpoints + held_out * tests
         return (recipe.steps * recipe.batch_size + scored / PASSES_IN_A_STEP) * self.paces[kind]
 

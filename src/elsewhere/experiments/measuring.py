@@ -18,7 +18,6 @@ from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Reading, Record
 from elsewhere.study.selection import Choice, Field, choose_all, judge, needed, scores_at
 from elsewhere.study.store import open_trials
-from elsewhere.training.devices import choose_devices
 
 STUDIES = "studies"
 
@@ -61,9 +60,7 @@ class Measurement:
     def run(self, title: str) -> dict[str, Measured]:
         plan, sweep, place = self.plan, self.sweep, self.place
         with open_executor(plan, place.jobs, place.device, place.ray) as executor:
-            if lens := plan.encoding.lens:
-                device = choose_devices("auto" if place.ray else place.device, True)[0]
-                lens.prepare(plan.images, device, place.progress)
+            plan.embed(place.device, place.ray, place.progress)
             entrants = sweep.entrants(plan)
             self._train(entrants, executor, title)
             if sweep.searched:
@@ -139,8 +136,7 @@ class Measurement:
             measured.chosen.append(None)
             return
         entry = next(entry for entry in plan.methods if entry.name == choice.candidate.name)
-        searched = entry.method.searches() | (entry.recipe.searches() if entry.recipe else {})
-        measured.chosen.append({name: choice.candidate.settings()[name] for name in searched})
+        measured.chosen.append({name: choice.candidate.settings()[name] for name in entry.searches()})
         measured.curves.append(
             self.records[Trial(choice.candidate, plan.folds.tests[0].held_out, repeat)].readings
         )

@@ -1,5 +1,6 @@
 """How a preset falls short of the paper's protocol. It is read from the declarations, to omit nothing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import fields
@@ -35,10 +36,7 @@ def _named(names: list[str]) -> str:
     """
     parts = [name.split(", ") for name in names]
     axes = [dict.fromkeys(axis) for axis in zip(*parts, strict=False)]
-    combinations = 1
-    for axis in axes:
-        combinations *= len(axis)
-    if combinations == len(names) and len(set(map(len, parts))) == 1:
+    if math.prod(map(len, axes)) == len(names) and len(set(map(len, parts))) == 1:
         return ", ".join(" / ".join(axis) for axis in axes)
     return " and ".join(names)
 

@@ -1,6 +1,6 @@
 """One comparison of an experiment, as it is declared, and its plans."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -97,29 +97,18 @@ class Sweep:
 
     def entrants(self, plan: Plan) -> Field:
         """The trials of the seeds that search."""
+        sizes = {entry.name: _distinct(entry, self.trials) for entry in plan.methods}
+        draws = plan.candidates[:1] * self.searched or plan.candidates
         return {
-            (fold.held_out, repeat): {
-                name: search[: _distinct(entry, self.trials)]
-                for entry, (name, search) in zip(plan.methods, searches.items(), strict=True)
-            }
-            for repeat, searches in enumerate(self._draws(plan))
+            (fold.held_out, repeat): {name: search[: sizes[name]] for name, search in searches.items()}
+            for repeat, searches in enumerate(draws)
             for fold in plan.folds.tests
         }
 
-    def _draws(self, plan: Plan) -> Iterator[dict[str, list[Candidate]]]:
-        for repeat in range(self.searched or self.seeds):
-            seed = plan.seed_of(0 if self.searched else repeat)
-            yield {entry.name: entry.search(seed, self.trials) for entry in plan.methods}
-
 
 def _distinct(entry: Candidate, trials: int) -> int:
-    searches = [
-        *entry.method.searches().values(),
-        *(entry.recipe.searches().values() if entry.recipe else ()),
-    ]
-    return max(
-        (len(search.options) if isinstance(search, OneOf) else trials for search in searches), default=1
-    )
+    sizes = (len(of.options) if isinstance(of, OneOf) else trials for of in entry.searches().values())
+    return max(sizes, default=1)
 
 
 def _thinned(data: Data, most: int) -> Data:

@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 
 from elsewhere.baselines import BASELINES, Baseline
 from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.searches import Search
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
 from elsewhere.methods import METHODS, Method
@@ -37,6 +38,9 @@ class Candidate:
 
     def given(self) -> Json:
         return self.method.given() | (self.recipe.given() if self.recipe else {})
+
+    def searches(self) -> dict[str, Search]:
+        return self.method.searches() | (self.recipe.searches() if self.recipe else {})
 
     def fix(self, name: str, value: object) -> Self:
         if name in self.method.declared():

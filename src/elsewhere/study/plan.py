@@ -30,6 +30,7 @@ from elsewhere.study.folds import (
     require_possible,
 )
 from elsewhere.study.needs import suited
+from elsewhere.training.devices import choose_devices
 from elsewhere.training.recipe import Recipe
 
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
@@ -138,6 +139,11 @@ class Plan:
         """The data as the learners see it."""
         lens = self.encoding.lens
         return replace(self.data, x=lens.inputs(self.images)) if lens else self.data
+
+    def embed(self, device: str, ray: str | None, progress: bool) -> None:
+        """Fill the lens's cache, if there is one. With `ray`, the device is the cluster's and not ours."""
+        if lens := self.encoding.lens:
+            lens.prepare(self.images, choose_devices("auto" if ray else str(device), True)[0], progress)
 
     def seed_of(self, repeat: int) -> int:
         return derive(self.seed, "repeat", repeat)
