@@ -221,6 +221,17 @@ def test_experiments_share_their_trials(cli, legs):
     assert all(Path(f"run/{name}-smoke.html").exists() for name in ("iib-cs-cmnist", "twins-mnist"))
 
 
+def test_some_methods_alone_give_their_rows_of_the_whole(cli, legs):
+    command = "reproduce twins-linear --preset smoke --jobs 1 --out"
+    cli(command, "part", "--methods", "irm,iib")
+    assert {candidate.name for _, leg in legs for candidate in leg.candidates.values()} == {"irm", "iib"}
+    cli(command, "part")
+    part, whole = (
+        json.loads(Path(f"part/twins-linear-smoke{end}.json").read_text("utf-8")) for end in ("_iib_irm", "")
+    )
+    assert part["tables"][0]["rows"] == {row: whole["tables"][0]["rows"][row] for row in ("irm", "iib")}
+
+
 def test_a_dry_run_counts_the_trials_that_then_run(cli, legs):
     said = cli("reproduce iib-cs-cmnist --preset smoke --dry-run --out run").out
     assert not Path("run").exists()
@@ -243,6 +254,7 @@ def test_the_papers_number_of_trials(monkeypatch):
     [
         ("twins-linaer", "Did you mean 'twins-linear'?"),
         ("twins-mu --preset full", "Choose from: smoke, laptop, paper"),
+        ("twins-mu --methods erm", "twins-irm"),
         ("twins-mu --seed -1", "seed must be"),
         ("twins-mu --dry-run --jobs 0", "jobs must be"),
         ("twins-mu --out .", "already holds something else"),

@@ -20,6 +20,9 @@ def reproduce(
             help="Seconds on generated data, about half an hour on two cores, or the published protocol.",
         ),
     ] = "laptop",
+    methods: Annotated[
+        list[str] | None, Option("--methods", metavar="A,B", help="Only these methods' rows. Default: all.")
+    ] = None,
     out: Annotated[
         Path, Option(metavar="DIR", help="The folder for the results and trials. Experiments can share one.")
     ] = Path("reproduction"),
@@ -40,11 +43,11 @@ def reproduce(
 
     place, console = Place(as_path(out), data_dir, jobs, device, ray), results()
     if not dry_run:
-        result = experiments.reproduce(experiment, preset, seed, place)
+        result = experiments.reproduce(experiment, preset, o.names(methods), seed, place)
         print(reproduction.render(result, "text", console))
         print(f"Written to {out / reproduction.stem(result)}.html, and beside it as text, LaTeX and JSON.")
         return
-    sweeps = list(experiments.dry_run(experiment, preset, place))
+    sweeps = list(experiments.dry_run(experiment, preset, o.names(methods), place))
     rows = [[title, f"{size.trials:,}", in_words(size.seconds)] for title, size, _ in sweeps]
     trials, seconds = map(sum, zip(*(size for _, size, _ in sweeps), strict=True))
     console.print(text.table(["comparison", "trials", "time"], rows))

@@ -2,7 +2,8 @@
 
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,15 +20,16 @@ from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
 from elsewhere.experiments.tables import Experiment, Results, Sweeps
 from elsewhere.report import reproduction
+from elsewhere.study.executors import as_jobs
 from elsewhere.training.devices import choose_devices
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (*iib.EXPERIMENTS, *twins.EXPERIMENTS)}
 SMOKE, LAPTOP, PAPER = PRESETS = ("smoke", "laptop", "paper")
 
 
-def reproduce(name: str, preset: str, seed: int, place: Place) -> Json:
+def reproduce(name: str, preset: str, methods: Sequence[str], seed: int, place: Place) -> Json:
     """Run what the folder lacks, write the result there in every format, and return it."""
-    experiment, sweeps = _declared(name, preset)
+    experiment, sweeps = _declared(name, preset, methods)
     require_count("seed", seed, at_least=0)
     hardware = _hardware(place)
     if not (place.out / reproduction.MARKER).is_file():
@@ -38,8 +40,13 @@ def reproduce(name: str, preset: str, seed: int, place: Place) -> Json:
         if title not in missing:
             measurement = Measurement(sweep, seed, place)
             measured[title] = measurement.run(title)
-            notes += [f"{sweep.benchmark}: {note}" for note in measurement.plan.data.notes]
+            sentences = (note for note in measurement.plan.data.notes if "\n" not in note)  # not its tables
+            notes += [f"{sweep.benchmark}: {sentence}" for sentence in sentences]
     tables = experiment.tables(Results(sweeps, measured))
+    asked = {row for sweep in sweeps.values() for row in sweep.methods}
+    for table in tables:
+        table["rows"] = {row: cells for row, cells in table["rows"].items() if row in asked}
+    tables = [table for table in tables if table["rows"]]
     if preset == SMOKE:
         for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
             cell["published"] = None
@@ -47,6 +54,7 @@ def reproduce(name: str, preset: str, seed: int, place: Place) -> Json:
         "experiment": name,
         "source": experiment.source,
         "preset": preset,
+        "methods": sorted(set(methods)),
         "seed": seed,
         "tables": tables,
         "reductions": reductions(sweeps, experiment.sweeps(True)) if preset == LAPTOP else [],
@@ -66,26 +74,37 @@ def reproduce(name: str, preset: str, seed: int, place: Place) -> Json:
     return result
 
 
-def dry_run(name: str, preset: str, place: Place) -> Iterator[tuple[str, Estimate, str | None]]:
+def dry_run(
+    name: str, preset: str, methods: Sequence[str], place: Place
+) -> Iterator[tuple[str, Estimate, str | None]]:
     """Each sweep's name and size, and the command that gets its data if that is missing."""
-    sweeps = _declared(name, preset)[1]
-    if place.jobs not in (None, -1):
-        require_count("jobs", place.jobs)
-    missing, estimate = (
-        _missing(sweeps, place),
-        Estimator(None if place.jobs == -1 else place.jobs, place.device),
-    )
+    sweeps = _declared(name, preset, methods)[1]
+    missing, estimate = _missing(sweeps, place), Estimator(as_jobs(place.jobs), place.device)
     return ((title, estimate(sweep), missing.get(title)) for title, sweep in sweeps.items())
 
 
-def _declared(name: str, preset: str) -> tuple[Experiment, Sweeps]:
+def _declared(name: str, preset: str, methods: Sequence[str]) -> tuple[Experiment, Sweeps]:
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     sweeps = EXPERIMENTS[name].sweeps(preset == PAPER)
+    sweeps = _only(sweeps, methods) if methods else sweeps
     return EXPERIMENTS[name], {
         title: sweep.smoke() if preset == SMOKE else sweep for title, sweep in sweeps.items()
+    }
+
+
+def _only(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
+    """A method's name stands for all its rows, such as its ablations."""
+    known = dict.fromkeys(method.name for sweep in sweeps.values() for method in sweep.methods.values())
+    for name in names:
+        if name not in known:
+            raise unknown("method of this experiment", name, known)
+    return {
+        title: replace(sweep, methods=methods)
+        for title, sweep in sweeps.items()
+        if (methods := {row: method for row, method in sweep.methods.items() if method.name in names})
     }
 
 

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 
+from elsewhere.core.searches import Between
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import Sweeps
 
@@ -20,7 +21,8 @@ def reductions(ours: Sweeps, paper: Sweeps) -> list[str]:
     """A sentence for each group of sweeps with the same differences."""
     groups = defaultdict(list)
     for name, sweep in ours.items():
-        if differences := "; ".join(_differences(sweep, paper[name])):
+        full = replace(paper[name], methods={row: paper[name].methods[row] for row in sweep.methods})
+        if differences := "; ".join(_differences(sweep, full)):
             groups[differences].append(name)
     return [
         f"{'All' if len(names) == len(ours) else _named(names)}: {differences}."
@@ -33,12 +35,18 @@ def _named(names: list[str]) -> str:
 
     >>> _named(["a, x", "a, y", "b, x", "b, y"]), _named(["a, x", "b, y"])
     ('a / b, x / y', 'a, x and b, y')
+    >>> _named(["a, x", "b, x", "a, y"]), _named(["a", "a, x"])
+    ('a / b, x and a, y', 'a and a, x')
     """
     parts = [name.split(", ") for name in names]
     axes = [dict.fromkeys(axis) for axis in zip(*parts, strict=False)]
     if math.prod(map(len, axes)) == len(names) and len(set(map(len, parts))) == 1:
         return ", ".join(" / ".join(axis) for axis in axes)
-    return " and ".join(names)
+    varied = next((place for place, axis in enumerate(axes) if place and len(axis) > 1), None)
+    if varied is None:
+        return " and ".join(names)
+    groups = ([n for n, p in zip(names, parts, strict=True) if p[varied] == part] for part in axes[varied])
+    return " and ".join(map(_named, groups))
 
 
 def _differences(ours: Sweep, paper: Sweep) -> Iterator[str]:
@@ -59,4 +67,6 @@ def _flat(sweep: Sweep) -> dict[str, object]:
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, Between):
+        return f"{value.low:.4g} to {value.high:.4g}"
     return "all" if value is None else f"{value:,}" if type(value) is int else str(value)

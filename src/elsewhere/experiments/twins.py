@@ -53,7 +53,9 @@ def _linear_tables(results: Results) -> list[Json]:
     def of(environments: int) -> Json:
         def errors(method: str, example: str) -> Values:
             part = next(part for part, names in LINEAR_PARTS.items() if method in names)
-            scores = results.of(_linear_name(example, environments, part), method).scores[TRAINING_DOMAIN]
+            scores = results.of(_linear_name(example, environments, part), method).scores.get(
+                TRAINING_DOMAIN, {}
+            )
             if example.startswith("1"):
                 return list(scores.values())
             return [[None if score is None else 1 - score for score in seeds] for seeds in scores.values()]

@@ -20,8 +20,9 @@ WIDTH = 140
 
 
 def stem(result: Json) -> str:
-    """So that no preset or seed overwrites another's files."""
-    return f"{result['experiment']}-{result['preset']}" + (f"-seed{result['seed']}" if result["seed"] else "")
+    """So that no preset, seed or choice of methods overwrites another's files."""
+    seed = f"-seed{result['seed']}" if result["seed"] else ""
+    return "_".join([f"{result['experiment']}-{result['preset']}{seed}", *result["methods"]])
 
 
 def write(result: Json, folder: Path) -> None:
@@ -104,6 +105,7 @@ def remarks(result: Json) -> list[str]:
     if result["preset"] == "smoke":
         return [f"{NOT_A_RESULT}: two steps on generated data, to show that the code runs."]
     command = f"elsewhere reproduce {result['experiment']} --preset {result['preset']}"
+    command += f" --methods {','.join(result['methods'])}" if result["methods"] else ""
     command += f" --seed {result['seed']}" if result["seed"] else ""
     seeds = " or ".join(map(str, result["seeds"])) or "none"
     return [

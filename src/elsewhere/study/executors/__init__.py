@@ -12,16 +12,22 @@ from elsewhere.study.plan import Plan
 from elsewhere.study.stacks import SMALL_ENCODERS
 from elsewhere.training.devices import choose_devices
 
-__all__ = ["CPU", "Executor", "open_executor"]
+__all__ = ["CPU", "Executor", "as_jobs", "open_executor"]
+
+
+def as_jobs(jobs: int | None) -> int | None:
+    """None for the default, which scikit-learn's users write as -1."""
+    if jobs in (None, -1):
+        return None
+    require_count("jobs", jobs)
+    return jobs
 
 
 @contextmanager
 def open_executor(plan: Plan, jobs: int | None, device: str, ray: str | None = None) -> Iterator[Executor]:
     """By default there is a process for each core, and one for each GPU that is used."""
     worth_a_gpu = plan.encoder not in SMALL_ENCODERS
-    jobs = None if jobs == -1 else jobs
-    if jobs is not None:
-        require_count("jobs", jobs)
+    jobs = as_jobs(jobs)
     manager: AbstractContextManager[Executor]
     if ray is not None:
         manager = _cluster(plan, str(ray), jobs, str(device), worth_a_gpu)
