@@ -1,5 +1,8 @@
 """Where training runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from elsewhere.core.errors import InputError
@@ -18,6 +21,18 @@ def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
     if name not in available:
         raise InputError(f"The device {name!r} is not available here. Use auto, {', '.join(available)}.")
     return available[name]
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Keep cuDNN to kernels that sum in a fixed order, and put the global generators back afterwards."""
+    cudnn = torch.backends.cudnn
+    before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
 
 
 def is_mixed(precision: str, device: torch.device) -> bool:

@@ -19,7 +19,7 @@ from elsewhere.methods import ERM, Method, TwinsERM
 from elsewhere.methods.base import GROUPS, SHORTCUT
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
-from elsewhere.training.devices import is_mixed
+from elsewhere.training.devices import is_mixed, repeatable
 from elsewhere.training.linear import ClosedForm, has_closed_form
 from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
@@ -114,8 +114,7 @@ class Training:
         drawn = self.batches
         dropout, now = derive(self.seed, "dropout"), time.perf_counter()
         reseed = torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed
-        devices = [self.device] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(devices), torch.enable_grad(), np.errstate(all="ignore"):
+        with repeatable(self.device), torch.enable_grad(), np.errstate(all="ignore"):
             while True:
                 if self.in_closed_form:
                     gradient = self._closed_gradient(next(drawn), logged=self.step + 1 == stop)
