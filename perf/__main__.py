@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from perf import images, linear, photos, stacking, studies
+from perf import gpu, images, large, linear, photos, stacking, studies
 
 WORKS = {
     "linear": linear.measure,
@@ -15,6 +15,8 @@ WORKS = {
     "scaling": studies.scaling,
     "budget": studies.budget,
     "image-memory": photos.memory,
+    "large": large.measure,
+    "gpu": gpu.measure,
 }
 
 

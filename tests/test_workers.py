@@ -12,9 +12,9 @@ from torch import nn
 import elsewhere as ew
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.networks.network import FittedNetwork
-from elsewhere.study import executors
+from elsewhere.study import bench, executors
 from elsewhere.study.executors.sharing import Shared
-from elsewhere.study.plan import Trial
+from elsewhere.study.plan import Split, Trial
 from elsewhere.study.stacks import stacked
 from elsewhere.training.devices import choose_devices
 
@@ -49,6 +49,16 @@ def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypat
     assert list(sizes.values()) == [10, 10]  # the validation rows of the fold and of the final choice
 
 
+def test_a_huge_domain_is_sampled_to_choose_by_and_whole_to_test_on(table, monkeypatch):
+    monkeypatch.setattr(bench, "MOST_INNER_ROWS", 30)
+    plan = plan_of(read_clinic(table), "erm")
+    (_, sample, _), (_, whole, parts) = (
+        bench.Bench(plan, Split(held_out, 0)).held_out["a"] for held_out in [("a", "b"), ("a",)]
+    )
+    assert (len(sample), len(whole)) == (30, 60)
+    assert sample.mean() == pytest.approx(whole[parts["major"]].mean(), abs=1 / 30)
+
+
 def test_a_shared_array_is_mapped_and_not_copied(tmp_path):
     shared = Shared({"x": np.arange(1000.0), "name": "rows"}, tmp_path)
     value = shared.open()
@@ -71,9 +81,9 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
     monkeypatch.setattr(executors, "choose_devices", lambda *_: ["cpu:0", "cpu:1"])
     places, submit = Counter(), executors.Pools.submit
 
-    def note(self, place, bench, leg):
+    def note(self, place, shared, leg):
         places[place, next(iter(leg.candidates.values())).name] += 1
-        return submit(self, place, bench, leg)
+        return submit(self, place, shared, leg)
 
     monkeypatch.setattr(executors.Pools, "submit", note)
     options = QUICK | {"selection": "training-domain", "metric": "log-loss"}

@@ -132,6 +132,7 @@ def read(
         look=look,
         **lists,
     )
+    table.release()
     return replace(data, name=name)
 
 

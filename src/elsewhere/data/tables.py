@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
@@ -69,6 +70,11 @@ class Table:
             notations.append(notation)
             self.shown |= notation.shown
         return pd.concat(frames, ignore_index=True), notations
+
+    def release(self) -> None:
+        """Give the cells' memory back to the system, which PyArrow's allocator does not do by itself."""
+        del self.parts, self.cells
+        pa.default_memory_pool().release_unused()
 
     def _by_row(self, values: Sequence[object]) -> Array:
         return np.fromiter(values, object).repeat([len(part.cells) for part in self.parts])

@@ -169,7 +169,7 @@ class FittedNetwork:
 
     def _apply(self, x: Inputs, with_head: bool, pool: Pool) -> Array:
         device = next(iter(self.state.values())).device
-        chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 8192)
+        chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 1024)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
         channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
         self.network.eval()

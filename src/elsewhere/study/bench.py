@@ -22,6 +22,7 @@ from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Reading, Sc
 from elsewhere.study.statistics import standard_error
 
 NOISE_SAMPLES, PROBE_ROWS = 8, 600
+MOST_INNER_ROWS = 50_000  # their accuracy has a standard error of 0.2 points at most
 
 
 class Bench:
@@ -55,12 +56,21 @@ class Bench:
         for name in () if of.refit else of.held_out:
             rows = data.rows_of((name,))
             major = split(data, rows, self.seed)[0]
-            rows = major if is_inner else rows
+            if is_inner:
+                rows = major if data.protocol else self._sample(major, data.y[major])
             is_major = np.isin(rows, major)
             parts = {MAJOR: is_major} | (
                 {} if is_inner else {MINOR: ~is_major, WHOLE: np.ones_like(is_major)}
             )
             self.held_out[name] = *prepared(rows), parts
+
+    def _sample(self, rows: Array, y: Array) -> Array:
+        """Stratified. Scoring all of a huge domain at every checkpoint would take longer than training."""
+        places = np.linspace(0, len(rows), min(len(rows), MOST_INNER_ROWS), endpoint=False).astype(int)
+        return rows.take(np.sort(self._by_target(y, "inner rows")[places]))
+
+    def _by_target(self, y: Array, use: str) -> Array:
+        return np.lexsort((generator(self.seed, use).random(len(y)), y))
 
     def read(self, predictor: Predictor, step: int, terms: dict[str, float], keep: bool = False) -> Reading:
         """What selection needs at every checkpoint. A baseline's is at step 0."""
@@ -111,7 +121,7 @@ class Bench:
 
     def _noise(self, y: Array, predictions: Array) -> float:
         """From the spread of the metric over disjoint, stratified samples of the rows."""
-        order = np.lexsort((generator(self.seed, "noise of a score").random(len(y)), y))
+        order = self._by_target(y, "noise of a score")
         samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
         scores = (self.metric(y[rows], predictions[rows], self.preprocessor.task) for rows in samples)
         return standard_error([score for score in scores if score is not None])

@@ -1,0 +1,104 @@
+"""Training on a GPU: a step beside a plain loop's and a core's, and a search as more trials share the GPU."""
+
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+import elsewhere as ew
+from elsewhere.core.examples import as_floats
+from elsewhere.study.bench import Bench
+from elsewhere.study.plan import Plan, Split
+from elsewhere.training.trainer import Training
+from elsewhere.vision import hubs
+from perf.timing import OURS, PLAIN, compared, in_turn, seconds
+
+BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
+SEARCH = {"selection": "training-domain", "test_domains": "0", "trials": 16, "progress": False}
+
+
+def measure(options: Namespace) -> Iterator[str]:
+    if not torch.cuda.is_available():
+        yield "There is no CUDA device."
+        return
+    rng = np.random.default_rng(0)
+    x = rng.integers(256, size=(6000, 3, 28, 28), dtype=np.uint8)
+    digits = ew.read(x=x, y=rng.integers(10, size=len(x)), domain=np.arange(len(x)) % 3)
+    yield torch.cuda.get_device_name()
+    with tempfile.TemporaryDirectory() as name:
+        photos, resnet = _photos(Path(name, "photos"), rng), _untrained("resnet50", Path(name, "resnet50"))
+        works = {
+            "compact-cnn": (digits, 100, {"encoder": "compact-cnn"}),
+            "domainbed-cnn": (digits, 100, {"encoder": "domainbed-cnn"}),
+            "resnet50": (photos, 8, {"encoder": resnet, "finetune": "all"}),
+        }
+        for title, (data, steps, network) in works.items():
+            taken = in_turn(_steps(data, steps, network), options.rounds)
+            yield f"{title}, a step: {compared({name: 1000 * each for name, each in taken.items()}, ' ms')}"
+    search = partial(ew.compare, digits, "erm", steps=500, settings=BARE, **SEARCH)
+    contenders = {f"--jobs {jobs}": partial(seconds, partial(search, jobs=jobs)) for jobs in (1, 4)}
+    taken = in_turn({OURS: contenders.pop("--jobs 4"), **contenders}, options.rounds)
+    yield f"compact-cnn, 16 trials with --jobs 4: {compared(taken)}"
+
+
+def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, partial[float]]:
+    """Ours draws, reads and augments each batch. The plain loop repeats one that is on the GPU already."""
+    unset = dict.fromkeys(["metric", "selection", "steps"])
+    plan = Plan.of(
+        data, methods="erm", trials=1, seed=0, test_domains=["0"], settings=BARE, **unset | network
+    )
+    plan.embed("cuda", None, False)
+    bench, erm = Bench(plan, Split(("0",), 0)), plan.methods[0]
+
+    def training(device: str, steps: int) -> Training:
+        trial = erm.method, erm.recipe.fix({"steps": steps + 1}), 0
+        return Training([trial], bench.examples, bench.encoder, 0, torch.device(device))
+
+    def ours(device: str, steps: int) -> float:
+        begun = training(device, steps)
+        begun.advance(0)  # the first step sets things up
+        return seconds(begun.advance) / steps
+
+    def plain() -> float:
+        model, rows = training("cuda", steps).stack.trainee.network.train(), slice(erm.recipe.batch_size)
+        x, y = (
+            torch.tensor(each).cuda() for each in (as_floats(bench.examples.x[rows]), bench.examples.y[rows])
+        )
+        optimizer = torch.optim.AdamW(model.parameters())
+
+        def train(steps: int) -> None:
+            for _ in range(steps):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(x), y).backward()
+                optimizer.step()
+            torch.cuda.synchronize()
+
+        train(1)
+        return seconds(partial(train, steps)) / steps
+
+    return {
+        OURS: partial(ours, "cuda", steps),
+        PLAIN: partial(plain),
+        "one core": partial(ours, "cpu", -(-steps // 20)),
+    }
+
+
+def _photos(folder: Path, rng: np.random.Generator) -> ew.Data:
+    for number in range(300):
+        path = folder / str(number % 3) / str(number % 5) / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(28, 28, 3), dtype=np.uint8)).resize((227, 227)).save(path)
+    return ew.read(folder)
+
+
+def _untrained(name: str, folder: Path) -> Path:
+    """Speed does not depend on the weights, so none are downloaded."""
+    timm = hubs.library(hubs.TIMM)
+    timm.models.save_for_hf(timm.create_model(name), folder, safe_serialization=True)
+    return folder
