@@ -14,8 +14,8 @@ class Baseline(Settings):
 
     name: ClassVar[str]
 
-    def on_features(self) -> "Baseline":
-        """The same baseline with the defaults that suit a backbone's features, which are many and dense."""
+    def for_wide_rows(self) -> "Baseline":
+        """The same baseline with the defaults that suit very many columns, such as a backbone's features."""
         return self
 
     def import_library(self) -> None:

@@ -56,8 +56,8 @@ class Linear(Baseline):
 
     l2: float = setting(1.0, "weight of the L2 penalty (1/C or alpha)", search=(1e-2, 1e3), at_least=1e-12)
 
-    def on_features(self) -> Baseline:
-        return FeatureLinear(**self.given()) if type(self) is Linear else self
+    def for_wide_rows(self) -> Baseline:
+        return WideLinear(**self.given()) if type(self) is Linear else self
 
     def import_library(self) -> None:
         import_module("sklearn.linear_model")
@@ -73,5 +73,5 @@ class Linear(Baseline):
         return FittedLinear(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_))
 
 
-class FeatureLinear(Linear):
+class WideLinear(Linear):
     l2: float = setting(300.0, "weight of the L2 penalty (1/C or alpha)", search=(10, 1e4), at_least=1e-12)

@@ -66,8 +66,8 @@ class Trees(Baseline):
     subset: float = setting(1.0, "share of the columns that a tree may use", at_least=0.01, at_most=1)
     levels: int = setting(255, "most bins for a column", at_least=2)
 
-    def on_features(self) -> Baseline:
-        return FeatureTrees(**self.given()) if type(self) is Trees else self
+    def for_wide_rows(self) -> Baseline:
+        return WideTrees(**self.given()) if type(self) is Trees else self
 
     def import_library(self) -> None:
         _lightgbm()
@@ -95,7 +95,7 @@ class Trees(Baseline):
         return FittedTrees(lightgbm.train(parameters, rows, self.rounds))
 
 
-class FeatureTrees(Trees):
+class WideTrees(Trees):
     leaves: int = setting(8, "most leaves in a tree", search=(4, 24), at_least=2, at_most=2**17)
     shrinkage: float = setting(0.1, "learning rate", search=(0.05, 0.3), at_least=1e-6, at_most=1)
     subset: float = setting(0.1, "share of the columns that a tree may use", at_least=0.01, at_most=1)

@@ -27,11 +27,10 @@ def identifiers(data: Data) -> Iterator[Finding]:
         return
     for name, kind in data.schema.columns.items():
         column = data.x[name]
-        # Numbering may start again in each domain.
-        count, distinct = column.count(), column.groupby(data.domain).nunique().sum()
-        is_named = bool(re.search(ID_NAME, name))
-        if count < FEWEST_ROWS or (kind == NUMBER and (column.dropna() % 1).any()):
+        if (kind == NUMBER and (column.to_numpy() % 1 > 0).any()) or (count := column.count()) < FEWEST_ROWS:
             continue
+        distinct = column.groupby(data.domain).nunique().sum()  # numbering may start again in each domain
+        is_named = bool(re.search(ID_NAME, name))
         steps = column.groupby(data.domain).diff().dropna() if kind == NUMBER else pd.Series([0])
         spans = column.groupby(data.domain).agg(np.ptp) if kind == NUMBER else pd.Series([np.inf])
         counts_rows = (steps > 0).mean() > 0.95 or (distinct == count and spans.max() <= 1.5 * len(data))

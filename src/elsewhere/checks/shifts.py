@@ -1,6 +1,7 @@
 """How the columns differ between the domains."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,12 @@ from elsewhere.data.dataset import Data
 TELLING = 0.88  # balanced accuracy for one domain against the rest
 MISSING_SHIFT, CORRELATION_SHIFT, CLEAR_CORRELATION = 0.4, 0.4, 0.1
 MOST_LEVELS, MOST_SHOWN = 8, 6
+
+
+class Correlation(NamedTuple):
+    value: float
+    domain: str
+    rows: int
 
 
 def periods(data: Data) -> Iterator[Finding]:
@@ -68,38 +75,23 @@ def missing_patterns(sample: Sample) -> Iterator[Finding]:
 
 def relations(sample: Sample) -> Iterator[Finding]:
     """By rank correlations within each domain, and Cochran's test of whether they are all one."""
-    classes, target = sample.data.task.classes, sample.data.schema.target
-    targets = (
-        [sample.y == sample.data.task.positive]
-        if len(classes) == 2
-        else _levels(sample.y)
-        if classes
-        else [sample.y]
-    )
+    data, target = sample.data, sample.data.schema.target
+    if len(data.task.classes) == 2:
+        targets = [sample.y == data.task.positive]
+    else:
+        targets = _levels(sample.y) if data.task.classes else [sample.y]
+    large = np.flatnonzero(np.bincount(sample.domain) >= FEWEST_IN_A_DOMAIN)
+    domains = {data.domains[index]: np.flatnonzero(sample.domain == index) for index in large}
     tests = [
-        (name, *_correlations(values, y, sample.domain, ~np.isnan(x)))
+        (name, sorted(_correlations(values, y, domains, ~np.isnan(x))))
         for name, x in sample.columns.items()
         for values in (_levels(x) if sample.is_category(name) else [x])
         for y in targets
     ]
+    changed = [(name, each[0], each[-1]) for name, each in tests if _differ(each, SIGNIFICANT / len(tests))]
     found: dict[str, str] = {}
-    for name, correlation, size in sorted(
-        tests, key=lambda test: test[1].min() - test[1].max() if len(test[1]) else 0
-    ):
-        if len(size) < 2 or name in found:
-            continue
-        z, weight = np.arctanh(correlation.clip(-0.999, 0.999)), (size - 3) / 1.06
-        spread = (weight * (z - np.average(z, weights=weight)) ** 2).sum()
-        low, high = correlation.min(), correlation.max()
-        reverses = low < -CLEAR_CORRELATION and high > CLEAR_CORRELATION
-        if (reverses or high - low > CORRELATION_SHIFT) and stats.chi2.sf(
-            spread, len(z) - 1
-        ) < SIGNIFICANT / len(tests):
-            ends = (
-                f"{correlation[end]:+.2f} in {sample.data.domains[end]}"
-                for end in map(int, correlation.sort_values().index[[0, -1]])
-            )
-            found[name] = f"{name} ({', '.join(ends)})"
+    for name, *ends in sorted(changed, key=lambda test: test[1].value - test[2].value):
+        found.setdefault(name, f"{name} ({', '.join(f'{end.value:+.2f} in {end.domain}' for end in ends)})")
     if found:
         message = f"The correlation with {target} changes by domain: {listing(found.values(), MOST_SHOWN)}."
         fix = f"These may be shortcuts, which iib is made to ignore. Also {_try_without(found)}"
@@ -114,12 +106,22 @@ def _levels(codes: Array) -> list[Array]:
     return [codes == level for level in pd.Series(codes).value_counts().index[:MOST_LEVELS]]
 
 
-def _correlations(x: Array, y: Array, domain: Array, known: Array) -> tuple[pd.Series, pd.Series]:
-    """With the number of rows, for the domains in which both vary enough."""
-    correlations, sizes = {}, {}
-    for index in np.unique(domain[known]):
-        rows = known & (domain == index)
-        pair = [values[rows].astype(float) for values in (x, y)]
-        if rows.sum() >= FEWEST_IN_A_DOMAIN and all((v != np.median(v)).sum() >= 10 for v in pair):
-            correlations[index], sizes[index] = float(stats.spearmanr(pair[0], pair[1]).statistic), rows.sum()
-    return pd.Series(correlations, dtype=float), pd.Series(sizes, dtype=float)
+def _correlations(x: Array, y: Array, domains: dict[str, Array], known: Array) -> Iterator[Correlation]:
+    """For the domains in which both vary enough."""
+    for name, members in domains.items():
+        rows = members[known[members]]
+        pair = np.array([x[rows], y[rows]], float)
+        if len(rows) >= FEWEST_IN_A_DOMAIN and (pair != np.median(pair, 1, keepdims=True)).sum(1).min() >= 10:
+            yield Correlation(np.corrcoef(stats.rankdata(pair, axis=1))[0, 1], name, len(rows))
+
+
+def _differ(rising: list[Correlation], level: float) -> bool:
+    if len(rising) < 2:
+        return False
+    low, high = rising[0].value, rising[-1].value
+    if not ((low < -CLEAR_CORRELATION and high > CLEAR_CORRELATION) or high - low > CORRELATION_SHIFT):
+        return False
+    z = np.arctanh(np.clip([each.value for each in rising], -0.999, 0.999))
+    weight = np.array([(each.rows - 3) / 1.06 for each in rising])
+    spread = (weight * (z - np.average(z, weights=weight)) ** 2).sum()
+    return bool(stats.chi2.sf(spread, len(z) - 1) < level)

@@ -33,7 +33,8 @@ class NumberColumn:
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self:
-        values = column.dropna().to_numpy()
+        values = column.to_numpy()
+        values = values[~np.isnan(values)]
         flagged = 0 < len(values) < len(column)
         if len(values) == 0 or np.ptp(values) == 0 or values.std() == 0:
             return cls(name, 0.0, 0.0, [], flagged, [])  # nothing was learnt of it, so it must stay silent

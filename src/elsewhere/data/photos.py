@@ -42,8 +42,8 @@ def from_folders(
 
 def image_column(table: pd.DataFrame) -> str | None:
     """The column in which most cells name an image file."""
-    sample = table.iloc[:: len(table) // 200 + 1]
-    found = [name for name in table.columns if 2 * sum(map(is_image, sample[name])) > len(sample)]
+    sample = table.iloc[:: len(table) // 200 + 1].select_dtypes(exclude="number")
+    found = [name for name in sample.columns if 2 * sum(map(is_image, sample[name])) > len(sample)]
     if len(found) > 1:
         raise InputError(f"Several columns name images: {listing(found)}. Choose one with --image.")
     return found[0] if found else None

@@ -80,10 +80,7 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
     """The result of `Model.evaluate`, with its mean and worst domain."""
     metric = METRICS[scores.columns[0]]
     values = scores[metric.name]
-
-    def write(score: float) -> str:
-        return "–" if pd.isna(score) else f"{score:.4f}" if abs(score) < 10 else f"{score:.2f}"
-
+    write = wording.writer(metric.name, values.dropna(), digits=4)
     rows = [[str(domain), write(score), f"{size:,}"] for domain, score, size, _ in scores.itertuples()]
     rows.append(["mean", write(values.mean()), ""])
     rows.append(["worst", write(values.min() if metric.higher_is_better else values.max()), ""])

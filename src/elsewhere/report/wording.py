@@ -2,12 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from elsewhere.core.errors import listing
 from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 
+MOST_DIGITS = 9  # on either side of the point
 ORACLE_WARNING = (
     "Oracle selection looked at the test domains. These scores are optimistic: use them only beside papers'."
 )
@@ -19,16 +20,26 @@ SELECTIONS = {
 
 
 def formatter(summary: Json) -> Callable[..., str]:
-    """Writes scores with one number of decimals, which for errors suits the target's scale."""
-    decimals = 3
-    means = [abs(row["mean"]) for row in summary["methods"].values() if row["mean"]]
-    if summary["metric"] in ("rmse", "mse", "mae") and means:
-        decimals = max(2 - math.floor(math.log10(min(means))), 0)
+    return writer(summary["metric"], [row["mean"] for row in summary["methods"].values()])
+
+
+def writer(metric: str, typical: Iterable[float | None], digits: int = 3) -> Callable[..., str]:
+    """Writes scores with one number of decimals, which for errors suits the target's scale.
+
+    >>> [writer("rmse", [score])(score) for score in (63.34, 0.01234, 1.234e-90, 1.234e90)]
+    ['63.3', '0.0123', '1.23e-90', '1.23e+90']
+    """
+    decimals = digits
+    if metric in ("rmse", "mse", "mae") and (sizes := [abs(score) for score in typical if score]):
+        decimals = max(digits - 1 - math.floor(math.log10(min(sizes))), 0)
 
     def write(score: float | list[float] | None, signed: bool = False) -> str:
         if isinstance(score, list):
             return f"{write(score[0], signed)} to {write(score[1], signed)}"
-        return "–" if score is None else f"{score:{'+' if signed else ''}z.{decimals}f}"
+        if score is None or math.isnan(score):
+            return "–"
+        is_long = decimals > MOST_DIGITS or abs(score) >= 10**MOST_DIGITS
+        return format(score, "+" * signed + (f"z.{digits - 1}e" if is_long else f"z.{decimals}f"))
 
     return write
 

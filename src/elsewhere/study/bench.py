@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from elsewhere.baselines.linear import FeatureLinear
+from elsewhere.baselines.linear import WideLinear
 from elsewhere.core.examples import Examples, Predictor, adapts, by_domain
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
@@ -131,7 +131,7 @@ def _with_head(examples: Examples, features: Array) -> Examples:
     """Fit the head on the frozen features first, or its errors would distort them (Kumar et al., 2022)."""
     if len(examples.task.classes) == 1:
         return examples
-    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, FeatureLinear()
+    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
     baseline.import_library()
     with threadpool_limits(1):
         fitted = baseline.fit(replace(examples, x=(features - centre) / spread), 0)

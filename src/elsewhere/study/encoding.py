@@ -1,4 +1,4 @@
-"""From `--encoder` and `--finetune` to the network that is trained, its recipe and the methods that suit."""
+"""From `--encoder` and `--finetune` to the network that is trained and its recipe."""
 
 import hashlib
 import os
@@ -28,8 +28,6 @@ BACKBONES = {
     "resnet50": "Pretrained on ImageNet, from timm",
 }
 BUILT_IN_SIZE, OWN_NETWORK_SIZE = 64, 224
-TABLE_METHODS = ("constant", "linear", "trees", "erm", "iib", "twins-erm")
-PIXEL_METHODS = ("constant", "erm", "iib", "twins-erm")
 
 
 @dataclass(frozen=True)
@@ -92,10 +90,6 @@ class Encoding:
         if isinstance(self.network, nn.Module) and not self.of_images:
             return Recipe()
         return LinearRecipe() if self.network == "linear" else ImageRecipe() if self.of_images else Recipe()
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return PIXEL_METHODS if self.of_images and not self.on_features else TABLE_METHODS
 
     @cached_property
     def name(self) -> str:

@@ -13,6 +13,20 @@ from elsewhere.study.candidates import Candidate
 from elsewhere.study.encoding import Encoding
 
 DRAWS = 32  # enough to meet each option of a searched setting
+MOST_NARROW_COLUMNS, MOST_CLASSES_FOR_TREES = 1000, 100
+
+
+def default_methods(data: Data, encoding: Encoding) -> tuple[str, ...]:
+    if encoding.of_images and not encoding.on_features:
+        return "constant", "erm", "iib", "twins-erm"
+    if len(data.task.classes) <= MOST_CLASSES_FOR_TREES:
+        return "constant", "linear", "trees", "erm", "iib", "twins-erm"
+    warnings.warn(
+        f"Left out: trees, since every round would grow one for each of the {len(data.task.classes):,} "
+        "classes. To run it all the same, name it in --methods.",
+        stacklevel=4,
+    )
+    return "constant", "linear", "erm", "iib", "twins-erm"
 
 
 def suited(candidates: list[Candidate], data: Data, encoding: Encoding, all_asked: bool) -> list[Candidate]:
@@ -28,10 +42,9 @@ def suited(candidates: list[Candidate], data: Data, encoding: Encoding, all_aske
             raise InputError(f"{candidate.name} {reason}")
     if not kept:
         raise InputError("No method can run with these settings.")
+    is_wide = encoding.on_features or len(data.schema.columns) > MOST_NARROW_COLUMNS
     return [
-        replace(c, method=c.method.on_features())
-        if encoding.on_features and isinstance(c.method, Baseline)
-        else c
+        replace(c, method=c.method.for_wide_rows()) if is_wide and isinstance(c.method, Baseline) else c
         for c in kept
     ]
 

@@ -29,7 +29,7 @@ from elsewhere.study.folds import (
     order_of,
     require_possible,
 )
-from elsewhere.study.needs import suited
+from elsewhere.study.needs import default_methods, suited
 from elsewhere.training.devices import choose_devices
 from elsewhere.training.recipe import Recipe
 
@@ -105,7 +105,7 @@ class Plan:
             require_count("steps", steps)
             recipe = recipe.fix({"steps": steps})
         if methods is None:
-            methods = encoding.methods
+            methods = default_methods(data, encoding)
         order = order_of(data, ordered)
         selection = choose_selection(data, selection, bool(order))
         plan = cls(

@@ -1,0 +1,80 @@
+"""Tables at the edge of what makes sense go from `compare` to predictions, or are clearly refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import QUICK, clinic_table, plan_of, read_clinic
+
+import elsewhere as ew
+
+BRIEF = QUICK | {"trials": 1, "steps": 4, "test_domains": "a", "selection": "training-domain"}
+BRIEF |= {"settings": {"checkpoints": 1, "rounds": 10}}
+
+
+def compared(table, folder, target="ill", **options):
+    """The study, once its page is written and its saved model has given a finite score."""
+    study = ew.compare(read_clinic(table, target), out=folder, **BRIEF | options)
+    assert not any(row["failed"] for row in study.summary["methods"].values())
+    assert np.isfinite(study.scores["mean"]).all()
+    assert np.isfinite(ew.load(folder).evaluate(table).iloc[:, 0]).all()
+    return study
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 1e300, "inf", "1e999"])
+@pytest.mark.parametrize("column", ["dose", "cost"])
+def test_an_infinite_cell_is_named(table, column, value):
+    table[column] = table[column].astype(str if isinstance(value, str) else float)
+    table.loc[6, column] = value
+    with pytest.raises(ew.InputError, match=f"'{column}' holds numbers, but .* in row 7 is too large"):
+        read_clinic(table, "cost")
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+def test_units_change_no_score_and_lengthen_no_line(table, scale, tmp_path):
+    usual = compared(table, tmp_path / "usual", "cost")
+    table[["dose", "cost"]] *= scale
+    scaled = compared(table, tmp_path / "scaled", "cost")
+    assert scaled.scores.to_numpy() / scale == pytest.approx(usual.scores.to_numpy(), rel=0.05)
+    assert len(repr(scaled)) < 1.5 * len(repr(usual))
+
+
+def test_columns_that_say_nothing_change_no_linear_score(table, tmp_path):
+    padded = table.assign(constant=7.0, word="same", empty=np.nan, blank=None)
+    found, usual = (compared(each, tmp_path / str(each.shape[1]), "cost").scores for each in (padded, table))
+    assert found.loc["linear", "mean"] == pytest.approx(usual.loc["linear", "mean"])
+
+
+def test_a_category_for_each_row(table, tmp_path):
+    study = compared(table.assign(name=[f"patient {n}" for n in table.index]), tmp_path)
+    assert ["name"] in [f["columns"] for f in study.summary["findings"] if f["kind"] == "identifier"]
+
+
+def test_domains_of_one_row(table, tmp_path):
+    table.loc[:2, "site"] = ["x", "y", "z"]
+    study = compared(table, tmp_path, test_domains=["a", "x"], selection=None)
+    assert set(study.scores["x"]) <= {0, 1}
+
+
+def test_only_domains_of_one_row(table):
+    with pytest.raises(ew.InputError, match="can be set aside for validation"):
+        ew.compare(read_clinic(table.drop_duplicates("ill").assign(site=["a", "b"])), **BRIEF)
+
+
+def test_a_thousand_domains(tmp_path):
+    study = compared(clinic_table(["a", *map(str, range(999))], rows=6), tmp_path)
+    assert len(study.model.about["domains"]) == 1000
+
+
+def test_a_thousand_classes(tmp_path):
+    table = clinic_table("abc", rows=2000).assign(ill=lambda t: [f"kind {n % 1000}" for n in t.index])
+    with pytest.warns(UserWarning, match="Left out: trees, since .* 1,000 classes"):
+        study = compared(table, tmp_path, settings={"checkpoints": 1})
+    assert study.model.predict_proba(table[:2]).shape == (2, 1000)
+    assert [entry.name for entry in plan_of(read_clinic(table), "trees").methods] == ["trees"]
+
+
+def test_ten_thousand_columns(tmp_path):
+    table = clinic_table("abc", rows=40)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(table), 10_000))).add_prefix("gene ")
+    study = compared(table.join(noise), tmp_path)
+    assert study.summary["methods"]["trees"]["final"]["settings"]["subset"] == 0.1
