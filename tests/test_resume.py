@@ -87,7 +87,8 @@ def test_a_stopped_fit_goes_on_and_leaves_only_the_model(table, tmp_path, steps)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def test_a_damaged_snapshot_or_trial_runs_again(table, tmp_path, monkeypatch, steps):
+@pytest.mark.parametrize("filling", [b"", b"?" * 5000], ids=["cut-off", "overwritten"])
+def test_a_damaged_snapshot_or_trial_runs_again(filling, table, tmp_path, monkeypatch, steps):
     monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
     study = {"data": read_clinic(table), "methods": "erm", **ONE_FOLD}
     ew.compare(**study, out=tmp_path / "straight")
@@ -96,7 +97,7 @@ def test_a_damaged_snapshot_or_trial_runs_again(table, tmp_path, monkeypatch, st
         ew.compare(**study, out=tmp_path / "run")
     for folder in ("snapshots", "trials"):
         path = max((tmp_path / "run" / folder).iterdir())
-        path.write_bytes(path.read_bytes()[:-9])
+        path.write_bytes(path.read_bytes()[:-5000] + filling)
     steps["stop"] = None
     ew.compare(**study, out=tmp_path / "run")
     assert contents(tmp_path / "run") == contents(tmp_path / "straight")

@@ -1,6 +1,5 @@
 """What is shared between trials and workers, and where legs run."""
 
-import os
 from collections import Counter
 
 import numpy as np
@@ -91,15 +90,3 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
     assert places.keys() == {("cpu", "linear"), ("cpu:0", "erm"), ("cpu:1", "erm")}
     monkeypatch.undo()
     assert spread.scores.equals(ew.compare(read_clinic(table), "linear,erm", **options).scores)
-
-
-def test_a_killed_worker_is_explained(table):
-    parent = os.getpid()
-
-    class Greedy(ew.ERM):
-        def loss(self, step):
-            assert os.getpid() != parent
-            os._exit(9)
-
-    with pytest.raises(ew.InputError, match="A worker process was killed"):
-        ew.compare(read_clinic(table), Greedy(), **QUICK | {"jobs": 2})

@@ -14,6 +14,11 @@ from elsewhere.cli import catalogue, reporting, reproducing, training, using
 from elsewhere.core.errors import InputError
 from elsewhere.core.text import printable
 
+FIXES: dict[int | None, str] = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], ". Make room, and run the same command again."),
+    **dict.fromkeys([errno.EACCES, errno.EROFS], ". Change its permissions, or use another place."),
+}
+
 app = typer.Typer(
     help="Train on a few sites, and know how well the model holds up at a new one. Try: elsewhere demo",
     no_args_is_help=True,
@@ -64,9 +69,5 @@ def main(arguments: list[str] | None = None) -> None:
             )
             app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:
-        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        print(
-            f"Error: {printable(error)}" + ". Make room, and run the same command again." * is_full,
-            file=sys.stderr,
-        )
+        print(f"Error: {printable(error)}{FIXES.get(getattr(error, 'errno', None), '')}", file=sys.stderr)
         sys.exit(2)

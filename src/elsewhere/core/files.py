@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -31,6 +32,10 @@ def atomically(path: Path) -> Iterator[Path]:
                 file.replace(path / file.name)
         else:
             draft.replace(path)
+    except OSError as error:
+        if error.errno and str(error.filename or draft).startswith(str(draft)):  # a full disk names no file
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         remove(draft)
 
@@ -43,15 +48,13 @@ def drafts(folder: Path) -> list[Path]:
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
-    path.unlink(missing_ok=True)
+    elif os.path.lexists(path):  # a read-only disk would refuse even to unlink nothing
+        path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    try:
-        with atomically(path) as draft:
-            draft.write_bytes(content)
-    except OSError as error:  # a full disk's error names no file
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    with atomically(path) as draft:
+        draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -149,8 +149,9 @@ def _locked(path: Path, shown: Path) -> Iterator[None]:
             f"Another process is writing to {shown}. Wait for it, or choose another --out."
         ) from None
     try:
-        for draft in [*drafts(path), *drafts(path / TRIALS), *drafts(path / SNAPSHOTS)]:
-            remove(draft)
+        for folder in ("", TRIALS, SNAPSHOTS, OTHER_SELECTIONS):
+            for draft in drafts(path / folder):
+                remove(draft)
         yield
     finally:
         lock.release()
