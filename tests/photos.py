@@ -26,11 +26,11 @@ def photo_folder(root, domains="abc", each=8, classes=COLOURS):
     return root
 
 
-def save_timm(folder, name, **arguments):
+def save_timm(folder, name, crop_mode="center", **arguments):
     import timm
 
     torch.manual_seed(0)
-    overlay = {"input_size": (3, 32, 32), "crop_pct": 0.9}
+    overlay = {"input_size": (3, 32, 32), "crop_pct": 0.9, "crop_mode": crop_mode}
     model = timm.create_model(name, pretrained_cfg_overlay=overlay, **arguments)
     for weight in model.parameters():  # a residual branch starts at zero, and would get no gradient
         weight.data += 0.05 * torch.randn_like(weight)

@@ -82,6 +82,19 @@ def check_backbone(name, folder):
     assert np.array_equal(Lens.load(folder, frozen.save(folder)).uncached(sources), features)
 
 
+def test_timms_other_ways_to_crop(tmp_path):
+    import timm
+
+    backbone = hubs.pretrained(str(save_timm(tmp_path / "squash", "test_resnet", "squash")))
+    theirs = timm.data.create_transform(
+        **timm.data.resolve_model_data_config(backbone.model), normalize=False
+    )
+    ours = backbone.blueprint.framing.read(np.fromiter([smooth_picture()], object))[0]
+    assert np.array_equal(ours, theirs(smooth_picture()))
+    with pytest.warns(UserWarning, match="timm pads images"):
+        hubs.pretrained(str(save_timm(tmp_path / "border", "test_resnet", "border")))
+
+
 @pytest.mark.parametrize(
     "kind", ["test_resnet", "test_vit", "test_convnext", "dinov2", "vit", "resnet", "convnext", "clip"]
 )

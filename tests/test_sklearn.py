@@ -1,5 +1,6 @@
 """The estimators among scikit-learn's own."""
 
+import numpy as np
 import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
@@ -30,3 +31,13 @@ def test_domains_are_routed_through_a_search_and_a_pipeline(table):
     assert search.best_params_ == {"classifier__method": "iib"}
     assert search.best_score_ > 0.8
     assert search.best_estimator_[-1].model_.about["domains"] == list("abcd")
+
+
+def test_random_state_and_n_jobs_mean_what_they_do_in_scikit_learn(table):
+    def seed(state):
+        estimator = ew.Classifier("constant", random_state=state, n_jobs=-10_000)
+        return estimator.fit(table[["dose"]], table["ill"]).model_.about["seed"]
+
+    shared = np.random.RandomState(0)
+    assert seed(np.random.RandomState(0)) == seed(shared) != seed(shared)
+    assert seed(7) == 7

@@ -1,12 +1,12 @@
 """scikit-learn estimators."""
 
-import secrets
 import time
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
@@ -15,6 +15,7 @@ from sklearn.utils.validation import (
     check_array,
     check_consistent_length,
     check_is_fitted,
+    check_random_state,
     column_or_1d,
     validate_data,
 )
@@ -47,7 +48,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         encoder: str | nn.Module | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
         self.metric = metric
@@ -76,14 +77,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             selection=self.selection,
             test_domains=None,
             trials=self.trials,
-            seed=secrets.randbits(32) if self.random_state is None else self.random_state,
+            seed=self._seed(),
             steps=self.steps,
             settings=self.settings,
             encoder=self.encoder,
         )
-        with open_executor(plan, self.n_jobs or 1, self.device) as executor, open_scratch(plan) as folder:
+        jobs = effective_n_jobs(self.n_jobs)
+        with open_executor(plan, jobs, self.device) as executor, open_scratch(plan) as folder:
             self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
         return self
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.RandomState | None):
+            return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return self.random_state
 
     def _rows(self, X: ArrayLike | pd.DataFrame, reset: bool = False) -> pd.DataFrame | Array:
         """Checked as scikit-learn expects. A frame keeps its columns' types."""

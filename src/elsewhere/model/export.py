@@ -103,9 +103,10 @@ def _framing(framing: Json) -> str:
     if not framing["shorter"]:
         return f"Resize to {size} {how}."
     rounding = "to even" if framing["to_even"] else "down"
+    scaling = "both sides" if framing["square"] else "the shorter side"
     return (
-        f"Scale the shorter side to {framing['shorter']} {how}, rounding the longer down. Then cut out the "
-        f"middle, {size}, rounding the left and top margins {rounding}."
+        f"Scale {scaling} to {framing['shorter']} {how}, rounding down. Then cut out the middle, {size}, "
+        f"rounding the left and top margins {rounding}."
     )
 
 

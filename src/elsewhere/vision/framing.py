@@ -18,7 +18,8 @@ SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
 class Framing:
     """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit.
 
-    Half a pixel of margin is rounded down, as in Transformers, or `to_even`, as in timm.
+    Half a pixel of margin is rounded down, as in Transformers, or `to_even`, as in timm. With `square`, the
+    longer side too is scaled to `shorter`.
     """
 
     height: int
@@ -26,6 +27,7 @@ class Framing:
     shorter: int = 0
     resample: int = int(Image.Resampling.BILINEAR)
     to_even: bool = False
+    square: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -51,7 +53,8 @@ class Framing:
     def frame(self, image: Image.Image) -> Image.Image:
         if not self.shorter:
             return image.resize((self.width, self.height), self.resample)
-        width, height = (side * self.shorter // min(image.size) for side in image.size)
+        sides = (1, 1) if self.square else image.size
+        width, height = (side * self.shorter // min(sides) for side in sides)
         margins = (width - self.width) / 2, (height - self.height) / 2
         left, top = (round(margin) if self.to_even else math.floor(margin) for margin in margins)
         scaled = image.resize((width, height), self.resample)

@@ -82,12 +82,15 @@ def untrained(blueprint: Blueprint) -> Backbone:
 def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
     data = library("timm.data").resolve_data_config({}, model=model)
     _, height, width = data["input_size"]
-    shorter = 0 if data["crop_mode"] == "squash" else int(max(height, width) / data["crop_pct"])
+    squashes = data["crop_mode"] == "squash"
+    shorter = 0 if squashes and data["crop_pct"] == 1 else int(max(height, width) / data["crop_pct"])
+    if data["crop_mode"] == "border":
+        warnings.warn(f"timm pads images for {name}. They are cropped here instead.", stacklevel=2)
     resample = Image.Resampling.__members__.get(data["interpolation"].upper(), Image.Resampling.BICUBIC)
     config = {"architecture": model.pretrained_cfg["architecture"], "arguments": arguments}
     if model.pretrained_cfg.get("fixed_input_size"):
         config["arguments"] = {"img_size": [height, width]} | arguments
-    framing = Framing(height, width, shorter, int(resample), to_even=True)
+    framing = Framing(height, width, shorter, int(resample), to_even=True, square=squashes)
     return Backbone(model, Blueprint(name, TIMM, config, framing, tuple(data["mean"]), tuple(data["std"])))
 
 
