@@ -1,0 +1,56 @@
+"""Store a small run, and a model of every kind, with their predictions. Run it once for each new format."""
+
+import os
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from photos import photo_folder, save_timm, save_transformers
+from problems import QUICK, clinic_table, read_clinic
+
+import elsewhere as ew
+from elsewhere.core.files import FORMAT
+
+SMALL = QUICK | {"selection": "training-domain", "steps": 30}
+NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
+
+
+def inputs(folder, model):
+    return folder / ("photos" if model.schema.image else "rows.csv")
+
+
+def store(folder):
+    table = clinic_table("abc").assign(seen=[f"2024-{n % 12 + 1:02}-{n % 28 + 1:02}" for n in range(180)])
+    table = table.assign(visits=table.index % 4)
+    folder.mkdir()
+    table[::15].to_csv(folder / "rows.csv", index=False)
+    photo_folder(folder / "photos", "n", 1)
+    ill, cost, photos = read_clinic(table), read_clinic(table, "cost"), photo_folder(Path("photos"), "ab")
+    timm = save_timm(Path("timm"), "test_vit", embed_dim=8, depth=1, num_heads=1, num_classes=0)
+    dinov2 = save_transformers(Path("dinov2"), "dinov2")
+    ew.compare(ill, "linear,erm", settings=NARROW, out=folder / "run", **SMALL | {"trials": 1})
+    for name, (data, method, options) in {
+        "constant": (cost, "constant", {"settings": {}}),
+        "trees": (ew.read(table, target="ward", domain="site"), ew.Trees(rounds=5), {"settings": {}}),
+        "iib": (cost, "iib", {}),
+        "ensemble": (ill, "twins-erm", {"settings": NARROW | {"ensemble": 2}}),
+        "arm": (ill, "arm", {}),
+        "mtl": (ill, "mtl", {}),
+        "cnn": (photos, "erm", {"encoder": "compact-cnn", "image_size": 16, "trials": 1}),
+        "timm": (photos, "linear", {"encoder": timm, "settings": {}}),
+        "dinov2-last": (photos, "erm", {"encoder": dinov2, "finetune": "last", "trials": 1}),
+        "dinov2-all": (photos, "erm", {"encoder": dinov2, "finetune": "all", "trials": 1}),
+    }.items():
+        ew.fit(data, method, out=folder / name, **SMALL | {"settings": NARROW} | options)
+    (folder / "expected").mkdir()
+    for path in folder.glob("**/model.json"):
+        name, model = path.relative_to(folder).parts[0], ew.load(path.parent)
+        frame = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
+        frame.to_csv(folder / "expected" / f"{name}.csv", index=False)
+
+
+if __name__ == "__main__":
+    target = Path(__file__).resolve().with_name("promises") / f"format-{FORMAT}"
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        os.environ["ELSEWHERE_CACHE"] = scratch
+        store(target)

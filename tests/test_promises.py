@@ -1,0 +1,62 @@
+"""Programs written for a release keep working, and what it stored keeps opening."""
+
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import surface
+from stored import inputs
+
+import elsewhere as ew
+from elsewhere.core.files import FORMAT
+
+FORMATS = sorted(Path(__file__).with_name("promises").glob("format-*"))
+EXPECTED = [path for folder in FORMATS for path in sorted(folder.glob("expected/*.csv"))]
+
+
+def test_the_public_surface_has_not_shrunk_and_is_on_record():
+    assert list(surface.breaches(surface.recorded(), surface.current())) == []
+    assert surface.current() == surface.recorded(), "Record what is new with: python tests/surface.py"
+
+
+@pytest.mark.parametrize(
+    ("changed", "said"),
+    [
+        (lambda folder: None, ["ew.load lost encoder"]),
+        (lambda folder, *, encoder: None, ["ew.load needs encoder!"]),
+        (lambda mode=None, folder=None, *, encoder=None: None, ["ew.load lost folder@0"]),
+        (lambda folder=".", mode=None, *, encoder=None: None, []),
+    ],
+)
+def test_a_signature_may_only_grow(changed, said, monkeypatch):
+    monkeypatch.setattr("elsewhere.model.load", changed)
+    assert list(surface.breaches(surface.recorded(), surface.current())) == said
+
+
+def test_every_format_has_its_fixtures():
+    assert {path.parents[1].name for path in EXPECTED} == {f"format-{n + 1}" for n in range(FORMAT)}
+
+
+@pytest.mark.parametrize("expected", EXPECTED, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
+def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
+    folder = expected.parents[1]
+    ew.load(folder / expected.stem).save(tmp_path / "again")
+    for model in map(ew.load, [folder / expected.stem, tmp_path / "again"]):
+        found = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
+        pd.testing.assert_frame_equal(found, pd.read_csv(expected), check_dtype=False, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", ["summary.json", "selections/oracle.json"])
+def test_a_stored_run_reports_as_it_did(folder, stored, cli):
+    summary = json.loads((folder / "run" / stored).read_text("utf-8"))
+    command = f"report --selection {summary['selection']} --format"
+    scores = pd.read_csv(io.StringIO(cli(command, "csv", folder / "run").out), index_col="method")
+    for name, row in summary["methods"].items():
+        assert scores.loc[name, list(row["domains"])].to_dict() == pytest.approx(row["domains"])
+    for form in ("text", "markdown", "latex", "json", "html"):
+        outcome = cli(command, form, folder / "run")
+        assert outcome.status == 0
+        assert "linear" in outcome.out
