@@ -1,30 +1,87 @@
-"""The docs' Python examples run, on a generated stand-in for the user's file."""
+"""The docs' examples run, on generated stand-ins for the user's files."""
 
 import re
 import runpy
+import shlex
 from functools import partial
 from pathlib import Path
 
 import pytest
+import typer
+from photos import photo_folder, picture, save_transformers
 from problems import QUICK
 
 import elsewhere as ew
+from elsewhere.cli import app
 
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    f"{page.stem}-{number}": code
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-}
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("elsewhere ")]
+
+
+EXAMPLES = {f"{page}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"))}
+
+
+@pytest.fixture
+def _users_files(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = table.rename(columns={"site": "hospital", "ill": "disease"})
+    table.to_csv("patients.csv", index=False)
+    table.to_csv("labelled.csv", index=False)
+    table.drop(columns=["disease", "hospital"]).to_csv("new.csv", index_label="patient_id")
 
 
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
-def test_example_runs(code, table, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    table.rename(columns={"site": "hospital", "ill": "disease"}).to_csv("patients.csv", index=False)
+@pytest.mark.usefixtures("_users_files")
+def test_example_runs(code, monkeypatch):
     for name in ("compare", "fit"):
         monkeypatch.setattr(ew, name, partial(getattr(ew, name), **QUICK))
     exec(code, {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", ["README", "tables", "images", "reports", "own-method"])
+@pytest.mark.usefixtures("_users_files")
+def test_a_pages_commands_run_in_turn(page, cli):
+    brief, lines = "--trials 1 --steps 2 --jobs 1", commands(page)
+    Path("decoupling.py").write_text(blocks("own-method", "python")[0])
+    if page == "images":
+        photo_folder(Path("photos"))
+        photo_folder(Path(), ["new", "new-site"], 1)
+        picture((9, 9, 9), 0).save("one.jpg")
+        brief += f" --encoder {save_transformers(Path('backbone'), 'dinov2')}"
+    if page == "reports":  # it goes on from the README's run
+        lines = [next(line for line in commands("README") if line[0] == "compare"), *lines]
+    assert lines
+    for line in lines:
+        outcome = cli("", *line, *brief.split() * (line[0] == "compare"))
+        assert outcome.status == 0, outcome.err
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_every_command_and_flag_exists(page):
+    """Also where a command needs a cluster, a download or hours."""
+    known = typer.main.get_command(app).commands
+    for name, *words in commands(page):
+        flags = {flag for parameter in known[name].params for flag in parameter.opts}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_somewhere(page):
+    for path, heading in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if heading:
+            titles = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 def test_the_api_page_names_everything_public():

@@ -6,6 +6,8 @@ import io
 import json
 import lzma
 import struct
+import subprocess
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -15,11 +17,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from photos import photo_folder
 from problems import QUICK, contents, read_clinic
 
 import elsewhere as ew
 from elsewhere.benchmarks import archives
 from elsewhere.core import limits
+from elsewhere.core.files import write_bytes
 from elsewhere.data.decoding import decode
 
 ROWS = b"site,x,y\n" + b"a,0,0\nb,1,1\n" * 100_000
@@ -66,14 +70,18 @@ def test_an_archive_that_unpacks_to_far_too_much(low_floor, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [11_000, 100_000])
-def test_too_many_pixels_are_refused_by_the_header(side, tmp_path):
+def png_header(side):
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
     header = chunk(b"IHDR", struct.pack(">2I5B", side, side, 8, 2, 0, 0, 0))
-    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b""))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b"")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [11_000, 100_000])
+def test_too_many_pixels_are_refused_by_the_header(side, tmp_path):
+    (tmp_path / "a.png").write_bytes(png_header(side))
     with pytest.raises(ew.InputError, match="past the limit of 120,000,000 pixels"):
         decode(str(tmp_path / "a.png"))
 
@@ -101,6 +109,41 @@ def test_a_small_file_that_would_make_a_vast_table(text, tmp_path):
     (tmp_path / "rows").write_text(text)
     with pytest.raises(ew.InputError, match="past the limit of 100,000,000 cells"):
         ew.read(tmp_path / "rows")
+
+
+CAPPED = """
+import resource, sys
+import elsewhere as ew
+resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+for name in sys.argv[1:]:
+    try:
+        ew.read(name, **{} if name == "photos" else {"target": "label", "domain": "1"})
+    except ew.InputError as error:
+        print(repr(error))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs limits on resources")
+def test_the_real_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
+    """Unchecked, each of these would need 8 GB or more."""
+    cases = {
+        "rows.gz": (gzip.compress(ROWS) * 7000, "unpacks to over"),
+        "rows.xz": (lzma.compress(ROWS) * 7000, "unpacks to over"),
+        "rows.zst": (pa.compress(ROWS, "zstd", asbytes=True) * 7000, "unpacks to over"),
+        "rows.svm": (b"".join(b"1 1:1 %d:1\n" % n for n in range(2, 50_000)), "past the limit"),
+        "ragged.csv": (b"1,label\n" * 50_000 + b"," * 50_000, "past the limit"),
+        "rows.jsonl": (b"".join(b'{"c%d": 1}\n' % n for n in range(50_000)), "past the limit"),
+        "classes.csv": (b"1,2,label\n" + b"".join(b"a,0,p%d\n" % n for n in range(90_000)), "past the limit"),
+        "photos/a/cat/vast.png": (png_header(100_000), "past the limit"),
+    }
+    photo_folder(tmp_path / "photos", each=1)
+    for name, (content, _) in cases.items():
+        write_bytes(tmp_path / name, content)
+    command = [sys.executable, "-c", CAPPED, *(Path(name).parts[0] for name in cases)]
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    for line, (_, said) in zip(lines, cases.values(), strict=True):
+        assert said in line
 
 
 def test_json_without_an_end_to_its_nesting(tmp_path):

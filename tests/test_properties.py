@@ -8,13 +8,15 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from problems import clinic_table
+from problems import clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.benchmarks import idx
 from elsewhere.core.durations import as_seconds
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
+from elsewhere.study.records import Reading, Record, Score
+from elsewhere.study.selection import choose_all, entrants, needed, recommend
 
 CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
 TABLE = clinic_table(rows=4).assign(seen=pd.date_range("2024-01-13", periods=16).strftime("%d/%m/%Y"))
@@ -146,3 +148,41 @@ def test_a_split_loses_no_row_and_parts_no_group():
         major, minor = split(data, np.arange(len(data)), case)
         assert sorted([*major, *minor]) == list(range(len(data))), case
         assert not set(data.group[major]) & set(data.group[minor]), case
+
+
+def random_record(plan, run, rng):
+    def scores(domains):
+        return {name: Score(rng.integers(4) / 4, rng.random(), 0.1) for name in domains}  # with many ties
+
+    def reading(step):
+        parts = {part: scores(run.held_out) for part in ("major", "minor", "whole")}
+        return Reading(step, {}, parts | {"validation": scores(plan.folds.training(run.held_out))}, None)
+
+    return Record(rng.random() < 0.02, [reading(step) for step in range(3 if run.candidate.recipe else 1)])
+
+
+@pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
+def test_no_choice_depends_on_a_test_domains_score_or_on_a_run_that_trained_on_it(selection):
+    for case in range(CASES):
+        rng = np.random.default_rng(case)
+        sites = "abcdefgh"[: rng.integers(4, 9)]
+        options = {"selection": selection, "trials": int(rng.integers(1, 4))}
+        ordered = list(sites) if rng.random() < 0.3 else False
+        plan = plan_of(read_clinic(clinic_table(sites, 10)), "linear,erm,iib", ordered=ordered, **options)
+        field, held_out = entrants(plan), plan.folds.tests[rng.integers(len(plan.folds.tests))].held_out
+        records = {run: random_record(plan, run, rng) for run in needed(plan, field)}
+        before = choose_all(plan, records, field)
+        for run, record in records.items():
+            other = random_record(plan, run, rng)
+            if not set(held_out) <= set(run.held_out):
+                records[run] = other
+                continue
+            for reading, redrawn in zip(record.readings, other.readings, strict=True):
+                for part in ("major", "minor", "whole"):
+                    reading.scores[part] |= {name: redrawn.scores[part][name] for name in held_out}
+        after = choose_all(plan, records, field)
+        assert after[held_out, 0] == before[held_out, 0], case
+        assert after != before, case
+        chosen = recommend(after[held_out, 0].values())
+        merits = [choice.merit.metric for choice in after[held_out, 0].values() if choice]
+        assert all(chosen.merit.metric + chosen.noise >= merit for merit in merits), case
