@@ -16,6 +16,7 @@ from torch.func import functional_call
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.streams import Inputs, chunks
+from elsewhere.core.tensors import storable
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
@@ -205,9 +206,7 @@ class FittedNetwork:
 
 
 def save_weights(state: dict[str, Tensor], folder: Path) -> None:
-    save_file(
-        {name: value.cpu().contiguous().clone() for name, value in state.items()}, folder / WEIGHTS_FILE
-    )
+    save_file(storable(state), folder / WEIGHTS_FILE)
 
 
 def _copy(encoder: nn.Module) -> nn.Module:

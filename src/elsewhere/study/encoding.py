@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import torch
 from torch import nn
 
 from elsewhere.core.errors import InputError, require_count, unknown
 from elsewhere.core.seeds import digest
+from elsewhere.core.tensors import raw_bytes
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.networks.network import ENCODERS
@@ -135,7 +135,7 @@ def _module_digest(module: nn.Module) -> str:
     tensors = hashlib.sha256()
     for value in [*module.parameters(), *module.buffers()]:
         if not nn.parameter.is_lazy(value):
-            tensors.update(value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+            tensors.update(raw_bytes(value))
     attributes = [
         re.sub(r" at 0x\w+", "", repr(value))
         for part in module.modules()

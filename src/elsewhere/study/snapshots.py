@@ -9,6 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from elsewhere.core.files import FORMAT
+from elsewhere.core.tensors import storable
 from elsewhere.core.types import Json
 
 SIZE_BYTES = 8  # the format starts with the length of its JSON header
@@ -24,9 +25,8 @@ class Snapshot:
 
     @classmethod
     def of(cls, about: Json, tensors: dict[str, Tensor]) -> Self:
-        copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
         text = json.dumps({"checksum": BLANK, "format": FORMAT, **about})
-        content = safetensors.torch.save(copies, {"about": text})
+        content = safetensors.torch.save(storable(tensors), {"about": text})
         return cls.parse(content.replace(BLANK.encode(), _checksum(content).encode(), 1))
 
     @classmethod

@@ -18,6 +18,7 @@ from elsewhere.core.examples import BACKBONE_FILE, as_floats
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Inputs, Stream, chunks
+from elsewhere.core.tensors import raw_bytes, storable
 from elsewhere.core.types import Array, Json
 from elsewhere.data.images import Images
 from elsewhere.vision import hubs
@@ -58,7 +59,7 @@ class Lens:
         content, described = hashlib.sha256(), None
         if self.backbone:
             for value in self.backbone.state_dict().values():
-                content.update(value.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+                content.update(raw_bytes(value))
             described = asdict(replace(self.backbone.blueprint, name=""))
             described["config"].get("model", {}).pop("transformers_version", None)
         return digest(content.hexdigest(), described, asdict(self.framing))
@@ -125,10 +126,7 @@ class Lens:
     def save(self, folder: Path) -> Json:
         """After `all`, the predictor has every weight."""
         if self.backbone and self.finetune != ALL:
-            state = self.backbone.state_dict()
-            save_file(
-                {name: value.contiguous().clone() for name, value in state.items()}, folder / BACKBONE_FILE
-            )
+            save_file(storable(self.backbone.state_dict()), folder / BACKBONE_FILE)
         blueprint = self.backbone and asdict(self.backbone.blueprint)
         return {"framing": asdict(self.framing), "backbone": blueprint, "finetune": self.finetune}
 
