@@ -67,7 +67,9 @@ class Linear(Baseline):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression, Ridge
 
-        model = LogisticRegression(C=1 / self.l2, max_iter=1000) if examples.task.classes else Ridge(self.l2)
+        model = LogisticRegression(max_iter=1000) if examples.task.classes else Ridge()
+        # Before scikit-learn 1.10, logistic regression takes only the inverse.
+        model.set_params(**{"alpha": self.l2} if "alpha" in model.get_params() else {"C": 1 / self.l2})
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
             model.fit(as_matrix(examples.x).astype(np.float64), examples.y)
         return FittedLinear(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_))

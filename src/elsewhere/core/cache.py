@@ -56,7 +56,7 @@ class Cache:
     def _open(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
         try:
             address = f"{self.path.as_uri()}?mode={mode}"
-            with closing(sqlite3.connect(address, LOCK_SECONDS, uri=True)) as database, database:
+            with closing(sqlite3.connect(address, timeout=LOCK_SECONDS, uri=True)) as database, database:
                 yield database
         except sqlite3.DatabaseError as error:
             raise InputError(

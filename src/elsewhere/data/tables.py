@@ -1,8 +1,8 @@
 """The rows of several files as one table."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -98,6 +98,11 @@ def _distinguishing(names: list[str]) -> list[str]:
     (['red', 'white'], ['site_1', 'site_2'])
     """
     words = [re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name) for name in names]
-    start, end = (len(os.path.commonprefix([each[::step] for each in words])) for step in (1, -1))  # noqa: RUF071
+    start, end = (_shared([each[::step] for each in words]) for step in (1, -1))
     cores = ["".join(each[start : len(each) - end]) for each in words]
     return cores if all(re.search(r"[^\W\d_]", core) for core in cores) else names
+
+
+def _shared(lists: list[list[str]]) -> int:
+    """How many items they all start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
