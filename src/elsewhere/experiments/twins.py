@@ -69,7 +69,8 @@ def _linear_tables(results: Results) -> list[Json]:
 
 def _mnist(full: bool) -> Sweeps:
     names = list(published.TWINS_2)
-    sweeps = {name: reference(name, only(CS_METHODS, names), full) for name in TINTED}
+    methods = only(CS_METHODS, names)
+    sweeps = {name: replace(reference(name, methods, full), seeds=5 if full else 2) for name in TINTED}
     return sweeps | {f"{name}, our recipe": protocols.our_recipe(name, names, full) for name in TINTED}
 
 
