@@ -24,8 +24,8 @@ def lines(panels: Sequence[Json], title: str, kind: str) -> bytes:
             axes.fill_between(x, mean - spread, mean + spread, alpha=0.15)
         axes.set(xlabel=table["axes"][0], ylabel=table["axes"][1])
         axes.set_title(table["title"], fontsize=9)
-        axes.legend(fontsize=8)
         axes.grid(alpha=0.25)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, fontsize=8)
     output = io.BytesIO()
     # With no date and no random names, the same result gives the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "elsewhere", "svg.fonttype": "none"}):
