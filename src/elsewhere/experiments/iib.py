@@ -19,6 +19,7 @@ from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 from elsewhere.training.recipe import ImageRecipe
 
 PARTS = ("validation", "test")
+COLORED_ERM = "colored-mnist by domain"
 FORM = "IIB has its paper's form: minimax, with the domain's code as an input, and no warm-up."
 BETA = f"The paper's β is multiplied by {protocols.BETA} here, since its code sums the KL divergence."
 AS_DOMAINBED = (
@@ -79,11 +80,14 @@ def _domainbed(full: bool) -> Sweeps:
     sweeps |= {
         name: protocols.photos(name, methods, 18 if name in ("vlcs", "pacs") else 50, full) for name in PHOTOS
     }
+    alone = replace(sweeps["colored-mnist"], methods=only(methods, ["erm"]))
     if not full:
+        alone = shortened(alone, 1000, 128, 4, seeds=2)  # long enough to learn the shapes
         sweeps |= {name: replace(sweeps[name], trials=1, seeds=2) for name in PHOTOS}
         sweeps["colored-mnist"] = shortened(sweeps["colored-mnist"], 100, 64, 2, seeds=2, most_rows=5000)
         sweeps["rotated-mnist"] = shortened(sweeps["rotated-mnist"], 300, 60, 2, seeds=1, most_rows=2500)
-    return {name: replace(sweep, selection=LEAVE_ONE_OUT) for name, sweep in sweeps.items()}
+    sweeps = {name: replace(sweep, selection=LEAVE_ONE_OUT) for name, sweep in sweeps.items()}
+    return sweeps | {COLORED_ERM: alone}
 
 
 def _domainbed_tables(results: Results) -> list[Json]:
@@ -91,7 +95,8 @@ def _domainbed_tables(results: Results) -> list[Json]:
         def values(method: str, column: str) -> Values:
             if column != "mean":
                 return results.test(column, method, rule=rule)
-            each = [np.array(results.test(name, method, rule=rule), float) for name in results.sweeps]
+            names = (name for name in results.sweeps if name != COLORED_ERM)
+            each = [np.array(results.test(name, method, rule=rule), float) for name in names]
             return [[scores.mean()] for scores in each] if all(map(len, each)) else []
 
         title = f"Mean accuracy in % over held-out domains, {rule} selection"
@@ -99,10 +104,11 @@ def _domainbed_tables(results: Results) -> list[Json]:
 
     by_domain = table(
         "colored-mnist by held-out domain: accuracy in %, training-domain selection",
-        ["erm", "irm", "iib"],
-        COLORED_FLIPS,
-        lambda method, domain: results.test("colored-mnist", method, domain),
-        spread=ERROR,
+        ["erm"],
+        [*COLORED_FLIPS, "mean"],
+        lambda method, domain: results.test(COLORED_ERM, method, None if domain == "mean" else domain),
+        {"erm": {"mean": published.IIB_6["erm"]["colored-mnist"]}},
+        ERROR,
     )
     return [under(LEAVE_ONE_OUT, published.IIB_3), under(TRAINING_DOMAIN, published.IIB_6), by_domain]
 
@@ -188,7 +194,12 @@ EXPERIMENTS = (
         "Fifteen methods on DomainBed's seven data sets",
         _domainbed,
         _domainbed_tables,
-        (*DOMAINBED_NOTES, "The paper's baselines are DomainBed's own figures, all with ResNet-50.", FORM),
+        (
+            *DOMAINBED_NOTES,
+            "MMD has a warm-up, unlike DomainBed's. Without one it collapses our networks' z.",
+            "The paper's baselines are DomainBed's own figures, all with ResNet-50.",
+            FORM,
+        ),
     ),
     Experiment(
         "iib-ablation",

@@ -128,8 +128,8 @@ _ANNEALED = {"warmup": From(2e-4, 0.9, 0.1)}  # DomainBed draws 1 to 10,000 step
 _DOMAINBED_IRM = _ANNEALED | {"invariance": (0.1, 1e5)}
 _DOMAINBED_IB = _ANNEALED | {"compression": (0.1, 1e5)}
 DOMAINBED_METHODS: dict[str, Method] = {kind.name: kind() for kind in METHODS}
-DOMAINBED_METHODS |= {name: DOMAINBED_METHODS[name].fix({"warmup": 0}) for name in ("coral", "mmd")}
 DOMAINBED_METHODS |= {
+    "coral": DOMAINBED_METHODS["coral"].fix({"warmup": 0}),
     "irm": IRM().fix(_DOMAINBED_IRM),
     "vrex": DOMAINBED_METHODS["vrex"].fix(_ANNEALED),
     "ib-erm": IBERM().fix(_DOMAINBED_IB),
