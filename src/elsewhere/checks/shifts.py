@@ -112,7 +112,8 @@ def _correlations(x: Array, y: Array, domains: dict[str, Array], known: Array) -
         rows = members[known[members]]
         pair = np.array([x[rows], y[rows]], float)
         if len(rows) >= FEWEST_IN_A_DOMAIN and (pair != np.median(pair, 1, keepdims=True)).sum(1).min() >= 10:
-            yield Correlation(np.corrcoef(stats.rankdata(pair, axis=1)).item(1), name, len(rows))
+            matrix = np.asarray(np.corrcoef(stats.rankdata(pair, axis=1)))
+            yield Correlation(matrix[0, 1], name, len(rows))
 
 
 def _differ(rising: list[Correlation], level: float) -> bool:
