@@ -95,7 +95,7 @@ def _domainbed_tables(results: Results) -> list[Json]:
         def values(method: str, column: str) -> Values:
             if column != "mean":
                 return results.test(column, method, rule=rule)
-            names = (name for name in results.sweeps if name != COLORED_ERM)
+            names = (name for name in printed["erm"] if name != "mean")
             each = [np.array(results.test(name, method, rule=rule), float) for name in names]
             return [[scores.mean()] for scores in each] if all(map(len, each)) else []
 
