@@ -1,5 +1,6 @@
 """`prepare`, the photo benchmarks and CIFAR-10, on small files in the real formats."""
 
+import hashlib
 import io
 import json
 import shutil
@@ -166,7 +167,12 @@ def test_cifar_is_the_same_from_its_binary_archive_and_from_images(server, tmp_p
         for label, word in enumerate(cifar.CLASSES):
             path = tmp_path / "pictures/CIFAR10" / ("test" if n == 5 else "train") / word / f"{n}.png"
             save(Image.fromarray(x[n, label].transpose(1, 2, 0)), path)
-    monkeypatch.setattr(cifar, "URL", server[0] + pack(binary, server[1] / "cifar", "gztar").name)
+    served = pack(binary, server[1] / "cifar", "gztar")
+    monkeypatch.setattr(cifar, "URL", server[0] + served.name)
+    with pytest.raises(ew.InputError, match="has the wrong content"):
+        cifar.load(tmp_path / "downloaded", False)
+    assert not left_in(tmp_path / "downloaded")
+    monkeypatch.setattr(cifar, "MD5", hashlib.md5(served.read_bytes()).hexdigest())
     cifar.install(tmp_path / "unpacked", [pack(tmp_path / "pictures/CIFAR10", tmp_path / "images", "xztar")])
     for folder in ("downloaded", "given", "pictures", "unpacked"):
         (images, labels), test, notes = cifar.load(tmp_path / folder, False)

@@ -1,5 +1,6 @@
 """Getting a data set's files: downloaded or given, unpacked safely, and put in place only when whole."""
 
+import hashlib
 import lzma
 import shutil
 import tarfile
@@ -27,8 +28,12 @@ def install(
     urls: Sequence[str],
     by_hand: str,
     arrange: Callable[[Sequence[Path], Path], None],
+    md5: str | None = None,
 ) -> None:
-    """`arrange` fills a new folder from the given and the unpacked folders. Then it becomes `target`."""
+    """`arrange` fills a new folder from the given and the unpacked folders. Then it becomes `target`.
+
+    A download is held to `md5`, where its makers publish one.
+    """
     if target.is_dir() and any(target.iterdir()):
         if sources:
             raise InputError(f"{target} is already there. Delete it first to replace it.")
@@ -39,7 +44,7 @@ def install(
         remove(stale)
     # Finished downloads are kept until all is in place, so that a failure repeats none of them.
     downloads = target.with_name(f".{target.name}.downloads")
-    sources = sources or [_download(url, downloads, by_hand) for url in urls]
+    sources = sources or [_download(url, downloads, by_hand, md5) for url in urls]
     with atomically(target) as draft:
         unpacked = draft / ".unpacked"
         unpacked.mkdir(parents=True)
@@ -111,11 +116,12 @@ def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
             pass
 
 
-def _download(url: str, folder: Path, by_hand: str) -> Path:
+def _download(url: str, folder: Path, by_hand: str, md5: str | None) -> Path:
     path = folder / url.rpartition("/")[2]
     if not path.exists():
-        with downloading(url, path, by_hand):
-            pass
+        with downloading(url, path, by_hand) as draft, draft.open("rb") as file:
+            if md5 and hashlib.file_digest(file, "md5").hexdigest() != md5:
+                raise InputError(f"The download of {url} has the wrong content. {by_hand}")
     return path
 
 

@@ -17,6 +17,7 @@ Labelled: TypeAlias = tuple[Array, Array]
 
 FOLDER, BINARY_FOLDER = "CIFAR10", "cifar-10-batches-bin"
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
+MD5 = "c32a1d4ab5d03f1284b67883e8d87530"
 BATCHES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 SHAPE, PUBLISHED = (3, 32, 32), 60_000
@@ -29,7 +30,7 @@ def is_in(data_dir: Path) -> bool:
 def install(data_dir: Path, sources: Sequence[Path]) -> None:
     if sources or not (data_dir / BINARY_FOLDER).is_dir():
         by_hand = "Get CIFAR-10's binary version, and run: elsewhere prepare cross-lines --from ARCHIVE"
-        archives.install(data_dir / FOLDER, sources, [URL], by_hand, _arrange)
+        archives.install(data_dir / FOLDER, sources, [URL], by_hand, _arrange, MD5)
 
 
 def load(data_dir: Path, progress: bool) -> tuple[Labelled, Labelled, tuple[str, ...]]:
