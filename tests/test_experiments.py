@@ -232,6 +232,19 @@ def test_some_methods_alone_give_their_rows_of_the_whole(cli, legs):
     assert part["tables"][0]["rows"] == {row: whole["tables"][0]["rows"][row] for row in ("irm", "iib")}
 
 
+def test_a_capped_preset_says_so_and_its_trials_serve_the_whole(cli, partial, legs):
+    command = "reproduce partial --jobs 1 --data-dir absent --out run --preset"
+    said = " ".join(cli(command, "paper", "--seeds", "1", "--trials", "2").out.split())
+    assert "trials, at most 2 (paper: 4); seeds 1 (paper: 50); seeds that search 1 (paper: 2)" in said
+    assert "--preset paper --seeds 1 --trials 2" in said
+    assert Path("run/partial-paper-1seeds-2trials.json").exists()
+    first = {(bench.seed, key) for bench, leg in legs for key in leg.candidates}
+    assert len(first) == 2 * 2
+    legs.clear()
+    assert "seeds 3 (paper: 50)" in cli(command, "laptop", "--seeds", "9").out
+    assert first.isdisjoint((bench.seed, key) for bench, leg in legs for key in leg.candidates)
+
+
 def test_a_dry_run_counts_the_trials_that_then_run(cli, legs):
     said = cli("reproduce iib-cs-cmnist --preset smoke --dry-run --out run").out
     assert not Path("run").exists()
@@ -256,6 +269,7 @@ def test_the_papers_number_of_trials(monkeypatch):
         ("twins-mu --preset full", "Choose from: smoke, laptop, paper"),
         ("twins-mu --methods erm", "twins-irm"),
         ("twins-mu --seed -1", "seed must be"),
+        ("twins-mu --seeds 0", "seeds must be"),
         ("twins-mu --dry-run --jobs 0", "jobs must be"),
         ("twins-mu --out .", "already holds something else"),
     ],

@@ -23,6 +23,10 @@ def reproduce(
     methods: Annotated[
         list[str] | None, Option("--methods", metavar="A,B", help="Only these methods' rows. Default: all.")
     ] = None,
+    seeds: Annotated[int | None, Option(metavar="N", help="At most N of the preset's seeds.")] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="At most N of its trials for each method.")
+    ] = None,
     out: Annotated[
         Path, Option(metavar="DIR", help="The folder for the results and trials. Experiments can share one.")
     ] = Path("reproduction"),
@@ -42,16 +46,18 @@ def reproduce(
     from elsewhere.report import reproduction, text
 
     place, console = Place(as_path(out), data_dir, jobs, device, ray), results()
+    caps = {what: most for what, most in {"seeds": seeds, "trials": trials}.items() if most is not None}
+    scope = experiments.Scope(preset, o.names(methods), caps)
     if not dry_run:
-        result = experiments.reproduce(experiment, preset, o.names(methods), seed, place)
+        result = experiments.reproduce(experiment, scope, seed, place)
         print(reproduction.render(result, "text", console))
         print(f"Written to {out / reproduction.stem(result)}.html, and beside it as text, LaTeX and JSON.")
         return
-    sweeps = list(experiments.dry_run(experiment, preset, o.names(methods), place))
+    sweeps = list(experiments.dry_run(experiment, scope, place))
     rows = [[title, f"{size.trials:,}", in_words(size.seconds)] for title, size, _ in sweeps]
-    trials, seconds = map(sum, zip(*(size for _, size, _ in sweeps), strict=True))
+    count, seconds = map(sum, zip(*(size for _, size, _ in sweeps), strict=True))
     console.print(text.table(["comparison", "trials", "time"], rows))
-    print(f"\n{trials:,} trials, about {in_words(seconds)} on this machine.")
+    print(f"\n{count:,} trials, about {in_words(seconds)} on this machine.")
     print("That is scaled up from a few steps, and leaves out reading and embedding images.")
     for command in dict.fromkeys(command for _, _, command in sweeps if command):
         print(f"A data set is missing. Run: {command}")

@@ -3,7 +3,7 @@
 import platform
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -27,9 +27,18 @@ EXPERIMENTS = {experiment.name: experiment for experiment in (*iib.EXPERIMENTS, 
 SMOKE, LAPTOP, PAPER = PRESETS = ("smoke", "laptop", "paper")
 
 
-def reproduce(name: str, preset: str, methods: Sequence[str], seed: int, place: Place) -> Json:
+@dataclass(frozen=True)
+class Scope:
+    """How much of an experiment to run. `caps` has the most `seeds` or `trials`, where they are limited."""
+
+    preset: str
+    methods: Sequence[str] = ()
+    caps: dict[str, int] = field(default_factory=dict)
+
+
+def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
     """Run what the folder lacks, write the result there in every format, and return it."""
-    experiment, sweeps = _declared(name, preset, methods)
+    experiment, sweeps = _declared(name, scope)
     require_count("seed", seed, at_least=0)
     hardware = _hardware(place)
     if not (place.out / reproduction.MARKER).is_file():
@@ -47,17 +56,18 @@ def reproduce(name: str, preset: str, methods: Sequence[str], seed: int, place: 
     for table in tables:
         table["rows"] = {row: cells for row, cells in table["rows"].items() if row in asked}
     tables = [table for table in tables if table["rows"]]
-    if preset == SMOKE:
+    if scope.preset == SMOKE:
         for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
             cell["published"] = None
     result = {
         "experiment": name,
         "source": experiment.source,
-        "preset": preset,
-        "methods": sorted(set(methods)),
+        "preset": scope.preset,
+        "methods": sorted(set(scope.methods)),
+        "caps": scope.caps,
         "seed": seed,
         "tables": tables,
-        "reductions": reductions(sweeps, experiment.sweeps(True)) if preset == LAPTOP else [],
+        "reductions": [] if scope.preset == SMOKE else reductions(sweeps, experiment.sweeps(True)),
         "notes": list(dict.fromkeys(notes)),
         "missing": list(dict.fromkeys(missing.values())),
         "seeds": sorted({sweep.seeds for title, sweep in sweeps.items() if title in measured}),
@@ -74,24 +84,25 @@ def reproduce(name: str, preset: str, methods: Sequence[str], seed: int, place: 
     return result
 
 
-def dry_run(
-    name: str, preset: str, methods: Sequence[str], place: Place
-) -> Iterator[tuple[str, Estimate, str | None]]:
+def dry_run(name: str, scope: Scope, place: Place) -> Iterator[tuple[str, Estimate, str | None]]:
     """Each sweep's name and size, and the command that gets its data if that is missing."""
-    sweeps = _declared(name, preset, methods)[1]
+    sweeps = _declared(name, scope)[1]
     missing, estimate = _missing(sweeps, place), Estimator(as_jobs(place.jobs), place.device)
     return ((title, estimate(sweep), missing.get(title)) for title, sweep in sweeps.items())
 
 
-def _declared(name: str, preset: str, methods: Sequence[str]) -> tuple[Experiment, Sweeps]:
+def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    sweeps = EXPERIMENTS[name].sweeps(preset == PAPER)
-    sweeps = _only(sweeps, methods) if methods else sweeps
+    if scope.preset not in PRESETS:
+        raise unknown("preset", scope.preset, PRESETS)
+    for what, most in scope.caps.items():
+        require_count(what, most)
+    sweeps = EXPERIMENTS[name].sweeps(scope.preset == PAPER)
+    sweeps = _only(sweeps, scope.methods) if scope.methods else sweeps
     return EXPERIMENTS[name], {
-        title: sweep.smoke() if preset == SMOKE else sweep for title, sweep in sweeps.items()
+        title: (sweep.smoke() if scope.preset == SMOKE else sweep).capped(**scope.caps)
+        for title, sweep in sweeps.items()
     }
 
 

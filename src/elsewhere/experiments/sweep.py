@@ -54,6 +54,10 @@ class Sweep:
         """Whether each seed draws the data anew, as it does for benchmarks that need no files."""
         return BENCHMARKS[self.benchmark].stand_in is None
 
+    def capped(self, seeds: int | None = None, trials: int | None = None) -> "Sweep":
+        seeds, trials = min(self.seeds, seeds or self.seeds), min(self.trials, trials or self.trials)
+        return replace(self, seeds=seeds, trials=trials, searched=min(self.searched, seeds))
+
     def smoke(self) -> "Sweep":
         """The least that still takes every path."""
         small = {"steps": 2, "checkpoints": 1 + self.probes_entropy}

@@ -20,9 +20,10 @@ WIDTH = 140
 
 
 def stem(result: Json) -> str:
-    """So that no preset, seed or choice of methods overwrites another's files."""
+    """So that no preset, seed, cap or choice of methods overwrites another's files."""
     seed = f"-seed{result['seed']}" if result["seed"] else ""
-    return "_".join([f"{result['experiment']}-{result['preset']}{seed}", *result["methods"]])
+    caps = "".join(f"-{most}{what}" for what, most in result.get("caps", {}).items())
+    return "_".join([f"{result['experiment']}-{result['preset']}{caps}{seed}", *result["methods"]])
 
 
 def write(result: Json, folder: Path) -> None:
@@ -106,6 +107,7 @@ def remarks(result: Json) -> list[str]:
         return [f"{NOT_A_RESULT}: two steps on generated data, to show that the code runs."]
     command = f"elsewhere reproduce {result['experiment']} --preset {result['preset']}"
     command += f" --methods {','.join(result['methods'])}" if result["methods"] else ""
+    command += "".join(f" --{what} {most}" for what, most in result.get("caps", {}).items())
     command += f" --seed {result['seed']}" if result["seed"] else ""
     seeds = " or ".join(map(str, result["seeds"])) or "none"
     return [
