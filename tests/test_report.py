@@ -3,6 +3,8 @@
 import io
 import json
 import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.core.task import Task
-from elsewhere.report import wording
+from elsewhere.report import reproduction, wording
 from elsewhere.study import probes
 
 HOSTILE = {"a": "<img src=x onerror=alert(1)>", "b": r"R&D_50% \x | *b*", "c": "=1+1", "d": "\x1b[2Jé"}
@@ -85,6 +87,21 @@ def test_every_format_has_the_scores_and_keeps_text_as_text(run, cli):
     assert all(rule in shown["latex"] for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
     table = pd.read_csv(io.StringIO(shown["csv"]), index_col="method")
     assert list(table["'=1+1"]) == pytest.approx(list(study.scores["=1+1"]), rel=1e-12)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_latex_compiles_and_its_tables_fit_the_page(run, cli):
+    results = reproduction.read(Path(__file__).parents[1] / "docs/reproduction")
+    for result in results:
+        reproduction.write(result, Path())
+    body = [rf"\input{{{reproduction.stem(result)}.tex}}\clearpage" for result in results]
+    body += [cli("report", run[0], "--format", "latex").out]
+    # Ragged, so that only a table can overflow.
+    opening = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\raggedright"
+    Path("all.tex").write_text("\n".join([opening, *body, r"\end{document}"]))
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout
 
 
 def test_another_rule_gives_what_a_run_under_it_would(table, cli):

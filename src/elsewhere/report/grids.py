@@ -64,16 +64,17 @@ def markdown(grid: Grid) -> str:
 
 
 def latex(grid: Grid) -> str:
-    """It needs the booktabs package."""
+    """It needs booktabs and graphicx. A table that is wider than the text shrinks to fit."""
     header, *rows = (" & ".join(map(for_latex, row)) + r" \\" for row in grid.cells)
     columns = "l" + "r" * (len(grid.cells[0]) - 1)
     lines = [
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{for_latex(grid.title)}.}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
     ]
-    lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+    lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
