@@ -1,7 +1,7 @@
 """The papers' protocols in full, and what the laptop preset makes of each.
 
-The laptop preset runs only the first points of a grid. So each starts with its paper's best or, if none is
-named, with the small weights that validation favours.
+The laptop preset runs only the first points of a grid. So each starts with its paper's best, if one is
+named, and goes on with the small weights that validation favours.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ PLAIN = {"averaging": 0, "emphasis": 1, "shift": 0, "ensemble": 1, "clip": 0, "s
 PLAIN |= {"optimizer": "adam", "schedule": "constant", "weight_decay": 0, "precision": "full"}
 
 BETA = 128  # IIB's authors sum the KL divergence over a batch of so many rows, and we average it
-MU: list[Any] = [1e-2, 1e-1, 1e-3, 1, 1e-4]
+MU: list[Any] = [1e-2, 1e-4, 1e-3, 1e-1, 1]
 
 
 def iib(**settings: Any) -> IIB:
@@ -137,7 +137,7 @@ DOMAINBED_METHODS |= {
     "iib": iib(),
     "iib, no invariance": iib(invariance=0),
     "iib, no compression": iib(compression=0),
-    "twins-irm": twins(TwinsIRM, alignment=[mu for mu in MU if mu < 1], **_DOMAINBED_IRM),
+    "twins-irm": twins(TwinsIRM, alignment=[1e-2, 1e-1, 1e-3, 1e-4], **_DOMAINBED_IRM),
 }
 
 
