@@ -1,9 +1,12 @@
-"""Rules that must hold for any input, on seeded random ones. ELSEWHERE_CASES=20000 makes it a fuzzing run."""
+"""Rules that must hold for any input, on seeded random ones. ELSEWHERE_CASES=2000 makes it a fuzzing run."""
 
 import gzip
 import io
+import json
 import os
+import shutil
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -11,10 +14,12 @@ import pytest
 from problems import clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.benchmarks import idx
+from elsewhere.benchmarks import archives, idx
 from elsewhere.core.durations import as_seconds
+from elsewhere.data import blocks, formats
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
+from elsewhere.report import domainbed, grids
 from elsewhere.study.records import Reading, Record, Score
 from elsewhere.study.selection import choose_all, entrants, needed, recommend
 
@@ -52,7 +57,12 @@ SAMPLES = {
     "gzip": gzip.compress(TABLE.to_csv().encode()),
     "parquet": TABLE.to_parquet(),
     "xlsx": written(TABLE.to_excel),
+    "npz": written(
+        lambda file: np.savez(file, x=np.eye(16, 3), y=np.arange(16) % 2, domain=np.arange(16) // 4)
+    ),
+    "libsvm": "".join(f"{n % 2} qid:{n // 4} 1:{n / 8} {2 + n % 3}:-1e-2\n" for n in range(16)).encode(),
 }
+LABELS = {"libsvm": {"target": "label", "domain": "qid"}, "npz": {}}
 
 
 def mutated(content, rng):
@@ -85,13 +95,13 @@ def read(source):
 
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_a_mangled_table_is_read_or_clearly_refused(kind, tmp_path):
-    outcomes = set()
+    outcomes, path = set(), tmp_path / ("rows.npz" if kind == "npz" else "rows")
     for case in range(CASES):
         content = mutated(SAMPLES[kind], np.random.default_rng(case)) if case else SAMPLES[kind]
-        (tmp_path / "rows").write_bytes(content)
+        path.write_bytes(content)
         try:
             with warnings.catch_warnings(action="ignore"):
-                data = ew.read(tmp_path / "rows", target="ill", domain="site")
+                data = ew.read(path, **LABELS.get(kind, {"target": "ill", "domain": "site"}))
         except ew.InputError:
             outcomes.add("refused")
             continue
@@ -100,9 +110,81 @@ def test_a_mangled_table_is_read_or_clearly_refused(kind, tmp_path):
     assert outcomes == {"read", "refused"}
 
 
-def test_parquet_with_bytes_that_are_no_text(tmp_path):
-    (tmp_path / "rows").write_bytes(TABLE.to_parquet(compression=None).replace(b"north", b"\xc0orth"))
-    with pytest.raises(ew.InputError, match="not a readable Parquet file"):
+def test_a_mangled_table_reads_in_blocks_as_it_does_whole(tmp_path, monkeypatch):
+    def cells():
+        try:
+            return formats.read_part(tmp_path / "rows", formats.Dialect()).cells.to_dict("list")
+        except ew.InputError:
+            return None
+
+    for case in range(CASES):
+        (tmp_path / "rows").write_bytes(mutated(SAMPLES["csv"], np.random.default_rng(case)))
+        whole = cells()
+        with monkeypatch.context() as patch:
+            patch.setattr(formats, "LARGE_BYTES", 1)
+            patch.setattr(blocks, "BLOCK_BYTES", 400)
+            assert cells() == whole, case
+
+
+def test_a_mangled_sweep_of_domainbeds_is_reported_or_clearly_refused(tmp_path):
+    args = {"dataset": "D", "algorithm": "A", "test_envs": [1], "trial_seed": 0, "hparams_seed": 0}
+    line = {"args": args, "step": 0, "env0_out_acc": 0.5, "env1_in_acc": 0.6, "env1_out_acc": 0.7}
+    odd, reported = [None, "x", [], [[]], {}, float("nan"), 1e999, -1, True], 0
+    for case in range(10 * CASES):
+        rng = np.random.default_rng(case)
+        other = line | {"args": dict(args), "step": 1}
+        fields = other["args"] if case % 2 else other
+        fields[rng.choice(list(fields))] = odd[rng.integers(len(odd))]
+        content = f"{json.dumps(line)}\n{json.dumps(other)}".encode()
+        (tmp_path / domainbed.FILE).write_bytes(mutated(content, rng) if case % 3 == 0 else content)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                summary = domainbed.summarise(tmp_path, rng.choice(["oracle", "training-domain"]))
+        except ew.InputError:
+            continue
+        assert "nan" not in "".join(map(grids.latex, domainbed.grids(summary))), case
+        reported += 1
+    assert reported > CASES
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_a_mangled_archive_is_unpacked_in_its_folder_or_clearly_refused(kind, tmp_path):
+    (tmp_path / "given/a").mkdir(parents=True)
+    (tmp_path / "given/a/rows.csv").write_bytes(SAMPLES["csv"])
+    archive, refused = tmp_path / shutil.make_archive(tmp_path / "packed", kind, tmp_path / "given"), 0
+    content = archive.read_bytes()
+    for case in range(CASES):
+        archive.write_bytes(mutated(content, np.random.default_rng(case)))
+        try:
+            archives.unpack(archive, tmp_path / "out" / str(case))
+        except ew.InputError:
+            refused += 1
+    assert refused
+    assert {path.name for path in tmp_path.iterdir()} <= {"given", "out", archive.name}
+
+
+def test_an_archive_with_a_wrong_offset_or_a_file_in_a_folders_place(tmp_path):
+    with zipfile.ZipFile(archive := tmp_path / "packed.zip", "w") as zipped:
+        zipped.writestr("a", "first")
+        zipped.writestr("a/b", "second")
+    for content in (archive.read_bytes(), archive.read_bytes().replace(b"first", b"")):
+        archive.write_bytes(content)
+        with pytest.raises(ew.InputError, match="damaged"):
+            archives.unpack(archive, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (written(pd.DataFrame().to_excel), "has no rows"),
+        (b"1 qid:1 1:2\n0 1:3\n", "Only 1 of the 2 lines"),
+        (TABLE.to_parquet(compression=None).replace(b"north", b"\xc0orth"), "not a readable Parquet file"),
+    ],
+    ids=["empty workbook", "some qids", "bytes that are no text"],
+)
+def test_a_rare_fault_is_named(content, said, tmp_path):
+    (tmp_path / "rows").write_bytes(content)
+    with pytest.raises(ew.InputError, match=said):
         ew.read(tmp_path / "rows", target="ill", domain="site")
 
 

@@ -1,5 +1,6 @@
 """Getting a data set's files: downloaded or given, unpacked safely, and put in place only when whole."""
 
+import errno
 import hashlib
 import lzma
 import shutil
@@ -20,6 +21,8 @@ from elsewhere.core.progress import bar
 
 CHUNK_BYTES, TIMEOUT_SECONDS = 2**20, 60
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
+# What a wrong offset or name in an archive leads to. Others, such as a full disk, are no fault of its own.
+DAMAGE_CODES = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 
 
 def install(
@@ -85,8 +88,10 @@ def unpack(archive: Path, folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
                 shutil.copyfileobj(content, file)
-    except (*DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # a full disk, and no fault of the archive's
+    except InputError:
+        raise
+    except (*DAMAGE, OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno not in DAMAGE_CODES:
             raise
         raise InputError(f"{archive} is cut off, damaged, or not a zip or tar archive.") from error
 

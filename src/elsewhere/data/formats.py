@@ -214,6 +214,8 @@ def _libsvm(path: Path, text: str) -> pd.DataFrame:
         x, y, query = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
         raise InputError(f"{path} starts as a LIBSVM file, but does not go on as one: {error}") from error
+    if 0 < len(query) < len(y):
+        raise InputError(f"Only {len(query):,} of the {len(y):,} lines of {path} have a qid. Give all one.")
     used = np.unique(x.indices)
     require_cells(len(y), len(used), path)
     labels = {LIBSVM_LABEL: y if (y % 1).any() else y.astype(np.int64)} | (

@@ -127,7 +127,7 @@ def sheet(path: Path, content: bytes, name: str | None) -> pd.DataFrame:
 
 def table_in(grid: pd.DataFrame, path: Path, columns: Sequence[str] | None) -> tuple[pd.DataFrame, list[str]]:
     """Without titles, empty edges and repeated headers. Empty rows inside stay, to line predictions up."""
-    present = grid.notna().to_numpy()
+    present = grid.notna().to_numpy(bool)
     filled = present & (grid != "").to_numpy(bool, na_value=False)
     used = np.flatnonzero(filled.any(1))
     if len(used) == 0:

@@ -71,11 +71,11 @@ def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
     for path in sorted(folder.rglob(FILE)):
         for number, text in enumerate(path.read_text("utf-8", errors="replace").splitlines(), 1):
             try:
-                line = json.loads(text)
+                line = _parsed(text)
                 args, step = line["args"], line["step"]
-                tests, seeds = frozenset(args["test_envs"]), (args["trial_seed"], args["hparams_seed"])
-                runs = sweep[args["dataset"], args["algorithm"]][seeds[0]].setdefault(seeds[1], {})
-                runs.setdefault(tests, {})[step] = line
+                trials = sweep[args["dataset"], args["algorithm"]][args["trial_seed"]]
+                runs = trials.setdefault(args["hparams_seed"], {})
+                runs.setdefault(frozenset(args["test_envs"]), {})[step] = line
             except (ValueError, KeyError, TypeError):
                 if text.strip():
                     warnings.warn(
@@ -85,6 +85,20 @@ def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
     if not sweep:
         raise InputError(f"The {FILE} files in {folder} hold no results of DomainBed's.")
     return sweep
+
+
+def _parsed(text: str) -> Json:
+    line: Json = json.loads(text)
+    args = line["args"]
+    numbers = line["step"], args["trial_seed"], args["hparams_seed"], *args["test_envs"]
+    if not (
+        all(isinstance(name, str) for name in (args["dataset"], args["algorithm"]))
+        and all(isinstance(number, int) for number in numbers)
+        and all(0 <= score <= 1 for name, score in line.items() if name.endswith("_acc"))
+        and "env0_out_acc" in line
+    ):
+        raise ValueError(text)
+    return line
 
 
 def grids(summary: Json) -> list[Grid]:
