@@ -1,6 +1,6 @@
 """Write the tables and figures of reproduction.md from the result files in the folder beside it.
 
-To record a new result, copy its `NAME-laptop.json` into that folder, and run this.
+To record a new result, copy its JSON file into that folder, mark its place on the page, and run this.
 """
 
 import re
@@ -13,12 +13,12 @@ from elsewhere.report import grids, reproduction
 PAGE, RESULTS = Path(__file__).with_name("reproduction.md"), Path(__file__).with_name("reproduction")
 
 
-def section(name: str) -> str:
-    result = read_json(RESULTS / f"{name}-laptop.json")
+def section(stem: str) -> str:
+    result = read_json(RESULTS / f"{stem}.json")
     tables = reproduction.tables(result)
     parts = [grids.markdown(replace(table, notes=())) for table in tables]
     if any(table["axes"] for table in result["tables"]):
-        parts = [f"![{result['source']}]({RESULTS.name}/{name}.svg)\n"]
+        parts = [f"![{result['source']}]({RESULTS.name}/{result['experiment']}.svg)\n"]
     notes = [*dict.fromkeys(note for table in tables for note in table.notes), *reproduction.remarks(result)]
     return "\n".join([*parts, *(f"- {note}" for note in notes)])
 

@@ -94,4 +94,4 @@ def test_the_reproduction_page_shows_the_result_files():
     page = script["PAGE"].read_text("utf-8")
     assert script["page"]() == page
     shown = set(re.findall(r"<!-- ([\w-]+) -->", page)) - {"end"}
-    assert shown == {path.name.removesuffix("-laptop.json") for path in script["RESULTS"].glob("*.json")}
+    assert shown == {path.stem for path in script["RESULTS"].glob("*.json")}
