@@ -124,15 +124,15 @@ def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
 def _download(url: str, folder: Path, by_hand: str, md5: str | None) -> Path:
     path = folder / url.rpartition("/")[2]
     if not path.exists():
-        with downloading(url, path, by_hand) as draft, draft.open("rb") as file:
-            if md5 and hashlib.file_digest(file, "md5").hexdigest() != md5:
-                raise InputError(f"The download of {url} has the wrong content. {by_hand}")
+        with downloading(url, path, by_hand, md5):
+            pass
     return path
 
 
 @contextmanager
-def downloading(url: str, path: Path, by_hand: str) -> Iterator[Path]:
-    """Yield the whole download, which becomes `path` unless the caller finds fault with it."""
+def downloading(url: str, path: Path, by_hand: str, md5: str | None) -> Iterator[Path]:
+    """Yield the whole download, which becomes `path` unless `md5` or the caller finds fault with it."""
+    received = hashlib.md5(usedforsecurity=False)
     with atomically(path) as draft:
         try:
             with (
@@ -144,7 +144,14 @@ def downloading(url: str, path: Path, by_hand: str) -> Iterator[Path]:
                 with bar(f"Downloading {url}", True) as tell:
                     for chunk in response.iter_content(CHUNK_BYTES):
                         file.write(chunk)
+                        received.update(chunk)
                         tell(file.tell() / size if size else 0)
         except requests.RequestException as error:
             raise InputError(f"Could not download {url} ({type(error).__name__}). {by_hand}") from error
+        if md5 not in (None, received.hexdigest()):
+            raise wrong_content(url, by_hand)
         yield draft
+
+
+def wrong_content(url: str, by_hand: str) -> InputError:
+    return InputError(f"The download of {url} has the wrong content. {by_hand}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from elsewhere.benchmarks.archives import downloading
+from elsewhere.benchmarks.archives import downloading, wrong_content
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 
@@ -58,11 +58,10 @@ class Source:
             return array
         url = f"{self.url}{name}.gz"
         by_hand = f"Put a copy of {name}.gz in {folder}, or name another folder with --data-dir."
-        with downloading(url, path, by_hand) as draft:
-            content = draft.read_bytes()
-            array = _verified(content, None if self.of_archives else md5)
-            if array is None or (self.of_archives and _md5(content) != md5):
-                raise InputError(f"The download of {url} has the wrong content. {by_hand}")
+        with downloading(url, path, by_hand, md5 if self.of_archives else None) as draft:
+            array = _verified(draft.read_bytes(), None if self.of_archives else md5)
+            if array is None:
+                raise wrong_content(url, by_hand)
         return array
 
 
