@@ -9,8 +9,8 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.data import blocks, cells, formats
-from elsewhere.data.formats import Dialect
+from elsewhere.io import blocks, cells, formats
+from elsewhere.io.formats import Dialect
 
 TABLE = clinic_table(rows=50).assign(
     seen=pd.date_range("2024-01-13", periods=200).strftime("%d/%m/%Y"), note='two\nlines, "quoted"'

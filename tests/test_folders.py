@@ -13,8 +13,8 @@ from photos import COLOURS, photo_folder, picture, save
 from PIL import Image
 
 import elsewhere as ew
-from elsewhere.data import images
-from elsewhere.data.decoding import decode
+from elsewhere.io import images
+from elsewhere.io.decoding import decode
 
 RED = COLOURS["cherry"]
 

@@ -20,6 +20,7 @@ LAYERS = [
     "benchmarks",
     "vision",
     "data",
+    "io",
     "methods",
     "networks",
     "penalties",

@@ -24,7 +24,7 @@ import elsewhere as ew
 from elsewhere.benchmarks import archives
 from elsewhere.core import limits
 from elsewhere.core.files import write_bytes
-from elsewhere.data.decoding import decode
+from elsewhere.io.decoding import decode
 
 ROWS = b"site,x,y\n" + b"a,0,0\nb,1,1\n" * 100_000
 

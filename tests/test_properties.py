@@ -16,9 +16,9 @@ from problems import clinic_table, plan_of, read_clinic
 import elsewhere as ew
 from elsewhere.benchmarks import archives, idx
 from elsewhere.core.durations import as_seconds
-from elsewhere.data import blocks, formats
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
+from elsewhere.io import blocks, formats
 from elsewhere.report import domainbed, grids
 from elsewhere.study.records import Reading, Record, Score
 from elsewhere.study.selection import choose_all, entrants, needed, recommend

@@ -23,8 +23,8 @@ from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.data import cells
 from elsewhere.data.reading import from_arrays
+from elsewhere.io import cells
 from elsewhere.study.candidates import AnyMethod
 from elsewhere.study.executors import open_executor
 from elsewhere.study.plan import Plan

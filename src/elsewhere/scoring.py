@@ -12,13 +12,13 @@ from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import adapts
 from elsewhere.core.types import Array
-from elsewhere.data.files import read_arrays
-from elsewhere.data.folders import FILE, find_images, is_image
-from elsewhere.data.formats import Dialect, is_small, read_blocks
-from elsewhere.data.images import faults_of, unreadable
 from elsewhere.data.reading import as_column, as_rows
 from elsewhere.data.schema import find_column
-from elsewhere.data.tables import Table
+from elsewhere.io.files import read_arrays
+from elsewhere.io.folders import FILE, find_images, is_image
+from elsewhere.io.formats import Dialect, is_small, read_blocks
+from elsewhere.io.images import faults_of, unreadable
+from elsewhere.io.tables import Table
 from elsewhere.model import Model
 from elsewhere.model.pictures import files_in, labelled_images
 from elsewhere.sources import as_paths, benchmark_name, is_npz

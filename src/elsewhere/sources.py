@@ -14,13 +14,13 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.files import read_arrays
-from elsewhere.data.folders import holds_classes
-from elsewhere.data.formats import Dialect
-from elsewhere.data.images import Images, scan
 from elsewhere.data.photos import from_folders, locate
 from elsewhere.data.reading import from_arrays, from_table
-from elsewhere.data.tables import Table
+from elsewhere.io.files import read_arrays
+from elsewhere.io.folders import holds_classes
+from elsewhere.io.formats import Dialect
+from elsewhere.io.images import Images, scan
+from elsewhere.io.tables import Table
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
 Names: TypeAlias = str | Sequence[str] | None

@@ -10,8 +10,8 @@ from elsewhere.benchmarks import archives
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
-from elsewhere.data.decoding import decode
-from elsewhere.data.folders import CLASS, FILE, labelled_files
+from elsewhere.io.decoding import decode
+from elsewhere.io.folders import CLASS, FILE, labelled_files
 
 Labelled: TypeAlias = tuple[Array, Array]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from elsewhere.benchmarks import archives
 from elsewhere.core.errors import InputError, listing
 from elsewhere.data.dataset import Data, Protocol
-from elsewhere.data.folders import LITTER, plain
 from elsewhere.data.photos import from_folders
+from elsewhere.io.folders import LITTER, plain
 
 
 @dataclass(frozen=True)

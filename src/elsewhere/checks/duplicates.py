@@ -9,7 +9,7 @@ from elsewhere.checks.finding import Finding
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.images import Images
+from elsewhere.io.images import Images
 
 BEYOND_CHANCE = 3
 

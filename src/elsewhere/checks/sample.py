@@ -8,9 +8,9 @@ import pandas as pd
 
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.data import cells
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import CATEGORY, DATE
+from elsewhere.io import cells
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 1e-3

@@ -29,7 +29,7 @@ def predict(
     data_dir: o.DataDir = None,
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.data.formats import Dialect
+    from elsewhere.io.formats import Dialect
     from elsewhere.report.predictions import require_replaceable, write_predictions
     from elsewhere.scoring import predict_sources
 
@@ -64,7 +64,7 @@ def evaluate(
     data_dir: o.DataDir = None,
 ) -> None:
     """Score a model on labelled rows, domain by domain."""
-    from elsewhere.data.formats import Dialect
+    from elsewhere.io.formats import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import evaluate_sources
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.types import Array, Json
-from elsewhere.data import cells
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER
+from elsewhere.io import cells
 
 MOST_CATEGORIES = 100
 MOST_LEVELS = 24

@@ -13,8 +13,8 @@ from elsewhere.core.streams import Stream
 from elsewhere.core.task import Task
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
-from elsewhere.data.images import Images
 from elsewhere.data.schema import Rows, Schema
+from elsewhere.io.images import Images
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
 from elsewhere.core.task import TASKS, Label, Task
 from elsewhere.core.types import Array
-from elsewhere.data import cells
+from elsewhere.io import cells
 
 MOST_NUMBERED_CLASSES = 20
 

@@ -12,11 +12,11 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_classes
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
-from elsewhere.data.images import Images, scan
 from elsewhere.data.labels import as_written, natural_order, with_positive
 from elsewhere.data.periods import by_names
 from elsewhere.data.schema import Schema
+from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
+from elsewhere.io.images import Images, scan
 
 MOST_SHOWN = 30
 

@@ -13,8 +13,8 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.data.columns import KINDS, Column, column_from_json
 from elsewhere.data.dataset import Data
-from elsewhere.data.images import Images
 from elsewhere.data.schema import Rows
+from elsewhere.io.images import Images
 
 
 @dataclass(frozen=True)

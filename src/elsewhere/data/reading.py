@@ -11,11 +11,9 @@ from numpy.typing import ArrayLike
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
-from elsewhere.data import cells, notation, periods
+from elsewhere.data import periods
 from elsewhere.data.columns import MOST_CATEGORIES
 from elsewhere.data.dataset import Data
-from elsewhere.data.formats import LIBSVM_LABEL, named_frame
-from elsewhere.data.images import Images
 from elsewhere.data.labels import (
     as_yes_or_no,
     encode_domains,
@@ -26,7 +24,10 @@ from elsewhere.data.labels import (
 )
 from elsewhere.data.photos import image_column, image_notes
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER, Rows, Schema, find_column
-from elsewhere.data.tables import Table
+from elsewhere.io import cells, notation
+from elsewhere.io.formats import LIBSVM_LABEL, named_frame
+from elsewhere.io.images import Images
+from elsewhere.io.tables import Table
 
 
 def from_table(

@@ -8,10 +8,10 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.types import Array
-from elsewhere.data import cells
-from elsewhere.data.formats import Dialect, looks_headless
-from elsewhere.data.images import Images
-from elsewhere.data.tables import Table
+from elsewhere.io import cells
+from elsewhere.io.formats import Dialect, looks_headless
+from elsewhere.io.images import Images
+from elsewhere.io.tables import Table
 
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 READERS: dict[str, Callable[[pd.Series, Sequence[str]], Array | pd.Series]] = {

@@ -5,8 +5,8 @@ import re
 import numpy as np
 from onnx import TensorProto
 
-from elsewhere.data import cells
 from elsewhere.data.columns import FARTHEST, YEAR_DAYS, CategoryColumn, Column, DateColumn, NumberColumn
+from elsewhere.io import cells
 from elsewhere.model.graph import ML, Graph
 
 FLOAT, DOUBLE, STRING = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.STRING

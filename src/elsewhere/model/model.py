@@ -16,16 +16,16 @@ from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
 from elsewhere.core.types import AnyPath, Array, Json
-from elsewhere.data.cells import fold
 from elsewhere.data.dataset import Data
-from elsewhere.data.files import read_arrays
-from elsewhere.data.folders import FILE
-from elsewhere.data.formats import Dialect
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.reading import as_rows
 from elsewhere.data.schema import Rows, Schema, find_column
-from elsewhere.data.tables import Table
+from elsewhere.io.cells import fold
+from elsewhere.io.files import read_arrays
+from elsewhere.io.folders import FILE
+from elsewhere.io.formats import Dialect
+from elsewhere.io.tables import Table
 from elsewhere.model.pictures import file_names, image_sources, labelled_images, listing_faults
 from elsewhere.model.storage import read_folder, write_folder
 

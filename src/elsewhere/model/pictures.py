@@ -15,13 +15,13 @@ from elsewhere.core.files import as_path
 from elsewhere.core.task import Label
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.decoding import UnreadableError
-from elsewhere.data.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
-from elsewhere.data.formats import Dialect
-from elsewhere.data.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.data.photos import image_column, locate
 from elsewhere.data.schema import find_column
-from elsewhere.data.tables import Table
+from elsewhere.io.decoding import UnreadableError
+from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
+from elsewhere.io.formats import Dialect
+from elsewhere.io.images import Images, faults_of, is_cut_off, unreadable
+from elsewhere.io.tables import Table
 
 
 def image_sources(rows: object, column: str) -> Array:

@@ -14,7 +14,7 @@ import pyarrow.parquet
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path, atomically
 from elsewhere.core.text import for_spreadsheets, printable
-from elsewhere.data.formats import Dialect, read_blocks
+from elsewhere.io.formats import Dialect, read_blocks
 
 SHEET_ROWS = 2**20
 

@@ -7,8 +7,8 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from elsewhere.core.errors import InputError, listing, unknown
-from elsewhere.data.cells import fold, key
 from elsewhere.data.dataset import Data
+from elsewhere.io.cells import fold, key
 
 Domains: TypeAlias = tuple[str, ...]
 

@@ -15,9 +15,9 @@ from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.seeds import derive, digest
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
-from elsewhere.data.images import Images
 from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
+from elsewhere.io.images import Images
 from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
 from elsewhere.study.encoding import Encoding
 from elsewhere.study.folds import (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from elsewhere.core.seeds import digest
-from elsewhere.data.images import Images
+from elsewhere.io.images import Images
 from elsewhere.methods import Method
 from elsewhere.study.plan import Plan, Split, Trial
 

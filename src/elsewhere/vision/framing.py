@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from elsewhere.core.types import Array
-from elsewhere.data.decoding import Source, decode, in_threads
+from elsewhere.io.decoding import Source, decode, in_threads
 
 # DomainBed's augmentation.
 SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1

@@ -20,7 +20,7 @@ from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Inputs, Stream, chunks
 from elsewhere.core.tensors import raw_bytes, storable
 from elsewhere.core.types import Array, Json
-from elsewhere.data.images import Images
+from elsewhere.io.images import Images
 from elsewhere.vision import hubs
 from elsewhere.vision.backbone import Backbone, Blueprint
 from elsewhere.vision.framing import Framing

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.data.decoding import SUFFIXES
+from elsewhere.io.decoding import SUFFIXES
 
 FILE, DOMAIN, CLASS = "file", "domain", "class"
 LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")

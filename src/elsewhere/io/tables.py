@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
-from elsewhere.data.formats import Dialect, Part, looks_headless, named_frame, read_part
-from elsewhere.data.notation import Notation
+from elsewhere.io.formats import Dialect, Part, looks_headless, named_frame, read_part
+from elsewhere.io.notation import Notation
 
 
 class Table:

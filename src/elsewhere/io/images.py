@@ -14,7 +14,7 @@ from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
-from elsewhere.data.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads
+from elsewhere.io.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads
 
 CHUNK = 256
 ENTRY = struct.Struct("<q")

@@ -17,9 +17,9 @@ import pyarrow.parquet
 
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells, require_columns
-from elsewhere.data import blocks, grids
-from elsewhere.data.files import ZIP, unpacked, unpacked_size
-from elsewhere.data.notation import DATE_ORDERS, DECIMAL_MARKS
+from elsewhere.io import blocks, grids
+from elsewhere.io.files import ZIP, unpacked, unpacked_size
+from elsewhere.io.notation import DATE_ORDERS, DECIMAL_MARKS
 
 LIBSVM_LABEL = "label"
 LIBSVM_LINE = r"[+-]?\d[\d.eE+-]*(?:\s+(?:\d+|qid):[\d.eE+-]+)*"

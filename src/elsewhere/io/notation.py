@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.data import cells
+from elsewhere.io import cells
 
 POINT, COMMA = DECIMAL_MARKS = (".", ",")
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = ("day-first", "month-first")

@@ -10,8 +10,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from elsewhere.core.limits import require_columns
-from elsewhere.data import grids
-from elsewhere.data.files import unpacked
+from elsewhere.io import grids
+from elsewhere.io.files import unpacked
 
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
 

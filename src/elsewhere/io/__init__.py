@@ -1,0 +1,1 @@
+"""Every source of rows, as one typed frame."""
