@@ -12,7 +12,7 @@ from pathlib import Path
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import AnyPath, Json
 
-FORMAT = 1
+FORMAT = 2  # what format 1 lacks has a default that keeps its behaviour, so one reader opens both
 
 
 def as_path(path: AnyPath) -> Path:
@@ -77,8 +77,10 @@ def read_json(path: Path) -> Json:
         version = content.pop("format")
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or was not written by elsewhere.") from error
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this version reads {FORMAT}. Upgrade elsewhere.")
+    if version not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{path} has format {version}, and this version reads up to {FORMAT}. Upgrade elsewhere."
+        )
     if content.pop("checksum", None) != _checksum(content):
         raise InputError(f"{path} is damaged, or was edited. Copy it again from where it was made.")
     return content

@@ -16,6 +16,9 @@ from elsewhere.core.types import Array
 from elsewhere.data.schema import Rows, Schema
 from elsewhere.io.images import Images
 
+# Run folders know their data by its fingerprint, so a field that the schema gains must not enter it.
+FINGERPRINTED = ("target", "domain", "columns", "marks", "shape", "pixels", "image", "positives")
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -111,10 +114,5 @@ class Data:
         if self.group is not None:
             content.update(self.group.tobytes())
         protocol = self.protocol and asdict(self.protocol)
-        return digest(
-            content.hexdigest(),
-            self.domains,
-            asdict(self.task),
-            asdict(self.schema) | {"notation": {}},
-            protocol,
-        )
+        schema = {name: getattr(self.schema, name) for name in FINGERPRINTED} | {"notation": {}}
+        return digest(content.hexdigest(), self.domains, asdict(self.task), schema, protocol)
