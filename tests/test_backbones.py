@@ -79,7 +79,9 @@ def check_backbone(name, folder):
     assert np.linalg.norm(features - expected) < 0.03 * np.linalg.norm(expected)
     assert np.linalg.norm(features - through_tail) < 0.003 * np.linalg.norm(features)
     assert sum(map(torch.numel, last.tail.parameters())) < 0.8 * sum(map(torch.numel, backbone.parameters()))
-    assert np.array_equal(Lens.load(folder, frozen.save(folder)).uncached(sources), features)
+    stored = frozen.save(folder)
+    files = {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}
+    assert np.array_equal(Lens.load(files, stored).uncached(sources), features)
 
 
 def test_timms_other_ways_to_crop(tmp_path):

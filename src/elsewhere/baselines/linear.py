@@ -1,13 +1,14 @@
 """The constant and linear baselines."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+import safetensors.numpy
 
 from elsewhere.baselines.base import Baseline, as_matrix
 from elsewhere.core.examples import WEIGHTS_FILE, Examples
@@ -27,12 +28,13 @@ class FittedLinear:
         return np.concatenate([as_matrix(rows) @ self.weight.T + self.bias for rows in chunks(x, 4096)])
 
     def save(self, folder: Path) -> Json:
-        save_file({"weight": np.ascontiguousarray(self.weight), "bias": self.bias}, folder / WEIGHTS_FILE)
+        weights = {"weight": np.ascontiguousarray(self.weight), "bias": self.bias}
+        (folder / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(weights))
         return {"kind": "linear"}
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(**load_file(folder / WEIGHTS_FILE))
+    def load(cls, files: Mapping[str, bytes]) -> Self:
+        return cls(**safetensors.numpy.load(files[WEIGHTS_FILE]))
 
 
 class Constant(Baseline):

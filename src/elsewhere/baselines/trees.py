@@ -1,5 +1,6 @@
 """The boosted-tree baseline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -47,8 +48,8 @@ class FittedTrees:
         return {"kind": "trees"}
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        return cls(_lightgbm().Booster(model_str=(folder / TREES_FILE).read_bytes().decode()))
+    def load(cls, files: Mapping[str, bytes]) -> Self:
+        return cls(_lightgbm().Booster(model_str=files[TREES_FILE].decode()))
 
 
 class Trees(Baseline):

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,6 +15,13 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
 
 LOCK_SECONDS = 120
+ADVICE = {  # by SQLite's code for the error
+    sqlite3.SQLITE_FULL: "Make room on its disk",
+    sqlite3.SQLITE_BUSY: "Wait for the process that has locked it",
+    sqlite3.SQLITE_READONLY: "Get permission to write to it and its folder",
+    sqlite3.SQLITE_CANTOPEN: "Check its path and permissions",
+    sqlite3.SQLITE_IOERR: "Check that its disk works, has room and supports locks",
+}
 
 
 def key_of(content: bytes) -> int:
@@ -30,7 +37,9 @@ class Cache:
         folder = as_path(os.environ.get("ELSEWHERE_CACHE") or user_cache_path("elsewhere") / "cache")
         folder.mkdir(parents=True, exist_ok=True)
         cache = cls(folder.resolve() / f"{name}.sqlite")
-        with cache._open("rwc") as database:
+        with suppress(FileExistsError):
+            cache.path.touch(exist_ok=False)  # SQLite would not let a group write, whatever the umask
+        with cache._open() as database:
             database.execute("create table if not exists entries (key integer primary key, value blob)")
         return cache
 
@@ -53,13 +62,19 @@ class Cache:
             return [(database.execute(query, (int(key),)).fetchone() or [None])[0] for key in keys]
 
     @contextmanager
-    def _open(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        if not self.path.is_file():  # SQLite would make an empty one
+            raise InputError(
+                f"The cache {self.path} is not there. If it was deleted, run the same command again. On a "
+                "cluster, every node must see it: name a shared folder in ELSEWHERE_CACHE."
+            )
         try:
-            address = f"{self.path.as_uri()}?mode={mode}"
-            with closing(sqlite3.connect(address, timeout=LOCK_SECONDS, uri=True)) as database, database:
+            # By its path, since SQLite refuses the file: address of a Windows network share.
+            with closing(sqlite3.connect(self.path, timeout=LOCK_SECONDS)) as database, database:
                 yield database
         except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) % 256  # the higher bits only add detail
             raise InputError(
-                f"Cannot use the cache {self.path}: {error}. Make room, delete it, or name another folder "
-                "in ELSEWHERE_CACHE. On a cluster, every node must see it."
+                f"Cannot use the cache {self.path}: {error}. {ADVICE.get(code, 'Delete it')}, or name "
+                "another folder in ELSEWHERE_CACHE."
             ) from error

@@ -20,15 +20,18 @@ def as_path(path: AnyPath) -> Path:
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """Yield a name at which to write a file or folder. It becomes `path` only once complete."""
+def atomically(path: Path, first: str = "") -> Iterator[Path]:
+    """Yield a name at which to write a file or folder. It becomes `path` only once complete.
+
+    A folder that exists is filled file by file, beginning with the one named `first`.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
         if draft.is_dir() and path.is_dir():  # it may be someone's working directory, so fill it in place
-            for file in draft.iterdir():
+            for file in sorted(draft.iterdir(), key=lambda file: file.name != first):
                 file.replace(path / file.name)
         else:
             draft.replace(path)

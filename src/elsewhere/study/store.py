@@ -23,7 +23,7 @@ from elsewhere.core.files import (
 )
 from elsewhere.core.types import Json
 from elsewhere.model import Model, load
-from elsewhere.model.storage import MODEL_FILES
+from elsewhere.model.storage import MODEL_FILE, MODEL_FILES
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.records import Record
 from elsewhere.study.snapshots import Snapshot
@@ -77,7 +77,7 @@ class RunFolder:
         self, summary: Json, others: dict[str, Json], model: Model, command: str | None
     ) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
-        with atomically(self.path / "model") as draft:
+        with atomically(self.path / "model", first=MODEL_FILE) as draft:
             model.save(draft)
             stale = [name for name in MODEL_FILES if not (draft / name).exists()]
         for name in stale:

@@ -1,6 +1,7 @@
 """What a learner sees of an image: its pixels, a backbone's features, or its final block's input."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -9,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import nn
 
 from elsewhere.core.cache import Cache
@@ -18,13 +18,13 @@ from elsewhere.core.examples import BACKBONE_FILE, as_floats
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Inputs, Stream, chunks
-from elsewhere.core.tensors import raw_bytes, storable
+from elsewhere.core.tensors import parse_tensors, raw_bytes, write_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.io.images import Images
 from elsewhere.vision import hubs
 from elsewhere.vision.backbone import Backbone, Blueprint
 from elsewhere.vision.framing import Framing
-from elsewhere.vision.tail import Tail, tail_of
+from elsewhere.vision.tail import Tail, tail_of, watching
 
 NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
 PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
@@ -126,15 +126,15 @@ class Lens:
     def save(self, folder: Path) -> Json:
         """After `all`, the predictor has every weight."""
         if self.backbone and self.finetune != ALL:
-            save_file(storable(self.backbone.state_dict()), folder / BACKBONE_FILE)
+            write_tensors(folder / BACKBONE_FILE, self.backbone.state_dict())
         blueprint = self.backbone and asdict(self.backbone.blueprint)
         return {"framing": asdict(self.framing), "backbone": blueprint, "finetune": self.finetune}
 
     @classmethod
-    def load(cls, folder: Path, stored: Json) -> Self:
+    def load(cls, files: Mapping[str, bytes], stored: Json) -> Self:
         backbone = stored["backbone"] and hubs.untrained(Blueprint.from_json(stored["backbone"]))
         if backbone and stored["finetune"] != ALL:
-            backbone.load_state_dict(load_file(folder / BACKBONE_FILE))
+            backbone.load_state_dict(parse_tensors(files[BACKBONE_FILE]))
         return cls(Framing(**stored["framing"]), backbone, stored["finetune"])
 
     def _cache(self, stage: str) -> Cache:
@@ -155,6 +155,7 @@ class Lens:
 
         with torch.no_grad(), ExitStack() as hooks:
             if self.tail:
+                hooks.enter_context(watching)
                 hooks.callback(self.tail.block.register_forward_pre_hook(keep).remove)
             features = self.backbone(torch.from_numpy(as_floats(pixels)).to(self.backbone.mean.device))
         return found | {FEATURES: features.cpu().numpy()}

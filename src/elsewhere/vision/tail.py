@@ -1,5 +1,6 @@
 """A backbone's final block and what follows it, found by watching one forward pass."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from elsewhere.core.errors import InputError
 from elsewhere.vision.backbone import Backbone, FrozenStatistics
 
 POOLINGS = ("none", "first token", "tokens", "patch tokens", "pixels")
+# A hook sees the passes of every thread, so a backbone with hooks is run by one thread at a time.
+watching = threading.RLock()
 
 
 class Pool(nn.Module):
@@ -65,7 +68,7 @@ def tail_of(backbone: Backbone, shape: tuple[int, ...]) -> Tail:
             break
         for kind, place in product(POOLINGS, range(len(rest) + 1)):
             tail = Tail(block, [*rest[:place], Pool(kind), *rest[place:]]).eval()
-            with suppress(RuntimeError, IndexError, TypeError, ValueError, AssertionError):
+            with watching, suppress(RuntimeError, IndexError, TypeError, ValueError, AssertionError):
                 found = tail(block.arguments[0].clone())
                 if found.shape == features.shape and torch.allclose(found, features, 1e-3, 1e-4):
                     return tail
@@ -88,7 +91,7 @@ def _trace(backbone: Backbone, pixels: Tensor) -> tuple[list[Call], Tensor]:
         nonlocal depth
         depth -= 1
 
-    with ExitStack() as hooks:
+    with watching, ExitStack() as hooks:
         for module in backbone.modules():
             hooks.callback(module.register_forward_pre_hook(enter, with_kwargs=True).remove)
             hooks.callback(module.register_forward_hook(leave).remove)
