@@ -151,7 +151,7 @@ def test_preprocessing_by_hand(read_text):
         [-1, 0, -1 / spread, 1, 0, 0, -1 / 3, 2 / 3, -1 / 3, 0],
         [1, 0, 0, 0, 1, 0, -1 / 3, -1 / 3, 2 / 3, 0],
         [0, 1, 1 / spread, 0, 0, 1, 2 / 3, -1 / 3, -1 / 3, 0],
-        [2, 0, 7 / spread, 0, 0, 0, 0, 0, 0, 0],
+        [2, 0, 3 / spread, 0, 0, 0, 0, 0, 0, 0],  # 9 is bounded, to 5
     ]
     assert preprocessor.features(data.x) == pytest.approx(np.array(expected))
     assert preprocessor.predictions(np.zeros((1, 1))).tolist() == [[0.5, 0.5, 0]]

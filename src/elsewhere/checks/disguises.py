@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from elsewhere.checks.finding import Finding
+from elsewhere.checks.finding import Finding, source_rows
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import NUMBER
 
+MOST_NAMED = 5
 NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9)]
 MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *NINES}
 
@@ -30,8 +31,10 @@ def missing_values(data: Data) -> Iterator[Finding]:
                 continue
             shares = np.bincount(data.domain, x == mark) / np.bincount(data.domain)
             whole = listing(domain for domain, share in zip(data.domains, shares, strict=True) if share == 1)
-            count, value = len(known) - len(rest), f"{mark:.10g}"
-            where = f"{count:,} row{'s' * (count > 1)}" + (whole and f", which include all of {whole}")
+            rows, value = np.flatnonzero(x == mark), f"{mark:.10g}"
+            where = f"{len(rows):,} rows" if len(rows) > MOST_NAMED else source_rows(data, rows)
+            if whole:
+                where += f", which include all of {whole}"
             message = f"{name} is {value} in {where}, and otherwise {rest.min():g} to {rest.max():g}."
             fix = f"If {value} means missing, say so: --na {shlex.quote(f'{name}={value}')}"
             yield Finding("disguised-missing", (name,), message, fix)

@@ -4,14 +4,23 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import pandas as pd
+
+from elsewhere.core.text import named_rows
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
+
+MOST_SHOWN = 6
+
 
 @dataclass(frozen=True)
 class Finding:
     """What `check` found in the data.
 
     Attributes:
-        kind: `leak`, `identifier`, `disguised-missing`, `duplicates`, `periods`, `tiny-domain`, `tiny-class`,
-            `label-shift`, `reveals-domain`, `missing-pattern` or `changing-relation`.
+        kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
+            `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`, `reveals-domain`, `missing-pattern`
+            or `changing-relation`.
         columns: the columns that it is about.
     """
 
@@ -27,3 +36,8 @@ class Finding:
 def drop(names: Iterable[str]) -> str:
     """The option, as it must be typed."""
     return f"--drop {shlex.quote(','.join(names))}"
+
+
+def source_rows(data: Data, places: Array) -> str:
+    """Rows as their source numbers them, which counts those that were left out."""
+    return named_rows(data.x.index.to_numpy()[places] if isinstance(data.x, pd.DataFrame) else places)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
-from elsewhere.checks.finding import Finding, drop
+from elsewhere.checks.finding import MOST_SHOWN, Finding, drop
 from elsewhere.checks.sample import SIGNIFICANT, Sample, binned
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
@@ -16,7 +16,7 @@ from elsewhere.data.dataset import Data
 
 TELLING = 0.88  # balanced accuracy for one domain against the rest
 MISSING_SHIFT, CORRELATION_SHIFT, CLEAR_CORRELATION = 0.4, 0.4, 0.1
-MOST_LEVELS, MOST_SHOWN = 8, 6
+MOST_LEVELS = 8
 
 
 class Correlation(NamedTuple):

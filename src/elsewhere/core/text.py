@@ -2,6 +2,9 @@
 
 import re
 
+from elsewhere.core.errors import listing
+from elsewhere.core.types import Array
+
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -23,6 +26,11 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 def printable(text: object) -> str:
     """A terminal would obey control characters."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def named_rows(places: Array) -> str:
+    """Rows for a message, which counts from 1."""
+    return f"{'rows' if len(places) > 1 else 'row'} {listing(places + 1, 5)}"
 
 
 def for_latex(text: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.types import Array, Json
+from elsewhere.data.outliers import TAIL, Extent, count_unusual, known_in_order
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER
 from elsewhere.io import cells
 
@@ -18,10 +19,14 @@ YEAR_DAYS = 365.2425
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """Standardised. A missing cell becomes the mean, with a flag if training had any.
+    """Standardised. A missing or wild cell becomes the mean, with a flag if training had any.
 
     A few whole numbers may be amounts or codes, such as a type of pain. They get a flag for each of their
     `levels` as well, so that a learner can read them either way.
+
+    Attributes:
+        range: the lowest and highest of training's ordinary values.
+        margin: see `Extent`. With none, as in format 1, no value is wild.
     """
 
     name: str
@@ -30,27 +35,36 @@ class NumberColumn:
     levels: list[float]
     flagged: bool
     range: list[float]
+    margin: float | None = None
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self:
         values = column.to_numpy()
-        values = values[~np.isnan(values)]
-        flagged = 0 < len(values) < len(column)
-        if len(values) == 0 or np.ptp(values) == 0 or values.std() == 0:
-            return cls(name, 0.0, 0.0, [], flagged, [])  # nothing was learnt of it, so it must stay silent
-        distinct = np.unique(values)
+        rising = known_in_order(values)
+        if len(rising) == 0 or rising[0] == rising[-1] or rising.std() == 0:
+            # Nothing was learnt of it, so it must stay silent.
+            return cls(name, 0.0, 0.0, [], 0 < len(rising) < len(values), [])
+        extent = Extent.of(rising)
+        rising = rising[~extent.is_wild(rising)].clip(*extent.bounds)
+        distinct = rising[np.diff(rising, prepend=-np.inf) > 0]
         levels = distinct.tolist() if 2 < len(distinct) <= MOST_LEVELS and not (distinct % 1).any() else []
-        return cls(
-            name, float(values.mean()), float(1 / values.std()), levels, flagged, distinct[[0, -1]].tolist()
-        )
+        mean, scale, flagged = float(rising.mean()), 1 / _spread(rising), len(rising) < len(values)
+        return cls(name, mean, scale, levels, flagged, [extent.low, extent.high], extent.margin)
 
     @property
     def width(self) -> int:
         return 1 + len(self.levels) + self.flagged
 
+    @property
+    def extent(self) -> Extent | None:
+        return None if self.margin is None else Extent(self.range[0], self.range[1], self.margin)
+
     def encode(self, column: pd.Series) -> Array:
-        values = column.to_numpy()
-        scaled = np.nan_to_num((values - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
+        values = bounded = column.to_numpy()
+        if extent := self.extent:
+            values = np.where(extent.is_wild(values), np.nan, values)
+            bounded = values.clip(*extent.bounds)
+        scaled = np.nan_to_num((bounded - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
         flags = [values == level for level in self.levels] + ([np.isnan(values)] if self.flagged else [])
         return np.column_stack([scaled, *flags])
 
@@ -61,6 +75,14 @@ class NumberColumn:
         low, high = self.range
         far: Array = np.abs(column.to_numpy() - (low + high) / 2) > high - low
         return far, f"far outside the {low:g} to {high:g} of training"
+
+
+def _spread(rising: Array) -> float:
+    """The standard deviation, or more for a sparse column, whose few other values it would magnify."""
+    deviation, unusual = float(rising.std()), count_unusual(rising)
+    if unusual > TAIL * len(rising):
+        return deviation or 1.0
+    return max(deviation, float((rising[-1] - rising[0]) / np.sqrt(unusual)))
 
 
 @dataclass(frozen=True)

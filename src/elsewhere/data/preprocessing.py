@@ -13,6 +13,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.data.columns import KINDS, Column, column_from_json
 from elsewhere.data.dataset import Data
+from elsewhere.data.outliers import tamed
 from elsewhere.data.schema import Rows
 from elsewhere.io.images import Images
 
@@ -34,7 +35,7 @@ class Preprocessor:
 
     @classmethod
     def fit(cls, data: Data, rows: Array) -> Self:
-        fitted, y = cls(data.task), data.y[rows]
+        fitted, y = cls(data.task), _training_targets(data, rows)
         if isinstance(data.x, pd.DataFrame):
             table = data.x.iloc[rows]
             columns = (KINDS[kind].fit(name, table[name]) for name, kind in data.schema.columns.items())
@@ -83,7 +84,7 @@ class Preprocessor:
         return doubts + [f"Every cell is missing in {_rows(empty)}."] * bool(empty.any() and len(found) > 1)
 
     def examples(self, data: Data, rows: Array) -> Examples:
-        y = data.y[rows]
+        y = _training_targets(data, rows)
         if self.task.classes:
             y = np.searchsorted(self.seen, y)
         else:
@@ -100,6 +101,11 @@ class Preprocessor:
         probabilities = np.zeros((len(outputs), len(self.task.classes)))
         probabilities[:, self.seen] = predictions
         return probabilities
+
+
+def _training_targets(data: Data, rows: Array) -> Array:
+    """A benchmark's stay as they were published."""
+    return data.y[rows] if data.task.classes or data.protocol else tamed(data.y[rows])
 
 
 def _rows(chosen: Array) -> str:

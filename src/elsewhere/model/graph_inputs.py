@@ -27,8 +27,13 @@ def encode(graph: Graph, column: Column, marks: list[str]) -> list[str]:
 
 
 def _number(graph: Graph, column: NumberColumn, values: str) -> list[str]:
+    bounded = values
+    if extent := column.extent:
+        lowest, highest = extent.limits
+        is_wild = graph("Or", graph("Less", values, lowest), graph("Greater", values, highest))
+        values, bounded = graph("Where", is_wild, np.nan, values), graph("Clip", values, *extent.bounds)
     is_missing = graph("Not", graph("Equal", values, values))
-    scaled = graph("Where", is_missing, 0.0, graph("Mul", graph("Sub", values, column.mean), column.scale))
+    scaled = graph("Where", is_missing, 0.0, graph("Mul", graph("Sub", bounded, column.mean), column.scale))
     blocks = [graph("Clip", scaled, -FARTHEST, FARTHEST)]
     blocks += [graph("Equal", values, np.array(column.levels, float))] if column.levels else []
     return [graph("Cast", block, to=FLOAT) for block in blocks + [is_missing] * column.flagged]

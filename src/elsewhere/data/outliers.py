@@ -1,0 +1,102 @@
+"""Which of a column's numbers are wild: too far from the others to be taken at face value."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from elsewhere.core.types import Array
+
+TAIL = 0.05  # the share of the values that can be wild
+FEWEST_VALUES = 10  # among fewer, none is wild
+WILD = 3  # margins
+LIGHT_TAILS = 2  # a large normal sample's range, over that of its middle 95%
+HEAVIEST = 4
+FEWEST_TO_LEARN = 5  # rows
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The range of a column's ordinary values, and the margin by which another may plausibly exceed it.
+
+    The margin is the range's width, or up to four times that where the tails are heavy. A value is wild
+    if it lies more than three margins outside of the range.
+
+    >>> Extent.of(np.array([*range(30), 1e6]))
+    Extent(low=0.0, high=29.0, margin=29.0)
+    """
+
+    low: float
+    high: float
+    margin: float
+
+    @classmethod
+    def of(cls, rising: Array) -> Self:
+        """From sorted values that are not all equal. The range grows from the middle, up to a wide gap."""
+        first, last = _middle(rising)
+        width = rising[last] - rising[first]
+        high = _last_ordinary(rising[last:], rising[first], width)
+        low = _last_ordinary(rising[first::-1], high, width)
+        return cls(low, high, float(_margin(np.array(high - low), width)))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """What is not wild is clipped to these."""
+        return self.low - self.margin, self.high + self.margin
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """What lies beyond these is wild."""
+        return self.low - WILD * self.margin, self.high + WILD * self.margin
+
+    def is_wild(self, values: Array) -> Array:
+        lowest, highest = self.limits
+        wild: Array = (values < lowest) | (values > highest)
+        return wild
+
+
+def known_in_order(values: Array) -> Array:
+    return np.sort(values[~np.isnan(values)])
+
+
+def count_unusual(rising: Array) -> int:
+    """How many of the sorted values differ from the middle one."""
+    return int(np.count_nonzero(rising != rising[len(rising) // 2]))
+
+
+def tamed(targets: Array) -> Array:
+    """A regression's targets, with wild ones moved to the ends of the others' range.
+
+    Where there are enough of them to learn from, they may be just what is to be predicted, and stay.
+    """
+    if targets.min() == targets.max():
+        return targets
+    extent = Extent.of(np.sort(targets))
+    is_wild = extent.is_wild(targets)
+    if is_wild.sum() >= FEWEST_TO_LEARN:
+        return targets
+    return np.where(is_wild, targets.clip(extent.low, extent.high), targets)
+
+
+def _middle(rising: Array) -> tuple[int, int]:
+    """The first and last place of the 95% of values that are nearest to the median.
+
+    Copies of the median do not count, or a column of mostly zeros would have nothing else that is ordinary.
+    """
+    if len(rising) < FEWEST_VALUES:
+        return 0, len(rising) - 1
+    distances = np.abs(rising - rising[len(rising) // 2])
+    others = distances[distances > 0]
+    place = int((1 - TAIL) * (len(others) - 1))
+    near = np.flatnonzero(distances <= np.partition(others, place)[place])
+    return near[0], near[-1]
+
+
+def _margin(width: Array, middle: float) -> Array:
+    margin: Array = width * np.minimum(np.maximum(width / (LIGHT_TAILS * middle), 1), HEAVIEST)
+    return margin
+
+
+def _last_ordinary(outwards: Array, other_end: float, middle: float) -> float:
+    is_gap = np.abs(np.diff(outwards)) > _margin(np.abs(outwards[:-1] - other_end), middle)
+    return float(outwards[is_gap.argmax() if is_gap.any() else -1])
