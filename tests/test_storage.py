@@ -20,7 +20,7 @@ from elsewhere.model import storage
 from elsewhere.study.store import RunFolder
 
 FAST = QUICK | {"trials": 1, "steps": 4, "selection": "training-domain"}
-KINDS = ["linear", "trees", "backbone"]
+KINDS = ["linear", "trees", "erm", "ensemble", "backbone"]
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a umask and resource limits")
 
 
@@ -138,7 +138,7 @@ def test_a_rerun_in_the_middle_of_loading_gives_the_new_model(number, method, re
     assert ew.load(tmp_path).about["method"] == method
 
 
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+@pytest.mark.parametrize("fitted", ["linear", "trees", "backbone"], indirect=True)
 def test_threads_get_the_same_answers(fitted, tmp_path):
     model, rows = fitted
     model.save(tmp_path)

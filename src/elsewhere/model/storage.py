@@ -51,11 +51,11 @@ def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predic
     if config["kind"] == "network":
         from elsewhere.networks.network import FittedNetwork  # only networks wait for PyTorch
 
-        return description, FittedNetwork.load(folder, config, encoder), lens
+        return description, FittedNetwork.load(files, config, encoder), lens
     if config["kind"] == "ensemble":
         from elsewhere.networks.ensemble import Ensemble
 
-        return description, Ensemble.load(folder, config, encoder), lens
+        return description, Ensemble.load(files, config, encoder), lens
     kinds: dict[str, type[FittedLinear | FittedTrees]] = {"linear": FittedLinear, "trees": FittedTrees}
     return description, kinds[config["kind"]].load(files), lens
 

@@ -1,17 +1,18 @@
 """Several fitted networks that predict as one."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from safetensors.torch import load_file
 from torch import nn
 
 from elsewhere.core.examples import WEIGHTS_FILE
 from elsewhere.core.streams import Inputs
+from elsewhere.core.tensors import parse_tensors, write_tensors
 from elsewhere.core.types import Array, Json
-from elsewhere.networks.network import FittedNetwork, save_weights
+from elsewhere.networks.network import FittedNetwork
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,13 @@ class Ensemble:
 
     def save(self, folder: Path) -> Json:
         states = enumerate(member.state for member in self.members)
-        save_weights({f"{n}/{name}": value for n, state in states for name, value in state.items()}, folder)
+        weights = {f"{n}/{name}": value for n, state in states for name, value in state.items()}
+        write_tensors(folder / WEIGHTS_FILE, weights)
         return {"kind": "ensemble", "architectures": [asdict(member.architecture) for member in self.members]}
 
     @classmethod
-    def load(cls, folder: Path, config: Json, custom: nn.Module | None) -> Self:
-        stored, members = load_file(folder / WEIGHTS_FILE), []
+    def load(cls, files: Mapping[str, bytes], config: Json, custom: nn.Module | None) -> Self:
+        stored, members = parse_tensors(files[WEIGHTS_FILE]), []
         for n, architecture in enumerate(config["architectures"]):
             own = {
                 name.partition("/")[2]: value for name, value in stored.items() if name.startswith(f"{n}/")

@@ -2,21 +2,20 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.streams import Inputs, chunks
-from elsewhere.core.tensors import storable
+from elsewhere.core.tensors import parse_tensors, write_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
@@ -187,12 +186,12 @@ class FittedNetwork:
         return replace(self, network=self.network.cpu(), state=state)
 
     def save(self, folder: Path) -> Json:
-        save_weights(self.state, folder)
+        write_tensors(folder / WEIGHTS_FILE, self.state)
         return {"kind": "network", "architecture": asdict(self.architecture)}
 
     @classmethod
-    def load(cls, folder: Path, config: Json, custom: nn.Module | None) -> Self:
-        return cls.of(config["architecture"], load_file(folder / WEIGHTS_FILE), custom)
+    def load(cls, files: Mapping[str, bytes], config: Json, custom: nn.Module | None) -> Self:
+        return cls.of(config["architecture"], parse_tensors(files[WEIGHTS_FILE]), custom)
 
     @classmethod
     def of(cls, described: Json, state: dict[str, Tensor], custom: nn.Module | None) -> Self:
@@ -203,10 +202,6 @@ class FittedNetwork:
         if {name: value.shape for name, value in state.items()} != expected:
             raise InputError("The model's weights do not fit the network. Is it the one that was trained?")
         return cls(architecture, network, state)
-
-
-def save_weights(state: dict[str, Tensor], folder: Path) -> None:
-    save_file(storable(state), folder / WEIGHTS_FILE)
 
 
 def _copy(encoder: nn.Module) -> nn.Module:
