@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -25,14 +26,29 @@ DOMAINS = {
     "DomainNet": ["clip", "info", "paint", "quick", "real", "sketch"],
 }
 
-Runs: TypeAlias = dict[frozenset[int], dict[int, Json]]  # one trial's lines, by test domains and step
+Runs: TypeAlias = dict[frozenset[int], dict[int, list[Json]]]  # one trial's lines, by test domains and step
+
+
+def logs(folder: Path) -> list[Path]:
+    """Every results file under a folder. Links are followed, and a run that has two names counts once."""
+    found, seen = [], set()
+    for parent, children, files in os.walk(folder, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children.sort()
+        if FILE in files:
+            found.append(Path(parent, FILE))
+    return sorted(found)
 
 
 def summarise(folder: Path, selection: str) -> Json:
     """For each data set, algorithm and domain: the chosen accuracies' mean and standard error over seeds."""
     datasets: Json = {}
     for (dataset, algorithm), seeds in sorted(_read(folder).items()):
-        line = next(iter(next(iter(next(iter(next(iter(seeds.values())).values())).values())).values()))
+        runs = next(runs for trials in seeds.values() for runs in trials.values())
+        line = next(lines[0] for steps in runs.values() for lines in steps.values())
         count = sum(key.startswith("env") and key.endswith("_out_acc") for key in line)
         names = (
             DOMAINS[dataset] if len(DOMAINS.get(dataset, ())) == count else [f"env{n}" for n in range(count)]
@@ -54,28 +70,45 @@ def summarise(folder: Path, selection: str) -> Json:
 
 def _judged(runs: Runs, test: int, count: int, selection: str) -> list[tuple[float, float]]:
     """The validation and test accuracy of a trial's chosen step, or nothing if its runs cannot say."""
-    own, others, pairs = runs.get(frozenset([test]), {}), [n for n in range(count) if n != test], []
+    own, pairs = runs.get(frozenset([test]), {}), []
     for step in sorted(own)[-1:] if selection == ORACLE else sorted(own):
-        if selection == LEAVE_ONE_OUT:
-            scores = [runs.get(frozenset([test, n]), {}).get(step, {}).get(f"env{n}_in_acc") for n in others]
-        else:
-            scores = [own[step].get(f"env{n}_out_acc") for n in ([test] if selection == ORACLE else others)]
-        if None not in scores and f"env{test}_in_acc" in own[step]:
-            pairs.append((fmean(score or 0 for score in scores), own[step][f"env{test}_in_acc"]))
+        if selection == LEAVE_ONE_OUT and len(own[step]) > 1:
+            warnings.warn(
+                "Some runs share their seeds and test domain. Leave-one-out selection cannot tell which "
+                "other runs belong to each, and leaves out the steps that they share, as DomainBed does.",
+                stacklevel=2,
+            )
+            continue
+        for line in own[step]:
+            scores = _validation_scores(runs, line, test, count, selection)
+            if None not in scores and f"env{test}_in_acc" in line:
+                pairs.append((fmean(score or 0 for score in scores), line[f"env{test}_in_acc"]))
     return [max(pairs, key=lambda pair: pair[0])] if pairs else []
+
+
+def _validation_scores(runs: Runs, line: Json, test: int, count: int, selection: str) -> list[float | None]:
+    """The accuracies by which a rule judges a line, with None for any that is not there."""
+    others = [n for n in range(count) if n != test]
+    if selection != LEAVE_ONE_OUT:
+        return [line.get(f"env{n}_out_acc") for n in ([test] if selection == ORACLE else others)]
+    scores = []
+    for n in others:
+        lines, name = runs.get(frozenset([test, n]), {}).get(line["step"], []), f"env{n}_in_acc"
+        scores.append(max((each[name] for each in lines if name in each), default=None))
+    return scores
 
 
 def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
     """By data set and algorithm, then by trial seed and by seed of the settings."""
     sweep: dict[tuple[str, str], dict[int, dict[int, Runs]]] = defaultdict(lambda: defaultdict(dict))
-    for path in sorted(folder.rglob(FILE)):
+    for path in logs(folder):
         for number, text in enumerate(path.read_text("utf-8", errors="replace").splitlines(), 1):
             try:
                 line = _parsed(text)
                 args, step = line["args"], line["step"]
                 trials = sweep[args["dataset"], args["algorithm"]][args["trial_seed"]]
                 runs = trials.setdefault(args["hparams_seed"], {})
-                runs.setdefault(frozenset(args["test_envs"]), {})[step] = line
+                runs.setdefault(frozenset(args["test_envs"]), {}).setdefault(step, []).append(line)
             except (ValueError, KeyError, TypeError):
                 if text.strip():
                     warnings.warn(
