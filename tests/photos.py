@@ -51,6 +51,15 @@ def save_transformers(folder, kind):
             t.BitImageProcessor(size={"shortest_edge": 36}, crop_size=square),
         ),
         "vit": lambda: (t.ViTForImageClassification(t.ViTConfig(**vit)), t.ViTImageProcessor(size=square)),
+        "deit": lambda: (
+            t.DeiTModel(t.DeiTConfig(**vit)),
+            t.DeiTImageProcessor(size={"height": 36, "width": 36}, crop_size=square),
+        ),
+        "oblong": lambda: (
+            t.DeiTModel(t.DeiTConfig(**vit)),
+            t.DeiTImageProcessor(size={"height": 36, "width": 48}, crop_size=square),
+        ),
+        "mae": lambda: (t.ViTMAEModel(t.ViTMAEConfig(**vit)), t.ViTImageProcessor(size=square)),
         "resnet": lambda: (
             t.ResNetForImageClassification(t.ResNetConfig(embedding_size=8, **stages)),
             t.ConvNextImageProcessor(size={"shortest_edge": 32}),

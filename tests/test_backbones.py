@@ -42,7 +42,9 @@ def decoded(monkeypatch):
     """How many images have been framed for a backbone or a cache, by call."""
     counts, read = [], Framing.read
     monkeypatch.setattr(
-        Framing, "read", lambda self, sources: counts.append(len(sources)) or read(self, sources)
+        Framing,
+        "read",
+        lambda self, sources, scale: counts.append(len(sources)) or read(self, sources, scale),
     )
     return counts
 
@@ -98,14 +100,17 @@ def test_timms_other_ways_to_crop(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["test_resnet", "test_vit", "test_convnext", "dinov2", "vit", "resnet", "convnext", "clip"]
+    "kind",
+    ["test_resnet", "test_vit", "test_convnext", "dinov2", "vit", "deit", "resnet", "convnext", "clip"],
 )
+@pytest.mark.filterwarnings("error:.*has preprocessing beyond")
 def test_a_backbone_gives_its_librarys_features_splits_and_reloads(kind, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     saved = save_timm(folder / "timm", kind) if "test" in kind else save_transformers(folder / kind, kind)
     check_backbone(str(saved), folder)
 
 
+@pytest.mark.filterwarnings("error:.*has preprocessing beyond")
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
 def test_so_do_the_real_ones(name, real_data, tmp_path):
     real_data("pacs-sample")  # only those who have set up real data wait for downloads

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import unicodedata
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image
 import elsewhere as ew
 from elsewhere.io import images
 from elsewhere.io.decoding import decode
+from elsewhere.io.folders import find_images
 
 RED = COLOURS["cherry"]
 
@@ -177,3 +179,74 @@ def test_a_table_of_paths_is_the_same_as_the_folder(root, tmp_path):
     assert "the images in 'photo'. Not used: age." in said(data)
     with pytest.raises(ew.InputError, match=r"'photo' names images, but none is there.*--drop"):
         ew.read(shutil.copy(root / "t.csv", tmp_path), target="fruit", domain="site")
+
+
+def lay_out(root, pattern, splits=("train", "test"), classes=("cat", "dog")):
+    for seed, (site, split, label) in enumerate(product(("north", "south"), splits, classes)):
+        save(picture(RED, seed), root / pattern.format(site=site, split=split, label=label) / f"{seed}.png")
+    return root
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{split}/{site}/{label}", "{site}/{split}/{label}", "{site}/{label}/{split}"]
+)
+@pytest.mark.parametrize("splits", [("train", "test"), ("Training_Set", "VAL", "test2017"), ("train",)])
+@pytest.mark.parametrize("classes", [("cat", "dog"), ("car", "train")])
+def test_folders_named_for_a_split_are_merged_wherever_they_stand(pattern, splits, classes, tmp_path):
+    data = ew.read(lay_out(tmp_path, pattern, splits, classes))
+    assert (data.domains, data.task.classes) == (("north", "south"), classes)
+    assert (data.class_counts == len(splits)).all()
+    assert f"named for splits, which are not domains or classes: {', '.join(sorted(splits))}." in said(data)
+
+
+@pytest.mark.parametrize("pattern", ["{split}/{site}/{label}", "{site}/{split}/{label}"])
+def test_so_are_those_of_several_folders(pattern, tmp_path):
+    whole = ew.read(lay_out(tmp_path, pattern))
+    assert ew.read(sorted(tmp_path.iterdir())).fingerprint == whole.fingerprint
+
+
+def test_a_folder_like_train_and_test_beside_them_is_a_split_too(tmp_path):
+    data = ew.read(lay_out(tmp_path, "{site}/{split}/{label}", ("train", "test", "extra")))
+    assert (data.task.classes, len(data)) == (("cat", "dog"), 12)
+
+
+def test_a_class_or_domain_may_be_called_train_or_test(tmp_path):
+    photo_folder(tmp_path, ["home", "test"], 1, {"car": RED, "test": RED, "train": RED})
+    data = ew.read(photo_folder(tmp_path, ["station"], 1, {"train": RED}))
+    assert (data.sizes, data.task.classes) == ({"home": 3, "station": 1, "test": 3}, ("car", "test", "train"))
+    assert "split" not in said(data)
+
+
+def test_splits_stay_domains_where_there_are_no_others(tmp_path):
+    data = ew.read(lay_out(tmp_path, "{split}/{label}"))
+    assert (data.domains, data.task.classes) == (("test", "train"), ("cat", "dog"))
+    assert "The only domains are folders named for splits: test, train." in said(data)
+
+
+def test_splits_are_never_the_classes(tmp_path):
+    with pytest.raises(ew.InputError, match=r"not in folders of classes.*named for splits"):
+        ew.read(sorted(lay_out(tmp_path, "{site}/{split}").iterdir()))
+
+
+@pytest.mark.parametrize(
+    ("name", "format_name"),
+    [
+        ("1.DCM", "DICOM"),
+        ("IM0001", "DICOM"),
+        ("1.2.840.1", "DICOM"),
+        ("t1.nii.gz", "NIfTI"),
+        ("a.nrrd", "NRRD"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(name, format_name, root):
+    file = root / "d/lime" / name
+    file.parent.mkdir(parents=True)
+    file.write_bytes(bytes(128) + b"DICM" if format_name == "DICOM" else b"\0")
+    for attempt in (
+        lambda: ew.read(root / "d"),
+        lambda: find_images([root / "d"]),
+        lambda: decode(str(file)),
+    ):
+        with pytest.raises(ew.InputError, match=f"the {format_name} format.*Convert to PNG"):
+            attempt()
+    assert f"Files in the {format_name} format are not read" in said(ew.read(root))

@@ -10,7 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.io.decoding import SUFFIXES
+from elsewhere.io.image_formats import SUFFIXES, unread_formats
+from elsewhere.io.split_folders import Parts, find_splits, names_a_split, without_splits
 
 FILE, DOMAIN, CLASS = "file", "domain", "class"
 LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
@@ -49,42 +50,38 @@ def find_images(paths: Sequence[Path]) -> list[str]:
         elif found := [str(path.joinpath(*parts)) for parts in walk(path) if is_image(parts[-1])]:
             files += found
         else:
-            raise InputError(f"There are no images in {path}.")
+            raise _no_images(path)
     return files
 
 
 def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     """Each image's file, domain and class, with notes on what was merged or left out."""
-    rows, others, strays = [], [], []
-    names = [folder.resolve().name for folder in folders]
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("The same folder is given twice.")
+    files: list[str] = []
+    places, others = [], []
+    names = [folder.resolve().name for folder in folders]
     for folder, name in zip(folders, names if len(set(names)) == len(names) else folders, strict=True):
-        images = []
+        before = len(files)
         for parts in walk(folder):
-            if is_image(parts[-1]):
-                images.append(parts)
-            else:
-                others.append(str(folder.joinpath(*parts)))
-        if not images:
-            raise InputError(f"There are no images in {folder}. For tables, name the files.")
-        has_domains = len(folders) == 1 and 2 * sum(len(parts) > 2 for parts in images) > len(images)
-        for parts in images:
             file = os.path.join(folder, *parts)  # noqa: PTH118 (pathlib would take seconds for DomainNet)
-            places = parts[:-1] if has_domains else (str(name), *parts[:-1])
-            if len(places) > 1:
-                rows.append((file, *map(_as_text, places[:2])))
+            if is_image(parts[-1]):
+                files.append(file)
+                places.append((str(name), *parts[:-1]))
             else:
-                strays.append(file)
+                others.append(file)
+        if len(files) == before:
+            raise _no_images(folder, "For tables, name the files.")
+    labels, notes = _domains_and_classes(Counter(places))
+    rows = [(file, *labels[place]) for file, place in zip(files, places, strict=True) if place in labels]
     if not rows:
-        raise InputError(f"The images in {listing(folders)} are not in folders of classes. {LAYOUT}")
+        problem = f"The images in {listing(folders)} are not in folders of classes."
+        raise InputError(" ".join([problem, *notes, LAYOUT]))
     table = pd.DataFrame(rows, columns=[FILE, DOMAIN, CLASS], dtype=object)
-    left_out = {"are not images": others, "lie outside the class folders": strays}
-    notes = [
-        f"Left out {len(files):,} files that {why}: {listing(map(_as_text, files), 3)}."
-        for why, files in left_out.items()
-        if files
-    ]
+    if others:
+        notes.append(f"{_left_out(others, 'are not images')} {unread_formats(others)}".strip())
+    if strays := [file for file, place in zip(files, places, strict=True) if place not in labels]:
+        notes.append(_left_out(strays, "lie outside the class folders"))
     for column in (DOMAIN, CLASS):
         spellings = defaultdict(list)
         for name, _ in Counter(table[column]).most_common():
@@ -92,6 +89,50 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         table[column] = table[column].map({name: same[0] for same in spellings.values() for name in same})
         notes += [f"Read as one {column}: {listing(map(repr, s))}." for s in spellings.values() if len(s) > 1]
     return table, notes
+
+
+def _domains_and_classes(places: Counter[Parts]) -> tuple[dict[Parts, Parts], list[str]]:
+    """The domain and class of each folder that has both, and notes.
+
+    `places` counts the images in each folder, whose path begins with the name of the folder that was given.
+    """
+
+    def have_domains(paths: dict[Parts, Parts]) -> bool:
+        """Whether most images lie two folders below the given one."""
+        return 2 * sum(places[place] for place, path in paths.items() if len(path) > 2) > places.total()
+
+    roots, notes = {place[0] for place in places}, []
+    splits = {folder for folder in find_splits(places) if len(folder) > 1}
+    paths = {place: without_splits(place, splits) for place in places}
+    top: set[Parts] = {folder for folder in splits if len(folder) == 2 and folder not in places}
+    if top and len(roots) == 1 and not have_domains(paths):  # FOLDER/train/class/image has no other domains
+        splits -= top
+        paths = {place: without_splits(place, splits) for place in places}
+        notes.append(f"The only domains are folders named for splits: {_names(top)}.")
+    roots_are_splits = len(roots) > 1 and all(map(names_a_split, roots))
+    if have_domains(paths) and (len(roots) == 1 or roots_are_splits):
+        paths = {place: path[1:] for place, path in paths.items()}
+        if roots_are_splits:
+            splits |= {(root,) for root in roots}
+    if splits:
+        notes.append(
+            f"Merged the folders named for splits, which are not domains or classes: {_names(splits)}."
+        )
+    return {place: tuple(map(_as_text, path[:2])) for place, path in paths.items() if len(path) > 1}, notes
+
+
+def _names(folders: set[Parts]) -> str:
+    return listing(sorted({_as_text(folder[-1]) for folder in folders}))
+
+
+def _left_out(files: list[str], why: str) -> str:
+    return f"Left out {len(files):,} files that {why}: {listing(map(_as_text, files), 3)}."
+
+
+def _no_images(folder: Path, advice: str = "") -> InputError:
+    if formats := unread_formats([str(folder.joinpath(*parts)) for parts in walk(folder)]):
+        return InputError(f"Cannot read the images in {folder}. {formats}")
+    return InputError(f"There are no images in {folder}. {advice}".strip())
 
 
 def plain(name: str) -> str:

@@ -1,41 +1,68 @@
 """Images as rows: where each one is, and what it shows."""
 
+import math
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from PIL import Image
 
 from elsewhere.core.cache import Cache, key_of
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
-from elsewhere.io.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads
+from elsewhere.io.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads, read_picture
+from elsewhere.io.scales import Extent, Scale
 
 CHUNK = 256
-ENTRY = struct.Struct("<q")
+SAME_UNITS = "Are all the images in the same units?"
+ENTRY = struct.Struct("<q?4d")
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`sources` are paths, or bytes `[n, channels, height, width]`. Equal pixels have equal `keys`."""
+    """Images as the rows of a data set.
+
+    Attributes:
+        sources: paths, or bytes `[n, channels, height, width]`.
+        keys: equal for equal pixels, once these are bytes.
+        scale: turns the images of more than 8 bits into bytes, if there are any.
+    """
 
     sources: Array
     keys: Array
+    scale: Scale | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, rows: Array | slice) -> "Images":
-        return Images(self.sources[rows], self.keys[rows])
+        return Images(self.sources[rows], self.keys[rows], self.scale)
 
     @classmethod
     def of_pixels(cls, pixels: Array) -> Self:
         return cls(pixels, np.array([key_of(f"{row.shape}".encode() + row.tobytes()) for row in pixels]))
+
+
+class Scanned(NamedTuple):
+    """What the cache keeps of a file. An image of more than 8 bits has an `extent`, and no key yet."""
+
+    key: int
+    animated: bool = False
+    extent: Extent | None = None
+
+    def packed(self) -> bytes:
+        return ENTRY.pack(self.key, self.animated, *(self.extent or [math.nan] * 4))
+
+    @classmethod
+    def unpacked(cls, entry: bytes) -> Self:
+        key, animated, *extent = ENTRY.unpack(entry)
+        return cls(key, animated, None if math.isnan(extent[0]) else Extent(*extent))
 
 
 def scan(
@@ -43,25 +70,71 @@ def scan(
 ) -> tuple[Images, Array, list[str]]:
     """Decode each file that is new or has changed. Returns the readable ones, their mask, and notes."""
     paths = np.array([os.path.abspath(file) for file in files], dtype=object)  # noqa: PTH100
-    cache, stamps = Cache.named("files"), np.array([_stamp(path, whole) for path in paths])
-    entries, faults = cache.get(stamps), []
-    new = [row for row, entry in enumerate(entries) if entry is None]
-    with bar(f"Scanning {len(new):,} images", progress and len(new) > CHUNK) as tell:
-        for start in range(0, len(new), CHUNK):
-            rows = new[start : start + CHUNK]
-            found = dict(zip(rows, in_threads(lambda row: _look(paths[row], whole), rows), strict=True))
-            faults += [result for result in found.values() if isinstance(result, str)]
-            good = {row: ENTRY.pack(key) for row, key in found.items() if isinstance(key, int)}
-            cache.put(stamps[list(good)], good.values())
-            for row, entry in good.items():
-                entries[row] = entry
-            tell((start + CHUNK) / len(new))
+    results = _cached(paths, lambda path: _look(path, whole), (whole,), "Scanning", progress)
+    faults = [result for result in results if isinstance(result, str)]
     if faults and (not skip or len(faults) == len(paths)):
         raise unreadable(faults, len(paths))
-    readable = np.array([entry is not None for entry in entries], dtype=bool)
-    keys = np.frombuffer(b"".join(filter(None, entries)), "<i8")
+    readable = np.array([isinstance(result, Scanned) for result in results], dtype=bool)
+    paths, found = paths[readable], [result for result in results if isinstance(result, Scanned)]
+    images = Images(paths, np.array([each.key for each in found], np.int64))
     notes = [f"Left out, unreadable: {fault}" for fault in faults]
-    return Images(paths[readable], keys), readable, notes
+    if animated := [path for path, each in zip(paths, found, strict=True) if each.animated]:
+        notes.append(f"Only the first frame is read of {some_images(animated)}.")
+    if extents := {row: each.extent for row, each in enumerate(found) if each.extent}:
+        images = _on_one_scale(images, extents, progress)
+        notes += _scale_notes(images, extents)
+    return images, readable, notes
+
+
+def _on_one_scale(images: Images, extents: dict[int, Extent], progress: bool) -> Images:
+    """Keys are of the scaled pixels, so that no cache of embeddings and no run folder need know the scale."""
+    scale, keys, rows = Scale.fitting(list(extents.values())), images.keys.copy(), list(extents)
+
+    def look(path: str) -> Scanned:
+        return Scanned(_key(decode(path, scale=scale)))
+
+    results = _cached(images.sources[rows], look, (scale.black, scale.white), "Scaling", progress)
+    keys[rows] = [result.key for result in results if isinstance(result, Scanned)]
+    return Images(images.sources, keys, scale)
+
+
+def _scale_notes(images: Images, extents: dict[int, Extent]) -> list[str]:
+    scale = images.scale
+    assert scale
+    notes = [f"{len(extents):,} images have more than 8 bits. All are read on one scale, {scale}."]
+    if strays := [
+        row for row, each in extents.items() if each.least < scale.black or each.most > scale.white
+    ]:
+        notes.append(f"A few pixels far outside it are clipped in {some_images(images.sources[strays])}.")
+    if flat := [row for row, each in extents.items() if scale.flattens(each)]:
+        notes.append(f"It leaves almost no contrast in {some_images(images.sources[flat])}. {SAME_UNITS}")
+    return notes
+
+
+def some_images(files: Sequence[str] | Array) -> str:
+    """A count and a few names, for a note."""
+    names = (os.fsencode(file).decode(errors="backslashreplace") for file in files)
+    return f"{len(files):,} of the images: {listing(names, 3)}"
+
+
+def _cached(
+    paths: Array, look: Callable[[str], Scanned | str], how: tuple[object, ...], verb: str, progress: bool
+) -> list[Scanned | str]:
+    """`look` at each file that is new or has changed, or was not yet looked at in this way (`how`)."""
+    cache, stamps = Cache.named("files"), np.array([_stamp(path, how) for path in paths])
+    results: dict[int, Scanned | str] = {
+        row: Scanned.unpacked(entry) for row, entry in enumerate(cache.get(stamps)) if entry
+    }
+    new = [row for row in range(len(paths)) if row not in results]
+    with bar(f"{verb} {len(new):,} images", progress and len(new) > CHUNK) as tell:
+        for start in range(0, len(new), CHUNK):
+            rows = new[start : start + CHUNK]
+            found = dict(zip(rows, in_threads(look, paths[rows]), strict=True))
+            good = {row: result.packed() for row, result in found.items() if isinstance(result, Scanned)}
+            cache.put(stamps[list(good)], good.values())
+            results |= found
+            tell((start + CHUNK) / len(new))
+    return [results[row] for row in range(len(paths))]
 
 
 def faults_of(files: Sequence[str]) -> list[str | None]:
@@ -75,7 +148,7 @@ def is_cut_off(file: str) -> bool:
     with suppress(OSError, ValueError), Path(file).open("rb") as opened:
         start, _, end = opened.read(2), opened.seek(-2, os.SEEK_END), opened.read()
         if start == JPEG_START and end != JPEG_END:
-            return isinstance(_look(file, whole=True), str) and isinstance(_look(file, whole=False), int)
+            return isinstance(_look(file, whole=True), str) and isinstance(_look(file, whole=False), Scanned)
     return False
 
 
@@ -85,18 +158,25 @@ def unreadable(faults: Sequence[str], total: int) -> InputError:
     return InputError(f"{len(faults):,} of {total:,} images cannot be read. {advice}.{lines}")
 
 
-def _stamp(path: str, whole: bool) -> int:
+def _stamp(path: str, how: tuple[object, ...]) -> int:
     try:
         status = Path(path).stat()
     except (OSError, ValueError):
         return 0
-    return key_of(repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, whole)).encode())
+    return key_of(
+        repr((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, how, ENTRY.format)).encode()
+    )
 
 
-def _look(path: str, whole: bool) -> int | str:
-    """The key of a file's pixels, or its fault."""
+def _look(path: str, whole: bool) -> Scanned | str:
+    """What a file holds, or its fault."""
     try:
-        image = decode(path, whole)
+        picture = read_picture(path, whole)
     except UnreadableError as error:
         return str(error)
+    extent = picture.extent()
+    return Scanned(0 if extent else _key(picture.as_rgb(None)), picture.animated, extent)
+
+
+def _key(image: Image.Image) -> int:
     return key_of(f"{image.size}".encode() + image.tobytes())

@@ -2,11 +2,9 @@
 
 import copy
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 from torch import nn
 
 from elsewhere.core.errors import InputError
@@ -74,7 +72,7 @@ def _of_array(graph: Graph, model: Model) -> tuple[str, Json]:
     else:
         x, inputs = graph.input("x", TensorProto.FLOAT, shape), {"x": f"float {form}"}
     if lens:
-        inputs["pixels"] += f": upright RGB on white. {_framing(asdict(lens.framing))}"
+        inputs["pixels"] += f": upright RGB on white. {lens.instructions()}"
     if lens and lens.tail and isinstance(predictor, FittedNetwork | Ensemble):
         members = predictor.members if isinstance(predictor, Ensemble) else [predictor]
         found = [graph_predictors.module(graph, _whole(lens, member), x, shape) for member in members]
@@ -95,19 +93,6 @@ def _whole(lens: Lens, fitted: FittedNetwork) -> nn.Module:
     backbone, tail, network = copy.deepcopy((lens.backbone, lens.tail, fitted.network))
     tail.load_state_dict(graph_predictors.with_weights(network, fitted).get_submodule("encoder").state_dict())
     return nn.Sequential(backbone, network.head)
-
-
-def _framing(framing: Json) -> str:
-    size = f"{framing['width']} wide and {framing['height']} high"
-    how = f"with Pillow's {Image.Resampling(framing['resample']).name.lower()} filter"
-    if not framing["shorter"]:
-        return f"Resize to {size} {how}."
-    rounding = "to even" if framing["to_even"] else "down"
-    scaling = "both sides" if framing["square"] else "the shorter side"
-    return (
-        f"Scale {scaling} to {framing['shorter']} {how}, rounding down. Then cut out the middle, {size}, "
-        f"rounding the left and top margins {rounding}."
-    )
 
 
 def _predictions(graph: Graph, preprocessor: Preprocessor, outputs: str) -> None:

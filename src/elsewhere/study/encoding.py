@@ -14,6 +14,8 @@ from elsewhere.core.seeds import digest
 from elsewhere.core.tensors import raw_bytes
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
+from elsewhere.io.images import Images
+from elsewhere.io.scales import Scale
 from elsewhere.networks.network import ENCODERS
 from elsewhere.study.candidates import code_digest
 from elsewhere.training.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
@@ -69,7 +71,7 @@ class Encoding:
                 raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
             return cls(network, None, schema.images)
         size = image_size or (BUILT_IN_SIZE if isinstance(network, str) else OWN_NETWORK_SIZE)
-        return cls(network, Lens(Framing(size, size)), True)
+        return cls(network, Lens(Framing(size, size), scale=_scale_of(data)), True)
 
     @property
     def on_features(self) -> bool:
@@ -125,9 +127,13 @@ def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | No
         raise InputError(f"{name} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
     backbone = hubs.pretrained(name)
     framing = backbone.blueprint.framing
-    lens = Lens(framing.at(image_size) if image_size else framing, backbone, finetune)
-    _ = lens.samples  # refuses a size that the backbone cannot take
+    lens = Lens(framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data))
+    lens.require_usable()
     return lens
+
+
+def _scale_of(data: Data) -> Scale | None:
+    return data.x.scale if isinstance(data.x, Images) else None
 
 
 def _module_digest(module: nn.Module) -> str:

@@ -68,9 +68,12 @@ class RunFolder:
         write_json(self.path / DECISIONS_FILE, self._decisions() | {name: decision})
 
     def read_model(self) -> Model | None:
-        encoder = self.plan.encoder
+        """The stored model, unless it scales images otherwise, which the data's fingerprint cannot tell."""
+        encoder, lens = self.plan.encoder, self.plan.encoding.lens
         with suppress(InputError):
-            return load(self.path / "model", encoder=None if isinstance(encoder, str) else encoder)
+            model = load(self.path / "model", encoder=None if isinstance(encoder, str) else encoder)
+            if not (lens and model.lens) or lens.scale == model.lens.scale:
+                return model
         return None
 
     def write_results(

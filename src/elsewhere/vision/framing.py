@@ -1,14 +1,15 @@
 """Images of any size as bytes `[3, height, width]`."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from elsewhere.core.types import Array
+from elsewhere.core.types import Array, Json
 from elsewhere.io.decoding import Source, decode, in_threads
+from elsewhere.io.scales import Scale
 
 # DomainBed's augmentation.
 SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
@@ -19,7 +20,7 @@ class Framing:
     """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit.
 
     Half a pixel of margin is rounded down, as in Transformers, or `to_even`, as in timm. With `square`, the
-    longer side too is scaled to `shorter`.
+    image is squashed before it is cut: to `shorter` on both sides, or to that height and `squashed_width`.
     """
 
     height: int
@@ -28,22 +29,45 @@ class Framing:
     resample: int = int(Image.Resampling.BILINEAR)
     to_even: bool = False
     square: bool = False
+    squashed_width: int = 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return 3, self.height, self.width
 
     def at(self, size: int) -> Self:
+        """The same share of an image, as a square of another size."""
+        if self.squashed_width:
+            wide, high = self.squashed_width * size // self.width, self.shorter * size // self.height
+            return replace(self, height=size, width=size, shorter=high, squashed_width=wide)
         return replace(self, height=size, width=size, shorter=self.shorter * size // min(self.shape[1:]))
 
-    def read(self, sources: Array) -> Array:
-        return _stack(in_threads(lambda source: self.frame(decode(source)), sources))
+    def described(self) -> Json:
+        """For a fingerprint: without a field that format 1 lacked, if unused, so that caches stay valid."""
+        return {name: value for name, value in asdict(self).items() if value or name != "squashed_width"}
 
-    def augment(self, sources: Array, rng: np.random.Generator) -> Array:
+    def instructions(self) -> str:
+        """`frame` in words, for those who serve an exported model."""
+        size = f"{self.width} wide and {self.height} high"
+        how = f"with Pillow's {Image.Resampling(self.resample).name.lower()} filter"
+        if not self.shorter:
+            return f"Resize to {size} {how}."
+        scaling = f"{'both sides' if self.square else 'the shorter side'} to {self.shorter}"
+        if self.squashed_width:
+            scaling = f"the width to {self.squashed_width} and the height to {self.shorter}"
+        return (
+            f"Scale {scaling} {how}, rounding down. Then cut out the middle, {size}, "
+            f"rounding the left and top margins {'to even' if self.to_even else 'down'}."
+        )
+
+    def read(self, sources: Array, scale: Scale | None = None) -> Array:
+        return _stack(in_threads(lambda source: self.frame(decode(source, scale=scale)), sources))
+
+    def augment(self, sources: Array, rng: np.random.Generator, scale: Scale | None = None) -> Array:
         """A random crop, flip and change of colours. Each image has its own generator, for any threads."""
 
         def vary(item: tuple[Source, int]) -> Image.Image:
-            image, own = decode(item[0]), np.random.default_rng(item[1])
+            image, own = decode(item[0], scale=scale), np.random.default_rng(item[1])
             image = image.resize((self.width, self.height), self.resample, _random_box(*image.size, own))
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if own.random() < 0.5 else image
             return _jitter(image, own).convert("L" if own.random() < GREY_SHARE else "RGB").convert("RGB")
@@ -53,8 +77,10 @@ class Framing:
     def frame(self, image: Image.Image) -> Image.Image:
         if not self.shorter:
             return image.resize((self.width, self.height), self.resample)
-        sides = (1, 1) if self.square else image.size
-        width, height = (side * self.shorter // min(sides) for side in sides)
+        if self.square:
+            width, height = self.squashed_width or self.shorter, self.shorter
+        else:
+            width, height = (side * self.shorter // min(image.size) for side in image.size)
         margins = (width - self.width) / 2, (height - self.height) / 2
         left, top = (round(margin) if self.to_even else math.floor(margin) for margin in margins)
         scaled = image.resize((width, height), self.resample)

@@ -1,8 +1,8 @@
 """What a learner sees of an image: its pixels, a backbone's features, or its final block's input."""
 
 import hashlib
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +21,8 @@ from elsewhere.core.streams import Inputs, Stream, chunks
 from elsewhere.core.tensors import parse_tensors, raw_bytes, write_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.io.images import Images
+from elsewhere.io.misreads import warn_of_misreads
+from elsewhere.io.scales import Scale
 from elsewhere.vision import hubs
 from elsewhere.vision.backbone import Backbone, Blueprint
 from elsewhere.vision.framing import Framing
@@ -29,16 +31,23 @@ from elsewhere.vision.tail import Tail, tail_of, watching
 NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
 PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
 BATCH_PIXELS, MOST_IMAGES = 2**20, 256
+ROUNDING = 1e-5  # the most by which two passes may differ, as a share of the features' length
 HALF = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True, eq=False)
 class Lens:
-    """Without a backbone, a network of the user's choice is trained on the framed pixels."""
+    """Turns images into a learner's inputs. Without a backbone, these are the framed pixels.
+
+    Attributes:
+        scale: that of the training images, if any had more than 8 bits. The images' keys reflect it, so
+            the `fingerprint` need not.
+    """
 
     framing: Framing
     backbone: Backbone | None = None
     finetune: str = NONE
+    scale: Scale | None = None
 
     @property
     def stage(self) -> str:
@@ -61,14 +70,38 @@ class Lens:
             for value in self.backbone.state_dict().values():
                 content.update(raw_bytes(value))
             described = asdict(replace(self.backbone.blueprint, name=""))
+            described["framing"] = self.backbone.blueprint.framing.described()
             described["config"].get("model", {}).pop("transformers_version", None)
-        return digest(content.hexdigest(), described, asdict(self.framing))
+        return digest(content.hexdigest(), described, self.framing.described())
 
     @cached_property
     def samples(self) -> dict[str, Array]:
         """One row of each stage, which gives its shape and type."""
-        try:
+        with self._refusing_the_size():
             return self._stages(np.zeros((1, *self.framing.shape), np.uint8))
+
+    def instructions(self) -> str:
+        """How an image becomes the pixels that an exported model takes."""
+        steps = [self.scale.instructions()] if self.scale else []
+        return " ".join([*steps, self.framing.instructions()])
+
+    def require_usable(self) -> None:
+        """Refuse a backbone that cannot take this size, or whose features are random, as ViT-MAE's are."""
+        assert self.backbone
+        pixels = torch.rand(1, *self.framing.shape, generator=torch.Generator().manual_seed(0))
+        with self._refusing_the_size(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+            first, second = self.backbone(pixels), self.backbone(pixels)
+        if (first - second).norm() > ROUNDING * first.norm():
+            raise InputError(
+                f"{self.backbone.blueprint.name} gives different features each time it sees the same image, "
+                "as a model that masks patches at random does. Choose another --encoder."
+            )
+        _ = self.samples  # refuses a final block that cannot be tuned
+
+    @contextmanager
+    def _refusing_the_size(self) -> Iterator[None]:
+        try:
+            yield
         except InputError:
             raise
         except (RuntimeError, ValueError, AssertionError, TypeError, KeyError) as error:
@@ -77,9 +110,11 @@ class Lens:
 
     def uncached(self, sources: Array) -> Inputs:
         """As `inputs`, for images that are seen once."""
+        if sources.dtype == object:
+            warn_of_misreads(sources, self.scale)
 
         def read(some: Array) -> Array:
-            pixels = map(self.framing.read, self.batches(some))
+            pixels = map(self._pixels, self.batches(some))
             return np.concatenate(
                 [p if self.stage == PIXELS else self._stages(p)[self.stage] for p in pixels]
             )
@@ -109,7 +144,7 @@ class Lens:
                 restore.callback(self.backbone.to(device).cpu)
             batches = self.batches(new)
             for done, rows in enumerate(batches, 1):
-                found = self._stages(self.framing.read(images.sources[rows]))
+                found = self._stages(self._pixels(images.sources[rows]))
                 for stage, cache in caches.items():
                     cache.put(images.keys[rows], (row.tobytes() for row in found[stage]))
                 tell(done / len(batches))
@@ -117,7 +152,9 @@ class Lens:
     def inputs(self, images: Images) -> Inputs:
         """Features are small enough for memory. Activations and pixels stay on disk."""
         if self.finetune == ALL:
-            return Stream(images.sources, self.framing.shape, self.framing.read, self.framing.augment)
+            read = partial(self.framing.read, scale=self.scale)
+            augment = partial(self.framing.augment, scale=self.scale)
+            return Stream(images.sources, self.framing.shape, read, augment)
         return self.features(images) if self.stage == FEATURES else self._stream(images, self.stage)
 
     def features(self, images: Images) -> Array:
@@ -128,14 +165,23 @@ class Lens:
         if self.backbone and self.finetune != ALL:
             write_tensors(folder / BACKBONE_FILE, self.backbone.state_dict())
         blueprint = self.backbone and asdict(self.backbone.blueprint)
-        return {"framing": asdict(self.framing), "backbone": blueprint, "finetune": self.finetune}
+        return {
+            "framing": asdict(self.framing),
+            "backbone": blueprint,
+            "finetune": self.finetune,
+            "scale": self.scale and asdict(self.scale),
+        }
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], stored: Json) -> Self:
         backbone = stored["backbone"] and hubs.untrained(Blueprint.from_json(stored["backbone"]))
         if backbone and stored["finetune"] != ALL:
             backbone.load_state_dict(parse_tensors(files[BACKBONE_FILE]))
-        return cls(Framing(**stored["framing"]), backbone, stored["finetune"])
+        scale = Scale(**stored["scale"]) if stored.get("scale") else None
+        return cls(Framing(**stored["framing"]), backbone, stored["finetune"], scale)
+
+    def _pixels(self, sources: Array) -> Array:
+        return self.framing.read(sources, self.scale)
 
     def _cache(self, stage: str) -> Cache:
         return Cache.named(f"{stage}-{self.fingerprint}")

@@ -1,0 +1,49 @@
+"""Warnings about new images that a model does not see as their files hold them."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from PIL import Image
+
+from elsewhere.core.types import Array
+from elsewhere.io.decoding import Source, UnreadableError, in_threads, is_plain, read_picture
+from elsewhere.io.images import SAME_UNITS, some_images
+from elsewhere.io.scales import Scale
+
+
+def warn_of_misreads(sources: Array, scale: Scale | None) -> None:
+    """Give one warning for each kind, with the images that it concerns. `scale` is that of training."""
+    names = defaultdict(list)
+    found = in_threads(lambda source: list(_misreads(source, scale)), sources)
+    for row, (source, messages) in enumerate(zip(sources, found, strict=True), 1):
+        for message in messages:
+            names[message].append(source if isinstance(source, str) else f"number {row}")
+    for message, files in names.items():
+        warnings.warn(f"{message} This concerns {some_images(files)}.", stacklevel=2)
+
+
+def _misreads(source: Source, scale: Scale | None) -> Iterator[str]:
+    if isinstance(source, str) and is_plain(source):
+        return
+    with suppress(UnreadableError):  # reported when it is read
+        picture = read_picture(source)
+        if picture.pages > 1 or picture.animated:
+            yield "Only the first page or frame of a file is read."
+        extent = picture.extent()
+        if extent is None:
+            if scale and _was_narrowed(source):
+                yield "Pillow keeps only 8 bits of 16-bit colour. Give the file's path, not the open image."
+        elif scale is None:
+            yield "The model has no scale for images of more than 8 bits, so each is scaled on its own."
+        elif scale.clips(extent):
+            yield f"Values outside the scale of training, {scale}, are clipped. {SAME_UNITS}"
+        elif scale.flattens(extent):
+            yield f"The scale of training, {scale}, leaves almost no contrast. {SAME_UNITS}"
+
+
+def _was_narrowed(source: Source) -> bool:
+    """Whether an open image of 8 bits comes from a file of more."""
+    file = str(getattr(source, "filename", "")) if isinstance(source, Image.Image) else ""
+    return bool(file) and not is_plain(file) and read_picture(file).extent() is not None
