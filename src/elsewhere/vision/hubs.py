@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from elsewhere.vision.framing import Framing
 
 TIMM, TRANSFORMERS = "timm", "transformers"
 CONFIG = "config.json"
+IMPLEMENTATIONS, BUILT_IN = ("_implementation", "_implementation_internal"), ("eager", "sdpa")
 
 
 def library(name: str) -> Any:
@@ -68,15 +70,38 @@ def untrained(blueprint: Blueprint) -> Backbone:
     config = blueprint.config
     with torch.random.fork_rng(devices=[]):
         if blueprint.library == TIMM:
-            # The name is checked, so that a stored file cannot send timm to a hub.
-            if not library(TIMM).is_model(config["architecture"]) or ":" in config["architecture"]:
-                raise InputError(f"This timm has no {config['architecture']!r}. Upgrade it.")
+            _require_built_in(config["architecture"])
             options = config["arguments"] | {"pretrained": False, "checkpoint_path": None, "num_classes": 0}
             return Backbone(library(TIMM).create_model(config["architecture"], **options), blueprint)
         with _quiet() as transformers:
-            described = transformers.AutoConfig.for_model(**config["model"])
+            described = transformers.AutoConfig.for_model(**_self_contained(config["model"]))
             model = transformers.AutoModel.from_config(described, trust_remote_code=False).float()
         return Backbone(_image_part(model, config["pooler"]), blueprint)
+
+
+def _require_built_in(architecture: str) -> None:
+    """A name such as `hf-hub:owner/model` would send timm to a hub."""
+    if ":" in architecture or not library(TIMM).is_model(architecture):
+        raise InputError(f"This timm has no {architecture!r}. Upgrade it.")
+
+
+def _self_contained(config: Json) -> Json:
+    """A Transformers configuration, and those inside it, without what would make it turn to the Hub.
+
+    An `attn_implementation` or `experts_implementation` may name a repository of kernels, which is code.
+    """
+    backbone = config.get("backbone")
+    if str(config.get("model_type")).startswith("timm"):
+        _require_built_in(str(config.get("architecture") or backbone))
+    elif isinstance(backbone, str) and not config.get("backbone_config"):
+        raise InputError(
+            f"The model's configuration only names its backbone, {backbone!r}, which is not fetched."
+        )
+    return {
+        key: _self_contained(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not key.endswith(IMPLEMENTATIONS) or value in BUILT_IN
+    }
 
 
 def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
@@ -97,8 +122,10 @@ def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
 def _from_transformers(name: str, source: str) -> Backbone:
     with _quiet() as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        _forget_kernels(config)
         model, loading = transformers.AutoModel.from_pretrained(
-            source, output_loading_info=True, trust_remote_code=False
+            source, config=config, output_loading_info=True, trust_remote_code=False
         )
     # A classifier's checkpoint has no pooler, which would be left random.
     pooler = not any("pooler" in key for key in loading["missing_keys"])
@@ -113,14 +140,28 @@ def _from_transformers(name: str, source: str) -> Backbone:
         name, TRANSFORMERS, {"model": described, "pooler": pooler}, _framing(stated), mean, std
     )
     _compare_with(processor, blueprint)
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()  # it may be mapped from the file, and change with it
     return Backbone(_image_part(model.float(), pooler), blueprint)
+
+
+def _forget_kernels(config: Any) -> None:
+    """As `_self_contained`, for a configuration that Transformers has already read."""
+    for name, value in list(vars(config).items()):
+        if name.endswith(IMPLEMENTATIONS) and value not in BUILT_IN:
+            vars(config)[name] = None
+        elif hasattr(value, "model_type"):
+            _forget_kernels(value)
 
 
 def _framing(stated: Json) -> Framing:
     size, resample = stated["size"], int(stated.get("resample", Image.Resampling.BILINEAR))
     shorter = size.get("shortest_edge") or size["height"]
     if stated.get("do_center_crop"):
-        return Framing(stated["crop_size"]["height"], stated["crop_size"]["width"], shorter, resample)
+        cut = Framing(stated["crop_size"]["height"], stated["crop_size"]["width"], shorter, resample)
+        if size.get("shortest_edge"):
+            return cut
+        return replace(cut, square=True, squashed_width=0 if size["width"] == shorter else size["width"])
     if stated.get("crop_pct"):  # ConvNeXt's rule
         return Framing(shorter, shorter, int(shorter / stated["crop_pct"]) if shorter < 384 else 0, resample)
     return Framing(shorter, size.get("width") or shorter, 0 if size.get("width") else shorter, resample)
@@ -128,8 +169,9 @@ def _framing(stated: Json) -> Framing:
 
 def _compare_with(processor: Any, blueprint: Blueprint) -> None:
     """A model folder describes its preprocessing in a few numbers, which cannot say everything."""
-    down, across = np.indices((300, 300))
-    image = Image.fromarray(np.dstack([down * 0.8, across * 0.8, down * 0 + 60]).astype(np.uint8))
+    down, across = np.indices((240, 420))  # not square, or squashing and cropping would look the same
+    waves = np.dstack([np.sin(across / 30), np.sin(down / 30), np.cos((across + down) / 40)])
+    image = Image.fromarray((128 + 100 * waves).astype(np.uint8))
     theirs = np.asarray(processor(image)["pixel_values"][0])
     ours = (np.asarray(blueprint.framing.frame(image)) / 255 - blueprint.mean) / blueprint.std
     if theirs.shape != blueprint.framing.shape or np.abs(theirs - ours.transpose(2, 0, 1)).mean() > (
