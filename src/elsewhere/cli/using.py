@@ -16,7 +16,10 @@ def predict(
     model: o.ModelFolder,
     data: o.Sources,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .csv, .parquet or .xlsx file. Default: print CSV.")
+        Path | None,
+        Option(
+            metavar="FILE", help="A .csv, .tsv, .json, .jsonl, .parquet or .xlsx file. Default: print CSV."
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="Copy these columns, such as an id.")
@@ -30,11 +33,11 @@ def predict(
 ) -> None:
     """Predict for new rows or images, in their order."""
     from elsewhere.io.formats import Dialect
-    from elsewhere.report.predictions import require_replaceable, write_predictions
+    from elsewhere.report.predictions import require_writable, write_predictions
     from elsewhere.scoring import predict_sources
 
     if out is not None:
-        require_replaceable(out, data)
+        require_writable(out, data)
     predictions = predict_sources(
         ew.load(model),
         data,
@@ -45,7 +48,7 @@ def predict(
     )
     count = write_predictions(predictions, out or sys.stdout)
     if out is not None:
-        print(f"Wrote {count:,} predictions to {out}.", file=sys.stderr)
+        print(f"Wrote {count:,} predictions to {printable(out)}.", file=sys.stderr)
 
 
 def evaluate(

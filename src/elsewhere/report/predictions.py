@@ -1,114 +1,106 @@
-"""Predictions as files, in which no label becomes a formula."""
+"""Files of predictions, which replace earlier predictions and nothing else.
 
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+A table of the user's may have a column named `prediction` too, and may even have begun as one of ours.
+So the cache remembers each file that was written, by its place and by its checksum.
+"""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet
 
+from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path, atomically
-from elsewhere.core.text import for_spreadsheets, printable
 from elsewhere.io.formats import Dialect, read_blocks
+from elsewhere.io.writing import write_delimited, writer_for
 
-SHEET_ROWS = 2**20
+PREDICTION, PROBABILITY = "prediction", "probability_"
+CACHE = "predictions"
+TYPED_DIGITS = 6
 
 
-def require_replaceable(out: Path, sources: Sequence[str]) -> None:
-    """Predictions may replace earlier predictions, and nothing else."""
-    if not out.exists():
-        return
-    if any(path.exists() and out.samefile(path) for path in map(as_path, sources)):
+def require_writable(out: Path, sources: Sequence[str]) -> None:
+    """Refuse before any work is done what `write_predictions` would refuse, and the input itself."""
+    writer_for(out)
+    if out.exists() and any(path.exists() and out.samefile(path) for path in map(as_path, sources)):
         raise InputError(f"--out {out} would overwrite the input. Choose another file.")
-    with suppress(InputError):
-        if out.is_file() and (
-            out.stat().st_size == 0 or "prediction" in next(read_blocks(out, Dialect())).cells
-        ):
-            return
-    raise InputError(f"--out {out} holds something other than predictions. Name a new file.")
+    _require_replaceable(out, None)
 
 
 def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int:
-    """As CSV, or by a file's ending as Parquet or xlsx. Returns the number of rows."""
-    sizes = []
+    """To a file in the format that its name asks for, or to a stream as CSV. Returns the number of rows."""
+    count, columns = 0, set[str]()
 
     def counted() -> Iterator[pd.DataFrame]:
+        nonlocal count
         for block in blocks:
-            sizes.append(len(block))
+            count += len(block)
+            columns.update(block.columns)
             yield block
 
-    if isinstance(out, Path):
-        with atomically(out) as draft:
-            if writer := {".parquet": _write_parquet, ".xlsx": _write_workbook}.get(out.suffix):
-                writer(counted(), draft)
-            else:
-                with draft.open("w", encoding="utf-8", newline="") as file:
-                    _write_text(counted(), file)
-    else:
-        _write_text(counted(), out)
-    return sum(sizes)
+    if not isinstance(out, Path):
+        write_delimited(counted(), out)
+        return count
+    with atomically(out) as draft:
+        writer_for(out)(counted(), draft)
+        _require_replaceable(out, columns)
+        keys = _keys(out, draft)
+    with suppress(InputError, OSError):  # predicting needs no cache
+        Cache.named(CACHE).put(keys, [b""] * len(keys))
+    return count
 
 
-def _write_text(blocks: Iterable[pd.DataFrame], out: TextIO) -> None:
-    for number, block in enumerate(blocks):
-        text = _without_formulas(block).to_csv(index=False, header=not number, lineterminator="\n")
-        out.write(printable(text) if out.isatty() else text)
+def _require_replaceable(out: Path, columns: Collection[str] | None) -> None:
+    """`columns` are those of the new predictions, once they are known."""
+    if not out.exists() or (out.is_file() and out.stat().st_size == 0):
+        return
+    wrote_there = wrote_this = False
+    with suppress(InputError, OSError):
+        if out.is_file():
+            wrote_there, wrote_this = Cache.named(CACHE).has(_keys(out, out))
+    if wrote_this:
+        return
+    if wrote_there:
+        raise InputError(
+            f"--out {out} holds something other than predictions: it has changed since they were written. "
+            "Name a new file, or delete it."
+        )
+    if not _looks_like_predictions(out, columns):
+        raise InputError(f"--out {out} holds something other than predictions. Name a new file.")
 
 
-def _write_parquet(blocks: Iterator[pd.DataFrame], path: Path) -> None:
-    tables = (pa.Table.from_pandas(block, preserve_index=False) for block in blocks)
-    first = next(tables)
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
-        for table in chain([first], tables):
-            try:
-                writer.write_table(table.rename_columns(first.column_names).cast(first.schema))
-            except pa.ArrowException as error:
-                raise InputError(f"A column to --keep changes its type: {error}. Write .csv.") from error
+def _keys(place: Path, content: Path) -> list[int]:
+    with content.open("rb") as file:
+        return [key_of(os.fsencode(place.resolve())), key_of(hashlib.file_digest(file, "sha256").digest())]
 
 
-def _without_formulas(table: pd.DataFrame) -> pd.DataFrame:
-    def guarded(cell: object) -> object:
-        return for_spreadsheets(cell) if isinstance(cell, str) else cell
+def _looks_like_predictions(path: Path, columns: Collection[str] | None) -> bool:
+    """For a file that the cache does not know, as one from another machine or an earlier version.
 
-    safe = table.copy()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].astype(object).map(guarded)
-        if (
-            (safe[name].astype(str) != table[name].astype(object).astype(str))
-            .fillna(False)[table[name].notna()]
-            .any()
-        ):
-            message = (
-                f"Cells of {name} that a spreadsheet would run now start with '. Parquet and xlsx keep them."
-            )
-            warnings.warn(message, stacklevel=2)
-    return safe.rename(columns=for_spreadsheets)
+    It must end in the columns that a model gives, and have no other that the new predictions lack.
+    """
+    try:
+        cells = next(read_blocks(path, Dialect())).cells if path.is_file() else pd.DataFrame()
+    except InputError:
+        return False
+    if PREDICTION not in (names := list(cells.columns)):
+        return False
+    probabilities = names[names.index(PREDICTION) + 1 :]
+    if not all(name.startswith(PROBABILITY) for name in probabilities):
+        return False
+    if columns is None:
+        return True
+    if probabilities:
+        return {*names} <= {*columns}
+    return {*names} == {*columns} and _were_computed(cells[PREDICTION])
 
 
-def _write_workbook(blocks: Iterator[pd.DataFrame], path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-
-    table = next(blocks)
-    while len(table) < SHEET_ROWS and (block := next(blocks, None)) is not None:
-        table = pd.concat([table, block.set_axis(table.columns, axis="columns")])
-    if len(table) >= SHEET_ROWS:
-        raise InputError(f"A sheet holds {SHEET_ROWS:,} rows at most. Write .csv or .parquet.")
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("predictions")
-
-    def cell(value: Any) -> object:
-        if not isinstance(value, str):
-            return None if pd.isna(value) else value
-        text = WriteOnlyCell(sheet, printable(value))
-        text.data_type = "s"  # or one that starts with = would be a formula
-        return text
-
-    for row in chain([tuple(table.columns)], map(tuple, table.itertuples(index=False))):
-        sheet.append([cell(value) for value in row])
-    book.save(path)
+def _were_computed(cells: pd.Series) -> bool:
+    """Whether most are numbers with more digits than anyone would type."""
+    significant = cells.astype(str).str.extract(r"^-?[0.]*(\d[\d.]*)(?:e[+-]\d+)?$")[0]
+    return bool((significant.str.count(r"\d") > TYPED_DIGITS).mean() > 0.5)
