@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from elsewhere.cli import main
 from elsewhere.report import domainbed
 
 
@@ -48,3 +49,12 @@ def test_linked_runs_are_read_once(tmp_path):
     for name, target in {"link": tmp_path / "away", "latest": tmp_path / "away", "loop": sweep}.items():
         (sweep / name).symlink_to(target)
     assert reported(sweep, "leave-one-out") == 0.3
+
+
+def test_a_sweep_may_hold_nothing_but_links(tmp_path, capsys):
+    write_run(tmp_path / "away", [0], (0.5, 0.3))
+    (tmp_path / "sweep").mkdir()
+    (tmp_path / "sweep/run").symlink_to(tmp_path / "away")
+    with pytest.raises(SystemExit, match="0"):
+        main(["report", str(tmp_path / "sweep")])
+    assert "30.0 ± 0.0" in capsys.readouterr().out

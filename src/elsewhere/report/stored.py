@@ -23,7 +23,7 @@ def render(folder: Path, form: str, selection: str | None, console: Console) -> 
     if (folder / reproduction.MARKER).is_file():
         return _experiments(reproduction.read(folder), form, selection, console)
     is_ours = (folder / RUN_FILE).is_file() or (folder / SUMMARY_FILE).is_file()
-    if not (is_ours or any(folder.rglob(domainbed.FILE))):
+    if not (is_ours or domainbed.logs(folder)):
         raise InputError(f"{folder} holds neither a run of compare nor DomainBed's {domainbed.FILE} files.")
     summary = (
         _summary(folder, selection) if is_ours else domainbed.summarise(folder, selection or TRAINING_DOMAIN)
