@@ -205,6 +205,24 @@ def test_so_are_those_of_several_folders(pattern, tmp_path):
     assert ew.read(sorted(tmp_path.iterdir())).fingerprint == whole.fingerprint
 
 
+def test_so_are_splits_that_are_given_one_by_one(tmp_path):
+    whole = ew.read(lay_out(tmp_path, "{site}/{split}/{label}"))
+    assert ew.read(sorted(tmp_path.glob("*/*"))).fingerprint == whole.fingerprint
+
+
+@pytest.mark.parametrize("pattern", ["{split}/{site}/{label}", "{site}/{split}/{label}"])
+def test_so_is_one_split_beside_the_folders_that_it_repeats(pattern, tmp_path):
+    data = ew.read(lay_out(tmp_path, pattern, (".", "test")))
+    assert (data.domains, data.task.classes, len(data)) == (("north", "south"), ("cat", "dog"), 8)
+
+
+def test_scoring_says_that_it_merged_the_splits(tmp_path):
+    root = lay_out(tmp_path, "{site}/{split}/{label}")
+    model = ew.fit(root, "constant", encoder="compact-cnn", image_size=8, progress=False)
+    with pytest.warns(UserWarning, match="Merged the folders named for splits"):
+        assert model.evaluate(root)["rows"].to_dict() == {"north": 4, "south": 4}
+
+
 def test_a_folder_like_train_and_test_beside_them_is_a_split_too(tmp_path):
     data = ew.read(lay_out(tmp_path, "{site}/{split}/{label}", ("train", "test", "extra")))
     assert (data.task.classes, len(data)) == (("cat", "dog"), 12)
@@ -250,3 +268,15 @@ def test_a_format_that_is_not_read_is_named(name, format_name, root):
         with pytest.raises(ew.InputError, match=f"the {format_name} format.*Convert to PNG"):
             attempt()
     assert f"Files in the {format_name} format are not read" in said(ew.read(root))
+    with pytest.warns(UserWarning, match=f"left out. Files in the {format_name} format"):
+        find_images([root])
+
+
+def test_so_is_one_that_a_table_lists():
+    table = pd.DataFrame(
+        {"scan": [f"{n}.dcm" for n in range(8)], "ill": [0, 1] * 4, "site": list("aaaabbbb")}
+    )
+    with pytest.raises(ew.InputError, match=r"'scan' names images\. Files in the DICOM format"):
+        ew.read(table, target="ill", domain="site")
+    with pytest.warns(UserWarning, match=r"DICOM format.*--drop"):
+        ew.read(table.assign(age=range(8)), target="ill", domain="site")

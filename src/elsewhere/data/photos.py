@@ -1,6 +1,7 @@
 """From folders of images, and from tables that name image files, to `Data`."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from elsewhere.data.labels import as_written, natural_order, with_positive
 from elsewhere.data.periods import by_names
 from elsewhere.data.schema import Schema
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
+from elsewhere.io.image_formats import UNREAD_SUFFIXES, unread_formats
 from elsewhere.io.images import Images, scan
 
 MOST_SHOWN = 30
@@ -46,7 +48,26 @@ def image_column(table: pd.DataFrame) -> str | None:
     found = [name for name in sample.columns if 2 * sum(map(is_image, sample[name])) > len(sample)]
     if len(found) > 1:
         raise InputError(f"Several columns name images: {listing(found)}. Choose one with --image.")
+    if not found:
+        _question_other_formats(sample, is_only_input=len(table.columns) == 1)
     return found[0] if found else None
+
+
+def _question_other_formats(sample: pd.DataFrame, is_only_input: bool) -> None:
+    """Paths of files such as DICOM would be learned as categories, which is no use without other inputs."""
+    for name, cells in sample.items():
+        files = [
+            cell
+            for cell in cells.tolist()
+            if isinstance(cell, str) and cell.lower().endswith(UNREAD_SUFFIXES)
+        ]
+        if 2 * len(files) > len(sample):
+            problem = f"Column {name!r} names images. {unread_formats(files)}"
+            if is_only_input:
+                raise InputError(problem)
+            warnings.warn(
+                f"{problem} Or --drop the column, whose names are taken as categories.", stacklevel=2
+            )
 
 
 def locate(cells: pd.Series, tables: Array) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -47,10 +48,13 @@ def find_images(paths: Sequence[Path]) -> list[str]:
     for path in paths:
         if not path.is_dir():
             files.append(str(path))
-        elif found := [str(path.joinpath(*parts)) for parts in walk(path) if is_image(parts[-1])]:
-            files += found
-        else:
+            continue
+        inside = [str(path.joinpath(*parts)) for parts in walk(path)]
+        if not any(map(is_image, inside)):
             raise _no_images(path)
+        files += filter(is_image, inside)
+        if formats := unread_formats([file for file in inside if not is_image(file)]):
+            warnings.warn(f"Some of {path} is left out. {formats}", stacklevel=2)
     return files
 
 
@@ -60,14 +64,13 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         raise InputError("The same folder is given twice.")
     files: list[str] = []
     places, others = [], []
-    names = [folder.resolve().name for folder in folders]
-    for folder, name in zip(folders, names if len(set(names)) == len(names) else folders, strict=True):
+    for folder, start in zip(folders, _starts(folders), strict=True):
         before = len(files)
         for parts in walk(folder):
             file = os.path.join(folder, *parts)  # noqa: PTH118 (pathlib would take seconds for DomainNet)
             if is_image(parts[-1]):
                 files.append(file)
-                places.append((str(name), *parts[:-1]))
+                places.append((*start, *parts[:-1]))
             else:
                 others.append(file)
         if len(files) == before:
@@ -89,6 +92,18 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         table[column] = table[column].map({name: same[0] for same in spellings.values() for name in same})
         notes += [f"Read as one {column}: {listing(map(repr, s))}." for s in spellings.values() if len(s) > 1]
     return table, notes
+
+
+def _starts(folders: Sequence[Path]) -> list[Parts]:
+    """What each given folder is called. `north/train` and `north/test` stand for `north`."""
+    real = [folder.resolve() for folder in folders]
+    if len({folder.name for folder in real}) == len(real):
+        return [(folder.name,) for folder in real]
+    parents = {folder.parent for folder in real}
+    are_splits = all(names_a_split(folder.name) for folder in real)
+    if are_splits and len({parent.name for parent in parents}) == len(parents) < len(real):
+        return [(folder.parent.name, folder.name) for folder in real]
+    return [(str(folder),) for folder in folders]
 
 
 def _domains_and_classes(places: Counter[Parts]) -> tuple[dict[Parts, Parts], list[str]]:
@@ -114,6 +129,8 @@ def _domains_and_classes(places: Counter[Parts]) -> tuple[dict[Parts, Parts], li
         paths = {place: path[1:] for place, path in paths.items()}
         if roots_are_splits:
             splits |= {(root,) for root in roots}
+    elif roots_are_splits:
+        notes.append(f"The only domains are folders named for splits: {listing(sorted(roots))}.")
     if splits:
         notes.append(
             f"Merged the folders named for splits, which are not domains or classes: {_names(splits)}."

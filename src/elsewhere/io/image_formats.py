@@ -29,6 +29,7 @@ UNREAD = {
     "SVG": (".svg",),
     "video": (".mp4", ".mov", ".avi", ".mkv", ".webm"),
 }
+UNREAD_SUFFIXES = tuple(suffix for suffixes in UNREAD.values() for suffix in suffixes)
 CONVERT = "Convert to PNG or TIFF, with one two-dimensional image in each file"
 MOST_OPENED = 200
 

@@ -44,7 +44,10 @@ def find_splits(folders: Iterable[Parts]) -> set[Parts]:
             # A folder such as `extra`, which holds the same folders as `train` and `test`, is one more split.
             splits |= {(*parent, name) for name in names if name in named or inside(parent, name) & below}
         else:
-            ordinary |= {(len(parent), name) for name in named}
+            # `test` is a split beside `cat` and `dog` if it holds them again.
+            repeating = {name for name in named if inside(parent, name) & (names - named)}
+            splits |= {(*parent, name) for name in repeating}
+            ordinary |= {(len(parent), name) for name in named - repeating}
     return splits | {folder for folder in alone if (len(folder) - 1, folder[-1]) not in ordinary}
 
 

@@ -57,7 +57,9 @@ def labelled_images(folders: Sequence[Path], classes: Sequence[Label]) -> tuple[
     """Files, classes and domains. A class's folder may differ from training's in case and spacing."""
     if not all(folder.is_dir() for folder in folders):
         raise InputError(f"Images are scored by the folders that they are in. {LAYOUT}")
-    table, known = labelled_files(folders)[0], {plain(str(label)): label for label in classes}
+    (table, notes), known = labelled_files(folders), {plain(str(label)): label for label in classes}
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return table[FILE].to_numpy(), table[CLASS].map(lambda name: known.get(plain(name), name)), table[DOMAIN]
 
 
