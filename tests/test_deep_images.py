@@ -1,5 +1,6 @@
 """Images of more than 8 bits, of several pages, or with damaged metadata."""
 
+import json
 import struct
 import warnings
 import zlib
@@ -17,6 +18,8 @@ from elsewhere.core.cache import key_of
 from elsewhere.io.decoding import decode
 from elsewhere.io.images import scan
 from elsewhere.io.scales import Scale
+from elsewhere.vision.framing import Framing
+from elsewhere.vision.lens import Lens
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
 COLOUR = np.dstack([RAMP, 1 - RAMP, RAMP / 2])
@@ -27,6 +30,8 @@ def write(path, values, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".png":
         path.write_bytes(imagecodecs.png_encode(values))
+    elif path.suffix == ".ppm":
+        path.write_bytes(b"P6 %d %d 65535\n" % values.shape[1::-1] + values.astype(">u2").tobytes())
     else:
         tifffile.imwrite(path, values, **options)
     return str(path)
@@ -55,6 +60,9 @@ def dim_and_bright(root, dim=3000, bright=48_000, times=1):
     [
         ((RAMP * 1.02).astype(np.float32), "just-over-1.tif", {}),
         (RAMP * 3e-6, "doubles.tif", {}),
+        (RAMP + 1e9, "doubles-far-from-0.tif", {}),
+        ((RAMP * 255 - 128).round().astype(np.int8), "signed-bytes.tif", {}),
+        ((COLOUR * 4095).astype(np.uint16), "colour.ppm", {}),
         ((RAMP * 5000).astype(np.uint16), "just-over-12-bits.png", {}),
         ((RAMP * 3000 - 1000).astype(np.int16), "ct.tif", {}),
         ((RAMP * 3000 - 1000).astype(np.int16), "big-endian.tif", {"byteorder": ">", "compression": "zlib"}),
@@ -100,6 +108,48 @@ def test_a_hot_pixel_and_missing_ones_do_not_set_the_scale(tmp_path):
 def test_images_in_other_units_are_named(tmp_path):
     files = [write(tmp_path / "floats.tif", RAMP), write(tmp_path / "counts.tif", RAMP * 4000)]
     assert f"almost no contrast in 1 of the images: {files[0]}" in as_read(files)[2]
+
+
+def test_a_few_images_in_other_units_do_not_blacken_the_rest(tmp_path):
+    files = [write(tmp_path / f"{n}.tif", RAMP * (4000 if n == 0 else 1)) for n in range(20)]
+    _, scale, notes = as_read(files)
+    assert scale == Scale(0, 1)
+    assert f"clipped in 1 of the images: {files[0]}" in notes
+
+
+def test_a_scale_set_by_a_hot_pixel_in_every_image_is_questioned(tmp_path):
+    assert (
+        "under 2% of each image's pixels"
+        in as_read([write(tmp_path / "a.tif", np.where(RAMP < 1, RAMP, 9000))])[2]
+    )
+
+
+def test_floats_have_their_own_scale_only_if_they_are_in_other_units(tmp_path):
+    counts = write(tmp_path / "counts.png", (RAMP * 4095).astype(np.uint16))
+    pixels, scale, _ = as_read([counts, write(tmp_path / "shares.tif", RAMP)])
+    assert np.abs(np.array(pixels) - 255 * RAMP[..., None]).max() <= 1
+    assert (
+        Lens.load({}, json.loads(json.dumps(Lens(Framing(8, 8), scale=scale).save(tmp_path)))).scale == scale
+    )
+    assert as_read([counts, write(tmp_path / "dim.tif", RAMP * 200)])[1] == Scale(0, 4095)
+
+
+@pytest.mark.parametrize("beside_bytes", [False, True])
+def test_8_bits_are_questioned_by_a_model_that_saw_only_ct(beside_bytes, tmp_path):
+    root, photo = dim_and_bright(tmp_path / "scans"), save(picture((9, 90, 200), 0), tmp_path / "a.png")
+    write(root / "a/dim/air.tif", (RAMP * 3000 - 1000).astype(np.int16))
+    if beside_bytes:
+        save(picture((9, 9, 9), 0), root / "a/dim/photo.png")
+    model = ew.fit(root, "constant", **SMALL)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.predict(photo)
+    assert any("trained on deeper images alone" in str(each.message) for each in caught) != beside_bytes
+
+
+def test_an_exported_model_tells_its_scale(tmp_path):
+    pytest.importorskip("onnxscript")
+    about = ew.fit(dim_and_bright(tmp_path / "scans"), "linear", **SMALL).export(tmp_path / "model.onnx")
+    assert "first map 0 to 0 and 65535 to 255" in about["inputs"]["pixels"]
 
 
 def test_images_on_a_usual_scale_keep_the_keys_that_caches_know_them_by(tmp_path):
@@ -157,10 +207,20 @@ def test_a_model_without_a_scale_reads_deep_images_as_format_1_did_and_says_so(t
     assert found == pytest.approx(model.predict_proba(plain))
 
 
-@pytest.mark.parametrize("kind", [np.uint8, np.uint16, np.float64])
-def test_a_tiff_of_several_pages_is_refused_in_training_and_warned_of_later(kind, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (np.uint8, {}),
+        (np.uint16, {}),
+        (np.float64, {}),
+        (np.uint8, {"imagej": True, "truncate": True}),
+        (np.uint16, {"imagej": True, "truncate": True}),
+        (np.uint8, {"volumetric": True, "tile": (16, 16)}),
+    ],
+)
+def test_a_tiff_of_several_pages_is_refused_in_training_and_warned_of_later(kind, options, tmp_path):
     root = photo_folder(tmp_path / "photos", each=4)
-    stack = write(root / "a/lime/stack.tif", np.stack([RAMP * 255] * 5).astype(kind))
+    stack = write(root / "a/lime/stack.tif", np.stack([RAMP * 255] * 5).astype(kind), **options)
     with pytest.raises(ew.InputError, match=r"stack\.tif: a TIFF of 5 pages"):
         ew.read(root)
     model = ew.fit(ew.read(root, skip_unreadable=True), "constant", **SMALL)
@@ -185,10 +245,19 @@ def test_an_animation_gets_a_note_and_a_preview_none(tmp_path):
     assert all(each[..., 0].mean() > 150 for each in pixels)
 
 
-def test_a_tiff_of_many_bands_is_refused(tmp_path):
-    file = write(tmp_path / "a.tif", np.dstack([RAMP] * 6), photometric="minisblack", planarconfig="contig")
-    with pytest.raises(ew.InputError, match="neither grey nor RGB"):
-        decode(file)
+@pytest.mark.parametrize(
+    ("values", "fault"),
+    [
+        (np.dstack([RAMP] * 6), "neither grey nor RGB"),
+        (np.dstack([RAMP * 255] * 2).astype(np.uint8), "2 pages or bands|neither grey nor RGB"),
+        (COLOUR.astype(np.complex64), "complex numbers"),
+    ],
+    ids=["six", "two", "complex"],
+)
+def test_a_tiff_of_other_bands_is_refused(values, fault, tmp_path):
+    file = write(tmp_path / "a.tif", values, photometric="minisblack", planarconfig="contig")
+    with pytest.raises(ew.InputError, match=fault):
+        decode(file, whole=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*EXIF")
@@ -199,10 +268,13 @@ def test_a_tiff_of_many_bands_is_refused(tmp_path):
         (b"eXIf", b"II*\0", 0),
         (b"eXIf", b"II*\0\x08\0\0\0\0\0\0\0\0\0", 1),
         (b"tEXt", b"Raw profile type exif\0\nexif\n4\nnot hexadecimal", 0),
+        (b"zTXt", b"Raw profile type exif\0\1unknown compression", 0),
+        (b"pHYs", b"1", 0),
     ],
-    ids=["garbage", "cut-off", "checksum", "as-text"],
+    ids=["garbage", "cut-off", "checksum", "as-text", "compressed", "resolution"],
 )
-def test_a_png_with_damaged_exif_is_read(kind, body, checksum_error, tmp_path):
+@pytest.mark.parametrize("place", [33, -12], ids=["before", "after"])
+def test_a_png_with_damaged_metadata_is_read(kind, body, checksum_error, place, tmp_path):
     image = picture((9, 90, 200), 0)
     content = save(image, tmp_path / "a.png").read_bytes()
     chunk = (
@@ -211,7 +283,7 @@ def test_a_png_with_damaged_exif_is_read(kind, body, checksum_error, tmp_path):
         + body
         + struct.pack(">I", zlib.crc32(kind + body) ^ checksum_error)
     )
-    (tmp_path / "a.png").write_bytes(content[:33] + chunk + content[33:])
+    (tmp_path / "a.png").write_bytes(content[:place] + chunk + content[place:])
     assert np.array_equal(decode(str(tmp_path / "a.png"), whole=True), image)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from photos import photo_folder, picture, save_transformers
+from photos import photo_folder, picture, save_timm, save_transformers
 from PIL import Image
 from problems import QUICK
 
@@ -78,8 +78,9 @@ def test_a_backbone_whose_two_passes_differ_is_refused(tmp_path):
         ew.fit(photos, "linear", encoder=mae, **QUICK)
 
 
-def test_a_backbone_does_not_change_with_its_folder(tmp_path):
-    backbone, pixels = hubs.pretrained(str(save_transformers(tmp_path, "dinov2"))), torch.rand(1, 3, 32, 32)
+@pytest.mark.parametrize(("save", "kind"), [(save_transformers, "dinov2"), (save_timm, "test_resnet")])
+def test_a_backbone_does_not_change_with_its_folder(save, kind, tmp_path):
+    backbone, pixels = hubs.pretrained(str(save(tmp_path, kind))), torch.rand(1, 3, 32, 32)
     before, weights = backbone(pixels), tmp_path / "model.safetensors"
     with weights.open("r+b") as file:
         file.write(bytes(weights.stat().st_size))

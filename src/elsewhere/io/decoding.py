@@ -1,36 +1,29 @@
 """Any image as upright RGB bytes."""
 
 import io
+import math
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.limits import MOST_PIXELS
 from elsewhere.core.types import Array
+from elsewhere.io import pngs, tiffs
 from elsewhere.io.image_formats import CONVERT, FORMATS, unread_format
-from elsewhere.io.scales import Extent, Scale
+from elsewhere.io.picture import UPRIGHT, Picture, require_pixels
+from elsewhere.io.scales import Scale
 
-JPEG_START, JPEG_END, PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG"
-TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-ZERO_IS_WHITE, ZERO_IS_BLACK, RGB = range(3)  # a TIFF page's PhotometricInterpretation
-PREVIEW_OR_MASK = 0b101  # in a TIFF page's NewSubfileType
-UPRIGHT = {  # by EXIF's orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 THREADS = 8
 
 Source: TypeAlias = str | Array | Image.Image  # a path, bytes [channels, height, width], or an open image
@@ -40,39 +33,6 @@ R = TypeVar("R")
 
 class UnreadableError(InputError):
     pass
-
-
-@dataclass(frozen=True)
-class Picture:
-    """An image as its file holds it, before it is scaled and turned.
-
-    Attributes:
-        pixels: an image of 8 bits, or else floats `[height, width]` or `[height, width, 3]`.
-        opacity: bytes `[height, width]` that go with the floats, if any.
-        pages: of a TIFF, of which this is the first.
-        animated: whether this is the first frame of several.
-    """
-
-    pixels: Image.Image | Array
-    opacity: Array | None = None
-    turn: Image.Transpose | None = None
-    pages: int = 1
-    animated: bool = False
-
-    def extent(self) -> Extent | None:
-        """The range of its values, if it has more than 8 bits."""
-        return None if isinstance(self.pixels, Image.Image) else Extent.of(self.pixels)
-
-    def as_rgb(self, scale: Scale | None) -> Image.Image:
-        image = self.pixels
-        if not isinstance(image, Image.Image):
-            image = Image.fromarray((scale or Scale.guessed(image)).as_bytes(image))
-        if self.opacity is not None:
-            image.putalpha(Image.fromarray(self.opacity))
-        if image.has_transparency_data:  # a drawing is often black ink on nothing
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("RGB")
-        return image if self.turn is None else image.transpose(self.turn)
 
 
 def decode(source: Source, whole: bool = False, scale: Scale | None = None) -> Image.Image:
@@ -99,7 +59,9 @@ def read_picture(source: Source, whole: bool = False, every_bit: bool = True) ->
         content += JPEG_END if content.startswith(JPEG_START) and not whole else b""
         picture = _of_content(content, every_bit)
     if whole and picture.pages > 1:
-        raise UnreadableError(f"{source}: a TIFF of {picture.pages:,} pages. Save each page as its own file")
+        raise UnreadableError(
+            f"{source}: a TIFF of {picture.pages:,} pages or bands. Save each as its own file"
+        )
     return picture
 
 
@@ -108,6 +70,8 @@ def is_plain(file: str) -> bool:
     with suppress(Exception), Path(file).open("rb") as opened:
         start = opened.read(32)
         with Image.open(opened, formats=FORMATS) as image:
+            if isinstance(image, TiffImageFile):
+                return not (tiffs.is_deep(image) or tiffs.may_hold_more(image))
             return not (_is_deep_grey(image) or _is_deep_colour(image, start) or _has_frames(image))
     return False
 
@@ -128,77 +92,58 @@ def _naming_faults(file: str) -> Iterator[None]:
 
 def _of_content(content: bytes, every_bit: bool) -> Picture:
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-    except UnidentifiedImageError:
-        if content.startswith(TIFF_STARTS):  # such as one of doubles, or of floats in colour
-            return _by_tifffile(content)
-        if content.startswith(PNG_START):  # such as one whose metadata fails its checksum
-            return _by_libpng(content)
-        raise
-    _require_pixels(image.width * image.height)
-    if image.format == "TIFF":
+        return _of_opened(Image.open(io.BytesIO(content), formats=FORMATS), content, every_bit)
+    except (OSError, SyntaxError, ValueError, struct.error) as error:
+        if content.startswith(tiffs.STARTS) and isinstance(error, UnidentifiedImageError):
+            return tiffs.read(content)  # such as one of doubles, or of floats in colour
+        if not content.startswith(pngs.START):
+            raise
+    content = pngs.without_metadata(content, keep_exif=True)
+    return _of_opened(Image.open(io.BytesIO(content), formats=FORMATS), content, every_bit)
+
+
+def _of_opened(image: ImageFile, content: bytes, every_bit: bool) -> Picture:
+    require_pixels(image.width * image.height)
+    if isinstance(image, TiffImageFile):
         # Pillow also misreads some deep grey: large unsigned values, and compressed big-endian ones.
-        if every_bit and (_is_deep_grey(image) or _is_deep_colour(image, content)):
-            return _by_tifffile(content)
-        pages = _count_pages(content) if _has_frames(image) else 1
+        if every_bit and tiffs.is_deep(image):
+            return tiffs.read(content)
+        pages = tiffs.count_images(image, content)
         return replace(_by_pillow(image), pages=pages)
     if every_bit and _is_deep_colour(image, content):
-        return replace(_by_libpng(content), turn=_turn(image), animated=_has_frames(image))
+        picture = pngs.read(content) if image.format == "PNG" else _deep_ppm(image, content)
+        return replace(picture, turn=_turn(image), animated=_has_frames(image))
     return replace(_by_pillow(image), animated=_has_frames(image))
 
 
 def _by_pillow(image: Image.Image) -> Picture:
     image.load()
-    return Picture(np.asarray(image, np.float32) if _is_deep_grey(image) else image, turn=_turn(image))
+    return Picture(np.asarray(image) if _is_deep_grey(image) else image, turn=_turn(image))
 
 
-def _by_libpng(content: bytes) -> Picture:
-    import imagecodecs
-
-    width, height = struct.unpack_from(">II", content, 16)
-    _require_pixels(width * height)
-    samples = np.atleast_3d(imagecodecs.png_decode(content))
-    if samples.shape[2] in (2, 4):
-        return _of_samples(samples[..., :-1], samples[..., -1])
-    return _of_samples(samples, None)
+def _deep_ppm(image: ImageFile, content: bytes) -> Picture:
+    """With the header's white at 65,535, as Pillow reads the grey kind."""
+    shape = image.height, image.width, 3
+    samples = np.frombuffer(content, ">u2", math.prod(shape), image.tile[0].offset).reshape(shape)
+    return Picture((samples * (65535 / _ppm_white(image))).round().astype(np.uint32))
 
 
-def _by_tifffile(content: bytes) -> Picture:
-    import tifffile
-
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
-        page = file.pages.first
-        _require_pixels(page.imagewidth * page.imagelength * page.imagedepth)
-        extras = list(page.extrasamples)
-        has_alpha = bool(extras) and extras[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED
-        colours = page.samplesperpixel - has_alpha
-        meaning = page.tags.valueof("PhotometricInterpretation", ZERO_IS_BLACK)
-        if colours not in (1, 3) or meaning not in (ZERO_IS_WHITE, ZERO_IS_BLACK, RGB) or page.imagedepth > 1:
-            raise ValueError(f"a TIFF of shape {list(page.shape)} that is neither grey nor RGB. {CONVERT}")
-        samples = page.asarray()
-        if meaning == ZERO_IS_WHITE:
-            samples = 2**page.bitspersample - 1 - samples if samples.dtype.kind == "u" else -samples
-        samples = np.moveaxis(samples, page.axes.index("S"), -1) if "S" in page.axes else samples[..., None]
-        picture = _of_samples(samples[..., :colours], samples[..., -1] if has_alpha else None)
-        turn = UPRIGHT.get(page.tags.valueof("Orientation"))
-    return replace(picture, turn=turn, pages=_count_pages(content))
+def _ppm_white(image: ImageFile) -> int:
+    codec, _, _, arguments = image.tile[0]
+    return int(arguments[-1]) if codec == "ppm" and isinstance(arguments, tuple) else 255
 
 
-def _of_samples(colours: Array, alpha: Array | None) -> Picture:
-    """From `[height, width, 1 or 3]`, of any type."""
-    colours = colours[..., 0] if colours.shape[2] == 1 else colours
-    if colours.dtype == np.uint8:
-        return Picture(Image.fromarray(colours if alpha is None else np.dstack([colours, alpha])))
-    if alpha is not None:
-        alpha = Scale(0, 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max).as_bytes(alpha)
-    return Picture(colours.astype(np.float32), alpha)
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
 
 
-def _count_pages(content: bytes) -> int:
-    import tifffile
-
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
-        return sum(not page.aspage().subfiletype & PREVIEW_OR_MASK for page in file.pages)
+def _is_deep_colour(image: ImageFile, start: bytes) -> bool:
+    """Whether Pillow would keep only the high byte of each value."""
+    if image.mode not in ("RGB", "RGBA", "LA"):
+        return False
+    if image.format == "PPM":
+        return image.mode == "RGB" and _ppm_white(image) > 255
+    return image.format == "PNG" and start[pngs.BIT_DEPTH] == 16
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
@@ -207,29 +152,11 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _is_deep_grey(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _is_deep_colour(image: Image.Image, start: bytes) -> bool:
-    """Whether Pillow would keep only the high byte of each value."""
-    if image.mode not in ("RGB", "RGBA", "LA"):
-        return False
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        return 16 in image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, ())
-    return image.format == "PNG" and start[24] == 16  # the header's bit depth
-
-
 def _has_frames(image: Image.Image) -> bool:
     """A camera's JPEG may hold a preview or a depth map too, which does not count."""
     with suppress(Exception):  # damage after the first frame
         return image.format != "MPO" and bool(getattr(image, "is_animated", False))
     return True
-
-
-def _require_pixels(count: int) -> None:
-    if count > MOST_PIXELS:
-        raise Image.DecompressionBombError
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -21,7 +21,7 @@ from elsewhere.io.scales import Extent, Scale
 
 CHUNK = 256
 SAME_UNITS = "Are all the images in the same units?"
-ENTRY = struct.Struct("<q?4d")
+ENTRY = struct.Struct("<q?4d?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Scanned(NamedTuple):
     extent: Extent | None = None
 
     def packed(self) -> bytes:
-        return ENTRY.pack(self.key, self.animated, *(self.extent or [math.nan] * 4))
+        return ENTRY.pack(self.key, self.animated, *(self.extent or [math.nan] * 5))
 
     @classmethod
     def unpacked(cls, entry: bytes) -> Self:
@@ -93,21 +93,24 @@ def _on_one_scale(images: Images, extents: dict[int, Extent], progress: bool) ->
     def look(path: str) -> Scanned:
         return Scanned(_key(decode(path, scale=scale)))
 
-    results = _cached(images.sources[rows], look, (scale.black, scale.white), "Scaling", progress)
+    results = _cached(images.sources[rows], look, (scale,), "Scaling", progress)
     keys[rows] = [result.key for result in results if isinstance(result, Scanned)]
-    return Images(images.sources, keys, scale)
+    return Images(images.sources, keys, replace(scale, beside_bytes=len(rows) < len(images)))
 
 
 def _scale_notes(images: Images, extents: dict[int, Extent]) -> list[str]:
     scale = images.scale
     assert scale
     notes = [f"{len(extents):,} images have more than 8 bits. All are read on one scale, {scale}."]
-    if strays := [
-        row for row, each in extents.items() if each.least < scale.black or each.most > scale.white
-    ]:
-        notes.append(f"A few pixels far outside it are clipped in {some_images(images.sources[strays])}.")
+    if strays := [row for row, each in extents.items() if not scale.holds(each)]:
+        notes.append(f"Values far outside it are clipped in {some_images(images.sources[strays])}.")
     if flat := [row for row, each in extents.items() if scale.flattens(each)]:
         notes.append(f"It leaves almost no contrast in {some_images(images.sources[flat])}. {SAME_UNITS}")
+    elif all(scale.flattens(each._replace(least=each.low, most=each.high)) for each in extents.values()):
+        notes.append(
+            "It is set by under 2% of each image's pixels, and leaves the rest almost no contrast. "
+            "If those are faults or padding, clip them in the files."
+        )
     return notes
 
 

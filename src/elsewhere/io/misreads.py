@@ -25,16 +25,22 @@ def warn_of_misreads(sources: Array, scale: Scale | None) -> None:
 
 
 def _misreads(source: Source, scale: Scale | None) -> Iterator[str]:
+    expects_deep = scale is not None and not (scale.beside_bytes or scale.is_usual)
+    only_bytes = f"The model was trained on deeper images alone, {scale}, and 8 bits are taken as they are."
     if isinstance(source, str) and is_plain(source):
+        if expects_deep:
+            yield only_bytes
         return
     with suppress(UnreadableError):  # reported when it is read
         picture = read_picture(source)
         if picture.pages > 1 or picture.animated:
-            yield "Only the first page or frame of a file is read."
+            yield "Only the first page, band or frame of a file is read."
         extent = picture.extent()
         if extent is None:
             if scale and _was_narrowed(source):
                 yield "Pillow keeps only 8 bits of 16-bit colour. Give the file's path, not the open image."
+            elif expects_deep:
+                yield only_bytes
         elif scale is None:
             yield "The model has no scale for images of more than 8 bits, so each is scaled on its own."
         elif scale.clips(extent):

@@ -177,7 +177,7 @@ class Lens:
         backbone = stored["backbone"] and hubs.untrained(Blueprint.from_json(stored["backbone"]))
         if backbone and stored["finetune"] != ALL:
             backbone.load_state_dict(parse_tensors(files[BACKBONE_FILE]))
-        scale = Scale(**stored["scale"]) if stored.get("scale") else None
+        scale = Scale.from_json(stored["scale"]) if stored.get("scale") else None
         return cls(Framing(**stored["framing"]), backbone, stored["finetune"], scale)
 
     def _pixels(self, sources: Array) -> Array:
