@@ -9,8 +9,9 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.io import blocks, cells, formats
-from elsewhere.io.formats import Dialect
+from elsewhere.io import columnar, delimited, files, formats, reader, tables
+from elsewhere.io.column import Column
+from elsewhere.io.dialect import Dialect
 
 TABLE = clinic_table(rows=50).assign(
     seen=pd.date_range("2024-01-13", periods=200).strftime("%d/%m/%Y"), note='two\nlines, "quoted"'
@@ -22,6 +23,8 @@ FILES = {
     "plain": CSV.encode(),
     "index": TABLE.to_csv().encode("utf-8-sig"),
     "german": TABLE.replace("west", "süd").to_csv(index=False, sep=";", decimal=",").encode("cp1252"),
+    "title": ("Our patients\n" + CSV).encode(),
+    "ragged": (HEADER + "\n" + BODY.replace('"\n', '",\n', 1)).encode(),
     "gzip": gzip.compress(CSV.encode()),
     "joined": (CSV + CSV).encode(),
     "empty-rows": (CSV + EMPTY_ROWS + BODY + EMPTY_ROWS).encode(),
@@ -41,9 +44,11 @@ def shrink(monkeypatch):
     """From its call on, every file counts as large."""
 
     def apply():
-        monkeypatch.setattr(formats, "LARGE_BYTES", 1)
-        monkeypatch.setattr(blocks, "BLOCK_BYTES", 1500)
-        monkeypatch.setattr(blocks, "BLOCK_CELLS", 300)
+        for module in (files, tables):
+            monkeypatch.setattr(module, "LARGE_BYTES", 1)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 1500)
+        for module in (delimited, columnar):
+            monkeypatch.setattr(module, "BLOCK_CELLS", 300)
 
     return apply
 
@@ -75,14 +80,6 @@ def test_blocks_of_several_files_go_into_one(name, read, model, cli, shrink):
     assert read(name)["probability_yes"].to_numpy() == pytest.approx(np.tile(expected, 2))
 
 
-def test_an_irregular_file_is_read_whole(shrink, tmp_path):
-    shrink()
-    path = tmp_path / "rows.csv"
-    path.write_text("Our patients\n" + CSV)
-    (part,) = formats.read_blocks(path, Dialect())
-    assert part.cells.shape == TABLE.shape
-
-
 def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shrink):
     TABLE.astype({"dose": object}).assign(dose=[*TABLE["dose"][:-1], "high"]).to_csv("rows.csv", index=False)
     Path("p.csv").write_text("prediction\nyes\n")
@@ -110,9 +107,9 @@ def test_the_fast_way_to_read_numbers_agrees_with_the_careful_one(monkeypatch):
         [*"0123456789.-+eE x", "inf", "nan", "NA", "?", "0x", "1e5", "_", "f"],
     )
     columns = [pd.Series(["".join(rng.choice(pieces, rng.integers(4)))], name="x") for _ in range(600)]
-    fast = [(column, values) for column in columns if (values := cells.plain_numbers(column)) is not None]
-    assert len(fast) > 200
-    monkeypatch.setattr(cells, "plain_numbers", lambda _: None)
-    monkeypatch.setattr(cells, "LARGEST", np.inf)
-    for column, values in {column[0]: (column, values) for column, values in fast}.values():
-        np.testing.assert_array_equal(cells.numbers(column), values)
+    fast = {column[0]: plain.values for column in columns if (plain := Column(column).plain)}
+    assert len(fast) > 50
+    monkeypatch.setattr(Column, "plain", None)
+    monkeypatch.setattr(reader, "LARGEST", np.inf)
+    for text, values in fast.items():
+        np.testing.assert_array_equal(reader.numbers_of(pd.Series([text])), values, text)

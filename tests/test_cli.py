@@ -64,7 +64,7 @@ def test_a_benchmark_by_name(cli):
     [
         ("compare absent.csv --target ill --domain site", "There is no file absent.csv"),
         ("compare cs-cmnst", "Did you mean 'cs-cmnist'"),
-        ("compare . --target ill --domain site", "cannot be used with folders of images"),
+        ("compare . --target ill --domain site", "must have the same columns"),
         ("compare t.csv --target il --domain site", "Unknown column 'il'. Did you mean 'ill'"),
         ("compare t.csv --domain site", "with --target"),
         ("compare t.csv --target ill", "with --domain"),

@@ -101,13 +101,16 @@ def test_too_many_classes():
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["a,b\n" * 20_000 + "," * 20_000, "\n".join(f'{{"c{n}": 1}}' for n in range(10_001))],
+    ("text", "said"),
+    [
+        ("a,b\n" + "1,2\n" * 20_000 + "," * 20_000 + "3", "row 20001 has 20001"),
+        ("\n".join(f'{{"c{n}": 1}}' for n in range(10_001)), "past the limit of 100,000,000 cells"),
+    ],
     ids=["one-long-line", "a-column-per-record"],
 )
-def test_a_small_file_that_would_make_a_vast_table(text, tmp_path):
+def test_a_small_file_that_would_make_a_vast_table(text, said, tmp_path):
     (tmp_path / "rows").write_text(text)
-    with pytest.raises(ew.InputError, match="past the limit of 100,000,000 cells"):
+    with pytest.raises(ew.InputError, match=said):
         ew.read(tmp_path / "rows")
 
 
@@ -132,7 +135,7 @@ def test_the_real_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         "rows.xz": (lzma.compress(ROWS) * 7000, "unpacks to over"),
         "rows.zst": (pa.compress(ROWS, "zstd", asbytes=True) * 7000, "unpacks to over"),
         "rows.svm": (b"".join(b"1 1:1 %d:1\n" % n for n in range(2, 50_000)), "past the limit"),
-        "ragged.csv": (b"1,label\n" * 50_000 + b"," * 50_000, "past the limit"),
+        "ragged.csv": (b"1,label\n" + b"a,0\n" * 50_000 + b"," * 50_000 + b"1", "not a regular table"),
         "rows.jsonl": (b"".join(b'{"c%d": 1}\n' % n for n in range(50_000)), "past the limit"),
         "classes.csv": (b"1,2,label\n" + b"".join(b"a,0,p%d\n" % n for n in range(90_000)), "past the limit"),
         "photos/a/cat/vast.png": (png_header(100_000), "past the limit"),

@@ -81,7 +81,7 @@ def test_rows_may_come_in_any_form(model, table):
     assert model.predict_frame(table.tail(2)).index.tolist() == [238, 239]
     with pytest.raises(ew.InputError, match="not there: age"):
         model.predict(table.drop(columns="age"))
-    with pytest.raises(ew.InputError, match="'high' in row 1"):
+    with pytest.raises(ew.InputError, match="'high' in rows 1, 2"):
         model.predict(table.assign(dose="high"))
 
 
@@ -161,7 +161,8 @@ def test_the_classifier_keeps_the_labels_type_and_order(labels):
 def test_estimators_learn_with_and_without_domains(table):
     x, site = table[["dose", "age", "ward"]], table["site"]
     assert ew.Classifier(method="iib").fit(x, table["ill"], domains=site).score(x, table["ill"]) > 0.8
-    assert ew.Regressor(method=ew.TwinsERM()).fit(x, table["cost"]).score(x, table["cost"]) > 0.8
+    with pytest.warns(UserWarning, match="No domains were given"):
+        assert ew.Regressor(method=ew.TwinsERM()).fit(x, table["cost"]).score(x, table["cost"]) > 0.8
     with sklearn.config_context(enable_metadata_routing=True):
         estimator = ew.Regressor(method="linear").set_fit_request(domains=True)
         routed = {"domains": site, "groups": site}

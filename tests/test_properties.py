@@ -18,7 +18,7 @@ from elsewhere.benchmarks import archives, idx
 from elsewhere.core.durations import as_seconds
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
-from elsewhere.io import blocks, formats
+from elsewhere.io import delimited, files, formats
 from elsewhere.report import domainbed, grids
 from elsewhere.study.records import Reading, Record, Score
 from elsewhere.study.selection import choose_all, entrants, needed, recommend
@@ -121,8 +121,8 @@ def test_a_mangled_table_reads_in_blocks_as_it_does_whole(tmp_path, monkeypatch)
         (tmp_path / "rows").write_bytes(mutated(SAMPLES["csv"], np.random.default_rng(case)))
         whole = cells()
         with monkeypatch.context() as patch:
-            patch.setattr(formats, "LARGE_BYTES", 1)
-            patch.setattr(blocks, "BLOCK_BYTES", 400)
+            patch.setattr(files, "LARGE_BYTES", 1)
+            patch.setattr(delimited, "BLOCK_BYTES", 400)
             assert cells() == whole, case
 
 

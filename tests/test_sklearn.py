@@ -11,6 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import elsewhere as ew
 
+pytestmark = pytest.mark.filterwarnings("ignore:No domains were given")
+
 SHORT = {"steps": 40, "settings": {"lr": 0.02, "checkpoints": 2}}
 
 

@@ -1,9 +1,11 @@
 """`check`, `compare` and `fit`: they join the parts below."""
 
+import inspect
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
 from rich.console import Console
@@ -11,14 +13,15 @@ from torch import nn
 
 from elsewhere.checks import Finding, examine
 from elsewhere.core.durations import Duration
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
+from elsewhere.io.dialect import split_names
 from elsewhere.methods.base import GROUPS, SHORTCUT, Method
 from elsewhere.model import Model
 from elsewhere.report import html, text, wording
-from elsewhere.sources import Names, as_list, read
+from elsewhere.sources import Names, Source, as_list, read
 from elsewhere.study.candidates import AnyMethod, Methods
 from elsewhere.study.executors import open_executor
 from elsewhere.study.folds import require_domains
@@ -61,13 +64,16 @@ class Study:
         return html.for_notebook(self.summary)
 
 
-def check(data: Data | AnyPath) -> list[Finding]:
-    """Look for leaks, disguised missing values, duplicates and shifts, as `compare` does first."""
-    return examine(_as_data(data, progress=True))
+def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list[Finding]:
+    """Look for leaks, disguised missing values, duplicates and shifts, as `compare` does first.
+
+    Its arguments are those of `compare`.
+    """
+    return examine(_as_data(data, progress, reading))
 
 
 def compare(
-    data: Data | AnyPath,
+    data: Data | Source,
     methods: Methods | None = None,
     *,
     metric: str | None = None,
@@ -89,11 +95,12 @@ def compare(
     out: AnyPath | None = None,
     progress: bool = True,
     command: str | None = None,
+    **reading: Any,
 ) -> Study:
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
 
     Args:
-        data: the result of `read`, a folder of images, or a benchmark's name.
+        data: the result of `read`, or anything that it reads.
         methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
             fixed, and its others are searched.
         metric: `accuracy` or `rmse` by default.
@@ -115,14 +122,17 @@ def compare(
         out: a folder for the report, summary, trials and model. A stopped run goes on from there.
         progress: show bars on standard error.
         command: what the report should quote as the way to repeat the study.
+        **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
     """
     began = time.monotonic()
+    data = _as_data(data, progress, reading)
+    require_domains(data)
     plan = Plan.of(
-        _with_domains(data, progress),
+        data,
         methods=methods,
         metric=metric,
         selection=selection,
-        test_domains=as_list(test_domains),
+        test_domains=split_names(as_list(test_domains), data.domains),
         trials=trials,
         repeats=repeats,
         seed=seed,
@@ -148,7 +158,7 @@ def compare(
 
 
 def fit(
-    data: Data | AnyPath,
+    data: Data | Source,
     method: AnyMethod = "iib",
     *,
     metric: str | None = None,
@@ -167,6 +177,7 @@ def fit(
     ray: str | None = None,
     out: AnyPath | None = None,
     progress: bool = True,
+    **reading: Any,
 ) -> Model:
     """Tune one method and refit it on all domains, as `compare` does for the model that it recommends.
 
@@ -177,7 +188,7 @@ def fit(
         require_unused(as_path(out))
     began = time.monotonic()
     plan = Plan.of(
-        _as_data(data, progress),
+        _as_data(data, progress, reading),
         methods=[method],
         metric=metric,
         selection=selection,
@@ -225,13 +236,11 @@ def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
     return time.monotonic() - began
 
 
-def _as_data(source: Data | AnyPath, progress: bool) -> Data:
-    if isinstance(source, pd.DataFrame):
-        raise InputError("Name the frame's columns first: read(frame, target=..., domain=...).")
-    return source if isinstance(source, Data) else read(source, progress=progress)
-
-
-def _with_domains(source: Data | AnyPath, progress: bool) -> Data:
-    data = _as_data(source, progress)
-    require_domains(data)
-    return data
+def _as_data(source: Data | Source, progress: bool, reading: dict[str, Any]) -> Data:
+    for name in reading.keys() - inspect.signature(read).parameters:
+        raise TypeError(f"There is no argument named {name!r}, neither here nor in read.")
+    if not isinstance(source, Data):
+        return read(source, progress=progress, **reading)
+    if reading:
+        raise InputError(f"The data is already read. Give {listing(f'{name}=' for name in reading)} to read.")
+    return source

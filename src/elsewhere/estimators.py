@@ -1,6 +1,7 @@
 """scikit-learn estimators."""
 
 import time
+import warnings
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
@@ -23,8 +24,10 @@ from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.data.reading import from_arrays
+from elsewhere.data.reading import Options, from_arrays
 from elsewhere.io import cells
+from elsewhere.io.frames import as_rows, named_rows, warn_of_other_orders
+from elsewhere.methods import ERM, Method
 from elsewhere.study.candidates import AnyMethod
 from elsewhere.study.executors import open_executor
 from elsewhere.study.plan import Plan
@@ -63,13 +66,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
+        warn_of_other_orders({"X": X, "y": y, "domains": domains})
         rows, y = self._rows(X, reset=True), self._targets(y)
         check_consistent_length(rows, y)
-        data = from_arrays(rows, y, np.zeros(len(rows)) if domains is None else domains, task=self._task)
+        sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)
+        data = from_arrays(rows, y, sites, None, Options(self._task, exact_labels=True))
         if len(data) < len(rows):
             raise InputError(
                 f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'
             )
+        if data.task.classes and len(data.task.classes) < len(np.unique(y)):
+            raise InputError('Some labels of y differ only in spacing, or as "1" and "1.0" do. Rename them.')
         plan = Plan.of(
             data,
             methods=[self.method],
@@ -82,6 +89,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             settings=self.settings,
             encoder=self.encoder,
         )
+        first = plan.methods[0]
+        if domains is None and isinstance(first.method, Method) and type(first.method) is not ERM:
+            warnings.warn(
+                f"No domains were given, so {first.name} takes all rows for one domain, and cannot look for "
+                "what holds across them. Pass domains= to fit: a splitter's groups= does not reach it.",
+                stacklevel=2,
+            )
         jobs = effective_n_jobs(self.n_jobs)
         with open_executor(plan, jobs, self.device) as executor, open_scratch(plan) as folder:
             self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
@@ -96,17 +110,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Checked as scikit-learn expects. A frame keeps its columns' types."""
         if not reset:
             check_is_fitted(self, "model_")
-        if isinstance(X, pd.DataFrame):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            return X if hasattr(self, "feature_names_in_") else X.set_axis(range(X.shape[1]), axis="columns")
+        if (frame := named_rows(X)) is not None:
+            validate_data(self, frame, reset=reset, skip_check_array=True)
+            is_named = hasattr(self, "feature_names_in_")
+            return frame if is_named else frame.set_axis(range(frame.shape[1]), axis="columns")
         options = {
+            "accept_sparse": True,
             "dtype": None,
             "ensure_all_finite": False,
             "allow_nd": True,
             "ensure_min_samples": 1 + reset,
         }
-        rows: Array = validate_data(self, X, reset=reset, **options)
-        return rows
+        return as_rows(validate_data(self, X, reset=reset, **options))
 
     def _targets(self, y: ArrayLike) -> Array:
         if y is None:
@@ -118,7 +133,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
 

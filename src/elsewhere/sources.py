@@ -3,10 +3,11 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from elsewhere.benchmarks import BENCHMARKS, benchmark
@@ -15,14 +16,16 @@ from elsewhere.core.files import as_path
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.photos import from_folders, locate
-from elsewhere.data.reading import from_arrays, from_table
+from elsewhere.data.reading import Options, from_arrays, from_table
+from elsewhere.io.dialect import Dialect, split_names
 from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import holds_classes
-from elsewhere.io.formats import Dialect
+from elsewhere.io.frames import Frame, named_rows
 from elsewhere.io.images import Images, scan
+from elsewhere.io.table_folders import holds_tables
 from elsewhere.io.tables import Table
 
-Source: TypeAlias = AnyPath | Sequence[AnyPath] | pd.DataFrame
+Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame
 Names: TypeAlias = str | Sequence[str] | None
 
 
@@ -36,51 +39,60 @@ def read(
     group: str | ArrayLike | None = None,
     drop: Names = (),
     categorical: Names = (),
-    na: Names = (),
-    columns: Sequence[str] | None = None,
+    na: Names | Mapping[str, object] = (),
+    columns: Names = None,
     sheet: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    encoding: str | None = None,
     image: str | None = None,
     skip_unreadable: bool = False,
     data_dir: AnyPath | None = None,
     progress: bool = True,
-    x: ArrayLike | pd.DataFrame | None = None,
+    x: ArrayLike | Frame | None = None,
     y: ArrayLike | None = None,
 ) -> Data:
     """Read labelled rows from several domains.
 
     Args:
-        source: a data frame, one or more files of tables, a folder `domain/class/image`, a folder
-            `class/image` for each domain, an `.npz` of `x`, `y` and `domain`, or a benchmark's name. For
-            arrays in memory, leave it out and give `x`, `y` and `domain`.
+        source: a data frame of pandas, Polars or Arrow, one or more files or folders of tables, a folder
+            `domain/class/image`, a folder `class/image` for each domain, an `.npz` of `x`, `y` and `domain`,
+            or a benchmark's name. For arrays in memory, leave it out and give `x`, `y` and `domain`.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
         positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
-        drop: columns to leave out.
+        drop: columns to leave out, as a list or as `"a,b"`.
         categorical: columns whose numbers are names.
-        na: marks for missing cells, each as `token` or `column=token`.
+        na: marks for missing cells, each as `token` or `column=token`, or by column as in `{"chol": 0}`.
         columns: the names, for files with no header.
         sheet: the sheet of a workbook that has several.
         decimal: `.` or `,`, where a file leaves that open.
         dates: `day-first` or `month-first`, where a file leaves that open.
+        encoding: a text file's character set, if it is not UTF-8, UTF-16 or Western.
         image: the column of image paths, which are then the only input. Found by itself in most tables.
         skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
         data_dir: where benchmarks are kept.
-        progress: show a bar while many images are scanned.
+        progress: show a bar while a large table is read, or many images are scanned.
     """
-    lists = {"drop": as_list(drop), "categorical": as_list(categorical), "na": as_list(na)}
-    for_tables = {"target": target, "columns": columns, "image": image, **lists}
-    for_tables |= {"sheet": sheet, "decimal": decimal, "dates": dates}
+    options = Options(task, positive, as_list(drop), as_list(categorical), _marks(na), progress)
+    names = (
+        split_names([columns]) if isinstance(columns, str) else None if columns is None else as_list(columns)
+    )
+    expected = [name for name in (target, domain, group) if isinstance(name, str)]
+    dialect = Dialect(names, sheet, decimal, dates, encoding, expected)
+    for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
+    for_named = {"target": target, "image": image, **for_files}
+    for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}
+    for_tables |= {"decimal": decimal, "dates": dates, "encoding": encoding, "domain": domain, "group": group}
     if source is None:
         if x is None or y is None or domain is None:
             raise InputError(
                 "Give a file, a data frame or a benchmark's name, or else all of x, y and domain."
             )
-        _refuse(for_tables, "arrays")
-        return from_arrays(x, y, domain, group, task=task, positive=positive)
+        _refuse(for_named, "arrays")
+        return from_arrays(x, y, domain, group, options, dialect)
     if (
         x is not None
         or y is not None
@@ -90,59 +102,54 @@ def read(
         raise InputError(
             "With a file or data frame, name its columns. For arrays, use read(x=, y=, domain=)."
         )
-    dialect, name = Dialect(columns, sheet, decimal, dates), "data"
-    if isinstance(source, pd.DataFrame):
-        _refuse({"columns": columns, "sheet": sheet}, "a data frame")
-        table = Table.of(source, dialect)
+
+    def of_table(table: Table) -> Data:
+        look = partial(_scan_column, skip=skip_unreadable, progress=progress)
+        return from_table(table, options, target=target, domain=domain, group=group, image=image, look=look)
+
+    if (frame := named_rows(source)) is not None:
+        _refuse(for_files, "a data frame")
+        return of_table(Table.of(frame, dialect))
+    paths = as_paths(source)
+    if not (target and paths[0].is_dir()) and (known := benchmark_name(paths)):
+        _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
+        return benchmark(known, data_dir=data_dir, progress=progress)
+    if all(path.is_dir() and not holds_tables(path, target is not None) for path in paths):
+        _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
+        data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
+    elif is_npz(paths):
+        _refuse(for_named | {"domain": domain, "group": group}, "an .npz file")
+        arrays = read_arrays(paths[0], ["x", "y", "domain"])
+        data = from_arrays(arrays["x"], arrays["y"], arrays["domain"], arrays.get("group"), options, dialect)
     else:
-        paths = as_paths(source)
-        name = listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
-        for_tables |= {"domain": domain, "group": group}
-        if known := benchmark_name(paths):
-            _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
-            return benchmark(known, data_dir=data_dir, progress=progress)
-        if all(path.is_dir() for path in paths):
-            _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
-            data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
-            return replace(data, name=name)
-        if is_npz(paths):
-            _refuse(for_tables, "an .npz file")
-            arrays = read_arrays(paths[0], ["x", "y", "domain"])
-            parts = arrays["x"], arrays["y"], arrays["domain"], arrays.get("group")
-            return replace(from_arrays(*parts, task=task, positive=positive), name=name)
-        table = Table.read(paths, dialect)
-
-    def look(cells: pd.Series) -> tuple[Images, Array, list[str]]:
-        files = locate(cells, table.origins)
-        if not any(map(os.path.exists, files)):
-            raise InputError(
-                f"Column {cells.name!r} names images, but none is there, such as {files[0]}. Give paths from "
-                "the table's folder, or --drop the column to learn from the others."
-            )
-        return scan(files, skip=skip_unreadable, progress=progress)
-
-    data = from_table(
-        table,
-        target=target,
-        domain=domain,
-        task=task,
-        positive=positive,
-        group=group,
-        image=image,
-        look=look,
-        **lists,
+        data = of_table(Table.read(paths, dialect, progress))
+        pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
+    return replace(
+        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
     )
-    table.release()
-    return replace(data, name=name)
 
 
-def as_list(names: Names) -> list[str]:
+def _scan_column(table: Table, name: str, skip: bool, progress: bool) -> tuple[Images, Array, list[str]]:
+    files = locate(table.column(name), table.origins)
+    if not any(map(os.path.exists, files)):
+        raise InputError(
+            f"Column {name!r} names images, but none is there, such as {files[0]}. Give paths from "
+            "the table's folder, or --drop the column to learn from the others."
+        )
+    return scan(files, skip=skip, progress=progress)
+
+
+def _marks(na: Names | Mapping[str, object]) -> list[str]:
+    if isinstance(na, Mapping):
+        return [f"{column}={mark}" for column, marks in na.items() for mark in as_list(marks)]
+    return as_list(na)
+
+
+def as_list(names: object) -> list[str]:
     if names is None:
         return []
     if isinstance(names, Mapping):
-        raise InputError(
-            f"Expected a list, not {names!r}. A column's mark for missing cells is 'column=token'."
-        )
+        raise InputError(f"Expected a list, not {names!r}.")
     return (
         [str(name) for name in names]
         if isinstance(names, Iterable) and not isinstance(names, str)
@@ -158,7 +165,7 @@ def as_paths(source: object) -> list[Path]:
 
 
 def is_npz(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and paths[0].suffix == ".npz"
+    return len(paths) == 1 and paths[0].suffix.lower() == ".npz"
 
 
 def benchmark_name(paths: Sequence[Path]) -> str | None:
@@ -174,5 +181,5 @@ def benchmark_name(paths: Sequence[Path]) -> str | None:
 
 
 def _refuse(options: dict[str, Any], kind: str) -> None:
-    if given := [f"--{name}" for name, value in options.items() if value is not None and value != []]:
+    if given := [f"--{name}" for name, value in options.items() if as_list(value)]:
         raise InputError(f"{listing(given)} cannot be used with {kind}.")

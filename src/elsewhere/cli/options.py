@@ -43,6 +43,9 @@ Decimal = Annotated[str | None, option(READING, "--decimal", ".|,", "The decimal
 Dates = Annotated[
     str | None, option(READING, "--dates", "ORDER", "day-first or month-first, if it is unclear.")
 ]
+Encoding = Annotated[
+    str | None, option(READING, "--encoding", "NAME", "A text file's character set, such as cp1250 or gbk.")
+]
 Positive = Annotated[
     str | None,
     option(READING, "--positive", "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
@@ -153,8 +156,10 @@ def read(context: Context) -> "ew.Data":
         "sheet",
         "decimal",
         "dates",
+        "encoding",
+        "drop",
+        "categorical",
     )
-    options: dict[str, Any] = {
-        name: names(given[name]) or None for name in ("drop", "categorical", "columns")
-    }
-    return ew.read(given["data"], **options, **{name: given[name] for name in single})
+    return ew.read(
+        given["data"], columns=names(given["columns"]) or None, **{name: given[name] for name in single}
+    )

@@ -25,6 +25,7 @@ def check(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,
+    encoding: o.Encoding = None,
     positive: o.Positive = None,
     group: o.Group = None,
     image: o.Image = None,

@@ -28,11 +28,12 @@ def predict(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,
+    encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.io.formats import Dialect
+    from elsewhere.io.dialect import Dialect
     from elsewhere.report.predictions import require_writable, write_predictions
     from elsewhere.scoring import predict_sources
 
@@ -42,7 +43,7 @@ def predict(
         ew.load(model),
         data,
         o.names(keep),
-        Dialect(o.names(columns) or None, sheet, decimal, dates),
+        Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
         data_dir,
         skip_unreadable,
     )
@@ -63,11 +64,12 @@ def evaluate(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,
+    encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
 ) -> None:
     """Score a model on labelled rows, domain by domain."""
-    from elsewhere.io.formats import Dialect
+    from elsewhere.io.dialect import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import evaluate_sources
 
@@ -77,7 +79,7 @@ def evaluate(
         metric,
         target,
         domain,
-        Dialect(o.names(columns) or None, sheet, decimal, dates),
+        Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
         data_dir,
         skip_unreadable,
     )

@@ -114,5 +114,5 @@ class Data:
         if self.group is not None:
             content.update(self.group.tobytes())
         protocol = self.protocol and asdict(self.protocol)
-        schema = {name: getattr(self.schema, name) for name in FINGERPRINTED} | {"notation": {}}
+        schema = {"notation": {}, **{name: getattr(self.schema, name) for name in FINGERPRINTED}}
         return digest(content.hexdigest(), self.domains, asdict(self.task), schema, protocol)

@@ -11,27 +11,14 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
-from elsewhere.core.task import TASKS, Label, Task
+from elsewhere.core.task import Label, Task
 from elsewhere.core.types import Array
 from elsewhere.io import cells
-
-MOST_NUMBERED_CLASSES = 20
+from elsewhere.io.reader import numbers_of
 
 
 def natural_order(name: str) -> tuple[int, float, str]:
     return (0, float(name), name) if re.fullmatch(cells.NUMBER, name) else (1, 0, name)
-
-
-def infer_task(target: pd.Series, marks: Sequence[str], name: str | None, positive: object) -> Task:
-    """Text, two values, or up to twenty whole numbers are classes. Other numbers are a regression."""
-    if name is not None and name not in TASKS:
-        raise unknown("task", name, TASKS)
-    if name is None and cells.looks_numeric(target, marks):
-        values = np.unique(cells.numbers(target, marks))
-        values = values[~np.isnan(values)]
-        few = len(values) <= 2 or (len(values) <= MOST_NUMBERED_CLASSES and not (values % 1).any())
-        name = "classification" if few else "regression"
-    return with_positive(() if name == "regression" else _classes(target, marks), positive, target.name)
 
 
 def with_positive(classes: tuple[Label, ...], positive: object, target: object) -> Task:
@@ -88,14 +75,15 @@ def _folded(label: object) -> str:
     return cells.fold(cells.key(label))
 
 
-def _classes(target: pd.Series, marks: Sequence[str]) -> tuple[Label, ...]:
-    """The distinct labels, as the user first wrote them."""
+def classes_of(target: pd.Series, marks: Sequence[str], exact: bool = False) -> tuple[Label, ...]:
+    """The distinct labels, as the user first wrote them. `exact` keeps those apart that only look alike."""
     keys = cells.names(target, marks)
     require_classes(len(keys.cat.categories), target.name)
-    keys = keys[keys.isin(spelled_alike(keys)[0].dropna().unique())].drop_duplicates()
+    keys = keys[keys.isin((keys if exact else spelled_alike(keys)[0]).dropna().unique())].drop_duplicates()
     written = dict(zip(keys, target[keys.index].tolist(), strict=True))
-    _refuse_lookalikes(list(written), f"The target {target.name!r}")
-    labels = [written[key] for key in sorted(written, key=lambda key: natural_order(cells.fold(key)))]
+    if not exact:
+        _refuse_lookalikes(list(written), f"The target {target.name!r}")
+    labels = [written[key] for key in sorted(written, key=lambda key: (natural_order(cells.fold(key)), key))]
     if len(labels) < 2:
         found = f"only one class, {labels[0]!r}" if labels else "no values"
         raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
@@ -123,24 +111,46 @@ def _refuse_lookalikes(names: list[str], owner: str) -> None:
 def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple[Array, Array]:
     """The targets, and which rows have one."""
     if not task.classes:
-        values = cells.numbers(target, marks)
+        values = numbers_of(target, marks)
         return values, ~np.isnan(values)
-    known = {_folded(label): index for index, label in enumerate(task.classes)}
-    keys = cells.names(
-        target, marks, cells.MISSING - {name.lower() for name in known}
-    ).cat  # a folder named NA
+    exact = {cells.key(label): index for index, label in enumerate(task.classes)}
+    known = {cells.fold(key): index for key, index in exact.items()}
+    missing = cells.MISSING - {name.lower() for name in known}  # a folder of images may be named NA
+    keys = cells.names(target, marks, missing).cat
     if strangers := sorted(key for key in keys.categories if cells.fold(key) not in known):
-        raise InputError(f"The target has labels that the model does not know: {listing(strangers)}.")
-    y = np.array([*(known[cells.fold(key)] for key in keys.categories), -1], np.int64)[keys.codes]
+        raise InputError(
+            f"The target has labels that the model does not know: {listing(strangers)}. It knows: "
+            f"{listing(task.classes)}. Write them as in training, or empty those cells to skip their rows."
+        )
+    places = [exact.get(key, known[cells.fold(key)]) for key in keys.categories]
+    y = np.array([*places, -1], np.int64)[keys.codes]
     return y, y >= 0
 
 
+def filled_from_groups(domain: pd.Series, group: pd.Series | None) -> tuple[pd.Series, list[str]]:
+    """A domain that is given once for a group, as in REDCap's exports, holds for its rows. With a note."""
+    if group is None or not (blank := (keys := _domain_keys(domain)).isna()).any():
+        return domain, []
+    groups = cells.names(group)
+    given = keys.astype(object).groupby(groups, observed=True)
+    filled = groups.astype(object).map(given.first()[given.nunique() == 1]).where(blank)
+    if not (count := filled.count()):
+        return domain, []
+    note = f"Rows that take their {domain.name} from another row of their {group.name}: {count:,}."
+    return domain.astype(object).mask(filled.notna(), filled), [note]
+
+
+def _domain_keys(domain: pd.Series) -> pd.Series:
+    return spelled_alike(cells.names(domain, missing=frozenset({""})))[0]  # "NA" may well be a region
+
+
 def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
-    keys = spelled_alike(cells.names(domain, missing=frozenset({""})))[0]  # "NA" may well be a region
-    if keys.isna().any():
-        row = keys.index[keys.isna()][0] + 1
+    keys = _domain_keys(domain)
+    if len(rows := keys.index[keys.isna()] + 1):
+        which = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {listing(rows, 10)} have"
         raise InputError(
-            f"Row {row} has no {domain.name!r}. Every row needs a domain: fill it in or remove it."
+            f"{which} no {domain.name!r}. Every row needs a domain: fill it in or remove it. If it is given "
+            "once for each patient or the like, name that column with --group."
         )
     names = sorted(keys.unique(), key=natural_order)
     _refuse_lookalikes(names, f"The domain column {domain.name!r}")

@@ -73,16 +73,12 @@ def _question_other_formats(sample: pd.DataFrame, is_only_input: bool) -> None:
 def locate(cells: pd.Series, tables: Array) -> list[str]:
     """A relative path starts at the folder of its row's table, or failing that at the working directory."""
     files = []
-    for row, cell in enumerate(cells):
+    for row, cell, table in zip(cells.index, cells, tables, strict=True):
         if not isinstance(cell, str | os.PathLike) or not str(cell).strip():
             raise InputError(f"Row {row + 1} has no {cells.name!r}. Every row needs an image.")
         written = Path(str(cell).strip()).expanduser()
         spellings = written, Path(str(written).replace("\\", "/"))
-        tried = [
-            base / path
-            for base in ([tables[row].parent] if tables[row] else []) + [Path()]
-            for path in spellings
-        ]
+        tried = [base / path for base in ([table.parent] if table else []) + [Path()] for path in spellings]
         files.append(str(next((path for path in tried if os.path.isfile(path)), tried[0])))  # noqa: PTH113
     return files
 

@@ -2,11 +2,12 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,36 +26,70 @@ OPENERS: dict[bytes, Callable[[Path], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, "zstd"),
 }
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-CHUNK_BYTES = 2**22
+DOCUMENT_PARTS = {"xl/workbook.xml", "[Content_Types].xml", "content.xml", "Index/Document.iwa"}
+START_BYTES, CHUNK_BYTES, LARGE_BYTES = 2**16, 2**22, 2**24
 
 
-def unpacked_size(path: Path) -> int:
-    """A compressed file is unpacked once into nothing, which shows that it is whole and of a sane size."""
-    _require_file(path)
-    if not _start(path).startswith((ZIP, *OPENERS)):
-        return path.stat().st_size
-    size = 0
-    try:
-        with unpacked(path) as stream:
-            while chunk := stream.read(CHUNK_BYTES):
-                size += len(chunk)
-                require_expansion(size, path)
-    except InputError:
-        raise
-    except DAMAGE as error:
-        raise InputError(f"{path} is compressed, but is cut off, damaged or encrypted.") from error
-    return size
+class File:
+    """A file whose unpacked bytes can be read any number of times, even those of a pipe.
+
+    Attributes:
+        size: in bytes, unpacked.
+        start: the first bytes, by which a format is known.
+    """
+
+    def __init__(self, path: Path) -> None:
+        _require_file(path)
+        self.path, self._content = path, None if path.is_file() else path.read_bytes()
+        self.size = self._measure() if self._content is None else len(self._content)
+        with self.open() as stream:
+            self.start = stream.read(START_BYTES)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size >= LARGE_BYTES
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return _unpacked(self.path) if self._content is None else io.BytesIO(self._content)
+
+    def seekable(self) -> AbstractContextManager[IO[bytes]]:
+        """For a format that is not read from start to end."""
+        is_plain = self._content is None and not _start(self.path).startswith((ZIP, *OPENERS))
+        return self.path.open("rb") if is_plain else io.BytesIO(self.read())
+
+    def _measure(self) -> int:
+        """Unpacking a compressed file shows that it is whole and of a sane size. A small one is kept."""
+        if not _start(self.path).startswith((ZIP, *OPENERS)):
+            return self.path.stat().st_size
+        size, kept = 0, []
+        try:
+            with _unpacked(self.path) as stream:
+                while chunk := stream.read(CHUNK_BYTES):
+                    size += len(chunk)
+                    require_expansion(size, self.path)
+                    if size < LARGE_BYTES:
+                        kept.append(chunk)
+        except InputError:
+            raise
+        except DAMAGE as error:
+            raise InputError(f"{self.path} is compressed, but is cut off, damaged or encrypted.") from error
+        self._content = b"".join(kept) if size < LARGE_BYTES else None
+        return size
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
-    """Compression is known by its first bytes, whatever the file is called. A workbook stays zipped."""
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    """Compression is known by its first bytes, whatever the file is called. A document stays zipped."""
     start = _start(path)
     if start.startswith(ZIP):
         with zipfile.ZipFile(path) as archive:
             require_expansion(sum(entry.file_size for entry in archive.infolist()), path)
             names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-            if "xl/workbook.xml" not in names:
+            if not DOCUMENT_PARTS.intersection(names):
                 if len(names) != 1:
                     raise InputError(
                         f"{path} holds {len(names)} files: {listing(names, 5)}. Unpack it first."
@@ -87,14 +122,12 @@ def read_arrays(path: Path, required: Sequence[str]) -> dict[str, Array]:
 
 
 def _start(path: Path) -> bytes:
-    if not path.is_file():  # a pipe can be read only once
-        return b""
     with path.open("rb") as file:
         return file.read(8)
 
 
 def _require_file(path: Path) -> None:
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give either folders of images, or CSV, Parquet or .npz files.")
+        raise InputError(f"{path} is a folder. Give either folders of images, or tables.")
     if not path.exists():
         raise InputError(f"There is no file {path}.")

@@ -1,47 +1,99 @@
-"""The rows of several files as one table."""
+"""The rows of any source, be it files, folders or a frame, as one table of cells."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
-from elsewhere.io.formats import Dialect, Part, looks_headless, named_frame, read_part
-from elsewhere.io.notation import Notation
+from elsewhere.io.dialect import Dialect, Part, headless_hint, name_key, named_frame
+from elsewhere.io.files import LARGE_BYTES, File
+from elsewhere.io.formats import is_unicode, read_blocks, read_part
+from elsewhere.io.table_folders import tables_in, with_partitions
+
+SAMPLE_ROWS = 200
+SHARD = re.compile(r"part[-.]\d+\b|data_\d\.parquet|[0-9a-f]{32}-\d|0{4,}\d+\.|.*-\d{5}-of-\d{5}")
 
 
 class Table:
-    """The rows of one or more files or of a frame. Each file may write numbers and dates in its own way."""
+    """The rows of one or more files or of a frame, with their cells as the source had them.
 
-    def __init__(self, parts: Sequence[Part], dialect: Dialect) -> None:
-        self.parts, self.dialect = parts, dialect
-        self.shown: dict[str, str] = {}  # the decimal mark and order of dates that `plain` has met
-        self.notes = [note for part in parts for note in part.notes]
-        self.sparse = all(part.sparse for part in parts)
-        names = list(
-            dict.fromkeys(name for part in parts[: None if self.sparse else 1] for name in part.cells)
-        )
-        for part in parts:
-            part.cells = (
-                part.cells.reindex(columns=names, fill_value=0.0) if self.sparse else _like(part, parts[0])
-            )
-        self.cells = pd.concat([part.cells for part in parts], ignore_index=True)
+    The files stay apart, as `parts`, since each may write numbers and dates in its own way.
 
-    @classmethod
-    def read(cls, paths: Sequence[Path], dialect: Dialect) -> Self:
-        if len({path.resolve() for path in paths}) < len(paths):
-            raise InputError("The same file is given twice.")
-        return cls([read_part(path, dialect) for path in paths], dialect)
+    Attributes:
+        index: each row's number in the source, from zero.
+        sparse: whether the files leave out the columns that are all zero.
+    """
+
+    def __init__(self, parts: Sequence[Part], dialect: Dialect, index: pd.Index | None = None) -> None:
+        self.dialect, self.sparse = dialect, all(part.sparse for part in parts)
+        self.parts = [parts[0], *(part if self.sparse else _like(part, parts[0]) for part in parts[1:])]
+        self.names = list(parts[0].cells.columns)
+        self.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+        self.index = pd.RangeIndex(sum(len(part.cells) for part in parts)) if index is None else index
+        if self.sparse:
+            self.add_zeros([name for part in parts for name in part.cells.columns])
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, dialect: Dialect) -> Self:
-        return cls([Part(named_frame(frame, "The table"))], dialect)
+    def read(cls, paths: Sequence[Path], dialect: Dialect, progress: bool = False) -> Self:
+        """Files, and the tables in folders."""
+        files = _files(paths, dialect)
+        return cls([file.placed(read_part(file.path, file.dialect, progress)) for file in files], dialect)
+
+    @classmethod
+    def blocks(cls, paths: Sequence[Path], dialect: Dialect) -> Iterator[Self]:
+        """What `read` gives. Unless it is small, it comes a file at a time, and a large file in blocks."""
+        files = _files(paths, dialect)
+        if (
+            len(files) > 1
+            and sum(File(file.path).size for file in files if file.path.is_file()) < LARGE_BYTES
+        ):
+            yield cls.read(paths, dialect)
+            return
+        for file in files:
+            for part in read_blocks(file.path, file.dialect):
+                yield cls([file.placed(part)], dialect)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, dialect: Dialect, called: str = "The table") -> Self:
+        return cls([Part(named_frame(frame, called))], dialect)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def column(self, name: str) -> pd.Series:
+        return self._joined([part.cells[name] for part in self.parts]).set_axis(self.index)
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        return pd.DataFrame({name: self.column(name) for name in self.names})
+
+    def sample(self, names: Sequence[str]) -> pd.DataFrame:
+        """Some evenly spaced rows of each file, in these columns."""
+        step = len(self) // SAMPLE_ROWS + 1
+        return pd.concat([part.cells.iloc[::step][list(names)] for part in self.parts])
+
+    def take(self, kept: Array) -> Self:
+        """The rows of a mask, which keep their numbers."""
+        if kept.all():
+            return self
+        masks = np.split(kept, np.cumsum([len(part.cells) for part in self.parts])[:-1])
+        parts = [replace(part, cells=part.cells[mask]) for part, mask in zip(self.parts, masks, strict=True)]
+        return type(self)(parts, self.dialect, self.index[kept])
+
+    def add_zeros(self, names: Sequence[str]) -> None:
+        """Give a sparse table the columns that it lacks."""
+        self.names = list(dict.fromkeys([*self.names, *names]))
+        self.parts = [
+            replace(part, cells=part.cells.reindex(columns=self.names, fill_value=0.0)) for part in self.parts
+        ]
 
     @property
     def origins(self) -> Array:
@@ -55,41 +107,72 @@ class Table:
         for names in ([path.stem for path in paths], [str(path) for path in paths]):
             if len(set(names)) == len(names):
                 break
-        return pd.Series(self._by_row(_distinguishing(names)), name="file")
+        return pd.Series(self._by_row(_distinguishing(names)), self.index, object, "file")
 
-    def plain(
-        self, chosen: Callable[[str], bool], usual: dict[str, str]
-    ) -> tuple[pd.DataFrame, list[Notation]]:
-        """The cells, with the chosen columns' numbers and dates in one spelling, and each file's own."""
-        frames, notations = [], []
-        for part in self.parts:
-            notation = Notation(
-                part.cells, part.path, part.delimiter, self.dialect.decimal, self.dialect.dates, usual
-            )
-            frames.append(notation.plain([name for name in part.cells.columns if chosen(name)]))
-            notations.append(notation)
-            self.shown |= notation.shown
-        return pd.concat(frames, ignore_index=True), notations
+    @property
+    def is_sharded(self) -> bool:
+        """Whether a program cut it into files, which are then no domains."""
+        return any(part.path and SHARD.match(part.path.name) for part in self.parts)
 
-    def release(self) -> None:
-        """Give the cells' memory back to the system, which PyArrow's allocator does not do by itself."""
-        del self.parts, self.cells
-        pa.default_memory_pool().release_unused()
+    @staticmethod
+    def _joined(pieces: Sequence[pd.Series]) -> pd.Series:
+        """Cells of different types stay as they are, where pandas would make floats of whole numbers."""
+        if all(piece.dtype == pieces[0].dtype for piece in pieces):
+            return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
+        joined: pd.Series = pd.concat([piece.astype(object) for piece in pieces])
+        return joined.astype("category") if all(piece.dtype == "category" for piece in pieces) else joined
 
     def _by_row(self, values: Sequence[object]) -> Array:
         return np.fromiter(values, object).repeat([len(part.cells) for part in self.parts])
 
 
-def _like(part: Part, first: Part) -> pd.DataFrame:
+class _File(NamedTuple):
+    """A file to read, with the folder in which it was found, if any, and notes on that."""
+
+    path: Path
+    dialect: Dialect
+    folder: Path | None = None
+    notes: Sequence[str] = ()
+
+    def placed(self, part: Part) -> Part:
+        part = replace(part, notes=[*self.notes, *part.notes]) if self.notes else part
+        return with_partitions(part, self.folder) if self.folder else part
+
+
+def _files(paths: Sequence[Path], dialect: Dialect) -> list[_File]:
+    files = []
+    for path in paths:
+        if path.is_dir():
+            tables, notes = tables_in(path)
+            files += [_File(table, dialect, path, notes) for table in tables]
+        else:
+            files.append(_File(path, dialect))
+    if len({file.path.resolve() for file in files}) < len(files):
+        raise InputError("The same file is given twice.")
+    if dialect.encoding is None or len(files) == 1:
+        return files
+    # Where only some files are Unicode, the named character set is meant for the others.
+    unicode = {file.path for file in files if is_unicode(file.path)}
+    own = dialect if len(unicode) == len(files) else replace(dialect, encoding=None)
+    return [file._replace(dialect=own) if file.path in unicode else file for file in files]
+
+
+def _like(part: Part, first: Part) -> Part:
     """A file's columns under the first file's names, which may be in another letter case."""
-    spelled = {name.lower(): name for name in first.cells.columns}
-    names = [name if name in first.cells else spelled.get(name.lower(), name) for name in part.cells.columns]
+    spelled = {name_key(name): name for name in first.cells.columns}
+    renamed = {
+        name: spelled.get(name_key(name), name) for name in part.cells.columns if name not in first.cells
+    }
+    names = [renamed.get(name, name) for name in part.cells.columns]
     if odd := sorted(set(names) ^ set(first.cells.columns)):
-        hint = " For files with no header, use --columns." * looks_headless(names)
         raise InputError(
-            f"{first.path} and {part.path} must have the same columns, but differ in: {listing(odd)}.{hint}"
+            f"{first.path} and {part.path} must have the same columns, but differ in: {listing(odd)}."
+            + headless_hint(names)
         )
-    return named_frame(part.cells.set_axis(names, axis="columns"), str(part.path))
+    if not renamed:
+        return part
+    cells = named_frame(part.cells.set_axis(names, axis="columns"), part.path).set_axis(part.cells.index)
+    return replace(part, cells=cells, uncalculated=[renamed.get(name, name) for name in part.uncalculated])
 
 
 def _distinguishing(names: list[str]) -> list[str]:

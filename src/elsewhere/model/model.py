@@ -2,10 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,13 +18,11 @@ from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
 from elsewhere.data.preprocessing import Preprocessor
-from elsewhere.data.reading import as_rows
-from elsewhere.data.schema import Rows, Schema, find_column
-from elsewhere.io.cells import fold
-from elsewhere.io.files import read_arrays
+from elsewhere.data.schema import Rows, Schema
+from elsewhere.io.cells import fold, key
 from elsewhere.io.folders import FILE
-from elsewhere.io.formats import Dialect
 from elsewhere.io.tables import Table
+from elsewhere.model.inputs import Labelled, as_cells
 from elsewhere.model.pictures import file_names, image_sources, labelled_images, listing_faults
 from elsewhere.model.storage import read_folder, write_folder
 
@@ -37,7 +34,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Its methods take rows as a data frame, an array, a list of dicts, a file's path or `Data`.
+    """Its methods take rows as a data frame, an array, one dict or a list of them, a path or `Data`.
 
     A model of image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
 
@@ -90,14 +87,13 @@ class Model:
 
         The metric and the target and domain columns default to those of training. A table with no domain
         column is one domain. The result has the metric, the number of rows that had a target, and whether
-        the model was trained on a domain of that name.
+        any of them comes from a domain that the model was trained on.
         """
-        return self.score_domains(*self._labelled(rows, target, domain), metric)
+        return self.score_domains(self._labelled(rows, target, domain), metric)
 
-    def score_domains(
-        self, x: object, targets: pd.Series, domains: pd.Series, metric: str | None
-    ) -> pd.DataFrame:
+    def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
         """`evaluate`, for rows whose targets and domains are already apart."""
+        x, targets, domains, origins = given
         task = self.preprocessor.task
         score = metric_for(task, metric or self.about["metric"])
         marks = self.schema.marks_of(self.schema.target)
@@ -109,12 +105,18 @@ class Model:
         predictions, y = self._predictions(x, pd.factorize(domains)[0])[labelled], y[labelled]
         codes, names = encode_domains(domains[labelled])
         parts = [codes == index for index in range(len(names))]
+        trained = {fold(name): name for name in self.about["domains"]}
+        came_from, distinct = pd.factorize((domains if origins is None else origins)[labelled])
+        seen = [trained.get(fold(key(name))) for name in distinct]
+        is_seen = np.array([*map(bool, seen), False])[came_from]
         columns = {
             score.name: np.array([score(y[part], predictions[part], task) for part in parts], dtype=float),
             "rows": np.bincount(codes),
-            "trained_on": np.isin(list(map(fold, names)), list(map(fold, self.about["domains"]))),
+            "trained_on": np.bincount(codes, is_seen) > 0,
         }
-        return pd.DataFrame(columns, index=pd.Index(names, name="domain"))
+        scores = pd.DataFrame(columns, index=pd.Index(names, name="domain"))
+        scores.attrs["trained_on"] = [name for name in trained.values() if name in seen]
+        return scores
 
     def save(self, folder: AnyPath) -> None:
         """Write the model to a new or empty folder."""
@@ -137,7 +139,7 @@ class Model:
         if self.schema.image:
             x: Rows = image_sources(rows, self.schema.image)
         else:
-            cells = self._cells(rows)
+            cells = as_cells(rows, self.schema, all_columns=adapts(self.predictor))
             x, domain = self.schema.conform(cells), self._domains(cells) if domain is None else domain
         for doubt in self.preprocessor.doubts(x):
             warnings.warn(doubt, stacklevel=3)
@@ -148,24 +150,15 @@ class Model:
                 lambda part: self._of(x.iloc[part] if isinstance(x, pd.DataFrame) else x[part]), domain
             )
 
-    def _domains(self, cells: Rows) -> Array | None:
+    def _domains(self, cells: object) -> Array | None:
         """For a model that adapts to each domain, where the rows tell theirs."""
-        if adapts(self.predictor) and isinstance(cells, pd.DataFrame):
-            name = self.schema.domain_among(cells.columns)
-            return pd.factorize(cells[find_column(name, cells.columns)])[0] if name else None
+        if (
+            adapts(self.predictor)
+            and isinstance(cells, Table)
+            and (name := self.schema.domain_among(cells.names))
+        ):
+            return pd.factorize(cells.column(name))[0]
         return None
-
-    def _cells(self, rows: object, *numbers: str) -> Rows:
-        if isinstance(rows, Data):
-            return cast(Rows, rows.x)
-        if isinstance(rows, str | os.PathLike):
-            if (path := as_path(rows)).suffix == ".npz":
-                return as_rows(read_arrays(path, ["x"])["x"])
-            return self.schema.cells_of(Table.read([path], Dialect()), *numbers)
-        if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
-            rows = pd.DataFrame(rows)
-        x = as_rows(rows)
-        return self.schema.cells_of(Table.of(x, Dialect()), *numbers) if isinstance(x, pd.DataFrame) else x
 
     def _of(self, x: Rows) -> Array:
         seen = self.lens.uncached(np.asarray(x)) if self.lens else x
@@ -174,27 +167,22 @@ class Model:
     def _decide(self, predictions: Array) -> Array:
         return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions
 
-    def _labelled(
-        self, rows: object, target: str | None, domain: str | None
-    ) -> tuple[object, pd.Series, pd.Series]:
+    def _labelled(self, rows: object, target: str | None, domain: str | None) -> Labelled:
+        is_path = isinstance(rows, str | os.PathLike)
         if isinstance(rows, str | os.PathLike) and as_path(rows).is_dir() and self.schema.image:
-            return labelled_images([as_path(rows)], self.classes)
+            return Labelled(*labelled_images([as_path(rows)], self.classes))
         if isinstance(rows, Data):
             if target or domain:
                 raise InputError("Data already has its target and domain. Name them only for a table.")
-            y = np.array(rows.task.classes, dtype=object)[rows.y] if rows.task.classes else rows.y
-            return (
-                rows,
-                pd.Series(y, name=rows.schema.target),
-                pd.Series(np.array(rows.domains)[rows.domain]),
-            )
-        table = self._cells(rows, *([] if self.classes else [target or self.schema.target]))
-        if not isinstance(table, pd.DataFrame):
+            return Labelled.of_data(rows)
+        if not isinstance(table := as_cells(rows, self.schema, all_columns=True), Table):
             raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
-        targets = table[find_column(target or self.schema.target, table.columns)]
-        domain = domain or self.schema.domain_among(table.columns)
-        domains = table[find_column(domain, table.columns)] if domain else pd.Series("all", index=table.index)
-        return rows if self.schema.image else table, targets, domains
+        given = Labelled.of_table(
+            table, self.schema, self.preprocessor.task, self.about["domains"], target, domain
+        )
+        if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
+            return given._replace(domains=pd.Series("all", given.targets.index))
+        return given
 
 
 def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
@@ -202,6 +190,6 @@ def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
     try:
         stored, predictor, lens = read_folder(as_path(folder), encoder)
         preprocessor = Preprocessor.from_json(stored["preprocessor"])
-        return Model(Schema(**stored["schema"]), preprocessor, predictor, stored["about"], lens)
+        return Model(Schema.from_json(stored["schema"]), preprocessor, predictor, stored["about"], lens)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

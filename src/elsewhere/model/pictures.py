@@ -18,8 +18,9 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.photos import image_column, locate
 from elsewhere.data.schema import find_column
 from elsewhere.io.decoding import UnreadableError
+from elsewhere.io.dialect import Dialect
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
-from elsewhere.io.formats import Dialect
+from elsewhere.io.frames import named_rows
 from elsewhere.io.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.io.tables import Table
 
@@ -28,8 +29,10 @@ def image_sources(rows: object, column: str) -> Array:
     """Paths or Pillow images, one for each row."""
     if isinstance(rows, Data) and isinstance(rows.x, Images):
         return rows.x.sources
-    if isinstance(rows, pd.DataFrame):
-        rows = files_in(Table.of(rows, Dialect()), column)
+    if isinstance(rows, Table):
+        rows = files_in(rows, column)
+    elif not isinstance(rows, pd.Series) and (frame := named_rows(rows)) is not None:
+        rows = files_in(Table.of(frame, Dialect()), column)
     elif isinstance(rows, str | os.PathLike):
         path = as_path(rows)
         is_table = not (path.is_dir() or is_image(path))

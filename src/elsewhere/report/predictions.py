@@ -16,7 +16,8 @@ import pandas as pd
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path, atomically
-from elsewhere.io.formats import Dialect, read_blocks
+from elsewhere.io.dialect import Dialect
+from elsewhere.io.formats import read_blocks
 from elsewhere.io.writing import write_delimited, writer_for
 
 PREDICTION, PROBABILITY = "prediction", "probability_"

@@ -87,7 +87,7 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
     grid = table(["domain", metric.name, "rows"], rows)
     if not scores["trained_on"].any():
         return Group(grid)
-    seen = listing(scores.index[scores["trained_on"]])
+    seen = listing(scores.attrs["trained_on"])
     return Group(
         grid,
         Text(f"\nThe model was trained on {printable(seen)}. Scores there say nothing about a new domain."),

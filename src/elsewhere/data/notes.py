@@ -1,0 +1,55 @@
+"""What reading inferred or left out, in words. They are shown before training, and in the report."""
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import listing
+from elsewhere.core.task import Task
+from elsewhere.data.columns import MOST_CATEGORIES
+from elsewhere.data.dataset import Data
+from elsewhere.data.labels import spelled_alike
+from elsewhere.data.schema import CATEGORY, DATE, NUMBER, Schema
+
+
+def of_task(target: str, task: Task) -> str:
+    if not task.classes:
+        return f"Target {target}: regression."
+    positive = f" (positive: {task.classes[task.positive]})" if len(task.classes) == 2 else ""
+    return f"Target {target}: {len(task.classes)} classes, {listing(task.classes, 10)}{positive}."
+
+
+def of_columns(x: pd.DataFrame, schema: Schema) -> list[str]:
+    sizes = {name: x[name].nunique() for name, kind in schema.columns.items() if kind == CATEGORY}
+    missing = {name: count for name, count in x.isna().sum().items() if count}
+    groups = {
+        "Numbers": [name for name, kind in schema.columns.items() if kind == NUMBER],
+        "Dates": [name for name, kind in schema.columns.items() if kind == DATE],
+        "Categories": [f"{name} ({size})" for name, size in sizes.items()],
+        f"Only the {MOST_CATEGORIES} most frequent categories are used of": [
+            name for name, size in sizes.items() if size > MOST_CATEGORIES
+        ],
+        "Missing cells": [f"{name} ({count:,})" for name, count in missing.items()],
+        "Empty in every row that has a target, and so not used": [
+            str(name) for name, count in missing.items() if count == len(x)
+        ],
+    }
+    notes = [f"{title}: {listing(items)}." for title, items in groups.items() if items]
+    return notes + [note for name in sizes for note in spelled_alike(x[name])[1]]
+
+
+def of_groups(data: Data, name: object) -> list[str]:
+    """A held-out domain may not change the training rows, so what it shares with them can only be told."""
+    if data.group is None:
+        return []
+    notes = []
+    if blank := np.count_nonzero(data.group < 0):
+        notes.append(
+            f"Rows with no {name}: {blank:,} of {len(data):,}. Each counts as a group of its own. If it is "
+            "written only on a group's first row, fill it down: otherwise validation flatters."
+        )
+    key = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
+    if count := (pd.Series(data.domain).groupby(key).transform("nunique") > 1).sum():
+        notes.append(
+            f"Rows with a row of their group in another domain: {count:,}. That flatters held-out scores."
+        )
+    return notes

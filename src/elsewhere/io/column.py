@@ -1,0 +1,179 @@
+"""One column's cells, in the forms in which they are examined and read."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import infer_dtype
+
+from elsewhere.core.types import Array
+from elsewhere.io.cells import MISSING_NUMBER
+from elsewhere.io.dates import Date
+from elsewhere.io.numbers import COMMA, POINT, Amount
+
+FIRST_CELLS, SAMPLE_CELLS = 64, 5000
+USUAL_BLANKS = pa.array(
+    sorted({"NaN", *(case(blank) for blank in MISSING_NUMBER for case in (str.lower, str.upper, str.title))})
+)
+OWN_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "empty")
+TRUTHS = {"true": "1", "false": "0"}
+
+
+class NestedError(Exception):
+    """The cells are lists, records, or bytes that are no text."""
+
+
+class Plain(NamedTuple):
+    """Numbers that needed no look at single cells. `text` has them with a point, if they were text."""
+
+    values: Array
+    mark: str = POINT
+    text: pa.Array | None = None
+
+
+class Column:
+    """Most of a large table is plain numbers or dates, which PyArrow reads at once. Any other column is read
+    by its distinct cells, which gives the same values for plain ones.
+
+    Args:
+        cells: as the source had them.
+        marks: the user's marks for a missing cell.
+        encoding: that of cells which are bytes. With None, they stay bytes.
+    """
+
+    def __init__(self, cells: pd.Series, marks: Sequence[str] = (), encoding: str | None = "utf-8") -> None:
+        self.cells, self.marks, self.encoding = cells, marks, encoding
+
+    @cached_property
+    def plain(self) -> Plain | None:
+        """If every cell is a number of the source's own, a number in plain text, or blank."""
+        cells = self.cells
+        if cells.dtype.kind in "biuf" or (cells.dtype == object and infer_dtype(cells) in OWN_NUMBERS):
+            with suppress(OverflowError, TypeError):
+                return Plain(cells.to_numpy(np.float64, na_value=np.nan))
+        if (text := self._arrow_text) is None:
+            return None
+        if (values := _cast(text, pa.float64())) is not None:
+            return Plain(values, POINT, text)
+        if _cast(_with_points(text[:FIRST_CELLS]), pa.float64()) is None or _holds(text, POINT):
+            return None
+        values = _cast(text := _with_points(text), pa.float64())
+        return None if values is None else Plain(values, COMMA, text)
+
+    @cached_property
+    def plain_dates(self) -> Array | None:
+        """If every cell is a time of the source's own, a date in ISO's form with no zone, or blank."""
+        cells = self.cells
+        if cells.dtype.kind != "M":
+            return None if self._arrow_text is None else _cast(self._arrow_text, pa.timestamp("s"))
+        if isinstance(cells.dtype, pd.ArrowDtype):
+            times = pa.array(cells)
+            cells = (times.cast(pa.timestamp("ms")) if pa.types.is_date(times.type) else times).to_pandas()
+        return np.asarray(cells.dt.tz_localize(None), "datetime64[s]")
+
+    @cached_property
+    def _arrow_text(self) -> pa.Array | None:
+        """If all cells are text: those, with null for the usual blanks and the user's marks."""
+        if infer_dtype(self.cells) != "string":
+            return None
+        try:
+            text = pa.array(self.cells, from_pandas=True)
+        except (pa.ArrowException, UnicodeEncodeError):
+            return None
+        blank = pc.is_in(text, USUAL_BLANKS)
+        if self.marks:
+            blank = pc.or_(blank, pc.is_in(pc.utf8_lower(text), pa.array([m.lower() for m in self.marks])))
+        return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
+
+    @cached_property
+    def _factorized(self) -> tuple[Array, list[object]]:
+        try:
+            codes, found = pd.factorize(self.cells)
+            distinct = found.tolist()
+            if self.encoding:
+                distinct = [
+                    each.decode(self.encoding) if isinstance(each, bytes) else each for each in distinct
+                ]
+        except (TypeError, NotImplementedError, UnicodeError) as error:
+            raise NestedError from error
+        return codes, distinct
+
+    @property
+    def codes(self) -> Array:
+        """Each row's place among the `distinct` cells, or -1 if it is null."""
+        return self._factorized[0]
+
+    @property
+    def distinct(self) -> list[object]:
+        return self._factorized[1]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """The distinct cells in lower case, with "" for those that stand for a missing number or date."""
+        missing = MISSING_NUMBER | {mark.lower() for mark in self.marks}
+        texts = (" ".join(str(cell).lower().split()) for cell in self.distinct)
+        return ["" if text in missing else TRUTHS.get(text, text) for text in texts]
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many rows each distinct cell has."""
+        return np.bincount(self.codes + 1, minlength=len(self.distinct) + 1)[1:]
+
+    @cached_property
+    def sample(self) -> dict[str, int]:
+        """The texts of evenly spaced rows that are not missing, each with its count."""
+        present = self.codes[self.by_row([bool(text) for text in self.texts], False)]
+        places, counts = np.unique(present[:: len(present) // SAMPLE_CELLS + 1], return_counts=True)
+        sample: dict[str, int] = {}
+        for place, count in zip(places.tolist(), counts.tolist(), strict=True):
+            sample[self.texts[place]] = sample.get(self.texts[place], 0) + count
+        return sample
+
+    @cached_property
+    def amounts(self) -> list[Amount | None]:
+        return [Amount.of(text) for text in self.texts]
+
+    @cached_property
+    def dates(self) -> list[Date | None]:
+        return [Date.of(text) for text in self.texts]
+
+    def is_written(self, place: int) -> bool:
+        """Whether a distinct cell is text. A sheet's own numbers have no decimal mark to be settled."""
+        return isinstance(self.distinct[place], str)
+
+    def by_row(self, values: Sequence[object], null: object, dtype: object = None) -> Array:
+        """Spread a value for each distinct cell over the rows."""
+        spread: Array = np.array([*values, null], dtype)[self.codes]  # type: ignore[call-overload]
+        return spread
+
+    def matches(self, pattern: str) -> bool:
+        """Whether a plain number's text matches anywhere. The first cells usually tell."""
+        if self.plain is None or (text := self.plain.text) is None:
+            return False
+        if any(cell and re.search(pattern, cell) for cell in text[:8].to_pylist()):
+            return True
+        return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _cast(text: pa.Array, to: pa.DataType) -> Array | None:
+    try:
+        text[:FIRST_CELLS].cast(to)  # to fail early
+        values = text.cast(to)
+    except pa.ArrowException:
+        return None
+    array = np.asarray(values.to_numpy(zero_copy_only=False))
+    return array if np.isnan(array).sum() == values.null_count else None  # PyArrow takes "nan(1)" too
+
+
+def _with_points(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(text, COMMA, POINT)
+
+
+def _holds(text: pa.Array, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(text, mark)).as_py())

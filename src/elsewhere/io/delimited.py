@@ -1,0 +1,202 @@
+"""Delimited text, such as CSV, whole or a block of rows at a time. Its cells stay text."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
+from elsewhere.core.types import Array
+from elsewhere.io.dialect import Dialect, Part, name_key, named_frame
+from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, shown
+from elsewhere.io.text import Text
+
+DELIMITERS, SPACE = ",;\t|", " "
+DECLARED = re.compile(r'"?sep=(.)"?\s*')  # Excel's own hint
+SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled one within a cell
+HEAD_CHARACTERS = 2**19
+BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
+TEXT = pa.large_string()
+
+
+class Delimited:
+    """The first lines settle the delimiter and the header. PyArrow reads the rest if its lines are regular,
+    and Python's own `csv`, which is slower and takes any, if they are not."""
+
+    def __init__(self, text: Text, dialect: Dialect) -> None:
+        self.text, self.dialect, self.path = text, dialect, text.file.path
+        with text.open() as stream:
+            lines = stream.readlines(HEAD_CHARACTERS) + list(islice(stream, 2))
+        if any("\0" in line for line in lines):
+            raise InputError(f"{self.path} is not text in {text.encoding}. Give its --encoding.")
+        if declared := DECLARED.fullmatch(lines[0]) if lines else None:
+            lines[0] = "\n"
+        self.delimiter = declared[1] if declared else _delimiter(lines, dialect)
+        ends, head = [0], []
+        for row, end in islice(self._rows(lines), HEAD_ROWS):
+            head.append(row)
+            ends.append(end)
+        # With commas and no quotes, a cell too many is more likely a decimal comma than R's row names.
+        row_names = self.delimiter != "," or lines[0].startswith('"') if lines else False
+        self.layout = Layout.of(head, self.path, dialect, row_names)
+        self.skipped_lines, self.head = ends[self.layout.start], head[self.layout.start :]
+        self.suits_pyarrow = self.delimiter != SPACE and not any(map(SPACED_QUOTE.search, lines))
+
+    def whole(self, tell: Callable[[float], None]) -> Part:
+        """`tell` is given the share that has been read."""
+        try:
+            batches = list(self._by_pyarrow(tell))
+        except (pa.ArrowInvalid, UnicodeError):
+            batches = []
+            for batch in self._by_csv():
+                batches.append(batch)
+                require_cells(sum(map(len, batches)), batch.num_columns, self.path, MOST_LOOSE_CELLS)
+        return next(self._parts([pa.concat_tables(batches)] if batches else []))
+
+    def blocks(self) -> Iterator[Part]:
+        try:
+            deque(self._by_pyarrow(), maxlen=0)  # once blocks are handed out, there is no starting again
+        except (pa.ArrowInvalid, UnicodeError):
+            return self._parts(self._by_csv())
+        return self._parts(self._by_pyarrow())
+
+    def _rows(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
+        """Each row's cells, and the number of lines up to its end."""
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                yield [cell.strip().strip("\x1a") for cell in row], reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{self.path} is not a regular table: {error}. Is a quotation mark left open?"
+            ) from error
+
+    def _by_pyarrow(self, tell: Callable[[float], None] = lambda _: None) -> Iterator[pa.Table]:
+        width, first = len(self.layout.header), next(filter(None, self.head), ())
+        if not self.suits_pyarrow or len(first) < width:
+            raise pa.ArrowInvalid
+        positions = [str(position) for position in range(len(first))]
+        reading = {"skip_rows": self.skipped_lines, "encoding": self.text.encoding, "block_size": BLOCK_BYTES}
+        with self.text.file.open() as stream:
+            batches = pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, **reading),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, TEXT)),
+            )
+            for number, batch in enumerate(batches, 1):
+                table = pa.Table.from_batches([batch])
+                if not all(_is_blank(extra).all() for extra in table.columns[width:]):
+                    raise pa.ArrowInvalid
+                yield table.select(range(width))
+                tell(number * BLOCK_BYTES / self.text.file.size)
+
+    def _by_csv(self) -> Iterator[pa.Table]:
+        width, count = len(self.layout.header), 0
+        with self.text.open() as stream:
+            rows = (row for row, _ in self._rows(islice(stream, self.skipped_lines, None)))
+            rows = (row for row in rows if width == 1 or row not in ([], [""]))  # blank lines
+            while block := list(islice(rows, BLOCK_CELLS // width + 1)):
+                for row in block:
+                    self.layout.require_regular(row, count := count + 1)
+                columns = zip(*([*row, *[""] * (width - len(row))][:width] for row in block), strict=True)
+                yield pa.table({str(n): pa.array(column, TEXT) for n, column in enumerate(columns)})
+
+    def _parts(self, tables: Iterable[pa.Table]) -> Iterator[Part]:
+        """Without repeats of the header, and the file's last empty rows. Other empty rows stay, so that
+        predictions line up with the file."""
+        notes, is_empty = [*self.text.notes, *self.layout.notes], True
+        waiting: list[pa.Table] = []
+        for table in tables:
+            table = pa.concat_tables([*waiting, table]) if waiting else table
+            if (repeats := _repeats(self.layout.header, table)).any():
+                table = table.filter(pa.array(~repeats))
+            end = _end_of_content(table)
+            waiting = [table.slice(end)] if end < len(table) else []
+            notes += self.layout.repeats_note(int(repeats.sum()))
+            if end:
+                yield self._part(table.slice(0, end), notes)
+                notes, is_empty = [], False
+        if is_empty:
+            raise InputError(f"{self.path} has no rows.")
+
+    def _part(self, table: pa.Table, notes: list[str]) -> Part:
+        self._require_closed(table.column(table.num_columns - 1)[-1].as_py())
+        late = {p: f"column {p + 1}" for p in self.layout.unnamed if not _is_blank(table.column(p)).all()}
+        positions, names = zip(*sorted((self.layout.names | late).items()), strict=True)
+        wanted = self.dialect.wanted(names)
+        columns = {n: _trimmed(table.column(positions[n])) for n in wanted}
+        cells = pd.DataFrame(
+            {n: pd.arrays.ArrowStringArray(column) for n, column in columns.items()}, copy=False
+        )
+        cells.columns = pd.Index([names[n] for n in wanted])
+        head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
+        return Part(named_frame(cells, self.path), self.path, self.delimiter, notes=notes, head=head)
+
+    def _require_closed(self, last_cell: str) -> None:
+        """A quotation mark that is left open in the last column takes all later rows for its cell."""
+        lines = last_cell.strip().splitlines()[1:]
+        if lines and all(
+            line.count(self.delimiter) == len(self.layout.header) - 1 > 1 for line in lines if line
+        ):
+            raise InputError(f"{self.path} has a quotation mark that is left open, before {shown(lines)}.")
+
+
+def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
+    """The one that shows the expected columns, and cuts the most lines into the same number of cells."""
+
+    def merit(delimiter: str) -> tuple[bool, bool, int, bool, int]:
+        rows: list[list[str]] = []
+        found = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        with suppress(csv.Error):  # with the wrong delimiter, a wide table's line is too long for one cell
+            rows.extend(islice((row for row in found if row and row[0][:1] != "#"), SAMPLE_ROWS))
+        width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
+        if dialect.columns is None:
+            fits = any(expected_in(row, dialect.expected) for row in rows[:10] if abs(len(row) - width) < 2)
+        else:
+            fits = width == len(dialect.columns)
+        if delimiter == SPACE:  # most text has spaces, so they must be what makes it fit
+            return fits and 2 * count > len(rows), False, -1, False, width
+        return fits, width > 1, count, delimiter != ",", width  # a comma may also be a decimal one
+
+    return max(DELIMITERS + SPACE, key=merit)
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(column)
+
+
+def _is_blank(column: pa.ChunkedArray) -> Array:
+    return np.asarray(pc.equal(_trimmed(column), ""))
+
+
+def _repeats(header: Sequence[object], table: pa.Table) -> Array:
+    """Which rows are the header again, in any letter case. The first column rules out nearly all."""
+    rows = np.arange(len(table) if len(header) > 1 else 0)
+    for position, name in enumerate(header):
+        if len(rows):
+            cells = table.column(position).take(rows) if position else table.column(0)
+            rows = rows[np.asarray(pc.equal(pc.utf8_lower(_trimmed(cells)), name_key(name)))]
+    repeats = np.zeros(len(table), bool)
+    repeats[rows] = True
+    return repeats
+
+
+def _end_of_content(table: pa.Table) -> int:
+    """The number of rows, less the empty ones at the end."""
+    end = 0
+    for position in range(table.num_columns):
+        if end < len(table):
+            end += int(np.flatnonzero(~_is_blank(table.column(position)[end:])).max(initial=-1)) + 1
+    return end

@@ -1,0 +1,113 @@
+"""Rows that are already in memory."""
+
+import warnings
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+from numpy.typing import ArrayLike
+from pandas.api.types import is_list_like
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.limits import require_cells
+from elsewhere.core.types import Array
+from elsewhere.io.columnar import as_frame
+from elsewhere.io.records import frame_of
+
+
+class ArrowFrame(Protocol):
+    """A frame of Polars, Arrow, DuckDB or any other library that has Arrow's interface."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Frame: TypeAlias = pd.DataFrame | ArrowFrame
+
+
+def named_rows(rows: Any) -> pd.DataFrame | None:
+    """As a pandas frame, if the rows come with the names of their columns.
+
+    That is a frame of pandas, Polars, Arrow or the like, a dict of columns, a record or a list of records.
+    """
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, pd.Series):
+        return named_rows(rows.to_frame().T) if rows.index.inferred_type == "string" else None
+    try:
+        if isinstance(rows, Mapping) and not scipy.sparse.issparse(rows):  # one sparse format is a dict
+            is_columns = rows and all(map(is_list_like, rows.values())) and not _holds_records(rows)
+            return pd.DataFrame(rows) if is_columns else frame_of([dict(rows)], "The row")
+        if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
+            return frame_of([dict(row) for row in rows], "The table")
+        if isinstance(rows, np.ndarray):
+            return pd.DataFrame(rows) if rows.dtype.names else None
+        if hasattr(rows, "collect_schema") and hasattr(rows, "collect"):  # a lazy frame
+            rows = rows.collect()
+        if hasattr(rows, "__arrow_c_stream__") and (hasattr(rows, "columns") or hasattr(rows, "schema")):
+            return as_frame(pa.table(rows))
+    except (pa.ArrowException, ValueError, TypeError) as error:
+        raise InputError(f"The inputs are not a table: {error}") from error
+    return None
+
+
+def as_rows(rows: Any) -> pd.DataFrame | Array:
+    """A frame if the columns have names, and otherwise a dense array."""
+    if (frame := named_rows(rows)) is not None:
+        return frame
+    if hasattr(rows, "toarray"):  # SciPy's sparse arrays
+        require_cells(rows.shape[0], rows.shape[-1], "The sparse array")
+        rows = rows.toarray()
+    try:
+        array = np.asarray(rows)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"The inputs are not a table or an array: {error}") from error
+    if array.ndim == 0:
+        raise InputError(
+            f"Cannot read a {type(rows).__name__}. Give a data frame, an array or a file's path."
+        )
+    if array.ndim < 2:
+        raise InputError(
+            f"The inputs need an axis of rows and one of columns, not shape {list(array.shape)}."
+        )
+    return array
+
+
+def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
+    """One value for each row. Whole numbers beside a gap, and other typed cells, stay as they are."""
+    if isinstance(values, pd.Series) and len(values) == n_rows:
+        return values.reset_index(drop=True).rename(name)
+    array = np.asarray(values)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise InputError(
+            f"{name} must have one value for each of the {n_rows} rows, not shape {list(array.shape)}."
+        )
+    return pd.Series(array.reshape(n_rows), name=name)
+
+
+def warn_of_other_orders(parts: Mapping[str, object]) -> None:
+    """Rows are paired by position. If pandas would have paired them otherwise, that is likely a mistake."""
+    indices = [
+        (name, part.index) for name, part in parts.items() if isinstance(part, pd.Series | pd.DataFrame)
+    ]
+    for (first, one), (second, other) in combinations(indices, 2):
+        if len(one) != len(other) or one.equals(other):
+            continue
+        is_renumbered = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
+        if not is_renumbered or set(one) == set(other):
+            warnings.warn(
+                f"The pandas index of {second} is not in the same order as that of {first}, but their "
+                f"rows are paired by position. To pair them by index, pass {second}.loc[{first}.index].",
+                stacklevel=4,
+            )
+            return
+
+
+def _holds_records(record: Mapping[Any, Any]) -> bool:
+    """Whether its values are nested objects, rather than columns by row number."""
+    return any(
+        isinstance(key, str) for value in record.values() if isinstance(value, Mapping) for key in value
+    )

@@ -1,0 +1,95 @@
+"""Whether a column holds numbers, dates or categories."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.io import cells
+from elsewhere.io.column import Column
+from elsewhere.io.dates import Date
+from elsewhere.io.numbers import Amount, seconds_in
+
+NUMBER, DATE, CATEGORY = "number", "date", "category"
+MOST_CODES, ROWS_PER_CODE = 24, 3
+WHOLE = re.compile(r"\d+(?:\.0+)?")
+LEADING_ZERO = r"^0+[1-9]\d*$"
+
+
+class Kind(NamedTuple):
+    """`reason` says why cells that look like numbers are categories."""
+
+    name: str
+    reason: str = ""
+
+
+ZEROS = Kind(CATEGORY, "have leading zeros")
+CODES = Kind(CATEGORY, "have codes among a few numbers")
+
+
+def kind_of(column: Column) -> Kind:
+    """What most cells are, even if some then cannot be read."""
+    if isinstance(column.cells.dtype, pd.CategoricalDtype):
+        return Kind(CATEGORY)
+    if is_dates(column):
+        return Kind(DATE)
+    if not is_numeric(column):
+        return Kind(CATEGORY)
+    if has_leading_zeros(column):
+        return ZEROS
+    return CODES if column.plain is None and _has_codes(column) else Kind(NUMBER)
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether most cells are meant as numbers. True and false are 1 and 0. Limits alone are bands."""
+    if column.plain is not None or is_durations(column):
+        return True
+    if not column.sample:
+        return len(cells.categories(column.codes, column.distinct, column.marks).categories) < 2
+    return _mostly(column, Amount.of) and any(amount and not amount.at_limit for amount in column.amounts)
+
+
+def is_durations(column: Column) -> bool:
+    if column.cells.dtype.kind == "m":
+        return True
+    return column.plain is None and _mostly(column, lambda text: seconds_in(text) is not None)
+
+
+def is_dates(column: Column) -> bool:
+    return column.plain is None and (column.plain_dates is not None or _mostly(column, Date.of))
+
+
+def has_leading_zeros(column: Column) -> bool:
+    """Among mostly whole numbers, where 042 and 0042 may be two codes. 07.5 is only padded."""
+    if column.plain is None:
+        return _mostly(column, WHOLE.fullmatch) and any(re.match(LEADING_ZERO, t) for t in column.texts)
+    if column.plain.text is None:
+        return False
+    values = column.plain.values
+    whole = np.count_nonzero(np.floor(values) == values)
+    return 2 * whole > len(values) - column.plain.text.null_count and column.matches(LEADING_ZERO)
+
+
+def _has_codes(column: Column) -> bool:
+    """Whether a few recurring values, such as the stages 1, 2, 3 and 3a, are not all numbers."""
+    amounts = {text: amount for text, amount in zip(column.texts, column.amounts, strict=True) if text}
+    if is_durations(column) or not len(amounts) <= min(
+        MOST_CODES, sum(column.sample.values()) / ROWS_PER_CODE
+    ):
+        return False
+    exact = [amount for amount in amounts.values() if amount and not amount.at_limit]
+    limits = [amount for amount in amounts.values() if amount and amount.at_limit]
+    are_whole = all(WHOLE.fullmatch(amount.digits) and not amount.unit for amount in exact)
+    words = [text for text, amount in amounts.items() if amount is None]
+    if words == column.texts[:1] and column.counts[0] == 1:  # more likely a unit, under the header
+        return False
+    if words:  # or they are bands, such as <0.5 and 0.5-1
+        return are_whole or not _mostly(column, lambda text: amounts[text] in exact)
+    # Read at its limit, the >2 of 0, 1, 2 and >2 could not be told from 2.
+    return are_whole and any(limit.digits == amount.digits for limit in limits for amount in exact)
+
+
+def _mostly(column: Column, test: Callable[[str], object]) -> bool:
+    return 2 * sum(count for text, count in column.sample.items() if test(text)) > sum(column.sample.values())

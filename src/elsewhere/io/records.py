@@ -1,0 +1,100 @@
+"""Text with a record on each line: JSON, LIBSVM and ARFF."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
+from elsewhere.core.types import Json
+
+LIBSVM_LABEL = "label"
+LIBSVM_LINE = r"[+-]?\d[\d.eE+-]*(?:\s+(?:\d+|qid):[\d.eE+-]+)*"
+ARFF_DATE = r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*"""
+
+
+def is_json(start: str) -> bool:
+    return start.lstrip().startswith(("{", "[{", "[\n", "[\r"))
+
+
+def read_json(path: Path, text: str) -> pd.DataFrame:
+    """JSON Lines, or one list of records. Nested objects become columns such as `patient.age`."""
+    records = []
+    for number, line in enumerate([text] if text.lstrip()[0] == "[" else re.split(r"\r\n|\r|\n", text), 1):
+        try:
+            found = json.loads(line) if line.strip() else []
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"Line {number} of {path} is not JSON: {error}. Put a record on each line."
+            ) from error
+        records += found if isinstance(found, list) else [found]
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} must hold JSON objects, one for each row.")
+    return frame_of(records, path)
+
+
+def frame_of(records: list[Json], source: object) -> pd.DataFrame:
+    """Its cells stay as they are, where pandas would make floats of whole numbers beside a gap."""
+    flat = [dict(_flattened(record)) for record in records]
+    require_cells(len(flat), len({name for record in flat for name in record}), source, MOST_LOOSE_CELLS)
+    return pd.DataFrame(flat, dtype=object)
+
+
+def _flattened(record: Json) -> Iterator[tuple[str, object]]:
+    yield from ((name, value) for name, value in record.items() if not isinstance(value, dict))
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", cell) for inner, cell in _flattened(value))
+
+
+def is_libsvm(start: str) -> bool:
+    """Its first line with a colon is one, and only labels and comments come before that."""
+    for line in start.splitlines():
+        if (content := line.partition("#")[0].strip()) and not re.fullmatch(LIBSVM_LINE, content):
+            return False
+        if ":" in content:
+            return True
+    return False
+
+
+def read_libsvm(path: Path, text: str) -> pd.DataFrame:
+    """The columns are named by their numbers in the file."""
+    from sklearn.datasets import load_svmlight_file
+
+    try:
+        x, y, query = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True, query_id=True)
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{path} starts as a LIBSVM file, but does not go on as one: {error}") from error
+    if 0 < len(query) < len(y):
+        raise InputError(f"Only {len(query):,} of the {len(y):,} lines of {path} have a qid. Give all one.")
+    used = np.unique(x.indices)
+    require_cells(len(y), len(used), path)
+    labels = {LIBSVM_LABEL: y if (y % 1).any() else y.astype(np.int64)}
+    if len(query):
+        labels["qid"] = query
+    return pd.DataFrame(x[:, used].toarray(), columns=used).assign(**labels)
+
+
+def is_arff(start: str) -> bool:
+    lines = (line.strip() for line in start.splitlines())
+    return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
+
+
+def read_arff(path: Path, text: str) -> pd.DataFrame:
+    """Weka's and OpenML's format. Nominal attributes are categories."""
+    import arff
+
+    text = re.sub(ARFF_DATE, r"\1string", "\n".join(text.splitlines()))  # the library knows no dates
+    require_cells(text.count("\n"), text.lower().count("@attribute"), path, MOST_LOOSE_CELLS)
+    try:
+        # It would also round down what is called an integer, and is none.
+        found = arff.loads(re.sub(r"(?im)^(\s*@attribute\s.*\s)integer\s*$", r"\1numeric", text))
+    except Exception as error:  # it lets many kinds through
+        raise InputError(f"{path} starts as an ARFF file, but does not go on as one: {error}") from error
+    frame = pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
+    return frame.astype({name: "category" for name, kind in found["attributes"] if isinstance(kind, list)})

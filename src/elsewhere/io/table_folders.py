@@ -1,0 +1,77 @@
+"""Folders of tables, and tables that are partitioned into folders such as `site=north`."""
+
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.io.dialect import Part, name_key
+from elsewhere.io.folders import is_image, walk
+from elsewhere.io.formats import refuse_by_name
+
+SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".psv",
+    ".parquet",
+    ".pq",
+    ".feather",
+    ".arrow",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+}
+SUFFIXES |= {".xlsx", ".xlsm", ".xls", ".ods", ".dta", ".sav", ".zsav", ".sas7bdat", ".xpt", ".arff", ".svm"}
+# A folder with better tables keeps its notes under these.
+DOUBTFUL_SUFFIXES = {".txt", ".dat", ".data", ".json"}
+PACKED = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def holds_tables(folder: Path, has_target: bool) -> bool:
+    """Rather than images, which often have a table or some notes beside them. Only tables have a target."""
+    has_images = any(is_image(steps[-1]) for steps in walk(folder))
+    if has_images != has_target:
+        return has_target
+    tables, others = _contents(folder)
+    return len(tables) > sum(map(is_image, others)) and (has_target or len(tables) >= len(others) - 2)
+
+
+def tables_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The tables at any depth of a folder, and a note of the files that were left out."""
+    tables, others = _contents(folder)
+    if not tables:
+        for path in others[:10]:
+            refuse_by_name(path)
+        raise InputError(f"There are no tables in {folder}. Name the files, if their endings are unusual.")
+    left_out = listing((path.relative_to(folder) for path in others), 5)
+    return tables, [f"Left out of {folder.resolve().name}, as no tables: {left_out}."] if others else []
+
+
+def with_partitions(part: Part, folder: Path) -> Part:
+    """With a column for each `name=value` on the way from the folder to the file."""
+    assert part.path
+    present, found = set(map(name_key, part.cells.columns)), {}
+    for step in (folder.name, *part.path.relative_to(folder).parts[:-1]):
+        name, _, value = map(unquote, step.partition("="))
+        if name and "=" in step and name_key(name) not in present:
+            found[name] = "" if value == NULL_PARTITION else value
+    return replace(part, cells=part.cells.assign(**found)) if found else part
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The tables and the other files, without what Spark and Excel leave behind."""
+    paths = [folder.joinpath(*steps) for steps in walk(folder) if not any(map(_is_litter, steps))]
+    for suffixes in (SUFFIXES - DOUBTFUL_SUFFIXES, DOUBTFUL_SUFFIXES):
+        if tables := {path for path in paths if _suffix(path) in suffixes and path.stem.lower() != "readme"}:
+            break
+    return [path for path in paths if path in tables], [path for path in paths if path not in tables]
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(("_", "~$")) and "=" not in name
+
+
+def _suffix(path: Path) -> str:
+    return next((suffix.lower() for suffix in reversed(path.suffixes) if suffix.lower() not in PACKED), "")
