@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from elsewhere.core.threads import threads
 from elsewhere.core.types import Array
-from elsewhere.study.legs import threads
 
 OURS, PLAIN, PEER = "elsewhere", "plain loop", "peer"
 

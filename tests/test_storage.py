@@ -138,7 +138,7 @@ def test_a_rerun_in_the_middle_of_loading_gives_the_new_model(number, method, re
     assert ew.load(tmp_path).about["method"] == method
 
 
-@pytest.mark.parametrize("fitted", ["linear", "trees", "backbone"], indirect=True)
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_threads_get_the_same_answers(fitted, tmp_path):
     model, rows = fitted
     model.save(tmp_path)

@@ -8,6 +8,7 @@ from torch import nn
 
 import elsewhere as ew
 from elsewhere.networks.network import ENCODERS
+from elsewhere.training.devices import repeatable
 from elsewhere.training.optimizer import Optimizer
 from elsewhere.training.recipe import Recipe
 from elsewhere.training.trainer import Training, describe
@@ -187,3 +188,14 @@ def test_the_stepped_schedule_is_the_references():
         assert recipe.lr_factor(step / 2001) == pytest.approx(schedule.get_last_lr()[0])
         optimizer.step()
         schedule.step()
+
+
+def test_off_the_cpu_sums_have_a_fixed_order_while_training_and_not_afterwards(recwarn):
+    def modes():
+        return torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.deterministic
+
+    with repeatable(torch.device("meta")):
+        assert modes() == (True, True)
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # it has no ordered kernel, and still runs
+    assert modes() == (False, False)
+    assert not recwarn

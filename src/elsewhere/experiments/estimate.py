@@ -9,15 +9,15 @@ import loky
 import torch
 
 from elsewhere.benchmarks import BENCHMARKS
+from elsewhere.core.threads import threads
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.methods import Method
 from elsewhere.study.bench import Bench
 from elsewhere.study.folds import LEAVE_ONE_OUT
 from elsewhere.study.forecast import SHARE_TRAINED_ON
-from elsewhere.study.legs import threads
-from elsewhere.study.plan import Plan
+from elsewhere.study.plan import SMALL_ENCODERS, Plan
 from elsewhere.study.selection import needed
-from elsewhere.study.stacks import SMALL_ENCODERS, Job, stacked
+from elsewhere.study.stacks import Job, stacked
 from elsewhere.training.devices import choose_devices
 from elsewhere.training.trainer import Training
 from elsewhere.vision import hubs

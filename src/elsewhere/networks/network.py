@@ -2,11 +2,13 @@
 
 import copy
 import math
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.tensors import parse_tensors, write_tensors
+from elsewhere.core.threads import borrowed_generator
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
@@ -23,6 +26,8 @@ from elsewhere.networks.heads import make_head
 
 CUSTOM = "custom"
 CHUNK_VALUES = 2**20
+# Kept beside the networks, since a module that holds a lock can be neither copied nor pickled.
+_LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
 
 
 class Network(nn.Module):
@@ -172,14 +177,18 @@ class FittedNetwork:
         chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 1024)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
         channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
-        self.network.eval()
         parts = []
-        with torch.no_grad():
-            for rows in chunks(x, chunk):
-                batch = torch.tensor(as_floats(rows), device=device)
-                batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
-                parts.append(functional_call(self.network, self.state, (batch, with_head, pool)).cpu())
+        for rows in chunks(x, chunk):
+            batch = torch.tensor(as_floats(rows), device=device)
+            batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
+            parts.append(self._forward(batch, with_head, pool).cpu())
         return torch.cat(parts).numpy()
+
+    def _forward(self, batch: Tensor, with_head: bool, pool: Pool) -> Tensor:
+        """One thread at a time: the weights are swapped into the network, and a layer may keep state."""
+        with _LOCKS.setdefault(self.network, threading.Lock()), torch.no_grad():
+            outputs: Tensor = functional_call(self.network.eval(), self.state, (batch, with_head, pool))
+        return outputs
 
     def cpu(self) -> Self:
         state = {name: value.cpu() for name, value in self.state.items()}
@@ -196,7 +205,7 @@ class FittedNetwork:
     @classmethod
     def of(cls, described: Json, state: dict[str, Tensor], custom: nn.Module | None) -> Self:
         architecture = Architecture(**described)
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generator():
             network = architecture.build(custom)
         expected = {name: value.shape for name, value in own_state(network).items()}
         if {name: value.shape for name, value in state.items()} != expected:

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from elsewhere.baselines.linear import WideLinear
 from elsewhere.core.examples import Examples, Predictor, adapts, by_domain
 from elsewhere.core.metrics import loss_for
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import Inputs, taken
+from elsewhere.core.threads import threads
 from elsewhere.core.types import Array
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
@@ -133,7 +133,7 @@ def _with_head(examples: Examples, features: Array) -> Examples:
         return examples
     centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
     baseline.import_library()
-    with threadpool_limits(1):
+    with threads(1):
         fitted = baseline.fit(replace(examples, x=(features - centre) / spread), 0)
     weight = fitted.weight / spread
     return replace(examples, head=(weight, fitted.bias - weight @ centre))

@@ -5,22 +5,22 @@ ends changes no result.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from bisect import bisect_left
 from dataclasses import asdict, dataclass
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from elsewhere.baselines import Baseline, Constant
 from elsewhere.core.examples import Predictor
 from elsewhere.core.seeds import derive
+from elsewhere.core.threads import threads
 from elsewhere.methods import Method
 from elsewhere.networks.network import FittedNetwork
 from elsewhere.study.bench import Bench
 from elsewhere.study.candidates import Candidate
 from elsewhere.study.records import Record
 from elsewhere.study.snapshots import Snapshot
+from elsewhere.training.devices import repeatable
 from elsewhere.training.trainer import Checkpoint, Training
 
 # A leg is longer for a network that is slow to build or large to send, so that neither costs much.
@@ -67,18 +67,6 @@ class Outcome:
     predictor: Predictor | None = None
 
 
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Sums round differently on more threads, so a fixed number keeps results the same for any `jobs`."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def run_leg(bench: Bench, leg: Leg, device: str) -> Outcome:
     method = next(iter(leg.candidates.values())).method
     if len(bench.examples.task.classes) == 1:
@@ -88,7 +76,8 @@ def run_leg(bench: Bench, leg: Leg, device: str) -> Outcome:
     with threads(leg.threads):
         if isinstance(method, Baseline):
             return _fit(bench, method, leg)
-        return _Networks(bench, leg, torch.device(device)).run()
+        with repeatable(torch.device(device)):  # the scoring too
+            return _Networks(bench, leg, torch.device(device)).run()
 
 
 def _fit(bench: Bench, baseline: Baseline, leg: Leg) -> Outcome:

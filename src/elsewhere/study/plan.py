@@ -35,6 +35,8 @@ from elsewhere.training.recipe import Recipe
 
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
+MOST_CROSS_VALIDATED_ROWS = 20_000
+SMALL_ENCODERS = ("linear", "mlp")
 
 
 class Split(NamedTuple):

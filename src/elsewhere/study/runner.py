@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
+from elsewhere.core.threads import threads
 from elsewhere.core.types import Json
 from elsewhere.model import Model
 from elsewhere.networks.ensemble import Ensemble
@@ -16,7 +17,6 @@ from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.diagnostics import diagnose
 from elsewhere.study.dispatch import Dispatcher
 from elsewhere.study.executors import Executor
-from elsewhere.study.legs import threads
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import reliance
 from elsewhere.study.records import Merit

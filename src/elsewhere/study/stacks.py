@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from elsewhere.core.seeds import digest
 from elsewhere.io.images import Images
 from elsewhere.methods import Method
-from elsewhere.study.plan import Plan, Split, Trial
+from elsewhere.study.plan import SMALL_ENCODERS, Plan, Split, Trial
 
-SMALL_ENCODERS = ("linear", "mlp")
 LARGEST_STACK = 32
 # A stack saves the fixed cost of each operation. Past these sizes of one trial's step, that is too little to
 # make up for falling out of the cache.

@@ -1,11 +1,13 @@
 """Where training runs."""
 
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.threads import borrowed_generator
 
 
 def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
@@ -25,14 +27,31 @@ def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
-    """Keep cuDNN to kernels that sum in a fixed order, and put the global generators back afterwards."""
-    cudnn = torch.backends.cudnn
+    """Make a seed give the same bits on this device, and put the global generators back afterwards."""
+    with (
+        borrowed_generator([device] if device.type == "cuda" else []),
+        nullcontext() if device.type == "cpu" else _summing_in_a_fixed_order(),
+    ):
+        yield
+
+
+@contextmanager
+def _summing_in_a_fixed_order() -> Iterator[None]:
+    """By default a GPU adds in whatever order its threads finish.
+
+    That is so in a convolution's gradient, and in that of rows picked twice, such as Twins' partners. A
+    layer that has no ordered kernel still runs, and PyTorch's warning about it would be of no use to a user.
+    """
+    cudnn, mode = torch.backends.cudnn, torch.get_deterministic_debug_mode()
     before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
+    torch.set_deterministic_debug_mode(mode or "warn")
     try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*use_deterministic_algorithms")
             yield
     finally:
         cudnn.deterministic, cudnn.benchmark = before
+        torch.set_deterministic_debug_mode(mode)
 
 
 def is_mixed(precision: str, device: torch.device) -> bool:

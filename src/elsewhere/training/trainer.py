@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from elsewhere.core.batch import Batch
 from elsewhere.core.examples import Examples
 from elsewhere.core.seeds import derive, generator
+from elsewhere.core.threads import borrowed_generator
 from elsewhere.core.types import Json
 from elsewhere.methods import ERM, Method, TwinsERM
 from elsewhere.methods.base import GROUPS, SHORTCUT
@@ -64,7 +65,7 @@ class Training:
         self.examples, self.encoder = examples, encoder
         self.shortcut: Tensor | None = None
         trainees = []
-        with torch.random.fork_rng(devices=[]):  # layers can only draw from PyTorch's global generator
+        with borrowed_generator():
             for number in numbers:
                 torch.default_generator.manual_seed(derive(seed, "weights", number))
                 network = self.architecture.build(None if isinstance(encoder, str) else encoder)

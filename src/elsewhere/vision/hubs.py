@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
+from elsewhere.core.threads import borrowed_generator
 from elsewhere.core.types import Json
 from elsewhere.vision.backbone import Backbone, Blueprint
 from elsewhere.vision.framing import Framing
@@ -42,7 +42,7 @@ def names_a_backbone(name: str) -> bool:
 def pretrained(name: str) -> Backbone:
     timm, folder = library(TIMM), as_path(name)
     try:
-        with torch.random.fork_rng(devices=[]):
+        with borrowed_generator():
             if not folder.is_dir() and "/" not in name:
                 return _from_timm(name, timm.create_model(name, pretrained=True, num_classes=0), {})
             if folder.is_dir() or name.startswith(("/", ".", "~")):
@@ -68,7 +68,7 @@ def pretrained(name: str) -> Backbone:
 
 def untrained(blueprint: Blueprint) -> Backbone:
     config = blueprint.config
-    with torch.random.fork_rng(devices=[]):
+    with borrowed_generator():
         if blueprint.library == TIMM:
             _require_built_in(config["architecture"])
             options = config["arguments"] | {"pretrained": False, "checkpoint_path": None, "num_classes": 0}

@@ -19,6 +19,7 @@ from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Inputs, Stream, chunks
 from elsewhere.core.tensors import parse_tensors, raw_bytes, write_tensors
+from elsewhere.core.threads import borrowed_generator
 from elsewhere.core.types import Array, Json
 from elsewhere.io.images import Images
 from elsewhere.io.misreads import warn_of_misreads
@@ -89,7 +90,7 @@ class Lens:
         """Refuse a backbone that cannot take this size, or whose features are random, as ViT-MAE's are."""
         assert self.backbone
         pixels = torch.rand(1, *self.framing.shape, generator=torch.Generator().manual_seed(0))
-        with self._refusing_the_size(), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with self._refusing_the_size(), torch.no_grad(), borrowed_generator():
             first, second = self.backbone(pixels), self.backbone(pixels)
         if (first - second).norm() > ROUNDING * first.norm():
             raise InputError(

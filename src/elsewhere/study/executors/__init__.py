@@ -8,8 +8,7 @@ import loky
 from elsewhere.core.errors import InputError, require_count
 from elsewhere.study.executors.base import CPU, Executor
 from elsewhere.study.executors.local import InProcess, Pools
-from elsewhere.study.plan import Plan
-from elsewhere.study.stacks import SMALL_ENCODERS
+from elsewhere.study.plan import SMALL_ENCODERS, Plan
 from elsewhere.training.devices import choose_devices
 
 __all__ = ["CPU", "Executor", "as_jobs", "open_executor"]

@@ -1,0 +1,97 @@
+"""Threads change no answer, in serving or in fitting."""
+
+import pickle
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from joblib import Parallel, delayed
+from photos import photo_folder, save_timm
+from problems import QUICK, read_clinic
+from threadpoolctl import threadpool_info, threadpool_limits
+from torch import nn
+
+import elsewhere as ew
+
+FIT = QUICK | {"selection": "training-domain"}
+
+
+@pytest.fixture(autouse=True)
+def _switch_often():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+def assert_the_same_from_threads(model, requests):
+    alone = [model.predict_proba(rows) for rows in requests]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(model.predict_proba, requests * 8))
+    for found, expected in zip(together, alone * 8, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["linear", "trees", "erm", "iib", "arm", "mtl"])
+def test_a_table_model_serves_threads(method, table):
+    x = table[["dose", "cost"]].to_numpy()
+    model = ew.fit(ew.read(x=x, y=table["ill"], domain=table["site"]), method, **FIT)
+    assert_the_same_from_threads(model, np.split(x, 8))
+
+
+@pytest.mark.parametrize("finetune", [None, "none", "last", "all"])
+def test_a_loaded_image_model_serves_threads(finetune, tmp_path):
+    photos = photo_folder(tmp_path / "photos", "ab", 5)
+    options = {"encoder": "compact-cnn", "image_size": 16}
+    if finetune:
+        backbone = save_timm(tmp_path / "vit", "test_vit", embed_dim=8, depth=2, num_heads=1, num_classes=0)
+        options = {"encoder": backbone, "finetune": finetune}
+    ew.fit(photos, "erm", out=tmp_path / "model", **FIT | {"trials": 1, "steps": 3} | options)
+    assert_the_same_from_threads(ew.load(tmp_path / "model"), sorted(photos.glob("*/*")))
+
+
+class Remembering(nn.Module):
+    """Like a network that keeps its features with a hook, it leaves them on itself for a moment."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.LazyLinear(4)
+
+    def forward(self, x):
+        self.features = self.layer(x)
+        time.sleep(1e-4)
+        return vars(self).pop("features")
+
+
+def test_a_network_that_keeps_state_serves_threads_and_can_be_pickled(table):
+    model = ew.fit(read_clinic(table), "erm", encoder=Remembering(), **FIT | {"trials": 1})
+    assert_the_same_from_threads(model, [table[start::4] for start in range(4)])
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict_proba(table), model.predict_proba(table))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "iib"},
+        {"method": "erm", "encoder": nn.Sequential(nn.Linear(2, 8), nn.Dropout(0.5))},
+        {"method": "linear"},
+    ],
+    ids=["iib", "dropout", "linear"],
+)
+def test_seeded_fits_in_threads_are_those_in_sequence_and_leave_the_process_as_it_was(options, table):
+    x = table[["dose", "cost"]].to_numpy()
+
+    def fit(seed):
+        estimator = ew.Classifier(**options, steps=10, random_state=seed)
+        return estimator.fit(x, table["ill"], table["site"]).predict_proba(x)
+
+    alone = [fit(seed) for seed in range(4)]
+    with threadpool_limits(2):
+        generator, pools = torch.get_rng_state(), threadpool_info()
+        together = Parallel(4, backend="threading")(delayed(fit)(seed) for seed in range(4))
+        assert threadpool_info() == pools
+    assert torch.equal(torch.get_rng_state(), generator)
+    assert np.array_equal(together, alone)
