@@ -74,9 +74,33 @@ def test_an_ample_budget_changes_no_score(table, clock):
 def test_a_budget_that_cannot_be_kept_gives_a_result_and_says_so(table, clock):
     with pytest.warns(UserWarning, match="over the budget of 5 s"):
         study = ew.compare(read_clinic(table), budget="5s", **STUDY)
-    assert study.summary["budget"]["kept"] == [1, 0]
+    assert study.summary["budget"]["kept"] == [1, 1, 1, 1, 1, 0]
     assert study.scores.notna().all(axis=None)
     assert "too short" in " ".join(repr(study).split())
+
+
+@pytest.mark.parametrize("methods", ["erm,iib", "erm,irm"])
+def test_a_short_budget_stops_all_methods_at_one_step_after_their_warm_ups(methods, table, tmp_path, clock):
+    with pytest.warns(UserWarning, match="over the budget"):
+        ew.compare(read_clinic(table), budget="5s", out=tmp_path, **STUDY | {"methods": methods})
+    trials = [trial for trial in trials_in(tmp_path) if trial["held_out"]]
+    ((count, last),) = {(len(trial["readings"]), trial["readings"][-1]["step"]) for trial in trials}
+    assert count < 10
+    assert last < 50
+    assert all(trial["readings"][0]["step"] > 50 * trial["settings"].get("warmup", 0) for trial in trials)
+
+
+def test_a_stack_of_unequal_warm_ups_can_be_stopped_at_any_checkpoint(table, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget.BudgetedSearch, "_start", lambda *_: 4)
+    monkeypatch.setattr(budget.BudgetedSearch, "_affordable", lambda self, field, at: [4, 4, 3, 0][at])
+    study = STUDY | {"methods": "irm", "trials": 4, "budget": "1h", "out": tmp_path}
+    study["settings"] = {"warmup": [0.6, 0, 0.3, 0.1], "ensemble": 3}
+    summary = ew.compare(read_clinic(table), **study).summary
+    assert max(len(trial["readings"]) for trial in trials_in(tmp_path)) > 3  # some ran ahead
+    for fold in summary["folds"]:
+        choice = fold["choices"]["irm"]
+        assert max(member["checkpoint"] for member in [choice, *choice["runners_up"]]) <= 3
+    assert ew.compare(read_clinic(table), **study).summary == summary
 
 
 def test_the_trials_that_are_dropped_are_the_weak_ones(table, tmp_path, clock):

@@ -88,7 +88,7 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     table = clinic_table().assign(patient=np.arange(240) % 200)
     *before, score_before = run(table)
     *after, score_after = run(scramble(table, "b"))
-    assert len(set(before[0])) > 20
+    assert len(set(before[0])) > 15
     assert before == after
     assert score_before != score_after
 

@@ -40,13 +40,13 @@ def test_a_penalty_at_weight_zero_is_erm_to_the_bit(method, task):
 
 
 def test_a_warm_up_is_erm_until_it_ends():
-    rows = easy("binary")
-    runs = [Training([(method, SHORT, 0)], rows, "mlp", 0) for method in (ew.ERM(), ew.IRM(warmup=0.5))]
-    same = [
-        np.array_equal(a.predictor.outputs(rows.x), b.predictor.outputs(rows.x))
-        for (a,), (b,) in zip(*map(list, runs), strict=True)
+    runs = [
+        Training([(method, SHORT, 0)], easy("binary"), "mlp", 0) for method in (ew.ERM(), ew.IRM(warmup=0.5))
     ]
-    assert same == [step <= 5 for step in SHORT.stops(300)]
+    for step in range(1, 11):
+        for run in runs:
+            run.advance(deadline=0)  # one step
+        assert runs[0].stack.weights.equal(runs[1].stack.weights) == (step <= 5)
 
 
 @pytest.mark.parametrize(

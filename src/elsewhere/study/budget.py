@@ -7,10 +7,13 @@ on, each fold decides by its own validation scores.
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
+from elsewhere.core.files import FORMAT
+from elsewhere.methods import Penalised
 from elsewhere.study.dispatch import Dispatcher, Tell
-from elsewhere.study.forecast import Forecast
+from elsewhere.study.forecast import SHARE_TRAINED_ON, Forecast
 from elsewhere.study.plan import Trial
 from elsewhere.study.selection import Field, entrants, needed, ranked
 from elsewhere.study.stacks import Job
@@ -24,7 +27,7 @@ class BudgetedSearch:
 
     def __init__(self, dispatcher: Dispatcher, seconds: float, began: float, tell: Tell) -> None:
         self.dispatcher, self.plan, self.seconds = dispatcher, dispatcher.plan, seconds
-        self.size = [seconds, self.plan.trials]
+        self.size = [seconds, self.plan.trials, FORMAT]
         earlier = dispatcher.folder.recall("budget", {})
         earlier = earlier if earlier.get("size") == self.size else {"kept": [], "spent": 0}
         self.kept: list[int] = earlier["kept"]
@@ -66,7 +69,7 @@ class BudgetedSearch:
             for count in (self.plan.trials, 1):
                 for job in self._jobs(field, count, 0):
                     jobs.setdefault((job.trials[0].candidate.name, len(job.trials) > 1), job)
-            self.dispatcher.time(list(jobs.values()), self.tell)
+            self.dispatcher.time([_without_warmup(job) for job in jobs.values()], self.tell)
             self.timed = True
 
     def _start(self, field: Field) -> int:
@@ -84,9 +87,25 @@ class BudgetedSearch:
     def _affordable(self, field: Field, checkpoint: int) -> int:
         """As many as can go on if one is to reach the end. Failing that, one while there is time."""
         forecast, counts = Forecast(self.dispatcher), range(1, self.kept[-1] + 1)
-        return self._most(counts, lambda count: self._rest(forecast, field, count, checkpoint, self.end)) or (
-            self._most([1], lambda count: self._rest(forecast, field, count, checkpoint, checkpoint))
-        )
+        if count := self._most(
+            counts, lambda count: self._rest(forecast, field, count, checkpoint, self.end)
+        ):
+            return count
+        if not self._may_stop(field, checkpoint - 1):
+            return 1
+        return self._most([1], lambda count: self._rest(forecast, field, count, checkpoint, checkpoint))
+
+    def _may_stop(self, field: Field, checkpoint: int) -> bool:
+        """Not at a checkpoint that a warm-up has postponed: that method would have trained for longer."""
+        if sum(entry.recipe is not None for entry in self.plan.methods) < 2:
+            return True
+        for trial in needed(self.plan, field):
+            if recipe := trial.candidate.recipe:
+                rows = int(self.plan.n_rows(trial.split) * SHARE_TRAINED_ON)
+                own, usual = trial.candidate.checkpoint_steps(rows), recipe.stops(rows)
+                if own[: checkpoint + 1][-1] != usual[: checkpoint + 1][-1]:
+                    return False
+        return True
 
     def _most(self, counts: Sequence[int], cost: Callable[[int], float]) -> int:
         """The largest of the counts that fits in the time left, or 0."""
@@ -126,6 +145,13 @@ class BudgetedSearch:
     def _baselines(self, field: Field, start: int, stop: int) -> list[Job]:
         trials = [trial for trial in needed(self.plan, field) if trial.candidate.recipe is None]
         return self.dispatcher.jobs(trial for trial in trials if start <= trial.candidate.number < stop)
+
+
+def _without_warmup(job: Job) -> Job:
+    """A job of the same pace, whose first checkpoint comes sooner."""
+    if not isinstance(job.trials[0].candidate.method, Penalised):
+        return job
+    return replace(job, trials=[replace(t, candidate=t.candidate.fix("warmup", 0)) for t in job.trials])
 
 
 def _cut(field: Field, count: int, baselines: bool) -> Field:

@@ -14,6 +14,7 @@ from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
 from elsewhere.methods import METHODS, Method
 from elsewhere.study.plugins import PREFIX, imported
+from elsewhere.training.checkpoints import checkpoint_steps
 from elsewhere.training.recipe import Recipe
 
 AnyMethod: TypeAlias = str | Method | type[Method] | Baseline
@@ -41,6 +42,12 @@ class Candidate:
 
     def searches(self) -> dict[str, Search]:
         return self.method.searches() | (self.recipe.searches() if self.recipe else {})
+
+    def checkpoint_steps(self, n_rows: int) -> list[int]:
+        """The steps at which it is scored when it trains on so many rows. A baseline has none."""
+        if isinstance(self.method, Method) and self.recipe:
+            return checkpoint_steps(self.method, self.recipe, n_rows)
+        return []
 
     def fix(self, name: str, value: object) -> Self:
         if name in self.method.declared():

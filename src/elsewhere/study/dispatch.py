@@ -44,7 +44,7 @@ class Dispatcher:
         """Bring the records up to date, from the folder where it can serve."""
         for job, outcome in self._legs([job for job in jobs if not self._recall(job)], tell):
             for trial, record in zip(job.trials, outcome.records, strict=True):
-                self.records[trial] = record
+                self.records[trial] = record.upto(job.until)
                 self.folder.write(trial, record)
             if outcome.snapshot is None:
                 self.folder.drop_snapshot(job.stack)

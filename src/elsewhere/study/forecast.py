@@ -43,7 +43,8 @@ class Forecast:
         if recipe is None or not self.step[name]:
             return self.scoring[name] * (1 + job.split.refit)  # a refit has up to twice the rows
         rows = self.dispatcher.plan.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
-        steps = [0, *recipe.stops(int(rows))][: job.until + 2]
+        slowest = max(trial.candidate.checkpoint_steps(int(rows)) for trial in job.trials)
+        steps = [0, *slowest][: job.until + 2]
         scorings = 0 if job.split.refit else max(len(steps) - 1 - passed, 0) + 2 * job.last
         step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))
         training = (steps[-1] - steps[: passed + 1][-1]) * step

@@ -112,12 +112,12 @@ class _Networks:
         training, records = self.training, list(self.records.values())
         stretch = 1 + self.pace.setup / SLOW_SETUP_SECONDS + training.stack.weights.shape[1] / MANY_WEIGHTS
         deadline = time.perf_counter() + self.leg.seconds * stretch
-        goal = training.checkpoints[: self.leg.until + 1][-1]
-        while not (arrived := training.step == goal or all(record.failed for record in records)):
+        goal, keys = training.step_of(self.leg.until), list(self.records)
+        while not (arrived := training.step >= goal or all(record.failed for record in records)):
             if training.step_seconds and time.perf_counter() > deadline:
                 break
-            for key, checkpoint in zip(self.records, training.advance(deadline) or (), strict=False):
-                self._score(key, checkpoint)
+            for checkpoint in training.advance(deadline) or ():
+                self._score(keys[checkpoint.row], checkpoint)
         timed = training.step_seconds[1:] or training.step_seconds  # the first step also warms up
         self.pace.training, self.pace.steps = sum(timed), len(timed)
         if not arrived:
@@ -140,6 +140,9 @@ class _Networks:
             checkpoint.predictor, checkpoint.step, checkpoint.terms, self.leg.keeps_predictions
         )
         record.add(reading)
+        # A trial with a shorter warm-up runs ahead of its stack, so any checkpoint may prove to be its last.
+        if not record.failed and any(stops != self.training.stops[0] for stops in self.training.stops):
+            self.bench.test(checkpoint.predictor, reading)
         record.finished |= self.training.progress == 1
         if self.bench.validation and not reading.is_tested and record.best(self.bench.metric) is reading:
             self.best[key] = checkpoint.predictor
@@ -160,7 +163,7 @@ class _Networks:
         about = {
             "keys": list(self.records),
             "records": [asdict(record) for record in self.records.values()],
-            "towards": sum(step < self.training.step for step in self.training.checkpoints),
+            "towards": min(bisect_left(stops, self.training.step) for stops in self.training.stops),
         }
         return Snapshot.of(about | counters, tensors)
 

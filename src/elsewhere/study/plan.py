@@ -11,6 +11,7 @@ from torch import nn
 
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.errors import InputError, listing, require_count
+from elsewhere.core.files import FORMAT
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.seeds import derive, digest
 from elsewhere.core.types import AnyPath, Json
@@ -190,7 +191,7 @@ class Plan:
 
     @cached_property
     def _origin(self) -> str:
-        return digest(self.identity, version("elsewhere"), *["entropy"] * self.probes_entropy)
+        return digest(self.identity, version("elsewhere"), FORMAT, *["entropy"] * self.probes_entropy)
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""

@@ -20,6 +20,7 @@ from elsewhere.methods import ERM, Method, TwinsERM
 from elsewhere.methods.base import GROUPS, SHORTCUT
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
+from elsewhere.training.checkpoints import checkpoint_steps, ending_its_warmup
 from elsewhere.training.devices import is_mixed, repeatable
 from elsewhere.training.linear import ClosedForm, has_closed_form
 from elsewhere.training.optimizer import Optimizer
@@ -36,8 +37,9 @@ Tensors: TypeAlias = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One trial at one step. The predictor is None once the trial has diverged."""
+    """The trial in one row of a stack, at one step. The predictor is None once the trial has diverged."""
 
+    row: int
     step: int
     predictor: FittedNetwork | None
     terms: dict[str, float]
@@ -47,6 +49,7 @@ class Training:
     """Trials that differ only in float settings. They can stop after any step, and go on in another process.
 
     A trial is a method, a recipe and its number in the search, which seeds its initial weights.
+    `stops` has the steps of each trial's checkpoints, which differ where their warm-ups do.
     """
 
     def __init__(
@@ -60,7 +63,8 @@ class Training:
         methods, recipes, numbers = zip(*trials, strict=True)
         self.method, self.recipe, self.device, self.seed = methods[0], recipes[0], device, seed
         self.architecture = describe(encoder, self.method, self.recipe, examples)
-        self.checkpoints: list[int] = self.recipe.stops(len(examples.y))
+        self.total_steps: int = self.recipe.total_steps(len(examples.y))
+        self.stops = [checkpoint_steps(method, recipe, len(examples.y)) for method, recipe, _ in trials]
         self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
         self.examples, self.encoder = examples, encoder
         self.shortcut: Tensor | None = None
@@ -74,9 +78,9 @@ class Training:
                     network.head[0].load_state_dict({"weight": weight, "bias": bias})
                 network.mixed = is_mixed(self.recipe.precision, device)
                 trainees.append(Trainee(network, self.method.parts(network, examples.n_domains)))
-        self.stack = Stack(trainees, methods, device)
+        self.stack = Stack(trainees, [ending_its_warmup(m, self.total_steps) for m in methods], device)
         self.optimizer = Optimizer(self.stack.weights, recipes, self.stack.trainee.named_buffers())
-        self.terms: Tensors = {}  # means over the steps up to the next checkpoint, as far as they have got
+        self.terms: Tensors = {}  # each trial's means over the steps up to its next checkpoint, so far
         self.step_seconds: list[float] = []
 
         shape = examples.x.shape[1:], examples.task.n_outputs, examples.n_domains
@@ -90,7 +94,11 @@ class Training:
 
     @property
     def progress(self) -> float:
-        return self.step / self.checkpoints[-1]
+        return self.step / self.total_steps
+
+    def step_of(self, checkpoint: int) -> int:
+        """The step by which every trial has reached a checkpoint, or its own last one."""
+        return max(stops[: checkpoint + 1][-1] for stops in self.stops)
 
     @cached_property
     def batches(self) -> Iterator[Batch]:
@@ -108,9 +116,10 @@ class Training:
         return drawn
 
     def advance(self, deadline: float = math.inf) -> list[Checkpoint] | None:
-        """Train to the next checkpoint, or return None once `time.perf_counter` has passed the deadline."""
-        start = max((step for step in self.checkpoints if step <= self.step), default=0)
-        stop = min(step for step in self.checkpoints if step > self.step)
+        """Train until some trials are at a checkpoint. None if `time.perf_counter` passes the deadline."""
+        starts = [max((step for step in stops if step <= self.step), default=0) for stops in self.stops]
+        ends = [min(step for step in stops if step > self.step) for stops in self.stops]
+        stop, share = min(ends), 1 / torch.tensor(np.subtract(ends, starts), device=self.device)
         self.stack.trainee.start_training()
         drawn = self.batches
         dropout, now = derive(self.seed, "dropout"), time.perf_counter()
@@ -121,7 +130,7 @@ class Training:
                     gradient = self._closed_gradient(next(drawn), logged=self.step + 1 == stop)
                 else:
                     reseed(dropout + self.step)
-                    gradient = self._gradient(next(drawn), share=1 / (stop - start))
+                    gradient = self._gradient(next(drawn), share)
                 self.optimizer.step(gradient, self.recipe.lr_factor(self.progress))
                 before, now = now, time.perf_counter()
                 self.step_seconds.append(now - before)
@@ -165,7 +174,7 @@ class Training:
         drawn = self.method.sample(batch, self.stack.trainee.network.width, rng)
         return {name: value.to(self.device) for name, value in drawn.items()}
 
-    def _gradient(self, batch: Batch, share: float) -> Tensor:
+    def _gradient(self, batch: Batch, share: Tensor) -> Tensor:
         drawn = self._sample(batch, self.generators["noise"])
         terms = self.stack.terms(batch.to(self.device), drawn, self.progress)
         self.terms = {name: self.terms.get(name, 0) + share * term.detach() for name, term in terms.items()}
@@ -189,19 +198,23 @@ class Training:
         )
 
     def _checkpoint(self) -> list[Checkpoint]:
-        terms, self.terms = self.terms, {}
+        terms, due = self.terms, [self.step in stops for stops in self.stops]
+        restarts = torch.tensor(due, device=self.device)
+        self.terms = {name: term.masked_fill(restarts, 0) for name, term in terms.items()}
         finite = self.stack.weights.isfinite().all(1) & torch.stack(list(terms.values())).isfinite().all(0)
         return [
             Checkpoint(
+                row,
                 self.step,
                 self.now(row) if finite[row] else None,
                 {name: term[row].item() for name, term in terms.items()},
             )
-            for row in range(len(finite))
+            for row in range(len(due))
+            if due[row]
         ]
 
     def __iter__(self) -> Iterator[list[Checkpoint]]:
-        """All the trials at each of the remaining checkpoints."""
+        """At each remaining step that has a checkpoint, the trials whose checkpoint it is."""
         while self.progress < 1:
             yield self.advance() or []
 
