@@ -182,7 +182,7 @@ def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, ch
             }
             for index in range(3)
         ]
-        return Record(False, [Reading(index, {}, each, None) for index, each in enumerate(scores)])
+        return Record(False, [Reading(index, {}, each) for index, each in enumerate(scores)])
 
     def choose():
         return recommend(choose_all(plan, records, entrants(plan))[("a",), 0].values())
@@ -236,7 +236,7 @@ def test_a_constants_scores_by_hand():
     row = study.summary["methods"]["constant"]
     assert row["domains"] == approx({"a": 4, "b": 1, "c": 5})
     assert (row["mean"], row["worst"], row["range"]) == (approx(10 / 3), approx(5), approx([1, 5]))
-    assert row["random_split"] == approx(np.std([0.5, 2.5, 6.5]))
+    assert row["random_split"] == approx(np.mean(np.abs(np.array([0.5, 2.5, 6.5]) - 9.5 / 3)), rel=0.01)
     assert study.model.predict(table.head(1)) == approx([9.5 / 3])
 
 

@@ -50,7 +50,7 @@ def test_the_page_stands_alone_fits_and_keeps_text_as_text(run, browser, width):
     assert page.locator("img, script, b").count() == 0
     verdict = page.locator(".verdict")
     assert verdict.bounding_box()["y"] < 200
-    for said in ("At a new domain, expect", "A random split would have promised", "The recommended model is"):
+    for said in ("ranged from", "A random split would have promised", "The recommended model is"):
         assert said in verdict.inner_text()
     assert f"{study.scores.loc['iib', 'mean']:.3f}" in page.locator("#scores").inner_text()
     assert HOSTILE["a"] in page.locator("#profiles figcaption").all_inner_texts()

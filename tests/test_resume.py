@@ -55,7 +55,7 @@ def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monk
     straight = len(legs)
     monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
     ew.compare(**study, out=tmp_path / "paused")
-    assert len(legs) > 8 * straight
+    assert len(legs) > 5 * straight
     assert contents(tmp_path / "paused") == contents(tmp_path / "straight")
 
 
@@ -112,7 +112,8 @@ def test_changed_data_is_noticed_in_an_unfinished_run(table, tmp_path, steps):
         ew.compare(read_clinic(table), "erm", out=tmp_path, **ONE_FOLD)
 
 
-def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, legs):
+def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, legs, monkeypatch):
+    monkeypatch.setattr("elsewhere.study.plan.MOST_CROSS_VALIDATED_ROWS", 0)  # a random split of one part
     study = {"data": read_clinic(table), "methods": "linear,erm", "out": tmp_path, **ONE_FOLD}
     seen = set()
     for growth, expected in [

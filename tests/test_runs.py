@@ -145,8 +145,8 @@ def test_an_encoder_that_does_not_fit_is_explained(table, encoder, message):
         ew.compare(read_clinic(table), "erm", encoder=encoder, **QUICK)
 
 
-def test_on_the_heart_data_a_random_split_overpromises(real_data):
+def test_on_the_heart_data_a_random_split_promises_about_what_a_new_hospital_gives(real_data):
     data = ew.read(real_data("tables/heart.csv"), target="disease", domain="hospital")
     row = ew.compare(data, "linear", metric="auroc", jobs=1, progress=False).summary["recommended"]
     assert row["mean"] > 0.79
-    assert row["random_split"] > row["mean"] + 0.05
+    assert abs(row["random_split"] - row["mean"]) < 0.05  # pooled, it is 0.1 higher

@@ -35,10 +35,11 @@ def test_each_split_is_preprocessed_once(table, monkeypatch):
     fitted, fit = [], Preprocessor.fit
     monkeypatch.setattr(Preprocessor, "fit", lambda data, rows: fitted.append(tuple(rows)) or fit(data, rows))
     ew.compare(read_clinic(table), "linear,erm,iib", **QUICK)
-    assert len(fitted) == len(set(fitted)) == 4 + 6 + 2  # folds, pairs, the random split and the refit
+    assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 1  # folds, pairs, the random split and the refit
 
 
 def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypatch):
+    monkeypatch.setattr("elsewhere.study.plan.MOST_CROSS_VALIDATED_ROWS", 0)  # a random split of one part
     sizes, outputs = Counter(), FittedNetwork.outputs
     monkeypatch.setattr(FittedNetwork, "outputs", lambda self, x: sizes.update([len(x)]) or outputs(self, x))
     options = QUICK | {"trials": 1, "steps": 100, "selection": "training-domain"}

@@ -15,6 +15,7 @@ from elsewhere.checks import Finding, examine
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
+from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.io.dialect import split_names
@@ -226,6 +227,8 @@ def _show(plan: Plan, progress: bool) -> list[Json]:
         print(
             plan.data.overview(), *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr
         )
+        if plan.folds.ordered:
+            print(printable(wording.order(plan.folds.periods)), file=sys.stderr)
     return findings
 
 

@@ -36,7 +36,7 @@ def table(seed: int = 0) -> pd.DataFrame:
 
 def moral(summary: Json) -> str:
     """What the results say of the clinic where the shortcut fails."""
-    lines = [f"What a random split promises, and what happens at {NEW_SITE}:"]
+    lines = [f"What a random split promises over all clinics, and what happens at {NEW_SITE}:"]
     for name, row in summary["methods"].items():
         promised, found = row["random_split"], row["domains"][NEW_SITE]
         if name != "constant" and None not in (promised, found):

@@ -13,10 +13,11 @@ ONE_IN = 5
 COMMON_COUNT, COMMON_SHARE = 10, 0.02
 
 
-def split(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
+def split(data: Data, rows: Array, seed: int, part: int = 0) -> tuple[Array, Array]:
     """Divide rows into a major and a minor part, stratified by domain and target.
 
     Duplicates and the rows of a group stay together, across domains too. No other row has any influence.
+    As `part` goes from 0 to 4, each fifth is the minor part in turn.
     """
     unit = _units(data, rows)
     first = np.unique(unit, return_index=True)[1]
@@ -25,7 +26,10 @@ def split(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
     for index in np.unique(domain):
         members = np.flatnonzero(domain == index)
         rng = generator(seed, "split", data.domains[index])
-        is_minor[members] = _every_fifth(y[members], bool(data.task.classes), rng)
+        picked = _every_fifth(y[members], bool(data.task.classes), rng)
+        if part:
+            picked = _other_fifths(y[members], bool(data.task.classes), rng, picked) == part
+        is_minor[members] = picked
     return rows[~is_minor[unit]], rows[is_minor[unit]]
 
 
@@ -57,3 +61,13 @@ def _every_fifth(y: Array, are_classes: bool, rng: np.random.Generator) -> Array
     if len(picks) == 0 and len(eligible):
         picks = rng.choice(eligible, 1)
     return np.isin(np.arange(len(y)), order[picks])
+
+
+def _other_fifths(y: Array, are_classes: bool, rng: np.random.Generator, first: Array) -> Array:
+    """Deal the rows outside the first fifth into parts 1 to 4. The only row of a class stays in training."""
+    is_alone = np.bincount(y)[y] == 1 if are_classes else np.full(len(y), len(y) == 1)
+    order = np.lexsort((rng.random(len(y)), y))
+    dealt = order[~(first | is_alone)[order]]
+    parts = np.zeros(len(y), dtype=int)
+    parts[dealt] = 1 + (rng.integers(ONE_IN - 1) + np.arange(len(dealt))) % (ONE_IN - 1)
+    return parts

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterable
+from statistics import fmean
 
 from elsewhere.core.errors import listing
 from elsewhere.core.text import printable
@@ -51,7 +52,17 @@ def rows(summary: Json) -> dict[str, Json]:
 def totals(summary: Json) -> dict[str, str]:
     """The keys and titles of the columns after the domains, without those that no row has."""
     keys, listed = ("mean", "worst", "interval", "random_split"), rows(summary).values()
-    return {key: key.replace("_", " ") for key in keys if any(row[key] is not None for row in listed)}
+    titles = {key: key for key in keys} | {"random_split": random_split_title(summary)}
+    return {key: title for key, title in titles.items() if any(row[key] is not None for row in listed)}
+
+
+def random_split_title(summary: Json) -> str:
+    return "pooled random split" if _is_format_1(summary) else "random split"
+
+
+def _is_format_1(summary: Json) -> bool:
+    """It scored the random split on all its rows together, and let a warm-up stand for a method."""
+    return "random_split_over" not in summary
 
 
 def heading(summary: Json) -> str:
@@ -68,10 +79,15 @@ def verdict(summary: Json) -> list[str]:
         warning.append(
             f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
         )
-    return [*warning, *_expectation(summary), *_winner(summary), *_saved(summary)]
+    if summary["recommended"].get("near_perfect"):
+        warning.append(
+            "The held-out score is near perfect, which is rare at a new domain. Check that nothing in the "
+            "inputs gives the target away, and that the domains do not share rows or subjects."
+        )
+    return [*warning, *_held_out(summary), *_winner(summary), *_saved(summary)]
 
 
-def _expectation(summary: Json) -> list[str]:
+def _held_out(summary: Json) -> list[str]:
     write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
     if row["mean"] is None:
         return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
@@ -87,14 +103,31 @@ def _expectation(summary: Json) -> list[str]:
         ]
     else:
         worst = next(domain for domain in scored if row["domains"][domain] == row["worst"])
-        seen = f"that is the range over {len(scored)} held-out domains, with mean {write(row['mean'])}"
         sentences = [
-            f"At a new domain, expect {metric} of {write(row['range'])}: {seen} and the worst at {worst}. "
-            "It may fall outside."
+            f"Over {len(scored)} held-out domains, {metric} ranged from {write(row['range'])}, with mean "
+            f"{write(row['mean'])} and the worst at {worst}. A new domain may well fall outside that range."
         ]
     if row["random_split"] is not None:
-        sentences.append(f"A random split would have promised {write(row['random_split'])}.")
+        sentences.append(_promise(summary, scored))
     return sentences
+
+
+def _promise(summary: Json, scored: list[str]) -> str:
+    """What a random split scored, and on which rows if they are not those of the held-out mean."""
+    write, row = formatter(summary), summary["recommended"]
+    promise = f"A random split would have promised {write(row['random_split'])}"
+    if _is_format_1(summary):
+        return f"{promise} on pooled rows, which cannot be compared with a mean over domains."
+    if summary["data"]["reserved"]:
+        return f"{promise} on the training domains."
+    over = summary["random_split_over"]
+    if left_out := [domain for domain in scored if domain not in over]:
+        held_out = fmean(row["domains"][domain] for domain in over)
+        return (
+            f"{promise} without {listing(left_out)}, where it has too few rows to score. "
+            f"Held out, the same domains have mean {write(held_out)}."
+        )
+    return f"{promise}."
 
 
 def _winner(summary: Json) -> list[str]:
@@ -148,6 +181,12 @@ def footnotes(summary: Json) -> list[str]:
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
     if summary["ordered"]:
         notes.append("Each period was scored by models that were trained on earlier periods only.")
+        notes.append(order(summary["arguments"]["ordered"]))
+    if _is_format_1(summary) and (early := _with_a_warmup(summary)):
+        notes.append(
+            f"An earlier release made this run. For {listing(early)}, it may have chosen a checkpoint from "
+            "before the penalty began."
+        )
     if summary["budget"]:
         notes.append(_budget(summary["budget"]["kept"], summary["trials"]))
     domains = summary["recommended"]["domains"]
@@ -158,6 +197,15 @@ def footnotes(summary: Json) -> list[str]:
     if failed := [f"{name} ({row['failed']})" for name, row in summary["methods"].items() if row["failed"]]:
         notes.append(f"Trials that diverged and were left out: {listing(failed)}.")
     return notes
+
+
+def order(periods: Iterable[str]) -> str:
+    return f"The periods, from first to last: {', '.join(periods)}."
+
+
+def _with_a_warmup(summary: Json) -> list[str]:
+    choices = (item for fold in summary["folds"] for item in fold["choices"].items())
+    return sorted({name for name, choice in choices if choice and choice["settings"].get("warmup")})
 
 
 def findings(found: list[Json]) -> str:

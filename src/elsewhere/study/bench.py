@@ -36,7 +36,7 @@ class Bench:
         is_inner = all(held_out != of.held_out for held_out in plan.folds.choices)
 
         rows = data.rows_of(plan.folds.training(of.held_out))
-        training, validation = (rows, rows[:0]) if of.refit else split(data, rows, self.seed)
+        training, validation = (rows, rows[:0]) if of.refit else split(data, rows, self.seed, of.part)
         self.preprocessor = Preprocessor.fit(plan.seen, training)
         self.examples = self.preprocessor.examples(plan.seen, training)
         if (lens := plan.encoding.lens) and plan.encoding.fine_tunes:
@@ -48,6 +48,8 @@ class Bench:
         self.validation = None if is_inner or of.refit else prepared(validation)
         domain = self.validation_domains = data.domain[validation]
         self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
+        is_random_split = (of.held_out, of.repeat) == (plan.folds.reserved, 0)
+        self.keeps_validation = is_random_split and plan.cross_validates
         is_probed = of == Split(plan.folds.reserved, 0)
         self.probed = np.arange(len(domain) * is_probed)[:: len(domain) // PROBE_ROWS + 1]
         shuffled = generator(self.seed, "entropy").permutation(len(domain) * plan.probes_entropy)
@@ -74,7 +76,7 @@ class Bench:
 
     def read(self, predictor: Predictor, step: int, terms: dict[str, float], keep: bool = False) -> Reading:
         """What selection needs at every checkpoint. A baseline's is at step 0."""
-        reading = Reading(step, terms, {}, None, predictions={} if keep else None)
+        reading = Reading(step, terms, {}, predictions={} if keep else None)
         if self.validation:
             x, y = self.validation
             predictions = self._predict(predictor, x, self.validation_domains)
@@ -82,7 +84,11 @@ class Bench:
                 name: self._score(y[part], predictions[part], step)
                 for name, part in self.validation_parts.items()
             }
-            reading.pooled = self.metric(y, predictions, self.preprocessor.task)
+            if self.keeps_validation:
+                reading.predictions = {
+                    name: packed(predictions[part], self.preprocessor.task)
+                    for name, part in self.validation_parts.items()
+                }
             if len(self.probed):
                 represent = predictor.z if isinstance(predictor, FittedNetwork) else predictor.outputs
                 z = represent(taken(x, self.probed))

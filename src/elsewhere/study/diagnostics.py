@@ -7,9 +7,9 @@ import numpy as np
 from elsewhere.core.types import Json
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import domain_accuracy
+from elsewhere.study.random_split import random_split_trials
 from elsewhere.study.records import MAJOR, VALIDATION, Records
 from elsewhere.study.selection import Choice, Choices, evidence, recommend
-from elsewhere.study.summary import random_split_trial
 
 LABEL_ROWS, LABEL_BINS = 20_000, 8
 
@@ -62,7 +62,7 @@ def _domain_information(plan: Plan, records: Records, final: dict[str, Choice]) 
     labels = (
         y if data.task.classes else np.searchsorted(np.quantile(y, np.arange(1, LABEL_BINS) / LABEL_BINS), y)
     )
-    runs = {name: (records[random_split_trial(plan, c)], c.checkpoint) for name, c in final.items()}
+    runs = {name: (records[random_split_trials(plan, c)[0]], c.checkpoint) for name, c in final.items()}
     found = {name: run.at(at).domain_accuracy for name, (run, at) in runs.items() if not run.failed}
     return {
         "chance": 1 / len(domains),

@@ -70,16 +70,19 @@ class Folds:
         tests = asked or groups[1 + (selection == LEAVE_ONE_OUT and len(groups) > 2) :]
         return replace(folds, tests=tuple(Fold(folds._from(test[0]), test) for test in tests))
 
+    @property
+    def periods(self) -> Domains:
+        """The domains from first to last, or none if they are not ordered."""
+        return sum(self.groups, ()) if self.ordered else ()
+
     def _from(self, start: str) -> Domains:
-        order = [name for group in self.groups for name in group]
-        return tuple(name for name in self.domains if name in order[order.index(start) :])
+        later = self.periods[self.periods.index(start) :]
+        return tuple(name for name in self.domains if name in later)
 
     @property
     def scored(self) -> Domains:
         tested = {name for fold in self.tests for name in fold.scored}
-        return tuple(
-            name for name in (sum(self.groups, ()) if self.ordered else self.domains) if name in tested
-        )
+        return tuple(name for name in self.periods or self.domains if name in tested)
 
     @property
     def choices(self) -> list[Domains]:

@@ -41,11 +41,15 @@ SMALL_ENCODERS = ("linear", "mlp")
 
 
 class Split(NamedTuple):
-    """The rows that a trial trains on: 80% of the domains that are not held out, or all for a refit."""
+    """The rows that a trial trains on: 80% of the domains that are not held out, or all for a refit.
+
+    `part` says which fifth is left for validation. Only the random split takes any but the first.
+    """
 
     held_out: Domains
     repeat: int
     refit: bool = False
+    part: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,11 @@ class Trial:
     held_out: Domains
     repeat: int
     refit: bool = False
+    part: int = 0
 
     @property
     def split(self) -> Split:
-        return Split(self.held_out, self.repeat, self.refit)
+        return Split(self.held_out, self.repeat, self.refit, self.part)
 
 
 @dataclass(frozen=True)
@@ -156,6 +161,12 @@ class Plan:
         return len(self.data) - sum(self.data.sizes[name] for name in of.held_out)
 
     @property
+    def cross_validates(self) -> bool:
+        """Whether the data and the network are small enough for the random split to score every row."""
+        is_small = len(self.data) <= MOST_CROSS_VALIDATED_ROWS and _can_keep_predictions(self.data)
+        return is_small and self.encoder in SMALL_ENCODERS
+
+    @property
     def last_checkpoint(self) -> int:
         """A trial with fewer checkpoints stands still at its own last one."""
         return max((recipe.checkpoints for recipe in self._recipes), default=1) - 1
@@ -205,9 +216,13 @@ class Plan:
         return bool(entry.recipe and (entry.recipe.ensemble > 1 or "ensemble" in entry.recipe.searches()))
 
 
+def _can_keep_predictions(data: Data) -> bool:
+    return len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS
+
+
 def _fitting(recipe: Recipe, data: Data) -> Recipe:
     """Without the defaults that this data cannot bear."""
-    if recipe.ensemble > 1 and len(data) * max(len(data.task.classes), 1) > MOST_KEPT_PREDICTIONS:
+    if recipe.ensemble > 1 and not _can_keep_predictions(data):
         recipe = recipe.fix({"ensemble": 1})
     if recipe.emphasis > 1 and not data.task.classes:  # it would chase the outliers
         recipe = recipe.fix({"emphasis": 1})

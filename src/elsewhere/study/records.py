@@ -42,16 +42,15 @@ class Merit(NamedTuple):
 
 @dataclass
 class Reading:
-    """One checkpoint: its scores by part and domain, and over all validation rows `pooled`.
+    """One checkpoint: its scores by part and domain.
 
     The report's `profiles` of held-out domains and its `domain_accuracy` are defined in `probes`.
-    `predictions` for those domains are kept only for an ensemble.
+    `predictions` for those domains are kept for an ensemble, and for validation rows for the random split.
     """
 
     step: int
     terms: dict[str, float]
     scores: dict[str, dict[str, Score]]
-    pooled: float | None
     profiles: dict[str, list[list[float]]] = field(default_factory=dict)
     domain_accuracy: float | None = None
     predictions: dict[str, str] | None = None

@@ -19,10 +19,11 @@ from elsewhere.study.dispatch import Dispatcher
 from elsewhere.study.executors import Executor
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import reliance
+from elsewhere.study.random_split import random_split_trials
 from elsewhere.study.records import Merit
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
 from elsewhere.study.store import RunFolder
-from elsewhere.study.summary import describe, random_split_trial, summarise, under_other_rules
+from elsewhere.study.summary import describe, summarise, under_other_rules
 
 BUDGET_TOLERANCE = 1.2
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
@@ -44,10 +45,12 @@ class Runner:
         choices, recommended = self._search()
         jobs = []
         for choice in filter(None, choices[plan.folds.reserved, 0].values()):
-            if (trial := random_split_trial(plan, choice)) not in dispatcher.records:
-                jobs += dispatcher.jobs([trial], choice.checkpoint, last=False)
+            missing = [
+                trial for trial in random_split_trials(plan, choice) if trial not in dispatcher.records
+            ]
+            jobs += dispatcher.jobs(missing, choice.checkpoint, last=False)
         with bar("Random split", self.progress and bool(jobs)) as tell:
-            dispatcher.run(jobs, tell)
+            dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
         model, records = self._refit(recommended), dispatcher.records
         with threads(1):
             trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))

@@ -8,16 +8,19 @@ from typing import TypeAlias
 import numpy as np
 
 from elsewhere.core.metrics import Metric
-from elsewhere.core.types import Json
+from elsewhere.core.types import Array, Json
 from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.folds import ORACLE, TRAINING_DOMAIN
-from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.plan import Plan
+from elsewhere.study.random_split import random_split_scores
 from elsewhere.study.records import Records
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, recommend, scores_at
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
+NEAR_PERFECT_SCORE = 0.99  # of a metric whose best is 1
+NEAR_PERFECT_ERROR = 0.1  # as a share of a constant's
 
 Scores: TypeAlias = dict[str, list[float | None]]  # for each test domain, a score in each repeat
 
@@ -103,11 +106,12 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
     defined = [d for d in plan.folds.scored if any(s is not None for of in scores.values() for s in of[d])]
     results = Results(scores, defined, plan.metric)
     failures = Counter(trial.candidate.name for trial, record in records.items() if record.failed)
+    split_domains, promised = _random_split(plan, records, final, defined)
     rows = {
         name: {
             **results.row(name),
             "failed": failures[name],
-            "random_split": _random_split(plan, records, final[name]),
+            "random_split": promised.get(name),
             "final": (choice := final[name]) and describe(choice),
         }
         for name in names
@@ -127,12 +131,14 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         },
         "data": _describe_data(plan),
         "interval_over": results.unit,
+        "random_split_over": split_domains,
         "methods": rows,
         RESERVED_NAME: {
             "method": recommended and recommended.candidate.name,
             "chosen": {domain: mode(methods) for domain, methods in chosen.items()},
             **results.row(RESERVED_NAME),
             "random_split": recommended and rows[recommended.candidate.name]["random_split"],
+            "near_perfect": _is_near_perfect(plan, results),
         },
         "comparisons": _comparisons(results, [name for name in names if rows[name]["mean"] is not None]),
         "folds": folds,
@@ -158,15 +164,35 @@ def describe(choice: Choice) -> Json:
     }
 
 
-def random_split_trial(plan: Plan, choice: Choice) -> Trial:
-    """Trained on 80% of every domain, and scored on the rest, pooled."""
-    return Trial(choice.candidate, plan.folds.reserved, 0)
+def _random_split(
+    plan: Plan, records: Records, final: dict[str, Choice | None], defined: list[str]
+) -> tuple[list[str], dict[str, float]]:
+    """Its domains, and each method's mean. They are the test domains, unless no model may train on those."""
+    scores = {
+        name: of for name, choice in final.items() if (of := random_split_scores(plan, records, choice))
+    }
+    wanted = plan.folds.training(plan.folds.reserved) if plan.folds.reserved else defined
+    domains = [domain for domain in wanted if scores and all(domain in of for of in scores.values())]
+    return domains, {name: fmean(of[domain] for domain in domains) for name, of in scores.items() if domains}
 
 
-def _random_split(plan: Plan, records: Records, choice: Choice | None) -> float | None:
-    if choice is None or (record := records[random_split_trial(plan, choice)]).failed:
-        return None
-    return record.at(choice.checkpoint).pooled
+def _is_near_perfect(plan: Plan, results: Results) -> bool:
+    """Whether the procedure scores so well that a leak is the likelier cause. Benchmarks are trusted."""
+    data, metric, mean = plan.data, plan.metric, results.row(RESERVED_NAME)["mean"]
+    if mean is None or data.protocol:
+        return False
+    constant = fmean(_score_of_a_constant(plan, data.y[data.rows_of((name,))]) for name in results.defined)
+    if metric.higher_is_better:
+        return bool(mean >= NEAR_PERFECT_SCORE and 1 - mean < NEAR_PERFECT_ERROR * (1 - constant))
+    share = NEAR_PERFECT_ERROR**2 if metric.name == "mse" else NEAR_PERFECT_ERROR
+    return bool(mean < share * constant)
+
+
+def _score_of_a_constant(plan: Plan, y: Array) -> float:
+    """What these rows' own class shares or mean would score."""
+    task = plan.data.task
+    usual = np.bincount(y, minlength=len(task.classes)) / len(y) if task.classes else y.mean()
+    return plan.metric(y, np.broadcast_to(usual, (len(y), *np.shape(usual))), task) or 0
 
 
 def _comparisons(results: Results, complete: list[str]) -> Json | None:
@@ -192,9 +218,7 @@ def _arguments(plan: Plan) -> Json:
             name: kind.name if is_ours[name] else {"class": kind.__name__} for name, kind in kinds.items()
         },
         **plan.encoding.arguments,
-        **(
-            {"ordered": [name for group in plan.folds.groups for name in group]} if plan.folds.ordered else {}
-        ),
+        **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
     }
 
 
