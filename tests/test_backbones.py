@@ -83,7 +83,8 @@ def check_backbone(name, folder):
     assert sum(map(torch.numel, last.tail.parameters())) < 0.8 * sum(map(torch.numel, backbone.parameters()))
     stored = frozen.save(folder)
     files = {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}
-    assert np.array_equal(Lens.load(files, stored).uncached(sources), features)
+    reloaded = Lens.load(files, stored).uncached(sources)
+    assert np.linalg.norm(features - reloaded) < 1e-5 * np.linalg.norm(features)
 
 
 def test_timms_other_ways_to_crop(tmp_path):

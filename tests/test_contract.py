@@ -152,6 +152,15 @@ def test_predicting_changes_no_state_and_a_reloaded_network_agrees(method, tmp_p
     assert np.array_equal(last.predictor.outputs(rows.x), outputs(method, rows, recipe, "compact-cnn"))
 
 
+def test_batches_and_reloaded_weights_are_aligned_alike(tmp_path):
+    """MKL rounds a product by its operands' addresses, up to 64 bytes, so the same bits depend on this."""
+    training = Training([(ew.MTL(), SHORT, 0)], easy("classes"), "mlp", 0)
+    config = training.now(0).save(tmp_path)
+    reloaded = FittedNetwork.load({path.name: path.read_bytes() for path in tmp_path.iterdir()}, config, None)
+    tensors = [*reloaded.state.values(), *(next(training.batches).x for _ in range(20))]
+    assert {tensor.data_ptr() % 64 for tensor in tensors} == {0}
+
+
 @pytest.mark.parametrize("encoder", ["linear", "mlp"])
 def test_every_method_gets_the_same_network_but_for_its_context(encoder):
     networks = {replace(describe(encoder, method, SHORT, easy("classes")), context="") for method in DEFAULTS}

@@ -74,7 +74,8 @@ class Linear(Baseline):
         model.set_params(**{"alpha": self.l2} if "alpha" in model.get_params() else {"C": 1 / self.l2})
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # validation judges it
             model.fit(as_matrix(examples.x).astype(np.float64), examples.y)
-        return FittedLinear(np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_))
+        weight = np.ascontiguousarray(np.atleast_2d(model.coef_))  # as it is stored, so that it rounds alike
+        return FittedLinear(weight, np.atleast_1d(model.intercept_))
 
 
 class WideLinear(Linear):

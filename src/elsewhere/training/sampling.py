@@ -94,4 +94,5 @@ def _emphases(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Ar
 def _inputs(examples: Examples, rows: Array, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     x = drawn(examples.x, rows, rng)
     x = shifted(x, recipe.shift, rng) if recipe.shift else x
-    return torch.from_numpy(as_floats(flipped(x, rng) if recipe.flip else x))
+    # A copy, since a matrix product rounds by where its rows lie in memory, and only PyTorch aligns them.
+    return torch.tensor(as_floats(flipped(x, rng) if recipe.flip else x))
