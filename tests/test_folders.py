@@ -1,5 +1,6 @@
 """Folders and image files as people keep them."""
 
+import gzip
 import os
 import shutil
 import sys
@@ -14,6 +15,7 @@ from photos import COLOURS, photo_folder, picture, save
 from PIL import Image
 
 import elsewhere as ew
+from elsewhere.cli import main
 from elsewhere.io import images
 from elsewhere.io.decoding import decode
 from elsewhere.io.folders import find_images
@@ -270,6 +272,17 @@ def test_a_format_that_is_not_read_is_named(name, format_name, root):
     assert f"Files in the {format_name} format are not read" in said(ew.read(root))
     with pytest.warns(UserWarning, match=f"left out. Files in the {format_name} format"):
         find_images([root])
+
+
+def test_so_is_one_that_a_model_is_given(root, tmp_path, capsys):
+    scan, folder = tmp_path / "t1.nii.gz", tmp_path / "model"
+    scan.write_bytes(gzip.compress(bytes(400)))
+    model = ew.fit(root, "linear", encoder="compact-cnn", image_size=8, trials=1, progress=False, out=folder)
+    with pytest.raises(ew.InputError, match="NIfTI"):
+        model.predict(scan)
+    with pytest.raises(SystemExit, match="2"):
+        main(["predict", str(folder), str(scan)])
+    assert "NIfTI" in capsys.readouterr().err
 
 
 def test_so_is_one_that_a_table_lists():

@@ -17,6 +17,7 @@ from elsewhere.io.dialect import Dialect, find_column
 from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import FILE, find_images, is_image
 from elsewhere.io.frames import as_column, as_rows
+from elsewhere.io.image_formats import unread_format
 from elsewhere.io.images import faults_of, unreadable
 from elsewhere.io.notation import Settled
 from elsewhere.io.table_folders import holds_tables
@@ -125,7 +126,7 @@ def _are_images(model: Model, paths: Sequence[Path]) -> bool:
     found = any(not holds_tables(path, has_columns) if path.is_dir() else is_image(path) for path in paths)
     if found and not model.schema.image:
         raise InputError("This model was trained on a table or on arrays, and takes no image files.")
-    return found
+    return found or bool(model.schema.image and any(unread_format(str(path)) for path in paths))
 
 
 def _with_readable_images(model: Model, table: Table, skip_unreadable: bool) -> Table:

@@ -21,6 +21,7 @@ from elsewhere.io.decoding import UnreadableError
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
 from elsewhere.io.frames import named_rows
+from elsewhere.io.image_formats import unread_format
 from elsewhere.io.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.io.tables import Table
 
@@ -35,7 +36,7 @@ def image_sources(rows: object, column: str) -> Array:
         rows = files_in(Table.of(frame, Dialect()), column)
     elif isinstance(rows, str | os.PathLike):
         path = as_path(rows)
-        is_table = not (path.is_dir() or is_image(path))
+        is_table = not (path.is_dir() or is_image(path) or unread_format(str(path)))
         rows = files_in(Table.read([path], Dialect()), column) if is_table else find_images([path])
     listed = list(rows) if isinstance(rows, Sequence | pd.Series | np.ndarray) else [rows]
     if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
