@@ -262,6 +262,7 @@ def test_a_format_that_is_not_read_is_named(name, format_name, root):
     file = root / "d/lime" / name
     file.parent.mkdir(parents=True)
     file.write_bytes(bytes(128) + b"DICM" if format_name == "DICOM" else b"\0")
+    (root / "d/labels.csv").write_text("file,label\n1,lime\n")
     for attempt in (
         lambda: ew.read(root / "d"),
         lambda: find_images([root / "d"]),

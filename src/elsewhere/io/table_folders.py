@@ -8,6 +8,7 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.io.dialect import Part, name_key
 from elsewhere.io.folders import is_image, walk
 from elsewhere.io.formats import refuse_by_name
+from elsewhere.io.image_formats import unread_formats
 
 SUFFIXES = {
     ".csv",
@@ -35,6 +36,8 @@ def holds_tables(folder: Path, has_target: bool) -> bool:
     if has_images != has_target:
         return has_target
     tables, others = _contents(folder)
+    if not has_target and unread_formats(list(map(str, others))):  # such as DICOM, with a table of labels
+        return False
     return len(tables) > sum(map(is_image, others)) and (has_target or len(tables) >= len(others) - 2)
 
 
