@@ -92,6 +92,14 @@ def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shr
     assert Path("p.csv").read_text() == "prediction\nyes\n"
 
 
+def test_a_column_is_called_empty_once_and_only_if_every_block_is(model, cli, shrink):
+    TABLE.assign(age=np.nan, dose=TABLE["dose"][100:]).to_csv("rows.csv", index=False)
+    whole = cli("predict", model, "rows.csv").err
+    assert whole.count("Warning") == whole.count("rows.csv: No row has a value for age, which") == 1
+    shrink()
+    assert cli("predict", model, "rows.csv").err == whole
+
+
 def test_blocks_cannot_read_their_dates_in_two_ways(model, cli, shrink):
     TABLE.assign(seen=["01/02/2024"] * 199 + ["01/13/2024"]).to_csv("rows.csv", index=False)
     shrink()

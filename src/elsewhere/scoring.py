@@ -13,6 +13,7 @@ from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import adapts
 from elsewhere.core.types import Array
+from elsewhere.data.preprocessing import EmptyColumnsWarning, empty_columns
 from elsewhere.io.dialect import Dialect, find_column
 from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import FILE, find_images, is_image
@@ -62,6 +63,7 @@ def predict_sources(
 def _by_block(model: Model, blocks: Iterable[Table], keep: Sequence[str]) -> Iterator[pd.DataFrame]:
     """The first block that shows a decimal mark or an order of dates settles it for the rest of a file."""
     start, warned, settled = 0, 0, Settled(model.schema.styles)
+    empty = set(model.schema.columns)
     for table in blocks:
         path = table.parts[0].path
         assert path
@@ -70,17 +72,21 @@ def _by_block(model: Model, blocks: Iterable[Table], keep: Sequence[str]) -> Ite
         )
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
+                warnings.simplefilter("ignore", EmptyColumnsWarning)
                 rows, styles = replace(model.schema, styles=settled.styles).read(announced(table))
                 predictions = _beside_kept(model.predict_frame(rows), table, keep)
         except InputError as error:
             raise InputError(f"{error}{where}") from error
         settled.add(styles, path)
+        empty &= empty_columns(rows)
         for warning in (caught or [])[: max(MOST_WARNINGS - warned, 0) if start else None]:
             warnings.warn(f"{warning.message}{where}", stacklevel=2)
         start, warned = start + len(predictions), warned + len(caught or []) * bool(start)
         yield predictions
     if warned > MOST_WARNINGS:
         warnings.warn(f"{path} gave {warned - MOST_WARNINGS:,} more warnings.", stacklevel=2)
+    for doubt in model.preprocessor.doubts_of_empty(empty, start):
+        warnings.warn(f"{path}: {doubt}", stacklevel=2)
 
 
 def _beside_kept(predictions: pd.DataFrame, table: Table, keep: Sequence[str]) -> pd.DataFrame:

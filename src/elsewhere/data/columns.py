@@ -1,6 +1,10 @@
 """Each kind of column as a learner's numbers."""
 
+import zlib
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from heapq import nsmallest
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -12,6 +16,7 @@ from elsewhere.data.schema import CATEGORY, DATE, NUMBER
 from elsewhere.io import cells
 
 MOST_CATEGORIES = 100
+MOST_RARER = 10_000
 MOST_LEVELS = 24
 FARTHEST = 1e6  # standard deviations; keeps float32 finite
 YEAR_DAYS = 365.2425
@@ -56,6 +61,10 @@ class NumberColumn:
         return 1 + len(self.levels) + self.flagged
 
     @property
+    def is_used(self) -> bool:
+        return bool(self.range)
+
+    @property
     def extent(self) -> Extent | None:
         return None if self.margin is None else Extent(self.range[0], self.range[1], self.margin)
 
@@ -73,8 +82,11 @@ class NumberColumn:
         if not self.range:
             return np.zeros(len(column), bool), ""
         low, high = self.range
-        far: Array = np.abs(column.to_numpy() - (low + high) / 2) > high - low
-        return far, f"far outside the {low:g} to {high:g} of training"
+        values, what = column.to_numpy(), f"far outside the {low:g} to {high:g} of training"
+        far: Array = np.abs(values - (low + high) / 2) > high - low
+        if far.any() and (extent := self.extent) and extent.is_wild(values[far]).all():
+            what += ", and read as missing,"
+        return far, what
 
 
 def _spread(rising: Array) -> float:
@@ -107,6 +119,14 @@ class DateColumn:
     def width(self) -> int:
         return sum(part.width for part in self.parts)
 
+    @property
+    def is_used(self) -> bool:
+        return self.parts[0].is_used
+
+    @property
+    def flagged(self) -> bool:
+        return self.parts[0].flagged
+
     def encode(self, column: pd.Series) -> Array:
         return np.hstack([own.encode(part) for own, part in zip(self.parts, self.split(column), strict=True)])
 
@@ -123,32 +143,47 @@ class CategoryColumn:
 
     Attributes:
         spellings: how training wrote the categories.
+        rarer: checksums of training's other categories, which tell them from unseen ones without spelling
+            them out. None if there were too many, and in format 1.
     """
 
     name: str
     categories: list[str]
     shares: list[float]
     spellings: list[str]
+    rarer: list[int] | None = None
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self:
-        counts = cls._filled(column).value_counts()
-        counts = counts[counts > 0]
-        shares = counts.groupby([cells.fold(str(key)) for key in counts.index]).sum() / len(column)
-        frequent = sorted((-share, str(category)) for category, share in shares.items())
-        categories = sorted(category for _, category in frequent[:MOST_CATEGORIES])
-        spellings = sorted(str(key) for key in counts.index if cells.fold(str(key)) in set(categories))
-        return cls(name, categories, shares[categories].tolist(), spellings)
+        counts = np.bincount(column.cat.codes.to_numpy(np.int64) + 1)
+        used = np.flatnonzero(counts)
+        keys = np.array(["", *column.cat.categories.tolist()], object)[used].tolist()
+        folded, totals = list(map(cells.fold, keys)), Counter[str]()
+        for category, count in zip(folded, counts[used].tolist(), strict=True):
+            totals[category] += count
+        frequent = set(nsmallest(MOST_CATEGORIES, totals, key=lambda category: (-totals[category], category)))
+        categories, others = sorted(frequent), totals.keys() - frequent
+        shares = [totals[category] / len(column) for category in categories]
+        spellings = sorted(key for key, category in zip(keys, folded, strict=True) if category in frequent)
+        rarer = sorted(map(_checksum, others)) if len(others) <= MOST_RARER else None
+        return cls(name, categories, shares, spellings, rarer)
 
     @property
     def width(self) -> int:
         return len(self.categories)
 
+    @property
+    def is_used(self) -> bool:
+        return len(self.categories) > 1
+
+    @property
+    def flagged(self) -> bool:
+        return "" in self.categories
+
     def codes(self, column: pd.Series) -> Array:
         """Each cell's place among the categories, or -1."""
-        filled, places = self._filled(column).cat, {name: place for place, name in enumerate(self.categories)}
-        codes: Array = np.array([places.get(cells.fold(key), -1) for key in filled.categories])[filled.codes]
-        return codes
+        places = {name: place for place, name in enumerate(self.categories)}
+        return _by_category(column, lambda category: places.get(category, -1))
 
     def encode(self, column: pd.Series) -> Array:
         codes = self.codes(column)[:, None]
@@ -158,15 +193,24 @@ class CategoryColumn:
         return encoded
 
     def strange(self, column: pd.Series) -> tuple[Array, str]:
-        """Where training's rarer categories were left out, none can be called unseen."""
-        unseen = (
-            (self.codes(column) < 0) & column.notna().to_numpy() & (len(self.categories) < MOST_CATEGORIES)
-        )
+        """The cells whose category training did not have, as far as that is known."""
+        unseen = (self.codes(column) < 0) & column.notna().to_numpy()
+        if self.rarer is None and len(self.categories) >= MOST_CATEGORIES:
+            return unseen, f"none of the {len(self.categories)} categories that the model uses"
+        if unseen.any() and (rarer := set(self.rarer or ())):
+            unseen &= _by_category(column, lambda category: _checksum(category) not in rarer)
         return unseen, "a category that training never saw"
 
-    @staticmethod
-    def _filled(column: pd.Series) -> pd.Series:
-        return column.cat.add_categories([""]).fillna("")
+
+def _by_category(column: pd.Series, value_of: Callable[[str], int]) -> Array:
+    """A value for each cell, worked out once for each category."""
+    keys = [*column.cat.categories.tolist(), ""]  # a missing cell has the code -1
+    values: Array = np.array([value_of(cells.fold(key)) for key in keys])[column.cat.codes.to_numpy()]
+    return values
+
+
+def _checksum(category: str) -> int:
+    return zlib.crc32(category.encode(errors="backslashreplace"))
 
 
 Column: TypeAlias = NumberColumn | DateColumn | CategoryColumn

@@ -10,12 +10,19 @@ from elsewhere.core.errors import listing
 from elsewhere.core.examples import Examples
 from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.task import Task
+from elsewhere.core.text import named_rows, printable
 from elsewhere.core.types import Array, Json
 from elsewhere.data.columns import KINDS, Column, column_from_json
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import tamed
 from elsewhere.data.schema import Rows
 from elsewhere.io.images import Images
+
+FEWEST_EMPTY = 5  # rows
+
+
+class EmptyColumnsWarning(UserWarning):
+    """Told apart from the other doubts, since one block of a file cannot settle it."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +77,31 @@ class Preprocessor:
             [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
         )
 
-    def doubts(self, x: Rows) -> list[str]:
-        """Which cells are unlike training's."""
+    def doubts(self, x: Rows) -> list[UserWarning]:
+        """Which cells and columns are unlike training's."""
         if not isinstance(x, pd.DataFrame):
             return []
-        found = [(column.name, *column.strange(x[column.name])) for column in self.columns]
-        doubts = [
-            f"{name} is {what} in {_rows(rows)}, such as {x[name].iloc[rows.argmax()]}."
-            for name, rows, what in found
-            if rows.any()
+        doubts = []
+        for column in self.columns:
+            rows, what = column.strange(cells := x[column.name])
+            if rows.any():
+                where = f"{named_rows(np.flatnonzero(rows))}, such as {cells.iloc[rows.argmax()]}"
+                doubts.append(UserWarning(printable(f"{column.name} is {what} in {where}.")))
+        if len(blank := np.flatnonzero(x.isna().all(axis="columns"))) and len(self.columns) > 1:
+            doubts.append(UserWarning(f"Every cell is missing in {named_rows(blank)}."))
+            if len(blank) == len(x):
+                return doubts
+        return [*doubts, *self.doubts_of_empty(empty_columns(x), len(x))]
+
+    def doubts_of_empty(self, names: set[str], n_rows: int) -> list[EmptyColumnsWarning]:
+        """For columns with no value in any row. In a few rows, that may be a gap as training had them."""
+        missed = [
+            column.name
+            for column in self.columns
+            if column.name in names and column.is_used and n_rows >= (FEWEST_EMPTY if column.flagged else 1)
         ]
-        empty = x.isna().all(axis="columns").to_numpy()
-        return doubts + [f"Every cell is missing in {_rows(empty)}."] * bool(empty.any() and len(found) > 1)
+        message = f"No row has a value for {listing(missed)}, which the model uses. It may predict worse."
+        return [EmptyColumnsWarning(printable(message))] if missed else []
 
     def examples(self, data: Data, rows: Array) -> Examples:
         y = _training_targets(data, rows)
@@ -103,10 +123,10 @@ class Preprocessor:
         return probabilities
 
 
+def empty_columns(x: pd.DataFrame) -> set[str]:
+    return set(x.columns[x.isna().all()])
+
+
 def _training_targets(data: Data, rows: Array) -> Array:
     """A benchmark's stay as they were published."""
     return data.y[rows] if data.task.classes or data.protocol else tamed(data.y[rows])
-
-
-def _rows(chosen: Array) -> str:
-    return f"row{'s' * int(chosen.sum() > 1)} {listing(np.flatnonzero(chosen) + 1, 5)}"
