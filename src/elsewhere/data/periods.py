@@ -10,6 +10,9 @@ import pandas as pd
 from elsewhere.core.types import Array
 
 MONTHS = [name.lower() for name in calendar.month_abbr[1:]]
+YEAR = r"(?<!\d)(19|20)\d\d(?!\d)"
+CYCLES = {"q": 4, "quarter": 4, "month": 12, "wk": 52, "week": 52}
+MOST_YEARS = 5  # over which months such as Dec 20 are taken to run
 OVERLAP = 0.01  # the share of a period's rows that may lie in the next
 
 
@@ -26,19 +29,70 @@ def by_dates(columns: Iterable[Array], domain: Array, names: Sequence[str]) -> t
     return ()
 
 
-def by_names(names: Sequence[str]) -> tuple[str, ...]:
-    """
-    >>> by_names(["Q1 2021", "Q4 2020"]), by_names(["Feb", "Jan"]), by_names(["1", "2"])
-    (('Q4 2020', 'Q1 2021'), ('Jan', 'Feb'), ())
+def by_names(names: Sequence[str], domain: Array | None = None) -> tuple[str, ...]:
+    """The order that names such as `Q4 2020` or `Nov` show, or nothing if they leave it in doubt.
+
+    With no year, they do not say where the year turns. Then each row's `domain` is evidence too.
+
+    >>> by_names(["Q1 2021", "Q4 2020"]), by_names(["Dec", "Jan", "Nov"]), by_names(["Feb", "Nov"])
+    (('Q4 2020', 'Q1 2021'), ('Nov', 'Dec', 'Jan'), ())
     """
     times = [_time(name.lower()) for name in names]
     if not all(times) or len(set(times)) < len(times) or len({len(time) for time in times}) > 1:
         return ()
-    return tuple(name for _, name in sorted(zip(times, names, strict=True)))
+    order = sorted(range(len(names)), key=times.__getitem__)
+    rising, cycles = np.array(sorted(times)), {_cycle(name.lower()) for name in names}
+    if len(cycles) > 1:
+        return ()
+    start: int | None = 0
+    if (cycle := cycles.pop()) and rising[-1, 0] <= cycle + (
+        cycle == CYCLES["week"]
+    ):  # some years have a week 53
+        if rising.shape[1] == 1:
+            start = _start_in_year(rising[:, 0], cycle, _start_in_rows(order, domain))
+        elif not _are_days_of_one_year(*rising.T[:2]):
+            start = None
+    return () if start is None else tuple(names[index] for index in order[start:] + order[:start])
+
+
+def _cycle(name: str) -> int:
+    """How many such periods a year has, or 0 if the name has a year or counts on for ever."""
+    words = [] if re.search(YEAR, name) else re.findall(r"[a-z]+", name)
+    return max((len(MONTHS) if _is_month(word) else CYCLES.get(word, 0) for word in words), default=0)
+
+
+def _start_in_year(rising: Array, cycle: int, in_rows: int | None) -> int | None:
+    """Which of the periods came first: as a rule, the one after the longest gap. None if that is in doubt."""
+    gaps = np.diff(rising, prepend=rising[-1] - cycle).clip(min=1)
+    start = int(gaps.argmax())
+    if start == 0:  # a whole year may begin anywhere
+        return in_rows if in_rows and gaps[in_rows] == gaps[0] else 0
+    if (np.delete(gaps, start) > 1).any():
+        return in_rows if in_rows in (0, start) and len(rising) > 2 else None
+    if gaps[start] == 2:  # one period may just have been skipped, as in Q1, Q2 and Q4
+        return in_rows if in_rows in (0, start) else None
+    return start if in_rows in (None, start) else None
+
+
+def _start_in_rows(order: list[int], domain: Array | None) -> int | None:
+    """The place in `order` at which the rows begin, if they go once round it, a domain at a time."""
+    if domain is None:
+        return None
+    runs = domain[np.diff(domain, prepend=-1) != 0].tolist()
+    start = order.index(runs[0])
+    return start if runs == order[start:] + order[:start] else None
+
+
+def _are_days_of_one_year(months: Array, numbers: Array) -> bool:
+    """Whether names such as `Dec 20`, which may mean a day or a year, can be put in the calendar's order."""
+    could_be_years = np.ptp(numbers) <= MOST_YEARS or numbers.max() > 31
+    if could_be_years and (np.diff(numbers) < 0).any():
+        return False
+    return bool(np.diff(months, prepend=months[-1] - len(MONTHS)).argmax() == 0)
 
 
 def _time(name: str) -> tuple[int, ...]:
-    year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", name)
+    year = re.search(YEAR, name)
     rest = name.replace(year[0], " ", 1) if year else name
     words = re.findall(r"[a-z]+", rest)
     months = [MONTHS.index(word[:3]) + 1 for word in words if _is_month(word)]
@@ -46,6 +100,8 @@ def _time(name: str) -> tuple[int, ...]:
     numbers = [int(number) for number in re.findall(r"\d+", rest)]
     # 01/02/2020 could be either of two days.
     if len(months) + len(units) < len(words) or (len(numbers) > 1 and not (year and year.start() == 0)):
+        return ()
+    if months and "fy" in units:  # a fiscal year may begin in any month
         return ()
     if not (year or months or any(len(unit) > 1 or unit == "q" for unit in units)):
         return ()

@@ -214,7 +214,7 @@ def _assemble(
         schema,
         None if group is None else cells.names(group).cat.codes.to_numpy(np.int64),
         task_is_a_guess=bool(target.is_numeric and classes and options.task is None and not schema.positives),
-        timeline=periods.by_names(domains),
+        timeline=periods.by_names(domains, codes),
     )
     if isinstance(x, pd.DataFrame):
         told = notes.of_columns(x, schema) + told
