@@ -50,6 +50,11 @@ def at(table, site):
         ("ill", lambda t: t["cost"], "leak"),
         ("ill", lambda t: t["ill"].map({"yes": "treated", "no": "sent home"}), "leak"),
         ("ill", lambda t: t["dose"].where(t["ill"] == "yes") * 0 + NOISE, "leak"),
+        ("ill", lambda t: ((t["ill"] == "yes") * (1 + COUNTS % 3)).where(NOISE < 1.5), "leak"),
+        ("ill", lambda t: t["cost"].where(NOISE > 0.5), "leak"),
+        ("ill", lambda t: t["ill"].where(NOISE < 1, "not recorded"), "leak"),
+        ("cost", lambda t: np.log(t["cost"]).where(NOISE < 1), "leak"),
+        ("cost", lambda t: np.log(t["cost"]).where(NOISE < 1, 4.6), "leak"),
         ("cost", lambda t: np.log(t["cost"]), "leak"),
         ("cost", lambda t: t.index + 1000, "identifier"),
         ("cost", lambda t: t.index.map("P{:05}".format), "identifier"),
@@ -72,8 +77,9 @@ def test_a_trap_is_found_with_its_column_and_a_fix(target, trap, kind):
     assert any(f"{option} trap" in finding.fix for option in ("--drop", "--na", "--group"))
 
 
-def test_a_sum_is_found_among_other_columns():
-    table = clean().assign(fee=50 * NOISE.round(2), rest=lambda t: t["cost"] - t["fee"])
+@pytest.mark.parametrize("known", [COUNTS >= 0, COUNTS > 2])
+def test_a_sum_is_found_among_other_columns(known):
+    table = clean().assign(fee=50 * NOISE.round(2), rest=lambda t: (t["cost"] - t["fee"]).where(known))
     (finding,) = ew.check(read_clinic(table, "cost"))
     assert finding.message.endswith("it is fee + rest.")
     assert finding.fix.endswith("--drop fee,rest")
@@ -151,6 +157,59 @@ def test_periods_are_known_by_dates_or_names(table):
         ew.compare(read_clinic(table), ordered=True)
     with pytest.raises(ew.InputError, match="name each domain once"):
         ew.compare(read_clinic(table), ordered=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("names", "if_shuffled"),
+    [
+        ("Nov,Dec,Jan", True),
+        ("October,November,December,January,February", True),
+        ("Feb,Apr,Jun", True),
+        ("Q4,Q1", True),
+        ("week 51,week 52,week 53,week 1", True),
+        ("month 6,month 12,month 18", True),
+        ("Jan 5,Jan 19,Feb 2", True),
+        ("Nov 20,Dec 20", True),
+        ("Q3,Q4,Q1", False),
+        ("Q1,Q2,Q4", False),
+        ("Oct,Dec,Feb", False),
+    ],
+)
+def test_periods_that_cross_a_new_year(names, if_shuffled):
+    """Where the names leave the order in doubt, the rows must show it."""
+    table = clinic_table(order := tuple(names.split(",")), rows=10)
+    assert read_clinic(table).timeline == order
+    assert read_clinic(table.sample(frac=1, random_state=0)).timeline == (order if if_shuffled else ())
+
+
+def test_a_whole_year_begins_where_its_rows_do():
+    assert read_clinic(clinic_table(order := ("Q3", "Q4", "Q1", "Q2"))).timeline == order
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Nov 20,Dec 20,Jan 21",
+        "Jan 20,Feb 20,Jan 21",
+        "Dec 18,Dec 29,Jan 4",
+        "Nov,Feb",
+        "Sat,Sun,Mon",
+        "Autumn,Winter,Spring",
+        "Winter 2020,Spring 2020",
+        "FY2021 Dec,FY2021 Jan",
+    ],
+)
+def test_names_that_leave_the_order_open_get_a_request_for_it(names):
+    with pytest.raises(ew.InputError, match="--order"):
+        ew.compare(read_clinic(clinic_table(names.split(","))), ordered=True)
+
+
+def test_a_wide_table_shows_progress_and_its_one_trap(capsys):
+    table = clean().assign(trap=lambda t: NOISE + (t["ill"] == "yes") * np.where(at(t, "d"), -1.5, 1.5))
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 1700))).add_prefix("gene ")
+    (finding,) = ew.check(read_clinic(noise.join(table)))
+    assert (finding.kind, finding.columns) == ("changing-relation", ("trap",))
+    assert "Checking" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("selection", "tested"), [("training-domain", "adb"), ("leave-one-out", "db")])

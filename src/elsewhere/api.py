@@ -11,10 +11,11 @@ import pandas as pd
 from rich.console import Console
 from torch import nn
 
-from elsewhere.checks import Finding, examine
+from elsewhere.checks import Finding, examine, is_slow
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
+from elsewhere.core.progress import bar
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
@@ -70,7 +71,7 @@ def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list
 
     Its arguments are those of `compare`.
     """
-    return examine(_as_data(data, progress, reading))
+    return _examine(_as_data(data, progress, reading), False, progress)
 
 
 def compare(
@@ -221,8 +222,14 @@ def fit(
     return model
 
 
+def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
+    with bar("Checking", progress and is_slow(data)) as tell:
+        return examine(data, ordered, tell)
+
+
 def _show(plan: Plan, progress: bool) -> list[Json]:
-    findings = [asdict(f) | {"columns": list(f.columns)} for f in examine(plan.data, plan.folds.ordered)]
+    found = _examine(plan.data, plan.folds.ordered, progress)
+    findings = [asdict(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
         print(
             plan.data.overview(), *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr

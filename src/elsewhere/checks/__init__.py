@@ -1,33 +1,58 @@
 """What to know about data before training on it. A finding changes nothing: the fix is the user's."""
 
-from elsewhere.checks import balance, disguises, duplicates, extremes, leaks, shifts
+from collections.abc import Callable, Iterable, Sequence
+
+from elsewhere.checks import balance, disguises, duplicates, extremes, identifiers, leaks, relations, shifts
 from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import Sample
 from elsewhere.data.dataset import Data
 
-__all__ = ["Finding", "examine"]
+__all__ = ["Finding", "examine", "is_slow"]
+
+QUICK_CELLS = 2_000_000
 
 
-def examine(data: Data, ordered: bool = False) -> list[Finding]:
-    """The gravest first. A benchmark's traps are its purpose, so it has no findings."""
-    if data.protocol:
+def examine(
+    data: Data, ordered: bool = False, tell: Callable[[float], None] = lambda _: None
+) -> list[Finding]:
+    """The gravest first. A benchmark's shifts are its purpose, so it has none.
+
+    Args:
+        ordered: whether the domains are already treated as periods.
+        tell: takes the share of the work that is done.
+    """
+    if data.protocol is not None:
         return []
     sample = Sample.of(data)
-    first = [*leaks.identifiers(data), *leaks.of_target(sample), *disguises.missing_values(data)]
+    first = [identifiers.columns(sample), leaks.of_target(sample), disguises.missing_values(sample)]
+    gravest = _run(first, lambda share: tell(share / 3))
     # A column that is to be dropped or mended needs no second finding.
-    faulty = {name for finding in first for name in finding.columns}
+    faulty = {name for finding in gravest for name in finding.columns}
     rest = sample.without(faulty)
-    amounts = {name: x for name, x in extremes.amounts(data).items() if name not in faulty}
-    return [
-        *first,
-        *([] if data.schema.target in faulty else extremes.wild_target(data)),
-        *extremes.wild_inputs(data, amounts),
-        *duplicates.rows(data),
-        *([] if ordered else shifts.periods(data)),
-        *balance.sizes(data),
-        *balance.label_shift(data),
-        *extremes.near_constants(data, amounts),
-        *shifts.giveaways(rest),
-        *shifts.missing_patterns(sample),
-        *shifts.relations(rest),
+    others: list[Iterable[Finding]] = [
+        () if data.schema.target in faulty else extremes.wild_target(data),
+        extremes.wild_inputs(rest),
+        duplicates.rows(data),
+        () if ordered else shifts.periods(data),
+        balance.sizes(data),
+        balance.label_shift(data),
+        extremes.near_constants(rest),
+        shifts.giveaways(rest),
+        shifts.missing_patterns(sample),
+        relations.changes(rest),
     ]
+    return gravest + _run(others, lambda share: tell((1 + 2 * share) / 3))
+
+
+def is_slow(data: Data) -> bool:
+    """Whether examining it takes long enough to show progress."""
+    return data.protocol is None and len(data) * len(data.schema.columns) > QUICK_CELLS
+
+
+def _run(checks: Sequence[Iterable[Finding]], tell: Callable[[float], None]) -> list[Finding]:
+    """A check is a generator, which does its work only when it is read."""
+    findings: list[Finding] = []
+    for done, check in enumerate(checks, 1):
+        findings += check
+        tell(done / len(checks))
+    return findings

@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from elsewhere.checks.finding import Finding, source_rows
+from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
 from elsewhere.data.schema import NUMBER
 
 MOST_NAMED = 5
@@ -17,13 +16,10 @@ NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9
 MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *NINES}
 
 
-def missing_values(data: Data) -> Iterator[Finding]:
-    columns = {} if data.task.classes else {data.schema.target: data.y}
-    if isinstance(data.x, pd.DataFrame):
-        columns |= {
-            name: data.x[name].to_numpy() for name, kind in data.schema.columns.items() if kind == NUMBER
-        }
-    for name, x in columns.items():
+def missing_values(sample: Sample) -> Iterator[Finding]:
+    data = sample.data
+    target = {} if data.task.classes else {data.schema.target: data.y}
+    for name, x in (target | sample.whole_of(NUMBER)).items():
         known = x[~np.isnan(x)]
         for mark in sorted({known.min(), known.max()} & MARKS) if len(known) else ():
             rest = known[known != mark]

@@ -4,15 +4,14 @@ import shlex
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from elsewhere.checks.finding import MOST_SHOWN, Finding, drop, source_rows
+from elsewhere.checks.finding import MOST_SHOWN, Finding, source_rows, try_without
+from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order
 from elsewhere.data.schema import DATE, NUMBER
-from elsewhere.io import cells
 
 FEWEST_ROWS = 100
 
@@ -24,8 +23,8 @@ def wild_target(data: Data) -> Iterator[Finding]:
         yield Finding("wild-value", (target,), f"{found[0]}.", fix)
 
 
-def wild_inputs(data: Data, columns: dict[str, Array]) -> Iterator[Finding]:
-    kinds = data.schema.columns
+def wild_inputs(sample: Sample) -> Iterator[Finding]:
+    data, kinds, columns = sample.data, sample.data.schema.columns, sample.whole_of(NUMBER, DATE)
     found = {name: wild for name, x in columns.items() if (wild := _wild_cells(data, name, x, kinds[name]))}
     if found:
         shown = list(found.values())[:MOST_SHOWN]
@@ -39,24 +38,16 @@ def wild_inputs(data: Data, columns: dict[str, Array]) -> Iterator[Finding]:
         )
 
 
-def near_constants(data: Data, columns: dict[str, Array]) -> Iterator[Finding]:
-    found = {name: f"{name} ({how})" for name, x in columns.items() if (how := _hardly_varies(data, x))}
+def near_constants(sample: Sample) -> Iterator[Finding]:
+    found = {
+        name: f"{name} ({how})"
+        for name in sample.whole_of(NUMBER, DATE)
+        if (how := _hardly_varies(sample, name))
+    }
     if found:
         message = f"These columns hardly vary: {listing(found.values(), MOST_SHOWN)}."
-        fix = "A model cannot learn what their other values mean. Check the units, or try "
-        fix += drop(list(found)[:MOST_SHOWN])
+        fix = f"A model cannot learn what their other values mean. Check the units, or {try_without(found)}"
         yield Finding("near-constant", tuple(found), message, fix)
-
-
-def amounts(data: Data) -> dict[str, Array]:
-    """All the rows of each column of numbers, and of dates as days."""
-    if not isinstance(data.x, pd.DataFrame):
-        return {}
-    return {
-        name: cells.days(data.x[name]) if kind == DATE else data.x[name].to_numpy()
-        for name, kind in data.schema.columns.items()
-        if kind in (NUMBER, DATE)
-    }
 
 
 def _wild_cells(data: Data, name: str, x: Array, kind: str) -> tuple[str, str] | None:
@@ -76,16 +67,16 @@ def _wild_cells(data: Data, name: str, x: Array, kind: str) -> tuple[str, str] |
     return f"{description}, and otherwise {low} to {high}", option
 
 
-def _hardly_varies(data: Data, x: Array) -> str:
+def _hardly_varies(sample: Sample, name: str) -> str:
     """How a column hardly varies, in all the domains or in all but one. Empty if it varies, or never does."""
-    rising = known_in_order(x)
-    if len(rising) < FEWEST_ROWS or rising[0] == rising[-1]:
+    is_known = ~np.isnan(sample.columns[name])
+    x, domain = sample.columns[name][is_known], sample.domain[is_known]
+    if len(x) < FEWEST_ROWS:
         return ""
-    if (unusual := count_unusual(rising)) < FEWEST_TO_LEARN:
-        return f"one value in all but {unusual} of its rows"
-    is_known = ~np.isnan(x)
-    x, domain = x[is_known], data.domain[is_known]
-    distances = np.bincount(domain, np.abs(x - rising[len(rising) // 2]))
+    median = np.sort(x)[len(x) // 2]
+    if (unusual := np.count_nonzero(np.abs(sample.whole[name] - median) > 0)) < FEWEST_TO_LEARN:
+        return f"one value in all but {unusual} of its rows" if unusual else ""
+    distances = np.bincount(domain, np.abs(x - median))
     odd = int((distances / np.maximum(np.bincount(domain), 1)).argmax())
     own, others = x[domain == odd], np.sort(x[domain != odd])
     if len(others) < FEWEST_ROWS or others[0] == others[-1]:
@@ -94,7 +85,7 @@ def _hardly_varies(data: Data, x: Array) -> str:
         is_new = own != others[len(others) // 2]
     else:
         is_new = Extent.of(others).is_wild(own)
-    return f"outside of {data.domains[odd]}" if is_new.mean() > 0.25 else ""
+    return f"outside of {sample.data.domains[odd]}" if is_new.mean() > 0.25 else ""
 
 
 def _written(number: float, kind: str, digits: int = 6) -> str:

@@ -38,6 +38,10 @@ def drop(names: Iterable[str]) -> str:
     return f"--drop {shlex.quote(','.join(names))}"
 
 
+def try_without(names: Iterable[str]) -> str:
+    return f"try {drop(list(names)[:MOST_SHOWN])}"
+
+
 def source_rows(data: Data, places: Array) -> str:
     """Rows as their source numbers them, which counts those that were left out."""
     return named_rows(data.x.index.to_numpy()[places] if isinstance(data.x, pd.DataFrame) else places)

@@ -1,90 +1,97 @@
-"""Columns that will not be there, or will mean nothing, when the model is used."""
+"""Columns that give the target away, and so will hardly be there when the model is used."""
 
-import re
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from elsewhere.checks.finding import Finding, drop
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data.columns import MOST_CATEGORIES
-from elsewhere.data.dataset import Data
-from elsewhere.data.schema import CATEGORY, NUMBER
+from elsewhere.data.schema import NUMBER
 
 FEWEST_ROWS = 40
-LEAKING = 0.98  # the share of a constant's errors that one column removes
+FEWEST_ERRORS = 15  # of a blind guess
+LEAKING = 0.98  # the share of a blind guess's errors that one column removes
+MOST_UNKNOWN = 0.25  # the share of the rows in which one value, such as "unknown", may tell nothing
 UNEXPLAINED = 1e-4  # the share of the variance that rounding may leave beside a sum
 MOST_TERMS = 300
-ID_NAME = r"(?i:(^|[\W_])(id|key|uuid|mrn|nr|no))$|[a-z]I[Dd]$"
-
-
-def identifiers(data: Data) -> Iterator[Finding]:
-    if not isinstance(data.x, pd.DataFrame) or len(data) < FEWEST_ROWS:
-        return
-    for name, kind in data.schema.columns.items():
-        column = data.x[name]
-        if (kind == NUMBER and (column.to_numpy() % 1 > 0).any()) or (count := column.count()) < FEWEST_ROWS:
-            continue
-        distinct = column.groupby(data.domain).nunique().sum()  # numbering may start again in each domain
-        is_named = bool(re.search(ID_NAME, name))
-        steps = column.groupby(data.domain).diff().dropna() if kind == NUMBER else pd.Series([0])
-        spans = column.groupby(data.domain).agg(np.ptp) if kind == NUMBER else pd.Series([np.inf])
-        counts_rows = (steps > 0).mean() > 0.95 or (distinct == count and spans.max() <= 1.5 * len(data))
-        if distinct >= 0.95 * count and (kind == CATEGORY or (kind == NUMBER and (is_named or counts_rows))):
-            message = f"{name} names each row, and says nothing of a new one."
-            yield Finding("identifier", (name,), message, f"Leave it out: {drop([name])}")
-        elif (
-            distinct > count / 20
-            and distinct > 20
-            and (is_named or (kind == CATEGORY and distinct > MOST_CATEGORIES))
-        ):
-            message = f"{name} has {column.nunique():,} values with a few rows each, like an identifier."
-            fix = f"If it names a subject, keep their rows together: --group {shlex.quote(name)}"
-            yield Finding("identifier", (name,), message, fix)
+GAPS = (0.05, 0.2, 0.5)  # a sum is sought among the columns with fewer missing cells than each of these
 
 
 def of_target(sample: Sample) -> Iterator[Finding]:
     if len(sample.y) < FEWEST_ROWS:
         return
     target, fix = sample.data.schema.target, "If that is not known when predicting, leave it out:"
-    leaking = [name for name in sample.columns if _skill(sample, name) > LEAKING]
-    for name in leaking:
-        yield Finding("leak", (name,), f"{name} alone gives {target} away.", f"{fix} {drop([name])}")
-    if terms := _sum(sample.without(set(leaking))):
+    n_classes = len(sample.data.task.classes)
+    y = sample.y if n_classes else np.searchsorted(np.sort(sample.y), sample.y)
+    leaking = set()
+    for name, x in sample.columns.items():
+        if (rows := _rows_given_away(x, y, n_classes)) is not None:
+            leaking.add(name)
+            where = "" if rows.all() else f" in the {min(rows.mean(), 0.99):.0%} of rows where it is known"
+            yield Finding(
+                "leak", (name,), f"{name} alone gives {target} away{where}.", f"{fix} {drop([name])}"
+            )
+    if terms := _any_sum(sample.without(leaking)):
         message = f"{target} can be worked out from {listing(terms)}: it is {_formula(terms)}."
         yield Finding("leak", tuple(terms), message, f"{fix} {drop(terms)}")
 
 
-def _skill(sample: Sample, name: str) -> float:
+def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:
+    """All rows, or all but a column's gaps, if it tells their target. `y` holds classes, or else ranks."""
+    guessed = _guesses(np.where(np.isnan(x), -np.inf, x), y)
+    errors = guessed != y if n_classes else (guessed - y) ** 2
+    if _skill(errors, y, n_classes, FEWEST_ERRORS) > LEAKING:
+        return np.ones(len(x), bool)
+    known = ~np.isnan(x)
+    candidates = [known]
+    if errors[known].any():  # the gaps may be written as a value, which is then the one with most errors
+        values, codes = np.unique(x[known], return_inverse=True)
+        is_unknown = x == values[np.bincount(codes, errors[known]).argmax()]
+        if is_unknown.mean() <= MOST_UNKNOWN:
+            candidates.append(known & ~is_unknown)
+    for rows in candidates:
+        # Having chosen the rows, ask for more evidence.
+        if (
+            rows.sum() >= 2 * FEWEST_ROWS
+            and _skill(errors[rows], y[rows], n_classes, 2 * FEWEST_ERRORS) > LEAKING
+        ):
+            return rows
+    return None
+
+
+def _guesses(x: Array, y: Array) -> Array:
     """By the nearest value in the other half of the rows, so that any function of the column is found."""
-    x, y, half = sample.columns[name], sample.y, np.arange(len(sample.y)) % 2 == 0
-    x = np.where(np.isnan(x), np.inf, x)
-    guessed = np.empty(len(y))
-    for known in (half, ~half):
-        values, first = np.unique(x[known], return_index=True)
-        guessed[~known] = y[known][first][np.searchsorted(values, x[~known]).clip(max=len(values) - 1)]
-    if sample.data.task.classes:
-        errors, by_chance = np.sum(guessed != y), len(y) * (1 - np.sum((np.bincount(y) / len(y)) ** 2))
-        # The rows beside a threshold are guessed wrongly, however exact it is.
-        return float(1 - max(errors - len(sample.data.task.classes), 0) / by_chance) if by_chance > 15 else 0
-    ranks = np.searchsorted(np.sort(y), [guessed, y])
-    return float(1 - np.mean((ranks[0] - ranks[1]) ** 2) / ranks[1].var()) if ranks[1].var() else 0
+    guessed = np.empty_like(y)
+    for told, asked in ((slice(0, None, 2), slice(1, None, 2)), (slice(1, None, 2), slice(0, None, 2))):
+        values, first = np.unique(x[told], return_index=True)
+        guessed[asked] = y[told][first][np.searchsorted(values, x[asked]).clip(max=len(values) - 1)]
+    return guessed
 
 
-def _sum(sample: Sample) -> dict[str, float]:
-    """The fewest columns of which the target is a weighted sum, with their weights."""
+def _skill(errors: Array, y: Array, n_classes: int, fewest_errors: int) -> float:
+    """The share of a blind guess's errors that are gone."""
+    if not n_classes:
+        return float(1 - errors.mean() / y.var()) if y.var() else 0
+    by_chance = len(y) * (1 - np.sum((np.bincount(y) / len(y)) ** 2))
+    # The rows beside a threshold are guessed wrongly, however exact it is.
+    return float(1 - max(errors.sum() - n_classes, 0) / by_chance) if by_chance > fewest_errors else 0
+
+
+def _any_sum(sample: Sample) -> dict[str, float]:
+    """Only complete rows can show a sum, so columns with many gaps are let in last."""
+    kinds = sample.data.schema.columns
+    gaps = {name: np.isnan(x).mean() for name, x in sample.columns.items() if kinds[name] == NUMBER}
+    choices = (tuple(name for name, share in gaps.items() if share < most)[:MOST_TERMS] for most in GAPS)
+    return next(filter(None, (_sum(sample, names) for names in dict.fromkeys(choices))), {})
+
+
+def _sum(sample: Sample, names: tuple[str, ...]) -> dict[str, float]:
+    """The fewest of these columns of which the target is a weighted sum, with their weights."""
     classes = sample.data.task.classes
     if not all(isinstance(label, int | float) for label in classes):
         return {}
-    names = [
-        name
-        for name, x in sample.columns.items()
-        if sample.data.schema.columns[name] == NUMBER and np.isnan(x).mean() < 0.05
-    ][:MOST_TERMS]
     table = np.column_stack(
         [
             np.array(classes, float)[sample.y] if classes else sample.y,

@@ -9,6 +9,7 @@ import pandas as pd
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
+from elsewhere.data.outliers import known_in_order
 from elsewhere.data.schema import CATEGORY, DATE
 from elsewhere.io import cells
 
@@ -18,9 +19,14 @@ SIGNIFICANT = 1e-3
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows are shuffled. Categories are codes, dates are days, and missing cells are NaN."""
+    """The rows are shuffled. Categories are codes, dates are days, and missing cells are NaN.
+
+    Attributes:
+        whole: the columns in all of the data's rows, in their own order.
+    """
 
     data: Data
+    whole: dict[str, Array]
     columns: dict[str, Array]
     y: Array
     domain: Array
@@ -30,16 +36,19 @@ class Sample:
         shuffled = generator(0, "check").permutation(len(data))
         place = pd.Series(shuffled).groupby(data.domain[shuffled]).cumcount().to_numpy()
         rows = shuffled[place < max(MOST_ROWS // len(data.domains), 100)]
-        table = data.inputs(rows)
-        columns = {
-            name: _as_numbers(table[name], kind)
+        whole = {
+            name: _as_numbers(data.x[name], kind)
             for name, kind in data.schema.columns.items()
-            if isinstance(table, pd.DataFrame)
+            if isinstance(data.x, pd.DataFrame)
         }
-        return cls(data, columns, data.y[rows], data.domain[rows])
+        return cls(data, whole, {name: x[rows] for name, x in whole.items()}, data.y[rows], data.domain[rows])
 
     def without(self, names: set[str]) -> Self:
         return replace(self, columns={name: x for name, x in self.columns.items() if name not in names})
+
+    def whole_of(self, *kinds: str) -> dict[str, Array]:
+        """All the rows of the columns of these kinds."""
+        return {name: self.whole[name] for name in self.columns if self.data.schema.columns[name] in kinds}
 
     def is_category(self, name: str) -> bool:
         return self.data.schema.columns[name] == CATEGORY
@@ -53,8 +62,8 @@ def _as_numbers(column: pd.Series, kind: str) -> Array:
 
 def binned(x: Array, bins: int) -> Array:
     """Each value's own number if there are few, or else its quantile's. Missing cells have one too."""
-    known = x[~np.isnan(x)]
-    edges = np.unique(known)
+    rising = known_in_order(x)
+    edges = np.unique(rising)
     if len(edges) > bins:
-        edges = np.unique(np.quantile(known, np.linspace(0, 1, bins + 1)[:-1], method="lower"))
+        edges = np.unique(rising[np.arange(bins) * (len(rising) - 1) // bins])
     return np.where(np.isnan(x), 0, np.searchsorted(edges, x, side="right"))

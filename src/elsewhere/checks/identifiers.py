@@ -1,0 +1,50 @@
+"""Columns that name rows or subjects, and so mean nothing for new ones."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+import numpy as np
+
+from elsewhere.checks.finding import Finding, drop
+from elsewhere.checks.sample import Sample
+from elsewhere.core.types import Array
+from elsewhere.data.columns import MOST_CATEGORIES
+from elsewhere.data.outliers import known_in_order
+from elsewhere.data.schema import CATEGORY, NUMBER
+
+FEWEST_ROWS = 40
+NEARLY_ALL = 0.95
+ID_NAME = r"(?i:(^|[\W_])(id|key|uuid|mrn|nr|no))$|[a-z]I[Dd]$"
+
+
+def columns(sample: Sample) -> Iterator[Finding]:
+    data = sample.data
+    # Numbering may start again in each domain.
+    domains = np.split(np.argsort(data.domain, kind="stable"), np.cumsum(np.bincount(data.domain))[:-1])
+    for name, x in sample.whole.items():
+        kind, is_named = data.schema.columns[name], bool(re.search(ID_NAME, name))
+        count = np.count_nonzero(~np.isnan(x))
+        if count < FEWEST_ROWS or (kind == NUMBER and (x > np.floor(x)).any()):
+            continue
+        parts = [x[rows] for rows in domains]
+        rising = [values for values in map(known_in_order, parts) if len(values)]
+        distinct = sum(1 + np.count_nonzero(np.diff(values)) for values in rising)
+        is_dense = distinct == count and max(map(np.ptp, rising)) <= 1.5 * len(data)
+        if distinct >= NEARLY_ALL * count and (
+            kind == CATEGORY or (kind == NUMBER and (is_named or is_dense or _rises(parts)))
+        ):
+            message = f"{name} names each row, and says nothing of a new one."
+            yield Finding("identifier", (name,), message, f"Leave it out: {drop([name])}")
+        elif distinct > max(count / 20, 20) and (
+            is_named or (kind == CATEGORY and distinct > MOST_CATEGORIES)
+        ):
+            message = f"{name} has {len(np.unique(np.concatenate(rising))):,} values with a few rows each, like an identifier."
+            fix = f"If it names a subject, keep their rows together: --group {shlex.quote(name)}"
+            yield Finding("identifier", (name,), message, fix)
+
+
+def _rises(parts: list[Array]) -> bool:
+    """Whether a column counts up from row to row, in each domain."""
+    steps = np.concatenate([np.diff(part) for part in parts])
+    return bool(np.count_nonzero(steps > 0) > NEARLY_ALL * np.count_nonzero(~np.isnan(steps)))
