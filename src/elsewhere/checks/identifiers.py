@@ -39,7 +39,8 @@ def columns(sample: Sample) -> Iterator[Finding]:
         elif distinct > max(count / 20, 20) and (
             is_named or (kind == CATEGORY and distinct > MOST_CATEGORIES)
         ):
-            message = f"{name} has {len(np.unique(np.concatenate(rising))):,} values with a few rows each, like an identifier."
+            n_values = len(np.unique(np.concatenate(rising)))
+            message = f"{name} has {n_values:,} values with a few rows each, like an identifier."
             fix = f"If it names a subject, keep their rows together: --group {shlex.quote(name)}"
             yield Finding("identifier", (name,), message, fix)
 
