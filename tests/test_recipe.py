@@ -161,10 +161,11 @@ def test_an_ensemble_is_refitted_saved_and_resumed_whole(table, tmp_path, legs):
     assert legs == []
 
 
-def test_records_keep_no_predictions_without_an_ensemble(table, tmp_path):
+def test_records_keep_no_held_out_predictions_without_an_ensemble(table, tmp_path):
     ew.compare(read_clinic(table), "erm", out=tmp_path, settings={"ensemble": 1}, **QUICK)
     records = [json.loads(path.read_text()) for path in (tmp_path / "trials").iterdir()]
-    assert {reading["predictions"] for record in records for reading in record["readings"]} == {None}
+    held_out = [record for record in records if record["held_out"]]  # the random split keeps its own
+    assert {reading["predictions"] for record in held_out for reading in record["readings"]} == {None}
 
 
 def test_fit_trains_once_when_there_is_nothing_to_choose(table, legs):
