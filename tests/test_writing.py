@@ -168,3 +168,16 @@ def test_predictions_are_known_without_the_cache(name, predict, monkeypatch):
     shutil.rmtree("gone")
     monkeypatch.setenv("ELSEWHERE_CACHE", "rows.csv/unusable")
     assert predict(f"--keep id --out {name}").status == 0
+
+
+def test_kept_cells_go_from_file_to_file_unchanged(models, cli, table):
+    inputs = pa.Table.from_pandas(table[:2], preserve_index=False)
+    pyarrow.parquet.write_table(pa.table(inputs.to_pydict() | ARROW.to_pydict()), "rows.parquet")
+    for out in ("p.parquet", "p.csv", "p.xlsx"):
+        assert (
+            cli("predict", models / "cost", "rows.parquet", "--keep", ",".join(CELLS), "--out", out).status
+            == 0
+        )
+    assert pyarrow.parquet.read_table("p.parquet").select(list(CELLS)).equals(ARROW)
+    for out in ("p.csv", "p.xlsx"):
+        assert text_rows(Path(out))[1][:-1] == [text for _, text in CELLS.values()]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from elsewhere.core.text import named_rows
+from elsewhere.core.errors import row_listing
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 
@@ -30,7 +31,7 @@ class Finding:
     fix: str
 
     def __str__(self) -> str:
-        return f"{self.message} {self.fix}"
+        return printable(f"{self.message} {self.fix}")
 
 
 def drop(names: Iterable[str]) -> str:
@@ -44,4 +45,4 @@ def try_without(names: Iterable[str]) -> str:
 
 def source_rows(data: Data, places: Array) -> str:
     """Rows as their source numbers them, which counts those that were left out."""
-    return named_rows(data.x.index.to_numpy()[places] if isinstance(data.x, pd.DataFrame) else places)
+    return row_listing(data.x.index.to_numpy()[places] if isinstance(data.x, pd.DataFrame) else places)

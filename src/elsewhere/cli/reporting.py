@@ -1,6 +1,6 @@
 """The commands that tell: check and report."""
 
-import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 import elsewhere as ew
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results
+from elsewhere.core.text import printable, printable_json
 
 
 def check(
@@ -39,7 +40,7 @@ def check(
     rows = o.read(context)
     findings = [asdict(finding) for finding in ew.check(rows)]
     if as_json:
-        print(json.dumps(findings, indent=2, ensure_ascii=False))
+        print(printable_json(findings))
     else:
         print(f"{rows.overview()}\n\n{wording.findings(findings)}")
 
@@ -56,4 +57,6 @@ def report(
     """Print a finished run's results."""
     from elsewhere.report import stored
 
-    print(stored.render(run, form, selection, results()), end="")
+    shown = stored.render(run, form, selection, results())
+    # Text has styles of our own. In a file, CSV and HTML keep the names as they are.
+    print(printable(shown) if form != "text" and sys.stdout.isatty() else shown, end="")

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results, resumable
 from elsewhere.core.durations import in_words
+from elsewhere.core.text import printable
 
 
 @resumable()
@@ -51,7 +52,8 @@ def reproduce(
     if not dry_run:
         result = experiments.reproduce(experiment, scope, seed, place)
         print(reproduction.render(result, "text", console))
-        print(f"Written to {out / reproduction.stem(result)}.html, and beside it as text, LaTeX and JSON.")
+        written = printable(out / reproduction.stem(result))
+        print(f"Written to {written}.html, and beside it as text, LaTeX and JSON.")
         return
     sweeps = list(experiments.dry_run(experiment, scope, place))
     rows = [[title, f"{size.trials:,}", in_words(size.seconds)] for title, size, _ in sweeps]
@@ -60,4 +62,4 @@ def reproduce(
     print(f"\n{count:,} trials, about {in_words(seconds)} on this machine.")
     print("That is scaled up from a few steps, and leaves out reading and embedding images.")
     for command in dict.fromkeys(command for _, _, command in sweeps if command):
-        print(f"A data set is missing. Run: {command}")
+        print(f"A data set is missing. Run: {printable(command)}")

@@ -157,7 +157,7 @@ def fit(
         ray=ray,
         out=out,
     )
-    print(f"Saved {model.about['method']} to {out}, trained on {printable(listing(model.about['domains']))}.")
+    print(f"Saved {model.about['method']} to {printable(out)}, trained on {listing(model.about['domains'])}.")
     print("For an estimate of how it does at a new domain, use elsewhere compare.")
 
 
@@ -166,4 +166,5 @@ def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:
 
     console = results()
     console.print(text.render(study.summary, console))
-    print("\n" + "\n\n".join([*paragraphs, f"Report: {out / 'report.html'}\nModel:  {out / 'model'}"]))
+    places = f"Report: {out / 'report.html'}\nModel:  {out / 'model'}"
+    print(printable("\n" + "\n\n".join([*paragraphs, places])))

@@ -1,19 +1,29 @@
 """The one exception for mistakes that the user can fix."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral
+
+from elsewhere.core.text import printable
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def listing(names: Iterable[object], at_most: int = 25) -> str:
     """Join names for a message, cutting a long list short."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - at_most} more" if len(texts) > at_most else ""
-    return ", ".join(texts[:at_most]) + rest
+    return printable(", ".join(texts[:at_most])) + rest
+
+
+def row_listing(places: Collection[int]) -> str:
+    """Rows for a message, which counts from 1."""
+    return f"{'rows' if len(places) > 1 else 'row'} {listing((place + 1 for place in places), 5)}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -7,12 +7,15 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from elsewhere.core.text import printable
+
 LOG_SECONDS = 30
 
 
 @contextmanager
 def bar(title: str, visible: bool) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share done. With no terminal, a line is logged now and then instead."""
+    title = printable(title)
     console, logged = Console(stderr=True, quiet=not visible), time.monotonic()
     columns = (
         TextColumn("{task.description}", markup=False),

@@ -1,9 +1,7 @@
 """Users' text stays text, wherever it is written."""
 
+import json
 import re
-
-from elsewhere.core.errors import listing
-from elsewhere.core.types import Array
 
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -28,9 +26,10 @@ def printable(text: object) -> str:
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def named_rows(places: Array) -> str:
-    """Rows for a message, which counts from 1."""
-    return f"{'rows' if len(places) > 1 else 'row'} {listing(places + 1, 5)}"
+def printable_json(content: object) -> str:
+    """Indented JSON. Its own escapes stand for the control characters that `json` would leave raw."""
+    text = json.dumps(content, indent=2, ensure_ascii=False)
+    return CONTROLS.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def for_latex(text: str) -> str:

@@ -66,7 +66,9 @@ class Data:
         return len(self.y)
 
     def __repr__(self) -> str:
-        return f"<Data {self.name}: {len(self)} rows, {len(self.domains)} domains, {self.task.name}>"
+        return (
+            f"<Data {printable(self.name)}: {len(self)} rows, {len(self.domains)} domains, {self.task.name}>"
+        )
 
     def overview(self) -> str:
         size = f"{len(self):,} rows from {len(self.domains)} domains ({listing(self.domains, 8)})"

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import listing
+from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.examples import Examples
 from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.task import Task
-from elsewhere.core.text import named_rows, printable
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array, Json
 from elsewhere.data.columns import KINDS, Column, column_from_json
 from elsewhere.data.dataset import Data
@@ -85,10 +85,10 @@ class Preprocessor:
         for column in self.columns:
             rows, what = column.strange(cells := x[column.name])
             if rows.any():
-                where = f"{named_rows(np.flatnonzero(rows))}, such as {cells.iloc[rows.argmax()]}"
+                where = f"{row_listing(np.flatnonzero(rows))}, such as {cells.iloc[rows.argmax()]}"
                 doubts.append(UserWarning(printable(f"{column.name} is {what} in {where}.")))
         if len(blank := np.flatnonzero(x.isna().all(axis="columns"))) and len(self.columns) > 1:
-            doubts.append(UserWarning(f"Every cell is missing in {named_rows(blank)}."))
+            doubts.append(UserWarning(f"Every cell is missing in {row_listing(blank)}."))
             if len(blank) == len(x):
                 return doubts
         return [*doubts, *self.doubts_of_empty(empty_columns(x), len(x))]
@@ -101,7 +101,7 @@ class Preprocessor:
             if column.name in names and column.is_used and n_rows >= (FEWEST_EMPTY if column.flagged else 1)
         ]
         message = f"No row has a value for {listing(missed)}, which the model uses. It may predict worse."
-        return [EmptyColumnsWarning(printable(message))] if missed else []
+        return [EmptyColumnsWarning(message)] if missed else []
 
     def examples(self, data: Data, rows: Array) -> Examples:
         y = _training_targets(data, rows)

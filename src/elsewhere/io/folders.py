@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.text import printable
 from elsewhere.io.image_formats import SUFFIXES, unread_formats
 from elsewhere.io.split_folders import Parts, find_splits, names_a_split, without_splits
 
@@ -54,7 +55,7 @@ def find_images(paths: Sequence[Path]) -> list[str]:
             raise _no_images(path)
         files += filter(is_image, inside)
         if formats := unread_formats([file for file in inside if not is_image(file)]):
-            warnings.warn(f"Some of {path} is left out. {formats}", stacklevel=2)
+            warnings.warn(f"Some of {printable(path)} is left out. {formats}", stacklevel=2)
     return files
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.progress import bar
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
@@ -233,7 +234,9 @@ class Reader:
 def warn_of_unit(name: str, unit: str, usual: str, example: str = "") -> None:
     now, then = (f"in {each}" if each else "without a unit" for each in (unit, usual))
     share = " A percentage is read as a share of one." if PERCENT in (unit, usual) else ""
-    warnings.warn(f"{name} is written {now}{example}, but in training {then}.{share}", stacklevel=2)
+    warnings.warn(
+        printable(f"{name} is written {now}{example}, but in training {then}.{share}"), stacklevel=2
+    )
 
 
 def numbers_of(values: pd.Series, marks: Sequence[str] = ()) -> Array:

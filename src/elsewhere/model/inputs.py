@@ -13,6 +13,7 @@ import pandas as pd
 
 from elsewhere.core.files import as_path
 from elsewhere.core.task import Task
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import Schema
@@ -56,7 +57,7 @@ def expecting(schema: Schema, dialect: Dialect, others: Sequence[str] = (), only
 def announced(table: Table) -> Table:
     """New rows have no overview, so what was assumed in reading them is told in warnings."""
     for note in table.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(printable(note), stacklevel=2)
     return table
 
 
@@ -92,7 +93,7 @@ class Labelled(NamedTuple):
         """With no column of domains, each file is one. `trained` names the domains of training."""
         table, totals = without_totals(table)
         for note in totals:
-            warnings.warn(note, stacklevel=2)
+            warnings.warn(printable(note), stacklevel=2)
         target, own = find_column(target or schema.target, table.names), schema.domain_among(table.names)
         reader = schema.reader(table, {schema.target: target})
         targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)

@@ -14,6 +14,7 @@ from elsewhere.core.examples import Predictor, adapts, by_domain
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.task import Label
+from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
@@ -51,7 +52,8 @@ class Model:
     lens: "Lens | None" = None
 
     def __repr__(self) -> str:
-        return f"<Model {self.about['method']}: {self.preprocessor.task.name} of {self.schema.target}>"
+        target = printable(self.schema.target)
+        return f"<Model {self.about['method']}: {self.preprocessor.task.name} of {target}>"
 
     @property
     def classes(self) -> tuple[Label, ...]:

@@ -13,6 +13,7 @@ from PIL import Image
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.task import Label
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.photos import image_column, locate
@@ -63,7 +64,7 @@ def labelled_images(folders: Sequence[Path], classes: Sequence[Label]) -> tuple[
         raise InputError(f"Images are scored by the folders that they are in. {LAYOUT}")
     (table, notes), known = labelled_files(folders), {plain(str(label)): label for label in classes}
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(printable(note), stacklevel=2)
     return table[FILE].to_numpy(), table[CLASS].map(lambda name: known.get(plain(name), name)), table[DOMAIN]
 
 

@@ -1,12 +1,12 @@
 """A stored run, or a DomainBed sweep, in any format."""
 
-import json
 from pathlib import Path
 
 from rich.console import Console
 
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import read_json, sealed
+from elsewhere.core.text import printable_json
 from elsewhere.core.types import Json
 from elsewhere.report import domainbed, grids, html, reproduction, text, wording
 from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
@@ -29,7 +29,7 @@ def render(folder: Path, form: str, selection: str | None, console: Console) -> 
         _summary(folder, selection) if is_ours else domainbed.summarise(folder, selection or TRAINING_DOMAIN)
     )
     if form == "json":
-        return json.dumps(sealed(summary), indent=2, ensure_ascii=False) + "\n"
+        return printable_json(sealed(summary)) + "\n"
     tables = [grids.of_study(summary)] if is_ours else domainbed.grids(summary)
     if form == "html":
         return html.render(summary, _command(folder)) if is_ours else html.page("A DomainBed sweep", tables)
@@ -44,7 +44,7 @@ def _experiments(results: list[Json], form: str, selection: str | None, console:
     if selection:
         raise InputError("An experiment keeps to its paper's selection rule. Leave out --selection.")
     if form == "json":
-        return json.dumps(sealed({"experiments": results}), indent=2, ensure_ascii=False) + "\n"
+        return printable_json(sealed({"experiments": results})) + "\n"
     if form == "csv":
         return grids.comma_separated(grids.joined([each for r in results for each in reproduction.tables(r)]))
     if form == "html":

@@ -48,7 +48,7 @@ def render(summary: Json, console: Console) -> Group:
         cells = [[domain, *(write(row["domains"][domain]) for row in rows.values())] for domain in domains]
         tables = [table(["domain", *rows], cells), Text(), by_method([])]
     return Group(
-        Text(wording.heading(summary), style="bold"),
+        Text(printable(wording.heading(summary)), style="bold"),
         Text(),
         *tables,
         Text(),
@@ -59,7 +59,7 @@ def render(summary: Json, console: Console) -> Group:
 
 
 def render_grid(grid: Grid) -> Group:
-    notes = (Text(note, style="dim") for note in grid.notes)
+    notes = (Text(printable(note), style="dim") for note in grid.notes)
     return Group(
         Text(printable(grid.title), style="bold"),
         Text(),
@@ -90,5 +90,5 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
     seen = listing(scores.attrs["trained_on"])
     return Group(
         grid,
-        Text(f"\nThe model was trained on {printable(seen)}. Scores there say nothing about a new domain."),
+        Text(f"\nThe model was trained on {seen}. Scores there say nothing about a new domain."),
     )
