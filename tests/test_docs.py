@@ -47,7 +47,9 @@ def test_example_runs(code, monkeypatch):
     exec(code, {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", ["README", "tables", "images", "reports", "own-method"])
+@pytest.mark.parametrize(
+    "page", ["README", "tables", "checks", "predicting", "images", "reports", "own-method"]
+)
 @pytest.mark.usefixtures("_users_files")
 def test_a_pages_commands_run_in_turn(page, cli):
     brief, lines = "--trials 1 --steps 2 --jobs 1", commands(page)
