@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from perf import gpu, images, large, linear, photos, stacking, studies
+from perf import gpu, images, large, linear, photos, reading, stacking, studies
 
 WORKS = {
     "linear": linear.measure,
@@ -15,6 +15,7 @@ WORKS = {
     "scaling": studies.scaling,
     "budget": studies.budget,
     "image-memory": photos.memory,
+    "reading": reading.measure,
     "large": large.measure,
     "gpu": gpu.measure,
 }

@@ -121,3 +121,13 @@ def test_the_fast_way_to_read_numbers_agrees_with_the_careful_one(monkeypatch):
     monkeypatch.setattr(reader, "LARGEST", np.inf)
     for text, values in fast.items():
         np.testing.assert_array_equal(reader.numbers_of(pd.Series([text])), values, text)
+
+
+def test_a_mark_that_one_block_shows_holds_for_the_next(model, cli, shrink):
+    rows = TABLE.assign(dose="1", age="50").astype(object)
+    rows.loc[120, "dose"], rows.loc[199, "age"] = "0,5", "1.234"
+    rows.drop(columns="cost").to_csv("rows.csv", index=False, sep=";")
+    whole = cli("predict", model, "rows.csv")
+    shrink()
+    assert cli("predict", model, "rows.csv").out.split("\n")[-2][:14] == whole.out.split("\n")[-2][:14]
+    assert "1234.0" in whole.err

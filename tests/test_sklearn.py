@@ -1,9 +1,11 @@
 """The estimators among scikit-learn's own."""
 
 import numpy as np
+import polars as pl
 import pytest
 import sklearn
 from sklearn.compose import make_column_transformer
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -43,3 +45,28 @@ def test_random_state_and_n_jobs_mean_what_they_do_in_scikit_learn(table):
     shared = np.random.RandomState(0)
     assert seed(np.random.RandomState(0)) == seed(shared) != seed(shared)
     assert seed(7) == 7
+
+
+def test_labels_that_differ_in_case_stay_apart():
+    x, y = np.eye(3)[np.arange(60) % 3], np.array(["Low", "low", "high"] * 20)
+    fitted = ew.Classifier("linear").fit(x, y)
+    assert fitted.classes_.tolist() == ["Low", "high", "low"]
+    assert fitted.predict(x).tolist() == y.tolist()
+    assert log_loss(y, fitted.predict_proba(x)) < 0.5
+    with pytest.raises(ew.InputError, match="differ only in spacing"):
+        ew.Classifier("linear").fit(x, ["low", "low ", "high"] * 20)
+
+
+def test_a_splitters_groups_are_not_taken_for_domains_in_silence(table):
+    search = GridSearchCV(ew.Classifier(**SHORT), {"method": ["iib"]}, cv=LeaveOneGroupOut())
+    with pytest.warns(UserWarning, match="iib takes all rows for one domain.*domains="):
+        search.fit(table[["dose"]], table["ill"], groups=table["site"])
+
+
+def test_a_polars_frame_keeps_its_names_and_types(table):
+    x = table[["dose", "ward"]]
+    fitted = ew.Classifier("linear").fit(pl.from_pandas(x), pl.from_pandas(table["ill"]))
+    assert fitted.feature_names_in_.tolist() == ["dose", "ward"]
+    assert np.array_equal(
+        fitted.predict_proba(x), ew.Classifier("linear").fit(x, table["ill"]).predict_proba(x)
+    )

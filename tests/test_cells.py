@@ -1,0 +1,169 @@
+"""Cells mean the same by every way into the package, and a refusal lists all that is at fault."""
+
+import datetime
+import shlex
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from problems import QUICK, clinic_table, read_clinic
+
+import elsewhere as ew
+
+DAYS = pd.to_datetime(["2020-03-14 08:30", "2021-04-19 01:41"]).astype("datetime64[s]").tolist()
+COLUMNS = {
+    "month-first": (["03/14/2020 08:30", "04/19/2021 01:41"], DAYS),
+    "postgres": (["2020-03-14 08:30:00.25+01", "2021-04-19 01:41:00+02"], DAYS),
+    "sas": (["14MAR2020:08:30:00", "19APR2021:01:41:00"], DAYS),
+    "zoned": (pd.DatetimeIndex(DAYS).tz_localize("Asia/Tokyo"), DAYS),
+    "arrow-days": (pd.array(DAYS, pd.ArrowDtype(pa.date32())), [day.normalize() for day in DAYS]),
+    "python-days": ([day.date() for day in DAYS], [day.normalize() for day in DAYS]),
+    "dollars": (["$71,437.20", "($5.00)"], [71437.2, -5]),
+    "limits": (["<0.01", "0.5", "> 99.5", "≤2"], [0.01, 0.5, 99.5, 2]),
+    "mostly-limits": (["<0.01", "<0.01", "<0.01", "0.5"], [0.01, 0.01, 0.01, 0.5]),
+    "durations": (pd.to_timedelta(["90s", "1 day"]), [90, 86400]),
+    "durations-as-text": (["0 days 00:01:30", "1 days 00:00:00"], [90, 86400]),
+    "python-durations": (np.array([datetime.timedelta(0, 90), datetime.timedelta(1)], object), [90, 86400]),
+    "leading-zeros": (["042", "0042", "42"], ["042", "0042", "42"]),
+    "padded-decimals": (["07.5", "10.25"], [7.5, 10.25]),
+    "codes-among-numbers": (["1", "2", "4ER-", "3"], ["1", "2", "4ER-", "3"]),
+    "bands": (["<18", ">65", "<18"], ["<18", ">65", "<18"]),
+    "bytes": ([b"caf\xc3\xa9", b"tea"], ["café", "tea"]),
+}
+
+
+def with_column(cells):
+    x = pd.Series(cells).take(np.arange(24) % len(cells)).reset_index(drop=True)
+    return pd.DataFrame({"x": x, "y": np.arange(24) % 2, "d": np.arange(24) // 12})
+
+
+@pytest.mark.parametrize(("cells", "values"), COLUMNS.values(), ids=COLUMNS)
+def test_a_column_is_the_same_for_read_arrays_estimators_and_predict(cells, values):
+    table = with_column(cells)
+    data = ew.read(table, target="y", domain="d")
+    assert data.x["x"][: len(values)].tolist() == values
+    assert ew.read(x=table[["x"]], y=table["y"], domain=table["d"]).x.equals(data.x)
+    model = ew.Classifier("linear").fit(table[["x"]], table["y"], table["d"]).model_
+    assert model.schema.columns == data.schema.columns
+    assert np.array_equal(model.predict_proba(table), model.predict_proba(data))
+
+
+@pytest.mark.parametrize(
+    ("kind", "note"),
+    [
+        ("limits", "Read cells beyond a limit as that limit: x (<0.01)."),
+        ("leading-zeros", "Read as categories, since they have leading zeros: x."),
+        ("codes-among-numbers", "Read as categories, since they have codes among a few numbers: x."),
+        ("durations", "Read as durations, in seconds: x."),
+    ],
+)
+def test_what_was_assumed_is_noted(kind, note):
+    assert note in ew.read(with_column(COLUMNS[kind][0]), target="y", domain="d").notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"),
+    [
+        (["1,0", "2,0", "3,0"], (1, 2, 3)),
+        (["0", "1", "2", ">2"], ("0", "1", "2", ">2")),
+        (["<5", ">=5"], ("<5", ">=5")),
+        ([b"yes", b"no"], ("no", "yes")),
+        (pd.array([1, None, 0], "Int64"), (0, 1)),
+        (["$1.50", "$2.25", "$3.10"], ()),
+    ],
+)
+def test_a_target_is_scored_as_it_was_read(cells, classes):
+    table = with_column(cells).assign(y=range(24))
+    data = ew.read(table, target="x", domain="d")
+    assert data.task.classes == classes
+    model = ew.fit(data, "linear", **QUICK)
+    assert model.evaluate(table).equals(model.evaluate(data))
+
+
+def test_one_refusal_lists_every_fault_with_options_that_mend_them(cli):
+    table = clinic_table().astype(object).assign(**{"tags, all": [[1]] * 240, "day": "2024-01-31"})
+    table.loc[[3, 9], "dose"], table.loc[5, "dose"], table.loc[7, "age"] = "n=1", "lost", "1e999"
+    table.loc[0, "cost"], table.loc[2, "day"] = "pending", "soon"
+    table.to_json("t.json", orient="records")
+    command = "check t.json --target cost --domain site"
+    said = cli(command).err
+    for fault in ("'pending' in row 1", "'n=1' in rows 4, 10", "'lost' in row 6", "'1e999' in row 8"):
+        assert fault in said
+    assert "'soon' in row 3" in said
+    mended = cli(command, *shlex.split(said.split("or add:")[1]))
+    assert (mended.status, "239 rows" in mended.out) == (0, True)
+
+
+def test_totals_are_left_out_whatever_they_are_called():
+    table = clinic_table(rows=15)
+    clean = read_clinic(table, "cost")
+    sums = pd.DataFrame([table.sum(numeric_only=True)]).assign(site="Yhteensä")
+    by_site = [
+        part
+        for site, rows in table.groupby("site")
+        for part in (rows, pd.DataFrame([rows.sum(numeric_only=True)]).assign(site=f"{site} Total"))
+    ]
+    for parts in ([table, sums], by_site):
+        data = read_clinic(pd.concat(parts), "cost")
+        assert data.fingerprint == clean.fingerprint
+        assert "Left out as totals: row" in data.overview()
+
+
+def test_a_last_row_that_matches_the_sums_by_chance_stays():
+    signs = [1, -1] * 5 + [1, 1]
+    table = pd.DataFrame({"a": signs, "b": signs, "y": [0, 1] * 6, "d": list("pq") * 6})
+    assert len(ew.read(table, target="y", domain="d")) == 12
+
+
+def test_a_domain_that_is_given_once_holds_for_its_group():
+    table = clinic_table(rows=15).assign(patient=np.arange(60) // 3)
+    once = table.assign(site=table["site"].where(table.index % 3 == 0))
+    assert read_clinic(once, group="patient").fingerprint == read_clinic(table, group="patient").fingerprint
+    with pytest.raises(ew.InputError, match=r"Rows 2, 3, 5, .* and 30 more have no 'site'.*--group"):
+        read_clinic(once)
+    once.loc[1, "site"] = "b"
+    with pytest.raises(ew.InputError, match="Row 3 has no 'site'"):
+        read_clinic(once, group="patient")
+
+
+def test_rows_with_no_group_are_counted():
+    table = clinic_table(rows=15).assign(patient=pd.Series(range(0, 60, 3), range(0, 60, 3)))
+    assert "Rows with no patient: 40 of 60." in read_clinic(table, group="patient").overview()
+
+
+def test_rows_with_no_target_keep_their_numbers_and_tell_the_notation():
+    table = with_column(["01/02/2020"]).astype(object)
+    table.loc[0] = ["25/12/2020", None, None]
+    data = ew.read(table, target="y", domain="d")
+    assert data.x["x"].to_dict() == dict.fromkeys(range(1, 24), pd.Timestamp("2020-02-01"))
+
+
+def test_python_takes_what_a_person_would_type(tmp_path):
+    table = clinic_table().assign(chol=[0, 200, -1] * 80, **{"a,b": 1})
+    typed = {"target": "ill", "domain": "site", "drop": "cost, age", "na": {"chol": [0, -1]}}
+    spelled = ew.read(table, **typed | {"drop": ["cost", "age"], "na": ["chol=0", "chol=-1"]})
+    assert ew.read(table, **typed).fingerprint == spelled.fingerprint
+    assert spelled.x["chol"].isna().sum() == 160
+    assert "a,b" not in ew.read(table, **typed | {"drop": "a,b"}).x
+    study = ew.compare(table, "linear", test_domains="a,b", **typed, **QUICK)
+    assert study.scores.equals(ew.compare(spelled, "linear", test_domains=["a", "b"], **QUICK).scores)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    assert ew.check(tmp_path / "t.csv", **typed) == ew.check(spelled)
+    with pytest.raises(ew.InputError, match="target= in Python"):
+        ew.check(tmp_path / "t.csv")
+    with pytest.raises(ew.InputError, match="already read"):
+        ew.fit(spelled, target="ill")
+    with pytest.raises(TypeError, match="'trails'"):
+        ew.fit(spelled, trails=1)
+
+
+def test_indices_in_other_orders_get_a_warning(recwarn):
+    table = clinic_table().sample(frac=1, random_state=0)
+    x, y, site = table[["dose"]], table["ill"], table["site"]
+    ew.read(x=x, y=y, domain=site.to_numpy())
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"paired by position.*y.loc\[x.index\]"):
+        ew.read(x=x, y=y.sort_index(), domain=site)
+    with pytest.warns(UserWarning, match="paired by position"):
+        ew.Classifier("linear").fit(x, y, domains=site.sort_index())

@@ -1,0 +1,93 @@
+"""New rows are read as training's were, and what differs is told."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import QUICK, clinic_table, read_clinic
+
+import elsewhere as ew
+from elsewhere.io.dialect import Dialect
+from elsewhere.io.tables import Table
+
+TABLE = clinic_table()
+AMOUNTS = np.arange(240) * 400 + 0.5
+
+
+def model_of(amounts):
+    """It predicts the amount that it reads."""
+    table = pd.DataFrame({"amount": amounts, "y": AMOUNTS, "site": TABLE["site"]})
+    return ew.fit(table, "linear", target="y", domain="site", **QUICK)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ew.fit(read_clinic(TABLE), "linear", **QUICK)
+
+
+def test_an_open_decimal_mark_is_trainings(tmp_path):
+    model_of([f"{amount:,.2f}".translate(str.maketrans(",.", ".,")) for amount in AMOUNTS]).save(
+        tmp_path / "m"
+    )
+    model = ew.load(tmp_path / "m")
+    (tmp_path / "new.csv").write_text("amount,id\n45.000,1\n")
+    for rows in ({"amount": "45.000"}, tmp_path / "new.csv"):
+        with pytest.warns(UserWarning, match="Taking ',', as in training"):
+            assert model.predict(rows) == model.predict({"amount": 45_000})
+    assert model.predict({"amount": "45.5"}) == model.predict({"amount": 45.5})
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "said"),
+    [
+        ("{}", "80%", "in %.*without a unit"),
+        ("${}", "¥80", r"in ¥.*in \$"),
+        ("{}%", "80", "without a unit.*in %"),
+    ],
+)
+def test_another_unit_gets_a_warning(trained, new, said):
+    with pytest.warns(UserWarning, match=f"amount is written {said}"):
+        model_of([trained.format(amount) for amount in AMOUNTS]).predict({"amount": new})
+
+
+def test_another_unit_gets_a_warning_in_data_too():
+    rows = ew.read(pd.DataFrame({"amount": ["80%", "20%"], "y": [0.5, 1], "d": 1}), target="y", domain="d")
+    with pytest.warns(UserWarning, match="amount is written in %"):
+        model_of(AMOUNTS).predict(rows)
+
+
+def test_one_row_may_be_a_dict_or_a_series(model):
+    expected = model.predict_proba(TABLE[:1])
+    for row in (TABLE.iloc[0].to_dict(), TABLE.iloc[0]):
+        assert np.array_equal(model.predict_proba(row), expected)
+
+
+def test_a_missing_column_and_an_unknown_label_get_the_known_ones_and_a_fix(model):
+    with pytest.raises(ew.InputError, match=r"there: dose\..*: site, dose_mg, .*Is 'dose_mg' meant.*Rename"):
+        model.predict(TABLE.rename(columns={"dose": "dose_mg"}))
+    with pytest.raises(
+        ew.InputError, match=r"not know: maybe\. It knows: no, yes\. Write them as in training"
+    ):
+        model.evaluate(TABLE.replace("no", "maybe"))
+
+
+def test_training_rows_are_known_by_whatever_they_are_grouped(cli, model):
+    model.save("model")
+    table = TABLE.assign(sex=["f", "m"] * 120)
+    table[table["site"] < "c"].to_csv("old.csv", index=False)
+    table.assign(site="z", sex=["a", "b"] * 120).to_csv("new.csv", index=False)
+    assert "The model was trained on a, b." in cli("evaluate model old.csv --domain sex").out
+    assert model.evaluate("old.csv", domain="sex")["trained_on"].tolist() == [True, True]
+    assert "trained on" not in cli("evaluate model new.csv --domain sex").out
+
+
+@pytest.mark.parametrize("save", [pd.DataFrame.to_csv, pd.DataFrame.to_parquet])
+def test_only_the_columns_that_are_needed_are_read(save, cli, model):
+    model.save("model")
+    save(TABLE.assign(notes=[[1, 2]] * 240, seen="01/02/2024"), "rows")
+    wanted = Dialect(expected=["DOSE", "age"], only_expected=True)
+    assert Table.read([Path("rows")], wanted).names == ["dose", "age"]
+    assert (
+        cli("predict model rows --keep site").out.splitlines()[1].startswith(f"a,{model.predict(TABLE)[0]},")
+    )
