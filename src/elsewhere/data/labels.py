@@ -61,11 +61,12 @@ def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[st
 
 def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
     """Names that differ in letter case take their most frequent spelling. The notes say which."""
+    if len(set(map(cells.fold, keys.cat.categories))) == len(keys.cat.categories):
+        return keys, []
     spellings = defaultdict(list)
     for key, _ in sorted(keys.value_counts().items(), key=lambda item: (-item[1], str(item[0]))):
         spellings[cells.fold(str(key))].append(key)
-    if not (merged := [same for same in spellings.values() if len(same) > 1]):
-        return keys, []
+    merged = [same for same in spellings.values() if len(same) > 1]
     usual = {key: same[0] for same in spellings.values() for key in same}
     notes = [f"Read as one in {keys.name}: {listing((' = '.join(map(str, same)) for same in merged), 5)}."]
     return keys.astype(object).map(usual).astype("category"), notes

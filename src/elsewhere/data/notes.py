@@ -19,7 +19,7 @@ def of_task(target: str, task: Task) -> str:
 
 
 def of_columns(x: pd.DataFrame, schema: Schema) -> list[str]:
-    sizes = {name: x[name].nunique() for name, kind in schema.columns.items() if kind == CATEGORY}
+    sizes = {name: len(x[name].cat.categories) for name, kind in schema.columns.items() if kind == CATEGORY}
     missing = {name: count for name, count in x.isna().sum().items() if count}
     groups = {
         "Numbers": [name for name, kind in schema.columns.items() if kind == NUMBER],

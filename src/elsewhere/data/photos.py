@@ -42,14 +42,14 @@ def from_folders(
     return replace(data, notes=(*image_notes(data, images), *notes, *faults))
 
 
-def image_column(table: pd.DataFrame) -> str | None:
+def image_column(table: pd.DataFrame, is_only_input: bool = False) -> str | None:
     """The column in which most cells name an image file."""
     sample = table.iloc[:: len(table) // 200 + 1].select_dtypes(exclude="number")
     found = [name for name in sample.columns if 2 * sum(map(is_image, sample[name])) > len(sample)]
     if len(found) > 1:
         raise InputError(f"Several columns name images: {listing(found)}. Choose one with --image.")
     if not found:
-        _question_other_formats(sample, is_only_input=len(table.columns) == 1)
+        _question_other_formats(sample, is_only_input)
     return found[0] if found else None
 
 

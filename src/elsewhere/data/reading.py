@@ -64,7 +64,11 @@ def from_table(
     target, domain, group = _roles(table, target, domain, group)
     left_out = {target, domain, group, *find_columns(options.drop, table.names)}
     inputs = [name for name in table.names if name not in left_out]
-    image = image_column(table.sample(inputs)) if image is None else find_column(image, table.names)
+    image = (
+        image_column(table.file_names(inputs), len(inputs) == 1)
+        if image is None
+        else find_column(image, table.names)
+    )
     schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), image=image)
 
     reader = Reader(table, schema.marks_of)
@@ -235,7 +239,7 @@ def _days_in(x: object, reader: Reader) -> Iterator[Array]:
     for name in reader.table.names:
         if reader.kinds.get(name) == DATE and isinstance(x, pd.DataFrame):
             yield cells.days(x[name])
-        elif reader.kinds.get(name, CATEGORY) == CATEGORY:
+        elif name not in reader.inferred:
             with suppress(InputError, NestedError):
                 if kinds.is_dates(Column(reader.table.column(name).dropna().head(200))):
                     apart = Reader(reader.table)

@@ -1,10 +1,10 @@
 """One column's cells, in the forms in which they are examined and read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ FIRST_CELLS, SAMPLE_CELLS = 64, 5000
 USUAL_BLANKS = pa.array(
     sorted({"NaN", *(case(blank) for blank in MISSING_NUMBER for case in (str.lower, str.upper, str.title))})
 )
+FLOATS, TIMES = (pc.CastOptions.safe(kind) for kind in (pa.float64(), pa.timestamp("s")))
 OWN_NUMBERS = ("integer", "floating", "mixed-integer-float", "boolean", "empty")
 TRUTHS = {"true": "1", "false": "0"}
 
@@ -57,13 +58,18 @@ class Column:
         if cells.dtype.kind in "biuf" or (cells.dtype == object and infer_dtype(cells) in OWN_NUMBERS):
             with suppress(OverflowError, TypeError):
                 return Plain(cells.to_numpy(np.float64, na_value=np.nan))
-        if (text := self._arrow_text) is None:
+        if (text := self._all_text) is None:
             return None
-        if (values := _cast(text, pa.float64())) is not None:
+        if self._starts_with_words:
+            return None
+        if not self.marks and (values := _cast(text, FLOATS)) is not None:
             return Plain(values, POINT, text)
-        if _cast(_with_points(text[:FIRST_CELLS]), pa.float64()) is None or _holds(text, POINT):
+        text = self._without_blanks
+        if (values := _cast(text, FLOATS)) is not None:
+            return Plain(values, POINT, text)
+        if _cast(_with_points(text[:FIRST_CELLS]), FLOATS) is None or _holds(text, POINT):
             return None
-        values = _cast(text := _with_points(text), pa.float64())
+        values = _cast(text := _with_points(text), FLOATS)
         return None if values is None else Plain(values, COMMA, text)
 
     @cached_property
@@ -71,21 +77,36 @@ class Column:
         """If every cell is a time of the source's own, a date in ISO's form with no zone, or blank."""
         cells = self.cells
         if cells.dtype.kind != "M":
-            return None if self._arrow_text is None else _cast(self._arrow_text, pa.timestamp("s"))
+            is_text = self._all_text is not None and not self._starts_with_words
+            return _cast(self._without_blanks, TIMES) if is_text else None
         if isinstance(cells.dtype, pd.ArrowDtype):
             times = pa.array(cells)
             cells = (times.cast(pa.timestamp("ms")) if pa.types.is_date(times.type) else times).to_pandas()
         return np.asarray(cells.dt.tz_localize(None), "datetime64[s]")
 
     @cached_property
-    def _arrow_text(self) -> pa.Array | None:
-        """If all cells are text: those, with null for the usual blanks and the user's marks."""
-        if infer_dtype(self.cells) != "string":
+    def _all_text(self) -> pa.Array | None:
+        if not isinstance(self.cells.dtype, pd.StringDtype) and infer_dtype(self.cells) != "string":
             return None
         try:
-            text = pa.array(self.cells, from_pandas=True)
+            return pa.array(self.cells.array, from_pandas=True)
         except (pa.ArrowException, UnicodeEncodeError):
             return None
+
+    @cached_property
+    def _first(self) -> list[str]:
+        """The first few cells of a column of text, which usually tell what it is."""
+        return [cell for cell in cast(pa.Array, self._all_text)[:3].to_pylist() if cell]
+
+    @cached_property
+    def _starts_with_words(self) -> bool:
+        words = {cell.lower() for cell in self._first if cell[0].isalpha()}
+        return bool(words - MISSING_NUMBER - {"inf", "infinity", *map(str.lower, self.marks)})
+
+    @cached_property
+    def _without_blanks(self) -> pa.Array:
+        """The text, with null for the usual blanks and the user's marks."""
+        text = self._all_text
         blank = pc.is_in(text, USUAL_BLANKS)
         if self.marks:
             blank = pc.or_(blank, pc.is_in(pc.utf8_lower(text), pa.array([m.lower() for m in self.marks])))
@@ -152,23 +173,33 @@ class Column:
         spread: Array = np.array([*values, null], dtype)[self.codes]  # type: ignore[call-overload]
         return spread
 
-    def matches(self, pattern: str) -> bool:
-        """Whether a plain number's text matches anywhere. The first cells usually tell."""
+    def matches(self, pattern: str, needs: str) -> bool:
+        """Whether a plain number's text matches anywhere. Every match has the character `needs`."""
         if self.plain is None or (text := self.plain.text) is None:
             return False
-        if any(cell and re.search(pattern, cell) for cell in text[:8].to_pylist()):
+        if not self.marks and any(re.search(pattern, cell) for cell in self._first if cell != POINT):
             return True
-        return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+        is_possible = any((stored == ord(needs)).any() for stored in stored_bytes(text))
+        return is_possible and bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
-def _cast(text: pa.Array, to: pa.DataType) -> Array | None:
+def stored_bytes(text: pa.Array | pa.ChunkedArray) -> Iterator[Array]:
+    """The bytes of all the cells, and perhaps more. To rule out a character, they are the fastest look."""
+    for chunk in getattr(text, "chunks", [text]):
+        yield np.frombuffer(chunk.buffers()[2] or b"", np.uint8)
+
+
+def _cast(text: pa.Array, to: pc.CastOptions) -> Array | None:
     try:
-        text[:FIRST_CELLS].cast(to)  # to fail early
-        values = text.cast(to)
+        if len(text) > SAMPLE_CELLS:  # to fail early
+            pc.call_function("cast", [text[:FIRST_CELLS]], to)
+        values = pc.call_function("cast", [text], to)
     except pa.ArrowException:
         return None
     array = np.asarray(values.to_numpy(zero_copy_only=False))
-    return array if np.isnan(array).sum() == values.null_count else None  # PyArrow takes "nan(1)" too
+    return (
+        array if np.count_nonzero(np.isnan(array)) == values.null_count else None
+    )  # PyArrow takes "nan(1)" too
 
 
 def _with_points(text: pa.Array) -> pa.Array:

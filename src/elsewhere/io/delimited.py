@@ -16,6 +16,7 @@ import pyarrow.csv
 from elsewhere.core.errors import InputError
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
 from elsewhere.core.types import Array
+from elsewhere.io.column import stored_bytes
 from elsewhere.io.dialect import Dialect, Part, name_key, named_frame
 from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, shown
 from elsewhere.io.text import Text
@@ -37,7 +38,10 @@ class Delimited:
         with text.open() as stream:
             lines = stream.readlines(HEAD_CHARACTERS) + list(islice(stream, 2))
         if any("\0" in line for line in lines):
-            raise InputError(f"{self.path} is not text in {text.encoding}. Give its --encoding.")
+            raise InputError(
+                f"{self.path} has NUL characters. It is damaged, or is not text in {text.encoding}: "
+                "give its --encoding."
+            )
         if declared := DECLARED.fullmatch(lines[0]) if lines else None:
             lines[0] = "\n"
         self.delimiter = declared[1] if declared else _delimiter(lines, dialect)
@@ -54,7 +58,9 @@ class Delimited:
     def whole(self, tell: Callable[[float], None]) -> Part:
         """`tell` is given the share that has been read."""
         try:
-            batches = list(self._by_pyarrow(tell))
+            # Small blocks stay in the processor's cache, but each costs a little for every column.
+            block_bytes = min(BLOCK_BYTES // 8 * (1 + len(self.layout.header) // 128), 8 * BLOCK_BYTES)
+            batches = list(self._by_pyarrow(block_bytes, tell))
         except (pa.ArrowInvalid, UnicodeError):
             batches = []
             for batch in self._by_csv():
@@ -64,10 +70,12 @@ class Delimited:
 
     def blocks(self) -> Iterator[Part]:
         try:
-            deque(self._by_pyarrow(), maxlen=0)  # once blocks are handed out, there is no starting again
+            deque(
+                self._by_pyarrow(BLOCK_BYTES), maxlen=0
+            )  # once blocks are handed out, there is no starting again
         except (pa.ArrowInvalid, UnicodeError):
             return self._parts(self._by_csv())
-        return self._parts(self._by_pyarrow())
+        return self._parts(self._by_pyarrow(BLOCK_BYTES))
 
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         """Each row's cells, and the number of lines up to its end."""
@@ -80,12 +88,14 @@ class Delimited:
                 f"{self.path} is not a regular table: {error}. Is a quotation mark left open?"
             ) from error
 
-    def _by_pyarrow(self, tell: Callable[[float], None] = lambda _: None) -> Iterator[pa.Table]:
+    def _by_pyarrow(
+        self, block_bytes: int, tell: Callable[[float], None] = lambda _: None
+    ) -> Iterator[pa.Table]:
         width, first = len(self.layout.header), next(filter(None, self.head), ())
         if not self.suits_pyarrow or len(first) < width:
             raise pa.ArrowInvalid
         positions = [str(position) for position in range(len(first))]
-        reading = {"skip_rows": self.skipped_lines, "encoding": self.text.encoding, "block_size": BLOCK_BYTES}
+        reading = {"skip_rows": self.skipped_lines, "encoding": self.text.encoding, "block_size": block_bytes}
         with self.text.file.open() as stream:
             batches = pyarrow.csv.open_csv(
                 stream,
@@ -100,7 +110,7 @@ class Delimited:
                 if not all(_is_blank(extra).all() for extra in table.columns[width:]):
                     raise pa.ArrowInvalid
                 yield table.select(range(width))
-                tell(number * BLOCK_BYTES / self.text.file.size)
+                tell(number * block_bytes / self.text.file.size)
 
     def _by_csv(self) -> Iterator[pa.Table]:
         width, count = len(self.layout.header), 0
@@ -140,7 +150,7 @@ class Delimited:
         cells = pd.DataFrame(
             {n: pd.arrays.ArrowStringArray(column) for n, column in columns.items()}, copy=False
         )
-        cells.columns = pd.Index([names[n] for n in wanted])
+        cells.columns = pd.Index([names[n] for n in wanted], dtype=object)
         head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
         return Part(named_frame(cells, self.path), self.path, self.delimiter, notes=notes, head=head)
 
@@ -174,7 +184,8 @@ def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.utf8_trim_whitespace(column)
+    is_bare = all(((text > ord(" ")) & (text < 128)).all() for text in stored_bytes(column))
+    return column if is_bare else pc.utf8_trim_whitespace(column)
 
 
 def _is_blank(column: pa.ChunkedArray) -> Array:

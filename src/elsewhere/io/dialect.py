@@ -87,7 +87,7 @@ def named_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:
             + headless_hint(names)
         )
     frame = frame.copy(deep=False)
-    frame.columns, frame.index = pd.Index(names), pd.RangeIndex(len(frame))
+    frame.columns, frame.index = pd.Index(names, dtype=object), pd.RangeIndex(len(frame))
     return frame
 
 

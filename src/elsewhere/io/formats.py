@@ -14,6 +14,7 @@ from elsewhere.io import columnar, records
 from elsewhere.io.delimited import Delimited
 from elsewhere.io.dialect import Dialect, Part, named_frame
 from elsewhere.io.files import ZIP, File
+from elsewhere.io.image_formats import CONVERT, unread_format
 from elsewhere.io.sheets import read_workbook
 from elsewhere.io.statistical import read_statistical
 from elsewhere.io.text import Text
@@ -122,6 +123,8 @@ def _binary_reader(file: File) -> Callable[[File, Dialect], Part] | None:
     if file.start.startswith(ZIP):
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(file.read())) as archive:
             names += [name for part, name in UNREADABLE_DOCUMENTS.items() if part in archive.namelist()]
+    if not names and (other := unread_format(str(file.path))):
+        raise InputError(f"{file.path} is an image in {other}, which is not read. {CONVERT}.")
     if names:
         raise InputError(
             f"{file.path} is in the format of {names[0]}, which cannot be read as a table. Save its table as "

@@ -69,7 +69,7 @@ def has_leading_zeros(column: Column) -> bool:
         return False
     values = column.plain.values
     whole = np.count_nonzero(np.floor(values) == values)
-    return 2 * whole > len(values) - column.plain.text.null_count and column.matches(LEADING_ZERO)
+    return 2 * whole > len(values) - column.plain.text.null_count and column.matches(LEADING_ZERO, "0")
 
 
 def _has_codes(column: Column) -> bool:

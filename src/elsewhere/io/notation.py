@@ -139,7 +139,7 @@ def _differ(styles: Mapping[str, Style], option: str) -> bool:
 def _marks_shown(column: Column) -> Counter[str]:
     """For each decimal mark, how many cells can be read with it alone."""
     if column.plain is not None:
-        return Counter([column.plain.mark] if column.matches(CANNOT_BE_THOUSANDS) else [])
+        return Counter([column.plain.mark] if column.matches(CANNOT_BE_THOUSANDS, POINT) else [])
     shown = Counter[str]()
     for place, amount in enumerate(column.amounts):
         if amount and not amount.digits.isdigit() and column.is_written(place):
@@ -151,7 +151,7 @@ def _marks_shown(column: Column) -> Counter[str]:
 
 def _unclear_numbers(column: Column) -> list[int]:
     """The places of the distinct cells that, like 1.234, have one value with each decimal mark."""
-    if column.plain is not None and not column.matches(r"\."):
+    if column.plain is not None and not column.matches(r"\.", POINT):
         return []
     return [
         place

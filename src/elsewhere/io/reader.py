@@ -37,6 +37,7 @@ class Reader:
 
     Attributes:
         kinds, styles: what each column was read as, and how it was written.
+        inferred: the columns whose cells settled their kind.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Reader:
         self.encoding = (table.dialect.encoding or "utf-8") if decodes_bytes else None
         self.kinds: dict[str, str] = {}
         self.styles: dict[str, Style] = {}
+        self.inferred: set[str] = set()
         self._faults: list[Fault] = []
         self._read_as: dict[str, list[str]] = defaultdict(list)
         self._notations = [Notation(part, table.dialect, usual or {}) for part in table.parts]
@@ -69,8 +71,9 @@ class Reader:
         with bar(title, progress and len(self.table) * len(columns) > MANY_CELLS) as tell:
             for name, kind in columns.items():
                 typed[name] = self.read(name, kind)
-                tell(len(typed) / len(columns))
-        return pd.DataFrame(typed, index=self.table.index, copy=False)
+                if len(typed) % (len(columns) // 100 + 1) == 0:
+                    tell(len(typed) / len(columns))
+        return pd.DataFrame(typed, index=self.table.index)
 
     def read(self, name: str, kind: str | None = None) -> Array | pd.Categorical:
         """Floats, times to the second, or categories. What is at fault is missing, until `finish`."""
@@ -120,6 +123,8 @@ class Reader:
         # Files that each hold plain numbers need not be joined to be judged.
         judged = pieces if all(piece.plain is not None for piece in pieces) else [whole]
         kind = min(map(kinds.kind_of, judged), key=lambda kind: kind.name != CATEGORY)
+        if not isinstance(whole.cells.dtype, pd.CategoricalDtype):
+            self.inferred.add(name)
         if kind.reason:
             self._read_as[f"as categories, since they {kind.reason}"].append(name)
         return kind.name

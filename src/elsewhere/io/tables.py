@@ -19,6 +19,7 @@ from elsewhere.io.formats import is_unicode, read_blocks, read_part
 from elsewhere.io.table_folders import tables_in, with_partitions
 
 SAMPLE_ROWS = 200
+ENDING = re.compile(r"\.[a-z]{2}|\.j2k|dicomdir", re.IGNORECASE)
 SHARD = re.compile(r"part[-.]\d+\b|data_\d\.parquet|[0-9a-f]{32}-\d|0{4,}\d+\.|.*-\d{5}-of-\d{5}")
 
 
@@ -75,10 +76,14 @@ class Table:
     def cells(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.column(name) for name in self.names})
 
-    def sample(self, names: Sequence[str]) -> pd.DataFrame:
-        """Some evenly spaced rows of each file, in these columns."""
-        step = len(self) // SAMPLE_ROWS + 1
-        return pd.concat([part.cells.iloc[::step][list(names)] for part in self.parts])
+    def file_names(self, names: Sequence[str]) -> pd.DataFrame:
+        """Some evenly spaced rows, in those of the columns that may name files."""
+        if (first := max((part.cells for part in self.parts), key=len)).empty:
+            return first
+        probes = zip(first.columns, first.iloc[0].tolist(), first.iloc[len(first) // 2].tolist(), strict=True)
+        may = {name for name, *cells in probes if ENDING.search(str(cells))}  # wide tables have few
+        chosen, step = [name for name in names if name in may], len(self) // SAMPLE_ROWS + 1
+        return pd.concat([part.cells[chosen].iloc[::step] for part in self.parts])
 
     def take(self, kept: Array) -> Self:
         """The rows of a mask, which keep their numbers."""

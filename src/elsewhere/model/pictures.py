@@ -49,7 +49,11 @@ def image_sources(rows: object, column: str) -> Array:
 def files_in(table: Table, column: str) -> Array:
     """From the column of training, or else the one that names images."""
     cells = table.cells
-    name = column if column in cells else image_column(cells) or find_column(column, cells.columns)
+    name = (
+        column
+        if column in cells
+        else image_column(cells, len(cells.columns) == 1) or find_column(column, cells.columns)
+    )
     return np.array(locate(cells[name], table.origins), dtype=object)
 
 
