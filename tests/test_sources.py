@@ -7,6 +7,7 @@ import zipfile
 import arff
 import numpy as np
 import openpyxl
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyreadstat
@@ -60,6 +61,12 @@ def save_strict_xlsx(path):
             strict.writestr(name, content)
 
 
+def save_with_notes(path):
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
+        pd.DataFrame({"column": TABLE.columns, "meaning": "..."}).to_excel(book, sheet_name="Read me")
+        TABLE.to_excel(book, sheet_name="Patients", index=False)
+
+
 def save_arff(path):
     kinds = {"site": list("abcd"), "ward": "STRING", "ill": ["no", "yes"]}
     attributes = [(name, kinds.get(name, "NUMERIC")) for name in TABLE]
@@ -97,6 +104,10 @@ SAVERS = {
     ),
     "types-above-the-header": lambda path: path.write_text("#TEXT,REAL,REAL,TEXT,REAL,TEXT\n" + CSV),
     "units-below-the-header": lambda path: save_xlsx(path, [ROWS[0], [None, "mg", "years"], *ROWS[1:]]),
+    "a-sheet-of-notes": save_with_notes,
+    "json-with-a-comment": lambda path: path.write_text(
+        "# Clinics\n" + TABLE.to_json(orient="records", lines=True)
+    ),
     "a-blank-row": lambda path: save_xlsx(path, [*ROWS[:9], [], *ROWS[9:]]),
     "merged-domains": lambda path: save_xlsx(path, merged=["A2:A16", "A17:A31"]),
     "a-total": lambda path: save_xlsx(path, [*ROWS, ["Total", None, None, None, TABLE["cost"].sum(), 60]]),

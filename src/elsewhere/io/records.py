@@ -15,17 +15,20 @@ from elsewhere.core.types import Json
 
 LIBSVM_LABEL = "label"
 LIBSVM_LINE = r"[+-]?\d[\d.eE+-]*(?:\s+(?:\d+|qid):[\d.eE+-]+)*"
+COMMENT = r"(?m)^(?:#|//).*"
 ARFF_DATE = r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*"""
 
 
 def is_json(start: str) -> bool:
-    return start.lstrip().startswith(("{", "[{", "[\n", "[\r"))
+    return re.sub(COMMENT, "", start).lstrip().startswith(("{", "[{", "[\n", "[\r"))
 
 
 def read_json(path: Path, text: str) -> pd.DataFrame:
     """JSON Lines, or one list of records. Nested objects become columns such as `patient.age`."""
-    records = []
-    for number, line in enumerate([text] if text.lstrip()[0] == "[" else re.split(r"\r\n|\r|\n", text), 1):
+    records, text = [], re.sub(COMMENT, "", text)
+    for number, line in enumerate(
+        [text] if text.lstrip().startswith("[") else re.split(r"\r\n|\r|\n", text), 1
+    ):
         try:
             found = json.loads(line) if line.strip() else []
         except (ValueError, RecursionError) as error:

@@ -1,7 +1,7 @@
 """Workbooks: xlsx, xls and ods. Their cells keep their own types."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time
 from pathlib import Path
@@ -13,14 +13,14 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
 from elsewhere.io.dialect import Dialect, Part, named_frame
 from elsewhere.io.files import File
-from elsewhere.io.layout import HEAD_ROWS, Layout, is_repeat
+from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, is_repeat
 from elsewhere.io.sheet_markup import survey
 
 UNCALCULATED = "=…"  # stands for a formula with no value, until its column is known
 
 
 def read_workbook(file: File, dialect: Dialect) -> Part:
-    """The values that the chosen sheet last showed. By default it is the only one that has any."""
+    """The values that the chosen sheet last showed. By default it is the one that has the columns."""
     path, content = file.path, file.read()
     with _explained(path):
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -33,9 +33,21 @@ def read_workbook(file: File, dialect: Dialect) -> Part:
             raise unknown("sheet", dialect.sheet, chosen)
         grids = {name: _rows(book, content, name, path) for name in chosen}
     filled = {name: rows for name, rows in grids.items() if any(row.count("") < len(row) for row in rows)}
-    if len(filled) > 1:
+    if len(filled) <= 1:
+        return _table_in(next(iter(filled.values()), []), path, dialect)
+    holding = [name for name, rows in filled.items() if _has_header(rows, dialect.expected)]
+    if len(holding) != 1:
         raise InputError(f"{path} has several sheets: {listing(filled)}. Choose one with --sheet.")
-    return _table_in(next(iter(filled.values()), []), path, dialect)
+    part = _table_in(filled.pop(holding[0]), path, dialect)
+    part.notes.append(
+        f"Read the sheet {holding[0]} of {path.name}. The others lack the columns: {listing(filled)}."
+    )
+    return part
+
+
+def _has_header(rows: list[list[object]], expected: Sequence[str]) -> bool:
+    """A sheet that only describes the columns has no row with two of their names."""
+    return any(expected_in(row, expected) >= min(2, max(len(expected), 1)) for row in rows[:SAMPLE_ROWS])
 
 
 def _rows(book: CalamineWorkbook, content: bytes, name: str, path: Path) -> list[list[object]]:
