@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 import elsewhere as ew
+from elsewhere.study import plan
 from perf.tables import table
 from perf.timing import seconds, spread
 
@@ -30,6 +31,7 @@ def scaling(options: Namespace) -> Iterator[str]:
 
 def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
     """The seconds, and how far the peak memory rose above that of a tiny study, which loads every library."""
+    plan.MOST_CROSS_VALIDATED_ROWS = 0  # or the random split would have more parts in the smaller tables
     compare = partial(ew.compare, settings=SETTINGS, selection="training-domain", jobs=1, progress=False)
     compare(table(200, 2), trials=2, steps=2)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
