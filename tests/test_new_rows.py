@@ -91,3 +91,10 @@ def test_only_the_columns_that_are_needed_are_read(save, cli, model):
     assert (
         cli("predict model rows --keep site").out.splitlines()[1].startswith(f"a,{model.predict(TABLE)[0]},")
     )
+
+
+@pytest.mark.parametrize("method", ["linear", "iib"])
+def test_a_rows_prediction_does_not_depend_on_its_company(method):
+    model = ew.fit(read_clinic(TABLE), method, **QUICK)
+    alone = np.vstack([model.predict_proba(row) for row in TABLE[:20].to_dict("records")])
+    np.testing.assert_allclose(alone, model.predict_proba(TABLE)[:20], rtol=1e-11)

@@ -164,7 +164,8 @@ class Model:
 
     def _of(self, x: Rows) -> Array:
         seen = self.lens.uncached(np.asarray(x)) if self.lens else x
-        return self.preprocessor.predictions(self.predictor.outputs(self.preprocessor.features(seen)))
+        outputs = getattr(self.predictor, "precise_outputs", self.predictor.outputs)  # networks have both
+        return self.preprocessor.predictions(outputs(self.preprocessor.features(seen)))
 
     def _decide(self, predictions: Array) -> Array:
         return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions

@@ -29,6 +29,10 @@ class Ensemble:
         mean: Array = np.mean([member.outputs(x) for member in self.members], axis=0)
         return mean
 
+    def precise_outputs(self, x: Inputs) -> Array:
+        mean: Array = np.mean([member.precise_outputs(x) for member in self.members], axis=0)
+        return mean
+
     def save(self, folder: Path) -> Json:
         states = enumerate(member.state for member in self.members)
         weights = {f"{n}/{name}": value for n, state in states for name, value in state.items()}

@@ -156,6 +156,15 @@ class FittedNetwork:
     def outputs(self, x: Inputs) -> Array:
         return self._apply(x, True, self._pool(x))
 
+    def precise_outputs(self, x: Inputs) -> Array:
+        """For serving. In single precision, a row's seventh digit depends on the rows that come with it."""
+        if len(x.shape) > 2 or self.architecture.encoder == CUSTOM:
+            return self.outputs(x)
+        state = {
+            name: value.double() if value.is_floating_point() else value for name, value in self.state.items()
+        }
+        return replace(self, state=state).outputs(x)
+
     def z(self, x: Inputs) -> Array:
         return self._apply(x, False, self._pool(x))
 
@@ -173,13 +182,14 @@ class FittedNetwork:
         return lambda values: (sums[0] / len(x)).to(values)
 
     def _apply(self, x: Inputs, with_head: bool, pool: Pool) -> Array:
-        device = next(iter(self.state.values())).device
+        first = next(iter(self.state.values()))
+        precision = torch.float64 if first.dtype == torch.float64 else torch.float32
         chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 1024)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
         channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
         parts = []
         for rows in chunks(x, chunk):
-            batch = torch.tensor(as_floats(rows), device=device)
+            batch = torch.tensor(as_floats(rows), dtype=precision, device=first.device)
             batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
             parts.append(self._forward(batch, with_head, pool).cpu())
         return torch.cat(parts).numpy()
