@@ -9,7 +9,7 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.io import columnar, delimited, files, formats, reader, tables
+from elsewhere.io import columnar, delimited, files, formats, reader
 from elsewhere.io.column import Column
 from elsewhere.io.dialect import Dialect
 
@@ -44,8 +44,7 @@ def shrink(monkeypatch):
     """From its call on, every file counts as large."""
 
     def apply():
-        for module in (files, tables):
-            monkeypatch.setattr(module, "LARGE_BYTES", 1)
+        monkeypatch.setattr(files, "LARGE_BYTES", 1)
         monkeypatch.setattr(delimited, "BLOCK_BYTES", 1500)
         for module in (delimited, columnar):
             monkeypatch.setattr(module, "BLOCK_CELLS", 300)

@@ -28,6 +28,11 @@ COLUMNS = {
     "leading-zeros": (["042", "0042", "42"], ["042", "0042", "42"]),
     "padded-decimals": (["07.5", "10.25"], [7.5, 10.25]),
     "codes-among-numbers": (["1", "2", "4ER-", "3"], ["1", "2", "4ER-", "3"]),
+    "padded-and-signed": (["-05", "03"], [-5, 3]),
+    "titres": (["1:20", "1:40", "1:80"], ["1:20", "1:40", "1:80"]),
+    "grades": (["1", "1-", "2"], ["1", "1-", "2"]),
+    "iso-durations": (["P3D", "PT5M"], [259_200, 300]),
+    "a-sheets-own-shares": (np.array([0.5, "60%"], object), [0.5, 0.6]),
     "bands": (["<18", ">65", "<18"], ["<18", ">65", "<18"]),
     "bytes": ([b"caf\xc3\xa9", b"tea"], ["café", "tea"]),
 }
@@ -67,6 +72,7 @@ def test_what_was_assumed_is_noted(kind, note):
     [
         (["1,0", "2,0", "3,0"], (1, 2, 3)),
         (["0", "1", "2", ">2"], ("0", "1", "2", ">2")),
+        (["1", "2", "3", "3a"], ("1", "2", "3", "3a")),
         (["<5", ">=5"], ("<5", ">=5")),
         ([b"yes", b"no"], ("no", "yes")),
         (pd.array([1, None, 0], "Int64"), (0, 1)),
@@ -167,3 +173,103 @@ def test_indices_in_other_orders_get_a_warning(recwarn):
         ew.read(x=x, y=y.sort_index(), domain=site)
     with pytest.warns(UserWarning, match="paired by position"):
         ew.Classifier("linear").fit(x, y, domains=site.sort_index())
+
+
+def read_lines(tmp_path, **files):
+    for name, lines in files.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines) + "\n", "utf-8")
+    return sorted(tmp_path.glob("*.csv"))
+
+
+HEADER, *BODY = ["site,x,cost,ill", *(f"{'abc'[n % 3]},{n + 1},{n * 7 % 11}.5,{n % 2}" for n in range(30))]
+STRAYS = {
+    "a-footnote": [HEADER, *BODY, "Total,465,166,15", "", "Source: registry,,,"],
+    "statistics": [HEADER, *BODY, "Mean,15.5,5.5,0.5", "SD,8.8,3.2,0.5", "Max,30,10.5,1", "All sites,,,15"],
+    "a-total-on-top": [HEADER, "Total (n=30),,,15", *BODY],
+    "dressed-sums": [HEADER, *BODY, 'Kaikki,"$465.00",,15'],
+    "a-joined-file": [HEADER, *BODY[:9], f"\ufeff{HEADER}", *BODY[9:]],
+    "labels-below": [HEADER, "Site,X value,Cost in euros,Ill", *BODY],
+    "labels-above": ["Site,X value,Cost in euros,Ill", HEADER, *BODY],
+}
+
+
+@pytest.mark.parametrize("lines", STRAYS.values(), ids=STRAYS)
+def test_rows_that_are_no_data_are_left_out_and_told(lines, tmp_path):
+    clean, messy = (read_clinic(path) for path in read_lines(tmp_path, a=[HEADER, *BODY], b=lines))
+    assert messy.fingerprint == clean.fingerprint
+    assert len(messy.notes) > len(clean.notes)
+
+
+@pytest.mark.parametrize("domain", ["site", None])
+def test_a_last_row_with_the_diagnosis_all_stays(domain, tmp_path):
+    lines = [f"kind,{HEADER}", *(f"AML,{row}" for row in BODY), "ALL,a,3,1.5,1"]
+    assert len(ew.read(read_lines(tmp_path, a=lines, b=lines[:-1]), target="ill", domain=domain)) == 61
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (
+            [HEADER, *BODY, "site,cost,x,ill", *BODY],
+            "Row 31 of a.csv is a header with the columns in another",
+        ),
+        (
+            [HEADER, *BODY[:5], 'a,1,"big,0', *BODY[5:9], 'b,2,5 in",1', *BODY[9:]],
+            "quotation mark that is left",
+        ),
+        (["site x ill cost", "a 1 0 2", "b 2 1 3", "b  1 3 "], "row 3 has 3"),
+        ([HEADER, "a,58:30,1,0", "b,1:02:11,1,1"], "both 58:30 and 1:02:11"),
+    ],
+    ids=["another-order", "a-stray-quote", "a-gap-among-spaces", "minutes-or-hours"],
+)
+def test_what_would_lose_or_shift_cells_is_refused(lines, said, tmp_path):
+    with pytest.raises(ew.InputError, match=said):
+        read_clinic(read_lines(tmp_path, a=lines))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said", "options", "value"),
+    [
+        ("80%", "80", "has % in some files", None, None),
+        ("80%", "0.8", None, {}, 0.8),
+        ('"1.234,5"', "1.234", "'x' in b.csv has '1.234'.*--decimal", {"decimal": "."}, 1.234),
+    ],
+)
+def test_files_that_write_a_column_differently(first, second, said, options, value, tmp_path):
+    files = read_lines(tmp_path, a=["x,y", f"{first},0"], b=["x,y", f"{second},1"])
+    if said:
+        with pytest.raises(ew.InputError, match=said):
+            ew.read(files, target="y")
+    if options is not None:
+        assert ew.read(files, target="y", **options).x["x"][1] == value
+
+
+def test_padded_amounts_stay_numbers():
+    table = pd.DataFrame(
+        {"x": ["07", *map(str, range(20, 79))], "y": [f"{7 * n:04}" for n in range(60)], "d": 1}
+    )
+    data = ew.read(table, target="y", domain="d")
+    assert (data.x["x"][0], data.y[1]) == (7, 7)
+
+
+@pytest.mark.parametrize(
+    ("cells", "mark"),
+    [
+        (np.array([-99.9, 1.5], np.float32), -99.9),
+        (["-99,90", "1,5"], "-99,9"),
+        (pd.to_datetime(["1900-01-01", "2020-01-01"]), "1900-01-01"),
+        (["01/01/1900", "31/01/2020"], "1900-01-01"),
+    ],
+)
+def test_a_mark_finds_its_cells_in_any_form(cells, mark):
+    data = ew.read(with_column(cells), target="y", domain="d", na={"x": mark})
+    assert data.x["x"].isna().tolist() == [True, False] * 12
+
+
+def test_arrays_keep_their_mask_and_their_own_y_and_have_no_total():
+    x, labels = np.arange(12.0).reshape(6, 2), {"y": [0, 1] * 3, "domain": list("aaabbb")}
+    assert ew.read(x=np.ma.masked_equal(x, 4), **labels).x.isna().sum().tolist() == [1, 0]
+    data = ew.read(x=pd.DataFrame(x, columns=["y", "z"]), **labels, na={"y": 0})
+    assert (len(data), data.x["y"].count()) == (6, 5)
+    with pytest.raises(ew.InputError, match="looks like a total"):
+        ew.read(x=x, **labels | {"domain": [*"aaabb", "Total"]})

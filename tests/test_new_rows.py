@@ -98,3 +98,51 @@ def test_a_rows_prediction_does_not_depend_on_its_company(method):
     model = ew.fit(read_clinic(TABLE), method, **QUICK)
     alone = np.vstack([model.predict_proba(row) for row in TABLE[:20].to_dict("records")])
     np.testing.assert_allclose(alone, model.predict_proba(TABLE)[:20], rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("line", "amount", "said"),
+    [
+        ("30.0,45.000,1,2.1", 45_000, "',', as in training"),
+        ("30,45.000,0.5,2", 45, "'.', as in other columns"),
+    ],
+)
+def test_other_columns_do_not_overrule_training_in_silence(line, amount, said, tmp_path):
+    table = pd.DataFrame(
+        {"age": range(240), "amount": AMOUNTS, "dose": 0.5, "y": AMOUNTS, "site": TABLE["site"]}
+    )
+    table.to_csv(tmp_path / "old.csv", sep=";", decimal=",", index=False)
+    schema = ew.read(tmp_path / "old.csv", target="y", domain="site").schema
+    (tmp_path / "new.csv").write_text(f"age,amount,dose,version\n{line}\n")
+    with pytest.warns(UserWarning, match=f"'amount' .*Taking {said}"):
+        assert schema.conform(Table.read([tmp_path / "new.csv"], Dialect()))["amount"][0] == amount
+
+
+def test_rows_that_name_their_cells_are_matched_by_name(model):
+    backwards = TABLE[["ward", "age", "dose"]]
+    for rows in (list(backwards.itertuples(index=False)), [row for _, row in backwards.iterrows()]):
+        assert np.array_equal(model.predict_proba(rows), model.predict_proba(TABLE))
+
+
+def test_a_column_that_one_site_lacks_gets_a_warning(cli, model):
+    model.save("model")
+    table = TABLE.assign(dose=TABLE["dose"].mask(TABLE["site"] == "b"))
+    with pytest.warns(UserWarning, match="No row in the domain of row 61 has a value for dose"):
+        model.evaluate(table)
+    for site, rows in table.groupby("site"):
+        rows.to_csv(f"{site}.csv")
+    assert "b.csv: No row has a value for dose" in cli("predict model a.csv b.csv").err
+
+
+def test_a_code_that_lost_its_zeros_is_still_known():
+    model = model_of([f"{n // 20 + 1:02}" for n in range(240)])
+    assert model.predict({"amount": [1, 9]}).tolist() == model.predict({"amount": ["01", "09"]}).tolist()
+
+
+@pytest.mark.parametrize("blank", [None, "NA"])
+def test_a_domain_that_is_given_once_for_a_group_can_be_scored(blank):
+    table = TABLE.assign(patient=TABLE.index // 3)
+    once = table.assign(site=table["site"].where(table.index % 3 == 0, blank))
+    model = ew.fit(read_clinic(once, group="patient"), "linear", **QUICK)
+    assert model.about["domains"] == list("abcd")
+    assert model.evaluate(once).equals(model.evaluate(table))

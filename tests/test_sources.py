@@ -92,6 +92,7 @@ SAVERS = {
     "sas-transport": lambda path: pyreadstat.write_xport(TABLE, str(path)),
     "xls": save_xls,
     "ods": lambda path: TABLE.to_excel(path, engine="odf", index=False),
+    "ods-with-an-index": lambda path: TABLE.set_index(["site", "dose", "cost"]).to_excel(path, engine="odf"),
     "strict-xlsx": save_strict_xlsx,
     "feather": TABLE.to_feather,
     "polars-feather": lambda path: pl.from_pandas(TABLE).write_ipc(path),
@@ -108,6 +109,9 @@ SAVERS = {
     "json-with-a-comment": lambda path: path.write_text(
         "# Clinics\n" + TABLE.to_json(orient="records", lines=True)
     ),
+    "json-in-an-object": lambda path: TABLE.to_json(path, orient="table", index=False, indent=1),
+    "json-by-column": TABLE.to_json,
+    "a-total-of-formulas": lambda path: save_xlsx(path, [*ROWS, ["Total", "=SUM(B2:B61)"]]),
     "a-blank-row": lambda path: save_xlsx(path, [*ROWS[:9], [], *ROWS[9:]]),
     "merged-domains": lambda path: save_xlsx(path, merged=["A2:A16", "A17:A31"]),
     "a-total": lambda path: save_xlsx(path, [*ROWS, ["Total", None, None, None, TABLE["cost"].sum(), 60]]),
@@ -150,6 +154,28 @@ def test_a_sparse_array_is_its_dense_one():
     model = ew.fit(data, "linear", **QUICK)
     for rows in (scipy.sparse.dok_matrix(x), pl.DataFrame(x)):  # the model has no names to match
         assert np.array_equal(model.predict_proba(rows), model.predict_proba(x))
+
+
+def test_a_column_of_nulls_is_empty():
+    assert read_clinic(pl.from_pandas(TABLE).with_columns(lab=None)).x["lab"].isna().all()
+
+
+def test_a_scale_with_labels_at_its_ends_stays_numbers(tmp_path):
+    labels = {"pain": {0: "None", 9: "Worst"}}
+    pyreadstat.write_sav(
+        TABLE.assign(pain=TABLE.index % 10), str(tmp_path / "rows"), variable_value_labels=labels
+    )
+    data = read_clinic(tmp_path / "rows")
+    assert data.x["pain"].tolist() == list(range(10)) * 6
+    assert "pain (9 is Worst)" in data.overview()
+
+
+def test_files_named_for_splits_are_merged(tmp_path):
+    for (site, half), rows in TABLE.groupby(["site", TABLE.index % 2]):
+        rows.drop(columns="site").to_csv(tmp_path / f"_{site}_{['train', 'test'][half]}.csv", index=False)
+    data = ew.read(tmp_path, target="ill")
+    assert data.sizes == dict.fromkeys("abcd", 15)
+    assert "Merged the files named for splits" in data.overview()
 
 
 def test_partitions_are_columns_and_shards_are_no_domains(tmp_path):

@@ -70,7 +70,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         rows, y = self._rows(X, reset=True), self._targets(y)
         check_consistent_length(rows, y)
         sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)
-        data = from_arrays(rows, y, sites, None, Options(self._task, exact_labels=True))
+        try:
+            data = from_arrays(rows, y, sites, None, Options(self._task, exact_labels=True))
+        except InputError as error:
+            if " --" in str(error):
+                error.add_note("An estimator has no such option. Give the column its type in the frame.")
+            raise
         if len(data) < len(rows):
             raise InputError(
                 f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'

@@ -57,19 +57,21 @@ def predict_sources(
     else:
         blocks = Table.blocks(paths, expecting(model.schema, dialect, keep, only=True))
         for _, of_one_file in groupby(blocks, lambda table: table.parts[0].path):
-            yield from _by_block(model, of_one_file, keep)
+            yield from _by_block(model, of_one_file, keep, len(paths) > 1 or paths[0].is_dir())
 
 
-def _by_block(model: Model, blocks: Iterable[Table], keep: Sequence[str]) -> Iterator[pd.DataFrame]:
+def _by_block(
+    model: Model, blocks: Iterable[Table], keep: Sequence[str], is_one_of_many: bool
+) -> Iterator[pd.DataFrame]:
     """The first block that shows a decimal mark or an order of dates settles it for the rest of a file."""
     start, warned, settled = 0, 0, Settled(model.schema.styles)
     empty = set(model.schema.columns)
     for table in blocks:
         path = table.parts[0].path
         assert path
-        where = (
-            f" (In the part of {path.name} after its row {start:,}, and counted from there.)" if start else ""
-        )
+        where = f" (In {path.name}.)" if is_one_of_many else ""
+        if start:
+            where = f" (In the part of {path.name} after its row {start:,}, and counted from there.)"
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 warnings.simplefilter("ignore", EmptyColumnsWarning)

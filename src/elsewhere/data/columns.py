@@ -1,5 +1,6 @@
 """Each kind of column as a learner's numbers."""
 
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -183,6 +184,10 @@ class CategoryColumn:
     def codes(self, column: pd.Series) -> Array:
         """Each cell's place among the categories, or -1."""
         places = {name: place for place, name in enumerate(self.categories)}
+        # A spreadsheet or pandas makes 1 of 01. That is still the code, if no other could be meant.
+        bare = {name: str(int(name)) for name in places if re.fullmatch(r"0[0-9]{1,17}", name)}
+        counts = Counter(bare.values())
+        places = {short: places[name] for name, short in bare.items() if counts[short] == 1} | places
         return _by_category(column, lambda category: places.get(category, -1))
 
     def encode(self, column: pd.Series) -> Array:

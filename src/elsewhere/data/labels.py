@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -130,15 +130,22 @@ def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple
 
 def filled_from_groups(domain: pd.Series, group: pd.Series | None) -> tuple[pd.Series, list[str]]:
     """A domain that is given once for a group, as in REDCap's exports, holds for its rows. With a note."""
-    if group is None or not (blank := (keys := _domain_keys(domain)).isna()).any():
+    if group is None:
+        return domain, []
+    keys, notes = _domain_keys(domain).astype(object), []
+    if not (blank := keys.isna() | keys.isin(marks_among(keys.unique()))).any():
         return domain, []
     groups = cells.names(group)
-    given = keys.astype(object).groupby(groups, observed=True)
+    given = keys.mask(blank).groupby(groups, observed=True)
     filled = groups.astype(object).map(given.first()[given.nunique() == 1]).where(blank)
-    if not (count := filled.count()):
-        return domain, []
-    note = f"Rows that take their {domain.name} from another row of their {group.name}: {count:,}."
-    return domain.astype(object).mask(filled.notna(), filled), [note]
+    if count := filled.count():
+        notes.append(f"Rows that take their {domain.name} from another row of their {group.name}: {count:,}.")
+    return domain.astype(object).mask(filled.notna(), filled), notes
+
+
+def marks_among(names: Iterable[object]) -> list[str]:
+    """Those that usually stand for a missing cell."""
+    return [name for name in names if isinstance(name, str) and name.lower() in cells.MISSING]
 
 
 def _domain_keys(domain: pd.Series) -> pd.Series:

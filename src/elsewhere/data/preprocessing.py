@@ -77,8 +77,8 @@ class Preprocessor:
             [column.encode(x[column.name]) for column in self.columns], axis=1, dtype=np.float32
         )
 
-    def doubts(self, x: Rows) -> list[UserWarning]:
-        """Which cells and columns are unlike training's."""
+    def doubts(self, x: Rows, sites: Array | None = None) -> list[UserWarning]:
+        """Which cells and columns are unlike training's. `sites` numbers each row's domain or file."""
         if not isinstance(x, pd.DataFrame):
             return []
         doubts = []
@@ -91,16 +91,23 @@ class Preprocessor:
             doubts.append(UserWarning(f"Every cell is missing in {row_listing(blank)}."))
             if len(blank) == len(x):
                 return doubts
-        return [*doubts, *self.doubts_of_empty(empty_columns(x), len(x))]
+        doubts += self.doubts_of_empty(empty := empty_columns(x), len(x))
+        for site in np.unique(sites) if sites is not None else ():
+            if len(rows := np.flatnonzero(sites == site)) >= FEWEST_EMPTY:
+                where = f" in the domain of row {rows[0] + 1}"
+                doubts += self.doubts_of_empty(empty_columns(x.iloc[rows]) - empty, len(rows), where)
+        return doubts
 
-    def doubts_of_empty(self, names: set[str], n_rows: int) -> list[EmptyColumnsWarning]:
+    def doubts_of_empty(self, names: set[str], n_rows: int, where: str = "") -> list[EmptyColumnsWarning]:
         """For columns with no value in any row. In a few rows, that may be a gap as training had them."""
         missed = [
             column.name
             for column in self.columns
             if column.name in names and column.is_used and n_rows >= (FEWEST_EMPTY if column.flagged else 1)
         ]
-        message = f"No row has a value for {listing(missed)}, which the model uses. It may predict worse."
+        message = (
+            f"No row{where} has a value for {listing(missed)}, which the model uses. It may predict worse."
+        )
         return [EmptyColumnsWarning(message)] if missed else []
 
     def examples(self, data: Data, rows: Array) -> Examples:

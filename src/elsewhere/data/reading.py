@@ -23,8 +23,9 @@ from elsewhere.io.frames import as_column, as_rows, warn_of_other_orders
 from elsewhere.io.images import Images
 from elsewhere.io.reader import Reader, numbers_of
 from elsewhere.io.records import LIBSVM_LABEL
+from elsewhere.io.stray_rows import refuse_totals, without_strays
+from elsewhere.io.table_folders import without_splits
 from elsewhere.io.tables import Table
-from elsewhere.io.totals import without_totals
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def from_table(
 ) -> Data:
     """Without a `domain` column, each file is a domain. `look` scans a table's column of image paths."""
     told = list(table.notes)
-    table, totals = without_totals(table)
     target, domain, group = _roles(table, target, domain, group)
+    table, strays = without_strays(table, target, domain)
     left_out = {target, domain, group, *find_columns(options.drop, table.names)}
     inputs = [name for name in table.names if name not in left_out]
     image = (
@@ -69,16 +70,19 @@ def from_table(
         if image is None
         else find_column(image, table.names)
     )
-    schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), image=image)
+    schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), image=image, group=group)
 
     reader = Reader(table, schema.marks_of)
     domains, groups = (
         reader.labels(domain) if domain else table.files,
         reader.labels(group) if group else None,
     )
+    if domain is None:
+        domains, merged = without_splits(domains)
+        told += merged
     domains, filled = labels.filled_from_groups(domains, groups)
     targets, schema, kept = _labelled(reader, schema, options)
-    told += [*totals, *filled, *_unlabelled_note(kept)]
+    told += [*strays, *filled, *_unlabelled_note(kept)]
     reader.turn_to(table.take(kept))
     x: Rows
     if image is None:
@@ -112,15 +116,18 @@ def from_arrays(
     warn_of_other_orders({"x": x, "y": y, "domain": domain, "group": group})
     domains = as_column(domain, "domain", len(rows))
     groups = None if group is None else as_column(group, "group", len(rows))
+    refuse_totals(domains)
     domains, told = labels.filled_from_groups(domains, groups)
     table = Table.of(pd.DataFrame(rows), dialect, "x") if rows.ndim == 2 else None
     if table is None and (options.drop or options.categorical):
         raise InputError("drop and categorical cannot be used with arrays of more than two axes.")
-    schema = Schema(marks=marks_by_column(options.na, ["y", *(table.names if table else ())]))
+    columns = table.names if table else []
+    marks = marks_by_column(options.na, list(dict.fromkeys(["y", *columns])))
+    schema = Schema("the target" if "y" in marks and "y" in columns else "y", marks=marks)  # x's is meant
 
-    of_y = Reader(Table.of(as_column(y, "y", len(rows)).to_frame(), dialect), schema.marks_of)
+    of_y = Reader(Table.of(as_column(y, "y", len(rows)).to_frame(schema.target), dialect), schema.marks_of)
     targets, schema, kept = _labelled(of_y, schema, options)
-    of_y.finish(["y"])
+    of_y.finish([schema.target])
     told += [*_unlabelled_note(kept), *of_y.notes]
     others = targets.take(kept), domains[kept], None if groups is None else groups[kept]
     if table is None:
@@ -207,6 +214,8 @@ def _assemble(
     if len(np.unique(y)) < 2:
         raise InputError(f"The target {schema.target!r} never varies, so there is nothing to learn.")
     codes, domains = labels.encode_domains(domain)
+    if doubtful := labels.marks_among(domains):
+        told.append(f"Taken for a domain's name, and not for a missing cell: {listing(doubtful)}.")
     for names in [domain, written] if classes and not options.exact_labels else [domain]:
         told += labels.spelled_alike(cells.names(names))[1]
     data = Data(

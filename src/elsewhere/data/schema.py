@@ -32,6 +32,7 @@ class Schema:
         pixels: whether the array holds bytes, which stand for 0 to 1.
         positives: the labels that were read as yes, if the others were read as no.
         styles: how training wrote each column of numbers or dates, for a file that leaves that open.
+        group: the column of groups, whose domain may be given on one row only.
         decodes_bytes: off for a model of format 1, whose categories may be the likes of `b'yes'`.
     """
 
@@ -45,6 +46,7 @@ class Schema:
     positives: tuple[str, ...] = ()
     styles: dict[str, Style] = field(default_factory=dict)
     decodes_bytes: bool = True
+    group: str | None = None
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:

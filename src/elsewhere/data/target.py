@@ -1,5 +1,6 @@
 """A table's target column: whether it holds classes or amounts, and its cells as those."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -77,7 +78,13 @@ def _is_numeric(column: Column) -> bool:
 
 def _are_names(column: Column) -> bool:
     """Whether cells that look like numbers are classes, whatever their values."""
-    return kinds.has_leading_zeros(column) or (column.plain is None and len(set(column.texts) - {""}) <= 2)
+    if kinds.has_leading_zeros(column):  # unless they hardly recur, and so are padded amounts
+        return kinds.ROWS_PER_CODE * len(column.distinct) <= len(column.cells)
+    if column.plain is not None:
+        return False
+    texts = set(column.texts) - {""}
+    are_codes = kinds.kind_of(column) == kinds.CODES and all(re.search(r"\d", text) for text in texts)
+    return are_codes or len(texts) <= 2  # 3a is a class, but "unknown" may well be none
 
 
 def _are_few(values: Array) -> bool:

@@ -10,7 +10,7 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 
 WEEKDAY = r"(?:[a-z]{3,9},? )?"
 DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th|\.)?"
-MONTH = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*\.?"
+MONTH = rf"(?P<month>{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 YEAR = r"(?P<year>\d{4}|\d\d)"
 CLOCK = r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
 ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sde]t))?(?: ?[+-]\d\d(?::?\d\d)?)?"

@@ -5,7 +5,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from elsewhere.io.text import Text
 DELIMITERS, SPACE = ",;\t|", " "
 DECLARED = re.compile(r'"?sep=(.)"?\s*')  # Excel's own hint
 SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled one within a cell
+PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
 HEAD_CHARACTERS = 2**19
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
 TEXT = pa.large_string()
@@ -49,8 +50,9 @@ class Delimited:
         for row, end in islice(self._rows(lines), HEAD_ROWS):
             head.append(row)
             ends.append(end)
-        # With commas and no quotes, a cell too many is more likely a decimal comma than R's row names.
-        row_names = self.delimiter != "," or lines[0].startswith('"') if lines else False
+        # With commas, a cell too many is a decimal comma, unless there are R's quotes or its count of rows.
+        is_counted = [row[:1] for row in head[1:4]] == [["1"], ["2"], ["3"]]
+        row_names = self.delimiter != "," or is_counted or "".join(lines[:1]).startswith('"')
         self.layout = Layout.of(head, self.path, dialect, row_names)
         self.skipped_lines, self.head = ends[self.layout.start], head[self.layout.start :]
         self.suits_pyarrow = self.delimiter != SPACE and not any(map(SPACED_QUOTE.search, lines))
@@ -79,6 +81,8 @@ class Delimited:
 
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         """Each row's cells, and the number of lines up to its end."""
+        if self.delimiter == SPACE:  # or one at the end would stand in for a cell that is left blank
+            lines = (line.rstrip(" \r\n") + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         try:
             for row in reader:
@@ -142,7 +146,7 @@ class Delimited:
             raise InputError(f"{self.path} has no rows.")
 
     def _part(self, table: pa.Table, notes: list[str]) -> Part:
-        self._require_closed(table.column(table.num_columns - 1)[-1].as_py())
+        self._require_closed(table)
         late = {p: f"column {p + 1}" for p in self.layout.unnamed if not _is_blank(table.column(p)).all()}
         positions, names = zip(*sorted((self.layout.names | late).items()), strict=True)
         wanted = self.dialect.wanted(names)
@@ -154,13 +158,23 @@ class Delimited:
         head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
         return Part(named_frame(cells, self.path), self.path, self.delimiter, notes=notes, head=head)
 
-    def _require_closed(self, last_cell: str) -> None:
-        """A quotation mark that is left open in the last column takes all later rows for its cell."""
-        lines = last_cell.strip().splitlines()[1:]
-        if lines and all(
-            line.count(self.delimiter) == len(self.layout.header) - 1 > 1 for line in lines if line
-        ):
-            raise InputError(f"{self.path} has a quotation mark that is left open, before {shown(lines)}.")
+    def _require_closed(self, table: pa.Table) -> None:
+        """A stray quotation mark takes the rows up to the next one, or to the file's end, for its cell."""
+        width = table.num_columns
+        last = (table.column(width - 1)[-1].as_py().strip().splitlines()[1:], False)
+        spanning = (
+            (cell.splitlines()[1:-1], True)
+            for column in table.columns
+            if any((text == ord("\n")).any() for text in stored_bytes(column))
+            for cell in column.filter(pc.match_substring_regex(column, r"\n.*\n")).to_pylist()
+        )
+        for lines, may_be_prose in chain([last], spanning):
+            rows = [line.split(self.delimiter) for line in lines if line]
+            are_rows = rows and all(len(row) == width > 2 for row in rows)
+            if are_rows and (not may_be_prose or all(any(map(PLAIN_NUMBER.fullmatch, row)) for row in rows)):
+                raise InputError(
+                    f"{self.path} has a quotation mark that is left open, before {shown(lines)}."
+                )
 
 
 def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
@@ -198,10 +212,16 @@ def _repeats(header: Sequence[object], table: pa.Table) -> Array:
     for position, name in enumerate(header):
         if len(rows):
             cells = table.column(position).take(rows) if position else table.column(0)
-            rows = rows[np.asarray(pc.equal(pc.utf8_lower(_trimmed(cells)), name_key(name)))]
+            rows = rows[np.asarray(pc.is_in(pc.utf8_lower(_trimmed(cells)), _spellings(name)))]
     repeats = np.zeros(len(table), bool)
     repeats[rows] = True
     return repeats
+
+
+def _spellings(name: object) -> pa.Array:
+    """Files that were joined may each begin with a byte order mark."""
+    key = name_key(name)
+    return pa.array([key, f"\ufeff{key}", f'\ufeff"{key}"'])
 
 
 def _end_of_content(table: pa.Table) -> int:

@@ -59,6 +59,7 @@ class Part:
 
     Attributes:
         sparse: whether the file leaves out the columns that are all zero.
+        in_folder: whether the file was found in a folder, and not named by the user.
         head: the first rows of a text file, of which some columns were left unread. They show its notation.
         uncalculated: the columns of a sheet that hold formulas with no value.
     """
@@ -67,6 +68,7 @@ class Part:
     path: Path | None = None
     delimiter: str = ""
     sparse: bool = False
+    in_folder: bool = False
     notes: list[str] = field(default_factory=list)
     head: Sequence[Sequence[object]] = ()
     uncalculated: Sequence[str] = ()
@@ -74,7 +76,7 @@ class Part:
 
 def name_key(name: object) -> str:
     """Equal for column names that differ only in letter case and spacing."""
-    return " ".join(str(name).split()).lower()
+    return " ".join(str(name).lstrip("\ufeff").split()).lower()
 
 
 def named_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:

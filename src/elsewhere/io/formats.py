@@ -21,8 +21,8 @@ from elsewhere.io.text import Text
 
 # Each binary format's first bytes, as a pattern.
 READERS: dict[bytes, Callable[[File, Dialect], Part]] = {
-    rb"PAR1": columnar.read_parquet,
-    rb"ARROW1|FEA1[\0-\x08]|\xff{4}.{3}\0": columnar.read_feather,
+    rb"PAR1[^\w\t ,;|]": columnar.read_parquet,
+    rb"ARROW1\0|FEA1[\0-\x08]|\xff{4}.{3}\0": columnar.read_feather,
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": read_workbook,
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\0": partial(read_statistical, "Stata"),
     rb"\$FL[23]@": partial(read_statistical, "SPSS"),
@@ -43,7 +43,7 @@ UNREADABLE = {
     rb"\x80[\x02-\x05]": "Python's pickle",
     rb"\x93NUMPY": "NumPy's .npy",
     rb"Obj\x01": "Avro",
-    rb"ORC[\0-\x1f]": "ORC",
+    rb"ORC[\0-\x08\n-\x1f]": "ORC",
     rb".{40}ASCII SPSS PORT": "SPSS portable",
     rb"\*\*COMPRESSED\*\*": "SAS CPORT",
     rb"%PDF-": "PDF",

@@ -41,8 +41,12 @@ def named_rows(rows: Any) -> pd.DataFrame | None:
         if isinstance(rows, Mapping) and not scipy.sparse.issparse(rows):  # one sparse format is a dict
             is_columns = rows and all(map(is_list_like, rows.values())) and not _holds_records(rows)
             return pd.DataFrame(rows) if is_columns else frame_of([dict(rows)], "The row")
-        if isinstance(rows, list | tuple) and rows and all(isinstance(row, Mapping) for row in rows):
-            return frame_of([dict(row) for row in rows], "The table")
+        if (
+            isinstance(rows, list | tuple)
+            and rows
+            and all(isinstance(row, Mapping) or _as_record(row) for row in rows)
+        ):
+            return frame_of(list(map(_as_record, rows)), "The table")
         if isinstance(rows, np.ndarray):
             return pd.DataFrame(rows) if rows.dtype.names else None
         if hasattr(rows, "collect_schema") and hasattr(rows, "collect"):  # a lazy frame
@@ -61,6 +65,8 @@ def as_rows(rows: Any) -> pd.DataFrame | Array:
     if hasattr(rows, "toarray"):  # SciPy's sparse arrays
         require_cells(rows.shape[0], rows.shape[-1], "The sparse array")
         rows = rows.toarray()
+    if np.ma.is_masked(rows):
+        rows = rows.astype(float if rows.dtype.kind in "biuf" else object).filled(np.nan)
     try:
         array = np.asarray(rows)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -104,6 +110,13 @@ def warn_of_other_orders(parts: Mapping[str, object]) -> None:
                 stacklevel=4,
             )
             return
+
+
+def _as_record(row: Any) -> dict[Any, Any]:
+    """Empty for a row whose cells have no names."""
+    if isinstance(row, Mapping) or (isinstance(row, pd.Series) and row.index.inferred_type == "string"):
+        return dict(row.items())
+    return dict(zip(getattr(row, "_fields", ()), row, strict=False)) if isinstance(row, tuple) else {}
 
 
 def _holds_records(record: Mapping[Any, Any]) -> bool:

@@ -62,28 +62,35 @@ def is_dates(column: Column) -> bool:
 
 
 def has_leading_zeros(column: Column) -> bool:
-    """Among mostly whole numbers, where 042 and 0042 may be two codes. 07.5 is only padded."""
+    """Among mostly whole numbers, where 042 and 0042 may be two codes. 07.5 and -05 are only padded."""
     if column.plain is None:
-        return _mostly(column, WHOLE.fullmatch) and any(re.match(LEADING_ZERO, t) for t in column.texts)
-    if column.plain.text is None:
-        return False
-    values = column.plain.values
-    whole = np.count_nonzero(np.floor(values) == values)
-    return 2 * whole > len(values) - column.plain.text.null_count and column.matches(LEADING_ZERO, "0")
+        if not _mostly(column, WHOLE.fullmatch):
+            return False
+    else:
+        values, text = column.plain.values, column.plain.text
+        if text is None or 2 * np.count_nonzero(np.floor(values) == values) <= len(values) - text.null_count:
+            return False
+        if not column.matches(LEADING_ZERO, "0") or column.matches("^-0", "-"):
+            return False
+    padded = sum(bool(re.match(LEADING_ZERO, text)) for text in column.texts)
+    return padded > 1 or (padded == 1 and len(column.texts) <= MOST_CODES)  # or else it is a slip
 
 
 def _has_codes(column: Column) -> bool:
     """Whether a few recurring values, such as the stages 1, 2, 3 and 3a, are not all numbers."""
     amounts = {text: amount for text, amount in zip(column.texts, column.amounts, strict=True) if text}
-    if is_durations(column) or not len(amounts) <= min(
-        MOST_CODES, sum(column.sample.values()) / ROWS_PER_CODE
-    ):
+    if not len(amounts) <= min(MOST_CODES, sum(column.sample.values()) / ROWS_PER_CODE):
         return False
+    if is_durations(column):  # such as the titres 1:40 and 1:80
+        return (
+            any(seconds_in(text) is None and text != "0" for text in amounts)
+            and column.cells.dtype.kind != "m"
+        )
     exact = [amount for amount in amounts.values() if amount and not amount.at_limit]
     limits = [amount for amount in amounts.values() if amount and amount.at_limit]
     are_whole = all(WHOLE.fullmatch(amount.digits) and not amount.unit for amount in exact)
-    words = [text for text, amount in amounts.items() if amount is None]
-    if words == column.texts[:1] and column.counts[0] == 1:  # more likely a unit, under the header
+    words = [text for text, amount in amounts.items() if amount is None or text.endswith("-")]
+    if words and words == column.texts[:1] and column.counts[0] == 1:  # more likely a unit, under the header
         return False
     if words:  # or they are bands, such as <0.5 and 0.5-1
         return are_whole or not _mostly(column, lambda text: amounts[text] in exact)

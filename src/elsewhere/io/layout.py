@@ -84,7 +84,7 @@ def is_repeat(header: Row, row: Row) -> bool:
 def expected_in(row: Row, expected: Sequence[str]) -> int:
     """How many of the expected names a row holds. Those that are numbers could be data, and do not count."""
     keys = {name_key(name) for name in expected if not re.fullmatch(r"[\d.,+-]*", name)}
-    return len(keys.intersection(" ".join(cell.split()).lower() for cell in row if isinstance(cell, str)))
+    return len(keys.intersection(name_key(cell) for cell in row if isinstance(cell, str)))
 
 
 def shown(row: Row) -> str:
@@ -124,9 +124,12 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
     """The row with the most expected names, and of those the fullest. Else the `likely` one."""
     near = range(min(likely + SAMPLE_ROWS // 2, len(rows)))
     counts = {number: count for number in near if (count := expected_in(rows[number], expected))}
-    best = max(
-        counts, key=lambda number: (counts[number], _count(rows[number]), number == likely), default=likely
-    )
+
+    def merit(number: int) -> tuple[int, int, int, bool]:
+        as_typed = len(set(expected).intersection(cell for cell in rows[number] if isinstance(cell, str)))
+        return counts[number], _count(rows[number]), as_typed, number == likely
+
+    best = max(counts, key=merit, default=likely)
     others = {tuple(rows[number]) for number in counts if number > best and counts[number] == counts[best]}
     is_a_value = len(others - {tuple(rows[best])}) > 1  # a cell that recurs is data, named by mistake
     return likely if is_a_value else best
@@ -135,7 +138,8 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
 def _starts_with_row_names(header: Row, body: Sequence[Row]) -> bool:
     return (
         all(len(row) == len(header) + 1 for row in body)
-        and any(row[-1] != "" for row in body)
+        and 2 * sum(row[-1] != "" for row in body) > len(body)
+        and not any(re.fullmatch(r"-?\d*[.,]\d+", str(row[0])) for row in body[:1])
         and len({row[0] for row in body}) == len(body)
     )
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import product, zip_longest
@@ -22,6 +22,11 @@ from elsewhere.io.numbers import COMMA, DECIMAL_MARKS, POINT
 # How a column is written: its `decimal` mark, the order of its `dates` and its `unit`, as far as it has any.
 Style: TypeAlias = dict[str, str]
 
+DECIMAL, DATES = "decimal", "dates"
+QUESTIONS = {
+    DECIMAL: "Is that mark for decimals or for thousands? Say --decimal . or --decimal ,",
+    DATES: f"Is the day or the month first? Say --dates {DAY_FIRST} or --dates {MONTH_FIRST}",
+}
 CANNOT_BE_THOUSANDS = r"^[+-]?(?:0\d*|\d{4,})?\.|\.(?:\d{0,2}|\d{4,})$|\..*[eE]"
 
 
@@ -37,25 +42,32 @@ class Notation:
         self.part, self.dialect, self.usual = part, dialect, usual
         self.where = f" in {part.path.name}" if part.path else ""
 
-    def decimal_mark(self, column: Column) -> str | None:
-        """None if no cell has a mark. Raises a `Fault` if nothing settles it."""
+    def decimal_mark(self, column: Column, siblings: Sequence[Column]) -> str | None:
+        """None if no cell has a mark. Raises a `Fault` if nothing settles it.
+
+        `siblings` are the column in each of the table's files.
+        """
         if shown := _marks_shown(column):
-            return self.dialect.decimal or shown.most_common(1)[0][0]
+            asked, likeliest = self.dialect.decimal, shown.most_common(1)[0][0]
+            if asked in (None, likeliest):
+                return likeliest
+            is_open = len(shown) > 1 or (len(siblings) == 1 and _unclear_numbers(column))
+            return asked if is_open else likeliest  # the option is then meant for other columns or files
         if not (unclear := _unclear_numbers(column)):
             return None
         if self.dialect.decimal:
             return self.dialect.decimal
         only_points = not any(COMMA in column.texts[place] for place in unclear)
-        others = set() if _differ(self.usual, "decimal") else self._marks_in_file
+        others = set() if _differ(self.usual, DECIMAL) else self._marks_in_file
         # Outside files of semicolons or tabs, a stray "1,2" is too little to make 1.234 a thousand.
         is_stray = only_points and others == {COMMA} and self.part.delimiter not in (";", "\t")
         if len(others) == 1 and not is_stray:
-            return next(iter(others))
-        usual = self.usual.get(str(column.cells.name), {}).get("decimal")
-        if only_points and not is_stray and usual != COMMA and (usual or self.part.delimiter != ";"):
+            return self._as_the_others(column, unclear[0], DECIMAL, next(iter(others)))
+        usual = self._in_training(column, DECIMAL)
+        is_doubtful = is_stray or usual == COMMA or any(COMMA in _marks_shown(each) for each in siblings)
+        if only_points and not is_doubtful and (usual or self.part.delimiter != ";"):
             return POINT
-        question = "Is that mark for decimals or for thousands?"
-        return self._as_in_training(column, unclear[0], question, "decimal", "--decimal . or --decimal ,")
+        return self._as_in_training(column, unclear[0], DECIMAL)
 
     def date_order(self, column: Column) -> str | None:
         """None if no date could be in two orders. Raises a `Fault` if nothing settles it."""
@@ -66,37 +78,51 @@ class Notation:
         shown = _orders_shown(column)
         if len(shown) > 1:
             raise Fault(column.cells.name, f"has both day-first and month-first dates{self.where}. Use one.")
-        if not shown and not _differ(self.usual, "dates"):
-            shown = self._orders_in_file
-        if len(shown) == 1:
+        if shown:
             return next(iter(shown))
-        choices = f"--dates {DAY_FIRST} or --dates {MONTH_FIRST}"
-        return self._as_in_training(column, numbered[0], "Is the day or the month first?", "dates", choices)
+        if not _differ(self.usual, DATES) and len(others := self._orders_in_file) == 1:
+            return self._as_the_others(column, numbered[0], DATES, next(iter(others)))
+        return self._as_in_training(column, numbered[0], DATES)
 
-    def _as_in_training(self, column: Column, place: int, question: str, option: str, choices: str) -> str:
-        row = column.cells.index[(column.codes == place).argmax()] + 1
-        doubt = f"{self.where} has {column.distinct[place]!r} in row {row}. {question} Say {choices}".strip()
-        if (usual := self.usual.get(str(column.cells.name), {}).get(option)) is None:
+    def _as_the_others(self, column: Column, place: int, option: str, theirs: str) -> str:
+        """Against training's style, they count only if one of them has changed its own."""
+        if self._in_training(column, option) in (None, theirs):
+            return theirs
+        styled = [self.part.cells[name] for name, style in self.usual.items() if option in style]
+        if theirs not in _shown_in(styled, option):
+            return self._as_in_training(column, place, option)
+        doubt = self._doubt(column, place, option)
+        warnings.warn(
+            f"Column {column.cells.name!r} {doubt}. Taking {theirs!r}, as in other columns.", stacklevel=2
+        )
+        return theirs
+
+    def _as_in_training(self, column: Column, place: int, option: str) -> str:
+        doubt = self._doubt(column, place, option)
+        if (usual := self._in_training(column, option)) is None:
             raise Fault(column.cells.name, doubt, needs_option=True)
         warnings.warn(
             f"Column {column.cells.name!r} {doubt}. Taking {usual!r}, as in training.", stacklevel=2
         )
         return usual
 
+    def _in_training(self, column: Column, option: str) -> str | None:
+        """The column's own style. One that had none, such as whole numbers, takes that of the others."""
+        styles = [] if _differ(self.usual, option) else list(self.usual.values())
+        own = self.usual.get(str(column.cells.name), {})
+        return next((style[option] for style in [own, *styles] if option in style), None)
+
+    def _doubt(self, column: Column, place: int, option: str) -> str:
+        row = column.cells.index[(column.codes == place).argmax()] + 1
+        return f"{self.where} has {column.distinct[place]!r} in row {row}. {QUESTIONS[option]}".strip()
+
     @cached_property
     def _marks_in_file(self) -> set[str]:
-        return self._in_file(lambda column: set(_marks_shown(column)) if kinds.is_numeric(column) else set())
+        return _shown_in(self._all_columns(), DECIMAL)
 
     @cached_property
     def _orders_in_file(self) -> set[str]:
-        return self._in_file(lambda column: _orders_shown(column) if kinds.is_dates(column) else set())
-
-    def _in_file(self, shown_by: Callable[[Column], set[str]]) -> set[str]:
-        shown: set[str] = set()
-        for cells in self._all_columns():
-            with suppress(NestedError):
-                shown |= shown_by(Column(cells))
-        return shown
+        return _shown_in(self._all_columns(), DATES)
 
     def _all_columns(self) -> Iterator[pd.Series]:
         yield from (cells for _, cells in self.part.cells.items())
@@ -113,11 +139,11 @@ class Settled:
     def __init__(self, trained: Mapping[str, Style]) -> None:
         self.styles = {name: dict(style) for name, style in trained.items()}
         self._shown: dict[tuple[str, str], str] = {}
-        self._shared = [option for option in ("decimal", "dates") if not _differ(trained, option)]
+        self._shared = [option for option in QUESTIONS if not _differ(trained, option)]
 
     def add(self, styles: Mapping[str, Style], path: Path) -> None:
         """Refuse a block that contradicts an earlier one, whose rows may have been misread."""
-        for name, option in product(styles, ("decimal", "dates")):
+        for name, option in product(styles, QUESTIONS):
             value = styles[name].get(option)
             if value and (first := self._shown.setdefault((name, option), value)) != value:
                 raise InputError(
@@ -134,6 +160,17 @@ class Settled:
 def _differ(styles: Mapping[str, Style], option: str) -> bool:
     """If a table's columns do, then one says nothing of another."""
     return len({style[option] for style in styles.values() if option in style}) > 1
+
+
+def _shown_in(columns: Iterable[pd.Series], option: str) -> set[str]:
+    shown: set[str] = set()
+    for column in map(Column, columns):
+        with suppress(NestedError):
+            if option == DECIMAL and kinds.is_numeric(column):
+                shown.update(_marks_shown(column))
+            elif option == DATES and kinds.is_dates(column):
+                shown.update(_orders_shown(column))
+    return shown
 
 
 def _marks_shown(column: Column) -> Counter[str]:

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,13 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
+from elsewhere.io.dates import Date
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.faults import Fault, refusal
 from elsewhere.io.kinds import CATEGORY, DATE
 from elsewhere.io.notation import Notation, Style
-from elsewhere.io.numbers import COMMA, PERCENT, POINT, SECONDS, seconds_in
+from elsewhere.io.numbers import COMMA, PERCENT, POINT, SECONDS, Amount, seconds_in
+from elsewhere.io.sheets import NO_VALUE
 from elsewhere.io.tables import Table
 
 LARGEST = 1e100
@@ -84,9 +87,9 @@ class Reader:
             self.kinds[name] = kind = kind or self._kind(name, pieces, whole)
             if kind == CATEGORY:
                 return cells.categories(whole.codes, whole.distinct, whole.marks)
-            read = self._dates if kind == DATE else self._numbers
+            read = self._dates if kind == DATE else partial(self._numbers, siblings=pieces)
             results = [read(piece, notation) for piece, notation in zip(pieces, self._notations, strict=True)]
-            self.styles[name] = self._joint_style(name, [style for _, style in results])
+            self.styles[name] = _joint_style(name, results)
             return results[0][0] if len(results) == 1 else np.concatenate([values for values, _ in results])
         except NestedError:
             self._faults.append(Fault(name, NESTED, only_drop=True))
@@ -116,7 +119,9 @@ class Reader:
             raise refusal(self._faults, self.usual is None, labels)
 
     def _require_calculated(self, name: str) -> None:
-        if any(name in part.uncalculated for part in self.table.parts):
+        if any(
+            name in part.uncalculated and part.cells[name].eq(NO_VALUE).any() for part in self.table.parts
+        ):
             raise Fault(name, UNCALCULATED, only_drop=True)
 
     def _kind(self, name: str, pieces: Sequence[Column], whole: Column) -> str:
@@ -129,29 +134,35 @@ class Reader:
             self._read_as[f"as categories, since they {kind.reason}"].append(name)
         return kind.name
 
-    def _numbers(self, column: Column, notation: Notation) -> tuple[Array, Style]:
+    def _numbers(self, column: Column, notation: Notation, siblings: Sequence[Column]) -> tuple[Array, Style]:
         name = str(column.cells.name)
+        mark = None
         if kinds.is_durations(column):
             values, style = self._seconds(column, notation), {"unit": SECONDS}
-            self._read_as["as durations, in seconds"].append(name)
         else:
-            mark, plain = notation.decimal_mark(column), column.plain
+            mark, plain = notation.decimal_mark(column, siblings), column.plain
             if plain is None or mark not in (None, plain.mark):
                 values, style = self._amounts(column, mark, notation)
             else:
                 values, style = plain.values, _style(decimal=mark, unit="")
             if mark == COMMA and style["unit"] != PERCENT:
                 self._read_as[f"with ',' as the decimal mark{notation.where}"].append(name)
-        if numeric_marks := [float(m) for m in column.marks if re.fullmatch(cells.NUMBER, m.lower())]:
-            values = np.where(np.isin(values, numeric_marks), np.nan, values)
+        values = _unmarked_numbers(values, column.marks, mark)
         self._note_cells(column, np.abs(values) > LARGEST, "numbers", "too large", notation)
         self._compare_units(column, values, style["unit"])
         return values, style
 
     def _seconds(self, column: Column, notation: Notation) -> Array:
+        name = str(column.cells.name)
         if column.cells.dtype.kind == "m":
+            self._read_as["as durations, in seconds"].append(name)
             return np.asarray(column.cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
         seconds = [0.0 if text == "0" else seconds_in(text) for text in column.texts]
+        clocks = {text.count(":"): text for text, value in zip(column.texts, seconds, strict=True) if value}
+        if {1, 2} <= clocks.keys():
+            raise Fault(name, f"has both {clocks[1]} and {clocks[2]}{notation.where}. Write all as 01:30:00.")
+        example = f" ({clocks[1]} as hours and minutes)" if 1 in clocks else ""
+        self._read_as["as durations, in seconds"].append(name + example)
         return self._by_row(
             column, seconds, np.float64, "durations", "not a duration such as 01:30:00", notation
         )
@@ -163,7 +174,11 @@ class Reader:
             amount and amount.value(mark if mark and column.is_written(place) else POINT)
             for place, amount in enumerate(column.amounts)
         ]
-        read = [(a, text) for a, text, v in zip(column.amounts, column.texts, values, strict=True) if a and v]
+        read = [
+            (amount, column.texts[place])
+            for place, (amount, value) in enumerate(zip(column.amounts, values, strict=True))
+            if amount and value and column.is_written(place)  # a sheet's own 0.5 may well be shown as 50%
+        ]
         units = {amount.unit: text for amount, text in reversed(read)}
         if len(units.keys() - {""}) > 1 or {"", PERCENT} <= units.keys():
             raise Fault(name, f"mixes units{notation.where}, as in {listing(units.values())}. Use one.")
@@ -180,7 +195,7 @@ class Reader:
 
     def _dates(self, column: Column, notation: Notation) -> tuple[Array, Style]:
         if column.plain_dates is not None:
-            return column.plain_dates, {}
+            return _unmarked_dates(column.plain_dates, column.marks, None), {}
         order = notation.date_order(column)
         self._read_as[f"as dates{f', {order}' if order else ''}{notation.where}"].append(
             str(column.cells.name)
@@ -189,7 +204,7 @@ class Reader:
         times = self._by_row(
             column, values, "datetime64[s]", "dates", "not a date such as 2024-12-31", notation
         )
-        return times, _style(dates=order)
+        return _unmarked_dates(times, column.marks, order), _style(dates=order)
 
     def _by_row(
         self,
@@ -214,16 +229,6 @@ class Reader:
         where = notation.where if len(self.table.parts) > 1 else ""
         self._faults.append(Fault.of_cells(column.cells.name, kind + where, rows, reason))
 
-    def _joint_style(self, name: str, styles: Sequence[Style]) -> Style:
-        """What the files agree on."""
-        found = {
-            key: {style[key] for style in styles if key in style} for key in ("decimal", "dates", "unit")
-        }
-        if len(units := found["unit"] - {""}) > 1:
-            raise Fault(name, f"mixes units between the files: {listing(sorted(units))}. Use one.")
-        found["unit"] = units or found["unit"]
-        return {key: values.pop() for key, values in found.items() if len(values) == 1}
-
     def _compare_units(self, column: Column, values: Array, unit: str) -> None:
         """Warn of another unit than training's. A currency may be left off, and typed numbers have none."""
         usual = (self.usual or {}).get(str(column.cells.name), {}).get("unit", unit)
@@ -234,6 +239,46 @@ class Reader:
         present = (cell for cell, text in zip(column.distinct, column.texts, strict=True) if text)
         if example := next((cell for cell in present if unit or isinstance(cell, str)), None):
             warn_of_unit(str(column.cells.name), unit, usual, f", such as {example}")
+
+
+def _unmarked_numbers(values: Array, marks: Sequence[str], decimal: str | None) -> Array:
+    """With the user's marks as missing, also in another spelling or in single precision."""
+    marked = [float(mark) for mark in marks if re.fullmatch(cells.NUMBER, mark.lower())]
+    if decimal == COMMA:
+        amounts = (Amount.of(mark) for mark in marks if COMMA in mark)
+        marked += [value for amount in amounts if amount and (value := amount.value(COMMA)) is not None]
+    if not marked:
+        return values
+    with np.errstate(over="ignore"):
+        return np.where(np.isin(values, [*marked, *np.array(marked, np.float32)]), np.nan, values)
+
+
+def _unmarked_dates(times: Array, marks: Sequence[str], order: str | None) -> Array:
+    marked = [date.value(order) for mark in marks if (date := Date.of(mark.lower()))]
+    return (
+        np.where(np.isin(times, np.array(marked, times.dtype)), np.datetime64("NaT", "s"), times)
+        if marked
+        else times
+    )
+
+
+def _joint_style(name: str, files: Sequence[tuple[Array, Style]]) -> Style:
+    """What the files agree on, given each one's values and style."""
+    if len(files) == 1:
+        return files[0][1]
+    found = {key: {style[key] for _, style in files if key in style} for key in ("decimal", "dates", "unit")}
+    if len(units := found["unit"] - {""}) > 1:
+        raise Fault(name, f"mixes units between the files: {listing(sorted(units))}. Use one.")
+    if units == {PERCENT}:  # 0.8 in another file is the same, and 80 is not
+        largest = dict.fromkeys(("", PERCENT), 0.0)
+        for values, style in files:
+            largest[style["unit"]] = max(largest[style["unit"]], np.nan_to_num(np.abs(values)).max(initial=0))
+        if largest[""] > max(10 * largest[PERCENT], 1):
+            raise Fault(
+                name, f"has % in some files, and plain numbers up to {largest['']:g} in others. Use one."
+            )
+    found["unit"] = units or found["unit"]
+    return {key: values.pop() for key, values in found.items() if len(values) == 1}
 
 
 def warn_of_unit(name: str, unit: str, usual: str, example: str = "") -> None:

@@ -20,15 +20,14 @@ ARFF_DATE = r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*"""
 
 
 def is_json(start: str) -> bool:
-    return re.sub(COMMENT, "", start).lstrip().startswith(("{", "[{", "[\n", "[\r"))
+    return bool(re.match(r"\s*(?:\{|\[\s*[{\r\n])", re.sub(COMMENT, "", start)))
 
 
 def read_json(path: Path, text: str) -> pd.DataFrame:
-    """JSON Lines, or one list of records. Nested objects become columns such as `patient.age`."""
-    records, text = [], re.sub(COMMENT, "", text)
-    for number, line in enumerate(
-        [text] if text.lstrip().startswith("[") else re.split(r"\r\n|\r|\n", text), 1
-    ):
+    """JSON Lines, or one table. Nested objects become columns such as `patient.age`."""
+    text, records = re.sub(COMMENT, "", text), []
+    is_one = text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text)
+    for number, line in enumerate([text] if is_one else re.split(r"\r\n|\r|\n", text), 1):
         try:
             found = json.loads(line) if line.strip() else []
         except (ValueError, RecursionError) as error:
@@ -36,9 +35,24 @@ def read_json(path: Path, text: str) -> pd.DataFrame:
                 f"Line {number} of {path} is not JSON: {error}. Put a record on each line."
             ) from error
         records += found if isinstance(found, list) else [found]
+    if len(records) == 1 and isinstance(records[0], dict):
+        records = _unwrapped(records[0])
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"{path} must hold JSON objects, one for each row.")
     return frame_of(records, path)
+
+
+def _unwrapped(only: Json) -> list[Json]:
+    """The rows of a file with one object, which may hold a list of them, or columns as pandas writes them."""
+    lists = [
+        value for value in only.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if len(lists) == 1 and only.keys() & {"data", "rows", "records", "results"}:
+        return lists[0]
+    if only and all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in only.values()):
+        rows = dict.fromkeys(row for column in only.values() for row in column)
+        return [{name: column.get(row) for name, column in only.items()} for row in rows]
+    return [only]
 
 
 def frame_of(records: list[Json], source: object) -> pd.DataFrame:

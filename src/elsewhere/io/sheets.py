@@ -16,7 +16,7 @@ from elsewhere.io.files import File
 from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, is_repeat
 from elsewhere.io.sheet_markup import survey
 
-UNCALCULATED = "=…"  # stands for a formula with no value, until its column is known
+NO_VALUE = "=…"  # stands for a formula that was never calculated
 
 
 def read_workbook(file: File, dialect: Dialect) -> Part:
@@ -59,9 +59,11 @@ def _rows(book: CalamineWorkbook, content: bytes, name: str, path: Path) -> list
     width = max(markup.width, len(rows[0]) if rows else 0)
     rows = [row + [""] * (width - len(row)) for row in rows + [[]] * (markup.height - len(rows))]
     for row, column in markup.uncalculated:
-        rows[row][column] = UNCALCULATED
+        rows[row][column] = NO_VALUE
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or markup.merged:
         for below in rows[top + 1 : bottom + 1] if left < width else ():
+            if below[left] != "":  # pandas merges too many rows of an ods
+                break
             below[left] = rows[top][left]
     return rows
 
@@ -93,7 +95,7 @@ def _table_in(rows: list[list[object]], path: Path, dialect: Dialect) -> Part:
         frame,
         path,
         notes=[*layout.notes, *layout.repeats_note(len(body) - len(kept))],
-        uncalculated=list(frame.columns[(frame.to_numpy() == UNCALCULATED).any(0)]),
+        uncalculated=list(frame.columns[(frame.to_numpy() == NO_VALUE).any(0)]),
     )
 
 

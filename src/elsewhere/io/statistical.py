@@ -4,7 +4,8 @@ import io
 
 import pandas as pd
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
+from elsewhere.io.cells import key
 from elsewhere.io.dialect import Dialect, Part, named_frame
 from elsewhere.io.files import File
 
@@ -17,7 +18,7 @@ READERS = {
 
 
 def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
-    """A value that has a label is read as its label, and one that is declared missing as missing."""
+    """A column whose values all have labels is read as those. A value that is declared missing is so."""
     import pyreadstat
 
     try:
@@ -29,15 +30,21 @@ def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
             " Give its --encoding." if "encoding" in str(error) or isinstance(error, UnicodeError) else ""
         )
         raise InputError(f"{file.path} is not a readable {program} file: {error}.{advice}") from error
+    partly = []
     for name, values in frame.items():
-        frame[name] = _labelled(values, about.variable_value_labels.get(name, {}))
-    return Part(named_frame(frame, file.path), file.path)
+        labels = about.variable_value_labels.get(name, {})
+        if len(labels) > 1 and values.dropna().isin(labels).all():
+            frame[name] = values.map(labels).astype("category")
+        else:
+            frame[name] = _as_written(values)
+            partly += [f"{name} ({key(value)} is {label})" for value, label in labels.items()][-1:]
+    notes = [f"Kept as codes, since only some of their values have labels: {listing(partly, 8)}."]
+    return Part(named_frame(frame, file.path), file.path, notes=notes if partly else [])
 
 
-def _labelled(values: pd.Series, labels: dict[object, str]) -> pd.Series:
+def _as_written(values: pd.Series) -> pd.Series:
     """These programs keep whole numbers as floats, which would make 1.0 of the label 1."""
-    if values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and not (values.abs() > 2**53).any():
-        values = values.astype("Int64")
-    if not labels:
-        return values
-    return pd.Series([None if pd.isna(value) else labels.get(value, value) for value in values], dtype=object)
+    is_whole = (
+        values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and not (values.abs() > 2**53).any()
+    )
+    return values.astype("Int64") if is_whole else values

@@ -1,14 +1,19 @@
 """Folders of tables, and tables that are partitioned into folders such as `site=north`."""
 
+import re
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from urllib.parse import unquote
+
+import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.io.dialect import Part, name_key
 from elsewhere.io.folders import is_image, walk
 from elsewhere.io.formats import refuse_by_name
 from elsewhere.io.image_formats import unread_formats
+from elsewhere.io.split_folders import names_a_split
 
 SUFFIXES = {
     ".csv",
@@ -60,20 +65,37 @@ def with_partitions(part: Part, folder: Path) -> Part:
         name, _, value = map(unquote, step.partition("="))
         if name and "=" in step and name_key(name) not in present:
             found[name] = "" if value == NULL_PARTITION else value
-    return replace(part, cells=part.cells.assign(**found)) if found else part
+    return replace(part, cells=part.cells.assign(**found), in_folder=True)
+
+
+def without_splits(files: pd.Series) -> tuple[pd.Series, list[str]]:
+    """Files such as `north_train` and `north_test` are one domain. With a note.
+
+    >>> without_splits(pd.Series(["a/train", "a/test", "b/train"]))[0].tolist()
+    ['a', 'a', 'b']
+    """
+    words = {name: re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name) for name in files.unique()}
+    sites = {name: "".join(filterfalse(names_a_split, each)).strip("-_./\\ ") for name, each in words.items()}
+    if not all(sites.values()) or not 1 < len(set(sites.values())) < len(sites):
+        return files, []
+    return files.map(sites), [
+        f"Merged the files named for splits, which are no domains: {listing(sites, 6)}."
+    ]
 
 
 def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
     """The tables and the other files, without what Spark and Excel leave behind."""
-    paths = [folder.joinpath(*steps) for steps in walk(folder) if not any(map(_is_litter, steps))]
+    paths = [folder.joinpath(*steps) for steps in walk(folder) if not _is_litter(steps)]
     for suffixes in (SUFFIXES - DOUBTFUL_SUFFIXES, DOUBTFUL_SUFFIXES):
         if tables := {path for path in paths if _suffix(path) in suffixes and path.stem.lower() != "readme"}:
             break
     return [path for path in paths if path in tables], [path for path in paths if path not in tables]
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(("_", "~$")) and "=" not in name
+def _is_litter(steps: tuple[str, ...]) -> bool:
+    *folders, name = steps
+    is_marker = name.startswith("_") and "." not in name
+    return is_marker or name.startswith("~$") or any(each[0] == "_" and "=" not in each for each in folders)
 
 
 def _suffix(path: Path) -> str:

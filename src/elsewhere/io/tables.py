@@ -14,13 +14,12 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
 from elsewhere.io.dialect import Dialect, Part, headless_hint, name_key, named_frame
-from elsewhere.io.files import LARGE_BYTES, File
 from elsewhere.io.formats import is_unicode, read_blocks, read_part
 from elsewhere.io.table_folders import tables_in, with_partitions
 
 SAMPLE_ROWS = 200
 ENDING = re.compile(r"\.[a-z]{2}|\.j2k|dicomdir", re.IGNORECASE)
-SHARD = re.compile(r"part[-.]\d+\b|data_\d\.parquet|[0-9a-f]{32}-\d|0{4,}\d+\.|.*-\d{5}-of-\d{5}")
+SHARD = re.compile(r"part[-.]\d+\b|data_\d\.parquet|[0-9a-f]{32}-\d|.*-\d{5}-of-\d{5}")
 
 
 class Table:
@@ -50,15 +49,8 @@ class Table:
 
     @classmethod
     def blocks(cls, paths: Sequence[Path], dialect: Dialect) -> Iterator[Self]:
-        """What `read` gives. Unless it is small, it comes a file at a time, and a large file in blocks."""
-        files = _files(paths, dialect)
-        if (
-            len(files) > 1
-            and sum(File(file.path).size for file in files if file.path.is_file()) < LARGE_BYTES
-        ):
-            yield cls.read(paths, dialect)
-            return
-        for file in files:
+        """What `read` gives, but a file at a time, and a large one in blocks of rows."""
+        for file in _files(paths, dialect):
             for part in read_blocks(file.path, file.dialect):
                 yield cls([file.placed(part)], dialect)
 
@@ -117,7 +109,7 @@ class Table:
     @property
     def is_sharded(self) -> bool:
         """Whether a program cut it into files, which are then no domains."""
-        return any(part.path and SHARD.match(part.path.name) for part in self.parts)
+        return any(part.in_folder and part.path and SHARD.match(part.path.name) for part in self.parts)
 
     @staticmethod
     def _joined(pieces: Sequence[pd.Series]) -> pd.Series:

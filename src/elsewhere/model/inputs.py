@@ -16,15 +16,16 @@ from elsewhere.core.task import Task
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
+from elsewhere.data.labels import filled_from_groups
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import read_as_trained
-from elsewhere.io.dialect import Dialect, find_column
+from elsewhere.io.dialect import Dialect, find_column, name_key
 from elsewhere.io.files import read_arrays
 from elsewhere.io.frames import as_rows
 from elsewhere.io.images import Images
 from elsewhere.io.reader import warn_of_unit
+from elsewhere.io.stray_rows import without_strays
 from elsewhere.io.tables import Table
-from elsewhere.io.totals import without_totals
 
 
 def as_cells(rows: object, schema: Schema, all_columns: bool) -> Table | Array | Images:
@@ -42,9 +43,13 @@ def as_cells(rows: object, schema: Schema, all_columns: bool) -> Table | Array |
         rows = read_arrays(path, ["x"])["x"]
     if not isinstance(x := as_rows(rows), pd.DataFrame):
         return x
-    # A model that was trained on an array has no names to match.
+    # A model that was trained on an array has no names to match, and named tuples cannot spell every name.
     is_unnamed = list(schema.columns) == [str(number) for number in range(x.shape[1])]
-    if is_unnamed and not isinstance(rows, pd.DataFrame) and set(map(str, x.columns)) != set(schema.columns):
+    are_tuples = (
+        isinstance(rows, list | tuple) and isinstance(rows[0], tuple) and x.shape[1] == len(schema.columns)
+    )
+    may_match = isinstance(rows, pd.DataFrame) or set(map(name_key, x)) == set(map(name_key, schema.columns))
+    if (is_unnamed or are_tuples) and not may_match:
         x = x.set_axis(list(schema.columns), axis="columns")
     return Table.of(x, Dialect())
 
@@ -91,13 +96,15 @@ class Labelled(NamedTuple):
         domain: str | None,
     ) -> Self:
         """With no column of domains, each file is one. `trained` names the domains of training."""
-        table, totals = without_totals(table)
-        for note in totals:
-            warnings.warn(printable(note), stacklevel=2)
         target, own = find_column(target or schema.target, table.names), schema.domain_among(table.names)
+        table, strays = without_strays(table, target, own)
+        for note in strays:
+            warnings.warn(note, stacklevel=2)
         reader = schema.reader(table, {schema.target: target})
         targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)
         origins = reader.labels(own) if own else table.files
+        if schema.group and schema.group in table.names:
+            origins = filled_from_groups(origins, reader.labels(schema.group))[0]
         domains = reader.labels(find_column(domain, table.names)) if domain else origins
         if own is None:
             origins = _by_file(table, trained) if schema.domain is None else origins

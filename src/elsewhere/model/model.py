@@ -138,12 +138,15 @@ class Model:
     def _predictions(self, rows: object, domain: Array | None = None) -> Array:
         if domain is None and isinstance(rows, Data):
             domain = rows.domain
+        sites = domain
         if self.schema.image:
             x: Rows = image_sources(rows, self.schema.image)
         else:
             cells = as_cells(rows, self.schema, all_columns=adapts(self.predictor))
             x, domain = self.schema.conform(cells), self._domains(cells) if domain is None else domain
-        for doubt in self.preprocessor.doubts(x):
+            if sites is None and isinstance(cells, Table) and len(cells.parts) > 1:
+                sites = pd.factorize(cells.files)[0]
+        for doubt in self.preprocessor.doubts(x, sites):
             warnings.warn(doubt, stacklevel=3)
         with listing_faults(np.asarray(x)) if self.schema.image else nullcontext():
             if domain is None or not adapts(self.predictor):

@@ -1,0 +1,164 @@
+"""Rows that are no data: a spreadsheet's totals, and headers below the first."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.types import Array
+from elsewhere.io import kinds
+from elsewhere.io.cells import names as categories_of
+from elsewhere.io.column import Column, NestedError
+from elsewhere.io.dialect import name_key
+from elsewhere.io.layout import expected_in, shown
+from elsewhere.io.numbers import DECIMAL_MARKS
+from elsewhere.io.tables import Table
+
+TOTAL = re.compile(
+    r"(?:.*\W)?(?:sub)?totals?(?:\W.*)?|(?:sum|mean|median|overall|gesamt|summe)\W*(?:\(.*\))?"
+)
+# These may as well be a diagnosis or a rating.
+STATISTIC = re.compile(
+    r"(?:all(?: \w+)?|average|avg|s\.?d|std(?:\.? ?dev)?|min|max|minimum|maximum|count|n)\W*"
+)
+SUBTOTAL = re.compile(r"sub-? ?total:?|(?P<of>.+?)[ :-]+(?:sub-? ?)?total|(?:sub-? ?)?total[ :-]+(?P<for>.+)")
+LAST_ROWS, FEWEST_ROWS, MOST_SUSPECTS, MOST_COLUMNS = 8, 6, 500, 20
+MOST_ROWS = 100_000  # no longer table is made by hand
+
+
+def without_strays(table: Table, target: str, domain: str | None) -> tuple[Table, list[str]]:
+    """The table's other rows, and notes that quote what was left out."""
+    kept, notes = [], []
+    for part in table.parts:
+        cells, where = part.cells, f" of {part.path.name}" if part.path else ""
+        found = {"headers": _headers(cells, target, where), "totals": _totals(cells, domain)}
+        kept.append(~(found["headers"] | found["totals"]))
+        for kind, is_stray in found.items():
+            if len(rows := np.flatnonzero(is_stray)):
+                others = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+                quoted = shown(cells.iloc[rows[0]].dropna().tolist())
+                notes.append(f"Left out as {kind}: row {rows[0] + 1}{where} ({quoted}){others}.")
+    return table.take(np.concatenate(kept)), notes
+
+
+def refuse_totals(domains: pd.Series) -> None:
+    """For rows that come apart from their domains, and of which none can be left out unasked."""
+    for name, count in categories_of(domains).value_counts(sort=False).items():
+        if count == 1 and len(domains) >= FEWEST_ROWS and TOTAL.fullmatch(name_key(name)):
+            raise InputError(f"The one row of the domain {name!r} looks like a total. Remove it.")
+
+
+def _headers(cells: pd.DataFrame, target: str, where: str) -> Array:
+    """Rows that hold names of columns, in the target's place too. In another order, they are refused."""
+    is_header, names, column = np.zeros(len(cells), bool), list(cells.columns), Column(cells[target])
+    try:
+        keys = set(map(name_key, names))
+        is_name = is_header if column.plain else column.by_row([text in keys for text in column.texts], False)
+    except NestedError:
+        return is_header
+    rows = np.flatnonzero(is_name)
+    for row in rows if len(rows) <= min(MOST_SUSPECTS, len(cells) / 3) else ():
+        written = cells.iloc[row].tolist()
+        count = expected_in(written, names)
+        in_place = sum(name_key(cell) == name_key(name) for cell, name in zip(written, names, strict=True))
+        if count > in_place and count > max(len(names) - 2, 2):
+            raise InputError(
+                f"Row {row + 1}{where} is a header with the columns in another order: {shown(written)}. "
+                "Give its table as a file of its own."
+            )
+        is_header[row] = in_place > 1
+    return is_header
+
+
+def _totals(cells: pd.DataFrame, domain: str | None) -> Array:
+    """A total is called one, or sums its columns. And it belongs to none of the domains."""
+    is_total = np.zeros(len(cells), bool)
+    if len(cells) < FEWEST_ROWS:
+        return is_total
+    edges = [0, *range(max(len(cells) - LAST_ROWS, 1), len(cells))]
+    has_no_domain = _has_no_domain(cells, domain)
+    suspects = edges if has_no_domain is None else np.flatnonzero(has_no_domain).tolist()
+    if len(suspects) > MOST_SUSPECTS:
+        suspects = [row for row in edges if row in suspects]
+    for row in suspects:
+        is_total[row] = _is_called_a_total(cells, row, domain, is_doubtful=has_no_domain is None)
+    if len(cells) <= MOST_ROWS:
+        is_total |= _subtotals(cells.iloc[:, 0])
+        is_total |= _sums(cells, edges)
+    return is_total
+
+
+def _has_no_domain(cells: pd.DataFrame, domain: str | None) -> Array | None:
+    """The rows whose domain is blank or their own alone. None if the table does not tell."""
+    if domain is None:
+        return None
+    column = Column(cells[domain], encoding=None)
+    try:
+        return column.by_row(
+            [cell == "" or count == 1 for cell, count in zip(column.distinct, column.counts, strict=True)],
+            True,
+        )
+    except NestedError:
+        return None
+
+
+def _is_called_a_total(cells: pd.DataFrame, row: int, domain: str | None, is_doubtful: bool) -> bool:
+    """By its first word or its domain, which is no usual value of that column."""
+    written = cells.iloc[row, :MOST_COLUMNS]
+    words = [str(name) for name, cell in written.items() if isinstance(cell, str) and cell[:1].isalpha()]
+    for name in {*words[:1], *([domain] if domain else [])}:
+        cell = cells[name].iloc[row]
+        text = name_key(cell)
+        is_alone = not is_doubtful or (words == [name] == [cells.columns[0]] and _has_other_texts(cells))
+        if (TOTAL.fullmatch(text) and (is_alone or len(text.split()) < 3)) or (
+            is_alone and STATISTIC.fullmatch(text)
+        ):
+            return bool((cells[name].astype(str) == cell).sum() == 1)
+    return False
+
+
+def _has_other_texts(cells: pd.DataFrame) -> bool:
+    """Whether a usual row has words beyond the first column, which a total would leave blank."""
+    usual = cells.iloc[len(cells) // 2, 1:MOST_COLUMNS]
+    return any(isinstance(cell, str) and cell[:1].isalpha() for cell in usual)
+
+
+def _subtotals(first: pd.Series) -> Array:
+    """Rows such as "north Total", each of which comes once and right after the rows that it names."""
+    found = np.zeros(len(first), bool)
+    if infer_dtype(first) in ("string", "mixed", "mixed-integer"):
+        texts = [cell.strip().lower() if isinstance(cell, str) else str(cell) for cell in first.tolist()]
+        for row, text in enumerate(texts):
+            if row > 1 and "total" in text and (match := SUBTOTAL.fullmatch(text)):
+                named = match["of"] or match["for"]
+                found[row] = not named or (
+                    named == texts[row - 1] == texts[row - 2] and texts.count(text) == 1
+                )
+    return found
+
+
+def _sums(cells: pd.DataFrame, rows: list[int]) -> Array:
+    """Of these rows, those with two or more sums of the rows above, or for the first row of those below."""
+    matches = np.zeros(len(cells), int)
+    for _, column in cells.iloc[:, :MOST_COLUMNS].items():
+        values = _rough_numbers(Column(column))
+        for row in rows:
+            others = values[:row] if row else values[1:]
+            # Without standing out, sums of the likes of ±1 would often match by chance.
+            if abs(values[row]) > np.abs(others).max() and np.count_nonzero(others) >= FEWEST_ROWS - 1:
+                with np.errstate(all="ignore"):
+                    matches[row] += np.isclose(others.sum(), values[row], rtol=1e-4, atol=0)
+    return matches > 1
+
+
+def _rough_numbers(column: Column) -> Array:
+    """With zero for what is no number, and the decimal mark that fits the most cells."""
+    try:
+        if column.plain is not None or not kinds.is_numeric(column):
+            return np.nan_to_num(column.plain.values) if column.plain else np.zeros(len(column.cells))
+    except NestedError:
+        return np.zeros(len(column.cells))
+    readings = ([amount and amount.value(mark) for amount in column.amounts] for mark in DECIMAL_MARKS)
+    return np.nan_to_num(column.by_row(min(readings, key=lambda values: values.count(None)), None, float))
