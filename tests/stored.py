@@ -5,7 +5,9 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 from photos import photo_folder, save_timm, save_transformers
+from PIL import Image
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
@@ -16,7 +18,24 @@ NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
 
 
 def inputs(folder, model):
-    return folder / ("photos" if model.schema.image else "rows.csv")
+    if model.schema.image:
+        return folder / ("scans" if model.lens.scale else "photos")
+    return folder / ("german.csv" if model.schema.group else "rows.csv")
+
+
+def scan_folder(root, domains, each):
+    """Grey images of 12 bits."""
+    for path in photo_folder(root, domains, each).rglob("*.png"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) * 16).save(path)
+    return root
+
+
+def german(table, path):
+    """With a notation, codes, more categories than a model uses, and a cell beyond the others."""
+    table = table.assign(patient=table.index // 2, code=[f"{n % 120:04}" for n in table.index])
+    table.loc[0, "dose"] = 40
+    table.to_csv(path, index=False, sep=";", decimal=",")
+    return path
 
 
 def store(folder):
@@ -24,7 +43,9 @@ def store(folder):
     table = table.assign(visits=table.index % 4)
     folder.mkdir()
     table[::15].to_csv(folder / "rows.csv", index=False)
+    german(table[::15], folder / "german.csv")
     photo_folder(folder / "photos", "n", 1)
+    scan_folder(folder / "scans", "n", 1)
     ill, cost, photos = read_clinic(table), read_clinic(table, "cost"), photo_folder(Path("photos"), "ab")
     timm = save_timm(Path("timm"), "test_vit", embed_dim=8, depth=1, num_heads=1, num_classes=0)
     dinov2 = save_transformers(Path("dinov2"), "dinov2")
@@ -32,6 +53,12 @@ def store(folder):
     for name, (data, method, options) in {
         "constant": (cost, "constant", {"settings": {}}),
         "trees": (ew.read(table, target="ward", domain="site"), ew.Trees(rounds=5), {"settings": {}}),
+        "german": (
+            read_clinic(german(table, Path("german.csv")), group="patient"),
+            "linear",
+            {"settings": {}},
+        ),
+        "deep": (scan_folder(Path("scans"), "ab", 8), "linear", {"encoder": timm, "settings": {}}),
         "iib": (cost, "iib", {}),
         "ensemble": (ill, "twins-erm", {"settings": NARROW | {"ensemble": 2}}),
         "arm": (ill, "arm", {}),
