@@ -186,6 +186,8 @@ STRAYS = {
     "a-footnote": [HEADER, *BODY, "Total,465,166,15", "", "Source: registry,,,"],
     "statistics": [HEADER, *BODY, "Mean,15.5,5.5,0.5", "SD,8.8,3.2,0.5", "Max,30,10.5,1", "All sites,,,15"],
     "a-total-on-top": [HEADER, "Total (n=30),,,15", *BODY],
+    "subtotals": [HEADER, *BODY[:10], "Total,55,57,5", *BODY[10:], "Total,410,110,10", "Total,465,167,15"],
+    "a-long-preamble": [*(f"setting {n},{n}" for n in range(90)), HEADER, *BODY],
     "dressed-sums": [HEADER, *BODY, 'Kaikki,"$465.00",,15'],
     "a-joined-file": [HEADER, *BODY[:9], f"\ufeff{HEADER}", *BODY[9:]],
     "labels-below": [HEADER, "Site,X value,Cost in euros,Ill", *BODY],
@@ -242,6 +244,21 @@ def test_files_that_write_a_column_differently(first, second, said, options, val
             ew.read(files, target="y")
     if options is not None:
         assert ew.read(files, target="y", **options).x["x"][1] == value
+
+
+def test_a_total_resection_is_no_total():
+    table = clinic_table()
+    table.insert(0, "resection", ["total", "subtotal", "partial"] * 80)
+    assert len(read_clinic(table)) == 240
+
+
+def test_very_long_text_and_half_an_emoji(tmp_path):
+    (tmp_path / "t.json").write_text(
+        with_column(["\N{BULLET}", "b"]).to_json(orient="records").replace("2022", "d83d")
+    )
+    with_column(["a" * 200_000, "b"])[10:14].to_csv(tmp_path / "t.csv")
+    found = [ew.read(tmp_path / name, target="y", domain="d").x["x"][0] for name in ("t.json", "t.csv")]
+    assert found == ["\\ud83d", "a" * 200_000]
 
 
 def test_padded_amounts_stay_numbers():

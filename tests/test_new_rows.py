@@ -146,3 +146,9 @@ def test_a_domain_that_is_given_once_for_a_group_can_be_scored(blank):
     model = ew.fit(read_clinic(once, group="patient"), "linear", **QUICK)
     assert model.about["domains"] == list("abcd")
     assert model.evaluate(once).equals(model.evaluate(table))
+
+
+def test_local_times_that_were_turned_to_utc_get_a_warning():
+    times = pd.date_range("2024-01-01", periods=240, freq="h", tz="Asia/Tokyo")
+    with pytest.warns(UserWarning, match="amount is in UTC, but in training in Asia/Tokyo"):
+        model_of(times).predict({"amount": times.tz_convert("UTC")})

@@ -20,6 +20,8 @@ WHOLE_WITH_DECIMALS = re.compile(r"-?\d+\.0+")
 def key(value: object) -> str:
     """One spelling for a name, so that 1, 1.0 and "1" from different files are the same one."""
     text = unicodedata.normalize("NFC", " ".join(str(value).split())).removesuffix(" 00:00:00")
+    if not text.isascii():  # JSON can hold half an emoji, which is no text
+        text = text.encode(errors="backslashreplace").decode()
     if text.lower() in ("true", "false"):
         return text.lower()
     return text.partition(".")[0] if WHOLE_WITH_DECIMALS.fullmatch(text) else text

@@ -25,7 +25,7 @@ DELIMITERS, SPACE = ",;\t|", " "
 DECLARED = re.compile(r'"?sep=(.)"?\s*')  # Excel's own hint
 SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled one within a cell
 PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
-HEAD_CHARACTERS = 2**19
+HEAD_CHARACTERS, LONGEST_CELL = 2**19, 2**31 - 1
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
 TEXT = pa.large_string()
 
@@ -36,6 +36,7 @@ class Delimited:
 
     def __init__(self, text: Text, dialect: Dialect) -> None:
         self.text, self.dialect, self.path = text, dialect, text.file.path
+        csv.field_size_limit(LONGEST_CELL)  # its default is 128 KB, and there is one for the whole process
         with text.open() as stream:
             lines = stream.readlines(HEAD_CHARACTERS) + list(islice(stream, 2))
         if any("\0" in line for line in lines):
@@ -88,9 +89,7 @@ class Delimited:
             for row in reader:
                 yield [cell.strip().strip("\x1a") for cell in row], reader.line_num
         except csv.Error as error:
-            raise InputError(
-                f"{self.path} is not a regular table: {error}. Is a quotation mark left open?"
-            ) from error
+            raise InputError(f"{self.path} is not a regular table: {error}.") from error
 
     def _by_pyarrow(
         self, block_bytes: int, tell: Callable[[float], None] = lambda _: None
@@ -183,7 +182,7 @@ def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
     def merit(delimiter: str) -> tuple[bool, bool, int, bool, int]:
         rows: list[list[str]] = []
         found = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        with suppress(csv.Error):  # with the wrong delimiter, a wide table's line is too long for one cell
+        with suppress(csv.Error):
             rows.extend(islice((row for row in found if row and row[0][:1] != "#"), SAMPLE_ROWS))
         width, count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
         if dialect.columns is None:

@@ -124,6 +124,10 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
     """The row with the most expected names, and of those the fullest. Else the `likely` one."""
     near = range(min(likely + SAMPLE_ROWS // 2, len(rows)))
     counts = {number: count for number in near if (count := expected_in(rows[number], expected))}
+    if not counts:  # an instrument may write hundreds of lines of settings first
+        counts = {
+            number: count for number, row in enumerate(rows) if (count := expected_in(row, expected)) > 1
+        }
 
     def merit(number: int) -> tuple[int, int, int, bool]:
         as_typed = len(set(expected).intersection(cell for cell in rows[number] if isinstance(cell, str)))

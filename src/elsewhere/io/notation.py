@@ -19,7 +19,7 @@ from elsewhere.io.dialect import Dialect, Part
 from elsewhere.io.faults import Fault
 from elsewhere.io.numbers import COMMA, DECIMAL_MARKS, POINT
 
-# How a column is written: its `decimal` mark, the order of its `dates` and its `unit`, as far as it has any.
+# How a column is written: its `decimal` mark, the order of its `dates`, its `unit` and its time `zone`.
 Style: TypeAlias = dict[str, str]
 
 DECIMAL, DATES = "decimal", "dates"

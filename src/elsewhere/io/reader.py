@@ -195,7 +195,7 @@ class Reader:
 
     def _dates(self, column: Column, notation: Notation) -> tuple[Array, Style]:
         if column.plain_dates is not None:
-            return _unmarked_dates(column.plain_dates, column.marks, None), {}
+            return _unmarked_dates(column.plain_dates, column.marks, None), self._zone(column)
         order = notation.date_order(column)
         self._read_as[f"as dates{f', {order}' if order else ''}{notation.where}"].append(
             str(column.cells.name)
@@ -205,6 +205,21 @@ class Reader:
             column, values, "datetime64[s]", "dates", "not a date such as 2024-12-31", notation
         )
         return _unmarked_dates(times, column.marks, order), _style(dates=order)
+
+    def _zone(self, column: Column) -> Style:
+        """Times are read by their own clock. A database that turns them to UTC changes their hour."""
+        if column.cells.dtype.kind != "M" or not isinstance(
+            first := column.cells.dropna().min(), pd.Timestamp
+        ):
+            return {}
+        name, zone = str(column.cells.name), str(first.tz) if first.tz else None
+        usual = (self.usual or {}).get(name, {}).get("zone", zone)
+        if zone and zone != usual and "UTC" in (zone, usual):
+            warnings.warn(
+                f"{name} is in {zone}, but in training in {usual}. Its hours are read as they stand.",
+                stacklevel=2,
+            )
+        return _style(zone=zone)
 
     def _by_row(
         self,

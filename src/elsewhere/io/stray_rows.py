@@ -1,10 +1,10 @@
 """Rows that are no data: a spreadsheet's totals, and headers below the first."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
@@ -23,8 +23,7 @@ TOTAL = re.compile(
 STATISTIC = re.compile(
     r"(?:all(?: \w+)?|average|avg|s\.?d|std(?:\.? ?dev)?|min|max|minimum|maximum|count|n)\W*"
 )
-SUBTOTAL = re.compile(r"sub-? ?total:?|(?P<of>.+?)[ :-]+(?:sub-? ?)?total|(?:sub-? ?)?total[ :-]+(?P<for>.+)")
-LAST_ROWS, FEWEST_ROWS, MOST_SUSPECTS, MOST_COLUMNS = 8, 6, 500, 20
+LAST_ROWS, FEWEST_ROWS, MOST_SUSPECTS, MOST_COLUMNS, NAMING_COLUMNS = 8, 6, 500, 20, 3
 MOST_ROWS = 100_000  # no longer table is made by hand
 
 
@@ -85,7 +84,6 @@ def _totals(cells: pd.DataFrame, domain: str | None) -> Array:
     for row in suspects:
         is_total[row] = _is_called_a_total(cells, row, domain, is_doubtful=has_no_domain is None)
     if len(cells) <= MOST_ROWS:
-        is_total |= _subtotals(cells.iloc[:, 0])
         is_total |= _sums(cells, edges)
     return is_total
 
@@ -112,7 +110,7 @@ def _is_called_a_total(cells: pd.DataFrame, row: int, domain: str | None, is_dou
         cell = cells[name].iloc[row]
         text = name_key(cell)
         is_alone = not is_doubtful or (words == [name] == [cells.columns[0]] and _has_other_texts(cells))
-        if (TOTAL.fullmatch(text) and (is_alone or len(text.split()) < 3)) or (
+        if (TOTAL.fullmatch(text) and (is_alone or " " not in text.removeprefix("grand "))) or (
             is_alone and STATISTIC.fullmatch(text)
         ):
             return bool((cells[name].astype(str) == cell).sum() == 1)
@@ -125,32 +123,38 @@ def _has_other_texts(cells: pd.DataFrame) -> bool:
     return any(isinstance(cell, str) and cell[:1].isalpha() for cell in usual)
 
 
-def _subtotals(first: pd.Series) -> Array:
-    """Rows such as "north Total", each of which comes once and right after the rows that it names."""
-    found = np.zeros(len(first), bool)
-    if infer_dtype(first) in ("string", "mixed", "mixed-integer"):
-        texts = [cell.strip().lower() if isinstance(cell, str) else str(cell) for cell in first.tolist()]
-        for row, text in enumerate(texts):
-            if row > 1 and "total" in text and (match := SUBTOTAL.fullmatch(text)):
-                named = match["of"] or match["for"]
-                found[row] = not named or (
-                    named == texts[row - 1] == texts[row - 2] and texts.count(text) == 1
-                )
-    return found
+def _sums(cells: pd.DataFrame, edges: list[int]) -> Array:
+    """Subtotals, which are called totals and sum the rows since the last, and edge rows that sum the rest."""
+    values = np.column_stack(
+        [_rough_numbers(Column(column)) for _, column in cells.iloc[:, :MOST_COLUMNS].items()]
+    )
+    is_total, start = np.zeros(len(cells), bool), 0
+    for row in _rows_that_say_total(cells)[:MOST_SUSPECTS]:
+        if _sums_in(values[row], values[start:row], 2) > 1 or _sums_in(
+            values[row], values[start:row], FEWEST_ROWS
+        ):
+            is_total[row], values[row], start = True, 0, row + 1
+    for row in edges:
+        is_total[row] |= _sums_in(values[row], values[:row] if row else values[1:], FEWEST_ROWS - 1) > 1
+    return is_total
 
 
-def _sums(cells: pd.DataFrame, rows: list[int]) -> Array:
-    """Of these rows, those with two or more sums of the rows above, or for the first row of those below."""
-    matches = np.zeros(len(cells), int)
-    for _, column in cells.iloc[:, :MOST_COLUMNS].items():
-        values = _rough_numbers(Column(column))
-        for row in rows:
-            others = values[:row] if row else values[1:]
-            # Without standing out, sums of the likes of ±1 would often match by chance.
-            if abs(values[row]) > np.abs(others).max() and np.count_nonzero(others) >= FEWEST_ROWS - 1:
-                with np.errstate(all="ignore"):
-                    matches[row] += np.isclose(others.sum(), values[row], rtol=1e-4, atol=0)
-    return matches > 1
+def _sums_in(row: Array, others: Array, fewest_terms: int) -> int:
+    """How many of a row's numbers are sums. They must stand out, or the likes of ±1 would match by chance."""
+    with np.errstate(all="ignore"):
+        is_sum = np.isclose(others.sum(0), row, rtol=1e-4, atol=0) & (
+            np.abs(row) > np.abs(others).max(0, initial=0)
+        )
+    return int(np.count_nonzero(is_sum & (np.count_nonzero(others, axis=0) >= fewest_terms)))
+
+
+def _rows_that_say_total(cells: pd.DataFrame) -> Array:
+    says = np.zeros(len(cells), bool)
+    for _, written in cells.iloc[:, :NAMING_COLUMNS].items():
+        with suppress(NestedError):
+            if (column := Column(written)).plain is None:
+                says |= column.by_row(["total" in text for text in column.texts], False)
+    return np.flatnonzero(says)
 
 
 def _rough_numbers(column: Column) -> Array:

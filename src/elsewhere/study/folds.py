@@ -117,7 +117,7 @@ def order_of(data: Data, ordered: bool | Sequence[str]) -> Domains:
         if ordered and not data.timeline:
             raise InputError(
                 "Neither dates nor names show in which order the domains follow each other. "
-                f"List them from first to last: --order {','.join(data.domains[:8])}"
+                f"List them with --order FIRST,...,LAST. In no order, they are: {listing(data.domains)}."
             )
         return data.timeline if ordered else ()
     order = _named(data, ordered.split(",") if isinstance(ordered, str) else ordered, "domain")
