@@ -106,14 +106,14 @@ def _is_called_a_total(cells: pd.DataFrame, row: int, domain: str | None, is_dou
     """By its first word or its domain, which is no usual value of that column."""
     written = cells.iloc[row, :MOST_COLUMNS]
     words = [str(name) for name, cell in written.items() if isinstance(cell, str) and cell[:1].isalpha()]
-    for name in {*words[:1], *([domain] if domain else [])}:
-        cell = cells[name].iloc[row]
-        text = name_key(cell)
-        is_alone = not is_doubtful or (words == [name] == [cells.columns[0]] and _has_other_texts(cells))
-        if (TOTAL.fullmatch(text) and (is_alone or " " not in text.removeprefix("grand "))) or (
-            is_alone and STATISTIC.fullmatch(text)
-        ):
-            return bool((cells[name].astype(str) == cell).sum() == 1)
+    # Where no domain speaks for it, a row must at least lack the words that the others have.
+    is_suspect = not is_doubtful or (words == [cells.columns[0]] and _has_other_texts(cells))
+    for name in [*words[:1], domain] if domain else words[:1]:
+        text = name_key(cell := cells[name].iloc[row])
+        is_bare_total = TOTAL.fullmatch(text) and " " not in text.removeprefix("grand ")
+        is_called_so = is_bare_total or (is_suspect and (TOTAL.fullmatch(text) or STATISTIC.fullmatch(text)))
+        if is_called_so and (cells[name].astype(str) == cell).sum() == 1:
+            return True
     return False
 
 
@@ -130,9 +130,8 @@ def _sums(cells: pd.DataFrame, edges: list[int]) -> Array:
     )
     is_total, start = np.zeros(len(cells), bool), 0
     for row in _rows_that_say_total(cells)[:MOST_SUSPECTS]:
-        if _sums_in(values[row], values[start:row], 2) > 1 or _sums_in(
-            values[row], values[start:row], FEWEST_ROWS
-        ):
+        above = values[start:row]
+        if _sums_in(values[row], above, 2) > 1 or _sums_in(values[row], above, FEWEST_ROWS):
             is_total[row], values[row], start = True, 0, row + 1
     for row in edges:
         is_total[row] |= _sums_in(values[row], values[:row] if row else values[1:], FEWEST_ROWS - 1) > 1
