@@ -217,6 +217,19 @@ def test_another_format_is_refused_by_its_name(content, name, tmp_path):
             read_clinic(source)
 
 
+def test_files_that_break_their_library_are_refused(tmp_path):
+    save_labelled_spss(tmp_path / "rows")
+    content = bytearray((tmp_path / "rows").read_bytes())
+    content[180] = 68  # the first column's width, on which ReadStat has crashed
+    for damaged, said in [
+        (content, "not a readable SPSS"),
+        (b"@relation r\n@attribute a real\n@data\n1,5%n\n", "line 4"),
+    ]:
+        (tmp_path / "rows").write_bytes(damaged)
+        with pytest.raises(ew.InputError, match=said):
+            read_clinic(tmp_path / "rows")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("word", ["é", "süd", "Ærø", "5 €", "œuf"])
 def test_a_small_file_in_a_usual_character_set(word, encoding, tmp_path):

@@ -112,6 +112,7 @@ def read_arff(path: Path, text: str) -> pd.DataFrame:
         # It would also round down what is called an integer, and is none.
         found = arff.loads(re.sub(r"(?im)^(\s*@attribute\s.*\s)integer\s*$", r"\1numeric", text))
     except Exception as error:  # it lets many kinds through
-        raise InputError(f"{path} starts as an ARFF file, but does not go on as one: {error}") from error
+        problem = f"{type(error).__name__} in line {getattr(error, 'line', '?')}"  # its own text fails on a %
+        raise InputError(f"{path} starts as an ARFF file, but does not go on as one: {problem}.") from error
     frame = pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
     return frame.astype({name: "category" for name, kind in found["attributes"] if isinstance(kind, list)})

@@ -1,8 +1,10 @@
 """The files of Stata, SAS and SPSS, read by ReadStat."""
 
 import io
+from functools import partial
 
 import pandas as pd
+from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.io.cells import key
@@ -21,11 +23,15 @@ def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
     """A column whose values all have labels is read as those. A value that is declared missing is so."""
     import pyreadstat
 
+    read = partial(getattr(pyreadstat, READERS[program]), io.BytesIO(file.read()), encoding=dialect.encoding)
     try:
-        frame, about = getattr(pyreadstat, READERS[program])(
-            io.BytesIO(file.read()), encoding=dialect.encoding
-        )
-    except Exception as error:  # a damaged file can make it raise almost anything
+        with ProcessPoolExecutor(1) as apart:  # a damaged file can crash ReadStat, and its process with it
+            frame, about = apart.submit(read).result()
+    except BrokenProcessPool as error:
+        raise InputError(
+            f"{file.path} is not a readable {program} file: it is damaged, or too large."
+        ) from error
+    except Exception as error:  # or make it raise almost anything
         advice = (
             " Give its --encoding." if "encoding" in str(error) or isinstance(error, UnicodeError) else ""
         )
