@@ -79,6 +79,22 @@ def test_blocks_of_several_files_go_into_one(name, read, model, cli, shrink):
     assert read(name)["probability_yes"].to_numpy() == pytest.approx(np.tile(expected, 2))
 
 
+@pytest.mark.parametrize(
+    ("late", "options"),
+    [("NA", {}), (" 2.5", {}), ("<0.01", {}), ("lost", {"na": "lost"}), ("0.10", {"categorical": "dose"})],
+)
+def test_floats_that_are_parsed_at_once_are_those_of_their_text(late, options, shrink, tmp_path):
+    TABLE.assign(dose=[*TABLE["dose"][:-1] / 7, late]).to_csv(tmp_path / "rows", index=False)
+    small = read_clinic(tmp_path / "rows", **options)
+    shrink()
+    large = read_clinic(tmp_path / "rows", **options)
+    assert (large.fingerprint, large.schema, large.notes) == (small.fingerprint, small.schema, small.notes)
+    assert "dose" in formats.read_part(tmp_path / "rows", Dialect(as_written=[])).pointed or late in (
+        "<0.01",
+        "lost",
+    )
+
+
 def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shrink):
     TABLE.astype({"dose": object}).assign(dose=[*TABLE["dose"][:-1], "high"]).to_csv("rows.csv", index=False)
     Path("p.csv").write_text("prediction\nyes\n")

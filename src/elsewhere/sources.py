@@ -81,7 +81,10 @@ def read(
         split_names([columns]) if isinstance(columns, str) else None if columns is None else as_list(columns)
     )
     expected = [name for name in (target, domain, group) if isinstance(name, str)]
-    dialect = Dialect(names, sheet, decimal, dates, encoding, expected)
+    labels = [*expected, *options.categorical, *split_names(options.categorical)]
+    dialect = Dialect(
+        names, sheet, decimal, dates, encoding, expected, as_written=None if decimal else labels
+    )
     for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
     for_named = {"target": target, "image": image, **for_files}
     for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}

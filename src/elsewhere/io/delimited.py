@@ -1,9 +1,9 @@
-"""Delimited text, such as CSV, whole or a block of rows at a time. Its cells stay text."""
+"""Delimited text, such as CSV, whole or a block of rows at a time."""
 
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
@@ -16,7 +16,7 @@ import pyarrow.csv
 from elsewhere.core.errors import InputError
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
 from elsewhere.core.types import Array
-from elsewhere.io.column import stored_bytes
+from elsewhere.io.column import USUAL_BLANKS, stored_bytes
 from elsewhere.io.dialect import Dialect, Part, name_key, named_frame
 from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, shown
 from elsewhere.io.text import Text
@@ -27,7 +27,9 @@ SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled o
 PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
 HEAD_CHARACTERS, LONGEST_CELL = 2**19, 2**31 - 1
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
-TEXT = pa.large_string()
+TEXT, FLOAT = pa.large_string(), pa.float64()
+FRACTION = re.compile(r"-?(?:0\.\d+|[1-9]\d*\.(?:\d{1,2}|\d{4,}))")  # whose point cannot mark thousands
+PROBED_ROWS = 9
 
 
 class Delimited:
@@ -60,9 +62,12 @@ class Delimited:
 
     def whole(self, tell: Callable[[float], None]) -> Part:
         """`tell` is given the share that has been read."""
+        # Small blocks stay in the processor's cache, but each costs a little for every column.
+        block_bytes = min(BLOCK_BYTES // 8 * (1 + len(self.layout.header) // 128), 8 * BLOCK_BYTES)
+        if floats := self._plain_floats():
+            with suppress(pa.ArrowInvalid, UnicodeError):
+                return next(self._parts([pa.concat_tables(self._by_pyarrow(block_bytes, tell, floats))]))
         try:
-            # Small blocks stay in the processor's cache, but each costs a little for every column.
-            block_bytes = min(BLOCK_BYTES // 8 * (1 + len(self.layout.header) // 128), 8 * BLOCK_BYTES)
             batches = list(self._by_pyarrow(block_bytes, tell))
         except (pa.ArrowInvalid, UnicodeError):
             batches = []
@@ -73,12 +78,24 @@ class Delimited:
 
     def blocks(self) -> Iterator[Part]:
         try:
-            deque(
-                self._by_pyarrow(BLOCK_BYTES), maxlen=0
-            )  # once blocks are handed out, there is no starting again
+            # Once blocks are handed out, there is no starting again.
+            deque(self._by_pyarrow(BLOCK_BYTES), maxlen=0)
         except (pa.ArrowInvalid, UnicodeError):
             return self._parts(self._by_csv())
         return self._parts(self._by_pyarrow(BLOCK_BYTES))
+
+    def _plain_floats(self) -> set[int]:
+        """The columns of a large file that start with unmistakable decimals. They need not become text."""
+        if self.dialect.as_written is None or not self.text.file.is_large:
+            return set()
+        kept, rows = set(map(name_key, self.dialect.as_written)), list(filter(None, self.head))[:PROBED_ROWS]
+        return {
+            position
+            for position, name in self.layout.names.items()
+            if 2 * sum(bool(FRACTION.fullmatch("".join(row[position : position + 1]))) for row in rows)
+            > len(rows)
+            and name_key(name) not in kept
+        }
 
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         """Each row's cells, and the number of lines up to its end."""
@@ -92,12 +109,13 @@ class Delimited:
             raise InputError(f"{self.path} is not a regular table: {error}.") from error
 
     def _by_pyarrow(
-        self, block_bytes: int, tell: Callable[[float], None] = lambda _: None
+        self, block_bytes: int, tell: Callable[[float], None] = lambda _: None, floats: Collection[int] = ()
     ) -> Iterator[pa.Table]:
         width, first = len(self.layout.header), next(filter(None, self.head), ())
         if not self.suits_pyarrow or len(first) < width:
             raise pa.ArrowInvalid
         positions = [str(position) for position in range(len(first))]
+        types = {name: FLOAT if position in floats else TEXT for position, name in enumerate(positions)}
         reading = {"skip_rows": self.skipped_lines, "encoding": self.text.encoding, "block_size": block_bytes}
         with self.text.file.open() as stream:
             batches = pyarrow.csv.open_csv(
@@ -106,7 +124,7 @@ class Delimited:
                 pyarrow.csv.ParseOptions(
                     delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=width > 1
                 ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, TEXT)),
+                pyarrow.csv.ConvertOptions(column_types=types, null_values=USUAL_BLANKS.to_pylist()),
             )
             for number, batch in enumerate(batches, 1):
                 table = pa.Table.from_batches([batch])
@@ -149,22 +167,21 @@ class Delimited:
         late = {p: f"column {p + 1}" for p in self.layout.unnamed if not _is_blank(table.column(p)).all()}
         positions, names = zip(*sorted((self.layout.names | late).items()), strict=True)
         wanted = self.dialect.wanted(names)
-        columns = {n: _trimmed(table.column(positions[n])) for n in wanted}
-        cells = pd.DataFrame(
-            {n: pd.arrays.ArrowStringArray(column) for n, column in columns.items()}, copy=False
-        )
+        cells = pd.DataFrame({n: _cells(table.column(positions[n])) for n in wanted}, copy=False)
         cells.columns = pd.Index([names[n] for n in wanted], dtype=object)
         head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
-        return Part(named_frame(cells, self.path), self.path, self.delimiter, notes=notes, head=head)
+        cells = named_frame(cells, self.path)
+        pointed = frozenset(cells.columns[cells.dtypes == np.float64])
+        return Part(cells, self.path, self.delimiter, notes=notes, head=head, pointed=pointed)
 
     def _require_closed(self, table: pa.Table) -> None:
         """A stray quotation mark takes the rows up to the next one, or to the file's end, for its cell."""
         width = table.num_columns
-        last = (table.column(width - 1)[-1].as_py().strip().splitlines()[1:], False)
+        last = (str(table.column(width - 1)[-1].as_py()).strip().splitlines()[1:], False)
         spanning = (
             (cell.splitlines()[1:-1], True)
             for column in table.columns
-            if any((text == ord("\n")).any() for text in stored_bytes(column))
+            if column.type == TEXT and any((text == ord("\n")).any() for text in stored_bytes(column))
             for cell in column.filter(pc.match_substring_regex(column, r"\n.*\n")).to_pylist()
         )
         for lines, may_be_prose in chain([last], spanning):
@@ -196,18 +213,23 @@ def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
     return max(DELIMITERS + SPACE, key=merit)
 
 
+def _cells(column: pa.ChunkedArray) -> Array | pd.arrays.ArrowStringArray:
+    return np.asarray(column) if column.type == FLOAT else pd.arrays.ArrowStringArray(_trimmed(column))
+
+
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     is_bare = all(((text > ord(" ")) & (text < 128)).all() for text in stored_bytes(column))
     return column if is_bare else pc.utf8_trim_whitespace(column)
 
 
 def _is_blank(column: pa.ChunkedArray) -> Array:
-    return np.asarray(pc.equal(_trimmed(column), ""))
+    return np.asarray(column.is_null() if column.type == FLOAT else pc.equal(_trimmed(column), ""))
 
 
 def _repeats(header: Sequence[object], table: pa.Table) -> Array:
     """Which rows are the header again, in any letter case. The first column rules out nearly all."""
-    rows = np.arange(len(table) if len(header) > 1 else 0)
+    is_possible = len(header) > 1 and FLOAT not in table.schema.types
+    rows = np.arange(len(table) if is_possible else 0)
     for position, name in enumerate(header):
         if len(rows):
             cells = table.column(position).take(rows) if position else table.column(0)

@@ -22,6 +22,7 @@ class Dialect:
     Attributes:
         expected: the names of columns that should be there. The row that holds them is the header.
         only_expected: whether the other columns may be left unread.
+        as_written: the only columns whose numbers are needed as text, such as labels. By default, all.
     """
 
     columns: Sequence[str] | None = None
@@ -31,6 +32,7 @@ class Dialect:
     encoding: str | None = None
     expected: Sequence[str] = ()
     only_expected: bool = False
+    as_written: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if self.decimal is not None and self.decimal not in DECIMAL_MARKS:
@@ -61,6 +63,7 @@ class Part:
         sparse: whether the file leaves out the columns that are all zero.
         in_folder: whether the file was found in a folder, and not named by the user.
         head: the first rows of a text file, of which some columns were left unread. They show its notation.
+        pointed: the columns that were text with a decimal point, and are floats already.
         uncalculated: the columns of a sheet that hold formulas with no value.
     """
 
@@ -72,6 +75,7 @@ class Part:
     notes: list[str] = field(default_factory=list)
     head: Sequence[Sequence[object]] = ()
     uncalculated: Sequence[str] = ()
+    pointed: frozenset[str] = frozenset()
 
 
 def name_key(name: object) -> str:

@@ -84,6 +84,9 @@ def is_repeat(header: Row, row: Row) -> bool:
 def expected_in(row: Row, expected: Sequence[str]) -> int:
     """How many of the expected names a row holds. Those that are numbers could be data, and do not count."""
     keys = {name_key(name) for name in expected if not re.fullmatch(r"[\d.,+-]*", name)}
+    text = " ".join(" ".join(map(str, row)).split()).lower()
+    if not any(key in text for key in keys):  # many times faster for a wide row of data
+        return 0
     return len(keys.intersection(name_key(cell) for cell in row if isinstance(cell, str)))
 
 

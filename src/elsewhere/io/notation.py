@@ -47,6 +47,8 @@ class Notation:
 
         `siblings` are the column in each of the table's files.
         """
+        if column.cells.name in self.part.pointed:
+            return POINT
         if shown := _marks_shown(column):
             asked, likeliest = self.dialect.decimal, shown.most_common(1)[0][0]
             if asked in (None, likeliest):

@@ -25,7 +25,7 @@ from elsewhere.io.sheets import NO_VALUE
 from elsewhere.io.tables import Table
 
 LARGEST = 1e100
-MANY_CELLS = 5_000_000
+MANY_CELLS, MANY_COLUMNS = 5_000_000, 90
 NESTED = "holds lists, bytes that are no text, or other nested values."
 UNCALCULATED = "holds formulas that were never calculated. Open the workbook in a spreadsheet, and save it."
 
@@ -76,7 +76,8 @@ class Reader:
                 typed[name] = self.read(name, kind)
                 if len(typed) % (len(columns) // 100 + 1) == 0:
                     tell(len(typed) / len(columns))
-        return pd.DataFrame(typed, index=self.table.index)
+        # A copy joins the columns, which pays only where there are many.
+        return pd.DataFrame(typed, index=self.table.index, copy=len(typed) > MANY_COLUMNS)
 
     def read(self, name: str, kind: str | None = None) -> Array | pd.Categorical:
         """Floats, times to the second, or categories. What is at fault is missing, until `finish`."""
