@@ -148,12 +148,15 @@ class Column:
 
     @cached_property
     def sample(self) -> dict[str, int]:
-        """The texts of evenly spaced rows that are not missing, each with its count."""
-        present = self.codes[self.by_row([bool(text) for text in self.texts], False)]
-        places, counts = np.unique(present[:: len(present) // SAMPLE_CELLS + 1], return_counts=True)
+        """The texts that are not missing, each with its count. Of very many, those of evenly spaced rows."""
+        places, counts = np.arange(len(self.distinct)), self.counts
+        if len(places) > SAMPLE_CELLS:
+            present = self.codes[self.by_row([bool(text) for text in self.texts], False)]
+            places, counts = np.unique(present[:: len(present) // SAMPLE_CELLS + 1], return_counts=True)
         sample: dict[str, int] = {}
         for place, count in zip(places.tolist(), counts.tolist(), strict=True):
             sample[self.texts[place]] = sample.get(self.texts[place], 0) + count
+        sample.pop("", None)
         return sample
 
     @cached_property
@@ -179,6 +182,8 @@ class Column:
             return False
         if not self.marks and any(re.search(pattern, cell) for cell in self._first if cell != POINT):
             return True
+        if pattern.startswith(f"^{needs}"):
+            text = text.filter(pc.starts_with(text, needs))
         is_possible = any((stored == ord(needs)).any() for stored in stored_bytes(text))
         return is_possible and bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 

@@ -63,7 +63,7 @@ class Delimited:
     def whole(self, tell: Callable[[float], None]) -> Part:
         """`tell` is given the share that has been read."""
         # Small blocks stay in the processor's cache, but each costs a little for every column.
-        block_bytes = min(BLOCK_BYTES // 8 * (1 + len(self.layout.header) // 128), 8 * BLOCK_BYTES)
+        block_bytes = min(BLOCK_BYTES // 16 * (1 + len(self.layout.header) // 64), 8 * BLOCK_BYTES)
         if floats := self._plain_floats():
             with suppress(pa.ArrowInvalid, UnicodeError):
                 return next(self._parts([pa.concat_tables(self._by_pyarrow(block_bytes, tell, floats))]))

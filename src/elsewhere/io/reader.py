@@ -107,6 +107,12 @@ class Reader:
         column = self.column(name)
         try:
             self._require_calculated(name)
+            if isinstance(column.cells.dtype, pd.StringDtype):  # the same, but faster to work with
+                return pd.Series(
+                    pd.Categorical.from_codes(column.codes, pd.Index(column.distinct, dtype=object)),
+                    self.table.index,
+                    name=name,
+                )
             values = column.by_row(column.distinct, None, object)
         except (NestedError, ValueError):
             raise refusal([Fault(name, NESTED)], training=False) from None

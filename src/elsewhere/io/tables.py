@@ -72,6 +72,7 @@ class Table:
         """Some evenly spaced rows, in those of the columns that may name files."""
         if (first := max((part.cells for part in self.parts), key=len)).empty:
             return first
+        first = first.loc[:, first.dtypes != np.float64]
         probes = zip(first.columns, first.iloc[0].tolist(), first.iloc[len(first) // 2].tolist(), strict=True)
         may = {name for name, *cells in probes if ENDING.search(str(cells))}  # wide tables have few
         chosen, step = [name for name in names if name in may], len(self) // SAMPLE_ROWS + 1
