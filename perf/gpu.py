@@ -13,10 +13,10 @@ from torch import nn
 
 import elsewhere as ew
 from elsewhere.core.examples import as_floats
-from elsewhere.study.bench import Bench
+from elsewhere.features.vision import hubs
+from elsewhere.learners.neural.trainer import Training
+from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.plan import Plan, Split
-from elsewhere.training.trainer import Training
-from elsewhere.vision import hubs
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
 BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
@@ -54,7 +54,7 @@ def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, p
         data, methods="erm", trials=1, seed=0, test_domains=["0"], settings=BARE, **unset | network
     )
     plan.embed("cuda", None, False)
-    bench, erm = Bench(plan, Split(("0",), 0)), plan.methods[0]
+    bench, erm = PreparedSplit(plan, Split(("0",), 0)), plan.methods[0]
 
     def training(device: str, steps: int) -> Training:
         trial = erm.method, erm.recipe.fix({"steps": steps + 1}), 0

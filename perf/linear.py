@@ -13,9 +13,9 @@ from torch.nn import functional
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.learners.neural.recipe import LinearRecipe
+from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import Method
-from elsewhere.training.recipe import LinearRecipe
-from elsewhere.training.trainer import Training
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 

@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 
 from elsewhere.core.examples import Examples
-from elsewhere.study.bench import Bench
+from elsewhere.learners.neural.trainer import Training, describe
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.stacks import stacked
 from elsewhere.study.plan import Plan, Split, Trial
-from elsewhere.study.stacks import stacked
-from elsewhere.training.trainer import Training, describe
 from perf.tables import table
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
@@ -24,7 +24,7 @@ def measure(options: Namespace) -> Iterator[str]:
     for method, hidden in CASES:
         settings = {"hidden": hidden} | ({"objective": "minimax"} if method == "iib" else {})
         plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
-        examples = Bench(plan, Split((), 0)).examples
+        examples = PreparedSplit(plan, Split((), 0)).examples
         trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]
         stacks = [job.trials for job in stacked(plan, trials, [TRIALS])]
         contenders = {

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from elsewhere.core.threads import threads
 from elsewhere.core.types import Array
+from elsewhere.tensors.threads import torch_threads
 
 OURS, PLAIN, PEER = "elsewhere", "plain loop", "peer"
 
@@ -19,7 +19,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def in_turn(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, Array]:
     """Each contender returns the seconds that it took for the same work, on one thread."""
-    with threads(1):
+    with torch_threads(1):
         taken = [[contender() for contender in contenders.values()] for _ in range(rounds)]
     return dict(zip(contenders, np.transpose(taken), strict=True))
 

@@ -10,7 +10,7 @@ import torch
 from problems import clinic_table
 
 from elsewhere.cli import main
-from elsewhere.study.executors import local
+from elsewhere.study.execution.executors import local
 
 torch.set_num_threads(1)
 # Ray reads these on import. The second keeps it to 127.0.0.1, on Linux too.
@@ -63,13 +63,13 @@ def table():
 @pytest.fixture
 def legs(monkeypatch):
     """Every leg that runs in this process, with its bench."""
-    ran, run_leg = [], local.run_leg
+    ran, run_unit = [], local.run_unit
 
     def note(bench, leg, device):
         ran.append((bench, leg))
-        return run_leg(bench, leg, device)
+        return run_unit(bench, leg, device)
 
-    monkeypatch.setattr(local, "run_leg", note)
+    monkeypatch.setattr(local, "run_unit", note)
     return ran
 
 

@@ -7,11 +7,11 @@ import torch
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.core.task import Task
+from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.sampling import batches
+from elsewhere.learners.neural.stack import Stack, Trainee
+from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.study.plan import Plan
-from elsewhere.training.recipe import Recipe
-from elsewhere.training.sampling import batches
-from elsewhere.training.stack import Stack, Trainee
-from elsewhere.training.trainer import Training, describe
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
 SHORT = Recipe(steps=10, batch_size=48, shortcut_steps=10)

@@ -10,8 +10,8 @@ import typer
 import elsewhere as ew
 from elsewhere import cli
 from elsewhere.cli import catalogue
-from elsewhere.core.batch import Batch
 from elsewhere.core.metrics import METRICS
+from elsewhere.methods.batch import Batch
 from elsewhere.study.folds import SELECTIONS
 
 RECORD, DOCS = Path(__file__).with_name("promises") / "surface.txt", Path(__file__).parents[1] / "docs"

@@ -16,13 +16,13 @@ from problems import QUICK, contents, plan_of
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.study import dispatch
-from elsewhere.study.bench import Bench
+from elsewhere.features.vision import embedder, hubs
+from elsewhere.features.vision.embedder import Embedder
+from elsewhere.features.vision.framing import Framing
+from elsewhere.learners.neural.trainer import Training
+from elsewhere.study.execution import dispatch
+from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.plan import Split
-from elsewhere.training.trainer import Training
-from elsewhere.vision import hubs, lens
-from elsewhere.vision.framing import Framing
-from elsewhere.vision.lens import Lens
 
 ONE_FOLD = QUICK | {"trials": 1, "steps": 4, "test_domains": "a"}
 
@@ -73,17 +73,17 @@ def their_features(name, image):
 def check_backbone(name, folder):
     sources = np.fromiter([smooth_picture()], object)
     backbone = hubs.pretrained(name)
-    frozen, last = (Lens(backbone.blueprint.framing, backbone, finetune) for finetune in ("none", "last"))
+    frozen, last = (Embedder(backbone.blueprint.framing, backbone, finetune) for finetune in ("none", "last"))
     features = frozen.uncached(sources)
     with torch.no_grad():
         expected = their_features(name, sources[0]).numpy()
-        through_tail = last.tail(torch.tensor(last.uncached(sources)[:]).float()).numpy()
+        through_tail = last.final_block(torch.tensor(last.uncached(sources)[:]).float()).numpy()
     assert np.linalg.norm(features - expected) < 0.03 * np.linalg.norm(expected)
     assert np.linalg.norm(features - through_tail) < 0.003 * np.linalg.norm(features)
-    assert sum(map(torch.numel, last.tail.parameters())) < 0.8 * sum(map(torch.numel, backbone.parameters()))
-    stored = frozen.save(folder)
-    files = {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}
-    reloaded = Lens.load(files, stored).uncached(sources)
+    assert sum(map(torch.numel, last.final_block.parameters())) < 0.8 * sum(
+        map(torch.numel, backbone.parameters())
+    )
+    reloaded = Embedder.restore(*frozen.dump()).uncached(sources)
     assert np.linalg.norm(features - reloaded) < 1e-5 * np.linalg.norm(features)
 
 
@@ -132,10 +132,10 @@ def test_features_are_computed_once_by_content_and_backbone(root, resnet, tmp_pa
 
 
 def test_embedding_goes_on_where_it_stopped(root, resnet, decoded, monkeypatch):
-    monkeypatch.setattr(lens, "MOST_IMAGES", 10)
+    monkeypatch.setattr(embedder, "MOST_IMAGES", 10)
     with monkeypatch.context() as patch:
-        put = lens.Cache.put
-        patch.setattr(lens.Cache, "put", lambda *given: put(*given) if len(decoded) < 4 else 1 / 0)
+        put = embedder.Cache.put
+        patch.setattr(embedder.Cache, "put", lambda *given: put(*given) if len(decoded) < 4 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ew.compare(root, "linear", encoder=resnet, **ONE_FOLD)
     decoded.clear()
@@ -146,7 +146,7 @@ def test_embedding_goes_on_where_it_stopped(root, resnet, decoded, monkeypatch):
 @pytest.mark.parametrize("finetune", ["last", "all"])
 def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(finetune, root, resnet):
     plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune, steps=3)
-    bench, (erm,) = Bench(plan, Split(("a",), 0)), plan.methods
+    bench, (erm,) = PreparedSplit(plan, Split(("a",), 0)), plan.methods
     training = Training([(erm.method, erm.recipe, 0)], bench.examples, bench.encoder, 0)
     before = training.now(0).state
     x, y = bench.validation
@@ -160,7 +160,7 @@ def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(
 
 def test_only_training_images_are_augmented(root, resnet):
     plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune="all")
-    bench, (erm,) = Bench(plan, Split(("a",), 0)), plan.methods
+    bench, (erm,) = PreparedSplit(plan, Split(("a",), 0)), plan.methods
     batch = next(Training([(erm.method, erm.recipe, 0)], bench.examples, bench.encoder, 0).batches)
     plain = bench.examples.x[batch.index.numpy()] / 255
     assert (np.abs(batch.x.numpy() - plain).mean((1, 2, 3)) > 0.02).all()
@@ -197,7 +197,7 @@ def test_mixed_precision_is_for_the_encoders_training_alone(root):
 def test_fine_tuning_is_the_same_when_paused_or_in_other_processes(root, resnet, tmp_path, monkeypatch):
     study = {"data": root, "methods": "iib", "encoder": resnet, "finetune": "all", **ONE_FOLD}
     ew.compare(**study, out=tmp_path / "straight")
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     ew.compare(**study | {"jobs": 2}, out=tmp_path / "paused")
     assert contents(tmp_path / "paused") == contents(tmp_path / "straight")
 
@@ -205,7 +205,9 @@ def test_fine_tuning_is_the_same_when_paused_or_in_other_processes(root, resnet,
 @pytest.mark.parametrize("finetune", ["none", "last"])
 def test_the_held_out_domains_images_change_nothing_in_its_fold(finetune, root, resnet):
     def run():
-        bench = Bench(plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune), Split(("a",), 0))
+        bench = PreparedSplit(
+            plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune), Split(("a",), 0)
+        )
         return bench.examples.x[:], *(bench.examples.head or ())
 
     before = run()

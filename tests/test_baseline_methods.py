@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 import elsewhere as ew
 from elsewhere import penalties
+from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.methods.risks import DomainWeights
-from elsewhere.training.recipe import Recipe
 
 approx = pytest.approx
 

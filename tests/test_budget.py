@@ -10,11 +10,12 @@ from problems import QUICK, contents, read_clinic
 
 import elsewhere as ew
 from elsewhere import api
-from elsewhere.baselines import Linear
-from elsewhere.study import budget, legs, runner
+from elsewhere.learners import Linear
+from elsewhere.learners.neural import trainer
+from elsewhere.learners.neural.optimizer import Optimizer
+from elsewhere.study import budget, runner
+from elsewhere.study.execution import units
 from elsewhere.study.selection import ranked
-from elsewhere.training import trainer
-from elsewhere.training.optimizer import Optimizer
 
 STUDY = QUICK | {"methods": "linear,erm,ib-erm", "trials": 8, "steps": 50, "metric": "log-loss"}
 STUDY |= {"encoder": "linear", "selection": "training-domain"}
@@ -25,7 +26,7 @@ def clock(monkeypatch):
     """A trial's step takes a second, and a linear baseline two. Ctrl-C is pressed at the time `stop`."""
     clock = SimpleNamespace(now=0.0, stop=np.inf, speed=1)
     clock.monotonic = clock.perf_counter = lambda: clock.now
-    for module in (api, budget, legs, runner, trainer):
+    for module in (api, budget, units, runner, trainer):
         monkeypatch.setattr(module, "time", clock)
 
     def charge(owner, name, seconds):
@@ -41,7 +42,7 @@ def clock(monkeypatch):
 
     charge(Optimizer, "step", lambda optimizer: len(optimizer.weights))
     charge(Linear, "fit", lambda _: 2)
-    monkeypatch.setattr("elsewhere.study.dispatch.LEG_SECONDS", 1000)
+    monkeypatch.setattr("elsewhere.study.execution.dispatch.UNIT_SECONDS", 1000)
     return clock
 
 

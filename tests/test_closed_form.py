@@ -6,10 +6,10 @@ import torch
 from problems import examples
 
 import elsewhere as ew
-from elsewhere.training import linear_risks
-from elsewhere.training.linear import ClosedForm
-from elsewhere.training.recipe import LinearRecipe
-from elsewhere.training.trainer import Training
+from elsewhere.learners.neural import linear_risks
+from elsewhere.learners.neural.linear import ClosedForm
+from elsewhere.learners.neural.recipe import LinearRecipe
+from elsewhere.learners.neural.trainer import Training
 
 every_variant = pytest.mark.parametrize(
     "method",

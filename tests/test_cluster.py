@@ -13,7 +13,7 @@ import pytest
 from problems import QUICK, contents, read_clinic
 
 import elsewhere as ew
-from elsewhere.study import dispatch
+from elsewhere.study.execution import dispatch
 
 # Only the driver can import this. On the second node it hangs in its third leg, so only a retry can finish.
 USERS_CODE = """
@@ -63,7 +63,7 @@ def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(
     assert address.startswith("127.0.0.1:")
     (tmp_path / "users_code.py").write_text(USERS_CODE)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     stalled, finished = tmp_path / "stalled", threading.Event()
     encoder = importlib.import_module("users_code").Stalling(os.fspath(stalled))
 
@@ -100,7 +100,7 @@ def test_a_dead_address_is_explained(table):
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(table, monkeypatch):
-    monkeypatch.delitem(sys.modules, "elsewhere.study.executors.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "elsewhere.study.execution.executors.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ew.InputError, match=r"pip install '\.\[ray\]'"):
         ew.compare(read_clinic(table), ray="auto")

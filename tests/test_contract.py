@@ -8,12 +8,12 @@ import torch
 from problems import QUICK, SHORT, build, clinic_table, easy, examples, last_checkpoint, outputs, read_clinic
 
 import elsewhere as ew
+from elsewhere.learners.neural.optimizer import Optimizer
+from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.methods import METHODS
 from elsewhere.networks.network import FittedNetwork
-from elsewhere.study.snapshots import Snapshot
-from elsewhere.training.optimizer import Optimizer
-from elsewhere.training.recipe import Recipe
-from elsewhere.training.trainer import Training, describe
+from elsewhere.study.execution.snapshots import Snapshot
 
 DEFAULTS = [method() for method in METHODS]
 VARIANTS = [

@@ -15,11 +15,11 @@ from problems import QUICK, plan_of
 
 import elsewhere as ew
 from elsewhere.core.cache import key_of
+from elsewhere.features.vision.embedder import Embedder
+from elsewhere.features.vision.framing import Framing
 from elsewhere.io.decoding import decode
 from elsewhere.io.images import scan
 from elsewhere.io.scales import Scale
-from elsewhere.vision.framing import Framing
-from elsewhere.vision.lens import Lens
 
 RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
 COLOUR = np.dstack([RAMP, 1 - RAMP, RAMP / 2])
@@ -128,9 +128,8 @@ def test_floats_have_their_own_scale_only_if_they_are_in_other_units(tmp_path):
     counts = write(tmp_path / "counts.png", (RAMP * 4095).astype(np.uint16))
     pixels, scale, _ = as_read([counts, write(tmp_path / "shares.tif", RAMP)])
     assert np.abs(np.array(pixels) - 255 * RAMP[..., None]).max() <= 1
-    assert (
-        Lens.load({}, json.loads(json.dumps(Lens(Framing(8, 8), scale=scale).save(tmp_path)))).scale == scale
-    )
+    stored = json.loads(json.dumps(Embedder(Framing(8, 8), scale=scale).dump()[0]))
+    assert Embedder.restore(stored, None).scale == scale
     assert as_read([counts, write(tmp_path / "dim.tif", RAMP * 200)])[1] == Scale(0, 4095)
 
 

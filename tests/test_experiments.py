@@ -19,9 +19,9 @@ from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.study import probes
-from elsewhere.study.executors import local
+from elsewhere.study.execution.executors import local
+from elsewhere.study.execution.records import VALIDATION
 from elsewhere.study.plan import Trial
-from elsewhere.study.records import VALIDATION
 
 approx = pytest.approx
 SMALL = replace(
@@ -196,15 +196,15 @@ def test_a_missing_data_set_leaves_an_empty_cell_and_its_command(cli, partial):
 def test_a_stopped_experiment_goes_on_and_ends_the_same(stop, cli, partial, legs, monkeypatch):
     command = "reproduce partial --jobs 1 --data-dir absent --out"
     cli(command, "straight")
-    needed, run_leg = len(legs), local.run_leg
+    needed, run_unit = len(legs), local.run_unit
 
     def interrupted(*arguments):
         if len(legs) == needed + stop:
             raise KeyboardInterrupt
-        return run_leg(*arguments)
+        return run_unit(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(local, "run_leg", interrupted)
+        patch.setattr(local, "run_unit", interrupted)
         assert "The same command goes on" in cli(command, "run").err
     assert "No experiment in run has finished" in cli("report run").err
     assert cli(command, "run").status == cli(command, "run").status == 0

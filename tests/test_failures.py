@@ -13,7 +13,7 @@ import pytest
 from problems import QUICK, clinic_table, contents, read_clinic
 
 import elsewhere as ew
-from elsewhere.study import dispatch
+from elsewhere.study.execution import dispatch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and capabilities")
 
@@ -33,7 +33,7 @@ def compare_until(moment, out):
         if event in CHANGES and str(arguments[0]).startswith(str(out)) and next(moments) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    dispatch.LEG_SECONDS = 0  # a snapshot after every step
+    dispatch.UNIT_SECONDS = 0  # a snapshot after every step
     sys.addaudithook(watch)
     compare(out)
     out.with_suffix(".moments").write_text(str(next(moments)))

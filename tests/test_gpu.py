@@ -10,7 +10,7 @@ from torch import nn
 import elsewhere as ew
 from elsewhere.methods import METHODS
 from elsewhere.networks.network import ENCODERS
-from elsewhere.study import dispatch
+from elsewhere.study.execution import dispatch
 
 ONE_FOLD = QUICK | {"trials": 1, "steps": 6, "test_domains": "a"}
 CNNS = [name for name, encoder in ENCODERS.items() if encoder.for_images]
@@ -49,7 +49,7 @@ def test_every_method_learns_from_pixels(gpu, pictures):
 def test_neither_pauses_nor_jobs_change_a_run(gpu, pictures, encoder, tmp_path, monkeypatch):
     options = ONE_FOLD | {"methods": "erm,iib,twins-erm", "encoder": encoder, "device": gpu}
     ew.compare(pictures, **options, out=tmp_path / "whole")
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     ew.compare(pictures, **options | {"jobs": 1 + (encoder == CNNS[0])}, out=tmp_path / "paused")
     assert contents(tmp_path / "paused") == contents(tmp_path / "whole")
 

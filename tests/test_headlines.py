@@ -11,10 +11,10 @@ from scipy.special import expit
 
 import elsewhere as ew
 from elsewhere.data.splits import split
+from elsewhere.learners.neural.checkpoints import checkpoint_steps
+from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.trainer import Training
 from elsewhere.report import wording
-from elsewhere.training.checkpoints import checkpoint_steps
-from elsewhere.training.recipe import Recipe
-from elsewhere.training.trainer import Training
 
 approx = pytest.approx
 LINEAR = QUICK | {"methods": "linear", "trials": 1, "selection": "training-domain"}

@@ -13,10 +13,10 @@ from scipy import stats
 import elsewhere as ew
 from elsewhere.core.metrics import METRICS
 from elsewhere.study import statistics
-from elsewhere.study.bench import Bench
-from elsewhere.study.legs import Leg, run_leg
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.records import CheckpointScores, Merit, Record, Score
+from elsewhere.study.execution.units import WorkUnit, run_unit
 from elsewhere.study.plan import Split, Trial
-from elsewhere.study.records import Merit, Reading, Record, Score
 from elsewhere.study.selection import Choice, choose_all, entrants, needed, recommend, scores_at
 from elsewhere.study.summary import Results
 
@@ -56,7 +56,7 @@ def scramble(table, site):
 def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     selection, methods, recipe, target, monkeypatch, tmp_path
 ):
-    prepare, read = Bench.__init__, Bench.read
+    prepare, read = PreparedSplit.__init__, PreparedSplit.read
 
     def run(table):
         """Every file of weights that was trained without site b, and what the fold chose and scored."""
@@ -73,8 +73,8 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
                 weights.append(next(folder.iterdir()).read_bytes())
             return read(self, predictor, *rest)
 
-        monkeypatch.setattr(Bench, "__init__", note_split)
-        monkeypatch.setattr(Bench, "read", note_weights)
+        monkeypatch.setattr(PreparedSplit, "__init__", note_split)
+        monkeypatch.setattr(PreparedSplit, "read", note_weights)
         data = read_clinic(table, target, group="patient")
         options = QUICK | {"steps": 4, "settings": {"rounds": 5, "shortcut_steps": 4} | recipe}
         summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
@@ -182,7 +182,7 @@ def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, ch
             }
             for index in range(3)
         ]
-        return Record(False, [Reading(index, {}, each) for index, each in enumerate(scores)])
+        return Record(False, [CheckpointScores(index, {}, each) for index, each in enumerate(scores)])
 
     def choose():
         return recommend(choose_all(plan, records, entrants(plan))[("a",), 0].values())
@@ -209,8 +209,8 @@ def test_the_noise_of_an_accuracy_is_its_binomial_standard_error():
     y = np.arange(24_000) % 2
     data = ew.read(x=(y + rng.normal(size=len(y)))[:, None], y=y, domain=np.arange(len(y)) // 1000)
     plan = plan_of(data, "linear", trials=1, selection="training-domain")
-    (record,) = run_leg(
-        Bench(plan, Split((), 0)), Leg({"key": plan.methods[0]}, 0, True, None, 1), "cpu"
+    (record,) = run_unit(
+        PreparedSplit(plan, Split((), 0)), WorkUnit({"key": plan.methods[0]}, 0, True, None, 1), "cpu"
     ).records
     accuracy, _, noise = np.mean(list(record.at(0).scores["validation"].values()), axis=0)
     assert noise == approx(np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.2)

@@ -15,9 +15,9 @@ from problems import QUICK
 import elsewhere as ew
 from elsewhere.core.files import read_json, write_json
 from elsewhere.core.seeds import digest
-from elsewhere.vision import hubs
-from elsewhere.vision.framing import Framing
-from elsewhere.vision.lens import Lens
+from elsewhere.features.vision import hubs
+from elsewhere.features.vision.embedder import Embedder
+from elsewhere.features.vision.framing import Framing
 
 KERNEL = "kernels-community/flash-attn"
 
@@ -65,10 +65,10 @@ def test_the_self_check_tells_squashing_from_scaling(tmp_path, monkeypatch):
 
 def test_a_framing_of_format_1_keeps_its_rule_and_its_caches_name():
     stored = {"height": 32, "width": 32, "shorter": 36, "resample": 2, "to_even": False, "square": False}
-    lens = Lens.load({}, {"framing": stored, "backbone": None, "finetune": "none"})
+    lens = Embedder.restore({"framing": stored, "backbone": None, "finetune": "none"}, None)
     no_weights = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
     assert lens.fingerprint == digest(no_weights, None, stored)
-    assert lens.fingerprint != Lens(Framing(**stored, squashed_width=48)).fingerprint
+    assert lens.fingerprint != Embedder(Framing(**stored, squashed_width=48)).fingerprint
     assert lens.scale is None
 
 

@@ -20,7 +20,7 @@ from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
 from elsewhere.io import delimited, files, formats
 from elsewhere.report import domainbed, grids
-from elsewhere.study.records import Reading, Record, Score
+from elsewhere.study.execution.records import CheckpointScores, Record, Score
 from elsewhere.study.selection import choose_all, entrants, needed, recommend
 
 CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
@@ -238,7 +238,9 @@ def random_record(plan, run, rng):
 
     def reading(step):
         parts = {part: scores(run.held_out) for part in ("major", "minor", "whole")}
-        return Reading(step, {}, parts | {"validation": scores(plan.folds.training(run.held_out))}, None)
+        return CheckpointScores(
+            step, {}, parts | {"validation": scores(plan.folds.training(run.held_out))}, None
+        )
 
     return Record(rng.random() < 0.02, [reading(step) for step in range(3 if run.candidate.recipe else 1)])
 

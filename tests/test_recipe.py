@@ -11,10 +11,10 @@ from problems import QUICK, SHORT, easy, examples, last_checkpoint, plan_of, rea
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.study.bench import Bench
-from elsewhere.training.recipe import FeatureRecipe, ImageRecipe, Recipe, TuningRecipe
-from elsewhere.training.sampling import batches, chances
-from elsewhere.training.trainer import Training
+from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, Recipe, TuningRecipe
+from elsewhere.learners.neural.sampling import batches, chances
+from elsewhere.learners.neural.trainer import Training
+from elsewhere.study.execution.prepared import PreparedSplit
 
 approx = pytest.approx
 
@@ -120,7 +120,7 @@ def test_batch_norms_statistics_are_averaged_with_the_weights():
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out", "oracle"])
 @pytest.mark.parametrize("target", ["ill", "cost"])
 def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target, selection, monkeypatch):
-    seen, read = {}, Bench.read
+    seen, read = {}, PreparedSplit.read
 
     def note(self, predictor, step, *rest):
         if list(self.held_out) == ["a"]:
@@ -130,7 +130,7 @@ def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target
             seen["fold"] = self, y[rows]
         return read(self, predictor, step, *rest)
 
-    monkeypatch.setattr(Bench, "read", note)
+    monkeypatch.setattr(PreparedSplit, "read", note)
     options = QUICK | {
         "trials": 4,
         "metric": "log-loss" if target == "ill" else "rmse",

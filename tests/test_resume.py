@@ -12,8 +12,8 @@ from problems import QUICK, contents, read_clinic
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.study import dispatch
-from elsewhere.training.optimizer import Optimizer
+from elsewhere.learners.neural.optimizer import Optimizer
+from elsewhere.study.execution import dispatch
 
 ONE_FOLD = QUICK | {"selection": "training-domain", "test_domains": "a"}
 READ = "compare clinics.csv --target ill --domain site --drop cost"
@@ -53,7 +53,7 @@ def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monk
     study = {"data": read_clinic(table), "methods": "iib,twins-irm", **ONE_FOLD, **options}
     ew.compare(**study, out=tmp_path / "straight")
     straight = len(legs)
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     ew.compare(**study, out=tmp_path / "paused")
     assert len(legs) > 5 * straight
     assert contents(tmp_path / "paused") == contents(tmp_path / "straight")
@@ -61,7 +61,7 @@ def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monk
 
 @pytest.mark.parametrize("stop", [7, 33, 54], ids=["in-a-trial", "in-the-last-trial", "in-the-refit"])
 def test_a_long_trial_goes_on_from_its_last_step(stop, table, tmp_path, monkeypatch, steps):
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     study = {"data": read_clinic(table), "methods": "iib", **ONE_FOLD, "steps": 25, "metric": "log-loss"}
     ew.compare(**study, out=tmp_path / "straight")
     needed = steps["taken"]
@@ -89,7 +89,7 @@ def test_a_stopped_fit_goes_on_and_leaves_only_the_model(table, tmp_path, steps)
 
 @pytest.mark.parametrize("filling", [b"", b"?" * 5000], ids=["cut-off", "overwritten"])
 def test_a_damaged_snapshot_or_trial_runs_again(filling, table, tmp_path, monkeypatch, steps):
-    monkeypatch.setattr(dispatch, "LEG_SECONDS", 0)
+    monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     study = {"data": read_clinic(table), "methods": "erm", **ONE_FOLD}
     ew.compare(**study, out=tmp_path / "straight")
     steps.update(taken=0, stop=15)

@@ -9,9 +9,9 @@ from problems import QUICK, SHORT, examples, last_checkpoint, slopes
 
 import elsewhere as ew
 from elsewhere import penalties
-from elsewhere.training.recipe import LinearRecipe
-from elsewhere.training.sampling import batches
-from elsewhere.training.trainer import Training
+from elsewhere.learners.neural.recipe import LinearRecipe
+from elsewhere.learners.neural.sampling import batches
+from elsewhere.learners.neural.trainer import Training
 
 approx = pytest.approx
 RECIPE = LinearRecipe(steps=300, checkpoints=1, emphasis=1, lr=0.03)

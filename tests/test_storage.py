@@ -17,7 +17,7 @@ from problems import QUICK, clinic_table, plan_of, read_clinic
 import elsewhere as ew
 from elsewhere.core.cache import Cache
 from elsewhere.model import storage
-from elsewhere.study.store import RunFolder
+from elsewhere.study.execution.store import RunFolder
 
 FAST = QUICK | {"trials": 1, "steps": 4, "selection": "training-domain"}
 KINDS = ["linear", "trees", "erm", "ensemble", "backbone"]

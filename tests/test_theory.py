@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import elsewhere as ew
-from elsewhere.training.recipe import LinearRecipe, Recipe
+from elsewhere.learners.neural.recipe import LinearRecipe, Recipe
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
 

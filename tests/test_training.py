@@ -7,11 +7,11 @@ from problems import SHORT, build, easy, examples, last_checkpoint, outputs
 from torch import nn
 
 import elsewhere as ew
+from elsewhere.learners.neural.optimizer import Optimizer
+from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.networks.network import ENCODERS
-from elsewhere.training.devices import repeatable
-from elsewhere.training.optimizer import Optimizer
-from elsewhere.training.recipe import Recipe
-from elsewhere.training.trainer import Training, describe
+from elsewhere.tensors.devices import repeatable
 
 
 @pytest.mark.parametrize("task", ["binary", "classes", "regression"])

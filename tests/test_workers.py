@@ -11,11 +11,11 @@ from torch import nn
 import elsewhere as ew
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.networks.network import FittedNetwork
-from elsewhere.study import bench, executors
-from elsewhere.study.executors.sharing import Shared
+from elsewhere.study.execution import executors, prepared
+from elsewhere.study.execution.executors.sharing import Shared
+from elsewhere.study.execution.stacks import stacked
 from elsewhere.study.plan import Split, Trial
-from elsewhere.study.stacks import stacked
-from elsewhere.training.devices import choose_devices
+from elsewhere.tensors.devices import choose_devices
 
 
 def stack_sizes(table, ends=(), **options):
@@ -50,10 +50,10 @@ def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypat
 
 
 def test_a_huge_domain_is_sampled_to_choose_by_and_whole_to_test_on(table, monkeypatch):
-    monkeypatch.setattr(bench, "MOST_INNER_ROWS", 30)
+    monkeypatch.setattr(prepared, "MOST_INNER_ROWS", 30)
     plan = plan_of(read_clinic(table), "erm")
     (_, sample, _), (_, whole, parts) = (
-        bench.Bench(plan, Split(held_out, 0)).held_out["a"] for held_out in [("a", "b"), ("a",)]
+        prepared.PreparedSplit(plan, Split(held_out, 0)).held_out["a"] for held_out in [("a", "b"), ("a",)]
     )
     assert (len(sample), len(whole)) == (30, 60)
     assert sample.mean() == pytest.approx(whole[parts["major"]].mean(), abs=1 / 30)

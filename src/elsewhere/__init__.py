@@ -9,9 +9,6 @@ if TYPE_CHECKING:
     from elsewhere.api import check as check
     from elsewhere.api import compare as compare
     from elsewhere.api import fit as fit
-    from elsewhere.baselines import Constant as Constant
-    from elsewhere.baselines import Linear as Linear
-    from elsewhere.baselines import Trees as Trees
     from elsewhere.benchmarks import benchmark as benchmark
     from elsewhere.checks import Finding as Finding
     from elsewhere.core.errors import InputError as InputError
@@ -19,6 +16,9 @@ if TYPE_CHECKING:
     from elsewhere.data.dataset import Data as Data
     from elsewhere.estimators import Classifier as Classifier
     from elsewhere.estimators import Regressor as Regressor
+    from elsewhere.learners import Constant as Constant
+    from elsewhere.learners import Linear as Linear
+    from elsewhere.learners import Trees as Trees
     from elsewhere.methods import ARM as ARM
     from elsewhere.methods import CDANN as CDANN
     from elsewhere.methods import CORAL as CORAL
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `elsewhere --help` does not wait for PyTorch.
 _MODULES = {
     "api": ("Study", "check", "compare", "fit"),
-    "baselines": ("Constant", "Linear", "Trees"),
+    "learners": ("Constant", "Linear", "Trees"),
     "benchmarks": ("benchmark",),
     "checks": ("Finding",),
     "core.errors": ("InputError",),

@@ -25,11 +25,11 @@ from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
 from elsewhere.study.candidates import AnyMethod, Methods
-from elsewhere.study.executors import open_executor
+from elsewhere.study.execution.executors import open_executor
+from elsewhere.study.execution.store import open_run, open_scratch
 from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
-from elsewhere.study.store import open_run, open_scratch
 
 
 @dataclass(frozen=True, repr=False)

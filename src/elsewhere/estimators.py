@@ -29,10 +29,10 @@ from elsewhere.io import cells
 from elsewhere.io.frames import as_rows, named_rows, warn_of_other_orders
 from elsewhere.methods import ERM, Method
 from elsewhere.study.candidates import AnyMethod
-from elsewhere.study.executors import open_executor
+from elsewhere.study.execution.executors import open_executor
+from elsewhere.study.execution.store import open_scratch
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
-from elsewhere.study.store import open_scratch
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -70,8 +70,8 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
 
         abouts = {name: entry.about for name, entry in ENCODERS.items()} | BACKBONES
         return [{"name": name, "about": about} for name, about in abouts.items()]
+    from elsewhere.learners.neural.recipe import Recipe
     from elsewhere.study.candidates import BY_NAME
-    from elsewhere.training.recipe import Recipe
 
     if kind == Kind.methods:
         return [

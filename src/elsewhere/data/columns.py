@@ -159,7 +159,7 @@ class CategoryColumn:
         counts = np.bincount(column.cat.codes.to_numpy(np.int64) + 1)
         used = np.flatnonzero(counts)
         keys = np.array(["", *column.cat.categories.tolist()], object)[used].tolist()
-        folded, totals = list(map(cells.fold, keys)), Counter[str]()
+        folded, totals = list(map(cells.casefold_key, keys)), Counter[str]()
         for category, count in zip(folded, counts[used].tolist(), strict=True):
             totals[category] += count
         frequent = set(nsmallest(MOST_CATEGORIES, totals, key=lambda category: (-totals[category], category)))
@@ -210,7 +210,7 @@ class CategoryColumn:
 def _by_category(column: pd.Series, value_of: Callable[[str], int]) -> Array:
     """A value for each cell, worked out once for each category."""
     keys = [*column.cat.categories.tolist(), ""]  # a missing cell has the code -1
-    values: Array = np.array([value_of(cells.fold(key)) for key in keys])[column.cat.codes.to_numpy()]
+    values: Array = np.array([value_of(cells.casefold_key(key)) for key in keys])[column.cat.codes.to_numpy()]
     return values
 
 

@@ -61,11 +61,11 @@ def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[st
 
 def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
     """Names that differ in letter case take their most frequent spelling. The notes say which."""
-    if len(set(map(cells.fold, keys.cat.categories))) == len(keys.cat.categories):
+    if len(set(map(cells.casefold_key, keys.cat.categories))) == len(keys.cat.categories):
         return keys, []
     spellings = defaultdict(list)
     for key, _ in sorted(keys.value_counts().items(), key=lambda item: (-item[1], str(item[0]))):
-        spellings[cells.fold(str(key))].append(key)
+        spellings[cells.casefold_key(str(key))].append(key)
     merged = [same for same in spellings.values() if len(same) > 1]
     usual = {key: same[0] for same in spellings.values() for key in same}
     notes = [f"Read as one in {keys.name}: {listing((' = '.join(map(str, same)) for same in merged), 5)}."]
@@ -73,7 +73,7 @@ def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
 
 
 def _folded(label: object) -> str:
-    return cells.fold(cells.key(label))
+    return cells.casefold_key(cells.key(label))
 
 
 def classes_of(target: pd.Series, marks: Sequence[str], exact: bool = False) -> tuple[Label, ...]:
@@ -84,7 +84,9 @@ def classes_of(target: pd.Series, marks: Sequence[str], exact: bool = False) -> 
     written = dict(zip(keys, target[keys.index].tolist(), strict=True))
     if not exact:
         _refuse_lookalikes(list(written), f"The target {target.name!r}")
-    labels = [written[key] for key in sorted(written, key=lambda key: (natural_order(cells.fold(key)), key))]
+    labels = [
+        written[key] for key in sorted(written, key=lambda key: (natural_order(cells.casefold_key(key)), key))
+    ]
     if len(labels) < 2:
         found = f"only one class, {labels[0]!r}" if labels else "no values"
         raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
@@ -104,7 +106,7 @@ def _refuse_lookalikes(names: list[str], owner: str) -> None:
     seen: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name)
-        plain = cells.fold(plain.rstrip(".") or plain)
+        plain = cells.casefold_key(plain.rstrip(".") or plain)
         if (other := seen.setdefault(plain, name)) != name:
             raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
 
@@ -115,15 +117,15 @@ def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple
         values = numbers_of(target, marks)
         return values, ~np.isnan(values)
     exact = {cells.key(label): index for index, label in enumerate(task.classes)}
-    known = {cells.fold(key): index for key, index in exact.items()}
+    known = {cells.casefold_key(key): index for key, index in exact.items()}
     missing = cells.MISSING - {name.lower() for name in known}  # a folder of images may be named NA
     keys = cells.names(target, marks, missing).cat
-    if strangers := sorted(key for key in keys.categories if cells.fold(key) not in known):
+    if strangers := sorted(key for key in keys.categories if cells.casefold_key(key) not in known):
         raise InputError(
             f"The target has labels that the model does not know: {listing(strangers)}. It knows: "
             f"{listing(task.classes)}. Write them as in training, or empty those cells to skip their rows."
         )
-    places = [exact.get(key, known[cells.fold(key)]) for key in keys.categories]
+    places = [exact.get(key, known[cells.casefold_key(key)]) for key in keys.categories]
     y = np.array([*places, -1], np.int64)[keys.codes]
     return y, y >= 0
 

@@ -20,8 +20,8 @@ from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
 from elsewhere.experiments.tables import Experiment, Results, Sweeps
 from elsewhere.report import reproduction
-from elsewhere.study.executors import as_jobs
-from elsewhere.training.devices import choose_devices
+from elsewhere.study.execution.executors import as_jobs
+from elsewhere.tensors.devices import choose_devices
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (*iib.EXPERIMENTS, *twins.EXPERIMENTS)}
 SMOKE, LAPTOP, PAPER = PRESETS = ("smoke", "laptop", "paper")

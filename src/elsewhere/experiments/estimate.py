@@ -9,18 +9,18 @@ import loky
 import torch
 
 from elsewhere.benchmarks import BENCHMARKS
-from elsewhere.core.threads import threads
 from elsewhere.experiments.sweep import Sweep
+from elsewhere.features.vision import hubs
+from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import Method
-from elsewhere.study.bench import Bench
+from elsewhere.study.execution.forecast import SHARE_TRAINED_ON
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.stacks import Job, stacked
 from elsewhere.study.folds import LEAVE_ONE_OUT
-from elsewhere.study.forecast import SHARE_TRAINED_ON
 from elsewhere.study.plan import SMALL_ENCODERS, Plan
 from elsewhere.study.selection import needed
-from elsewhere.study.stacks import Job, stacked
-from elsewhere.training.devices import choose_devices
-from elsewhere.training.trainer import Training
-from elsewhere.vision import hubs
+from elsewhere.tensors.devices import choose_devices
+from elsewhere.tensors.threads import torch_threads
 
 TIMING_SECONDS = 0.1
 TIMED_ROWS = {"all": 4, None: 64}  # by --finetune
@@ -86,13 +86,16 @@ class Estimator:
 
 
 def _step_seconds(plan: Plan, job: Job, device: str, **settings: int) -> float:
-    bench, endless = Bench(plan, job.split), {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings}
+    bench, endless = (
+        PreparedSplit(plan, job.split),
+        {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings},
+    )
     trials = [
         (c.method, c.recipe.fix(endless), c.number)
         for c in (trial.candidate for trial in job.trials)
         if isinstance(c.method, Method) and c.recipe
     ]
-    with threads(1):
+    with torch_threads(1):
         training = Training(trials, bench.examples, bench.encoder, bench.seed, torch.device(device))
         for seconds in (0, TIMING_SECONDS):  # the first step sets things up
             training.advance(time.perf_counter() + seconds)

@@ -14,9 +14,9 @@ from elsewhere.experiments import protocols, published
 from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, only, shortened, small_images
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import ERROR, Experiment, Results, Sweeps, Values, table
+from elsewhere.learners.neural.recipe import ImageRecipe
 from elsewhere.networks.network import Architecture
 from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
-from elsewhere.training.recipe import ImageRecipe
 
 PARTS = ("validation", "test")
 COLORED_ERM = "colored-mnist by domain"

@@ -11,13 +11,13 @@ from elsewhere.core.seeds import digest
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.study.candidates import Candidate
-from elsewhere.study.dispatch import Dispatcher, Tell
-from elsewhere.study.executors import Executor, open_executor
+from elsewhere.study.execution.dispatch import Dispatcher, Tell
+from elsewhere.study.execution.executors import Executor, open_executor
+from elsewhere.study.execution.records import CheckpointScores, Record
+from elsewhere.study.execution.store import open_trials
 from elsewhere.study.folds import TRAINING_DOMAIN
 from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.records import Reading, Record
 from elsewhere.study.selection import Choice, Field, choose_all, judge, needed, scores_at
-from elsewhere.study.store import open_trials
 
 STUDIES = "studies"
 
@@ -47,7 +47,7 @@ class Measured:
 
     scores: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
     validation: list[float | None] = field(default_factory=list)
-    curves: list[list[Reading]] = field(default_factory=list)
+    curves: list[list[CheckpointScores]] = field(default_factory=list)
     chosen: list[Json | None] = field(default_factory=list)
 
 

@@ -16,7 +16,7 @@ FORM = "Twins has its paper's form: partners of the same class, and no warm-up."
 TINTED = ("cs-cmnist", "cs-fashion", "cs-kmnist")
 PHOTOS = {"office-home": published.TWINS_3, "pacs": published.TWINS_4}
 LINEAR_PARTS = {
-    "baselines": ["erm", "ib-erm", "irm", "ib-irm"],
+    "learners": ["erm", "ib-erm", "irm", "ib-irm"],
     "twins": [name for name in LINEAR_METHODS if name.startswith("twins")],
     "iib": ["iib"],
     "oracle": ["oracle"],

@@ -27,8 +27,11 @@ def key(value: object) -> str:
     return text.partition(".")[0] if WHOLE_WITH_DECIMALS.fullmatch(text) else text
 
 
-def fold(key: str) -> str:
-    """The same in any letter case. One or two letters keep theirs, as in handwriting or the genotype Aa."""
+def casefold_key(key: str) -> str:
+    """One spelling for a key in any letter case.
+
+    One or two letters keep their case, as in handwriting or the genotype Aa.
+    """
     return key.casefold() if len(key) > 2 or key.casefold() == "no" else key
 
 

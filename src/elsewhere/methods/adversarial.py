@@ -4,11 +4,11 @@ import math
 
 from torch import Tensor, nn
 
-from elsewhere.core.losses import one_hot
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import CLASSES, Step
 from elsewhere.methods.erm import ERM
 from elsewhere.networks.network import Network
+from elsewhere.tensors.losses import one_hot
 
 
 class DANN(ERM):

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from elsewhere import penalties
-from elsewhere.core.batch import Batch
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import Step
+from elsewhere.methods.batch import Batch
 from elsewhere.methods.erm import Penalised
 
 KERNEL_ROWS = 512

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from elsewhere.core.batch import Batch
-from elsewhere.core.losses import row_losses
 from elsewhere.core.settings import Settings
+from elsewhere.methods.batch import Batch
 from elsewhere.networks.network import Network
 from elsewhere.penalties.moments import means, membership
+from elsewhere.tensors.losses import row_losses
 
 # What a method may need: class labels, a z that is more than the output, `Batch.shortcut`, `Batch.partner`.
 CLASSES, FEATURES, SHORTCUT, GROUPS = "classes", "features", "shortcut", "groups"

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from elsewhere import penalties
-from elsewhere.core.batch import Batch
 from elsewhere.core.errors import InputError
 from elsewhere.core.settings import like, setting
 from elsewhere.methods.base import SHORTCUT, Step
+from elsewhere.methods.batch import Batch
 from elsewhere.methods.erm import Penalised
 from elsewhere.networks.heads import HeadPerDomain, HeadWithDomainCode, frozen, identity_head
 from elsewhere.networks.network import Network

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from elsewhere import penalties
-from elsewhere.core.batch import Batch
-from elsewhere.core.losses import row_losses
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import Method, Step
+from elsewhere.methods.batch import Batch
+from elsewhere.tensors.losses import row_losses
 
 
 class Mixup(Method):

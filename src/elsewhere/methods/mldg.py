@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from elsewhere.core.batch import Batch
-from elsewhere.core.losses import row_losses
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import Method, Step
+from elsewhere.methods.batch import Batch
+from elsewhere.tensors.losses import row_losses
 
 
 class MLDG(Method):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from elsewhere.core.losses import row_losses
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import CLASSES, FEATURES, Method, Step
+from elsewhere.tensors.losses import row_losses
 
 
 class RSC(Method):

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elsewhere.core.batch import Batch
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import FEATURES, Method, Step
+from elsewhere.methods.batch import Batch
 from elsewhere.networks.heads import frozen
 from elsewhere.networks.network import Network
 

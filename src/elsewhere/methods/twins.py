@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from elsewhere import penalties
-from elsewhere.core.batch import Batch
 from elsewhere.core.errors import InputError
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import GROUPS, SHORTCUT, Step
+from elsewhere.methods.batch import Batch
 from elsewhere.methods.erm import Penalised
 from elsewhere.methods.irm import IRM
 

@@ -12,10 +12,10 @@ from elsewhere.core.files import FORMAT, write_bytes
 from elsewhere.core.types import Json
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.schema import CATEGORY, DATE, NUMBER
+from elsewhere.features.vision.embedder import Embedder
 from elsewhere.model.model import Model
 from elsewhere.networks.ensemble import Ensemble
 from elsewhere.networks.network import FittedNetwork
-from elsewhere.vision.lens import Lens
 
 try:
     import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
@@ -73,7 +73,7 @@ def _of_array(graph: Graph, model: Model) -> tuple[str, Json]:
         x, inputs = graph.input("x", TensorProto.FLOAT, shape), {"x": f"float {form}"}
     if lens:
         inputs["pixels"] += f": upright RGB on white. {lens.instructions()}"
-    if lens and lens.tail and isinstance(predictor, FittedNetwork | Ensemble):
+    if lens and lens.final_block and isinstance(predictor, FittedNetwork | Ensemble):
         members = predictor.members if isinstance(predictor, Ensemble) else [predictor]
         found = [graph_predictors.module(graph, _whole(lens, member), x, shape) for member in members]
         return graph_predictors.mean(graph, [graph("Cast", f, to=TensorProto.DOUBLE) for f in found]), inputs
@@ -83,14 +83,14 @@ def _of_array(graph: Graph, model: Model) -> tuple[str, Json]:
     return graph_predictors.outputs(graph, predictor, x, shape), inputs
 
 
-def _whole(lens: Lens, fitted: FittedNetwork) -> nn.Module:
+def _whole(lens: Embedder, fitted: FittedNetwork) -> nn.Module:
     """The backbone with its tuned final block, and the head."""
     if fitted.adapts:
         raise InputError("arm and mtl cannot be exported after --finetune last. Use none or all.")
     assert lens.backbone
-    assert lens.tail
+    assert lens.final_block
     # Copied together, the backbone and the tail still share the layers that get the tuned weights.
-    backbone, tail, network = copy.deepcopy((lens.backbone, lens.tail, fitted.network))
+    backbone, tail, network = copy.deepcopy((lens.backbone, lens.final_block, fitted.network))
     tail.load_state_dict(graph_predictors.with_weights(network, fitted).get_submodule("encoder").state_dict())
     return nn.Sequential(backbone, network.head)
 

@@ -61,7 +61,7 @@ def _category(graph: Graph, column: CategoryColumn, values: str, marks: list[str
     keys = {}
     for name in sorted({*column.spellings, *column.categories, *absent}):
         for spelling in (name, name.upper(), name.title(), name.capitalize(), name.lower()):
-            if (key := "" if name in absent else cells.fold(cells.key(spelling))) in places:
+            if (key := "" if name in absent else cells.casefold_key(cells.key(spelling))) in places:
                 keys[spelling] = places[key]
     codes = graph(
         "LabelEncoder",

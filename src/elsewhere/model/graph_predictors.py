@@ -13,11 +13,11 @@ import torch
 from onnx import TensorProto
 from torch import nn
 
-from elsewhere.baselines.linear import FittedLinear
-from elsewhere.baselines.trees import FittedTrees
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Predictor
 from elsewhere.core.types import Json
+from elsewhere.learners.linear import FittedLinear
+from elsewhere.learners.trees import FittedTrees
 from elsewhere.model.graph import ML, OPSET, Graph
 from elsewhere.networks.ensemble import Ensemble
 from elsewhere.networks.network import FittedNetwork

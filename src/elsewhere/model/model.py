@@ -20,7 +20,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
 from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.schema import Rows, Schema
-from elsewhere.io.cells import fold, key
+from elsewhere.io.cells import casefold_key, key
 from elsewhere.io.folders import FILE
 from elsewhere.io.tables import Table
 from elsewhere.model.inputs import Labelled, as_cells
@@ -30,7 +30,7 @@ from elsewhere.model.storage import read_folder, write_folder
 if TYPE_CHECKING:
     from torch import nn
 
-    from elsewhere.vision.lens import Lens
+    from elsewhere.features.vision.embedder import Embedder
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class Model:
     preprocessor: Preprocessor
     predictor: Predictor
     about: Json
-    lens: "Lens | None" = None
+    lens: "Embedder | None" = None
 
     def __repr__(self) -> str:
         target = printable(self.schema.target)
@@ -107,9 +107,9 @@ class Model:
         predictions, y = self._predictions(x, pd.factorize(domains)[0])[labelled], y[labelled]
         codes, names = encode_domains(domains[labelled])
         parts = [codes == index for index in range(len(names))]
-        trained = {fold(name): name for name in self.about["domains"]}
+        trained = {casefold_key(name): name for name in self.about["domains"]}
         came_from, distinct = pd.factorize((domains if origins is None else origins)[labelled])
-        seen = [trained.get(fold(key(name))) for name in distinct]
+        seen = [trained.get(casefold_key(key(name))) for name in distinct]
         is_seen = np.array([*map(bool, seen), False])[came_from]
         columns = {
             score.name: np.array([score(y[part], predictions[part], task) for part in parts], dtype=float),

@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elsewhere.baselines.linear import FittedLinear
-from elsewhere.baselines.trees import TREES_FILE, FittedTrees
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import BACKBONE_FILE, WEIGHTS_FILE, Predictor
 from elsewhere.core.files import atomically, drafts, read_json, require_unused, write_json
 from elsewhere.core.types import Json
+from elsewhere.learners.linear import FittedLinear
+from elsewhere.learners.trees import TREES_FILE, FittedTrees
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from elsewhere.vision.lens import Lens
+    from elsewhere.features.vision.embedder import Embedder
 
 MODEL_FILE = "model.json"
 MODEL_FILES = (MODEL_FILE, WEIGHTS_FILE, TREES_FILE, BACKBONE_FILE)
@@ -26,16 +26,19 @@ def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_folder(folder: Path, description: Json, predictor: Predictor, lens: "Lens | None") -> None:
+def write_folder(folder: Path, description: Json, predictor: Predictor, lens: "Embedder | None") -> None:
     require_unused(folder)
     with atomically(folder) as draft:
         draft.mkdir()
-        parts = {"predictor": predictor.save(draft), "lens": lens and lens.save(draft)}
+        described, backbone = lens.dump() if lens else (None, None)
+        if backbone:
+            (draft / BACKBONE_FILE).write_bytes(backbone)
+        parts = {"predictor": predictor.save(draft), "lens": described}
         files = {path.name: _checksum(path.read_bytes()) for path in draft.iterdir()}
         write_json(draft / MODEL_FILE, {**description, **parts, "files": files})
 
 
-def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predictor, "Lens | None"]:
+def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predictor, "Embedder | None"]:
     """Read a model folder, or the one inside a run folder."""
     if (folder / "model" / MODEL_FILE).is_file():
         folder /= "model"
@@ -44,9 +47,9 @@ def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predic
     description, files = _read_files(folder)
     config, lens = description["predictor"], None
     if description["lens"]:
-        from elsewhere.vision.lens import Lens
+        from elsewhere.features.vision.embedder import Embedder
 
-        lens = Lens.load(files, description["lens"])
+        lens = Embedder.restore(description["lens"], files.get(BACKBONE_FILE))
         encoder = encoder if lens.tuned is None else lens.tuned
     if config["kind"] == "network":
         from elsewhere.networks.network import FittedNetwork  # only networks wait for PyTorch

@@ -10,9 +10,9 @@ from torch import nn
 
 from elsewhere.core.examples import WEIGHTS_FILE
 from elsewhere.core.streams import Inputs
-from elsewhere.core.tensors import parse_tensors, write_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.networks.network import FittedNetwork
+from elsewhere.tensors.files import as_safetensors, parse_tensors
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Ensemble:
         return mean
 
     def save(self, folder: Path) -> Json:
-        states = enumerate(member.state for member in self.members)
+        states = enumerate(member.stored_state() for member in self.members)
         weights = {f"{n}/{name}": value for n, state in states for name, value in state.items()}
-        write_tensors(folder / WEIGHTS_FILE, weights)
+        (folder / WEIGHTS_FILE).write_bytes(as_safetensors(weights))
         return {"kind": "ensemble", "architectures": [asdict(member.architecture) for member in self.members]}
 
     @classmethod

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from elsewhere.core.losses import one_hot
+from elsewhere.tensors.losses import one_hot
 
 
 def make_head(kind: str, width: int, n_outputs: int) -> nn.Sequential:

@@ -17,12 +17,12 @@ from torch.func import functional_call
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import WEIGHTS_FILE, as_floats
 from elsewhere.core.streams import Inputs, chunks
-from elsewhere.core.tensors import parse_tensors, write_tensors
-from elsewhere.core.threads import borrowed_generator
 from elsewhere.core.types import Array, Json
 from elsewhere.networks import encoders
 from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
 from elsewhere.networks.heads import make_head
+from elsewhere.tensors.files import Portable, as_safetensors, parse_tensors
+from elsewhere.tensors.threads import borrowed_generator
 
 CUSTOM = "custom"
 CHUNK_VALUES = 2**20
@@ -204,8 +204,12 @@ class FittedNetwork:
         state = {name: value.cpu() for name, value in self.state.items()}
         return replace(self, network=self.network.cpu(), state=state)
 
+    def stored_state(self) -> dict[str, Tensor]:
+        encoder = self.network.encoder
+        return _renamed(self.state, encoder.to_stored) if isinstance(encoder, Portable) else self.state
+
     def save(self, folder: Path) -> Json:
-        write_tensors(folder / WEIGHTS_FILE, self.state)
+        (folder / WEIGHTS_FILE).write_bytes(as_safetensors(self.stored_state()))
         return {"kind": "network", "architecture": asdict(self.architecture)}
 
     @classmethod
@@ -217,10 +221,22 @@ class FittedNetwork:
         architecture = Architecture(**described)
         with borrowed_generator():
             network = architecture.build(custom)
+        if isinstance(network.encoder, Portable):
+            state = _renamed(state, network.encoder.from_stored)
         expected = {name: value.shape for name, value in own_state(network).items()}
         if {name: value.shape for name, value in state.items()} != expected:
             raise InputError("The model's weights do not fit the network. Is it the one that was trained?")
         return cls(architecture, network, state)
+
+
+def _renamed(
+    state: dict[str, Tensor], rename: Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
+) -> dict[str, Tensor]:
+    """A network's weights, with those of its encoder under other names."""
+    prefix = "encoder."
+    own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    rest = {name: value for name, value in state.items() if not name.startswith(prefix)}
+    return {prefix + name: value for name, value in rename(own).items()} | rest
 
 
 def _copy(encoder: nn.Module) -> nn.Module:

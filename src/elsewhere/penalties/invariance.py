@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from elsewhere.core.losses import loss_gradients, row_losses
 from elsewhere.penalties.moments import (
     means,
     membership,
@@ -12,6 +11,7 @@ from elsewhere.penalties.moments import (
     spread,
     standardise,
 )
+from elsewhere.tensors.losses import loss_gradients, row_losses
 
 RIDGE = 0.01
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.losses import one_hot
+from elsewhere.tensors.losses import one_hot
 
 VARIANCE_FLOOR = 1e-8
 

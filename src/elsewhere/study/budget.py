@@ -12,11 +12,11 @@ from functools import partial
 
 from elsewhere.core.files import FORMAT
 from elsewhere.methods import Penalised
-from elsewhere.study.dispatch import Dispatcher, Tell
-from elsewhere.study.forecast import SHARE_TRAINED_ON, Forecast
+from elsewhere.study.execution.dispatch import Dispatcher, Tell
+from elsewhere.study.execution.forecast import SHARE_TRAINED_ON, Forecast
+from elsewhere.study.execution.stacks import Job
 from elsewhere.study.plan import Trial
 from elsewhere.study.selection import Field, entrants, needed, ranked
-from elsewhere.study.stacks import Job
 
 AIM = 0.95  # leaves room for starting up and for the report
 FIRST_PLANNED_CUT = 0.09  # a smaller share of its steps says little about a trial

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from elsewhere.baselines import BASELINES, Baseline
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.searches import Search
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
+from elsewhere.learners import BASELINES, Baseline
+from elsewhere.learners.neural.checkpoints import checkpoint_steps
+from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.methods import METHODS, Method
 from elsewhere.study.plugins import PREFIX, imported
-from elsewhere.training.checkpoints import checkpoint_steps
-from elsewhere.training.recipe import Recipe
 
 AnyMethod: TypeAlias = str | Method | type[Method] | Baseline
 Methods: TypeAlias = AnyMethod | Sequence[AnyMethod] | Mapping[str, AnyMethod]

@@ -5,10 +5,10 @@ from statistics import fmean
 import numpy as np
 
 from elsewhere.core.types import Json
+from elsewhere.study.execution.records import MAJOR, VALIDATION, Records
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import domain_accuracy
 from elsewhere.study.random_split import random_split_trials
-from elsewhere.study.records import MAJOR, VALIDATION, Records
 from elsewhere.study.selection import Choice, Choices, evidence, recommend
 
 LABEL_ROWS, LABEL_BINS = 20_000, 8

@@ -11,17 +11,17 @@ from torch import nn
 
 from elsewhere.core.errors import InputError, require_count, unknown
 from elsewhere.core.seeds import digest
-from elsewhere.core.tensors import raw_bytes
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
+from elsewhere.features.vision import hubs
+from elsewhere.features.vision.embedder import FEATURES, FINETUNING, NONE, PIXELS, Embedder
+from elsewhere.features.vision.framing import Framing
 from elsewhere.io.images import Images
 from elsewhere.io.scales import Scale
+from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
 from elsewhere.networks.network import ENCODERS
 from elsewhere.study.candidates import code_digest
-from elsewhere.training.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
-from elsewhere.vision import hubs
-from elsewhere.vision.framing import Framing
-from elsewhere.vision.lens import FEATURES, FINETUNING, NONE, PIXELS, Lens
+from elsewhere.tensors.files import raw_bytes
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 BACKBONES = {
@@ -37,7 +37,7 @@ class Encoding:
     """`network` is a built-in encoder's name or a module. It is given what the `lens`, if any, shows it."""
 
     network: str | nn.Module
-    lens: Lens | None
+    lens: Embedder | None
     of_images: bool
 
     @classmethod
@@ -71,7 +71,7 @@ class Encoding:
                 raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
             return cls(network, None, schema.images)
         size = image_size or (BUILT_IN_SIZE if isinstance(network, str) else OWN_NETWORK_SIZE)
-        return cls(network, Lens(Framing(size, size), scale=_scale_of(data)), True)
+        return cls(network, Embedder(Framing(size, size), scale=_scale_of(data)), True)
 
     @property
     def on_features(self) -> bool:
@@ -116,7 +116,7 @@ class Encoding:
         return f"{self.name} {self.lens.fingerprint}" if self.lens else self.name
 
 
-def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | None) -> Lens:
+def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | None) -> Embedder:
     schema, name = data.schema, str(encoder)
     if not (schema.images and isinstance(encoder, str | os.PathLike)):
         raise unknown("encoder", encoder, ENCODERS)
@@ -127,7 +127,7 @@ def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | No
         raise InputError(f"{name} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
     backbone = hubs.pretrained(name)
     framing = backbone.blueprint.framing
-    lens = Lens(framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data))
+    lens = Embedder(framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data))
     lens.require_usable()
     return lens
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.data.dataset import Data
-from elsewhere.io.cells import fold, key
+from elsewhere.io.cells import casefold_key, key
 
 Domains: TypeAlias = tuple[str, ...]
 
@@ -104,11 +104,11 @@ class Folds:
 
 
 def _named(data: Data, names: Sequence[str], kind: str) -> list[str]:
-    spelled = {fold(name): name for name in data.domains}
+    spelled = {casefold_key(name): name for name in data.domains}
     for name in names:
-        if fold(key(name)) not in spelled:
+        if casefold_key(key(name)) not in spelled:
             raise unknown(kind, name, data.domains)
-    return [spelled[fold(key(name))] for name in names]
+    return [spelled[casefold_key(key(name))] for name in names]
 
 
 def order_of(data: Data, ordered: bool | Sequence[str]) -> Domains:

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
-from elsewhere.baselines import Baseline, Constant
 from elsewhere.core.errors import InputError
 from elsewhere.data.dataset import Data
+from elsewhere.learners import Baseline, Constant
 from elsewhere.methods import Method
 from elsewhere.methods.base import CLASSES, FEATURES, GROUPS
 from elsewhere.study.candidates import Candidate

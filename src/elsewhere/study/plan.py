@@ -19,6 +19,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
 from elsewhere.io.images import Images
+from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
 from elsewhere.study.encoding import Encoding
 from elsewhere.study.folds import (
@@ -31,8 +32,7 @@ from elsewhere.study.folds import (
     require_possible,
 )
 from elsewhere.study.needs import default_methods, suited
-from elsewhere.training.devices import choose_devices
-from elsewhere.training.recipe import Recipe
+from elsewhere.tensors.devices import choose_devices
 
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000

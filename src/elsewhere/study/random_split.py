@@ -10,8 +10,8 @@ import numpy as np
 
 from elsewhere.data.splits import ONE_IN, split
 from elsewhere.study.ensembles import combined
+from elsewhere.study.execution.records import VALIDATION, CheckpointScores, Records
 from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.records import VALIDATION, Reading, Records
 from elsewhere.study.selection import Choice
 
 
@@ -35,7 +35,7 @@ def random_split_scores(plan: Plan, records: Records, choice: Choice | None) -> 
     return _over_joined_parts(plan, readings)
 
 
-def _mean_over_parts(readings: list[Reading]) -> dict[str, float]:
+def _mean_over_parts(readings: list[CheckpointScores]) -> dict[str, float]:
     found: dict[str, list[float]] = {}
     for reading in readings:
         for name, score in reading.scores[VALIDATION].items():
@@ -44,7 +44,7 @@ def _mean_over_parts(readings: list[Reading]) -> dict[str, float]:
     return {name: fmean(scores) for name, scores in found.items()}
 
 
-def _over_joined_parts(plan: Plan, readings: list[Reading]) -> dict[str, float]:
+def _over_joined_parts(plan: Plan, readings: list[CheckpointScores]) -> dict[str, float]:
     """On a small part alone, R² and the metrics that average over classes would be biased."""
     data, domains = plan.data, plan.folds.training(plan.folds.reserved)
     trained_on = data.rows_of(domains)

@@ -7,23 +7,23 @@ from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
-from elsewhere.core.threads import threads
 from elsewhere.core.types import Json
 from elsewhere.model import Model
 from elsewhere.networks.ensemble import Ensemble
 from elsewhere.networks.network import FittedNetwork
-from elsewhere.study.bench import Bench
 from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.diagnostics import diagnose
-from elsewhere.study.dispatch import Dispatcher
-from elsewhere.study.executors import Executor
+from elsewhere.study.execution.dispatch import Dispatcher
+from elsewhere.study.execution.executors import Executor
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.records import Merit
+from elsewhere.study.execution.store import RunFolder
 from elsewhere.study.plan import Plan, Trial
 from elsewhere.study.probes import reliance
 from elsewhere.study.random_split import random_split_trials
-from elsewhere.study.records import Merit
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
-from elsewhere.study.store import RunFolder
 from elsewhere.study.summary import describe, summarise, under_other_rules
+from elsewhere.tensors.threads import torch_threads
 
 BUDGET_TOLERANCE = 1.2
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
@@ -52,7 +52,7 @@ class Runner:
         with bar("Random split", self.progress and bool(jobs)) as tell:
             dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
         model, records = self._refit(recommended), dispatcher.records
-        with threads(1):
+        with torch_threads(1):
             trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
             diagnostics = diagnose(plan, records, choices) | {
                 "reliance": reliance(model, plan.data, trained_on)
@@ -109,7 +109,7 @@ class Runner:
         }
         if (model := self.dispatcher.folder.read_model()) and model.about == about:
             return model
-        bench = Bench(plan, trial.split)
+        bench = PreparedSplit(plan, trial.split)
         ends = {replace(trial, candidate=member.candidate): member.checkpoint for member in choice.members}
         with bar(f"Refitting {name}", self.progress) as tell:
             predictors = self.dispatcher.refit(ends, bench, tell)

@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from elsewhere.baselines import BASELINES
 from elsewhere.data.splits import split
+from elsewhere.learners import BASELINES
 from elsewhere.study.candidates import Candidate
 from elsewhere.study.ensembles import combined
+from elsewhere.study.execution.records import MAJOR, MINOR, VALIDATION, WHOLE, Merit, Records
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold
 from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.records import MAJOR, MINOR, VALIDATION, WHOLE, Merit, Records
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from elsewhere.core.metrics import Metric
 from elsewhere.core.types import Array, Json
 from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
+from elsewhere.study.execution.records import Records
 from elsewhere.study.folds import ORACLE, TRAINING_DOMAIN
 from elsewhere.study.plan import Plan
 from elsewhere.study.random_split import random_split_scores
-from elsewhere.study.records import Records
 from elsewhere.study.selection import Choice, Choices, choose_all, entrants, recommend, scores_at
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3

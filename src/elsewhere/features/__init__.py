@@ -1,0 +1,1 @@
+"""From typed columns to what a learner is given: one featurizer for each kind of column."""

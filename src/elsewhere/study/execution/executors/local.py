@@ -1,0 +1,87 @@
+"""Executors on this machine."""
+
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import loky
+from loky.backend import resource_tracker
+
+from elsewhere.core.errors import InputError
+from elsewhere.study.execution.executors.base import CPU, Executor
+from elsewhere.study.execution.executors.sharing import Shared
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
+
+IDLE_SECONDS = 300
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+# glibc would hand each step's activations back to the system, and fault them in again at the next.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+class InProcess(Executor):
+    def submit(self, place: str, bench: PreparedSplit, leg: WorkUnit) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
+        future.set_result(run_unit(bench, leg, place))
+        return future
+
+
+class Pools(Executor):
+    """A pool for each place, so that no process touches two GPUs. The CPU's is kept for the next study."""
+
+    def __init__(self, places: dict[str, int]) -> None:
+        super().__init__(places)
+        self.pools: dict[str, Any] = {}
+        self.folder = Path(tempfile.mkdtemp(prefix="elsewhere-"))
+        resource_tracker.register(str(self.folder), "folder")  # removes it even after kill -9
+
+    def __exit__(self, *error: object) -> None:
+        for place, pool in self.pools.items():
+            if any(error) or place != CPU:
+                pool.shutdown(kill_workers=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        resource_tracker.unregister(str(self.folder), "folder")
+        if isinstance(error[1], loky.process_executor.TerminatedWorkerError):
+            raise InputError(
+                "A worker process was killed, perhaps for lack of memory. The same command goes on where "
+                "this one stopped, and fewer --jobs need less memory."
+            ) from error[1]
+
+    def share(self, bench: PreparedSplit) -> Shared:
+        return Shared(bench, self.folder)
+
+    def submit(self, place: str, bench: Shared, leg: WorkUnit) -> Future[Outcome]:
+        if place not in self.pools:
+            start = loky.get_reusable_executor if place == CPU else loky.ProcessPoolExecutor
+            self.pools[place] = start(
+                self.places[place],
+                timeout=IDLE_SECONDS,
+                env=ONE_THREAD | KEEP_MEMORY,
+                initializer=_serve,
+                initargs=(os.getpid(),),
+            )
+        future: Future[Outcome] = self.pools[place].submit(_run, bench, leg, place)
+        return future
+
+
+def _run(bench: Shared, leg: WorkUnit, device: str) -> Outcome:
+    return run_unit(bench.open(), leg, device)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":  # on Windows an orphan keeps its parent's id, and ends when it has been idle
+        threading.Thread(target=watch, daemon=True).start()
