@@ -1,25 +1,20 @@
 """Getting a data set's files: downloaded or given, unpacked safely, and put in place only when whole."""
 
 import errno
-import hashlib
 import lzma
 import shutil
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
-
-import requests
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import atomically, drafts, remove
 from elsewhere.core.limits import require_expansion
-from elsewhere.core.progress import bar
 
-CHUNK_BYTES, TIMEOUT_SECONDS = 2**20, 60
+CHUNK_BYTES = 2**20
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
 # What a wrong offset or name in an archive leads to. Others, such as a full disk, are no fault of its own.
 DAMAGE_CODES = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
@@ -33,9 +28,13 @@ def install(
     arrange: Callable[[Sequence[Path], Path], None],
     md5: str | None = None,
 ) -> None:
-    """`arrange` fills a new folder from the given and the unpacked folders. Then it becomes `target`.
+    """Put a data set's files in the folder `target`, which appears only once it is whole.
 
-    A download is held to `md5`, where its makers publish one.
+    Args:
+        sources: the user's archives or folders. Without any, `urls` are downloaded.
+        by_hand: how else to get the files, for an error's message.
+        arrange: fills a new folder from the given and the unpacked folders.
+        md5: the download's sum, where its makers publish one.
     """
     if target.is_dir() and any(target.iterdir()):
         if sources:
@@ -72,7 +71,7 @@ def place(source: Path, target: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Write plain files only, and none outside the folder."""
+    """Unpack a zip or tar archive. Only plain files are written, and none outside the folder."""
     if not archive.is_file():
         raise InputError(f"There is no file or folder {archive}.")
     try:
@@ -122,36 +121,8 @@ def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _download(url: str, folder: Path, by_hand: str, md5: str | None) -> Path:
+    from elsewhere.benchmarks.downloads import download
+
     path = folder / url.rpartition("/")[2]
-    if not path.exists():
-        with downloading(url, path, by_hand, md5):
-            pass
+    download(url, path, by_hand, md5)
     return path
-
-
-@contextmanager
-def downloading(url: str, path: Path, by_hand: str, md5: str | None) -> Iterator[Path]:
-    """Yield the whole download, which becomes `path` unless `md5` or the caller finds fault with it."""
-    received = hashlib.md5(usedforsecurity=False)
-    with atomically(path) as draft:
-        try:
-            with (
-                requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response,
-                draft.open("wb") as file,
-            ):
-                response.raise_for_status()
-                size = int(response.headers.get("content-length", 0))
-                with bar(f"Downloading {url}", True) as tell:
-                    for chunk in response.iter_content(CHUNK_BYTES):
-                        file.write(chunk)
-                        received.update(chunk)
-                        tell(file.tell() / size if size else 0)
-        except requests.RequestException as error:
-            raise InputError(f"Could not download {url} ({type(error).__name__}). {by_hand}") from error
-        if md5 not in (None, received.hexdigest()):
-            raise wrong_content(url, by_hand)
-        yield draft
-
-
-def wrong_content(url: str, by_hand: str) -> InputError:
-    return InputError(f"The download of {url} has the wrong content. {by_hand}")

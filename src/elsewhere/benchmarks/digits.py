@@ -1,7 +1,6 @@
 """Benchmarks made by tinting or turning images like MNIST's."""
 
 import numpy as np
-from scipy import ndimage
 
 from elsewhere.benchmarks.assembly import assemble
 from elsewhere.core.types import Array
@@ -56,6 +55,8 @@ def colored(images: Array, labels: Array, rng: np.random.Generator) -> Data:
 
 def rotated(images: Array, labels: Array, rng: np.random.Generator) -> Data:
     """Ghifary et al.: each domain is turned anticlockwise by its own angle."""
+    from scipy import ndimage  # slow to import
+
     domains = {}
     for angle, rows in zip(ANGLES, _deal(len(labels), len(ANGLES), rng), strict=True):
         turned = ndimage.rotate(

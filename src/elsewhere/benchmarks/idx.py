@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from elsewhere.benchmarks.archives import downloading, wrong_content
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 
@@ -24,10 +23,12 @@ IMAGES = 70_000
 
 @dataclass(frozen=True)
 class Source:
-    """`md5s` are those of the unpacked FILES, since mirrors compress them differently.
+    """Where a data set in MNIST's format is kept and downloaded from, and how it is verified.
 
-    Where only the archives' sums are published (`of_archives`), downloads are held to those, and local
-    files to the format alone.
+    Attributes:
+        md5s: the sums of the unpacked FILES, since mirrors compress them differently.
+        of_archives: the sums are those of the archives, since no others are published. Downloads are then
+            held to those, and local files to the format alone.
     """
 
     folder: str
@@ -49,19 +50,19 @@ class Source:
 
     def _array(self, folder: Path, name: str, md5: str) -> Array:
         path = _path(folder, name)
-        if path.exists():
-            array = _verified(path.read_bytes(), None if self.of_archives else md5)
-            if array is None:
-                raise InputError(
-                    f"{path} is damaged, or is not {self.folder}'s. Delete it to download it again."
-                )
-            return array
-        url = f"{self.url}{name}.gz"
-        by_hand = f"Put a copy of {name}.gz in {folder}, or name another folder with --data-dir."
-        with downloading(url, path, by_hand, md5 if self.of_archives else None) as draft:
-            array = _verified(draft.read_bytes(), None if self.of_archives else md5)
-            if array is None:
-                raise wrong_content(url, by_hand)
+        of_archive, of_content = (md5, None) if self.of_archives else (None, md5)
+
+        def read(file: Path) -> Array | None:
+            return _verified(file.read_bytes(), of_content)
+
+        if not path.exists():
+            from elsewhere.benchmarks.downloads import download
+
+            by_hand = f"Put a copy of {name}.gz in {folder}, or name another folder with --data-dir."
+            download(f"{self.url}{name}.gz", path, by_hand, of_archive, lambda file: read(file) is not None)
+        array = read(path)
+        if array is None:
+            raise InputError(f"{path} is damaged, or is not {self.folder}'s. Delete it to download it again.")
         return array
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.stats import ortho_group
 
 from elsewhere.benchmarks.assembly import assemble
 from elsewhere.core.errors import require_count
@@ -73,6 +72,8 @@ def unit_test(
     sample = EXAMPLES[example](environments, rng)
     rotation = np.eye(2 * DIMENSIONS)
     if scrambled:
+        from scipy.stats import ortho_group  # slow to import
+
         rotation = ortho_group.rvs(2 * DIMENSIONS, random_state=generator(seed, "rotation"))
     domains = {}
     for prefix in ("", "test-"):
