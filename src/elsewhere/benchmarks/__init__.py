@@ -20,13 +20,15 @@ from elsewhere.data.dataset import Data
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`make` takes the data folder, a seed, whether to show progress, and any of the named options.
+    """A benchmark's entry in the catalogue: how to get its files, and how to build its data.
 
     Attributes:
+        make: takes the data folder, a seed, whether to show progress, and any of the `options`.
         install: takes the data folder and the user's archives or folders, and downloads if there are none.
         is_in: whether a data folder has its files.
         stand_in: makes the same domains from a few generated images. It takes the options.
         images: how many the real one has, in all its domains.
+        needs_archive: there is no address to download it from.
     """
 
     about: str
@@ -53,7 +55,8 @@ def _from_images(
 
 def _linear(about: str, example: int, scrambled: bool) -> Benchmark:
     make = partial(linear.unit_test, example, scrambled)
-    about += ", with the columns rotated" if scrambled else ""
+    if scrambled:
+        about += ", with the columns rotated"
     return Benchmark(
         about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows", "oracle")
     )
@@ -102,12 +105,22 @@ BENCHMARKS = {
 def benchmark(
     name: str, *, data_dir: AnyPath | None = None, seed: int = 0, progress: bool = True, **options: int
 ) -> Data:
-    """Build a benchmark. MNIST, its relatives and CIFAR-10 download. Photos need `elsewhere prepare` first.
+    """Load a standard data set of domain generalization, ready for `compare` or `fit`.
+
+    The `linear-*` ones are generated. MNIST, its relatives and CIFAR-10 are downloaded on first use. Photos
+    need `elsewhere prepare` first.
 
     Args:
+        name: one of those that `elsewhere list benchmarks` gives.
         data_dir: where its files are kept. Default: `ELSEWHERE_DATA`, or else the user's cache folder.
         seed: draws the data itself. A study's seed does not change it.
-        options: `environments`, `rows` and `oracle`, for `linear-*`; `brightness`, for `vertical-line`.
+        progress: show a bar on standard error while images are read.
+        **options: `environments`, `rows` and `oracle`, for `linear-*`; `brightness`, for `vertical-line`.
+
+    >>> import elsewhere as ew
+    >>> data = ew.benchmark("linear-2", environments=2, rows=100)
+    >>> data.domains, data.x.shape
+    (('E0', 'E1', 'test-E0', 'test-E1'), (400, 10))
     """
     if name not in BENCHMARKS:
         raise unknown("benchmark", name, BENCHMARKS)
@@ -117,6 +130,7 @@ def benchmark(
 
 
 def prepare(name: str, sources: Sequence[AnyPath], data_dir: AnyPath | None) -> Data:
+    """Install a benchmark's files from `sources`, or download them if there are none, and load it."""
     if name in BENCHMARKS and (install := BENCHMARKS[name].install):
         install(_folder(data_dir), [as_path(source) for source in sources])
     elif name in BENCHMARKS and sources:
@@ -127,11 +141,15 @@ def prepare(name: str, sources: Sequence[AnyPath], data_dir: AnyPath | None) -> 
 
 
 def lacking(name: str, data_dir: AnyPath | None) -> str | None:
-    """The command that gets a benchmark's files, unless they are there."""
+    """The command that gets a benchmark's files, or None if they are there."""
     if BENCHMARKS[name].is_in(_folder(data_dir)):
         return None
-    where = f" --data-dir {shlex.quote(str(data_dir))}" if data_dir else ""
-    return f"elsewhere prepare {name}{' --from ARCHIVE' * BENCHMARKS[name].needs_archive}{where}"
+    command = f"elsewhere prepare {name}"
+    if BENCHMARKS[name].needs_archive:
+        command += " --from ARCHIVE"
+    if data_dir:
+        command += f" --data-dir {shlex.quote(str(data_dir))}"
+    return command
 
 
 def _folder(data_dir: AnyPath | None) -> Path:

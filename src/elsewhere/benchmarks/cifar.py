@@ -65,7 +65,7 @@ def _arrange(roots: Sequence[Path], target: Path) -> None:
 
 
 def _from_batches(folder: Path, names: Sequence[str]) -> Labelled:
-    """Each record is a label's byte and then the pixels."""
+    """Read binary batches, in which each record is a label's byte and then the pixels."""
     parts, size = [], 1 + int(np.prod(SHAPE))
     for name in names:
         content = np.fromfile(folder / name, np.uint8)

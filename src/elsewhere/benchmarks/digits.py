@@ -33,7 +33,10 @@ def _deal(n_rows: int, n_domains: int, rng: np.random.Generator) -> list[Array]:
 
 
 def covariate_shift(images: Array, labels: Array, rng: np.random.Generator) -> Data:
-    """Ahuja et al.: a shape has its class's colour with the domain's probability, else any of the ten."""
+    """Tint the shapes as in CS-CMNIST (Ahuja et al.).
+
+    A shape has its class's colour with the domain's probability, or else any of the ten.
+    """
     domains = {}
     for (name, agreement), dealt in zip(CS_AGREEMENT.items(), _deal(len(labels), 3, rng), strict=True):
         rows = dealt[:CS_ROWS]
@@ -44,7 +47,10 @@ def covariate_shift(images: Array, labels: Array, rng: np.random.Generator) -> D
 
 
 def colored(images: Array, labels: Array, rng: np.random.Generator) -> Data:
-    """Arjovsky et al.: is the digit below five? The colour follows the noisy label, or opposes it."""
+    """Tint the digits as in Colored MNIST (Arjovsky et al.).
+
+    The label says, with noise, whether the digit is below five. The colour follows it, or opposes it.
+    """
     domains = {}
     for (name, flips), rows in zip(COLORED_FLIPS.items(), _deal(len(labels), 3, rng), strict=True):
         y = (labels[rows] < 5) ^ (rng.random(len(rows)) < LABEL_NOISE)
@@ -54,7 +60,7 @@ def colored(images: Array, labels: Array, rng: np.random.Generator) -> Data:
 
 
 def rotated(images: Array, labels: Array, rng: np.random.Generator) -> Data:
-    """Ghifary et al.: each domain is turned anticlockwise by its own angle."""
+    """Turn each domain anticlockwise by its own angle, as in Rotated MNIST (Ghifary et al.)."""
     from scipy import ndimage  # slow to import
 
     domains = {}

@@ -62,9 +62,10 @@ EXAMPLES = {1: causes_and_effects, 2: cows_and_camels, 3: small_margin}
 def unit_test(
     example: int, scrambled: bool, seed: int, environments: int = 3, rows: int = 10_000, oracle: int = False
 ) -> Data:
-    """Each environment has a test domain, in which the spurious columns are shuffled across rows.
+    """Generate the data of example 1, 2 or 3.
 
-    For the `oracle`, they are in training too.
+    Each environment has a test domain, in which the spurious columns are shuffled across rows. For the
+    `oracle`, they are shuffled in training too. `scrambled` rotates the columns.
     """
     require_count("environments", environments, 2)
     require_count("rows", rows, 2)

@@ -17,7 +17,10 @@ MIDDLE = 16
 
 
 def cross(training: Labelled, test: Labelled, rng: np.random.Generator) -> Data:
-    """Three lines down the middle of the channels, and one across the first. Test images have none."""
+    """Draw four lines that hint at the class on each training image.
+
+    Three run down the middle of the channels, and one across the first. Test images have none.
+    """
     x, y = as_floats(training[0]), training[1]
     signs = np.array([[1 if sign == "+" else -1 for sign in pattern] for pattern in PATTERNS.split()])
     shift = rng.choice(11, len(y), p=[OWN_PATTERN, *[EACH_OTHER] * 10])  # at 10, no lines are drawn
@@ -29,7 +32,10 @@ def cross(training: Labelled, test: Labelled, rng: np.random.Generator) -> Data:
 
 
 def vertical(training: Labelled, test: Labelled, rng: np.random.Generator, brightness: int = 4) -> Data:
-    """The last channel becomes (x + 4 + B on the middle column) / 9. Training has B = `brightness`."""
+    """Draw a line whose brightness B differs between the training and the test domains.
+
+    The last channel becomes (x + 4 + B on the middle column) / 9. Training has B = `brightness`.
+    """
     if brightness not in range(-4, 5):
         raise InputError(f"brightness must be a whole number from -4 to 4, not {brightness!r}.")
 

@@ -15,7 +15,14 @@ from elsewhere.io.folders import LITTER, plain
 
 @dataclass(frozen=True)
 class Photos:
-    """`domains` are the folders' names. `images` and `classes` are the published counts."""
+    """A benchmark that is kept as `folder/domain/class/image`.
+
+    Attributes:
+        domains: the names of the domains' folders.
+        images: the published count, as `classes` is.
+        home: where a user can get the files.
+        urls: the archives to download, if they have stable addresses.
+    """
 
     name: str
     about: str
@@ -100,7 +107,7 @@ class Traps(Photos):
 
 
 def _domain_folders(roots: Sequence[Path], domains: Sequence[str]) -> dict[str, Path]:
-    """At any depth, since each archive has its own top folder."""
+    """Find each domain's folder. It may lie at any depth, since each archive has its own top folder."""
     wanted, found = {plain(name): name for name in domains}, {}
     for root in roots:
         for folder, children, _ in os.walk(root):

@@ -33,7 +33,7 @@ def photos(domains: Sequence[str], full_size: bool) -> Data:
 
 
 def _images(count: int, classes: int, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each class has its own pixels lit, at random brightnesses."""
+    """Generate images and labels. Each class has its own pixels lit, at random brightnesses."""
     rng, y = generator(0, "images"), np.arange(count) % classes
     lit = rng.random((classes, *shape)) < 0.5
     return lit[y] * rng.integers(256, size=(count, *shape), dtype=np.uint8), y

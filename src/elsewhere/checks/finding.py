@@ -1,4 +1,4 @@
-"""One thing that was found."""
+"""What a check reports, and phrases that the checks share."""
 
 import shlex
 from collections.abc import Iterable
@@ -16,13 +16,23 @@ MOST_SHOWN = 6
 
 @dataclass(frozen=True)
 class Finding:
-    """What `check` found in the data.
+    """A problem that `check` found in the data, such as a column that gives the target away.
 
     Attributes:
         kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
             `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`, `reveals-domain`, `missing-pattern`
             or `changing-relation`.
         columns: the columns that it is about.
+        message: what was found, as a sentence.
+        fix: what to do about it. Printing a finding gives both.
+
+    >>> import pandas as pd
+    >>> import elsewhere as ew
+    >>> rows = pd.DataFrame({"site": list("ab") * 100, "ill": list("nnyy") * 50})
+    >>> rows["treated"] = rows["ill"]
+    >>> finding = ew.check(rows, target="ill", domain="site")[0]
+    >>> finding.kind, finding.columns
+    ('leak', ('treated',))
     """
 
     kind: str
@@ -35,7 +45,7 @@ class Finding:
 
 
 def drop(names: Iterable[str]) -> str:
-    """The option, as it must be typed."""
+    """The `--drop` option that leaves these columns out, quoted for a shell."""
     return f"--drop {shlex.quote(','.join(names))}"
 
 

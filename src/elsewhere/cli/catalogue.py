@@ -75,7 +75,8 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
 
     if kind == Kind.methods:
         return [
-            {"name": name, "about": m.__doc__, "settings": list(m.declared())} for name, m in BY_NAME.items()
+            {"name": name, "about": m.summary(), "settings": list(m.declared())}
+            for name, m in BY_NAME.items()
         ]
     owners: dict[str, type[Settings]] = {
         "": Recipe,

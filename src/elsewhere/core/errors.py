@@ -8,7 +8,20 @@ from elsewhere.core.text import printable
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix."""
+    """Raised for a mistake that you can fix: in the data, an argument or a setting.
+
+    It is a `ValueError`. The command line prints its message, without a traceback.
+
+    Args:
+        message: one or two sentences that name the cause and the fix.
+
+    >>> import elsewhere as ew
+    >>> try:
+    ...     ew.IIB(compression=-1)
+    ... except ew.InputError as error:
+    ...     print(error)
+    compression must be a number from 0 up, not -1.
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())
@@ -22,7 +35,7 @@ def listing(names: Iterable[object], at_most: int = 25) -> str:
 
 
 def row_listing(places: Collection[int]) -> str:
-    """Rows for a message, which counts from 1."""
+    """Name rows for a message. `places` count from 0, and the message counts from 1."""
     return f"{'rows' if len(places) > 1 else 'row'} {listing((place + 1 for place in places), 5)}"
 
 

@@ -13,7 +13,7 @@ Value: TypeAlias = bool | int | float | str
 
 @dataclass(frozen=True)
 class Between:
-    """Log-uniform, or uniform if it starts at 0."""
+    """A range to search. Draws are log-uniform, or uniform if it starts at 0."""
 
     low: float
     high: float
@@ -35,7 +35,7 @@ class Between:
 
 @dataclass(frozen=True)
 class OneOf:
-    """Each option once before any twice: first as listed, and then shuffled."""
+    """Options to search. Each is tried once before any twice: first as listed, and then shuffled."""
 
     options: tuple[Value, ...]
 

@@ -1,20 +1,25 @@
 """Frozen, validated settings, each with its default and search range beside it."""
 
+import inspect
 import math
 import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform
 
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.searches import Between, OneOf, Search, Value
 from elsewhere.core.types import Json
 
 T = TypeVar("T", bool, int, float, str)
+HELP_WIDTH = 100
 
 
 @dataclass(frozen=True)
 class Setting:
+    """What `setting` declares. A class holds these, and its instances hold plain values."""
+
     default: Value
     about: str
     search: Search | None
@@ -41,13 +46,14 @@ class Setting:
             number = math.nan
         whole = isinstance(self.default, int)
         if not (math.isfinite(number) and self.at_least <= number <= self.at_most) or (whole and number % 1):
-            kind = "a whole number" if whole else "a number"
-            upper = f"to {self.at_most:g}" if math.isfinite(self.at_most) else "up"
-            raise InputError(f"{name} must be {kind} from {self.at_least:g} {upper}, not {value!r}.")
+            raise InputError(f"{name} must be {self._allowed_numbers()}, not {value!r}.")
         return int(number) if whole else number
 
     def read(self, name: str, given: object) -> Value | Search:
-        """A tuple or `low..high` is a range to search, and a list or `a,b` its options."""
+        """Check what a user gave, and return it as a fixed value or a search.
+
+        A tuple or `low..high` is a range to search, and a list or `a,b` gives the options.
+        """
         if isinstance(given, Search):
             return given
         if isinstance(given, str) and re.search(r",0\d", given):
@@ -67,7 +73,33 @@ class Setting:
         return Between(*ends)
 
     def typed(self, value: Value) -> Value:
+        """A value that a search drew, rounded if the setting is a whole number."""
         return round(float(value)) if type(self.default) is int else value
+
+    def describe(self, name: str) -> str:
+        """The setting's entry in its class's docstring."""
+        if isinstance(self.default, str):
+            allowed = f"One of {', '.join(map(repr, self.choices))}"
+        elif isinstance(self.default, bool):
+            allowed = "True or False"
+        else:
+            allowed = self._allowed_numbers().capitalize()
+        if isinstance(self.search, Between):
+            searched = f"Searched from {self.search.low:g} to {self.search.high:g}"
+        elif isinstance(self.search, OneOf):
+            searched = f"Searched among {', '.join(map(repr, self.search.options))}"
+        else:
+            searched = "Not searched"
+        meaning = f"{name}: {self.about.removesuffix('.')}."
+        values = f"Default: {self.default!r}. {allowed}. {searched}."
+        lines = textwrap.wrap(meaning, HELP_WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        lines += textwrap.wrap(values, HELP_WIDTH, initial_indent=" " * 8, subsequent_indent=" " * 8)
+        return "\n".join(lines)
+
+    def _allowed_numbers(self) -> str:
+        kind = "a whole number" if isinstance(self.default, int) else "a number"
+        upper = f"to {self.at_most:g}" if math.isfinite(self.at_most) else "up"
+        return f"{kind} from {self.at_least:g} {upper}"
 
 
 def setting(
@@ -79,9 +111,24 @@ def setting(
     at_least: float = 0,
     at_most: float = math.inf,
 ) -> T:
-    """Declare a setting of the type of its default.
+    """Declare a setting of your own method, in the body of its class.
 
-    Unless a user gives it, a search draws it from `search`: a range, or a list that starts with the default.
+    It can then be given to the class or after `--set`, is checked, is tuned, and is listed by `help`.
+
+    Args:
+        default: the value of the first trial. Its type, bool, int, float or str, is the setting's.
+        about: what it means, in a few words.
+        search: what further trials draw from, unless a user gives the setting: a `(low, high)` range, or
+            a list that starts with the default. A range is log-uniform, or uniform if it starts at 0.
+        choices: the values that a str may have.
+        at_least: the smallest value that a number may have.
+        at_most: the largest.
+
+    >>> import elsewhere as ew
+    >>> class Mine(ew.ERM):
+    ...     weight: float = ew.setting(0.01, "weight of my penalty", search=(1e-4, 1))
+    >>> Mine(), Mine(weight=0.5)
+    (Mine(weight=0.01), Mine(weight=0.5))
     """
     return cast(T, Setting(default, about, _search(search), choices, at_least, at_most))
 
@@ -97,20 +144,31 @@ def like(
 
 
 def _search(values: tuple[float, float] | list[T] | None) -> Search | None:
-    return OneOf(tuple(values)) if isinstance(values, list) else values and Between(*values)
+    if isinstance(values, list):
+        return OneOf(tuple(values))
+    return Between(*values) if values else None
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings:
-    """Makes each subclass a frozen dataclass of `setting`s that remembers which ones were given."""
+    """The base of everything that is configured with `setting`s: methods, baselines and recipes.
+
+    Each subclass becomes a frozen dataclass that checks its values and remembers which ones were given.
+    Its docstring gains a list of its settings.
+    """
 
     _given: Mapping[str, Value | Search]
+    _summary: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
+        written = inspect.cleandoc(cls.__doc__ or "")  # before `dataclass` makes one up
         dataclass(frozen=True, kw_only=True)(cls)
         for field in fields(cast(Any, cls)):
             if not isinstance(field.default, Setting):
                 raise TypeError(f"Declare {cls.__name__}.{field.name} with setting(default, about).")
+        cls._summary = " ".join(written.partition("\n\n")[0].split())
+        cls.__doc__ = _with_settings(written, cls.declared())
+        _show_defaults(cls.__init__, cls.declared())
 
     def __new__(cls, **given: object) -> Self:
         for name in given.keys() - cls.declared().keys():
@@ -128,11 +186,18 @@ class Settings:
         object.__setattr__(self, "_given", given)
 
     @classmethod
+    def summary(cls) -> str:
+        """What the class is for, in one line: the first paragraph of its own docstring."""
+        return cls._summary
+
+    @classmethod
     def declared(cls) -> dict[str, Setting]:
+        """The declaration of each setting, inherited ones included."""
         # With two parents, `field.default` is the first one's even where only the second overrides it.
         return {field.name: getattr(cls, field.name) for field in fields(cast(Any, cls))}
 
     def values(self) -> Json:
+        """The value of each setting."""
         return {name: getattr(self, name) for name in self.declared()}
 
     def given(self) -> Json:
@@ -142,6 +207,7 @@ class Settings:
         }
 
     def fix(self, values: Mapping[str, object]) -> Self:
+        """A copy that is also given these settings, by name."""
         return type(self)(**{**self._given, **values})
 
     def draw(self, seed: int, trial: int) -> Self:
@@ -155,5 +221,29 @@ class Settings:
         return type(self)(**self.values() | drawn)
 
     def searches(self) -> dict[str, Search]:
+        """The range or options of each setting that a search varies."""
         usual = {name: spec.search for name, spec in self.declared().items()}
         return {name: of for name, of in {**usual, **self._given}.items() if isinstance(of, Search)}
+
+
+def _with_settings(docstring: str, declared: Mapping[str, Setting]) -> str:
+    """The docstring with a list of the settings, before its example if it has one."""
+    if not declared:
+        return docstring
+    heading = "Settings (give a value to fix one, or a (low, high) tuple or a list to search those):"
+    section = "\n".join([heading, *(spec.describe(name) for name, spec in declared.items())])
+    prose, *example = re.split(r"\n\n(?=>>>|Examples?:)", docstring, maxsplit=1)
+    return "\n\n".join([prose, section, *example]).strip()
+
+
+def _show_defaults(init: Callable[..., None], declared: Mapping[str, Setting]) -> None:
+    """Make `inspect.signature` give the default values.
+
+    The function itself keeps the declarations as its defaults, which tells `__post_init__` what was given.
+    """
+    signature = inspect.signature(init)
+    parameters = [
+        each.replace(default=declared[name].default) if isinstance(each.default, Setting) else each
+        for name, each in signature.parameters.items()
+    ]
+    cast(Any, init).__signature__ = signature.replace(parameters=parameters)

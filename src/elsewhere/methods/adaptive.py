@@ -4,14 +4,33 @@ from elsewhere.methods.erm import ERM
 
 
 class MTL(ERM):
-    """Marginal transfer learning (Blanchard et al., 2021): the head also sees the domain's mean z."""
+    """Marginal transfer learning (Blanchard et al., 2021): the head also sees the domain's mean z.
+
+    z is the encoder's output. Try it where sites shift or scale their inputs. Predict many of a site's rows
+    at a time, since the mean is taken over the rows of a call.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.MTL()
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'mtl'
+    """
 
     name = "mtl"
     context = "embedding"
 
 
 class ARM(ERM):
-    """Adaptive risk minimisation (Zhang et al., 2021): the encoder also sees a summary of the domain."""
+    """Adaptive risk minimisation (Zhang et al., 2021): the encoder also sees a summary of the domain.
+
+    A small network computes the summary from the domain's inputs, without their labels. Try it where sites
+    shift or scale their inputs. Predict many of a site's rows at a time, since the summary is taken over the
+    rows of a call.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.ARM()
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'arm'
+    """
 
     name = "arm"
     context = "input"

@@ -12,7 +12,17 @@ from elsewhere.tensors.losses import one_hot
 
 
 class DANN(ERM):
-    """Domain-adversarial training (Ganin et al., 2016): z should not tell the domain."""
+    """Domain-adversarial training (Ganin et al., 2016): z should not tell the domain.
+
+    z is the encoder's output. A discriminator learns to tell the domain from it, and the encoder gets that
+    gradient reversed. Try it where domains differ in their inputs but not in their labels. If the classes'
+    shares differ, use `CDANN`.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.DANN(confusion=0.1)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'dann'
+    """
 
     name = "dann"
     stacks = True
@@ -39,7 +49,16 @@ class DANN(ERM):
 
 
 class CDANN(DANN):
-    """Conditional DANN (Li et al., 2018): within a class, z should not tell the domain."""
+    """Conditional DANN (Li et al., 2018): within a class, z should not tell the domain.
+
+    As in `DANN`, a discriminator learns to tell the domain from the encoder's output z. Here it also knows
+    the class, so the classes' shares may differ between domains. It needs classes, not a regression.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.CDANN(confusion=0.1)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'cdann'
+    """
 
     name = "cdann"
 
@@ -47,7 +66,7 @@ class CDANN(DANN):
         return super().needs() | {CLASSES}
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
-        """The paper's discriminators, one for each class and one for all, share their hidden layers."""
+        """Make the paper's discriminators, one for each class and one for all, with shared hidden layers."""
         n_classes = max(network.n_outputs, 2)
         return {"discriminator": self._discriminator(network.width, (1 + n_classes) * n_domains)}
 
@@ -66,5 +85,5 @@ class CDANN(DANN):
 
 
 def _surprise(logits: Tensor, domain: Tensor) -> Tensor:
-    """Cross-entropy. Unlike in the task's loss, one column means one domain."""
+    """Each row's cross-entropy for its domain. Unlike in the task's loss, one column means one domain."""
     return -(logits.log_softmax(1) * one_hot(domain, logits.shape[1], logits.dtype)).sum(1)

@@ -14,7 +14,16 @@ KERNEL_ROWS = 512
 
 
 class CORAL(Penalised):
-    """Correlation alignment (Sun and Saenko, 2016): z should have one covariance in all domains."""
+    """Correlation alignment (Sun and Saenko, 2016): z should have one covariance in all domains.
+
+    z is the encoder's output. Try it where domains differ in their inputs but not in their labels. It does
+    harm where the classes' shares differ.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.CORAL(alignment=0.5, means=False)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'coral'
+    """
 
     name = "coral"
     stacks = True
@@ -29,7 +38,16 @@ class CORAL(Penalised):
 
 
 class MMD(Penalised):
-    """Maximum mean discrepancy (Li et al., 2018): z should have one distribution in all domains."""
+    """Maximum mean discrepancy (Li et al., 2018): z should have one distribution in all domains.
+
+    z is the encoder's output. Gaussian kernels compare its whole distributions, where `CORAL` compares means
+    and covariances. Try it where domains differ in their inputs but not in their labels.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.MMD(alignment=0.5)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'mmd'
+    """
 
     name = "mmd"
     stacks = True

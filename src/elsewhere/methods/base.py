@@ -19,12 +19,28 @@ CLASSES, FEATURES, SHORTCUT, GROUPS = "classes", "features", "shortcut", "groups
 
 @dataclass
 class Step:
-    """One training step as a method sees it.
+    """What `Method.loss` is given: one training step's rows, and the network's outputs for them.
+
+    The trainer makes one for each batch. A risk is a mean of the task's loss: cross-entropy, or squared
+    error for a regression.
 
     Attributes:
+        batch: the step's `n` rows.
+        network: the network in training, with `encode(x)`, `head`, `width` and `n_outputs`.
         parts: the modules from `Method.parts`.
         drawn: the tensors from `Method.sample`.
         progress: the share of the run that is done.
+        terms: what `log` has kept.
+
+    >>> import elsewhere as ew
+    >>> class Worst(ew.Method):
+    ...     def loss(self, step):
+    ...         print(list(step.outputs.shape), step.batch.n_domains, step.progress)
+    ...         return step.log("worst risk", step.domain_risks(step.outputs).max())
+    >>> data, settings = ew.benchmark("linear-2", rows=50), {"batch_size": 30}
+    >>> model = ew.fit(data, Worst(), settings=settings, trials=1, steps=2, jobs=1, progress=False)
+    [30, 1] 3 0.0
+    [30, 1] 3 0.5
     """
 
     batch: Batch
@@ -36,22 +52,25 @@ class Step:
 
     @cached_property
     def z(self) -> Tensor:
+        """The encoder's output `[n, width]` for the batch."""
         return self.network.encode(self.batch.x, self._domain_means)
 
     @cached_property
     def outputs(self) -> Tensor:
+        """The head's logits or values `[n, k]` for the batch. Two classes share one logit."""
         outputs: Tensor = self.network.head(self.z)
         return outputs
 
     def risk(self, outputs: Tensor) -> Tensor:
+        """The mean loss of outputs `[n, k]` for the batch's targets."""
         return row_losses(outputs, self.batch.y).mean()
 
     def domain_risks(self, outputs: Tensor) -> Tensor:
-        """The risk `[domains]` in each domain."""
+        """The mean loss `[domains]` of outputs `[n, k]` in each domain."""
         return means(self._members, row_losses(outputs, self.batch.y)[:, None])[:, 0]
 
     def log(self, name: str, term: Tensor) -> Tensor:
-        """Keep a term for the training curves, and hand it back."""
+        """Put a scalar on the report's training curves under this name, and return it."""
         self.terms[name] = term.detach()
         return term
 
@@ -64,11 +83,28 @@ class Step:
 
 
 class Method(Settings):
-    """Settings, and the loss that they define.
+    """The base class of the neural methods, and of your own: it says what to minimise.
 
-    While `loss` runs, each float setting is a scalar tensor. A method that sets `stacks = True` runs many
-    trials at once under `vmap`, so its `loss` must not branch on those, read values, draw random numbers or
-    change a buffer, and its `sample` must not use them.
+    Declare settings with `setting`, and override `loss`. The method then gets the same encoder, recipe,
+    search and report as the others. `parts`, `sample` and `needs` are optional. While `loss` runs, each float
+    setting is a scalar tensor.
+
+    Attributes:
+        name: its name in results and after `--set`. By default the class's, in lower case.
+        stacks: set it to train many trials at once under `vmap`. Then `loss` must not branch on a float
+            setting, read values, draw random numbers or change a buffer, and `sample` must use no float
+            setting.
+        context: where the network is given a summary of the domain: `none`, `input` or `embedding`.
+
+    >>> import elsewhere as ew
+    >>> class Decoupling(ew.Method):
+    ...     weight: float = ew.setting(0.01, "weight of the squared outputs", search=(1e-4, 1))
+    ...
+    ...     def loss(self, step):
+    ...         return step.risk(step.outputs) + self.weight * step.outputs.square().mean()
+    >>> data = ew.benchmark("linear-2", rows=50)
+    >>> ew.fit(data, Decoupling(), trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'decoupling'
     """
 
     name: ClassVar[str]
@@ -83,7 +119,11 @@ class Method(Settings):
             cls.stacks = all(vars(kind).get("stacks") for kind in authors if kind is not Method)
 
     def needs(self) -> set[str]:
-        """Of `classes`, `features`, `shortcut` and `groups`. A lack is refused before training."""
+        """What the method requires of the data and the network. A lack is refused before training.
+
+        It is a set of `classes` (no regression), `features` (a z that is more than the output), `shortcut`
+        (fills `batch.shortcut`) and `groups` (fills `batch.partner`).
+        """
         return set()
 
     def head_kind(self) -> str | None:
@@ -91,12 +131,24 @@ class Method(Settings):
         return None
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
-        """Modules that are trained with the network, and dropped afterwards."""
+        """Make modules that train with the network, such as a discriminator. They are dropped afterwards.
+
+        Args:
+            network: the new network, whose `width` is that of z.
+            n_domains: the number of training domains.
+        """
         return {}
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """A step's pairs or noise, for a z of this width. Stacked trials share them."""
+        """Draw what a step needs at random, such as pairs or noise. Stacked trials share the result.
+
+        Args:
+            batch: the step's rows.
+            width: the number of columns of z.
+            rng: the generator to draw from, so that a run can be repeated.
+        """
         return {}
 
     def loss(self, step: Step) -> Tensor:
+        """The scalar to minimise at this step."""
         raise NotImplementedError

@@ -18,12 +18,25 @@ INITIAL_LOG_VARIANCE = -4.0
 
 
 class IIB(Penalised):
-    """Invariant information bottleneck: a compressed z, given which the domain says nothing of the label."""
+    """Invariant information bottleneck: a compressed z, given which the domain says nothing of the label.
+
+    z is the encoder's output. IIB (Li et al., 2021) minimises risk + `invariance` · gap + `compression` · KL.
+    The gap is how much better a head would predict from z if it also knew the domain. The KL divergence
+    measures how much z holds about the input. Try it against a shortcut whose strength differs between
+    domains.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.IIB(compression=1e-3, invariance=(1, 10))
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'iib'
+    """
 
     name = "iib"
     stacks = True
 
-    invariance: float = setting(1.0, "weight of the gap L_i − L_d (λ)", search=(0.1, 100))
+    invariance: float = setting(
+        1.0, "weight of the gain from knowing the domain, L_i − L_d (λ)", search=(0.1, 100)
+    )
     compression: float = setting(1e-2, "weight of the KL divergence L_z (β)", search=(1e-4, 0.1))
     warmup: float = like(Penalised.warmup, 0.2)
     objective: str = setting(
@@ -32,7 +45,9 @@ class IIB(Penalised):
         choices=("solved", "minimax", "joint"),
     )
     domains: str = setting(
-        "given", "or two, inferred from where a shortcut holds and fails", choices=("given", "inferred")
+        "given",
+        "use the data's domains, or infer two from where a shortcut holds and fails",
+        choices=("given", "inferred"),
     )
     domain_head: str = setting(
         "per-domain", "a head for each domain, or one that is told the domain", choices=("per-domain", "code")

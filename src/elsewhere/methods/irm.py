@@ -9,7 +9,17 @@ from elsewhere.methods.erm import Penalised
 
 
 class IRM(Penalised):
-    """Invariant risk minimisation: no domain should gain by rescaling the outputs."""
+    """Invariant risk minimisation: no domain should gain by rescaling the outputs.
+
+    A feature whose link to the target varies would be worth more in one domain than in another, so IRM
+    (Arjovsky et al., 2019) penalises each domain's gradient for a scale on the outputs. Try it against a
+    shortcut whose strength differs between domains. It needs a large weight and large batches.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.IRM(invariance=100, warmup=0.3)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'irm'
+    """
 
     name = "irm"
     stacks = True

@@ -12,7 +12,16 @@ from elsewhere.tensors.losses import row_losses
 
 
 class Mixup(Method):
-    """Mixup (Yan et al., 2020): train on blends of rows from two domains, and of their labels."""
+    """Mixup (Yan et al., 2020): train on blends of rows from two domains, and of their labels.
+
+    The network so learns to behave smoothly between the domains. Try it where they differ in their inputs but
+    not in their labels.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.Mixup(alpha=0.4)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'mixup'
+    """
 
     name = "mixup"
 

@@ -13,7 +13,16 @@ from elsewhere.tensors.losses import row_losses
 
 
 class MLDG(Method):
-    """Meta-learning (Li et al., 2018): a step on some domains should help on another."""
+    """Meta-learning (Li et al., 2018): a step on some domains should help on another.
+
+    Each training step leaves one domain out, and tries a gradient step on the others. It minimises their risk
+    + `transfer` · the risk on the one left out after that step.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.MLDG(transfer=0.5)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'mldg'
+    """
 
     name = "mldg"
 
@@ -22,7 +31,7 @@ class MLDG(Method):
     exact: bool = setting(True, "differentiate through the trial step; DomainBed does not")
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        """One domain is left out, so two are enough. A single one is halved."""
+        """Split the batch by leaving one domain out, so two are enough. A single domain is halved."""
         if batch.n_domains > 1:
             left_out = batch.domain.numpy() == rng.integers(batch.n_domains)
         else:

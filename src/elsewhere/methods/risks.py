@@ -11,7 +11,16 @@ from elsewhere.networks.network import Network
 
 
 class VREx(Penalised):
-    """Risk extrapolation (Krueger et al., 2021): the domains' risks should be equal."""
+    """Risk extrapolation (Krueger et al., 2021): the domains' risks should be equal.
+
+    It penalises the variance of the domains' mean losses, so a cue that works better in some domains than in
+    others has a cost. Try it against a shortcut whose strength differs between domains.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.VREx(invariance=100)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'vrex'
+    """
 
     name = "vrex"
     stacks = True
@@ -27,7 +36,10 @@ class VREx(Penalised):
 
 
 class DomainWeights(nn.Module):
-    """Kept as logarithms, which cannot overflow, in a buffer, which a resumed run gets back."""
+    """GroupDRO's weight for each domain.
+
+    They are kept as logarithms, which cannot overflow, in a buffer, which a resumed run gets back.
+    """
 
     logarithms: Tensor
 
@@ -40,7 +52,16 @@ class DomainWeights(nn.Module):
 
 
 class GroupDRO(Method):
-    """Distributionally robust optimisation (Sagawa et al., 2020): the worst domain counts the most."""
+    """Distributionally robust optimisation (Sagawa et al., 2020): the worst domain counts the most.
+
+    It minimises a weighted sum of the domains' mean losses, and at each step moves weight to those that are
+    highest. Try it where one domain is much harder than the rest. It may chase one that is only noisy.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.GroupDRO(rate=0.1)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'groupdro'
+    """
 
     name = "groupdro"
 

@@ -9,12 +9,21 @@ from elsewhere.tensors.losses import row_losses
 
 
 class RSC(Method):
-    """Self-challenging (Huang et al., 2020): mute the features that the prediction leans on most."""
+    """Self-challenging (Huang et al., 2020): mute the features that the prediction leans on most.
+
+    The network must then learn other cues too. The features are the columns of the encoder's output z. It
+    needs classes, and an encoder other than `linear`.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.RSC(features=0.25)
+    >>> ew.fit(data, method, encoder="mlp", trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'rsc'
+    """
 
     name = "rsc"
 
     features: float = setting(1 / 3, "share of z that is muted", search=(0, 0.5), at_most=1)
-    rows: float = setting(1 / 3, "share of the batch in which it is", search=(0, 0.5), at_most=1)
+    rows: float = setting(1 / 3, "share of the batch in which z is muted", search=(0, 0.5), at_most=1)
 
     def needs(self) -> set[str]:
         return {CLASSES, FEATURES}
@@ -31,6 +40,6 @@ class RSC(Method):
 
 
 def _largest(values: Tensor, share: float) -> Tensor:
-    """Marks a share of the last axis, by rank, so that ties cannot mark it all."""
+    """Mark the largest `share` of the last axis. It goes by rank, so that ties cannot mark it all."""
     ranks = values.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
     return ranks + 0.5 < share * values.shape[-1]

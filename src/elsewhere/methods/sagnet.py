@@ -16,7 +16,17 @@ VARIANCE_FLOOR = 1e-5
 
 
 class SagNet(Method):
-    """Style-agnostic network (Nam et al., 2021): predict from z's pattern, and not its mean or spread."""
+    """Style-agnostic network (Nam et al., 2021): predict from z's pattern, and not its mean or spread.
+
+    z is the encoder's output. The mean and spread of a row's z count as its style. The head trains on rows
+    whose styles are mixed, and the encoder works against a second head that sees style alone. It needs an
+    encoder other than `linear`.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.SagNet(confusion=1.0)
+    >>> ew.fit(data, method, encoder="mlp", trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'sagnet'
+    """
 
     name = "sagnet"
     stacks = True

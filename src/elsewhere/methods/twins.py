@@ -17,24 +17,47 @@ TARGET_BINS = 8
 
 
 class TwinsERM(Penalised):
-    """ERM with Twins: rows with the same label should have the same representation."""
+    """ERM with Twins: rows with the same label should have the same representation.
+
+    Each row is paired with another of its class. The penalty asks that the encoder's outputs z for the two
+    agree, in columns that do not repeat each other. It removes what partners do not share, so it helps most
+    where they are the same subject at two sites (`pairs="group"`), or are made by your own `transform`.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.TwinsERM(alignment=1.0, pairs="same-class")
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'twins-erm'
+    """
 
     name = "twins-erm"
     stacks = True
 
     alignment: float = setting(0.1, "weight of the Twins penalty (μ)", search=(1e-3, 1e3))
-    redundancy: float = setting(5e-3, "weight of its second term, against repeated columns (λ)")
+    redundancy: float = setting(5e-3, "weight of the Twins term against repeated columns (λ)")
     pairs: str = setting(
         "cross-domain", "where partners come from", choices=("cross-domain", "same-class", "mined", "group")
     )
-    form: str = setting("correlation", "eq. 16, or eq. 14", choices=("correlation", "gaussian"))
+    form: str = setting(
+        "correlation",
+        "the penalty: correlations (eq. 16), or log-determinants (eq. 14)",
+        choices=("correlation", "gaussian"),
+    )
 
     def transform(self, x: Tensor, rng: np.random.Generator) -> Tensor | None:
-        """Override this to make the partners: the same rows, as another domain might show them."""
+        """Override this to make the partners: the same rows, as another domain might show them.
+
+        Args:
+            x: a copy of the encoder's inputs `[n, ...]`. Return a tensor of the same shape.
+            rng: the generator to draw from, so that a run can be repeated.
+        """
         return None
 
     def needs(self) -> set[str]:
-        return super().needs() | {"mined": {SHORTCUT}, "group": {GROUPS}}.get(self.pairs, set())
+        if self.pairs == "mined":
+            return super().needs() | {SHORTCUT}
+        if self.pairs == "group":
+            return super().needs() | {GROUPS}
+        return super().needs()
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
         drawn = super().sample(batch, width, rng)
@@ -65,13 +88,30 @@ class TwinsERM(Penalised):
 
 
 class TwinsIRM(TwinsERM, IRM):
-    """IRM with the Twins penalty."""
+    """IRM with the Twins penalty.
+
+    It adds the penalty of `TwinsERM` to the loss of `IRM`, and has the settings of both.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.TwinsIRM(alignment=1.0, invariance=100)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'twins-irm'
+    """
 
     name = "twins-irm"
 
 
 class TwinsDirect(Penalised):
-    """ERM with Twins' entropies estimated by nearest neighbours."""
+    """ERM with Twins' entropies estimated by nearest neighbours.
+
+    z is the encoder's output. The penalty H(Z|Y) − `redundancy` · H(Z) draws each class's z together while
+    all of them stay spread out. Unlike `TwinsERM`, it needs no pairs.
+
+    >>> import elsewhere as ew
+    >>> data, method = ew.benchmark("linear-2", rows=50), ew.TwinsDirect(neighbours=3)
+    >>> ew.fit(data, method, trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'twins-direct'
+    """
 
     name = "twins-direct"
     stacks = True

@@ -1,6 +1,14 @@
-"""The mathematics, as pure functions of tensors, for use in any training loop.
+"""The methods' penalties as pure functions of tensors, to add to the loss in any PyTorch training loop.
 
-Each penalty returns a scalar, keeps shapes fixed and reads no values, so `torch.func.vmap` can run it.
+Each penalty returns a scalar, keeps shapes fixed and reads no values, so `torch.func.vmap` can run it. In
+the shapes, `n` counts the rows of a batch, `d` the columns of the encoder's output z, and `k` the outputs.
+
+>>> import torch
+>>> from elsewhere import penalties
+>>> encoder, x, domain = torch.nn.Linear(5, 3), torch.randn(8, 5), torch.arange(8) % 2
+>>> penalties.coral(encoder(x), domain).backward()
+>>> encoder.weight.grad.shape
+torch.Size([3, 5])
 """
 
 from elsewhere.penalties.alignment import coral, mmd

@@ -9,13 +9,19 @@ BANDWIDTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0)
 
 
 def coral(z: Tensor, domain: Tensor, *, n_domains: int | None = None, with_means: bool = True) -> Tensor:
-    """The mean squared difference between the entries of two domains' covariances of z `[n, d]`.
+    """Measure how far the covariance of z differs between domains: CORAL's penalty.
 
-    That is four times Sun and Saenko's loss. A domain with one row has no covariance, and is left out of it.
+    It is the mean squared difference between the entries of two domains' covariances, averaged over all
+    pairs: four times Sun and Saenko's loss. A domain with one row has no covariance, and is left out of it.
 
     Args:
+        z: the encoder's output `[n, d]`.
+        domain: each row's domain `[n]`, as an integer. Domains with no rows do not count.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
         with_means: add the same for the means, as DomainBed does.
 
+    >>> import torch
+    >>> from elsewhere.penalties import coral
     >>> coral(torch.tensor([[-1.0], [1.0], [3.0], [3.0]]), torch.tensor([0, 0, 1, 1]))  # 2² + 3²
     tensor(13.)
     """
@@ -29,10 +35,18 @@ def coral(z: Tensor, domain: Tensor, *, n_domains: int | None = None, with_means
 
 
 def mmd(z: Tensor, domain: Tensor, *, n_domains: int | None = None) -> Tensor:
-    """The squared maximum mean discrepancy of z `[n, d]`, under the kernel Σ_g exp(−g ‖a − b‖²).
+    """Measure how far the distribution of z differs between domains: MMD's penalty.
 
-    g runs over the powers of ten from 1e-3 to 1e3. Time and memory grow with n².
+    It is the squared maximum mean discrepancy under the kernel Σ_g exp(−g ‖a − b‖²), averaged over all pairs
+    of domains. g runs over the powers of ten from 1e-3 to 1e3. Time and memory grow with n².
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        domain: each row's domain `[n]`, as an integer. Domains with no rows do not count.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
+
+    >>> import torch
+    >>> from elsewhere.penalties import mmd
     >>> mmd(torch.tensor([[0.0], [1e3]]), torch.tensor([0, 1]))  # each row is like itself alone
     tensor(14.)
     """
@@ -48,6 +62,6 @@ def mmd(z: Tensor, domain: Tensor, *, n_domains: int | None = None) -> Tensor:
 
 
 def _between_pairs(values: Tensor, present: Tensor) -> Tensor:
-    """The mean squared difference of two of the rows is twice their sample variance."""
+    """The mean squared difference between two `present` rows, which is twice their sample variance."""
     counted = present.to(values.dtype)
     return 2 * spread(values, counted) * counted.sum() / (counted.sum() - 1).clamp(min=1)

@@ -7,8 +7,16 @@ from elsewhere.penalties.moments import means, membership, require_rows
 
 
 def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
-    """IIB's L_z: KL(N(mean, diag(variance)) ‖ N(0, I)) for `[n, d]` inputs, averaged over the rows.
+    """Bound how much a noisy representation holds about its input: IIB's compression term, L_z.
 
+    It is KL(N(mean, diag(variance)) ‖ N(0, I)), in nats, averaged over the rows.
+
+    Args:
+        mean: the mean `[n, d]` of each row's representation.
+        log_variance: the logarithm `[n, d]` of its variance.
+
+    >>> import torch
+    >>> from elsewhere.penalties import gaussian_kl
     >>> gaussian_kl(torch.ones(5, 2), torch.zeros(5, 2))
     tensor(1.)
     """
@@ -17,10 +25,18 @@ def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def feature_variance(z: Tensor, domain: Tensor | None = None, *, n_domains: int | None = None) -> Tensor:
-    """The penalty of IB-ERM and IB-IRM: the mean over the columns of z `[n, d]` of their sample variance.
+    """Measure how much the features vary: the bottleneck of IB-ERM and IB-IRM.
 
-    With `domain` `[n]`, it is taken in each domain and averaged over those with two rows or more.
+    It is the mean over the columns of their sample variance.
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        domain: each row's domain `[n]`. With it, the variance is taken in each domain, and averaged over
+            those with two rows or more.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
+
+    >>> import torch
+    >>> from elsewhere.penalties import feature_variance
     >>> feature_variance(torch.tensor([[0.0, 1.0], [2.0, 1.0]]))
     tensor(1.)
     """

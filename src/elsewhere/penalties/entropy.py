@@ -9,15 +9,21 @@ from elsewhere.penalties.moments import require_one_per_row, require_rows, stand
 
 
 def knn_entropy(z: Tensor, labels: Tensor | None = None, *, k: int = 5, floor: float = 0.0) -> Tensor:
-    """The Kozachenko-Leonenko estimate of H(Z), or of H(Z | labels), in nats, from samples `[n, d]`.
+    """Estimate the entropy H(Z), or H(Z | labels), in nats, from the distances between samples.
 
-    It is the mean over rows of log(m · V_d · r^d) − ψ(k): r is the distance to the k-th nearest of the m
-    other rows with the same label, and V_d the volume of the unit ball. A label with too few rows uses
-    its farthest one, and a row alone is left out. Time and memory grow with n².
+    This is the Kozachenko-Leonenko estimate, the mean over rows of log(m · V_d · r^d) − ψ(k): r is the
+    distance to the k-th nearest of the m other rows with the same label, and V_d the volume of the unit ball.
+    A label with too few rows uses its farthest one, and a row alone is left out. Time and memory grow
+    with n².
 
     Args:
+        z: the samples `[n, d]`.
+        labels: integers `[n]` to condition on.
+        k: which nearest neighbour gives the distance.
         floor: r becomes √(r² + floor²), which bounds the estimate below.
 
+    >>> import torch
+    >>> from elsewhere.penalties import knn_entropy
     >>> z = torch.randn(2000, 1, generator=torch.Generator().manual_seed(0))
     >>> round(knn_entropy(z).item(), 1)  # ½ log 2πe = 1.42
     1.4
@@ -47,12 +53,22 @@ def knn_entropy(z: Tensor, labels: Tensor | None = None, *, k: int = 5, floor: f
 def twins_direct(
     z: Tensor, labels: Tensor, *, redundancy: float | Tensor = 5e-3, k: int = 5, noise: float = 0.1
 ) -> Tensor:
-    """H(Z | labels) − redundancy · H(Z) for z `[n, d]` and integer labels `[n]` (eq. 56 and 57).
+    """Measure how spread out z is within each class: the penalty of Twins-Direct.
 
+    It is H(Z | labels) − redundancy · H(Z), by `knn_entropy` (the Twins paper's eq. 56 and 57).
     Log-distances have no lower bound, so training on them would collapse z. Here its columns are
-    standardised, and distances have a floor: about what they would be among n draws of noise with
-    deviation `noise` in each column.
+    standardised, and distances have a floor.
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        labels: each row's class `[n]`, as an integer.
+        redundancy: the weight of H(Z), which keeps z as a whole spread out.
+        k: which nearest neighbour gives the distance.
+        noise: sets the floor, at about the distance among n draws of noise with this deviation in each
+            column.
+
+    >>> import torch
+    >>> from elsewhere.penalties import twins_direct
     >>> z, labels = torch.tensor([[0.0], [0.1], [5.0], [5.1]]), torch.tensor([0, 0, 1, 1])
     >>> bool(twins_direct(z, labels) < twins_direct(z, labels.roll(1)))
     True

@@ -25,17 +25,22 @@ def irm(
     offset: bool = False,
     unbiased: bool = False,
 ) -> Tensor:
-    """IRMv1: the mean over domains e of (∂/∂w R_e(w · outputs) at w = 1)², in closed form.
+    """Measure how much the domains would gain by each rescaling the outputs: IRM's penalty.
+
+    It is IRMv1, the mean over domains e of (∂/∂w R_e(w · outputs) at w = 1)², in closed form. R_e is the
+    domain's mean loss.
 
     Args:
         outputs: logits or values `[n, k]`. One column with integer targets is a binary logit.
-        y: class indices or real targets `[n]`.
-        domain: indices `[n]`. Domains with no rows do not count.
-        n_domains: promises indices from 0 to below this, which saves reading them back from a GPU.
+        y: class indices `[n]`, or real targets.
+        domain: each row's domain `[n]`, as an integer. Domains with no rows do not count.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
         offset: also penalise the gradient for a dummy offset added to the outputs.
         unbiased: multiply the gradients of each domain's odd and even rows instead of squaring. That
             removes the bias of a small batch, and can be negative.
 
+    >>> import torch
+    >>> from elsewhere.penalties import irm
     >>> irm(torch.tensor([[2.0], [1.0]]), torch.tensor([1.0, 1.0]), torch.tensor([0, 1]))
     tensor(8.)
     """
@@ -55,13 +60,18 @@ def irm(
 
 
 def invariance_gap(outputs: Tensor, domain_outputs: Tensor, y: Tensor) -> Tensor:
-    """IIB's L_i − L_d. When both heads are at their best, it is I(Y; D | Z) in nats.
+    """Measure how much a head gains by knowing the domain: IIB's invariance term, L_i − L_d.
+
+    It is the difference between two heads' mean losses. When both are at their best, it is I(Y; D | Z) in
+    nats.
 
     Args:
         outputs: `[n, k]`, from a head that sees z.
         domain_outputs: `[n, k]`, from a head that sees z and the domain.
         y: class indices `[n]`, or real targets, for which the losses are squared errors.
 
+    >>> import torch
+    >>> from elsewhere.penalties import invariance_gap
     >>> invariance_gap(torch.zeros(2, 1), torch.tensor([[-20.0], [20.0]]), torch.tensor([0, 1]))
     tensor(0.6931)
     """
@@ -74,12 +84,22 @@ def invariance_gap(outputs: Tensor, domain_outputs: Tensor, y: Tensor) -> Tensor
 def solved_gap(
     z: Tensor, outputs: Tensor, y: Tensor, domain: Tensor, *, n_domains: int | None = None
 ) -> Tensor:
-    """IIB's L_i − L_d with no heads to train: both are solved on the batch, by least squares.
+    """Measure how much a head would gain by knowing the domain, with no heads to train.
 
-    It is how much more of the squared residuals of `outputs` `[n, k]` a linear head on z `[n, d]` explains
-    when each domain has its own. All heads share z's pooled covariance. No row counts toward its own fit, so
-    the estimate has no bias from the batch's size, and can be negative.
+    This is `invariance_gap` with both heads solved on the batch, by least squares: how much more of the
+    squared residuals a linear head on z explains when each domain has its own. All heads share z's pooled
+    covariance. No row counts toward its own fit, so the estimate has no bias from the batch's size, and can
+    be negative.
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        outputs: logits or values `[n, k]`. One column with integer targets is a binary logit.
+        y: class indices `[n]`, or real targets.
+        domain: each row's domain `[n]`, as an integer. Domains with no rows do not count.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
+
+    >>> import torch
+    >>> from elsewhere.penalties import solved_gap
     >>> z, y = torch.tensor([[1.0], [-1.0]]).repeat(50, 1), torch.tensor([1.0, -1.0]).repeat(50)
     >>> domain = torch.arange(100) // 50  # the slope is 1 in one domain, and -1 in the other
     >>> round(solved_gap(z, 0 * z, y * (1 - 2 * domain), domain).item(), 1)
@@ -101,8 +121,16 @@ def solved_gap(
 
 
 def risk_variance(outputs: Tensor, y: Tensor, domain: Tensor, *, n_domains: int | None = None) -> Tensor:
-    """V-REx: the variance of the domains' risks. Domains with no rows do not count.
+    """Measure how unequal the domains' mean losses are, by their variance: V-REx's penalty.
 
+    Args:
+        outputs: logits or values `[n, k]`. One column with integer targets is a binary logit.
+        y: class indices `[n]`, or real targets.
+        domain: each row's domain `[n]`, as an integer. Domains with no rows do not count.
+        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
+
+    >>> import torch
+    >>> from elsewhere.penalties import risk_variance
     >>> risk_variance(torch.tensor([[2.0], [0.0]]), torch.zeros(2), torch.tensor([0, 1]))
     tensor(4.)
     """

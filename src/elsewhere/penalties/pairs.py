@@ -11,11 +11,18 @@ NEAR_TARGETS = 32  # a target is near those within this fraction of the rows, by
 
 
 def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generator | None = None) -> Tensor:
-    """For each row, the index `[n]` of another with the same class, or a neighbouring real target.
+    """Pair each row with another of its class, for `twins`. Returns the partners' indices `[n]`.
 
-    Without `domain`, classes are permuted within themselves (eq. 17). With it, the partner comes from
-    another domain wherever there is one. A row alone in its class is its own partner.
+    A row alone in its class is its own partner.
 
+    Args:
+        y: class indices `[n]`, or real targets, whose partners are their neighbours in value.
+        domain: each row's domain `[n]`. With it, the partner comes from another domain wherever there is
+            one. Without it, classes are permuted within themselves (the Twins paper's eq. 17).
+        rng: the generator to draw from. By default, a new one with no seed.
+
+    >>> import torch
+    >>> from elsewhere.penalties import partners
     >>> partners(torch.tensor([0, 1, 0, 1, 2]))
     tensor([2, 3, 0, 1, 4])
     """
@@ -40,14 +47,22 @@ def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generato
 def mined_partners(
     y: Tensor, nuisance: Tensor, *, candidates: int = 16, rng: np.random.Generator | None = None
 ) -> Tensor:
-    """For each row, the index `[n]` of one with the same class, or a near target, and another `nuisance`.
+    """Pair each row with one of its class that differs in a nuisance. Returns their indices `[n]`.
 
-    It is the most different of some random `candidates`. The most different of all would be one outlier.
+    Random partners share a shortcut that holds in nearly all rows, so `twins` cannot remove it. These differ.
 
     Args:
+        y: class indices `[n]`, or real targets, whose partners are near them in value.
         nuisance: a number `[n]` for each row, such as a briefly trained model's confidence in its class.
+        candidates: how many random rows the most different is taken from. The most different of all would
+            be one outlier.
+        rng: the generator to draw from. By default, a new one with no seed.
 
-    >>> mined_partners(torch.tensor([0, 0, 0, 1]), torch.tensor([0.9, 0.8, 0.1, 0.5]), candidates=99)
+    >>> import numpy as np
+    >>> import torch
+    >>> from elsewhere.penalties import mined_partners
+    >>> y, nuisance = torch.tensor([0, 0, 0, 1]), torch.tensor([0.9, 0.8, 0.1, 0.5])
+    >>> mined_partners(y, nuisance, candidates=99, rng=np.random.default_rng(0))
     tensor([2, 2, 0, 3])
     """
     require_one_per_row(nuisance, y, "nuisance")
@@ -79,7 +94,7 @@ def _next_in_class(classes: Array) -> Array:
 
 
 def _adjacent(n: int, rng: np.random.Generator) -> Array:
-    """Swap neighbours, from the first or the second on. One left over at an end looks inwards."""
+    """Pair n positions with their neighbours, from the first or the second on. A spare end looks inwards."""
     position, shift = np.arange(n), rng.integers(2)
     swapped = ((position + shift) ^ 1) - shift
     return np.where(swapped < n, np.abs(swapped), max(n - 2, 0)).clip(max=n - 1)

@@ -13,19 +13,37 @@ def _require_pairs(z: Tensor, z_paired: Tensor) -> None:
 
 
 def cross_correlation(z: Tensor, z_paired: Tensor) -> Tensor:
-    """The `[d, d]` correlations of the columns of z with those of z_paired, both `[n, d]` (eq. 15).
+    """Correlate each column of z with each column of its partners' z. Returns a matrix `[d, d]`.
 
-    A constant column correlates with nothing.
+    This is C in the Twins paper's eq. 15. A constant column correlates with nothing.
+
+    Args:
+        z: the encoder's output `[n, d]`.
+        z_paired: the same `[n, d]` for each row's partner, such as `z[partners(y)]`.
+
+    >>> import torch
+    >>> from elsewhere.penalties import cross_correlation
+    >>> z = torch.tensor([[1.0, -2.0], [-1.0, 2.0]])
+    >>> cross_correlation(z, z)
+    tensor([[ 1., -1.],
+            [-1.,  1.]])
     """
     _require_pairs(z, z_paired)
     return standardise(z).T @ standardise(z_paired) / len(z)
 
 
 def twins(z: Tensor, z_paired: Tensor, *, redundancy: float | Tensor = 5e-3) -> Tensor:
-    """Σ_i (1 − C_ii)² + redundancy · Σ_{i≠j} C_ij², for the cross-correlation C (eq. 16).
+    """Measure how far partners' features disagree, or repeat each other: the Twins penalty.
 
-    Row i of z_paired `[n, d]` represents the partner of row i of z `[n, d]`: see `partners`.
+    It is Σ_i (1 − C_ii)² + redundancy · Σ_{i≠j} C_ij², for the `cross_correlation` C (the paper's eq. 16).
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        z_paired: the same `[n, d]` for each row's partner, such as `z[partners(y)]`.
+        redundancy: the weight of the second term, against repeated columns.
+
+    >>> import torch
+    >>> from elsewhere.penalties import twins
     >>> z = torch.tensor([[1.0], [-1.0]])
     >>> twins(z, z), twins(z, -z)
     (tensor(0.), tensor(4.))
@@ -39,11 +57,20 @@ def twins(z: Tensor, z_paired: Tensor, *, redundancy: float | Tensor = 5e-3) -> 
 def twins_gaussian(
     z: Tensor, z_paired: Tensor, *, redundancy: float | Tensor = 5e-3, noise: float = 0.1
 ) -> Tensor:
-    """log det Σ_{Z|X} − redundancy · log det Σ_Z (eq. 14), for standardised `[n, d]` inputs.
+    """Measure how far partners' features disagree, by Gaussian entropies: another form of `twins`.
 
-    Partners count as two draws given the same X, so Σ_{Z|X} is half the covariance of their difference.
-    Both matrices get `noise`² on the diagonal, as if z had that much noise: it bounds the entropies below.
+    It is log det Σ_{Z|X} − redundancy · log det Σ_Z, on standardised columns (the paper's eq. 14). Partners
+    count as two draws given the same X, so Σ_{Z|X} is half the covariance of their difference.
 
+    Args:
+        z: the encoder's output `[n, d]`.
+        z_paired: the same `[n, d]` for each row's partner, such as `z[partners(y)]`.
+        redundancy: the weight of the second term, against repeated columns.
+        noise: both matrices get its square on the diagonal, as if z had that much noise. That bounds the
+            entropies below.
+
+    >>> import torch
+    >>> from elsewhere.penalties import twins_gaussian
     >>> z = torch.tensor([[1.0], [-1.0]])
     >>> twins_gaussian(z, z, redundancy=0.0)
     tensor(-4.6052)
