@@ -5,13 +5,16 @@ import hashlib
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import filelock
 import numpy as np
 import pytest
 
@@ -222,6 +225,7 @@ def test_a_change_that_only_the_sum_shows_is_reported_and_the_next_call_starts_c
         ("a.tar.gz", "label"),
         ("a.tar.gz", "always"),
         ("a.tar.gz", "whole"),
+        ("a.zip", "label"),
         ("a.zip", "always"),
         ("a.zip", "whole"),
     ],
@@ -270,8 +274,21 @@ def test_two_callers_share_one_download(host, get, tmp_path):
     assert host.starts == [0]
 
 
+def test_a_caller_that_gives_up_waiting_leaves_the_lock_to_its_holder(get, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "FileLock", partial(filelock.FileLock, timeout=0))
+    with downloads._locked(tmp_path / "a.zip"):
+        for _ in range(2):
+            with pytest.raises(filelock.Timeout):
+                get()
+
+
 def test_the_benchmarks_import_no_heavy_library_of_their_own():
-    code = "import sys, elsewhere.data.dataset; before = set(sys.modules); import elsewhere.benchmarks\n"
-    code += "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
-    added = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"matplotlib", "requests", "scipy", "sklearn", "torch", "urllib3"} & set(added.split())
+    code = """
+        import sys, unittest.mock
+        for name in ("core.task", "data.dataset", "benchmarks.assembly"):  # what builds a Data
+            sys.modules[f"elsewhere.{name}"] = unittest.mock.MagicMock()
+        import elsewhere.benchmarks
+        print(*sys.modules)
+    """
+    imported = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True).split()
+    assert not {"PIL", "matplotlib", "requests", "scipy", "sklearn", "torch", "urllib3"} & set(imported)

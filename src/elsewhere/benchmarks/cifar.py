@@ -10,7 +10,6 @@ from elsewhere.benchmarks import archives
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
-from elsewhere.io.decoding import decode
 from elsewhere.io.folders import CLASS, FILE, labelled_files
 
 Labelled: TypeAlias = tuple[Array, Array]
@@ -77,6 +76,8 @@ def _from_batches(folder: Path, names: Sequence[str]) -> Labelled:
 
 
 def _from_images(folder: Path, progress: bool) -> Labelled:
+    from elsewhere.io.decoding import decode  # slow to import
+
     table = labelled_files([folder])[0]
     labels = sorted(set(table[CLASS]), key=str.lower)
     if [label.lower() for label in labels] not in (CLASSES, list("0123456789")):

@@ -1,4 +1,8 @@
-"""Downloads that retry, resume and are verified. This module is slow to import, so import it where used."""
+"""Downloads that retry, resume and are verified. This module is slow to import, so import it where used.
+
+requests and urllib3 transfer and retry, and filelock keeps processes apart. Pooch would not do: it starts
+each attempt from nothing, and strips the gzip from a .gz file that is sent with `Content-Encoding: gzip`.
+"""
 
 import gzip
 import hashlib
@@ -7,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
+from io import BufferedReader
 from pathlib import Path
 
 import requests
@@ -23,7 +28,6 @@ from elsewhere.core.progress import bar
 CHUNK_BYTES, OVERLAP_BYTES = 2**16, 2**10
 RETRIES, PAUSE_SECONDS, TIMEOUT_SECONDS = 4, 1.0, 60
 TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
-GZIP_START = b"\x1f\x8b"
 
 
 def download(
@@ -42,13 +46,13 @@ def download(
             return
         with atomically(path) as draft:
             try:
-                encoding = _fetch(url, part)
+                _fetch(url, part)
             except (requests.RequestException, TransferError) as error:
                 resume = " What has arrived is kept, so try again to resume." if _size(part) else ""
                 raise InputError(
                     f"Could not download {url} ({type(error).__name__}).{resume} {by_hand}"
                 ) from error
-            whole = _decode(part, draft, encoding, named_gzip=path.suffix in (".gz", ".tgz"))
+            whole = _decode(part, draft, named_gzip=path.suffix in (".gz", ".tgz"))
             if not (whole and _has_sum(draft, md5) and is_valid(draft)):
                 raise InputError(
                     f"The download of {url} has the wrong content. It was deleted, so another try starts "
@@ -61,16 +65,16 @@ def _locked(path: Path) -> Iterator[None]:
     """Wait for any other process that downloads this file, since both would write to one part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = path.with_name(f".{path.name}.lock")
-    try:
-        with FileLock(lock):
+    with FileLock(lock):
+        try:
             yield
-    finally:
-        with suppress(OSError):
-            lock.unlink()
+        finally:
+            with suppress(OSError):  # only its holder may delete it, which Windows refuses
+                lock.unlink()
 
 
-def _fetch(url: str, part: Path) -> str:
-    """Complete `part` with the bytes as they are sent, and return their `Content-Encoding`.
+def _fetch(url: str, part: Path) -> None:
+    """Complete `part` with the bytes as they are sent, whatever their `Content-Encoding`.
 
     urllib3 repeats a request that fails. It does not repeat one whose body is cut, so this loop does.
     """
@@ -97,7 +101,7 @@ def _fetch(url: str, part: Path) -> str:
                 time.sleep(PAUSE_SECONDS * 2**fruitless)
 
 
-def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[[float], None]) -> str:
+def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[[float], None]) -> None:
     """Make one attempt of `_fetch`.
 
     It asks for the part's last bytes again. If they differ, the file or its compression has changed, and
@@ -111,7 +115,8 @@ def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[
         if start and _belongs_to_another_file(response, part, start):
             part.unlink()
             response.close()
-            return _fetch_rest(session, url, part, tell)
+            _fetch_rest(session, url, part, tell)
+            return
         response.raise_for_status()
         if response.status_code != HTTPStatus.PARTIAL_CONTENT:  # the server ignores Range
             start = 0
@@ -120,7 +125,6 @@ def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[
             while chunk := response.raw.read(CHUNK_BYTES, decode_content=False):
                 file.write(chunk)
                 tell(file.tell() / (start + length) if length else 0)
-        return response.headers.get("Content-Encoding", "").lower()
 
 
 def _belongs_to_another_file(response: requests.Response, part: Path, start: int) -> bool:
@@ -132,27 +136,30 @@ def _belongs_to_another_file(response: requests.Response, part: Path, start: int
         return not file.read().startswith(response.raw.read(OVERLAP_BYTES, decode_content=False))
 
 
-def _decode(part: Path, target: Path, encoding: str, named_gzip: bool) -> bool:
+def _decode(part: Path, target: Path, named_gzip: bool) -> bool:
     """Move the part to `target`, without any gzip that the server added. Return False if that is damaged.
 
-    Servers also send `Content-Encoding: gzip` with a .gz file as it is. One that they have compressed
-    again has a second gzip inside.
+    `Content-Encoding: gzip` cannot tell, since servers also send it with a .gz file as it is. The bytes can:
+    a .gz file that was compressed again has a second gzip inside.
     """
     try:
-        if encoding in ("gzip", "x-gzip"):
-            with gzip.open(part) as inner:
-                if not named_gzip or inner.peek(2).startswith(GZIP_START):
-                    with target.open("wb") as file:
-                        while chunk := inner.read(CHUNK_BYTES):
-                            file.write(chunk)
-                            require_expansion(file.tell(), part)
-                    return True
+        with part.open("rb") as sent, gzip.open(sent) as inner:
+            if _is_gzip(sent) and (not named_gzip or _is_gzip(inner)):
+                with target.open("wb") as file:
+                    while chunk := inner.read(CHUNK_BYTES):
+                        file.write(chunk)
+                        require_expansion(file.tell(), part)
+                return True
         part.replace(target)
         return True
     except (gzip.BadGzipFile, EOFError, zlib.error):
         return False
     finally:
         part.unlink(missing_ok=True)
+
+
+def _is_gzip(file: BufferedReader | gzip.GzipFile) -> bool:
+    return file.peek(2).startswith(b"\x1f\x8b")
 
 
 def _has_sum(path: Path, md5: str | None) -> bool:

@@ -9,7 +9,6 @@ from pathlib import Path
 from elsewhere.benchmarks import archives
 from elsewhere.core.errors import InputError, listing
 from elsewhere.data.dataset import Data, Protocol
-from elsewhere.data.photos import from_folders
 from elsewhere.io.folders import LITTER, plain
 
 
@@ -37,6 +36,8 @@ class Photos:
         return (data_dir / self.folder).is_dir()
 
     def load(self, data_dir: Path, seed: int, progress: bool) -> Data:
+        from elsewhere.data.photos import from_folders  # slow to import
+
         folder = data_dir / self.folder
         if not folder.is_dir():
             how = "" if self.urls else f" --from ARCHIVE, with the archive from {self.home}"
