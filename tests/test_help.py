@@ -13,14 +13,17 @@ from elsewhere.learners.neural.recipe import ImageRecipe
 from elsewhere.methods import METHODS
 from elsewhere.methods.batch import Batch
 
-NAMES = [method.__name__ for method in METHODS]
-NAMES += ["Finding", "InputError", "Method", "Penalised", "Step", "benchmark", "penalties", "setting"]
-PUBLIC = {name: getattr(ew, name) for name in NAMES} | {"Batch": Batch}
+TEMPORARILY_SKIPPED = {"Study", "check", "compare", "fit", "read", "Model", "load", "Data"}
+TEMPORARILY_SKIPPED |= {"Classifier", "Regressor", "Constant", "Linear", "Trees"}
+PUBLIC = {name: getattr(ew, name) for name in ew.__all__ if name not in TEMPORARILY_SKIPPED}
+PUBLIC |= {"Batch": Batch}
 PUBLIC |= {f"penalties.{name}": getattr(ew.penalties, name) for name in ew.penalties.__all__}
 
 
 def arguments(thing):
-    if inspect.ismodule(thing) or thing is ew.InputError:  # neither has a signature
+    if thing in (ew.penalties, ew.InputError):  # neither has a signature
+        return []
+    if thing in (ew.Data, ew.Model, ew.Study):  # no user makes these
         return []
     return list(inspect.signature(thing).parameters)
 
@@ -30,14 +33,15 @@ def shown(thing):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_name_has_a_purpose_its_arguments_and_an_example(name):
+def test_a_public_name_has_a_purpose_its_arguments_and_an_example(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = inspect.cleandoc(PUBLIC[name].__doc__)
     assert re.match(r"[A-Z].{20,}\.\n\n", text), "The first line should say what it is for."
     for argument in arguments(PUBLIC[name]):
         assert re.search(rf"^ +\**{argument}: ", text, re.MULTILINE), argument
     # pytest runs an example among its module's names, which a reader does not have.
     example = doctest.DocTestParser().get_doctest(text, {"__name__": "__main__"}, name, None, 0)
-    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    failed, attempted = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(example)
     assert attempted
     assert not failed
 

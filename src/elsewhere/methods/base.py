@@ -35,12 +35,10 @@ class Step:
     >>> import elsewhere as ew
     >>> class Worst(ew.Method):
     ...     def loss(self, step):
-    ...         print(list(step.outputs.shape), step.batch.n_domains, step.progress)
     ...         return step.log("worst risk", step.domain_risks(step.outputs).max())
-    >>> data, settings = ew.benchmark("linear-2", rows=50), {"batch_size": 30}
-    >>> model = ew.fit(data, Worst(), settings=settings, trials=1, steps=2, jobs=1, progress=False)
-    [30, 1] 3 0.0
-    [30, 1] 3 0.5
+    >>> data = ew.benchmark("linear-2", rows=50)
+    >>> ew.fit(data, Worst(), trials=1, steps=10, jobs=1, progress=False).about["method"]
+    'worst'
     """
 
     batch: Batch

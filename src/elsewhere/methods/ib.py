@@ -36,7 +36,7 @@ class IBERM(Penalised):
 
 
 class IBIRM(IBERM, IRM):
-    """IRM with the same bottleneck.
+    """IRM with a bottleneck on the features' variance.
 
     It adds the penalty of `IBERM`, the variance of the encoder's output, to the loss of `IRM` (Ahuja et al.,
     2021), and has the settings of both.
