@@ -53,7 +53,7 @@ def test_help_lists_each_setting_with_its_default_and_range():
     assert "Default: 0.01. A number from 0 up. Searched from 0.0001 to 0.1." in text
     assert "Default: 0.2. A number from 0 to 0.9. Not searched." in text
     assert "Default: 'linear'. One of 'linear', 'mlp'. Not searched." in text
-    assert text.index(ew.IIB.summary()) < text.index("compression: weight") < text.index(">>>")
+    assert text.index(ew.IIB.purpose()) < text.index("compression: weight") < text.index(">>>")
 
 
 @pytest.mark.parametrize("kind", [*METHODS, ew.Linear, ew.Trees, ImageRecipe])
@@ -77,11 +77,11 @@ def test_a_users_method_lists_its_own_and_its_inherited_settings():
     class Bare(Mine):
         pass
 
-    assert (Mine.summary(), Bare.summary()) == ("My method, in two lines.", "")
+    assert (Mine.purpose(), Bare.purpose()) == ("My method, in two lines.", "")
     for kind in (Mine, Bare, cloudpickle.loads(cloudpickle.dumps(Bare))):
         assert "depth: layers. Default: 2. A whole number from 1 up. Searched among 2, 4." in shown(kind)
         assert kind.__doc__.count("warmup: share of the run") == 1
 
 
-def test_the_list_of_methods_gives_only_their_summaries(cli):
+def test_the_list_of_methods_gives_only_their_purposes(cli):
     assert '"about": "IRM with the Twins penalty.",' in cli("list methods --json").out

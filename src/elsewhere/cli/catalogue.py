@@ -75,7 +75,7 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
 
     if kind == Kind.methods:
         return [
-            {"name": name, "about": m.summary(), "settings": list(m.declared())}
+            {"name": name, "about": m.purpose(), "settings": list(m.declared())}
             for name, m in BY_NAME.items()
         ]
     owners: dict[str, type[Settings]] = {

@@ -158,7 +158,7 @@ class Settings:
     """
 
     _given: Mapping[str, Value | Search]
-    _summary: ClassVar[str] = ""
+    _purpose: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         written = inspect.cleandoc(cls.__doc__ or "")  # before `dataclass` makes one up
@@ -166,7 +166,7 @@ class Settings:
         for field in fields(cast(Any, cls)):
             if not isinstance(field.default, Setting):
                 raise TypeError(f"Declare {cls.__name__}.{field.name} with setting(default, about).")
-        cls._summary = " ".join(written.partition("\n\n")[0].split())
+        cls._purpose = " ".join(written.partition("\n\n")[0].split())
         cls.__doc__ = _with_settings(written, cls.declared())
         _show_defaults(cls.__init__, cls.declared())
 
@@ -186,9 +186,9 @@ class Settings:
         object.__setattr__(self, "_given", given)
 
     @classmethod
-    def summary(cls) -> str:
+    def purpose(cls) -> str:
         """What the class is for, in one line: the first paragraph of its own docstring."""
-        return cls._summary
+        return cls._purpose
 
     @classmethod
     def declared(cls) -> dict[str, Setting]:
