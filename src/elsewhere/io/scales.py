@@ -35,9 +35,10 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
-    """The values that become 0 and 255. Those beyond them are clipped.
+    """Maps the values of 16-bit and floating-point images to bytes, and clips those beyond its ends.
 
     Attributes:
+        black, white: the values that become 0 and 255.
         of_floats: a second scale, where the floating-point images were in other units than the rest.
         beside_bytes: whether the data set had images of 8 bits too.
     """
@@ -60,10 +61,24 @@ class Scale:
         """Whether an image saved in 8 bits would look as it does on this scale."""
         return self.black == 0 and self.white in USUAL_WHITES
 
+    def dump(self) -> Json:
+        """Its entry in a model's file."""
+        return {
+            "black": self.black,
+            "white": self.white,
+            "of_floats": self.of_floats.dump() if self.of_floats else None,
+            "beside_bytes": self.beside_bytes,
+        }
+
     @classmethod
-    def from_json(cls, stored: Json) -> Self:
-        parts: Json = {"of_floats": stored["of_floats"] and cls.from_json(stored["of_floats"])}
-        return cls(**stored | parts)
+    def restore(cls, stored: Json) -> Self:
+        """From what `dump` gave."""
+        return cls(
+            black=stored["black"],
+            white=stored["white"],
+            of_floats=cls.restore(stored["of_floats"]) if stored["of_floats"] else None,
+            beside_bytes=stored["beside_bytes"],
+        )
 
     @classmethod
     def fitting(cls, extents: list[Extent]) -> Self:
@@ -90,14 +105,16 @@ class Scale:
 
     @classmethod
     def guessed(cls, values: Array) -> Self:
-        """For one image alone, where a model has no scale of its own."""
+        """The usual scale that holds one image, for a model that has no scale of its own."""
         most = np.nan_to_num(values).max()
         return cls(0, next((white for white in USUAL_WHITES if most <= white), USUAL_WHITES[-1]))
 
     def for_type(self, is_float: bool) -> "Scale":
+        """The scale that applies to a floating-point image, or to a whole-numbered one."""
         return self.of_floats if self.of_floats and is_float else self
 
     def as_bytes(self, values: Array) -> Array:
+        """An image's values as `uint8`. NaN becomes black."""
         scale = self.for_type(values.dtype.kind == "f")
         inside = np.nan_to_num(_as_floats(values), nan=scale.black).clip(scale.black, scale.white)
         levels: Array = (inside - scale.black) * (255 / scale.width)

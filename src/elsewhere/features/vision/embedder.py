@@ -1,15 +1,14 @@
 """What a learner sees of an image: its pixels, a backbone's features, or its final block's input."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from elsewhere.core.cache import Cache
 from elsewhere.core.errors import InputError
@@ -18,14 +17,19 @@ from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.streams import Inputs, Stream, chunks
 from elsewhere.core.types import Array, Json
-from elsewhere.features.vision import hubs
+from elsewhere.features.vision import fingerprints, hubs
 from elsewhere.features.vision.backbone import Backbone, Blueprint
-from elsewhere.features.vision.final_block import FinalBlock, final_block_of, watching
+from elsewhere.features.vision.final_block import (
+    BeforeFinalBlock,
+    FinalBlock,
+    final_block_of,
+    recording_inputs,
+)
 from elsewhere.features.vision.framing import Framing
 from elsewhere.io.images import Images
 from elsewhere.io.misreads import warn_of_misreads
 from elsewhere.io.scales import Scale
-from elsewhere.tensors.files import as_safetensors, parse_tensors, raw_bytes
+from elsewhere.tensors.files import as_safetensors, parse_tensors
 from elsewhere.tensors.threads import borrowed_generator
 
 NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
@@ -37,11 +41,15 @@ HALF = float(np.finfo(np.float16).max)
 
 @dataclass(frozen=True, eq=False)
 class Embedder:
-    """Turns images into a learner's inputs. Without a backbone, these are the framed pixels.
+    """Turns images into a learner's inputs, and caches them.
 
     Attributes:
-        scale: that of the training images, if any had more than 8 bits. The images' keys reflect it, so
-            the `fingerprint` need not.
+        framing: how images are resized and cropped.
+        backbone: a pretrained network. Without one, the learner gets the framed pixels.
+        finetune: how much of the backbone the learner trains. With `none` it gets the backbone's features,
+            with `last` the final block's input, and with `all` the pixels.
+        scale: turns images of more than 8 bits into bytes, if training had any. The images' keys reflect
+            it, so the `fingerprint` need not.
     """
 
     framing: Framing
@@ -51,11 +59,12 @@ class Embedder:
 
     @property
     def stage(self) -> str:
-        """What the learner is given."""
+        """What the learner is given: `pixels`, `activations` or `features`."""
         return {NONE: FEATURES, LAST: ACTIVATIONS, ALL: PIXELS}[self.finetune] if self.backbone else PIXELS
 
     @cached_property
     def final_block(self) -> FinalBlock | None:
+        """The backbone's final block, if that alone is tuned."""
         return (
             final_block_of(self.backbone, self.framing.shape)
             if self.backbone and self.finetune == LAST
@@ -64,19 +73,32 @@ class Embedder:
 
     @property
     def tuned(self) -> nn.Module | None:
+        """The part of the backbone that the learner trains as its encoder, if any."""
         return self.backbone if self.finetune == ALL else self.final_block
+
+    @property
+    def frozen_part(self) -> nn.Module:
+        """The part that is not trained, as a module for export. It shares the backbone's layers.
+
+        It takes framed pixels `[rows, 3, height, width]`, as bytes or as floats from 0 to 1, and gives the
+        learner's input as floats. Activations are not rounded to half precision, as they are for the cache.
+        """
+        layers: list[nn.Module] = [_AsFloats()]
+        if self.backbone and self.final_block:
+            layers.append(BeforeFinalBlock(self.backbone, self.final_block))
+        elif self.backbone and self.finetune == NONE:
+            layers.append(self.backbone)
+        return nn.Sequential(*layers).eval()
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for equal weights and preprocessing, under any name."""
-        content, described = hashlib.sha256(), None
-        if self.backbone:
-            for value in self.backbone.state_dict().values():
-                content.update(raw_bytes(value))
-            described = asdict(replace(self.backbone.blueprint, name=""))
-            described["framing"] = self.backbone.blueprint.framing.described()
-            described["config"].get("model", {}).pop("transformers_version", None)
-        return digest(content.hexdigest(), described, self.framing.described())
+        """Names its results in caches and run folders. Equal checkpoints and framings have equal ones."""
+        return fingerprints.fingerprint(self.framing, self.backbone)
+
+    @cached_property
+    def format_1_fingerprint(self) -> str:
+        """What caches and run folders of format 1 call it, if the installed libraries wrote them."""
+        return fingerprints.format_1_fingerprint(self.framing, self.backbone)
 
     @cached_property
     def samples(self) -> dict[str, Array]:
@@ -113,7 +135,7 @@ class Embedder:
             raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
 
     def uncached(self, sources: Array) -> Inputs:
-        """As `inputs`, for images that are seen once."""
+        """The learner's inputs for images that are seen once, as in prediction. Nothing is cached."""
         if sources.dtype == object:
             warn_of_misreads(sources, self.scale)
 
@@ -130,21 +152,24 @@ class Embedder:
         )
 
     def batches(self, sources: Array) -> list[Array]:
+        """Split images into batches of about a million pixels."""
         size = np.clip(BATCH_PIXELS // (self.framing.height * self.framing.width), 1, MOST_IMAGES)
         return list(chunks(sources, int(size)))
 
     def prepare(self, images: Images, device: str = "cpu", progress: bool = False) -> None:
-        """Cache what is not cached yet. Fine-tuning needs the features too, to fit its head first."""
+        """Embed the images that the cache lacks. Fine-tuning needs features too, to fit its head first."""
         stages = {FEATURES, self.stage} - {PIXELS} if self.backbone else {PIXELS}
         caches = {stage: self._cache(stage) for stage in stages}
         first = np.sort(np.unique(images.keys, return_index=True)[1])
+        for stage, cache in caches.items():
+            self._copy_from_format_1(stage, cache, images.keys[first])
         new = first[~np.all([cache.has(images.keys[first]) for cache in caches.values()], axis=0)]
         if len(new) == 0:
             return
         title = f"{'Embedding' if self.backbone else 'Resizing'} {len(new):,} images"
         with bar(title, progress) as tell, ExitStack() as restore:
             if self.backbone:
-                _ = self.samples  # traces the tail while the backbone is on the CPU
+                _ = self.samples  # traces the final block while the backbone is on the CPU
                 restore.callback(self.backbone.to(device).cpu)
             batches = self.batches(new)
             for done, rows in enumerate(batches, 1):
@@ -154,7 +179,7 @@ class Embedder:
                 tell(done / len(batches))
 
     def inputs(self, images: Images) -> Inputs:
-        """Features are small enough for memory. Activations and pixels stay on disk."""
+        """The learner's inputs for training. Features are in memory. Activations and pixels stay on disk."""
         if self.finetune == ALL:
             read = partial(self.framing.read, scale=self.scale)
             augment = partial(self.framing.augment, scale=self.scale)
@@ -162,34 +187,52 @@ class Embedder:
         return self.features(images) if self.stage == FEATURES else self._stream(images, self.stage)
 
     def features(self, images: Images) -> Array:
+        """The features of the backbone as it was pretrained, `[rows, features]`."""
         return np.concatenate(list(chunks(self._stream(images, FEATURES), 4096)))
 
     def dump(self) -> tuple[Json, bytes | None]:
-        """Its stored description, and the backbone's weights unless the predictor has them all."""
-        is_frozen = self.backbone and self.finetune != ALL
-        weights = as_safetensors(self.backbone.state_dict()) if self.backbone and is_frozen else None
+        """Its entry in a model's file, and the backbone as safetensors, unless the learner stores it all."""
         described = {
-            "framing": asdict(self.framing),
-            "backbone": self.backbone and asdict(self.backbone.blueprint),
+            "framing": self.framing.dump(),
+            "backbone": self.backbone.blueprint.dump() if self.backbone else None,
             "finetune": self.finetune,
-            "scale": self.scale and asdict(self.scale),
+            "scale": self.scale.dump() if self.scale else None,
         }
-        return described, weights
+        if not self.backbone or self.finetune == ALL:
+            return described, None
+        return described, as_safetensors(self.backbone.to_stored(self.backbone.state_dict()))
 
     @classmethod
     def restore(cls, stored: Json, weights: bytes | None) -> Self:
-        """From what `dump` gave, in either format."""
-        backbone = stored["backbone"] and hubs.untrained(Blueprint.from_json(stored["backbone"]))
-        if backbone and weights:
-            backbone.load_state_dict(parse_tensors(weights))
-        scale = Scale.from_json(stored["scale"]) if stored.get("scale") else None
-        return cls(Framing(**stored["framing"]), backbone, stored["finetune"], scale)
+        """From what `dump` gave, in any format and under any version of the backbone's library."""
+        backbone = hubs.untrained(Blueprint.restore(stored["backbone"])) if stored["backbone"] else None
+        if backbone and stored["finetune"] != ALL:
+            _load_weights(backbone, weights)
+        return cls(
+            framing=Framing.restore(stored["framing"]),
+            backbone=backbone,
+            finetune=stored["finetune"],
+            scale=Scale.restore(stored["scale"]) if stored.get("scale") else None,
+        )
 
     def _pixels(self, sources: Array) -> Array:
         return self.framing.read(sources, self.scale)
 
     def _cache(self, stage: str) -> Cache:
+        if stage == ACTIVATIONS:  # another version of a library may lay them out in another way
+            return Cache.named(f"{stage}-{digest(self.fingerprint, self.samples[stage].shape)}")
         return Cache.named(f"{stage}-{self.fingerprint}")
+
+    def _copy_from_format_1(self, stage: str, cache: Cache, keys: Array) -> None:
+        """Take what the cache lacks from one that is named as in format 1, if there is one."""
+        absent = keys[np.logical_not(cache.has(keys))]
+        if len(absent) == 0:
+            return
+        older = Cache(cache.path.with_stem(f"{stage}-{self.format_1_fingerprint}"))
+        if older != cache and older.path.is_file():
+            for some in chunks(absent, MOST_IMAGES):
+                found = {key: value for key, value in zip(some, older.get(some), strict=True) if value}
+                cache.put(found.keys(), found.values())
 
     def _stream(self, images: Images, stage: str) -> Stream:
         self.prepare(images)
@@ -200,16 +243,32 @@ class Embedder:
         found = {PIXELS: pixels}
         if not self.backbone:
             return found
-
-        def keep(_: nn.Module, arguments: tuple[Any, ...]) -> None:
-            found[ACTIVATIONS] = arguments[0].clamp(-HALF, HALF).half().cpu().numpy()
-
+        batch = torch.from_numpy(as_floats(pixels)).to(self.backbone.mean.device)
+        activations: list[Tensor] = []
         with torch.no_grad(), ExitStack() as hooks:
             if self.final_block:
-                hooks.enter_context(watching)
-                hooks.callback(self.final_block.block.register_forward_pre_hook(keep).remove)
-            features = self.backbone(torch.from_numpy(as_floats(pixels)).to(self.backbone.mean.device))
-        return found | {FEATURES: features.cpu().numpy()}
+                activations = hooks.enter_context(recording_inputs(self.final_block.block))
+            found[FEATURES] = self.backbone(batch).cpu().numpy()
+        if activations:
+            found[ACTIVATIONS] = activations[-1].clamp(-HALF, HALF).half().cpu().numpy()
+        return found
+
+
+class _AsFloats(nn.Module):
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels.float() / 255 if pixels.dtype == torch.uint8 else pixels
+
+
+def _load_weights(backbone: Backbone, weights: bytes | None) -> None:
+    state = backbone.from_stored(parse_tensors(weights) if weights else {})
+    try:
+        backbone.load_state_dict(state)
+    except RuntimeError as error:
+        blueprint = backbone.blueprint
+        raise InputError(
+            f"The stored weights of {blueprint.name} do not fit the network that the installed "
+            f"{blueprint.library} builds. Copy the model folder again, or install the version that saved it."
+        ) from error
 
 
 def _read(cache: Cache, like: Array, keys: Array) -> Array:

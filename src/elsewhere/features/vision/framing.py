@@ -1,7 +1,7 @@
-"""Images of any size as bytes `[3, height, width]`."""
+"""Resizes and crops images of any size to the bytes `[3, height, width]` that a network takes."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,10 +17,16 @@ SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
 
 @dataclass(frozen=True)
 class Framing:
-    """Scale the shorter side to `shorter` and cut out the middle, or with 0, squash the image to fit.
+    """How an image is resized, and then cropped in the middle, to give a network's input.
 
-    Half a pixel of margin is rounded down, as in Transformers, or `to_even`, as in timm. With `square`, the
-    image is squashed before it is cut: to `shorter` on both sides, or to that height and `squashed_width`.
+    Attributes:
+        height, width: the size of the result.
+        shorter: the length that the shorter side is scaled to before the crop. With 0, the image is squashed
+            to the result's size, and nothing is cropped.
+        resample: Pillow's filter.
+        to_even: round half a pixel of margin to even, as timm does, and not down, as Transformers does.
+        square: squash both sides to `shorter` before the crop.
+        squashed_width: with `square`, the width to squash to, where it is not `shorter`.
     """
 
     height: int
@@ -42,9 +48,30 @@ class Framing:
             return replace(self, height=size, width=size, shorter=high, squashed_width=wide)
         return replace(self, height=size, width=size, shorter=self.shorter * size // min(self.shape[1:]))
 
-    def described(self) -> Json:
-        """For a fingerprint: without a field that format 1 lacked, if unused, so that caches stay valid."""
-        return {name: value for name, value in asdict(self).items() if value or name != "squashed_width"}
+    def dump(self) -> Json:
+        """Its entry in a model's file."""
+        return {
+            "height": self.height,
+            "width": self.width,
+            "shorter": self.shorter,
+            "resample": self.resample,
+            "to_even": self.to_even,
+            "square": self.square,
+            "squashed_width": self.squashed_width,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        """From what `dump` gave, in any format."""
+        return cls(
+            height=stored["height"],
+            width=stored["width"],
+            shorter=stored["shorter"],
+            resample=stored["resample"],
+            to_even=stored["to_even"],
+            square=stored["square"],
+            squashed_width=stored.get("squashed_width", 0),
+        )
 
     def instructions(self) -> str:
         """`frame` in words, for those who serve an exported model."""
@@ -61,10 +88,11 @@ class Framing:
         )
 
     def read(self, sources: Array, scale: Scale | None = None) -> Array:
+        """Decode and frame files or Pillow images, as bytes `[rows, 3, height, width]`."""
         return _stack(in_threads(lambda source: self.frame(decode(source, scale=scale)), sources))
 
     def augment(self, sources: Array, rng: np.random.Generator, scale: Scale | None = None) -> Array:
-        """A random crop, flip and change of colours. Each image has its own generator, for any threads."""
+        """As `read`, with a random crop, flip and change of colours that do not depend on the threads."""
 
         def vary(item: tuple[Source, int]) -> Image.Image:
             image, own = decode(item[0], scale=scale), np.random.default_rng(item[1])
@@ -75,6 +103,7 @@ class Framing:
         return _stack(in_threads(vary, zip(sources, rng.integers(2**63, size=len(sources)), strict=True)))
 
     def frame(self, image: Image.Image) -> Image.Image:
+        """Resize and crop one image."""
         if not self.shorter:
             return image.resize((self.width, self.height), self.resample)
         if self.square:

@@ -2,10 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,47 +12,44 @@ from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
+from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
 from elsewhere.features.vision.backbone import Backbone, Blueprint
 from elsewhere.features.vision.framing import Framing
+from elsewhere.features.vision.libraries import TIMM as TIMM
+from elsewhere.features.vision.libraries import TRANSFORMERS, quiet_transformers
+from elsewhere.features.vision.libraries import library as library
 from elsewhere.tensors.threads import borrowed_generator
 
-TIMM, TRANSFORMERS = "timm", "transformers"
 CONFIG = "config.json"
+CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin", CONFIG)
 IMPLEMENTATIONS, BUILT_IN = ("_implementation", "_implementation_internal"), ("eager", "sdpa")
 
 
-def library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Pretrained backbones need {error.name}. Install it with the vision extra, in elsewhere's "
-            "folder: pip install '.[vision]'. For a small network without it, use --encoder compact-cnn."
-        ) from error
-
-
 def names_a_backbone(name: str) -> bool:
+    """Whether this could be a backbone: a repository, a folder, or a name that timm knows."""
     return "/" in name or (as_path(name) / CONFIG).is_file() or bool(library(TIMM).is_model(name))
 
 
 def pretrained(name: str) -> Backbone:
+    """Load a backbone with its weights, by its timm name, its repository on the Hub, or its folder."""
     timm, folder = library(TIMM), as_path(name)
     try:
         with borrowed_generator():
             if not folder.is_dir() and "/" not in name:
-                return _from_timm(name, timm.create_model(name, pretrained=True, num_classes=0), {})
+                model = timm.create_model(name, pretrained=True, num_classes=0)
+                return _from_timm(name, model, {}, model.pretrained_cfg.get("hf_hub_id"))
             if folder.is_dir() or name.startswith(("/", ".", "~")):
-                name, source, config_file = folder.resolve().name, str(folder), folder / CONFIG
+                name, repository, config_file = folder.resolve().name, None, folder / CONFIG
             else:
-                source = name = name.removeprefix("hf-hub:")
+                repository = name = name.removeprefix("hf-hub:")
                 config_file = Path(library("huggingface_hub").hf_hub_download(name, CONFIG))
             config = json.loads(config_file.read_text(encoding="utf-8"))
             if "architecture" not in config:
-                return _from_transformers(name, source)
-            address = f"{'local-dir' if folder.is_dir() else 'hf-hub'}:{source}"
+                return _from_transformers(name, repository or str(folder), config, repository)
+            address = f"hf-hub:{repository}" if repository else f"local-dir:{folder}"
             model = timm.create_model(address, pretrained=True, num_classes=0)
-            return _from_timm(name, model, config.get("model_args", {}))
+            return _from_timm(name, model, config.get("model_args", {}), repository)
     except InputError:
         raise
     except Exception as error:  # the hubs' clients share no base class for their errors
@@ -67,16 +61,25 @@ def pretrained(name: str) -> Backbone:
 
 
 def untrained(blueprint: Blueprint) -> Backbone:
+    """Build a backbone offline, with random weights for stored ones to replace."""
     config = blueprint.config
     with borrowed_generator():
         if blueprint.library == TIMM:
             _require_built_in(config["architecture"])
             options = config["arguments"] | {"pretrained": False, "checkpoint_path": None, "num_classes": 0}
             return Backbone(library(TIMM).create_model(config["architecture"], **options), blueprint)
-        with _quiet() as transformers:
+        with quiet_transformers() as transformers:
             described = transformers.AutoConfig.for_model(**_self_contained(config["model"]))
             model = transformers.AutoModel.from_config(described, trust_remote_code=False).float()
         return Backbone(_image_part(model, config["pooler"]), blueprint)
+
+
+def _revision(repository: str | None) -> str | None:
+    """The commit that a checkpoint was just loaded from. The Hub's cache names a folder after it."""
+    if not repository:
+        return None
+    files = (library("huggingface_hub").try_to_load_from_cache(repository, name) for name in CHECKPOINT_FILES)
+    return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
 
 
 def _require_built_in(architecture: str) -> None:
@@ -104,7 +107,7 @@ def _self_contained(config: Json) -> Json:
     }
 
 
-def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
+def _from_timm(name: str, model: Any, arguments: Json, repository: str | None) -> Backbone:
     data = library("timm.data").resolve_data_config({}, model=model)
     _, height, width = data["input_size"]
     squashes = data["crop_mode"] == "squash"
@@ -116,11 +119,12 @@ def _from_timm(name: str, model: Any, arguments: Json) -> Backbone:
     if model.pretrained_cfg.get("fixed_input_size"):
         config["arguments"] = {"img_size": [height, width]} | arguments
     framing = Framing(height, width, shorter, int(resample), to_even=True, square=squashes)
-    return Backbone(model, Blueprint(name, TIMM, config, framing, tuple(data["mean"]), tuple(data["std"])))
+    mean, std = tuple(data["mean"]), tuple(data["std"])
+    return Backbone(model, Blueprint(name, TIMM, config, framing, mean, std, _revision(repository)))
 
 
-def _from_transformers(name: str, source: str) -> Backbone:
-    with _quiet() as transformers:
+def _from_transformers(name: str, source: str, source_config: Json, repository: str | None) -> Backbone:
+    with quiet_transformers() as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         _forget_kernels(config)
@@ -137,7 +141,14 @@ def _from_transformers(name: str, source: str) -> Backbone:
     mean, std = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize") else (0, 1)
     mean, std = (tuple((np.broadcast_to(value, 3) / scale).tolist()) for value in (mean, std))
     blueprint = Blueprint(
-        name, TRANSFORMERS, {"model": described, "pooler": pooler}, _framing(stated), mean, std
+        name,
+        TRANSFORMERS,
+        {"model": described, "pooler": pooler},
+        _framing(stated),
+        mean,
+        std,
+        revision=_revision(repository),
+        config_digest=digest(source_config | {"transformers_version": None, "_name_or_path": None}),
     )
     _compare_with(processor, blueprint)
     for tensor in (*model.parameters(), *model.buffers()):
@@ -155,6 +166,7 @@ def _forget_kernels(config: Any) -> None:
 
 
 def _framing(stated: Json) -> Framing:
+    """The resizing and cropping that an image processor's settings describe."""
     size, resample = stated["size"], int(stated.get("resample", Image.Resampling.BILINEAR))
     shorter = size.get("shortest_edge") or size["height"]
     if stated.get("do_center_crop"):
@@ -168,7 +180,7 @@ def _framing(stated: Json) -> Framing:
 
 
 def _compare_with(processor: Any, blueprint: Blueprint) -> None:
-    """A model folder describes its preprocessing in a few numbers, which cannot say everything."""
+    """Warn if the checkpoint's own preprocessing does more than a blueprint's few numbers can say."""
     down, across = np.indices((240, 420))  # not square, or squashing and cropping would look the same
     waves = np.dstack([np.sin(across / 30), np.sin(down / 30), np.cos((across + down) / 40)])
     image = Image.fromarray((128 + 100 * waves).astype(np.uint8))
@@ -184,24 +196,8 @@ def _compare_with(processor: Any, blueprint: Blueprint) -> None:
 
 
 def _image_part(model: Any, pooler: bool) -> nn.Module:
+    """A model without its text tower, as CLIP has one, and without a pooler that was never trained."""
     part: nn.Module = getattr(model, "vision_model", model)
     if not pooler:
         part.register_module("pooler", None)
     return part
-
-
-@contextmanager
-def _quiet() -> Iterator[Any]:
-    """Transformers reports every classifier weight that a backbone does not use, and draws a bar for it."""
-    transformers = library(TRANSFORMERS)
-    logging = transformers.utils.logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    if had_bars := logging.is_progress_bar_enabled():
-        logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
