@@ -15,8 +15,8 @@ import elsewhere as ew
 from elsewhere.core.examples import as_floats
 from elsewhere.features.vision import hubs
 from elsewhere.learners.neural.trainer import Training
-from elsewhere.study.execution.prepared import PreparedSplit
-from elsewhere.study.plan import Plan, Split
+from elsewhere.study.execution.trials import Split
+from elsewhere.study.plan import Plan
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
 BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
@@ -54,11 +54,11 @@ def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, p
         data, methods="erm", trials=1, seed=0, test_domains=["0"], settings=BARE, **unset | network
     )
     plan.embed("cuda", None, False)
-    bench, erm = PreparedSplit(plan, Split(("0",), 0)), plan.methods[0]
+    prepared, erm = plan.prepare(Split(("0",), 0), "encoded"), plan.methods[0]
 
     def training(device: str, steps: int) -> Training:
-        trial = erm.method, erm.recipe.fix({"steps": steps + 1}), 0
-        return Training([trial], bench.examples, bench.encoder, 0, torch.device(device))
+        trial = erm.learner.method, erm.learner.recipe.fix({"steps": steps + 1}), 0
+        return Training([trial], prepared.examples, plan.problem.encoder, 0, torch.device(device))
 
     def ours(device: str, steps: int) -> float:
         begun = training(device, steps)
@@ -66,9 +66,13 @@ def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, p
         return seconds(begun.advance) / steps
 
     def plain() -> float:
-        model, rows = training("cuda", steps).stack.trainee.network.train(), slice(erm.recipe.batch_size)
+        model, rows = (
+            training("cuda", steps).stack.trainee.network.train(),
+            slice(erm.learner.recipe.batch_size),
+        )
         x, y = (
-            torch.tensor(each).cuda() for each in (as_floats(bench.examples.x[rows]), bench.examples.y[rows])
+            torch.tensor(each).cuda()
+            for each in (as_floats(prepared.examples.x[rows]), prepared.examples.y[rows])
         )
         optimizer = torch.optim.AdamW(model.parameters())
 

@@ -15,10 +15,10 @@ from torch.utils.data import DataLoader, TensorDataset
 import elsewhere as ew
 from elsewhere.core.examples import as_floats
 from elsewhere.networks import encoders
-from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.records import MAJOR
+from elsewhere.study.execution.trials import Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
-from elsewhere.study.plan import Plan, Split
+from elsewhere.study.plan import Plan
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
@@ -118,8 +118,10 @@ def _trial(
         "test_domains": [held_out],
     }
     plan = Plan.of(data, methods="erm", metric=None, selection=None, trials=1, **given)
-    leg, outcomes = WorkUnit({"erm": plan.methods[0]}, plan.last_checkpoint, True, None, np.inf), []
-    taken = seconds(lambda: outcomes.append(run_unit(PreparedSplit(plan, Split((held_out,), 0)), leg, "cpu")))
+    unit, outcomes = WorkUnit({"erm": plan.methods[0]}, plan.last_checkpoint, True, None, np.inf), []
+    taken = seconds(
+        lambda: outcomes.append(run_unit(plan.prepare(Split((held_out,), 0), "encoded"), unit, "cpu"))
+    )
     return taken, outcomes[0], outcomes[0].records[0].best(plan.metric).scores[MAJOR][held_out].metric
 
 

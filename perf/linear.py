@@ -12,7 +12,8 @@ from torch.nn import functional
 
 import elsewhere as ew
 from elsewhere.core.examples import Examples
-from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.features import ArrayFeaturizer
+from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.learners.neural.recipe import LinearRecipe
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import Method
@@ -37,7 +38,8 @@ def measure(options: Namespace) -> Iterator[str]:
     for task, (benchmark, steps) in TASKS.items():
         data = ew.benchmark(benchmark)
         rows = data.rows_of(("E0", "E1", "E2"))
-        examples = Preprocessor.fit(data, rows).examples(data, rows)
+        preprocessor = Preprocessor.fit([ArrayFeaturizer("x")], data.inputs, data, rows)
+        examples = preprocessor.examples(data.inputs, data, rows)
         x, y = torch.tensor(examples.x), torch.tensor(examples.y).float()[:, None]
         domains = [(x[examples.domain == d], y[examples.domain == d]) for d in range(3)]
         results = []

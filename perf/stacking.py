@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from elsewhere.core.examples import Examples
 from elsewhere.learners.neural.trainer import Training, describe
-from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.networks.network import build_network
 from elsewhere.study.execution.stacks import stacked
-from elsewhere.study.plan import Plan, Split, Trial
+from elsewhere.study.execution.trials import Split, Trial
+from elsewhere.study.plan import Plan
 from perf.tables import table
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
@@ -24,7 +25,7 @@ def measure(options: Namespace) -> Iterator[str]:
     for method, hidden in CASES:
         settings = {"hidden": hidden} | ({"objective": "minimax"} if method == "iib" else {})
         plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
-        examples = PreparedSplit(plan, Split((), 0)).examples
+        examples = plan.prepare(Split((), 0), "encoded").examples
         trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]
         stacks = [job.trials for job in stacked(plan, trials, [TRIALS])]
         contenders = {
@@ -40,7 +41,9 @@ def measure(options: Namespace) -> Iterator[str]:
 def ours(stacks: list[list[Trial]], examples: Examples) -> float:
     def train() -> None:
         for stack in stacks:
-            trials = [(t.candidate.method, t.candidate.recipe, t.candidate.number) for t in stack]
+            trials = [
+                (t.candidate.learner.method, t.candidate.learner.recipe, t.candidate.number) for t in stack
+            ]
             list(Training(trials, examples, "mlp", 0))
 
     return seconds(train)
@@ -51,8 +54,8 @@ def plain(trials: list[Trial], examples: Examples) -> float:
 
     def train() -> None:
         for trial in trials:
-            recipe = trial.candidate.recipe
-            network = describe("mlp", trial.candidate.method, recipe, examples).build().train()
+            recipe = trial.candidate.learner.recipe
+            network = build_network(describe("mlp", trial.candidate.learner.method, recipe, examples)).train()
             optimizer = torch.optim.AdamW(network.parameters(), recipe.lr, fused=True)
             for rows in torch.randint(len(x), (STEPS, recipe.batch_size)):
                 optimizer.zero_grad()

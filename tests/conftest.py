@@ -61,13 +61,13 @@ def table():
 
 
 @pytest.fixture
-def legs(monkeypatch):
-    """Every leg that runs in this process, with its bench."""
+def units(monkeypatch):
+    """Every unit that runs in this process, with its prepared split."""
     ran, run_unit = [], local.run_unit
 
-    def note(bench, leg, device):
-        ran.append((bench, leg))
-        return run_unit(bench, leg, device)
+    def note(prepared, unit, device):
+        ran.append((prepared, unit))
+        return run_unit(prepared, unit, device)
 
     monkeypatch.setattr(local, "run_unit", note)
     return ran

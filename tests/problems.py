@@ -7,10 +7,13 @@ import torch
 import elsewhere as ew
 from elsewhere.core.examples import Examples
 from elsewhere.core.task import Task
+from elsewhere.features.encoding import Encoding
+from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.sampling import batches
 from elsewhere.learners.neural.stack import Stack, Trainee
 from elsewhere.learners.neural.trainer import Training, describe
+from elsewhere.networks.network import build_network
 from elsewhere.study.plan import Plan
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
@@ -41,6 +44,16 @@ def read_clinic(table, target="ill", **options):
 def plan_of(data, methods, **options):
     defaults = dict.fromkeys(["metric", "selection", "steps", "settings", "encoder"])
     return Plan.of(data, methods=methods, **defaults | {"trials": 2, "seed": 0, "test_domains": ()} | options)
+
+
+def preprocessor_of(data, rows=None):
+    """Fitted on some rows of a table or an array, or on all."""
+    featurizers = Encoding.of(data, None, None, None).featurizers
+    return Preprocessor.fit(featurizers, data.inputs, data, np.arange(len(data)) if rows is None else rows)
+
+
+def features_of(data):
+    return preprocessor_of(data).features(data.inputs)
 
 
 def contents(folder):
@@ -79,7 +92,7 @@ def outputs(method, rows, recipe=SHORT, encoder="mlp"):
 
 def build(method, rows, device="cpu", encoder="mlp"):
     torch.manual_seed(0)
-    network = describe(encoder, method, SHORT, rows).build()
+    network = build_network(describe(encoder, method, SHORT, rows))
     stack = Stack([Trainee(network, method.parts(network, rows.n_domains))], [method], torch.device(device))
     rng = np.random.default_rng(0)
     shortcut = torch.from_numpy(rng.random(len(rows.y), dtype=np.float32))

@@ -18,8 +18,8 @@ NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
 
 
 def inputs(folder, model):
-    if model.schema.image:
-        return folder / ("scans" if model.lens.scale else "photos")
+    if "image" in model.schema.columns.values():
+        return folder / ("scans" if model.pipeline.preprocessor.featurizers[0].embedder.scale else "photos")
     return folder / ("german.csv" if model.schema.group else "rows.csv")
 
 

@@ -21,8 +21,7 @@ from elsewhere.features.vision.embedder import Embedder
 from elsewhere.features.vision.framing import Framing
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution import dispatch
-from elsewhere.study.execution.prepared import PreparedSplit
-from elsewhere.study.plan import Split
+from elsewhere.study.execution.trials import Split
 
 ONE_FOLD = QUICK | {"trials": 1, "steps": 4, "test_domains": "a"}
 
@@ -146,10 +145,12 @@ def test_embedding_goes_on_where_it_stopped(root, resnet, decoded, monkeypatch):
 @pytest.mark.parametrize("finetune", ["last", "all"])
 def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(finetune, root, resnet):
     plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune, steps=3)
-    bench, (erm,) = PreparedSplit(plan, Split(("a",), 0)), plan.methods
-    training = Training([(erm.method, erm.recipe, 0)], bench.examples, bench.encoder, 0)
+    prepared, (erm,) = plan.prepare(Split(("a",), 0), "encoded"), plan.methods
+    training = Training(
+        [(erm.learner.method, erm.learner.recipe, 0)], prepared.examples, plan.problem.encoder, 0
+    )
     before = training.now(0).state
-    x, y = bench.validation
+    x, y = prepared.validation.x, prepared.validation.y
     assert np.mean(training.fitted(before).outputs(x).argmax(1) == y) > 0.9
     list(training)
     after = training.now(0).state
@@ -160,11 +161,15 @@ def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(
 
 def test_only_training_images_are_augmented(root, resnet):
     plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune="all")
-    bench, (erm,) = PreparedSplit(plan, Split(("a",), 0)), plan.methods
-    batch = next(Training([(erm.method, erm.recipe, 0)], bench.examples, bench.encoder, 0).batches)
-    plain = bench.examples.x[batch.index.numpy()] / 255
+    prepared, (erm,) = plan.prepare(Split(("a",), 0), "encoded"), plan.methods
+    batch = next(
+        Training(
+            [(erm.learner.method, erm.learner.recipe, 0)], prepared.examples, plan.problem.encoder, 0
+        ).batches
+    )
+    plain = prepared.examples.x[batch.index.numpy()] / 255
     assert (np.abs(batch.x.numpy() - plain).mean((1, 2, 3)) > 0.02).all()
-    assert np.array_equal(bench.validation[0][:], bench.validation[0][:])
+    assert np.array_equal(prepared.validation.x[:], prepared.validation.x[:])
 
 
 def test_the_augmentation_has_domainbeds_statistics():
@@ -205,10 +210,9 @@ def test_fine_tuning_is_the_same_when_paused_or_in_other_processes(root, resnet,
 @pytest.mark.parametrize("finetune", ["none", "last"])
 def test_the_held_out_domains_images_change_nothing_in_its_fold(finetune, root, resnet):
     def run():
-        bench = PreparedSplit(
-            plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune), Split(("a",), 0)
-        )
-        return bench.examples.x[:], *(bench.examples.head or ())
+        plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune)
+        prepared = plan.prepare(Split(("a",), 0), "encoded")
+        return prepared.examples.x[:], *(prepared.examples.head or ())
 
     before = run()
     for n, path in enumerate((root / "a").rglob("*.png")):
@@ -223,8 +227,8 @@ def test_saved_models_predict_offline_as_their_runs_did(root, resnet, tmp_path):
     for n, (encoder, finetune) in enumerate([*ways, ("compact-cnn", None)]):
         options = {"encoder": encoder, "finetune": finetune}
         model = ew.compare(data, "iib", out=tmp_path / f"run{n}", **options, **ONE_FOLD).model
-        cached = model.preprocessor.features(plan_of(data, "iib", **options).seen.x)
-        expected.append(model.preprocessor.predictions(model.predictor.outputs(cached)))
+        cached = model.pipeline.preprocessor.features(plan_of(data, "iib", **options).splitter.embed())
+        expected.append(model.pipeline.of_features({"encoded": cached}))
     shutil.rmtree(dino)
     shutil.rmtree(tmp_path / "timm")
     script = """

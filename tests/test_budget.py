@@ -15,7 +15,6 @@ from elsewhere.learners.neural import trainer
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.study import budget, runner
 from elsewhere.study.execution import units
-from elsewhere.study.selection import ranked
 
 STUDY = QUICK | {"methods": "linear,erm,ib-erm", "trials": 8, "steps": 50, "metric": "log-loss"}
 STUDY |= {"encoder": "linear", "selection": "training-domain"}
@@ -131,7 +130,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
         def note(plan, records, field):
             for (held_out, _), searches in field.items():
                 reached["".join(held_out)].update(candidate.number for candidate in searches["erm"])
-            return ranked(plan, records, field)
+            return plan.selector.blind.ranked(records, field)
 
         monkeypatch.setattr(budget, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}

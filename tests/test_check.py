@@ -8,7 +8,6 @@ import pytest
 from problems import QUICK, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.study.selection import entrants, needed
 
 N = 1200
 NOISE = np.random.default_rng(9).normal(size=N)
@@ -216,7 +215,9 @@ def test_a_wide_table_shows_progress_and_its_one_trap(capsys):
 def test_ordered_trains_on_the_past_only(selection, tested, table):
     options = {"ordered": True, "selection": selection}
     plan = plan_of(read_clinic(periods(table)), "linear", **options)
-    trained = {frozenset(plan.folds.training(trial.held_out)) for trial in needed(plan, entrants(plan))}
+    trained = {
+        frozenset(plan.folds.training(trial.held_out)) for trial in plan.selector.needed(plan.entrants)
+    }
     assert trained - {frozenset("cadb")} == {frozenset(past) for past in ("c", "ca", "cad")}
 
     def run():

@@ -15,7 +15,7 @@ from problems import QUICK, contents, read_clinic
 import elsewhere as ew
 from elsewhere.study.execution import dispatch
 
-# Only the driver can import this. On the second node it hangs in its third leg, so only a retry can finish.
+# Only the driver can import this. On the second node it hangs in its third unit, so only a retry can finish.
 USERS_CODE = """
 import os, pathlib, time
 from torch import nn

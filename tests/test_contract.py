@@ -8,11 +8,13 @@ import torch
 from problems import QUICK, SHORT, build, clinic_table, easy, examples, last_checkpoint, outputs, read_clinic
 
 import elsewhere as ew
+from elsewhere.core.stored import Attachments
+from elsewhere.features.target import TargetCoder
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.methods import METHODS
-from elsewhere.networks.network import FittedNetwork
+from elsewhere.networks.fitted import FittedNetwork
 from elsewhere.study.execution.snapshots import Snapshot
 
 DEFAULTS = [method() for method in METHODS]
@@ -75,7 +77,7 @@ def test_learns_an_easy_task(method, task):
     if task == "regression":
         assert np.mean((found[:, 0] - rows.y) ** 2) < 0.15 * rows.y.var()
     else:
-        assert np.mean(rows.task.predictions(found).argmax(1) == rows.y) > 0.88
+        assert np.mean(TargetCoder(rows.task, rows.task.classes).decode(found).argmax(1) == rows.y) > 0.88
 
 
 @every_method
@@ -138,15 +140,15 @@ def test_resumes_exactly(method):
 
 
 @every_method
-def test_predicting_changes_no_state_and_a_reloaded_network_agrees(method, tmp_path):
+def test_predicting_changes_no_state_and_a_reloaded_network_agrees(method):
     rows, recipe = images(), Recipe(steps=4, batch_size=8, checkpoints=2, spacing="even", shortcut_steps=2)
     training = Training([(method, recipe, 0)], rows, "compact-cnn", 0)
     (halfway,) = training.advance()
     first = halfway.predictor.outputs(rows.x)
     halfway.predictor.outputs(100 * rows.x[:5])
     assert np.array_equal(halfway.predictor.outputs(rows.x), first)
-    config = halfway.predictor.save(tmp_path)
-    reloaded = FittedNetwork.load({path.name: path.read_bytes() for path in tmp_path.iterdir()}, config, None)
+    attachments = Attachments()
+    reloaded = FittedNetwork.restore(halfway.predictor.dump(attachments), attachments)
     assert np.array_equal(reloaded.outputs(rows.x), first)
     (last,) = training.advance()
     assert np.array_equal(last.predictor.outputs(rows.x), outputs(method, rows, recipe, "compact-cnn"))
@@ -181,10 +183,10 @@ def test_every_method_gets_the_same_network_but_for_its_context(encoder):
     ],
     ids=label,
 )
-def test_what_has_no_meaning_is_refused_before_training(method, target, options, message, legs):
+def test_what_has_no_meaning_is_refused_before_training(method, target, options, message, units):
     with pytest.raises(ew.InputError, match=message):
         ew.compare(read_clinic(clinic_table(), target), ["linear", method], **QUICK | options)
-    assert legs == []
+    assert units == []
 
 
 def test_all_leaves_out_what_has_no_meaning_and_says_so():

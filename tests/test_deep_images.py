@@ -182,9 +182,10 @@ def test_training_and_predicting_see_the_same_whatever_was_cached_on_another_sca
     for brightest in (48_000, 200_000):
         write(root / "a/bright/last.tif", RAMP * brightest)
         plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune)
-        assert plan.seen.x[:] == pytest.approx(plan.encoding.lens.uncached(plan.images.sources)[:], abs=1e-2)
+        cached = plan.splitter.embed()["file"]
+        assert cached[:] == pytest.approx(plan.encoding.embedder.uncached(plan.data.x.sources)[:], abs=1e-2)
     if finetune == "all":
-        varied = plan.seen.x.augment(plan.images.sources, np.random.default_rng(0))
+        varied = cached.augment(plan.data.x.sources, np.random.default_rng(0))
         assert varied[plan.data.y == plan.data.task.classes.index("dim")].max() < 10
 
 
@@ -194,7 +195,7 @@ def test_a_rerun_on_the_same_pictures_in_other_units_gets_their_scale(tmp_path):
         for path in root.rglob("*.tif"):
             write(path, tifffile.imread(path).astype(np.float32) - 400 * times)
         model = ew.compare(root, "linear", out=tmp_path / "run", test_domains="a", **SMALL).model
-        assert model.lens.scale == ew.read(root).x.scale
+        assert model.pipeline.preprocessor.featurizers[0].embedder.scale == ew.read(root).x.scale
 
 
 def test_a_model_without_a_scale_reads_deep_images_as_format_1_did_and_says_so(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.columns import CategoryColumn
+from elsewhere.features import CategoryFeaturizer
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 TABLE = clinic_table(rows=100).assign(
@@ -36,8 +36,8 @@ def test_an_unseen_category_is_told_from_a_rare_one(model):
 
 
 def test_without_the_rare_categories_all_unused_ones_are_named():
-    towns = TABLE["town"].astype("category")
-    rows, what = replace(CategoryColumn.fit("town", towns), rarer=None).strange(towns)
+    towns = TABLE["town"].astype("category").array
+    rows, what = replace(CategoryFeaturizer("town").fit(towns), rarer=None).strange(towns)
     assert (rows.sum(), what) == (100, "none of the 100 categories that the model uses")
 
 

@@ -5,7 +5,6 @@ import hashlib
 import socket
 import subprocess
 import sys
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -280,15 +279,3 @@ def test_a_caller_that_gives_up_waiting_leaves_the_lock_to_its_holder(get, tmp_p
         for _ in range(2):
             with pytest.raises(filelock.Timeout):
                 get()
-
-
-def test_the_benchmarks_import_no_heavy_library_of_their_own():
-    code = """
-        import sys, unittest.mock
-        for name in ("core.task", "data.dataset", "benchmarks.assembly"):  # what builds a Data
-            sys.modules[f"elsewhere.{name}"] = unittest.mock.MagicMock()
-        import elsewhere.benchmarks
-        print(*sys.modules)
-    """
-    imported = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True).split()
-    assert not {"PIL", "matplotlib", "requests", "scipy", "sklearn", "torch", "urllib3"} & set(imported)

@@ -18,10 +18,9 @@ from elsewhere.experiments.estimate import Estimator
 from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
 from elsewhere.experiments.sweep import Sweep
-from elsewhere.study import probes
 from elsewhere.study.execution.executors import local
 from elsewhere.study.execution.records import VALIDATION
-from elsewhere.study.plan import Trial
+from elsewhere.study.execution.trials import Trial
 
 approx = pytest.approx
 SMALL = replace(
@@ -86,7 +85,7 @@ def test_the_paper_preset_plans_and_every_reduction_is_named(name):
         small = replace(sweep.smoke(), settings=sweep.settings, trials=sweep.trials)
         for entry in small.plan(small.data(None, 0, False), 0).methods:
             if "our recipe" not in title:
-                recipe = entry.recipe
+                recipe = entry.learner.recipe
                 assert (recipe.emphasis, recipe.shift, recipe.averaging, recipe.ensemble) == (1, 0, 0, 1)
         for field in ("encoder", "seeds", "trials"):
             if (full := getattr(sweep, field)) != (used := getattr(laptop[title], field)):
@@ -121,14 +120,17 @@ def test_one_trial_is_chosen_for_all_seeds_by_its_mean_validation_error(tmp_path
 
     for name, search in measurement.plan.candidates[0].items():
         best = min(search, key=error)
-        assert [chosen["lr"] for chosen in measured[name].chosen] == [best.recipe.lr] * 3
+        assert [chosen["lr"] for chosen in measured[name].chosen] == [best.learner.recipe.lr] * 3
         assert [t.candidate for t in records if t.repeat == 2 and t.candidate.name == name] == [best]
     assert any(trial.candidate.number for trial in records if trial.repeat == 2)
 
 
-def test_each_seed_draws_its_own_linear_data(tmp_path, legs):
+def test_each_seed_draws_its_own_linear_data(tmp_path, units):
     measure(SMALL, tmp_path)
-    rows = [set(bench.examples.x[:, 0]) for bench in {bench.seed: bench for bench, _ in legs}.values()]
+    rows = [
+        set(prepared.examples.x[:, 0])
+        for prepared in {prepared.seed: prepared for prepared, _ in units}.values()
+    ]
     assert len(set.union(*rows)) == sum(map(len, rows)) == 3 * 120
 
 
@@ -193,13 +195,13 @@ def test_a_missing_data_set_leaves_an_empty_cell_and_its_command(cli, partial):
 
 
 @pytest.mark.parametrize("stop", [1, 5])
-def test_a_stopped_experiment_goes_on_and_ends_the_same(stop, cli, partial, legs, monkeypatch):
+def test_a_stopped_experiment_goes_on_and_ends_the_same(stop, cli, partial, units, monkeypatch):
     command = "reproduce partial --jobs 1 --data-dir absent --out"
     cli(command, "straight")
-    needed, run_unit = len(legs), local.run_unit
+    needed, run_unit = len(units), local.run_unit
 
     def interrupted(*arguments):
-        if len(legs) == needed + stop:
+        if len(units) == needed + stop:
             raise KeyboardInterrupt
         return run_unit(*arguments)
 
@@ -208,23 +210,23 @@ def test_a_stopped_experiment_goes_on_and_ends_the_same(stop, cli, partial, legs
         assert "The same command goes on" in cli(command, "run").err
     assert "No experiment in run has finished" in cli("report run").err
     assert cli(command, "run").status == cli(command, "run").status == 0
-    assert len(legs) <= 2 * needed + 1  # the leg that had come back, but was not stored yet
+    assert len(units) <= 2 * needed + 1  # the unit that had come back, but was not stored yet
     assert contents(Path("run")) == contents(Path("straight"))
 
 
-def test_experiments_share_their_trials(cli, legs):
+def test_experiments_share_their_trials(cli, units):
     cli("reproduce iib-cs-cmnist --preset smoke --out run --jobs 1")
-    legs.clear()
+    units.clear()
     cli("reproduce twins-mnist --preset smoke --out run --jobs 1")
-    ran = [candidate.name for _, leg in legs for candidate in leg.candidates.values()]
+    ran = [candidate.name for _, unit in units for candidate in unit.candidates.values()]
     assert set(ran) == {"twins-erm", "twins-irm", "twins-direct"}
     assert all(Path(f"run/{name}-smoke.html").exists() for name in ("iib-cs-cmnist", "twins-mnist"))
 
 
-def test_some_methods_alone_give_their_rows_of_the_whole(cli, legs):
+def test_some_methods_alone_give_their_rows_of_the_whole(cli, units):
     command = "reproduce twins-linear --preset smoke --jobs 1 --out"
     cli(command, "part", "--methods", "irm,iib")
-    assert {candidate.name for _, leg in legs for candidate in leg.candidates.values()} == {"irm", "iib"}
+    assert {candidate.name for _, unit in units for candidate in unit.candidates.values()} == {"irm", "iib"}
     cli(command, "part")
     part, whole = (
         json.loads(Path(f"part/twins-linear-smoke{end}.json").read_text("utf-8")) for end in ("_iib_irm", "")
@@ -232,24 +234,24 @@ def test_some_methods_alone_give_their_rows_of_the_whole(cli, legs):
     assert part["tables"][0]["rows"] == {row: whole["tables"][0]["rows"][row] for row in ("irm", "iib")}
 
 
-def test_a_capped_preset_says_so_and_its_trials_serve_the_whole(cli, partial, legs):
+def test_a_capped_preset_says_so_and_its_trials_serve_the_whole(cli, partial, units):
     command = "reproduce partial --jobs 1 --data-dir absent --out run --preset"
     said = " ".join(cli(command, "paper", "--seeds", "1", "--trials", "2").out.split())
     assert "trials, at most 2 (paper: 4); seeds 1 (paper: 50); seeds that search 1 (paper: 2)" in said
     assert "--preset paper --seeds 1 --trials 2" in said
     assert Path("run/partial-paper-1seeds-2trials.json").exists()
-    first = {(bench.seed, key) for bench, leg in legs for key in leg.candidates}
+    first = {(prepared.seed, key) for prepared, unit in units for key in unit.candidates}
     assert len(first) == 2 * 2
-    legs.clear()
+    units.clear()
     assert "seeds 3 (paper: 50)" in cli(command, "laptop", "--seeds", "9").out
-    assert first.isdisjoint((bench.seed, key) for bench, leg in legs for key in leg.candidates)
+    assert first.isdisjoint((prepared.seed, key) for prepared, unit in units for key in unit.candidates)
 
 
-def test_a_dry_run_counts_the_trials_that_then_run(cli, legs):
+def test_a_dry_run_counts_the_trials_that_then_run(cli, units):
     said = cli("reproduce iib-cs-cmnist --preset smoke --dry-run --out run").out
     assert not Path("run").exists()
     cli("reproduce iib-cs-cmnist --preset smoke --out run --jobs 1")
-    assert re.search(rf"\n{len(legs)} trials, about \d+ s on this machine", said)
+    assert re.search(rf"\n{len(units)} trials, about \d+ s on this machine", said)
 
 
 def test_the_papers_number_of_trials(monkeypatch):
@@ -290,11 +292,11 @@ def test_the_bottleneck_objective_against_a_tree_of_neighbours():
         radii = KDTree(rows).query(rows, 6)[0][:, -1]
         return 4 * np.log(radii).mean() + np.log(len(rows) - 1) + 2 * np.log(np.pi) - gammaln(3) - digamma(5)
 
-    found, shrunk = probes.bottleneck(z, y), probes.bottleneck(z / 10, y)
-    assert found[probes.BOTTLENECK] == approx(
+    found, shrunk = entropy.bottleneck(z, y), entropy.bottleneck(z / 10, y)
+    assert found[entropy.BOTTLENECK] == approx(
         np.mean([entropy(z[y == c]) for c in range(3)]) - 5e-3 * entropy(z)
     )
-    assert shrunk[probes.SCALED_BOTTLENECK] == approx(found[probes.SCALED_BOTTLENECK], abs=1e-4)
+    assert shrunk[entropy.SCALED_BOTTLENECK] == approx(found[entropy.SCALED_BOTTLENECK], abs=1e-4)
 
 
 def test_the_counts_of_the_ablation():

@@ -39,7 +39,7 @@ def compare_until(moment, out):
     out.with_suffix(".moments").write_text(str(next(moments)))
 
 
-def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, legs):
+def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, units):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["elsewhere.api", "sklearn.linear_model", "pytest"])
 
@@ -57,9 +57,9 @@ def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_th
         out = tmp_path / str(moment)
         assert status(moment, out) == -signal.SIGKILL
         stored = {path.stem for path in out.glob("trials/*.json")}
-        legs.clear()
+        units.clear()
         compare(out)
-        assert not any(leg.candidates.keys() <= stored for _, leg in legs), moment
+        assert not any(unit.candidates.keys() <= stored for _, unit in units), moment
         assert contents(out) == whole, moment
         survivors.add(len(stored))
     assert len(survivors) > 3

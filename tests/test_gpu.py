@@ -8,12 +8,12 @@ from problems import QUICK, contents, read_clinic
 from torch import nn
 
 import elsewhere as ew
+from elsewhere.core.encoders import FOR_IMAGES
 from elsewhere.methods import METHODS
-from elsewhere.networks.network import ENCODERS
 from elsewhere.study.execution import dispatch
 
 ONE_FOLD = QUICK | {"trials": 1, "steps": 6, "test_domains": "a"}
-CNNS = [name for name, encoder in ENCODERS.items() if encoder.for_images]
+CNNS = list(FOR_IMAGES)
 
 
 @pytest.fixture(params=["cuda", "mps"])

@@ -134,17 +134,17 @@ def test_a_stored_run_warns_of_its_warm_ups(table):
     assert "For iib, it may have chosen a checkpoint from before" in " ".join(wording.footnotes(summary))
 
 
-def test_the_trials_of_format_1_are_trained_anew(table, tmp_path, monkeypatch, legs):
-    def count_legs():
-        legs.clear()
+def test_the_trials_of_format_1_are_trained_anew(table, tmp_path, monkeypatch, units):
+    def count_units():
+        units.clear()
         ew.compare(read_clinic(table), "iib", out=tmp_path, **QUICK | {"selection": "training-domain"})
-        return len(legs)
+        return len(units)
 
     with monkeypatch.context() as earlier:
         earlier.setattr("elsewhere.study.plan.FORMAT", 1)
-        whole = count_legs()
-    assert count_legs() == whole
-    assert count_legs() == 0
+        whole = count_units()
+    assert count_units() == whole
+    assert count_units() == 0
 
 
 class Shrunk(ew.Penalised):

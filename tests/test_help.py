@@ -13,9 +13,7 @@ from elsewhere.learners.neural.recipe import ImageRecipe
 from elsewhere.methods import METHODS
 from elsewhere.methods.batch import Batch
 
-TEMPORARILY_SKIPPED = {"Study", "check", "compare", "fit", "read", "Model", "load", "Data"}
-TEMPORARILY_SKIPPED |= {"Classifier", "Regressor", "Constant", "Linear", "Trees"}
-PUBLIC = {name: getattr(ew, name) for name in ew.__all__ if name not in TEMPORARILY_SKIPPED}
+PUBLIC = {name: getattr(ew, name) for name in ew.__all__}
 PUBLIC |= {"Batch": Batch}
 PUBLIC |= {f"penalties.{name}": getattr(ew.penalties, name) for name in ew.penalties.__all__}
 

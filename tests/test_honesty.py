@@ -1,7 +1,6 @@
 """The rules of an honest comparison."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,14 @@ from scipy import stats
 
 import elsewhere as ew
 from elsewhere.core.metrics import METRICS
+from elsewhere.core.stored import Attachments
 from elsewhere.study import statistics
-from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.prepared import Scorer
 from elsewhere.study.execution.records import CheckpointScores, Merit, Record, Score
+from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.study.execution.units import WorkUnit, run_unit
-from elsewhere.study.plan import Split, Trial
-from elsewhere.study.selection import Choice, choose_all, entrants, needed, recommend, scores_at
+from elsewhere.study.predictions import scores_at
+from elsewhere.study.selection import Choice, recommend
 from elsewhere.study.summary import Results
 
 approx = pytest.approx
@@ -54,27 +55,21 @@ def scramble(table, site):
     ],
 )
 def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
-    selection, methods, recipe, target, monkeypatch, tmp_path
+    selection, methods, recipe, target, monkeypatch
 ):
-    prepare, read = PreparedSplit.__init__, PreparedSplit.read
+    add_checkpoint = Scorer.add_checkpoint
 
     def run(table):
         """Every file of weights that was trained without site b, and what the fold chose and scored."""
         weights = []
 
-        def note_split(self, plan, split):
-            self.without_b = "b" in split.held_out
-            prepare(self, plan, split)
+        def note_weights(self, record, predictor, *rest):
+            if "b" in self.prepared.split.held_out:
+                predictor.dump(attachments := Attachments())
+                weights.extend(attachments.files.values())
+            return add_checkpoint(self, record, predictor, *rest)
 
-        def note_weights(self, predictor, *rest):
-            if self.without_b:
-                folder = Path(tempfile.mkdtemp(dir=tmp_path))
-                predictor.save(folder)
-                weights.append(next(folder.iterdir()).read_bytes())
-            return read(self, predictor, *rest)
-
-        monkeypatch.setattr(PreparedSplit, "__init__", note_split)
-        monkeypatch.setattr(PreparedSplit, "read", note_weights)
+        monkeypatch.setattr(Scorer, "add_checkpoint", note_weights)
         data = read_clinic(table, target, group="patient")
         options = QUICK | {"steps": 4, "settings": {"rounds": 5, "shortcut_steps": 4} | recipe}
         summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
@@ -139,7 +134,11 @@ def test_adding_a_method_or_a_repeat_changes_no_other_result(table):
 
 def test_every_neural_method_gets_the_same_recipes(table):
     searches = plan_of(read_clinic(table), "all", trials=8).candidates[0]
-    recipes = [[candidate.recipe for candidate in search] for search in searches.values() if search[0].recipe]
+    recipes = [
+        [candidate.learner.recipe for candidate in search]
+        for search in searches.values()
+        if search[0].learner.stepwise
+    ]
     assert len(recipes) == 20
     assert len(set(recipes[0])) == 8
     assert all(each == recipes[0] for each in recipes)
@@ -147,7 +146,7 @@ def test_every_neural_method_gets_the_same_recipes(table):
 
 def test_runs_that_hold_out_two_domains_serve_both_folds(table):
     plan = plan_of(read_clinic(table), "erm", trials=1)
-    held_out = [trial.held_out for trial in needed(plan, entrants(plan))]
+    held_out = [trial.held_out for trial in plan.selector.needed(plan.entrants)]
     assert sorted(map("".join, held_out)) == ["a", "ab", "ac", "ad", "b", "bc", "bd", "c", "cd", "d"]
 
 
@@ -185,9 +184,9 @@ def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, ch
         return Record(False, [CheckpointScores(index, {}, each) for index, each in enumerate(scores)])
 
     def choose():
-        return recommend(choose_all(plan, records, entrants(plan))[("a",), 0].values())
+        return recommend(plan.selector.choose_all(records, plan.entrants)[("a",), 0].values())
 
-    records = {run: record(run) for run in needed(plan, entrants(plan))}
+    records = {run: record(run) for run in plan.selector.needed(plan.entrants)}
     choice = choose()
     assert (choice.candidate.name, choice.candidate.number, choice.checkpoint) == (method, trial, checkpoint)
     expected = (0.2 if selection == "oracle" else 0.1) + checkpoint / 100
@@ -210,7 +209,7 @@ def test_the_noise_of_an_accuracy_is_its_binomial_standard_error():
     data = ew.read(x=(y + rng.normal(size=len(y)))[:, None], y=y, domain=np.arange(len(y)) // 1000)
     plan = plan_of(data, "linear", trials=1, selection="training-domain")
     (record,) = run_unit(
-        PreparedSplit(plan, Split((), 0)), WorkUnit({"key": plan.methods[0]}, 0, True, None, 1), "cpu"
+        plan.prepare(Split((), 0), "encoded"), WorkUnit({"key": plan.methods[0]}, 0, True, None, 1), "cpu"
     ).records
     accuracy, _, noise = np.mean(list(record.at(0).scores["validation"].values()), axis=0)
     assert noise == approx(np.sqrt(accuracy * (1 - accuracy) / 200), rel=0.2)

@@ -65,11 +65,11 @@ def test_the_self_check_tells_squashing_from_scaling(tmp_path, monkeypatch):
 
 def test_a_framing_of_format_1_keeps_its_rule_and_its_caches_name():
     stored = {"height": 32, "width": 32, "shorter": 36, "resample": 2, "to_even": False, "square": False}
-    lens = Embedder.restore({"framing": stored, "backbone": None, "finetune": "none"}, None)
+    embedder = Embedder.restore({"framing": stored, "backbone": None, "finetune": "none"}, None)
     no_weights = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-    assert lens.fingerprint == digest(no_weights, None, stored)
-    assert lens.fingerprint != Embedder(Framing(**stored, squashed_width=48)).fingerprint
-    assert lens.scale is None
+    assert embedder.fingerprint == digest(no_weights, None, stored)
+    assert embedder.fingerprint != Embedder(Framing(**stored, squashed_width=48)).fingerprint
+    assert embedder.scale is None
 
 
 def test_a_backbone_whose_two_passes_differ_is_refused(tmp_path):
@@ -91,7 +91,7 @@ def test_a_stored_model_never_asks_for_a_kernel(tmp_path, asked_for):
     photos, dino = photo_folder(tmp_path / "photos", each=3), save_transformers(tmp_path / "dino", "dinov2")
     expected = ew.fit(photos, "linear", encoder=dino, out=tmp_path / "model", **QUICK).predict_proba(photos)
     stored = read_json(tmp_path / "model/model.json")
-    stored["lens"]["backbone"]["config"]["model"]["attn_implementation"] = KERNEL
+    stored["featurizers"][0]["embedder"]["backbone"]["config"]["model"]["attn_implementation"] = KERNEL
     write_json(tmp_path / "model/model.json", stored)
     asked_for.clear()
     assert ew.load(tmp_path / "model").predict_proba(photos) == pytest.approx(expected, abs=1e-6)

@@ -8,6 +8,7 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
+from elsewhere.features.intake import TableIntake
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.tables import Table
 
@@ -115,7 +116,7 @@ def test_other_columns_do_not_overrule_training_in_silence(line, amount, said, t
     schema = ew.read(tmp_path / "old.csv", target="y", domain="site").schema
     (tmp_path / "new.csv").write_text(f"age,amount,dose,version\n{line}\n")
     with pytest.warns(UserWarning, match=f"'amount' .*Taking {said}"):
-        assert schema.conform(Table.read([tmp_path / "new.csv"], Dialect()))["amount"][0] == amount
+        assert TableIntake(schema).read(tmp_path / "new.csv", all_columns=True).columns["amount"][0] == amount
 
 
 def test_rows_that_name_their_cells_are_matched_by_name(model):

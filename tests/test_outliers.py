@@ -4,11 +4,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import QUICK, clinic_table, features_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.columns import NumberColumn
-from elsewhere.data.preprocessing import Preprocessor
+from elsewhere.features import NumberFeaturizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*such as")
 
@@ -49,7 +48,7 @@ def test_a_wild_cell_changes_no_other_input_of_a_network():
     for value in (np.nan, 1000):
         table.loc[6, "dose"] = value
         data = read_clinic(table)
-        features.append(Preprocessor.fit(data, np.arange(len(data))).features(data.x))
+        features.append(features_of(data))
     assert np.array_equal(*features)
 
 
@@ -88,9 +87,9 @@ def test_a_column_that_hardly_varies_in_training(usual):
 
 
 def test_a_rare_flag_is_not_magnified():
-    column = pd.Series(np.arange(10_000) == 5, dtype=float)
-    assert NumberColumn.fit("flag", column).encode(column).max() == pytest.approx(1, abs=1e-3)
-    (finding,) = findings(clinic_table().assign(flag=column), "near-constant")
+    column = (np.arange(10_000) == 5).astype(float)
+    assert NumberFeaturizer("flag").fit(column).transform(column).max() == pytest.approx(1, abs=1e-3)
+    (finding,) = findings(clinic_table().assign(flag=column[:240]), "near-constant")
     assert "flag (one value in all but 1 of its rows)" in finding.message
 
 
@@ -108,8 +107,8 @@ def test_a_rare_flag_is_not_magnified():
 )
 def test_skewed_sparse_and_trending_columns_stay_linear(draw):
     for seed in range(10):
-        values = pd.Series(draw(np.random.default_rng(seed), 2000))
-        encoded = NumberColumn.fit("x", values[:1500]).encode(values)[:, 0]
+        values = np.asarray(draw(np.random.default_rng(seed), 2000), float)
+        encoded = NumberFeaturizer("x").fit(values[:1500]).transform(values)[:, 0]
         assert np.corrcoef(encoded, values)[0, 1] > 0.99, seed
 
 
@@ -134,4 +133,4 @@ def test_new_wild_cells_are_bounded_in_python_and_in_onnx(tmp_path):
 
 def test_a_column_stored_without_a_margin_is_not_bounded():
     stored = {"name": "x", "mean": 1.0, "scale": 2.0, "levels": [], "flagged": False, "range": [0.0, 2.0]}
-    assert NumberColumn(**stored).encode(pd.Series([1001.0])).tolist() == [[2000]]
+    assert NumberFeaturizer(**stored).transform(np.array([1001.0])).tolist() == [[2000]]

@@ -39,17 +39,17 @@ def test_it_runs_by_path_in_workers_as_it_does_here_and_its_model_needs_no_code(
     assert len(ew.load("run2").predict(table)) == len(table)
 
 
-def test_an_edit_of_the_file_runs_its_trials_again_and_no_others(cli, legs):
+def test_an_edit_of_the_file_runs_its_trials_again_and_no_others(cli, units):
     line = f"{COMPARE} --methods erm,decoupling.py:Decoupling --jobs 1"
     Path("decoupling.py").write_text("POWER = 2\n" + SOURCE.replace(".square()", ".abs().pow(POWER)"))
     assert cli(line).status == 0
     before = scores("run")
-    legs.clear()
+    units.clear()
     Path("decoupling.py").write_text(Path("decoupling.py").read_text().replace("POWER = 2", "POWER = 1"))
     assert cli(line).status == 0
-    assert {c.name for bench, leg in legs if not bench.refit for c in leg.candidates.values()} >= {
-        "decoupling"
-    }
+    assert {
+        c.name for prepared, unit in units if not prepared.split.refit for c in unit.candidates.values()
+    } >= {"decoupling"}
     assert scores("run")["erm"] == before["erm"]
     assert scores("run")["decoupling"] != before["decoupling"]
 

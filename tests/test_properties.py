@@ -11,17 +11,17 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from problems import clinic_table, plan_of, read_clinic
+from problems import clinic_table, features_of, plan_of, preprocessor_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.benchmarks import archives, idx
 from elsewhere.core.durations import as_seconds
-from elsewhere.data.preprocessing import Preprocessor
 from elsewhere.data.splits import split
+from elsewhere.features.preprocessing import some_rows
 from elsewhere.io import delimited, files, formats
 from elsewhere.report import domainbed, grids
 from elsewhere.study.execution.records import CheckpointScores, Record, Score
-from elsewhere.study.selection import choose_all, entrants, needed, recommend
+from elsewhere.study.selection import recommend
 
 CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
 TABLE = clinic_table(rows=4).assign(seen=pd.date_range("2024-01-13", periods=16).strftime("%d/%m/%Y"))
@@ -105,7 +105,7 @@ def test_a_mangled_table_is_read_or_clearly_refused(kind, tmp_path):
         except ew.InputError:
             outcomes.add("refused")
             continue
-        assert np.isfinite(Preprocessor.fit(data, np.arange(len(data))).features(data.x)).all(), case
+        assert np.isfinite(features_of(data)).all(), case
         outcomes.add("read")
     assert outcomes == {"read", "refused"}
 
@@ -208,7 +208,7 @@ def test_a_table_reads_alike_in_every_format(tmp_path):
         table.to_csv(tmp_path / "german", index=False, sep=";", decimal=",")
         table.to_parquet(tmp_path / "parquet")
         found = [read(source) for source in (table, *sorted(tmp_path.iterdir()))]
-        features = [Preprocessor.fit(data, np.arange(len(data))).features(data.x) for data in found]
+        features = [features_of(data) for data in found]
         used = [x[:, x.any(0)] for x in features]  # an empty column has a type only in some formats
         assert all(np.array_equal(x, used[0]) for x in used), case
 
@@ -217,10 +217,10 @@ def test_preprocessing_is_finite_and_takes_each_row_by_itself():
     for case in range(CASES):
         rng = np.random.default_rng(case)
         data = read(random_table(rng))
-        preprocessor, rows = Preprocessor.fit(data, np.arange(8)), rng.permutation(len(data))[:5]
-        features = preprocessor.features(data.x)
+        preprocessor, rows = preprocessor_of(data, np.arange(8)), rng.permutation(len(data))[:5]
+        features = preprocessor.features(data.inputs)
         assert np.isfinite(features).all(), case
-        assert np.array_equal(preprocessor.features(data.x.iloc[rows]), features[rows]), case
+        assert np.array_equal(preprocessor.features(some_rows(data.inputs, rows)), features[rows]), case
 
 
 def test_a_split_loses_no_row_and_parts_no_group():
@@ -242,7 +242,9 @@ def random_record(plan, run, rng):
             step, {}, parts | {"validation": scores(plan.folds.training(run.held_out))}, None
         )
 
-    return Record(rng.random() < 0.02, [reading(step) for step in range(3 if run.candidate.recipe else 1)])
+    return Record(
+        rng.random() < 0.02, [reading(step) for step in range(3 if run.candidate.learner.stepwise else 1)]
+    )
 
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
@@ -253,18 +255,18 @@ def test_no_choice_depends_on_a_test_domains_score_or_on_a_run_that_trained_on_i
         options = {"selection": selection, "trials": int(rng.integers(1, 4))}
         ordered = list(sites) if rng.random() < 0.3 else False
         plan = plan_of(read_clinic(clinic_table(sites, 10)), "linear,erm,iib", ordered=ordered, **options)
-        field, held_out = entrants(plan), plan.folds.tests[rng.integers(len(plan.folds.tests))].held_out
-        records = {run: random_record(plan, run, rng) for run in needed(plan, field)}
-        before = choose_all(plan, records, field)
+        field, held_out = plan.entrants, plan.folds.tests[rng.integers(len(plan.folds.tests))].held_out
+        records = {run: random_record(plan, run, rng) for run in plan.selector.needed(field)}
+        before = plan.selector.choose_all(records, field)
         for run, record in records.items():
             other = random_record(plan, run, rng)
             if not set(held_out) <= set(run.held_out):
                 records[run] = other
                 continue
-            for reading, redrawn in zip(record.readings, other.readings, strict=True):
+            for reading, redrawn in zip(record.checkpoints, other.checkpoints, strict=True):
                 for part in ("major", "minor", "whole"):
                     reading.scores[part] |= {name: redrawn.scores[part][name] for name in held_out}
-        after = choose_all(plan, records, field)
+        after = plan.selector.choose_all(records, field)
         assert after[held_out, 0] == before[held_out, 0], case
         assert after != before, case
         chosen = recommend(after[held_out, 0].values())

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from problems import read_clinic
+from problems import preprocessor_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.preprocessing import Preprocessor
 
 
 @pytest.fixture
@@ -145,7 +144,7 @@ def test_an_npz_is_never_unpickled(tmp_path):
 
 def test_preprocessing_by_hand(read_text):
     data = read_text("d,n,code,c,flat,y\na,1,1,u,5,p\na,3,2,v,5,q\na,,3,,5,q\nb,4,9,w,6,r")
-    preprocessor = Preprocessor.fit(data, np.arange(3))
+    preprocessor = preprocessor_of(data, np.arange(3))
     spread = np.sqrt(2 / 3)
     expected = [  # n, missing | code and its levels | missing, u, v | flat
         [-1, 0, -1 / spread, 1, 0, 0, -1 / 3, 2 / 3, -1 / 3, 0],
@@ -153,5 +152,5 @@ def test_preprocessing_by_hand(read_text):
         [0, 1, 1 / spread, 0, 0, 1, 2 / 3, -1 / 3, -1 / 3, 0],
         [2, 0, 3 / spread, 0, 0, 0, 0, 0, 0, 0],  # 9 is bounded, to 5
     ]
-    assert preprocessor.features(data.x) == pytest.approx(np.array(expected))
-    assert preprocessor.predictions(np.zeros((1, 1))).tolist() == [[0.5, 0.5, 0]]
+    assert preprocessor.features(data.inputs) == pytest.approx(np.array(expected))
+    assert data.task.predictions(preprocessor.target.decode(np.zeros((1, 1)))).tolist() == [[0.5, 0.5, 0]]

@@ -1,6 +1,5 @@
 """What all methods share: sampling, augmentation, averaging and ensembles."""
 
-import json
 from dataclasses import replace
 from itertools import islice
 
@@ -14,7 +13,7 @@ import elsewhere as ew
 from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, Recipe, TuningRecipe
 from elsewhere.learners.neural.sampling import batches, chances
 from elsewhere.learners.neural.trainer import Training
-from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.prepared import Scorer
 
 approx = pytest.approx
 
@@ -61,7 +60,7 @@ def test_there_is_no_emphasis_where_the_brief_model_is_often_wrong():
 def test_a_regression_on_pixels_has_no_emphasis_unless_asked():
     x, domain = np.random.default_rng(0).random((40, 1, 8, 8)), np.arange(40) % 2
     for y, expected in [(x.sum((1, 2, 3)), 1), (x.sum((1, 2, 3)) > 32, 100)]:
-        assert plan_of(ew.read(x=x, y=y, domain=domain), "erm").methods[0].recipe.emphasis == expected
+        assert plan_of(ew.read(x=x, y=y, domain=domain), "erm").methods[0].learner.recipe.emphasis == expected
 
 
 def test_large_data_has_no_ensemble_unless_asked():
@@ -120,17 +119,17 @@ def test_batch_norms_statistics_are_averaged_with_the_weights():
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out", "oracle"])
 @pytest.mark.parametrize("target", ["ill", "cost"])
 def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target, selection, monkeypatch):
-    seen, read = {}, PreparedSplit.read
+    seen, add_checkpoint = {}, Scorer.add_checkpoint
 
-    def note(self, predictor, step, *rest):
-        if list(self.held_out) == ["a"]:
-            x, y, parts = self.held_out["a"]
-            rows = parts["major" if selection == "oracle" else "whole"]
-            seen.setdefault(step, []).append(predictor.outputs(x)[rows])
-            seen["fold"] = self, y[rows]
-        return read(self, predictor, step, *rest)
+    def note(self, record, predictor, step, terms):
+        if list(self.prepared.held_out) == ["a"]:
+            held_out = self.prepared.held_out["a"]
+            rows = held_out.scored["major" if selection == "oracle" else "whole"]["a"]
+            seen.setdefault(step, []).append(predictor.outputs(held_out.x)[rows])
+            seen["fold"] = self.prepared, held_out.y[rows]
+        return add_checkpoint(self, record, predictor, step, terms)
 
-    monkeypatch.setattr(PreparedSplit, "read", note)
+    monkeypatch.setattr(Scorer, "add_checkpoint", note)
     options = QUICK | {
         "trials": 4,
         "metric": "log-loss" if target == "ill" else "rmse",
@@ -141,36 +140,29 @@ def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target
     best = study.summary["folds"][0]["choices"]["erm"]
     members = [seen[each["checkpoint"]][each["trial"]] for each in [best, *best["runners_up"]]]
     assert len({each.tobytes() for each in members}) == 3
-    bench, y = seen["fold"]
-    expected = bench.metric(
-        y, bench.preprocessor.predictions(np.mean(members, axis=0)), bench.preprocessor.task
-    )
+    prepared, y = seen["fold"]
+    task = prepared.target.task
+    expected = prepared.metric(y, task.predictions(prepared.target.decode(np.mean(members, axis=0))), task)
     assert study.scores.loc["erm", "a"] == study.scores.loc["recommended", "a"] == approx(expected, rel=1e-5)
 
 
-def test_an_ensemble_is_refitted_saved_and_resumed_whole(table, tmp_path, legs):
+def test_an_ensemble_is_refitted_saved_and_resumed_whole(table, tmp_path, units):
     options = QUICK | {"trials": 3, "settings": {"ensemble": 5, "width": [4, 8]}, "out": tmp_path}
     study = ew.compare(read_clinic(table, "cost"), "erm", **options)
     model = ew.load(tmp_path)
-    members = [replace(model, predictor=member).predict(table) for member in model.predictor.members]
+    alone = [replace(model.pipeline, members=(member,)) for member in model.pipeline.members]
+    members = [replace(model, pipeline=pipeline).predict(table) for pipeline in alone]
     assert len(members) == 3
     assert np.array_equal(model.predict(table), study.model.predict(table))
     assert model.predict(table) == approx(np.mean(members, axis=0))
-    legs.clear()
+    units.clear()
     assert ew.compare(read_clinic(table, "cost"), "erm", **options).scores.equals(study.scores)
-    assert legs == []
+    assert units == []
 
 
-def test_records_keep_no_held_out_predictions_without_an_ensemble(table, tmp_path):
-    ew.compare(read_clinic(table), "erm", out=tmp_path, settings={"ensemble": 1}, **QUICK)
-    records = [json.loads(path.read_text()) for path in (tmp_path / "trials").iterdir()]
-    held_out = [record for record in records if record["held_out"]]  # the random split keeps its own
-    assert {reading["predictions"] for record in held_out for reading in record["readings"]} == {None}
-
-
-def test_fit_trains_once_when_there_is_nothing_to_choose(table, legs):
+def test_fit_trains_once_when_there_is_nothing_to_choose(table, units):
     ew.fit(read_clinic(table), "erm", settings={"checkpoints": 1}, **QUICK | {"trials": 1})
-    assert [bench.refit for bench, _ in legs] == [True]
+    assert [prepared.split.refit for prepared, _ in units] == [True]
 
 
 @pytest.mark.parametrize("recipe", [ImageRecipe, FeatureRecipe, TuningRecipe])

@@ -15,7 +15,7 @@ from problems import QUICK, clinic_table, read_clinic
 import elsewhere as ew
 from elsewhere.core.task import Task
 from elsewhere.report import reproduction, wording
-from elsewhere.study import probes
+from elsewhere.study.execution import probes
 
 HOSTILE = {"a": "<img src=x onerror=alert(1)>", "b": r"R&D_50% \x | *b*", "c": "=1+1", "d": "\x1b[2Jé"}
 

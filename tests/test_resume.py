@@ -49,13 +49,13 @@ def steps(monkeypatch):
     ],
     ids=["stacked", "closed-form", "full-batch", "own-network"],
 )
-def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monkeypatch, legs):
+def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monkeypatch, units):
     study = {"data": read_clinic(table), "methods": "iib,twins-irm", **ONE_FOLD, **options}
     ew.compare(**study, out=tmp_path / "straight")
-    straight = len(legs)
+    straight = len(units)
     monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
     ew.compare(**study, out=tmp_path / "paused")
-    assert len(legs) > 5 * straight
+    assert len(units) > 5 * straight
     assert contents(tmp_path / "paused") == contents(tmp_path / "straight")
 
 
@@ -112,7 +112,7 @@ def test_changed_data_is_noticed_in_an_unfinished_run(table, tmp_path, steps):
         ew.compare(read_clinic(table), "erm", out=tmp_path, **ONE_FOLD)
 
 
-def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, legs, monkeypatch):
+def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, units, monkeypatch):
     monkeypatch.setattr("elsewhere.study.plan.MOST_CROSS_VALIDATED_ROWS", 0)  # a random split of one part
     study = {"data": read_clinic(table), "methods": "linear,erm", "out": tmp_path, **ONE_FOLD}
     seen = set()
@@ -123,10 +123,10 @@ def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, le
         ({"repeats": 2}, 10),
         ({"methods": "linear,erm,iib"}, 15),
     ]:
-        legs.clear()
+        units.clear()
         study |= growth
         ew.compare(**study)
-        keys = [key for bench, leg in legs if not bench.refit for key in leg.candidates]
+        keys = [key for prepared, unit in units if not prepared.split.refit for key in unit.candidates]
         assert (len(keys), seen & set(keys)) == (expected, set())
         seen |= set(keys)
 

@@ -61,7 +61,7 @@ def test_a_range_is_searched_from_the_value_nearest_the_default(given):
 def test_any_setting_of_the_recipe_can_be_searched_and_all_methods_get_the_same(table):
     settings = {"balance": "true,false", "emphasis": "2..50", "hidden": [8, 16, 32], "averaging": "0..1"}
     searches = plan_of(read_clinic(table), "erm,iib", trials=6, settings=settings).candidates[0]
-    erm, iib = ([candidate.recipe for candidate in search] for search in searches.values())
+    erm, iib = ([candidate.learner.recipe for candidate in search] for search in searches.values())
     assert erm == iib
     assert sorted(recipe.hidden for recipe in erm) == [8, 8, 16, 16, 32, 32]
     assert sum(recipe.balance for recipe in erm) == 3

@@ -55,10 +55,10 @@ def test_a_groups_partner_has_its_class_and_comes_from_another_domain_if_it_can(
     assert pairs == {(0, 2), (1, 2), (2, 0), (2, 1), (3, 4), (4, 3), (5, 5), (6, 6), (7, 7), (8, 8)}
 
 
-def test_a_tables_group_column_gives_the_pairs(table, legs):
+def test_a_tables_group_column_gives_the_pairs(table, units):
     data = ew.read(table.assign(patient=np.arange(240) % 60), target="cost", domain="site", group="patient")
     ew.fit(data, ew.TwinsERM(pairs="group"), settings={"checkpoints": 1}, **QUICK | {"trials": 1})
-    assert np.bincount(legs[0][0].examples.group).tolist() == [4] * 60
+    assert np.bincount(units[0][0].examples.group).tolist() == [4] * 60
 
 
 class Redrawn(ew.TwinsERM):

@@ -105,7 +105,7 @@ def rerun(tmp_path, table):
     """Writes the first, second or third of three models as a run's result."""
     data = read_clinic(table)
     models = [ew.fit(data, method, **FAST) for method in ("linear", "constant", "trees")]
-    folder = RunFolder(tmp_path, plan_of(data, "linear"))
+    folder = RunFolder(tmp_path)
     return lambda number: folder.write_results({}, {}, models[number], None)
 
 
@@ -126,15 +126,15 @@ def test_at_each_step_of_a_rerun_the_old_model_or_the_new_one_loads(rerun, tmp_p
 @pytest.mark.parametrize(("number", "method"), [(1, "constant"), (2, "trees")])
 def test_a_rerun_in_the_middle_of_loading_gives_the_new_model(number, method, rerun, tmp_path, monkeypatch):
     rerun(0)
-    read_json = storage.read_json
+    read_json = storage.read_json_with_format
 
     def read_and_rerun(path):
-        monkeypatch.setattr(storage, "read_json", read_json)
+        monkeypatch.setattr(storage, "read_json_with_format", read_json)
         description = read_json(path)
         rerun(number)
         return description
 
-    monkeypatch.setattr(storage, "read_json", read_and_rerun)
+    monkeypatch.setattr(storage, "read_json_with_format", read_and_rerun)
     assert ew.load(tmp_path).about["method"] == method
 
 
@@ -151,11 +151,11 @@ def test_threads_get_the_same_answers(fitted, tmp_path):
 
 
 def test_each_thread_gets_its_own_images_activations(photos, resnet):
-    lens = plan_of(ew.read(photos), "erm", encoder=resnet, finetune="last").encoding.lens
+    embedder = plan_of(ew.read(photos), "erm", encoder=resnet, finetune="last").encoding.embedder
     parts = np.split(ew.read(photos).x.sources, 12)
 
     def activations(part):
-        return lens.uncached(part)[:]
+        return embedder.uncached(part)[:]
 
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(activations, parts * 8))

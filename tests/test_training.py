@@ -7,10 +7,11 @@ from problems import SHORT, build, easy, examples, last_checkpoint, outputs
 from torch import nn
 
 import elsewhere as ew
+from elsewhere.core.encoders import ENCODERS
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.trainer import Training, describe
-from elsewhere.networks.network import ENCODERS
+from elsewhere.networks.network import build_network
 from elsewhere.tensors.devices import repeatable
 
 
@@ -155,7 +156,7 @@ def test_every_encoder_learns_from_images(encoder):
 )
 def test_the_reference_networks_have_their_sizes(encoder, n_weights):
     rows = examples(np.zeros((2, 3, 28, 28)), [0, 1], [0, 0])
-    network = describe(encoder, ew.ERM(), SHORT, rows).build()
+    network = build_network(describe(encoder, ew.ERM(), SHORT, rows))
     assert sum(weight.numel() for weight in network.encoder.parameters()) == n_weights
 
 

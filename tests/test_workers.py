@@ -1,4 +1,4 @@
-"""What is shared between trials and workers, and where legs run."""
+"""What is shared between trials and workers, and where units run."""
 
 from collections import Counter
 
@@ -9,12 +9,12 @@ from problems import QUICK, plan_of, read_clinic
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.data.preprocessing import Preprocessor
-from elsewhere.networks.network import FittedNetwork
-from elsewhere.study.execution import executors, prepared
+from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.networks.fitted import FittedNetwork
+from elsewhere.study.execution import executors
 from elsewhere.study.execution.executors.sharing import Shared
 from elsewhere.study.execution.stacks import stacked
-from elsewhere.study.plan import Split, Trial
+from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.tensors.devices import choose_devices
 
 
@@ -33,7 +33,7 @@ def test_trials_stack_only_where_that_is_faster(table):
 
 def test_each_split_is_preprocessed_once(table, monkeypatch):
     fitted, fit = [], Preprocessor.fit
-    monkeypatch.setattr(Preprocessor, "fit", lambda data, rows: fitted.append(tuple(rows)) or fit(data, rows))
+    monkeypatch.setattr(Preprocessor, "fit", lambda *given: fitted.append(tuple(given[-1])) or fit(*given))
     ew.compare(read_clinic(table), "linear,erm,iib", **QUICK)
     assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 1  # folds, pairs, the random split and the refit
 
@@ -45,18 +45,17 @@ def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypat
     options = QUICK | {"trials": 1, "steps": 100, "selection": "training-domain"}
     ew.compare(read_clinic(table), "erm", test_domains="a", **options)
     assert sizes.pop(60) in (1, 2)
-    del sizes[240]  # the saved model's reliance on each column
     assert list(sizes.values()) == [10, 10]  # the validation rows of the fold and of the final choice
 
 
 def test_a_huge_domain_is_sampled_to_choose_by_and_whole_to_test_on(table, monkeypatch):
-    monkeypatch.setattr(prepared, "MOST_INNER_ROWS", 30)
+    monkeypatch.setattr("elsewhere.study.splitter.MOST_INNER_ROWS", 30)
     plan = plan_of(read_clinic(table), "erm")
-    (_, sample, _), (_, whole, parts) = (
-        prepared.PreparedSplit(plan, Split(held_out, 0)).held_out["a"] for held_out in [("a", "b"), ("a",)]
+    sample, whole = (
+        plan.prepare(Split(held_out, 0), "encoded").held_out["a"] for held_out in [("a", "b"), ("a",)]
     )
-    assert (len(sample), len(whole)) == (30, 60)
-    assert sample.mean() == pytest.approx(whole[parts["major"]].mean(), abs=1 / 30)
+    assert (len(sample.y), len(whole.y)) == (30, 60)
+    assert sample.y.mean() == pytest.approx(whole.y[whole.scored["major"]["a"]].mean(), abs=1 / 30)
 
 
 def test_a_shared_array_is_mapped_and_not_copied(tmp_path):
@@ -81,9 +80,9 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
     monkeypatch.setattr(executors, "choose_devices", lambda *_: ["cpu:0", "cpu:1"])
     places, submit = Counter(), executors.Pools.submit
 
-    def note(self, place, shared, leg):
-        places[place, next(iter(leg.candidates.values())).name] += 1
-        return submit(self, place, shared, leg)
+    def note(self, place, shared, unit):
+        places[place, next(iter(unit.candidates.values())).name] += 1
+        return submit(self, place, shared, unit)
 
     monkeypatch.setattr(executors.Pools, "submit", note)
     options = QUICK | {"selection": "training-domain", "metric": "log-loss"}

@@ -5,11 +5,10 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from rich.console import Console
-from torch import nn
 
 from elsewhere.checks import Finding, examine, is_slow
 from elsewhere.core.durations import Duration
@@ -20,7 +19,6 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.io.dialect import split_names
-from elsewhere.methods.base import GROUPS, SHORTCUT, Method
 from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
@@ -31,10 +29,21 @@ from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 @dataclass(frozen=True, repr=False)
 class Study:
-    """The result of `compare`.
+    """The result of `compare`: every method's scores, and the model to use.
+
+    Printing it, or showing it in a notebook, gives the table of scores and the verdict.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> study = ew.compare(table, "constant,linear", target="ill", domain="site", jobs=1, progress=False)
+    >>> study.summary["recommended"]["method"], study.model.predict({"dose": 35}).tolist()
+    ('linear', ['yes'])
 
     Attributes:
         summary: the content of `summary.json`.
@@ -69,14 +78,26 @@ class Study:
 def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list[Finding]:
     """Look for leaks, disguised missing values, duplicates and shifts, as `compare` does first.
 
-    Its arguments are those of `compare`.
+    Args:
+        data: the result of `read`, or anything that it reads.
+        progress: show a bar while a large table is examined.
+        **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
+
+    Returns:
+        The findings, gravest first. Each says what is wrong and how to fix it.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> findings = ew.check(table.assign(treated=table["ill"]), target="ill", domain="site", drop="dose")
+    >>> findings[0].columns
+    ('treated',)
     """
     return _examine(_as_data(data, progress, reading), False, progress)
 
 
 def compare(
     data: Data | Source,
-    methods: Methods | None = None,
+    methods: "Methods | None" = None,
     *,
     metric: str | None = None,
     selection: str | None = None,
@@ -88,7 +109,7 @@ def compare(
     budget: Duration | None = None,
     ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
-    encoder: AnyPath | nn.Module | None = None,
+    encoder: "AnyPath | nn.Module | None" = None,
     finetune: str | None = None,
     image_size: int | None = None,
     jobs: int | None = None,
@@ -110,6 +131,7 @@ def compare(
         test_domains: hold out only these.
         trials: the size of each method's random search. The first trial is its defaults.
         repeats: how often it is all done, with new splits, draws and weights.
+        seed: decides every split, draw and initial weight.
         steps: the training steps of the neural methods.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         ordered: the domains are periods, so train on the past only. List them if the data shows no order.
@@ -125,6 +147,12 @@ def compare(
         progress: show bars on standard error.
         command: what the report should quote as the way to repeat the study.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> study = ew.compare(table, "constant,linear", target="ill", domain="site", jobs=1, progress=False)
+    >>> study.scores.index.tolist(), study.scores.columns.tolist()
+    (['constant', 'linear', 'recommended'], ['a', 'b', 'mean', 'worst'])
     """
     began = time.monotonic()
     data = _as_data(data, progress, reading)
@@ -148,7 +176,7 @@ def compare(
     )
     with (
         open_executor(plan, jobs, device, ray) as executor,
-        open_scratch(plan) if out is None else open_run(as_path(out), plan) as folder,
+        open_scratch() if out is None else open_run(as_path(out), plan.claim) as folder,
     ):
         findings = _show(plan, progress)
         began += _embed(plan, device, ray, progress)
@@ -171,7 +199,7 @@ def fit(
     budget: Duration | None = None,
     ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
-    encoder: AnyPath | nn.Module | None = None,
+    encoder: "AnyPath | nn.Module | None" = None,
     finetune: str | None = None,
     image_size: int | None = None,
     jobs: int | None = None,
@@ -183,8 +211,33 @@ def fit(
 ) -> Model:
     """Tune one method and refit it on all domains, as `compare` does for the model that it recommends.
 
-    `out` is a new or empty folder for the model. With it, a stopped fit goes on where it was. The other
-    arguments are those of `compare`.
+    It holds no domain out for a test, so it gives no estimate for a new one. `compare` does.
+
+    Args:
+        data: the result of `read`, or anything that it reads.
+        method: a name such as `"linear"`, or an object such as `IIB(compression=1e-3)`.
+        metric: what the search goes by: `accuracy` or `rmse` by default.
+        selection: `training-domain`, or `leave-one-out` (the default from four domains up).
+        trials: the size of the random search. The first trial is the defaults.
+        seed: decides every split, draw and initial weight.
+        steps: the training steps of a neural method.
+        budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
+        ordered: the domains are periods, so validate on later ones. List them if the data shows no order.
+        settings: values to fix, such as `{"lr": 1e-3}`.
+        encoder: a built-in network's name, a module, or a pretrained model's name or folder.
+        finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
+        image_size: the side, in pixels, that images are scaled to.
+        jobs: the number of processes, by default one for each core. It changes no result.
+        device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
+        ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
+        out: a new or empty folder for the model. With it, a stopped fit goes on where it was.
+        progress: show bars on standard error.
+        **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> ew.fit(table, "linear", target="ill", domain="site", jobs=1, progress=False)
+    <Model linear: classification of ill>
     """
     if out is not None:
         require_unused(as_path(out))
@@ -208,11 +261,11 @@ def fit(
     entry, *others = plan.methods
     if others:
         raise InputError("fit takes one method. To choose among several, use compare.")
-    if not (isinstance(entry.method, Method) and entry.method.needs() & {SHORTCUT, GROUPS}):
+    if entry.learner.needs_domains:
         require_domains(plan.data)
     with (
         open_executor(plan, jobs, device, ray) as executor,
-        open_scratch(plan, None if out is None else as_path(out)) as folder,
+        open_scratch(None if out is None else as_path(out)) as folder,
     ):
         _show(plan, progress)
         began += _embed(plan, device, ray, progress)

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -20,19 +20,21 @@ from sklearn.utils.validation import (
     column_or_1d,
     validate_data,
 )
-from torch import nn
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.task import decide
 from elsewhere.core.types import Array
 from elsewhere.data.reading import Options, from_arrays
 from elsewhere.io import cells
 from elsewhere.io.frames import as_rows, named_rows, warn_of_other_orders
-from elsewhere.methods import ERM, Method
 from elsewhere.study.candidates import AnyMethod
 from elsewhere.study.execution.executors import open_executor
 from elsewhere.study.execution.store import open_scratch
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -48,7 +50,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         trials: int = 1,
         steps: int | None = None,
         settings: Mapping[str, object] | None = None,
-        encoder: str | nn.Module | None = None,
+        encoder: "str | nn.Module | None" = None,
         device: str = "auto",
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -95,14 +97,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             encoder=self.encoder,
         )
         first = plan.methods[0]
-        if domains is None and isinstance(first.method, Method) and type(first.method) is not ERM:
+        if domains is None and first.learner.uses_domains:
             warnings.warn(
                 f"No domains were given, so {first.name} takes all rows for one domain, and cannot look for "
                 "what holds across them. Pass domains= to fit: a splitter's groups= does not reach it.",
                 stacklevel=2,
             )
         jobs = effective_n_jobs(self.n_jobs)
-        with open_executor(plan, jobs, self.device) as executor, open_scratch(plan) as folder:
+        with open_executor(plan, jobs, self.device) as executor, open_scratch() as folder:
             self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
         return self
 
@@ -143,9 +145,26 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """A method of `elsewhere` as a scikit-learn classifier. `model_` is the fitted `Model`.
+    """A method of `elsewhere` as a scikit-learn classifier.
 
-    It runs one trial by default, leaving any search to scikit-learn.
+    It runs one trial by default, leaving any search to scikit-learn. After `fit`, `model_` is the `Model`.
+
+    Args:
+        method: a name such as `"iib"`, or an object such as `IIB(compression=1e-3)`.
+        metric: what chooses the trial and the checkpoint: `accuracy` by default.
+        selection: `training-domain` or `leave-one-out`. With None, the number of domains decides.
+        trials: the size of the random search. The first trial is the defaults.
+        steps: the training steps of a neural method.
+        settings: values to fix, such as `{"lr": 1e-3}`.
+        encoder: a built-in network's name, or a module from rows to `[rows, features]`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        n_jobs: the number of processes, as scikit-learn counts them. It changes no result.
+        random_state: decides every split, draw and initial weight.
+
+    >>> import elsewhere as ew
+    >>> X, domains = [[n] for n in range(40)], ["a", "b"] * 20
+    >>> ew.Classifier("linear").fit(X, [0] * 20 + [1] * 20, domains).predict([[3], [35]]).tolist()
+    [0, 1]
     """
 
     _task = "classification"
@@ -165,13 +184,33 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.model_.predict_proba(rows)[:, self._order]
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
-        likeliest = self.predict_proba(X).argmax(1)
-        labels: Array = self.classes_[likeliest]
+        decided = decide(self.predict_proba(X))
+        labels: Array = self.classes_[decided]
         return labels
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """A method of `elsewhere` as a scikit-learn regressor. See `Classifier`."""
+    """A method of `elsewhere` as a scikit-learn regressor.
+
+    It runs one trial by default, leaving any search to scikit-learn. After `fit`, `model_` is the `Model`.
+
+    Args:
+        method: a name such as `"iib"`, or an object such as `IIB(compression=1e-3)`.
+        metric: what chooses the trial and the checkpoint: `rmse` by default.
+        selection: `training-domain` or `leave-one-out`. With None, the number of domains decides.
+        trials: the size of the random search. The first trial is the defaults.
+        steps: the training steps of a neural method.
+        settings: values to fix, such as `{"lr": 1e-3}`.
+        encoder: a built-in network's name, or a module from rows to `[rows, features]`.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        n_jobs: the number of processes, as scikit-learn counts them. It changes no result.
+        random_state: decides every split, draw and initial weight.
+
+    >>> import elsewhere as ew
+    >>> X, domains = [[n] for n in range(40)], ["a", "b"] * 20
+    >>> ew.Regressor("linear").fit(X, [n / 2 for n in range(40)], domains).predict([[20]]).round().tolist()
+    [10.0]
+    """
 
     _task = "regression"
 

@@ -75,6 +75,15 @@ def read(
         skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
         data_dir: where benchmarks are kept.
         progress: show a bar while a large table is read, or many images are scanned.
+        x: inputs in memory: a table `[rows, columns]`, images `[rows, channels, height, width]` or signals.
+        y: their targets. `domain` and `group` are then arrays too.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> print(ew.read(table, target="ill", domain="site").overview())
+    data: 40 rows from 2 domains (a, b).
+    Target ill: 2 classes, no, yes (positive: yes).
+    Numbers: dose.
     """
     options = Options(task, positive, as_list(drop), as_list(categorical), _marks(na), progress)
     names = (

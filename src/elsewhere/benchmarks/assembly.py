@@ -20,6 +20,6 @@ def assemble(domains: Mapping[str, tuple[Array, Array]], n_classes: int, protoco
         np.arange(len(domains)).repeat([len(y) for y in targets]),
         tuple(domains),
         Task(tuple(range(n_classes))),
-        Schema(shape=x.shape[1:], pixels=x.dtype == np.uint8),
+        Schema().with_array(x),
         protocol=protocol,
     )

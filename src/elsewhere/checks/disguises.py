@@ -9,7 +9,7 @@ from elsewhere.checks.finding import Finding, source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data.schema import NUMBER
+from elsewhere.io.kinds import NUMBER
 
 MOST_NAMED = 5
 NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9)]

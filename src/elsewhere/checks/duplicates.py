@@ -9,16 +9,18 @@ from elsewhere.checks.finding import Finding
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.io.images import Images
+from elsewhere.io.kinds import SCALARS
+from elsewhere.io.rows import hashes_of
 
 BEYOND_CHANCE = 3
 
 
 def rows(data: Data) -> Iterator[Finding]:
     """Rows of a few discrete columns repeat by chance, so the counts are held against shuffled columns'."""
-    hashes = data.x.keys if isinstance(data.x, Images) else data.row_hashes
+    columns = [data.inputs[name] for name in data.schema.columns_of(*SCALARS)]
+    hashes = data.row_hashes if columns else hashes_of(data.x)  # an image is a copy under any label
     within, across = _copies(hashes, data.domain)
-    chance = _copies(_shuffled(data), data.domain) if within or across else (0, 0)
+    chance = _copies(_shuffled([data.y, *columns]), data.domain) if columns and (within or across) else (0, 0)
     if within > BEYOND_CHANCE * chance[0]:
         message = f"{within:,} rows repeat an earlier row of their domain."
         fix = "Splits keep the copies together. If they were saved twice by mistake, remove them."
@@ -33,10 +35,9 @@ def _copies(hashes: Array, domain: Array) -> tuple[int, int]:
     return len(hashes) - len(distinct), int(distinct["hash"].duplicated().sum())
 
 
-def _shuffled(data: Data) -> Array:
-    if not isinstance(data.x, pd.DataFrame):
-        return np.arange(len(data))
-    rng, hashes = generator(0, "duplicates"), np.zeros(len(data), np.uint64)
-    for column in (pd.Series(data.y), *(data.x[name] for name in data.x)):
-        hashes = hashes * np.uint64(31) + rng.permutation(pd.util.hash_pandas_object(column, index=False))
+def _shuffled(columns: list[Array]) -> Array:
+    """The hashes of rows whose cells are drawn independently from each column."""
+    rng, hashes = generator(0, "duplicates"), np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes = hashes * np.uint64(31) + rng.permutation(pd.util.hash_array(column))
     return hashes

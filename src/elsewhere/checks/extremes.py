@@ -11,7 +11,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order
-from elsewhere.data.schema import DATE, NUMBER
+from elsewhere.io.kinds import DATE, NUMBER
 
 FEWEST_ROWS = 100
 

@@ -4,12 +4,11 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import pandas as pd
-
 from elsewhere.core.errors import row_listing
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
+from elsewhere.io.rows import source_numbers
 
 MOST_SHOWN = 6
 
@@ -55,4 +54,4 @@ def try_without(names: Iterable[str]) -> str:
 
 def source_rows(data: Data, places: Array) -> str:
     """Rows as their source numbers them, which counts those that were left out."""
-    return row_listing(data.x.index.to_numpy()[places] if isinstance(data.x, pd.DataFrame) else places)
+    return row_listing(source_numbers(data.x, places))

@@ -8,10 +8,10 @@ import numpy as np
 
 from elsewhere.checks.finding import Finding, drop
 from elsewhere.checks.sample import Sample
+from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.types import Array
-from elsewhere.data.columns import MOST_CATEGORIES
 from elsewhere.data.outliers import known_in_order
-from elsewhere.data.schema import CATEGORY, NUMBER
+from elsewhere.io.kinds import CATEGORY, NUMBER
 
 FEWEST_ROWS = 40
 NEARLY_ALL = 0.95

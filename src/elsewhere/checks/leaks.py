@@ -8,7 +8,7 @@ from elsewhere.checks.finding import Finding, drop
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data.schema import NUMBER
+from elsewhere.io.kinds import NUMBER
 
 FEWEST_ROWS = 40
 FEWEST_ERRORS = 15  # of a blind guess

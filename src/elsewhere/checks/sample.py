@@ -1,7 +1,7 @@
 """Enough rows to examine, with every column as numbers."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,8 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import known_in_order
-from elsewhere.data.schema import CATEGORY, DATE
 from elsewhere.io import cells
+from elsewhere.io.kinds import CATEGORY, DATE, SCALARS
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 1e-3
@@ -36,10 +36,9 @@ class Sample:
         shuffled = generator(0, "check").permutation(len(data))
         place = pd.Series(shuffled).groupby(data.domain[shuffled]).cumcount().to_numpy()
         rows = shuffled[place < max(MOST_ROWS // len(data.domains), 100)]
+        kinds = data.schema.columns
         whole = {
-            name: _as_numbers(data.x[name], kind)
-            for name, kind in data.schema.columns.items()
-            if isinstance(data.x, pd.DataFrame)
+            name: _as_numbers(data.inputs[name], kinds[name]) for name in data.schema.columns_of(*SCALARS)
         }
         return cls(data, whole, {name: x[rows] for name, x in whole.items()}, data.y[rows], data.domain[rows])
 
@@ -54,10 +53,10 @@ class Sample:
         return self.data.schema.columns[name] == CATEGORY
 
 
-def _as_numbers(column: pd.Series, kind: str) -> Array:
+def _as_numbers(column: Any, kind: str) -> Array:
     if kind == CATEGORY:
-        return np.where(column.isna(), np.nan, column.cat.codes)
-    return cells.days(column) if kind == DATE else column.to_numpy()
+        return np.where(column.isna(), np.nan, column.codes)
+    return cells.days(column) if kind == DATE else np.asarray(column)
 
 
 def binned(x: Array, bins: int) -> Array:

@@ -65,22 +65,21 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
 
         return [{"name": name, "source": e.source, "about": e.about} for name, e in EXPERIMENTS.items()]
     if kind == Kind.encoders:
-        from elsewhere.networks.network import ENCODERS
-        from elsewhere.study.encoding import BACKBONES
+        from elsewhere.core.encoders import ENCODERS
+        from elsewhere.features.encoding import BACKBONES
 
-        abouts = {name: entry.about for name, entry in ENCODERS.items()} | BACKBONES
-        return [{"name": name, "about": about} for name, about in abouts.items()]
+        return [{"name": name, "about": about} for name, about in (ENCODERS | BACKBONES).items()]
+    from elsewhere.learners.catalogue import built_in
     from elsewhere.learners.neural.recipe import Recipe
-    from elsewhere.study.candidates import BY_NAME
 
     if kind == Kind.methods:
         return [
             {"name": name, "about": m.purpose(), "settings": list(m.declared())}
-            for name, m in BY_NAME.items()
+            for name, m in built_in().items()
         ]
     owners: dict[str, type[Settings]] = {
         "": Recipe,
-        **{f"{name}.": method for name, method in BY_NAME.items()},
+        **{f"{name}.": method for name, method in built_in().items()},
     }
     return [
         {

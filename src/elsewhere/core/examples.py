@@ -1,26 +1,36 @@
 """What a learner is given, and what it gives back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from elsewhere.core.streams import Inputs
+from elsewhere.core.stored import Stored
+from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.task import Task
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Array
 
-WEIGHTS_FILE, BACKBONE_FILE = "weights.safetensors", "backbone.safetensors"
+if TYPE_CHECKING:
+    from elsewhere.core.graph import Graph
+
+# The forms of input. Encoded rows are standardised, one-hot and complete. Raw rows have the numbers as they
+# were read, a code for each category, and NaN for what is missing or unseen.
+ENCODED, RAW = "encoded", "raw"
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Preprocessed training rows. Every class and every domain up to `n_domains` has some.
+    """The rows that a learner trains on. Every class and every domain up to `n_domains` has some.
 
     Attributes:
+        x: the inputs `[rows, ...]`, in the form that the learner takes.
+        y: indices into `task.classes`, or standardised values.
+        domain: an index for each row.
         head: the weight and bias that a linear head starts from, if not from zero.
         group: an index for each row, such as its subject's, or -1.
+        categorical: the columns of raw rows that hold codes of categories.
     """
 
     x: Inputs
@@ -29,26 +39,43 @@ class Examples:
     task: Task
     head: tuple[Array, Array] | None = None
     group: Array | None = None
+    categorical: tuple[int, ...] = ()
 
     @property
     def n_domains(self) -> int:
         return int(self.domain.max()) + 1
 
 
-class Predictor(Protocol):
+class Predictor(Stored):
+    """What a learner has learnt: a function from rows like its examples to logits or values."""
+
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def adapts(self) -> bool:
+        """Whether a row's output depends on the others, which must then be those of its domain."""
+        return False
+
     def outputs(self, x: Inputs) -> Array:
-        """Logits or values `[n, task.n_outputs]` for preprocessed rows."""
+        """Logits or values `[rows, task.n_outputs]`."""
+        raise NotImplementedError
 
-    def save(self, folder: Path) -> Json:
-        """Write the weights, and return what else is needed to load them."""
+    def z(self, x: Inputs) -> Array:
+        """The representation from which it predicts, for the report's probes."""
+        return self.outputs(x)
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """`outputs` as ONNX operators, from floats to doubles."""
+        raise NotImplementedError(f"a predictor of the kind {self.kind!r}")
+
+    def outputs_by_domain(self, x: Inputs, domain: Array | None) -> Array:
+        """`outputs` for rows that may come from several domains, to each of which it adapts apart."""
+        if domain is None or not self.adapts:
+            return self.outputs(x)
+        return _by_domain(lambda rows: self.outputs(taken(x, rows)), domain)
 
 
-def adapts(predictor: Predictor) -> bool:
-    """Whether a row's output depends on the others, which must then be those of its domain."""
-    return bool(getattr(predictor, "adapts", False))
-
-
-def by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
+def _by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
     """Call `predict` with each domain's row numbers, and put the results back in order."""
     parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
     results: Array = np.concatenate([predict(rows) for rows in parts])[np.concatenate(parts).argsort()]
@@ -56,5 +83,10 @@ def by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
 
 
 def as_floats(x: Array) -> Array:
-    """Images stay bytes until they are used, which quarters their memory."""
+    """Inputs as float32. Images stay bytes until they are used, which quarters their memory."""
     return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
+
+
+def as_matrix(x: Inputs) -> Array:
+    """Inputs of any shape as float32 `[rows, columns]`, in memory."""
+    return as_floats(x[:]).reshape(len(x), math.prod(x.shape[1:]))

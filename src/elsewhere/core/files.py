@@ -12,7 +12,7 @@ from pathlib import Path
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import AnyPath, Json
 
-FORMAT = 2  # what format 1 lacks has a default that keeps its behaviour, so one reader opens both
+FORMAT = 2
 
 
 def as_path(path: AnyPath) -> Path:
@@ -75,6 +75,11 @@ def write_json(path: Path, content: Json, indent: int | None = 2) -> None:
 
 
 def read_json(path: Path) -> Json:
+    """What `write_json` wrote, in any format up to this version's."""
+    return read_json_with_format(path)[0]
+
+
+def read_json_with_format(path: Path) -> tuple[Json, int]:
     try:
         content: Json = json.loads(path.read_text(encoding="utf-8"))
         version = content.pop("format")
@@ -86,7 +91,7 @@ def read_json(path: Path) -> Json:
         )
     if content.pop("checksum", None) != _checksum(content):
         raise InputError(f"{path} is damaged, or was edited. Copy it again from where it was made.")
-    return content
+    return content, version
 
 
 def _checksum(content: Json) -> str:

@@ -6,6 +6,7 @@ from elsewhere.core.errors import InputError
 
 MOST_COLUMNS = 100_000
 MOST_CLASSES = 25_000
+MOST_CATEGORIES = 100  # of a column; the rarer ones are not refused, but not used either
 MOST_CELLS, MOST_LOOSE_CELLS = 10**9, 10**8  # loose ones, as in a sheet, are each a Python object
 MOST_PIXELS = 120_000_000
 MOST_EXPANSION, ALWAYS_UNPACKED = 200, 2**29  # times the packed size, and bytes

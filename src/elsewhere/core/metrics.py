@@ -11,16 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewhere.core.errors import InputError, listing, unknown
-from elsewhere.core.task import Task
+from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array
 
 
 def _accuracy(y: Array, probabilities: Array, task: Task) -> float:
-    return float(np.mean(probabilities.argmax(1) == y))
+    return float(np.mean(decide(probabilities) == y))
 
 
 def _balanced_accuracy(y: Array, probabilities: Array, task: Task) -> float:
-    right = probabilities.argmax(1) == y
+    right = decide(probabilities) == y
     return float(np.mean([right[y == label].mean() for label in np.unique(y)]))
 
 
@@ -40,7 +40,7 @@ def _auroc(y: Array, probabilities: Array, task: Task) -> float:
 
 
 def _f1(y: Array, probabilities: Array, task: Task) -> float:
-    predicted = probabilities.argmax(1)
+    predicted = decide(probabilities)
     labels = [label for label in np.unique(y) if len(task.classes) > 2 or label == task.positive]
     pairs = [(y == label, predicted == label) for label in labels]
     scores = [2 * (true & said).sum() / (true.sum() + said.sum()) for true, said in pairs]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -38,11 +38,12 @@ class Stream:
 
 
 Inputs: TypeAlias = Array | Stream
+Indexable = TypeVar("Indexable", bound=Any)
 
 
-def taken(x: Inputs, rows: Array) -> Inputs:
+def taken(x: Indexable, rows: Array) -> Indexable:
     """Some rows, which stay on disk if they are there."""
-    return x.take(rows) if isinstance(x, Stream) else x[rows]
+    return cast(Indexable, x.take(rows) if isinstance(x, Stream) else x[rows])
 
 
 def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:

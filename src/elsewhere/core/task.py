@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from elsewhere.core.types import Array
 
@@ -29,15 +28,24 @@ class Task:
 
     @property
     def n_outputs(self) -> int:
-        """Two classes share one logit."""
+        """How many numbers a learner gives for a row. Two classes share one logit."""
         return len(self.classes) if len(self.classes) > 2 else 1
 
     def predictions(self, outputs: Array) -> Array:
-        """Turn outputs `[n, n_outputs]` into probabilities `[n, classes]` or values `[n]`."""
-        outputs = outputs.astype(np.float64)
+        """Probabilities `[rows, classes]` from logits of that shape. Values stay as they are."""
         if not self.classes:
-            return outputs[:, 0]
-        if len(self.classes) == 1:
-            return np.ones_like(outputs)
+            return outputs
         with np.errstate(invalid="ignore"):  # a diverged model's NaN passes through, to be noticed
-            return expit(outputs * [-1, 1]) if len(self.classes) == 2 else softmax(outputs, axis=1)
+            odds = np.exp(outputs - outputs.max(1, keepdims=True), dtype=np.float64)
+        probabilities: Array = odds / odds.sum(1, keepdims=True)
+        return probabilities
+
+
+def decide(probabilities: Array) -> Array:
+    """The index of the class that is predicted for each row. Every label and every score comes from here.
+
+    >>> decide(np.array([[0.8, 0.2], [0.4, 0.6]])).tolist()
+    [0, 1]
+    """
+    decided: Array = probabilities.argmax(1)
+    return decided

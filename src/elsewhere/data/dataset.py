@@ -1,7 +1,7 @@
 """Labelled rows from several domains."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,15 +9,12 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
-from elsewhere.core.streams import Stream
 from elsewhere.core.task import Task
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
-from elsewhere.data.schema import Rows, Schema
-from elsewhere.io.images import Images
-
-# Run folders know their data by its fingerprint, so a field that the schema gains must not enter it.
-FINGERPRINTED = ("target", "domain", "columns", "marks", "shape", "pixels", "image", "positives")
+from elsewhere.data.schema import Schema
+from elsewhere.io.kinds import ARRAY, IMAGE
+from elsewhere.io.rows import Columns, Rows, columns_of, hashes_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,13 @@ class Protocol:
 class Data:
     """Rows with their targets and domains, as `read` returns them.
 
+    Read once, it can be given to `check`, `compare`, `fit` and a model's methods.
+
+    >>> import elsewhere as ew
+    >>> data = ew.read(x=[[0.5], [1.5], [2.5], [3.5]], y=["no", "no", "yes", "yes"], domain=list("abab"))
+    >>> data.domains, data.domain.tolist(), data.y.tolist()
+    (('a', 'b'), [0, 1, 0, 1], [0, 0, 1, 1])
+
     Attributes:
         x: the inputs, typed but not yet preprocessed.
         y: indices into `task.classes`, or real numbers.
@@ -49,7 +53,7 @@ class Data:
         timeline: the domains from first to last, if their dates or names show them to be periods.
     """
 
-    x: Rows | Stream
+    x: Rows
     y: Array
     domain: Array
     domains: tuple[str, ...]
@@ -78,10 +82,10 @@ class Data:
         wanted = set(domains)
         return np.flatnonzero(np.array([name in wanted for name in self.domains])[self.domain])
 
-    def inputs(self, rows: Array) -> Rows | Stream:
-        if isinstance(self.x, Stream):
-            return self.x.take(rows)
-        return self.x.iloc[rows] if isinstance(self.x, pd.DataFrame) else self.x[rows]
+    @cached_property
+    def inputs(self) -> Columns:
+        """Each input's cells, by its name in the schema."""
+        return columns_of(self.x, self.schema.columns)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -101,20 +105,42 @@ class Data:
     @cached_property
     def row_hashes(self) -> Array:
         """Equal for rows with the same inputs and target."""
-        if isinstance(self.x, pd.DataFrame):
-            inputs = pd.util.hash_pandas_object(self.x, index=False).to_numpy()
-        elif isinstance(self.x, Images):
-            inputs = self.x.keys
-        else:
-            digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in self.x[:])
-            inputs = np.frombuffer(b"".join(digests), np.uint64)
-        return pd.util.hash_pandas_object(pd.DataFrame({"x": inputs, "y": self.y}), index=False).to_numpy()
+        pairs = pd.DataFrame({"x": hashes_of(self.x), "y": self.y})
+        return pd.util.hash_pandas_object(pairs, index=False).to_numpy()
 
     @cached_property
     def fingerprint(self) -> str:
+        """How a run folder knows its data.
+
+        This is frozen, since any change would lock users out of their folders. It hashes what format 1
+        hashed, under the names that it had there, and nothing that `Data` has gained since.
+        """
         content = hashlib.sha256(self.row_hashes.tobytes() + self.domain.tobytes())
         if self.group is not None:
             content.update(self.group.tobytes())
-        protocol = self.protocol and asdict(self.protocol)
-        schema = {"notation": {}, **{name: getattr(self.schema, name) for name in FINGERPRINTED}}
-        return digest(content.hexdigest(), self.domains, asdict(self.task), schema, protocol)
+        schema, protocol = self.schema, self.protocol
+        return digest(
+            content.hexdigest(),
+            self.domains,
+            {"classes": self.task.classes, "positive": self.task.positive},
+            {
+                "target": schema.target,
+                "domain": schema.domain,
+                "columns": {
+                    name: kind for name, kind in schema.columns.items() if kind not in (ARRAY, IMAGE)
+                },
+                "marks": schema.marks,
+                "shape": schema.shape,
+                "pixels": schema.pixels,
+                "image": next(iter(schema.columns_of(IMAGE)), None),
+                "positives": schema.positives,
+                "notation": {},
+            },
+            protocol
+            and {
+                "selection": protocol.selection,
+                "reserved": protocol.reserved,
+                "encoder": protocol.encoder,
+                "standardise_target": protocol.standardise_target,
+            },
+        )

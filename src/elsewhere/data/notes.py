@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing
+from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.task import Task
-from elsewhere.data.columns import MOST_CATEGORIES
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
-from elsewhere.data.schema import CATEGORY, DATE, NUMBER, Schema
+from elsewhere.io.kinds import CATEGORY, CLAIMS, DATE, NUMBER
 
 
 def of_task(target: str, task: Task) -> str:
@@ -18,13 +18,15 @@ def of_task(target: str, task: Task) -> str:
     return f"Target {target}: {len(task.classes)} classes, {listing(task.classes, 10)}{positive}."
 
 
-def of_columns(x: pd.DataFrame, schema: Schema) -> list[str]:
-    sizes = {name: len(x[name].cat.categories) for name, kind in schema.columns.items() if kind == CATEGORY}
+def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
+    schema = data.schema
+    sizes = {name: len(x[name].cat.categories) for name in schema.columns_of(CATEGORY)}
     missing = {name: count for name, count in x.isna().sum().items() if count}
     groups = {
-        "Numbers": [name for name, kind in schema.columns.items() if kind == NUMBER],
-        "Dates": [name for name, kind in schema.columns.items() if kind == DATE],
+        "Numbers": schema.columns_of(NUMBER),
+        "Dates": schema.columns_of(DATE),
         "Categories": [f"{name} ({size})" for name, size in sizes.items()],
+        **{f"Read as {kind}": schema.columns_of(kind) for kind in CLAIMS},
         f"Only the {MOST_CATEGORIES} most frequent categories are used of": [
             name for name, size in sizes.items() if size > MOST_CATEGORIES
         ],

@@ -19,6 +19,7 @@ from elsewhere.data.schema import Schema
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
 from elsewhere.io.image_formats import UNREAD_SUFFIXES, unread_formats
 from elsewhere.io.images import Images, scan
+from elsewhere.io.kinds import IMAGE
 
 MOST_SHOWN = 30
 
@@ -37,9 +38,15 @@ def from_folders(
     domain = pd.Index(domains).get_indexer(pd.Index(table[DOMAIN])).astype(np.int64)
     task = with_positive(as_written(classes), positive, CLASS)
     data = Data(
-        images, y, domain, tuple(domains), task, Schema(CLASS, DOMAIN, image=FILE), timeline=by_names(domains)
+        images,
+        y,
+        domain,
+        tuple(domains),
+        task,
+        Schema(CLASS, DOMAIN, {FILE: IMAGE}),
+        timeline=by_names(domains),
     )
-    return replace(data, notes=(*image_notes(data, images), *notes, *faults))
+    return replace(data, notes=(*image_notes(images, data), *notes, *faults))
 
 
 def image_column(table: pd.DataFrame, is_only_input: bool = False) -> str | None:
@@ -83,7 +90,7 @@ def locate(cells: pd.Series, tables: Array) -> list[str]:
     return files
 
 
-def image_notes(data: Data, images: Images) -> list[str]:
+def image_notes(images: Images, data: Data) -> list[str]:
     return [*(_class_notes(data) if data.task.classes else []), *_copy_notes(data, images)]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,15 +15,17 @@ from elsewhere.core.types import Array
 from elsewhere.data import labels, notes, periods
 from elsewhere.data.dataset import Data
 from elsewhere.data.photos import image_column, image_notes
-from elsewhere.data.schema import CATEGORY, DATE, Rows, Schema
+from elsewhere.data.schema import Schema
 from elsewhere.data.target import NO_NUMBER, Target
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
 from elsewhere.io.frames import as_column, as_rows, warn_of_other_orders
 from elsewhere.io.images import Images
+from elsewhere.io.kinds import CATEGORY, DATE, IMAGE
 from elsewhere.io.reader import Reader, numbers_of
 from elsewhere.io.records import LIBSVM_LABEL
+from elsewhere.io.rows import Columns, Rows, as_typed_array
 from elsewhere.io.stray_rows import refuse_totals, without_strays
 from elsewhere.io.table_folders import without_splits
 from elsewhere.io.tables import Table
@@ -70,7 +73,7 @@ def from_table(
         if image is None
         else find_column(image, table.names)
     )
-    schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), image=image, group=group)
+    schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), group=group)
 
     reader = Reader(table, schema.marks_of)
     domains, groups = (
@@ -87,9 +90,11 @@ def from_table(
     x: Rows
     if image is None:
         x, schema = _typed(reader, inputs, schema, options)
+        describe = partial(notes.of_columns, x)
     else:
         reader.finish([target])
         x, readable, faults = look(reader.table, image)
+        schema, describe = replace(schema, columns={image: IMAGE}), partial(image_notes, x)
         reader.turn_to(reader.table.take(readable))
         kept[kept] = readable
         unused = listing(name for name in inputs if name != image)
@@ -99,7 +104,7 @@ def from_table(
         ]
     groups = None if groups is None else groups[kept]
     schema = replace(schema, styles=reader.styles)
-    data = _assemble(x, targets.take(kept), domains[kept], groups, schema, options)
+    data = _assemble(x, targets.take(kept), domains[kept], groups, schema, options, describe)
     return _dated(replace(data, notes=(*data.notes, *told, *reader.notes)), reader)
 
 
@@ -131,14 +136,14 @@ def from_arrays(
     told += [*_unlabelled_note(kept), *of_y.notes]
     others = targets.take(kept), domains[kept], None if groups is None else groups[kept]
     if table is None:
-        rows = np.asarray(rows if kept.all() else rows[kept])
-        schema = replace(schema, shape=rows.shape[1:], pixels=rows.dtype == np.uint8)
-        data = _assemble(schema.conform(rows), *others, schema, options)
+        array = as_typed_array(np.asarray(rows if kept.all() else rows[kept]))
+        data = _assemble(array, *others, schema.with_array(array), options, lambda _: [])
         return replace(data, notes=(*data.notes, *told))
     reader, dropped = Reader(table, schema.marks_of), find_columns(options.drop, table.names)
     reader.turn_to(table.take(kept))
     frame, schema = _typed(reader, [name for name in table.names if name not in dropped], schema, options)
-    data = _assemble(frame, *others, replace(schema, styles=of_y.styles | reader.styles), options)
+    schema = replace(schema, styles=of_y.styles | reader.styles)
+    data = _assemble(frame, *others, schema, options, partial(notes.of_columns, frame))
     return _dated(replace(data, notes=(*data.notes, *told, *reader.notes)), reader)
 
 
@@ -200,9 +205,15 @@ def _typed(
 
 
 def _assemble(
-    x: Rows, target: Target, domain: pd.Series, group: pd.Series | None, schema: Schema, options: Options
+    x: Rows,
+    target: Target,
+    domain: pd.Series,
+    group: pd.Series | None,
+    schema: Schema,
+    options: Options,
+    describe: Callable[[Data], list[str]],
 ) -> Data:
-    """All the rows that come here have a target."""
+    """Join the parts of rows that all have a target. `describe` gives the notes on their inputs."""
     marks, written, positive, told = schema.marks_of(schema.target), target.cells, options.positive, []
     if target.is_classes and (positives := labels.positives_among(written, marks, positive)):
         written, positive = labels.as_yes_or_no(written, marks, positives), "yes"
@@ -229,29 +240,25 @@ def _assemble(
         task_is_a_guess=bool(target.is_numeric and classes and options.task is None and not schema.positives),
         timeline=periods.by_names(domains, codes),
     )
-    if isinstance(x, pd.DataFrame):
-        told = notes.of_columns(x, schema) + told
-    elif isinstance(x, Images):
-        told += image_notes(data, x)
     told += notes.of_groups(data, getattr(group, "name", None))
-    return replace(data, notes=(notes.of_task(schema.target, task), *told))
+    return replace(data, notes=(notes.of_task(schema.target, task), *describe(data), *told))
 
 
 def _dated(data: Data, reader: Reader) -> Data:
     """With its domains in the order of a column of dates, if they follow each other there."""
-    timeline = periods.by_dates(_days_in(data.x, reader), data.domain, data.domains)
+    timeline = periods.by_dates(_days_in(data.inputs, reader), data.domain, data.domains)
     return replace(data, timeline=timeline or data.timeline)
 
 
-def _days_in(x: object, reader: Reader) -> Iterator[Array]:
+def _days_in(inputs: Columns, reader: Reader) -> Iterator[Array]:
     """Each column that reads as dates. One that is no input still shows the domains' order."""
     for name in reader.table.names:
-        if reader.kinds.get(name) == DATE and isinstance(x, pd.DataFrame):
-            yield cells.days(x[name])
+        if reader.kinds.get(name) == DATE:
+            yield cells.days(inputs[name])
         elif name not in reader.inferred:
             with suppress(InputError, NestedError):
                 if kinds.is_dates(Column(reader.table.column(name).dropna().head(200))):
                     apart = Reader(reader.table)
                     times = apart.read(name, DATE)
                     apart.finish()
-                    yield cells.days(pd.Series(times))
+                    yield cells.days(np.asarray(times))

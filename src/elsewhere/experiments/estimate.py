@@ -6,21 +6,17 @@ from statistics import median
 from typing import NamedTuple
 
 import loky
-import torch
 
 from elsewhere.benchmarks import BENCHMARKS
+from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.features.vision import hubs
-from elsewhere.learners.neural.trainer import Training
-from elsewhere.methods import Method
+from elsewhere.learners.neural.learner import NeuralLearner
 from elsewhere.study.execution.forecast import SHARE_TRAINED_ON
-from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.stacks import Job, stacked
 from elsewhere.study.folds import LEAVE_ONE_OUT
-from elsewhere.study.plan import SMALL_ENCODERS, Plan
-from elsewhere.study.selection import needed
+from elsewhere.study.plan import Plan
 from elsewhere.tensors.devices import choose_devices
-from elsewhere.tensors.threads import torch_threads
 
 TIMING_SECONDS = 0.1
 TIMED_ROWS = {"all": 4, None: 64}  # by --finetune
@@ -42,11 +38,11 @@ class Estimator:
     def __call__(self, sweep: Sweep) -> Estimate:
         plan = self._plan(sweep)
         entrants = sweep.entrants(plan)
-        trials = needed(plan, entrants)
+        trials = plan.selector.needed(entrants)
         for repeat in range(sweep.searched or sweep.seeds, sweep.seeds):
             firsts = {name: search[:1] for name, search in next(iter(entrants.values())).items()}
-            trials += needed(plan, {(fold.held_out, repeat): firsts for fold in plan.folds.tests})
-        devices = choose_devices(self.device, plan.encoder not in SMALL_ENCODERS)
+            trials += plan.selector.needed({(fold.held_out, repeat): firsts for fold in plan.folds.tests})
+        devices = choose_devices(self.device, plan.problem.encoder not in SMALL_ENCODERS)
         workers = (self.jobs or loky.cpu_count()) if devices == ["cpu"] else len(devices)
         seconds = sum(
             self._seconds(sweep, plan, job, devices[0]) for job in stacked(plan, trials, [plan.trials])
@@ -66,14 +62,20 @@ class Estimator:
 
     def _seconds(self, sweep: Sweep, plan: Plan, job: Job, device: str) -> float:
         candidate = job.trials[0].candidate
-        assert candidate.recipe
-        recipe = candidate.recipe
-        if plan.encoder in SMALL_ENCODERS:
-            kind: object = plan.encoder, len(plan.data), plan.metric.name, candidate.name, len(job.trials)
+        assert isinstance(candidate.learner, NeuralLearner)
+        recipe = candidate.learner.recipe
+        if plan.problem.encoder in SMALL_ENCODERS:
+            kind: object = (
+                plan.problem.encoder,
+                len(plan.data),
+                plan.metric.name,
+                candidate.name,
+                len(job.trials),
+            )
             if kind not in self.paces:
                 self.paces[kind] = _step_seconds(plan, job, device)
             return recipe.steps * self.paces[kind]
-        if (kind := (sweep.encoder, plan.data.schema.shape)) not in self.paces:
+        if (kind := (sweep.encoder, plan.problem.row_size)) not in self.paces:
             rows = TIMED_ROWS[sweep.finetune]
             drawn = max(rows, 2 * len(plan.folds.training(job.split.held_out)))
             self.paces[kind] = _step_seconds(plan, job, device, batch_size=rows) / drawn
@@ -86,17 +88,10 @@ class Estimator:
 
 
 def _step_seconds(plan: Plan, job: Job, device: str, **settings: int) -> float:
-    bench, endless = (
-        PreparedSplit(plan, job.split),
-        {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings},
-    )
-    trials = [
-        (c.method, c.recipe.fix(endless), c.number)
-        for c in (trial.candidate for trial in job.trials)
-        if isinstance(c.method, Method) and c.recipe
-    ]
-    with torch_threads(1):
-        training = Training(trials, bench.examples, bench.encoder, bench.seed, torch.device(device))
+    prepared, endless = plan.prepare(*job.rows), {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings}
+    trials = [(trial.candidate.learner.fix(endless), trial.candidate.number) for trial in job.trials]
+    with job.learner.computing(1, device):
+        run = job.learner.start(trials, prepared.examples, prepared.seed, device)
         for seconds in (0, TIMING_SECONDS):  # the first step sets things up
-            training.advance(time.perf_counter() + seconds)
-    return median(training.step_seconds[1:])
+            run.advance(time.perf_counter() + seconds)
+    return median(run.step_seconds[1:])

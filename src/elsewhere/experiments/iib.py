@@ -15,7 +15,8 @@ from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, only,
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import ERROR, Experiment, Results, Sweeps, Values, table
 from elsewhere.learners.neural.recipe import ImageRecipe
-from elsewhere.networks.network import Architecture
+from elsewhere.networks.architecture import Architecture
+from elsewhere.networks.network import build_network
 from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 
 PARTS = ("validation", "test")
@@ -132,7 +133,7 @@ def size(encoder: str, head: str) -> tuple[int, int]:
     """The parameters of the network that predicts, and its multiply-accumulates for one digit."""
     recipe = ImageRecipe()
     with torch.device("meta"):
-        network = Architecture(encoder, (1, 28, 28), 10, head, recipe.width, recipe.hidden).build()
+        network = build_network(Architecture(encoder, (1, 28, 28), 10, head, recipe.width, recipe.hidden))
         with FlopCounterMode(display=False) as counter:
             network(torch.zeros(1, 1, 28, 28))
     return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // 2

@@ -10,14 +10,15 @@ from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.experiments.sweep import Sweep
-from elsewhere.study.candidates import Candidate
 from elsewhere.study.execution.dispatch import Dispatcher, Tell
 from elsewhere.study.execution.executors import Executor, open_executor
 from elsewhere.study.execution.records import CheckpointScores, Record
 from elsewhere.study.execution.store import open_trials
+from elsewhere.study.execution.trials import Candidate, Trial
 from elsewhere.study.folds import TRAINING_DOMAIN
-from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.selection import Choice, Field, choose_all, judge, needed, scores_at
+from elsewhere.study.plan import Plan
+from elsewhere.study.predictions import scores_at
+from elsewhere.study.selection import Choice, Field
 
 STUDIES = "studies"
 
@@ -70,12 +71,12 @@ class Measurement:
         return self._read(entrants)
 
     def _train(self, entrants: Field, executor: Executor, title: str) -> None:
-        trials = needed(self.plan, entrants)
+        trials = self.plan.selector.needed(entrants)
         with bar(f"{title} ({len(trials):,} trials)", self.place.progress and bool(trials)) as tell:
             for plan, part, tell_part in self._parts(trials, tell):
                 # Experiments that make the same comparison share its trials.
                 path = self.place.out / STUDIES / digest(plan.identity)
-                with open_trials(path, plan, self.place.out) as folder:
+                with open_trials(path, self.place.out) as folder:
                     dispatcher = Dispatcher(plan, folder, executor)
                     dispatcher.run(dispatcher.jobs(part), tell_part)
                 self.records |= dispatcher.records
@@ -92,7 +93,9 @@ class Measurement:
                 tell((done + share) / len(repeats))
 
             seed = self.plan.seed_of(repeat) if repeat else self.plan.seed
-            plan = replace(self.plan, data=self.sweep.data(None, seed, False))
+            plan = replace(
+                self.plan, encoding=replace(self.plan.encoding, data=self.sweep.data(None, seed, False))
+            )
             yield plan, [trial for trial in trials if trial.repeat == repeat], tell_part
 
     def _winners(self, entrants: Field) -> Field:
@@ -104,9 +107,7 @@ class Measurement:
             for name, search in entrants[contests[0]].items():
                 merits = {}
                 for place, candidate in enumerate(search):
-                    choices = [
-                        judge(self.plan, self.records, candidate, c, self.plan.selection) for c in contests
-                    ]
+                    choices = [self.plan.selector.judge(self.records, candidate, c) for c in contests]
                     if all(choices):
                         merits[place] = tuple(map(fmean, zip(*(c.merit for c in choices if c), strict=True)))
                 best[name] = [search[max(merits, key=merits.__getitem__)]] if merits else []
@@ -118,7 +119,7 @@ class Measurement:
         found: dict[str, Measured] = defaultdict(Measured)
         for rule in {self.plan.selection: None, TRAINING_DOMAIN: None}:
             plan = replace(self.plan, selection=rule)
-            choices = choose_all(plan, self.records, entrants)
+            choices = plan.selector.choose_all(self.records, entrants)
             for fold in plan.folds.tests:
                 for repeat in range(self.sweep.seeds):
                     for name, choice in choices[fold.held_out, repeat].items():
@@ -136,7 +137,9 @@ class Measurement:
             measured.chosen.append(None)
             return
         entry = next(entry for entry in plan.methods if entry.name == choice.candidate.name)
-        measured.chosen.append({name: choice.candidate.settings()[name] for name in entry.searches()})
+        measured.chosen.append(
+            {name: choice.candidate.learner.values()[name] for name in entry.learner.searches()}
+        )
         measured.curves.append(
-            self.records[Trial(choice.candidate, plan.folds.tests[0].held_out, repeat)].readings
+            self.records[Trial(choice.candidate, plan.folds.tests[0].held_out, repeat)].checkpoints
         )

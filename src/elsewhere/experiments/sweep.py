@@ -11,8 +11,10 @@ from elsewhere.core.searches import OneOf
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import AnyPath
 from elsewhere.data.dataset import Data
+from elsewhere.experiments.entropy import bottleneck
+from elsewhere.io.rows import take
 from elsewhere.methods import Method
-from elsewhere.study.candidates import Candidate
+from elsewhere.study.execution.trials import Candidate
 from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 from elsewhere.study.plan import Plan
 from elsewhere.study.selection import Field
@@ -97,7 +99,9 @@ class Sweep:
             encoder=encoder or self.encoder,
             finetune=None if encoder else self.finetune,
         )
-        return replace(plan, probes_entropy=self.probes_entropy)
+        return replace(
+            plan, stages=(), keeps_samples=False, probe=bottleneck if self.probes_entropy else None
+        )
 
     def entrants(self, plan: Plan) -> Field:
         """The trials of the seeds that search."""
@@ -111,7 +115,7 @@ class Sweep:
 
 
 def _distinct(entry: Candidate, trials: int) -> int:
-    sizes = (len(of.options) if isinstance(of, OneOf) else trials for of in entry.searches().values())
+    sizes = (len(of.options) if isinstance(of, OneOf) else trials for of in entry.learner.searches().values())
     return max(sizes, default=1)
 
 
@@ -119,4 +123,4 @@ def _thinned(data: Data, most: int) -> Data:
     rng = generator(0, "thinning")
     rows = np.sort(np.concatenate([rng.permutation(data.rows_of((name,)))[:most] for name in data.domains]))
     group = None if data.group is None else data.group[rows]
-    return replace(data, x=data.inputs(rows), y=data.y[rows], domain=data.domain[rows], group=group)
+    return replace(data, x=take(data.x, rows), y=data.y[rows], domain=data.domain[rows], group=group)

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from elsewhere.core.types import Json
 from elsewhere.experiments import protocols, published
+from elsewhere.experiments.entropy import BOTTLENECK, SCALED_BOTTLENECK
 from elsewhere.experiments.iib import DOMAINBED_NOTES
 from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, LINEAR_METHODS, only, reference
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import BY_DOMAIN, ERROR, Experiment, Results, Sweeps, Values, table
 from elsewhere.methods import ERM, TwinsERM, TwinsIRM
 from elsewhere.study.folds import TRAINING_DOMAIN
-from elsewhere.study.probes import BOTTLENECK, SCALED_BOTTLENECK
 
 FORM = "Twins has its paper's form: partners of the same class, and no warm-up."
 TINTED = ("cs-cmnist", "cs-fashion", "cs-kmnist")

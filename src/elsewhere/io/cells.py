@@ -55,7 +55,7 @@ def categories(
     return pd.Categorical.from_codes(new_codes, pd.Index(list(places), dtype=str), validate=False)
 
 
-def days(times: pd.Series) -> Array:
-    """Since 1970."""
-    since: Array = (times.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+def days(times: Array) -> Array:
+    """Times as days since 1970, with fractions."""
+    since: Array = (times - np.datetime64(0, "s")) / np.timedelta64(1, "D")
     return since

@@ -8,7 +8,6 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy.sparse
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
@@ -38,7 +37,7 @@ def named_rows(rows: Any) -> pd.DataFrame | None:
     if isinstance(rows, pd.Series):
         return named_rows(rows.to_frame().T) if rows.index.inferred_type == "string" else None
     try:
-        if isinstance(rows, Mapping) and not scipy.sparse.issparse(rows):  # one sparse format is a dict
+        if isinstance(rows, Mapping) and not hasattr(rows, "toarray"):  # one sparse format is a dict
             is_columns = rows and all(map(is_list_like, rows.values())) and not _holds_records(rows)
             return pd.DataFrame(rows) if is_columns else frame_of([dict(rows)], "The row")
         if (

@@ -1,4 +1,4 @@
-"""Whether a column holds numbers, dates or categories."""
+"""The kinds of input, and which of them a column's cells are."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,10 @@ from elsewhere.io.column import Column
 from elsewhere.io.dates import Date
 from elsewhere.io.numbers import Amount, seconds_in
 
-NUMBER, DATE, CATEGORY = "number", "date", "category"
+NUMBER, DATE, CATEGORY = SCALARS = ("number", "date", "category")
+ARRAY, IMAGE = "array", "image"
+# Further kinds, whose cells are read as categories are. Each has a test of a column's distinct texts.
+CLAIMS: dict[str, Callable[[list[str]], bool]] = {}
 MOST_CODES, ROWS_PER_CODE = 24, 3
 WHOLE = re.compile(r"\d+(?:\.0+)?")
 LEADING_ZERO = r"^0+[1-9]\d*$"
@@ -36,7 +39,7 @@ def kind_of(column: Column) -> Kind:
     if is_dates(column):
         return Kind(DATE)
     if not is_numeric(column):
-        return Kind(CATEGORY)
+        return Kind(next((kind for kind, claims in CLAIMS.items() if claims(column.texts)), CATEGORY))
     if has_leading_zeros(column):
         return ZEROS
     return CODES if column.plain is None and _has_codes(column) else Kind(NUMBER)

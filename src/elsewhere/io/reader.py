@@ -18,7 +18,7 @@ from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dates import Date
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.faults import Fault, refusal
-from elsewhere.io.kinds import CATEGORY, DATE
+from elsewhere.io.kinds import CATEGORY, DATE, NUMBER
 from elsewhere.io.notation import Notation, Style
 from elsewhere.io.numbers import COMMA, PERCENT, POINT, SECONDS, Amount, seconds_in
 from elsewhere.io.sheets import NO_VALUE
@@ -86,7 +86,7 @@ class Reader:
         try:
             self._require_calculated(name)
             self.kinds[name] = kind = kind or self._kind(name, pieces, whole)
-            if kind == CATEGORY:
+            if kind not in (NUMBER, DATE):
                 return cells.categories(whole.codes, whole.distinct, whole.marks)
             read = self._dates if kind == DATE else partial(self._numbers, siblings=pieces)
             results = [read(piece, notation) for piece, notation in zip(pieces, self._notations, strict=True)]
@@ -314,7 +314,7 @@ def warn_of_unit(name: str, unit: str, usual: str, example: str = "") -> None:
 def numbers_of(values: pd.Series, marks: Sequence[str] = ()) -> Array:
     """A single column as floats."""
     reader = Reader(Table.of(values.to_frame(), Dialect()), lambda _: marks, usual={})
-    numbers = np.asarray(reader.read(reader.table.names[0], kinds.NUMBER))
+    numbers = np.asarray(reader.read(reader.table.names[0], NUMBER))
     reader.finish()
     return numbers
 

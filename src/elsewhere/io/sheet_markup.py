@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from openpyxl.utils import coordinate_to_tuple
-
 from elsewhere.io.files import ZIP
 
 Place = tuple[int, int]  # a row and a column, from zero
@@ -39,6 +37,8 @@ def survey(content: bytes, sheet: str) -> Markup:
 
 
 def _of_xlsx(archive: zipfile.ZipFile, sheet: str) -> Markup:
+    from openpyxl.utils import coordinate_to_tuple  # slow to import
+
     book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     link = next(_attribute(each, "id") for each in book.iterfind(".//{*}sheet") if each.get("name") == sheet)

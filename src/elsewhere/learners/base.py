@@ -1,29 +1,162 @@
-"""The contract of a method that is not a neural network."""
+"""The one contract of everything that can be trained, from a constant to a network."""
 
-import math
-from typing import ClassVar
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
-from elsewhere.core.examples import Examples, Predictor, as_floats
-from elsewhere.core.settings import Settings
-from elsewhere.core.streams import Inputs
-from elsewhere.core.types import Array
+from elsewhere.core import threads
+from elsewhere.core.examples import ENCODED, Examples, Predictor
+from elsewhere.core.problem import Problem
+from elsewhere.core.searches import Search
+from elsewhere.core.types import Json
+
+if TYPE_CHECKING:
+    from elsewhere.learners.baseline import Baseline
+    from elsewhere.methods import Method
 
 
-class Baseline(Settings):
-    """Fitted in one go on the pooled rows, as a practitioner would."""
+class Checkpoint(NamedTuple):
+    """The trial in one `row` of a run, at one step. The predictor is None once the trial has diverged."""
 
-    name: ClassVar[str]
+    row: int
+    step: int
+    predictor: Predictor | None
+    terms: dict[str, float]
 
-    def for_wide_rows(self) -> "Baseline":
-        """The same baseline with the defaults that suit very many columns, such as a backbone's features."""
-        return self
 
-    def import_library(self) -> None:
-        """Called before `fit`, so that thread limits reach the library and no timing includes its import."""
+class Run:
+    """Some trials of one learner, in training. A run that can pause also has `state` and `restore`.
 
-    def fit(self, examples: Examples, seed: int) -> Predictor:
+    Attributes:
+        step_seconds: how long each step has taken since the run was started or restored.
+        n_weights: those of one trial, if its `state` is large enough to matter.
+        in_step: whether all its trials reach each checkpoint together.
+    """
+
+    step_seconds: Sequence[float] = ()
+    n_weights = 0
+    in_step = True
+
+    @property
+    def is_finished(self) -> bool:
+        raise NotImplementedError
+
+    def progress(self, checkpoint: int) -> float:
+        """The share of the way to a checkpoint, or to the last one, that every trial has come."""
+        return float(self.is_finished)
+
+    def advance(self, deadline: float) -> list[Checkpoint]:
+        """Train until some trials are at a checkpoint, or `time.perf_counter` is past the deadline."""
+        raise NotImplementedError
+
+    def predictor(self, row: int) -> Predictor:
+        """One trial as it is now."""
+        raise NotImplementedError
+
+    def served(self, row: int) -> Predictor:
+        """One trial as a saved model holds it."""
+        return self.predictor(row)
+
+    def state(self, kept: Mapping[int, Predictor]) -> tuple[Json, bytes]:
+        """All that another process needs to go on, with some earlier predictors that are `kept` by row.
+
+        The JSON has `towards`: the earliest checkpoint that some trial is at, or on its way to.
+        """
+        raise NotImplementedError
+
+    def restore(self, about: Json, content: bytes, rows: Sequence[int]) -> dict[int, Predictor]:
+        """Go on from a `state` in which this run's trials had these rows. Returns what was kept for them."""
         raise NotImplementedError
 
 
-def as_matrix(x: Inputs) -> Array:
-    return as_floats(x[:]).reshape(len(x), math.prod(x.shape[1:]))
+class Learner:
+    """A way to train, with its settings. A study knows learners only through this.
+
+    Attributes:
+        takes: the form of its input, `encoded` or `raw`.
+        stepwise: whether it trains in steps from random weights. Then its trials differ even with equal
+            settings, a budget can stop them early, and they may use a GPU.
+        simplicity: if it is to be recommended over a learner that leads it by mere noise, its place among
+            those that are, from 0 for the simplest. Its scores then carry a standard error.
+    """
+
+    takes: ClassVar[str] = ENCODED
+    stepwise: ClassVar[bool] = False
+    simplicity: ClassVar[int | None] = None
+
+    # Its settings. See `Settings`.
+
+    @property
+    def method(self) -> "Baseline | Method":
+        """The object that a user names or writes."""
+        raise NotImplementedError
+
+    def values(self) -> Json:
+        raise NotImplementedError
+
+    def given(self) -> Json:
+        raise NotImplementedError
+
+    def searches(self) -> dict[str, Search]:
+        raise NotImplementedError
+
+    def fix(self, values: Mapping[str, object]) -> Self:
+        raise NotImplementedError
+
+    def draw(self, seed: int, trial: int) -> Self:
+        raise NotImplementedError
+
+    # Planning.
+
+    def adapted_to(self, problem: Problem) -> "Learner":
+        """The same learner, with the defaults that suit a problem."""
+        return self
+
+    def obstacles(self, problem: Problem) -> Iterator[str]:
+        """Why it cannot run, in words that follow its name."""
+        return iter(())
+
+    @property
+    def uses_domains(self) -> bool:
+        """Whether it looks for what holds across domains, rather than pooling them."""
+        return False
+
+    @property
+    def needs_domains(self) -> bool:
+        """False if it finds its own contrast among the rows, and so can be fitted on one domain."""
+        return True
+
+    @property
+    def n_checkpoints(self) -> int:
+        return 1
+
+    @property
+    def ensemble_size(self) -> int:
+        """How many of the best trials predict together, if this one is the best."""
+        return 1
+
+    def checkpoint_steps(self, n_rows: int) -> list[int]:
+        """The steps at which it is scored when it trains on so many rows."""
+        return [0]
+
+    def without_warmup(self) -> Self:
+        """A learner of the same pace, whose checkpoints no warm-up postpones."""
+        return self
+
+    def stack_key(self, problem: Problem, n_rows: int) -> Hashable | None:
+        """Trials with equal keys train faster in one run. With None, each has its own."""
+        return None
+
+    def cost(self, n_trials: int) -> float:
+        """A rough guess at one run's time, in units of a small network's. It only orders the work."""
+        return 1 / 80
+
+    # Training.
+
+    def computing(self, n_threads: int, device: str) -> AbstractContextManager[None]:
+        """The context in which its runs train and predict, so that a seed gives the same bits."""
+        return threads.threads(n_threads)
+
+    def start(self, trials: Sequence[tuple[Self, int]], examples: Examples, seed: int, device: str) -> Run:
+        """A run of trials like this one, each with its number in the search."""
+        raise NotImplementedError

@@ -1,24 +1,25 @@
 """The boosted-tree baseline."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Examples
+from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.problem import Problem
 from elsewhere.core.settings import setting
+from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array, Json
-from elsewhere.learners.base import Baseline, as_matrix
+from elsewhere.learners.baseline import Baseline
+from elsewhere.learners.tree_graph import add_trees
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-TREES_FILE = "trees.txt"
+    from elsewhere.core.graph import Graph
 
 
 def _lightgbm() -> ModuleType:
@@ -33,8 +34,12 @@ def _lightgbm() -> ModuleType:
 
 
 @dataclass(frozen=True)
-class FittedTrees:
+class FittedTrees(Predictor):
+    """LightGBM's model, which is stored in its own text format."""
+
     booster: "Booster"
+
+    kind = "trees"
 
     def outputs(self, x: Inputs) -> Array:
         n_outputs = self.booster.num_model_per_iteration()
@@ -43,19 +48,31 @@ class FittedTrees:
         scores = self.booster.predict(as_matrix(x), raw_score=True, num_threads=1)
         return np.asarray(scores).reshape(len(x), n_outputs)
 
-    def save(self, folder: Path) -> Json:
-        (folder / TREES_FILE).write_bytes(self.booster.model_to_string().encode())
-        return {"kind": "trees"}
+    def onnx(self, graph: "Graph", x: str) -> str:
+        return graph.cast(add_trees(graph, self.booster.dump_model(), graph("Flatten", x)), np.float64)
+
+    def dump(self, attachments: Attachments) -> Json:
+        return {"trees": attachments.add("trees.txt", self.booster.model_to_string().encode())}
 
     @classmethod
-    def load(cls, files: Mapping[str, bytes]) -> Self:
-        return cls(_lightgbm().Booster(model_str=files[TREES_FILE].decode()))
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        return cls(_lightgbm().Booster(model_str=attachments.files[stored["trees"]].decode()))
 
 
 class Trees(Baseline):
-    """Gradient-boosted trees (LightGBM)."""
+    """Gradient-boosted trees (LightGBM).
+
+    They find thresholds and interactions that a linear model cannot.
+
+    >>> import elsewhere as ew
+    >>> data = ew.read(x=[[n] for n in range(40)], y=[0] * 20 + [1] * 20, domain=["a", "b"] * 20)
+    >>> model = ew.fit(data, ew.Trees(rounds=20, leaf_rows=5), trials=1, jobs=1, progress=False)
+    >>> model.predict([[3], [35]]).tolist()
+    [0, 1]
+    """
 
     name = "trees"
+    simplicity = 2
 
     rounds: int = setting(200, "boosting rounds", search=(100, 600), at_least=1)
     shrinkage: float = setting(0.05, "learning rate", search=(0.01, 0.15), at_least=1e-6, at_most=1)
@@ -67,8 +84,11 @@ class Trees(Baseline):
     subset: float = setting(1.0, "share of the columns that a tree may use", at_least=0.01, at_most=1)
     levels: int = setting(255, "most bins for a column", at_least=2)
 
-    def for_wide_rows(self) -> Baseline:
-        return WideTrees(**self.given()) if type(self) is Trees else self
+    def adapted_to(self, problem: Problem) -> Baseline:
+        return WideTrees(**self.given()) if problem.is_wide and type(self) is Trees else self
+
+    def cost(self, n_trials: int) -> float:
+        return 1 / 8
 
     def import_library(self) -> None:
         _lightgbm()

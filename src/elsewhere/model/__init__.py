@@ -1,5 +1,6 @@
-"""A fitted model: preprocessing, weights and labels."""
+"""A fitted model: featurizers, predictors and stages, with its stored form and its ONNX graph."""
 
 from elsewhere.model.model import Model, load
+from elsewhere.model.pipeline import Member, Pipeline
 
-__all__ = ["Model", "load"]
+__all__ = ["Member", "Model", "Pipeline", "load"]

@@ -2,67 +2,80 @@
 
 import os
 import warnings
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Predictor, adapts, by_domain
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import metric_for
-from elsewhere.core.task import Label
+from elsewhere.core.stored import Attachments
+from elsewhere.core.task import Label, decide
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
-from elsewhere.data.preprocessing import Preprocessor
-from elsewhere.data.schema import Rows, Schema
+from elsewhere.data.schema import Schema
+from elsewhere.features.doubts import doubts
+from elsewhere.features.intake import Intake, NewRows, intake_for
+from elsewhere.features.intake.images import labelled_images
 from elsewhere.io.cells import casefold_key, key
-from elsewhere.io.folders import FILE
 from elsewhere.io.tables import Table
-from elsewhere.model.inputs import Labelled, as_cells
-from elsewhere.model.pictures import file_names, image_sources, labelled_images, listing_faults
+from elsewhere.model.labelled import Labelled
+from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.storage import read_folder, write_folder
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from elsewhere.features.vision.embedder import Embedder
-
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Its methods take rows as a data frame, an array, one dict or a list of them, a path or `Data`.
+    """A trained model with its preprocessing, as `fit`, `compare` and `load` give it.
 
-    A model of image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
+    Its methods take rows as a data frame, an array, one dict or a list of them, a path or `Data`. A model of
+    image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
 
     A model of `arm` or `mtl` adapts to all the rows of a call, or to each domain's if they tell theirs.
+
+    >>> import elsewhere as ew, pandas as pd
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> model = ew.fit(table, "linear", target="ill", domain="site", trials=1, jobs=1, progress=False)
+    >>> model.predict([{"dose": 3}, {"dose": 35}]).tolist()
+    ['no', 'yes']
 
     Attributes:
         about: the method, settings, metric and domains that it was trained with.
     """
 
     schema: Schema
-    preprocessor: Preprocessor
-    predictor: Predictor
+    pipeline: Pipeline
     about: Json
-    lens: "Embedder | None" = None
 
     def __repr__(self) -> str:
-        target = printable(self.schema.target)
-        return f"<Model {self.about['method']}: {self.preprocessor.task.name} of {target}>"
+        return f"<Model {self.about['method']}: {self.pipeline.task.name} of {printable(self.schema.target)}>"
 
     @property
     def classes(self) -> tuple[Label, ...]:
         """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
-        return self.preprocessor.task.classes
+        return self.pipeline.task.classes
+
+    @property
+    def adapts(self) -> bool:
+        """Whether a row's prediction depends on the other rows of its domain."""
+        return any(member.predictor.adapts for member in self.pipeline.members)
+
+    @cached_property
+    def intake(self) -> Intake:
+        return intake_for(self.schema)
 
     def predict(self, rows: object) -> Array:
         """A label as it was written in the training data, or a number, for each row."""
-        return self._decide(self._predictions(rows))
+        return self._labels(self._predictions(rows))
 
     def predict_proba(self, rows: object) -> Array:
         """Probabilities `[rows, classes]`."""
@@ -76,11 +89,10 @@ class Model:
         For images, a first column names the `file`.
         """
         index = rows.index if isinstance(rows, pd.DataFrame) else None
-        rows = image_sources(rows, self.schema.image) if self.schema.image else rows
-        predictions = self._predictions(rows)
-        columns = {f"probability_{label}": predictions[:, index] for index, label in enumerate(self.classes)}
-        files = {FILE: file_names(np.asarray(rows))} if self.schema.image else {}
-        return pd.DataFrame({**files, "prediction": self._decide(predictions), **columns}, index=index)
+        new = self._read(rows)
+        predictions = self._predictions(new, rows.domain if isinstance(rows, Data) else None)
+        columns = {f"probability_{label}": predictions[:, place] for place, label in enumerate(self.classes)}
+        return pd.DataFrame({**new.names, "prediction": self._labels(predictions), **columns}, index=index)
 
     def evaluate(
         self, rows: object, *, metric: str | None = None, target: str | None = None, domain: str | None = None
@@ -96,7 +108,7 @@ class Model:
     def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
         """`evaluate`, for rows whose targets and domains are already apart."""
         x, targets, domains, origins = given
-        task = self.preprocessor.task
+        task = self.pipeline.task
         score = metric_for(task, metric or self.about["metric"])
         marks = self.schema.marks_of(self.schema.target)
         if self.schema.positives and not (isinstance(x, Data) and x.schema.positives):
@@ -122,69 +134,51 @@ class Model:
 
     def save(self, folder: AnyPath) -> None:
         """Write the model to a new or empty folder."""
-        description = {
-            "about": self.about,
-            "schema": asdict(self.schema),
-            "preprocessor": asdict(self.preprocessor),
-        }
-        write_folder(as_path(folder), description, self.predictor, self.lens)
+        self.write(as_path(folder), replace=False)
+
+    def write(self, folder: Path, replace: bool) -> None:
+        """`save`, which for a run folder may `replace` the model that is there."""
+        attachments = Attachments()
+        description = {"about": self.about, "schema": self.schema.dump(), **self.pipeline.dump(attachments)}
+        write_folder(folder, description, attachments, replace)
 
     def export(self, path: AnyPath) -> Json:
         """Write a new ONNX file, preprocessing included, and return the description of its inputs."""
         from elsewhere.model.export import export
 
-        return export(self, as_path(path))
+        return export(self.pipeline, self.schema, self.about, as_path(path))
+
+    def _read(self, rows: object) -> NewRows:
+        return rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.adapts)
 
     def _predictions(self, rows: object, domain: Array | None = None) -> Array:
         if domain is None and isinstance(rows, Data):
             domain = rows.domain
-        sites = domain
-        if self.schema.image:
-            x: Rows = image_sources(rows, self.schema.image)
-        else:
-            cells = as_cells(rows, self.schema, all_columns=adapts(self.predictor))
-            x, domain = self.schema.conform(cells), self._domains(cells) if domain is None else domain
-            if sites is None and isinstance(cells, Table) and len(cells.parts) > 1:
-                sites = pd.factorize(cells.files)[0]
-        for doubt in self.preprocessor.doubts(x, sites):
+        new, sites = self._read(rows), domain
+        if domain is None and (table := new.table) is not None:
+            if len(table.parts) > 1:
+                sites = pd.factorize(table.files)[0]
+            if self.adapts and (name := self.schema.domain_among(table.names)):
+                domain = pd.factorize(table.column(name))[0]
+        for doubt in doubts(self.pipeline.preprocessor.featurizers, new.columns, sites):
             warnings.warn(doubt, stacklevel=3)
-        with listing_faults(np.asarray(x)) if self.schema.image else nullcontext():
-            if domain is None or not adapts(self.predictor):
-                return self._of(x)
-            return by_domain(
-                lambda part: self._of(x.iloc[part] if isinstance(x, pd.DataFrame) else x[part]), domain
-            )
+        return self.pipeline.predictions(new.columns, domain)
 
-    def _domains(self, cells: object) -> Array | None:
-        """For a model that adapts to each domain, where the rows tell theirs."""
-        if (
-            adapts(self.predictor)
-            and isinstance(cells, Table)
-            and (name := self.schema.domain_among(cells.names))
-        ):
-            return pd.factorize(cells.column(name))[0]
-        return None
-
-    def _of(self, x: Rows) -> Array:
-        seen = self.lens.uncached(np.asarray(x)) if self.lens else x
-        outputs = getattr(self.predictor, "precise_outputs", self.predictor.outputs)  # networks have both
-        return self.preprocessor.predictions(outputs(self.preprocessor.features(seen)))
-
-    def _decide(self, predictions: Array) -> Array:
-        return pd.Series(self.classes).to_numpy()[predictions.argmax(1)] if self.classes else predictions
+    def _labels(self, predictions: Array) -> Array:
+        return pd.Series(self.classes).to_numpy()[decide(predictions)] if self.classes else predictions
 
     def _labelled(self, rows: object, target: str | None, domain: str | None) -> Labelled:
         is_path = isinstance(rows, str | os.PathLike)
-        if isinstance(rows, str | os.PathLike) and as_path(rows).is_dir() and self.schema.image:
+        if isinstance(rows, str | os.PathLike) and self.intake.is_labelled_folder(as_path(rows)):
             return Labelled(*labelled_images([as_path(rows)], self.classes))
         if isinstance(rows, Data):
             if target or domain:
                 raise InputError("Data already has its target and domain. Name them only for a table.")
             return Labelled.of_data(rows)
-        if not isinstance(table := as_cells(rows, self.schema, all_columns=True), Table):
+        if not isinstance(table := self.intake.cells(rows, all_columns=True), Table):
             raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
         given = Labelled.of_table(
-            table, self.schema, self.preprocessor.task, self.about["domains"], target, domain
+            table, self.schema, self.pipeline.task, self.about["domains"], target, domain
         )
         if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
             return given._replace(domains=pd.Series("all", given.targets.index))
@@ -192,10 +186,23 @@ class Model:
 
 
 def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
-    """Open a model folder or a run folder. A model with your own network needs it as `encoder`."""
+    """Open a model that was saved, ready to predict.
+
+    Args:
+        folder: a model's folder, or a run folder, as written by this release or an earlier one.
+        encoder: your own network, if the model was trained with one. Its weights are in the folder, but
+            its code is not.
+
+    >>> import elsewhere as ew, pandas as pd, tempfile
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ew.fit(table, "constant", target="ill", domain="site", jobs=1, progress=False).save(folder)
+    ...     ew.load(folder)
+    <Model constant: classification of ill>
+    """
     try:
-        stored, predictor, lens = read_folder(as_path(folder), encoder)
-        preprocessor = Preprocessor.from_json(stored["preprocessor"])
-        return Model(Schema.from_json(stored["schema"]), preprocessor, predictor, stored["about"], lens)
+        stored, attachments = read_folder(as_path(folder))
+        attachments.encoder = encoder
+        return Model(Schema.restore(stored["schema"]), Pipeline.restore(stored, attachments), stored["about"])
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

@@ -1,77 +1,73 @@
-"""The model folder: `model.json`, and the weights."""
+"""The model folder: `model.json`, which describes the model, and the files that it names."""
 
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import BACKBONE_FILE, WEIGHTS_FILE, Predictor
-from elsewhere.core.files import atomically, drafts, read_json, require_unused, write_json
+from elsewhere.core.files import (
+    atomically,
+    drafts,
+    read_json,
+    read_json_with_format,
+    remove,
+    require_unused,
+    write_json,
+)
+from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Json
-from elsewhere.learners.linear import FittedLinear
-from elsewhere.learners.trees import TREES_FILE, FittedTrees
-
-if TYPE_CHECKING:
-    from torch import nn
-
-    from elsewhere.features.vision.embedder import Embedder
+from elsewhere.model import format1
 
 MODEL_FILE = "model.json"
-MODEL_FILES = (MODEL_FILE, WEIGHTS_FILE, TREES_FILE, BACKBONE_FILE)
+
+
+def write_folder(folder: Path, description: Json, attachments: Attachments, replace: bool = False) -> None:
+    """Write to a new or empty folder, or `replace` the model there and nothing that a user put beside it."""
+    if not replace:
+        require_unused(folder)
+    stale = _own_files(folder) - attachments.files.keys()
+    with atomically(folder, first=MODEL_FILE) as draft:
+        draft.mkdir()
+        for name, content in attachments.files.items():
+            (draft / name).write_bytes(content)
+        files = {name: _checksum(content) for name, content in attachments.files.items()}
+        write_json(draft / MODEL_FILE, description | {"files": files})
+    for name in stale:
+        remove(folder / name)
+
+
+def read_folder(folder: Path) -> tuple[Json, Attachments]:
+    """Read a model folder, or the one inside a run folder. The description is in today's format."""
+    if (folder / "model" / MODEL_FILE).is_file():
+        folder /= "model"
+    if not (folder / MODEL_FILE).is_file():
+        raise InputError(f"There is no model in {folder}. Give a folder that fit or compare wrote.")
+    description, written_in, files = _read_files(folder)
+    attachments = Attachments(files)
+    return format1.migrated(description, attachments) if written_in == 1 else description, attachments
+
+
+def _own_files(folder: Path) -> set[str]:
+    """Those that the folder's `model.json` names."""
+    with suppress(OSError, InputError, KeyError, TypeError):
+        return set(read_json(folder / MODEL_FILE)["files"]) & {path.name for path in folder.iterdir()}
+    return set()
 
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def write_folder(folder: Path, description: Json, predictor: Predictor, lens: "Embedder | None") -> None:
-    require_unused(folder)
-    with atomically(folder) as draft:
-        draft.mkdir()
-        described, backbone = lens.dump() if lens else (None, None)
-        if backbone:
-            (draft / BACKBONE_FILE).write_bytes(backbone)
-        parts = {"predictor": predictor.save(draft), "lens": described}
-        files = {path.name: _checksum(path.read_bytes()) for path in draft.iterdir()}
-        write_json(draft / MODEL_FILE, {**description, **parts, "files": files})
+def _read_files(folder: Path) -> tuple[Json, int, dict[str, bytes]]:
+    """The description, its format and the other files' content, all of one model.
 
-
-def read_folder(folder: Path, encoder: "nn.Module | None") -> tuple[Json, Predictor, "Embedder | None"]:
-    """Read a model folder, or the one inside a run folder."""
-    if (folder / "model" / MODEL_FILE).is_file():
-        folder /= "model"
-    if not (folder / MODEL_FILE).is_file():
-        raise InputError(f"There is no model in {folder}. Give a folder that fit or compare wrote.")
-    description, files = _read_files(folder)
-    config, lens = description["predictor"], None
-    if description["lens"]:
-        from elsewhere.features.vision.embedder import Embedder
-
-        lens = Embedder.restore(description["lens"], files.get(BACKBONE_FILE))
-        encoder = encoder if lens.tuned is None else lens.tuned
-    if config["kind"] == "network":
-        from elsewhere.networks.network import FittedNetwork  # only networks wait for PyTorch
-
-        return description, FittedNetwork.load(files, config, encoder), lens
-    if config["kind"] == "ensemble":
-        from elsewhere.networks.ensemble import Ensemble
-
-        return description, Ensemble.load(files, config, encoder), lens
-    kinds: dict[str, type[FittedLinear | FittedTrees]] = {"linear": FittedLinear, "trees": FittedTrees}
-    return description, kinds[config["kind"]].load(files), lens
-
-
-def _read_files(folder: Path) -> tuple[Json, dict[str, bytes]]:
-    """The description and the other files' content, all of one model even while a rerun replaces it.
-
-    A rerun replaces `model.json` first. So if a file does not match, either the description has changed
-    since it was read, or the right file is still in the rerun's draft.
+    A rerun may be replacing them. It replaces `model.json` first, so if a file does not match, either the
+    description has changed since it was read, or the right file is still in the rerun's draft.
     """
     while True:
         version = _version(folder / MODEL_FILE)
-        description = read_json(folder / MODEL_FILE)
+        description, written_in = read_json_with_format(folder / MODEL_FILE)
         files = {}
         for name, checksum in description["files"].items():
             for content in _copies(folder, Path(name).name):
@@ -80,7 +76,7 @@ def _read_files(folder: Path) -> tuple[Json, dict[str, bytes]]:
                     break
         damaged = [name for name in description["files"] if name not in files]
         if not damaged:
-            return description, files
+            return description, written_in, files
         if _version(folder / MODEL_FILE) == version:
             raise InputError(f"{folder / damaged[0]} is missing or damaged. Copy the model folder again.")
 

@@ -1,7 +1,7 @@
 """The built-in encoders."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewhere.core.types import Array
+from elsewhere.networks.architecture import Architecture
 
 KNOT_SAMPLE = 20_000
 ROWS_PER_BIN = 500  # finer bins only fit noise
@@ -127,3 +128,14 @@ def wide_resnet(shape: Sequence[int]) -> nn.Module:
     for (before, after), stride in zip(pairwise((16, 32, 64, 128)), (1, 2, 2), strict=True):
         layers += [Residual(before, after, stride), Residual(after, after, 1)]
     return nn.Sequential(*layers, nn.BatchNorm2d(128), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+BUILDERS: dict[str, Callable[[Architecture], nn.Module]] = {
+    "linear": lambda a: linear(a.shape, a.n_outputs),
+    "mlp": lambda a: mlp(a.shape, a.width, a.hidden, a.knots),
+    "compact-cnn": lambda a: compact_cnn(a.shape, a.width, a.hidden),
+    "bare-cnn": lambda a: bare_cnn(a.shape),
+    "domainbed-cnn": lambda a: domainbed_cnn(a.shape),
+    "ahuja-cnn": lambda a: ahuja_cnn(a.shape),
+    "wide-resnet": lambda a: wide_resnet(a.shape),
+}

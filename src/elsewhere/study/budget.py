@@ -11,12 +11,12 @@ from dataclasses import replace
 from functools import partial
 
 from elsewhere.core.files import FORMAT
-from elsewhere.methods import Penalised
 from elsewhere.study.execution.dispatch import Dispatcher, Tell
 from elsewhere.study.execution.forecast import SHARE_TRAINED_ON, Forecast
 from elsewhere.study.execution.stacks import Job
-from elsewhere.study.plan import Trial
-from elsewhere.study.selection import Field, entrants, needed, ranked
+from elsewhere.study.execution.trials import Trial
+from elsewhere.study.plan import Plan
+from elsewhere.study.selection import Field
 
 AIM = 0.95  # leaves room for starting up and for the report
 FIRST_PLANNED_CUT = 0.09  # a smaller share of its steps says little about a trial
@@ -25,8 +25,8 @@ FIRST_PLANNED_CUT = 0.09  # a smaller share of its steps says little about a tri
 class BudgetedSearch:
     """`kept[c]` is how many of a method's trials each fold takes to checkpoint c. At 0, all stop."""
 
-    def __init__(self, dispatcher: Dispatcher, seconds: float, began: float, tell: Tell) -> None:
-        self.dispatcher, self.plan, self.seconds = dispatcher, dispatcher.plan, seconds
+    def __init__(self, plan: Plan, dispatcher: Dispatcher, seconds: float, began: float, tell: Tell) -> None:
+        self.dispatcher, self.plan, self.seconds = dispatcher, plan, seconds
         self.size = [seconds, self.plan.trials, FORMAT]
         earlier = dispatcher.folder.recall("budget", {})
         earlier = earlier if earlier.get("size") == self.size else {"kept": [], "spent": 0}
@@ -34,18 +34,22 @@ class BudgetedSearch:
         self.began: float = began - earlier["spent"]
         self.tell: Tell = lambda _: tell(self._spent() / seconds)
         self.timed, self.end = False, self.plan.last_checkpoint
-        even = any(entry.recipe and entry.recipe.spacing == "even" for entry in self.plan.methods)
-        self.shares = [((n + 1) / (self.end + 1)) ** (1 if even else 2) for n in range(self.end + 1)]
+        schedules = (
+            entry.learner.without_warmup().checkpoint_steps(len(plan.data)) for entry in plan.methods
+        )
+        steps = max(schedules, key=len)
+        # The share of the training that is done at each checkpoint.
+        self.shares = [steps[n] / steps[-1] if n < len(steps) - 1 else 1 for n in range(self.end + 1)]
 
     def run(self) -> Field:
         """Return the trials that each fold took to the end."""
-        dispatcher, field = self.dispatcher, entrants(self.plan)
-        dispatcher.keeps_benches = True
+        dispatcher, field = self.dispatcher, self.plan.entrants
+        dispatcher.keeps_splits = True
         for checkpoint in range(self.end + 1):
             if checkpoint:
-                field = ranked(self.plan, dispatcher.records, field)
+                field = self.plan.selector.blind.ranked(dispatcher.records, field)
             if checkpoint == len(self.kept):
-                self._time_networks(field)
+                self._time_steps(field)
                 self.kept.append(self._affordable(field, checkpoint) if checkpoint else self._start(field))
                 dispatcher.folder.remember(
                     "budget", {"size": self.size, "kept": self.kept, "spent": self._spent()}
@@ -53,16 +57,16 @@ class BudgetedSearch:
             if self.kept[checkpoint] == 0:
                 dispatcher.run(self._jobs(field, self.plan.trials, checkpoint - 1, last=True), self.tell)
                 break
-            field = _cut(field, self.kept[checkpoint], baselines=checkpoint == 0)
+            field = _cut(field, self.kept[checkpoint], all_kinds=checkpoint == 0)
             if checkpoint == 0:
-                dispatcher.run(self._baselines(field, 0, self.kept[0]), self.tell)
+                dispatcher.run(self._in_one_go(field, 0, self.kept[0]), self.tell)
             dispatcher.run(self._jobs(field, self.plan.trials, checkpoint, checkpoint == self.end), self.tell)
         return field
 
     def _spent(self) -> float:
         return time.monotonic() - self.began
 
-    def _time_networks(self, field: Field) -> None:
+    def _time_steps(self, field: Field) -> None:
         """Take each method to its first checkpoint in one split, as a single trial and as a stack."""
         if not self.timed:
             jobs: dict[tuple[str, bool], Job] = {}
@@ -73,10 +77,10 @@ class BudgetedSearch:
             self.timed = True
 
     def _start(self, field: Field) -> int:
-        """How many trials every method starts. Baselines cannot be cut short, so they run in waves."""
+        """How many trials every method starts. Those that cannot be cut short run in waves."""
         started, wave = 0, 1
         while wave > started:
-            self.dispatcher.run(self._baselines(field, started, wave), self.tell)
+            self.dispatcher.run(self._in_one_go(field, started, wave), self.tell)
             started, forecast = wave, Forecast(self.dispatcher)
             cost = partial(self._whole, forecast, field, started)
             affordable = self._most(range(started + 1, self.plan.trials + 1), cost)
@@ -97,14 +101,13 @@ class BudgetedSearch:
 
     def _may_stop(self, field: Field, checkpoint: int) -> bool:
         """Not at a checkpoint that a warm-up has postponed: that method would have trained for longer."""
-        if sum(entry.recipe is not None for entry in self.plan.methods) < 2:
+        if sum(entry.learner.stepwise for entry in self.plan.methods) < 2:
             return True
-        for trial in needed(self.plan, field):
-            if recipe := trial.candidate.recipe:
-                rows = int(self.plan.n_rows(trial.split) * SHARE_TRAINED_ON)
-                own, usual = trial.candidate.checkpoint_steps(rows), recipe.stops(rows)
-                if own[: checkpoint + 1][-1] != usual[: checkpoint + 1][-1]:
-                    return False
+        for trial in self.plan.selector.needed(field):
+            learner, rows = trial.candidate.learner, int(self.plan.n_rows(trial.split) * SHARE_TRAINED_ON)
+            own, usual = learner.checkpoint_steps(rows), learner.without_warmup().checkpoint_steps(rows)
+            if own[: checkpoint + 1][-1] != usual[: checkpoint + 1][-1]:
+                return False
         return True
 
     def _most(self, counts: Sequence[int], cost: Callable[[int], float]) -> int:
@@ -114,8 +117,8 @@ class BudgetedSearch:
         return counts[fitting - 1] if fitting else 0
 
     def _whole(self, forecast: Forecast, field: Field, started: int, count: int) -> float:
-        baselines = forecast.seconds(self._baselines(field, started, count), 0)
-        return baselines + self._rest(forecast, field, count, 0, self.end)
+        at_once = forecast.seconds(self._in_one_go(field, started, count), 0)
+        return at_once + self._rest(forecast, field, count, 0, self.end)
 
     def _rest(self, forecast: Forecast, field: Field, count: int, first: int, last: int) -> float:
         """The time to finish if the trials, from `count` on, are halved whenever their steps have doubled."""
@@ -131,7 +134,7 @@ class BudgetedSearch:
         reserved = self.plan.folds.reserved
         leaders = [search[0] for search in field[reserved, 0].values() if search]
         splits = [Trial(leader, reserved, 0) for leader in leaders]
-        searched = set(needed(self.plan, _cut(field, 1, baselines=True)))
+        searched = set(self.plan.selector.needed(_cut(field, 1, all_kinds=True)))
         splits = [trial for trial in splits if trial not in searched]
         refits = self.dispatcher.jobs([Trial(leader, reserved, 0, True) for leader in leaders], checkpoint)
         members = self.plan.largest_ensemble
@@ -139,25 +142,28 @@ class BudgetedSearch:
         return slowest + forecast.seconds(self.dispatcher.jobs(splits, checkpoint), 0)
 
     def _jobs(self, field: Field, count: int, checkpoint: int, last: bool = False) -> list[Job]:
-        trials = needed(self.plan, _cut(field, count, baselines=False))
-        return self.dispatcher.jobs([trial for trial in trials if trial.candidate.recipe], checkpoint, last)
+        trials = self.plan.selector.needed(_cut(field, count, all_kinds=False))
+        return self.dispatcher.jobs(
+            [trial for trial in trials if trial.candidate.learner.stepwise], checkpoint, last
+        )
 
-    def _baselines(self, field: Field, start: int, stop: int) -> list[Job]:
-        trials = [trial for trial in needed(self.plan, field) if trial.candidate.recipe is None]
+    def _in_one_go(self, field: Field, start: int, stop: int) -> list[Job]:
+        trials = [trial for trial in self.plan.selector.needed(field) if not trial.candidate.learner.stepwise]
         return self.dispatcher.jobs(trial for trial in trials if start <= trial.candidate.number < stop)
 
 
 def _without_warmup(job: Job) -> Job:
     """A job of the same pace, whose first checkpoint comes sooner."""
-    if not isinstance(job.trials[0].candidate.method, Penalised):
-        return job
-    return replace(job, trials=[replace(t, candidate=t.candidate.fix("warmup", 0)) for t in job.trials])
+    sooner = [
+        replace(trial.candidate, learner=trial.candidate.learner.without_warmup()) for trial in job.trials
+    ]
+    return replace(job, trials=[replace(t, candidate=c) for t, c in zip(job.trials, sooner, strict=True)])
 
 
-def _cut(field: Field, count: int, baselines: bool) -> Field:
+def _cut(field: Field, count: int, all_kinds: bool) -> Field:
     return {
         contest: {
-            name: search[:count] if baselines or (search and search[0].recipe) else search
+            name: search[:count] if all_kinds or (search and search[0].learner.stepwise) else search
             for name, search in searches.items()
         }
         for contest, searches in field.items()

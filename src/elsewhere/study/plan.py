@@ -1,77 +1,54 @@
 """Everything that decides a study's results, settled before any training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
-from torch import nn
-
+from elsewhere.core.code import code_digest
 from elsewhere.core.durations import Duration, as_seconds
+from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, listing, require_count
 from elsewhere.core.files import FORMAT
 from elsewhere.core.metrics import METRICS, Metric, metric_for
+from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import derive, digest
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
-from elsewhere.io.images import Images
-from elsewhere.learners.neural.recipe import Recipe
-from elsewhere.study.candidates import Candidate, Methods, code_digest, resolve
-from elsewhere.study.encoding import Encoding
-from elsewhere.study.folds import (
-    LEAVE_ONE_OUT,
-    ORACLE,
-    Domains,
-    Folds,
-    choose_selection,
-    order_of,
-    require_possible,
-)
-from elsewhere.study.needs import default_methods, suited
-from elsewhere.tensors.devices import choose_devices
+from elsewhere.features.encoding import Encoding
+from elsewhere.learners import Learner
+from elsewhere.stages import STAGES, Stage
+from elsewhere.study.candidates import Methods, resolve
+from elsewhere.study.execution.prepared import PreparedSplit, Probe
+from elsewhere.study.execution.trials import Candidate, Split, Trial
+from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Folds, choose_selection, order_of, require_possible
+from elsewhere.study.selection import Field, Selector
+from elsewhere.study.splitter import Splitter
+
+if TYPE_CHECKING:
+    from torch import nn
 
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
 MOST_CROSS_VALIDATED_ROWS = 20_000
-SMALL_ENCODERS = ("linear", "mlp")
-
-
-class Split(NamedTuple):
-    """The rows that a trial trains on: 80% of the domains that are not held out, or all for a refit.
-
-    `part` says which fifth is left for validation. Only the random split takes any but the first.
-    """
-
-    held_out: Domains
-    repeat: int
-    refit: bool = False
-    part: int = 0
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One candidate, trained without some domains."""
-
-    candidate: Candidate
-    held_out: Domains
-    repeat: int
-    refit: bool = False
-    part: int = 0
-
-    @property
-    def split(self) -> Split:
-        return Split(self.held_out, self.repeat, self.refit, self.part)
 
 
 @dataclass(frozen=True)
 class Plan:
-    data: Data
-    methods: list[Candidate]
+    """A study's options, checked and with their defaults filled in.
+
+    Attributes:
+        methods: the first trial of each method.
+        stages: those that follow the ensemble, yet to be fitted.
+        keeps_samples: whether trials keep outputs for inner predictions, which no experiment needs.
+        probe: a further measurement at each checkpoint.
+    """
+
     encoding: Encoding
+    methods: list[Candidate]
     folds: Folds
     metric: Metric
     selection: str
@@ -79,21 +56,23 @@ class Plan:
     repeats: int
     seed: int
     budget: float | None
-    probes_entropy: bool = False
+    stages: tuple[Stage, ...]
+    keeps_samples: bool = True
+    probe: Probe | None = None
 
     @classmethod
     def of(
         cls,
         data: Data,
         *,
-        methods: Methods | None,
+        methods: "Methods | None",
         metric: str | None,
         selection: str | None,
         trials: int,
         seed: int,
         steps: int | None,
         settings: Mapping[str, object] | None,
-        encoder: AnyPath | nn.Module | None,
+        encoder: "AnyPath | nn.Module | None",
         finetune: str | None = None,
         image_size: int | None = None,
         repeats: int = 1,
@@ -108,18 +87,13 @@ class Plan:
         if data.task_is_a_guess and str(metric) in METRICS and METRICS[str(metric)].task == "regression":
             data = as_regression(data)
         encoding = Encoding.of(data, encoder, finetune, image_size)
-        recipe = _fitting(encoding.recipe, data)
         if steps is not None:
             require_count("steps", steps)
-            recipe = recipe.fix({"steps": steps})
-        if methods is None:
-            methods = default_methods(data, encoding)
         order = order_of(data, ordered)
         selection = choose_selection(data, selection, bool(order))
         plan = cls(
-            data,
-            suited(resolve(methods, recipe, settings or {}), data, encoding, methods in ("all", ["all"])),
             encoding,
+            resolve(methods, _problem(encoding), steps, settings or {}),
             Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
             metric_for(data.task, metric),
             selection,
@@ -127,65 +101,85 @@ class Plan:
             int(repeats),
             int(seed),
             None if budget is None else as_seconds(budget),
+            tuple(stage for stage in STAGES if stage.suits(data.task)),
         )
         require_possible(plan.selection, plan.folds)
         _require_validation_rows(plan)
         return plan
 
     @property
-    def encoder(self) -> str | nn.Module:
-        return self.encoding.network
+    def data(self) -> Data:
+        return self.encoding.data
 
     @cached_property
-    def images(self) -> Images:
-        """The rows, if they go through a lens."""
-        x = self.data.x
-        return x if isinstance(x, Images) else Images.of_pixels(np.asarray(x))
+    def problem(self) -> Problem:
+        return _problem(self.encoding)
+
+    @property
+    def selector(self) -> Selector:
+        return Selector(self.folds, self.metric, self.selection)
 
     @cached_property
-    def seen(self) -> Data:
-        """The data as the learners see it."""
-        lens = self.encoding.lens
-        return replace(self.data, x=lens.inputs(self.images)) if lens else self.data
+    def splitter(self) -> Splitter:
+        return Splitter(
+            self.data,
+            self.encoding,
+            self.folds,
+            self.metric,
+            tests_throughout=self.selection == LEAVE_ONE_OUT,
+            keeps_samples=self.keeps_samples,
+            cross_validates=self.cross_validates,
+            probe=self.probe,
+        )
 
     def embed(self, device: str, ray: str | None, progress: bool) -> None:
-        """Fill the lens's cache, if there is one. With `ray`, the device is the cluster's and not ours."""
-        if lens := self.encoding.lens:
-            lens.prepare(self.images, choose_devices("auto" if ray else str(device), True)[0], progress)
+        """Take the featurizers' slow step now. With `ray`, the device is the cluster's and not ours."""
+        self.splitter.embed("auto" if ray else str(device), progress)
+
+    def prepare(self, split: Split, form: str) -> PreparedSplit:
+        return self.splitter.prepare(split, self.seed_of(split.repeat), form)
 
     def seed_of(self, repeat: int) -> int:
         return derive(self.seed, "repeat", repeat)
 
-    def n_rows(self, of: Split) -> int:
+    def n_rows(self, split: Split) -> int:
         """How many rows the domains that are not held out have."""
-        return len(self.data) - sum(self.data.sizes[name] for name in of.held_out)
+        return len(self.data) - sum(self.data.sizes[name] for name in split.held_out)
 
     @property
     def cross_validates(self) -> bool:
         """Whether the data and the network are small enough for the random split to score every row."""
-        is_small = len(self.data) <= MOST_CROSS_VALIDATED_ROWS and _can_keep_predictions(self.data)
-        return is_small and self.encoder in SMALL_ENCODERS
-
-    @property
-    def last_checkpoint(self) -> int:
-        """A trial with fewer checkpoints stands still at its own last one."""
-        return max((recipe.checkpoints for recipe in self._recipes), default=1) - 1
-
-    @property
-    def largest_ensemble(self) -> int:
-        return min(max((recipe.ensemble for recipe in self._recipes), default=1), self.trials)
-
-    @cached_property
-    def _recipes(self) -> list[Recipe]:
-        return [
-            c.recipe for repeat in self.candidates for search in repeat.values() for c in search if c.recipe
-        ]
+        is_small = len(self.data) <= MOST_CROSS_VALIDATED_ROWS and self.problem.can_ensemble
+        return is_small and self.problem.encoder in SMALL_ENCODERS
 
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
         """For each repeat, each method's search."""
         seeds = map(self.seed_of, range(self.repeats))
         return [{entry.name: entry.search(seed, self.trials) for entry in self.methods} for seed in seeds]
+
+    @property
+    def entrants(self) -> Field:
+        """All the candidates, for every fold of every repeat and for the final choice."""
+        tests = [fold.held_out for fold in self.folds.tests]
+        return {
+            (held_out, repeat): searches
+            for repeat, searches in enumerate(self.candidates)
+            for held_out in (tests if repeat else self.folds.choices)
+        }
+
+    @cached_property
+    def last_checkpoint(self) -> int:
+        """A trial with fewer checkpoints stands still at its own last one."""
+        return max(learner.n_checkpoints for learner in self._learners) - 1
+
+    @cached_property
+    def largest_ensemble(self) -> int:
+        return min(max(learner.ensemble_size for learner in self._learners), self.trials)
+
+    @property
+    def _learners(self) -> list[Learner]:
+        return [c.learner for repeat in self.candidates for search in repeat.values() for c in search]
 
     @cached_property
     def identity(self) -> Json:
@@ -200,33 +194,37 @@ class Plan:
             "seed": self.seed,
         }
 
+    @property
+    def claim(self) -> Json:
+        """What a run folder must agree with, for this study to go on there."""
+        return {
+            "study": self.identity,
+            "fixed": {entry.name: entry.learner.given() for entry in self.methods},
+            "size": {"trials": self.trials, "repeats": self.repeats, "seconds": self.budget},
+        }
+
     @cached_property
     def _origin(self) -> str:
-        return digest(self.identity, version("elsewhere"), FORMAT, *["entropy"] * self.probes_entropy)
+        return digest(self.identity, version("elsewhere"), FORMAT, self.keeps_samples, bool(self.probe))
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
-        candidate = trial.candidate
-        method = candidate.name, code_digest(candidate.method), candidate.settings(), candidate.number
-        return digest(self._origin, method, trial.split, self.joins_ensembles(candidate))
+        candidate, learner = trial.candidate, trial.candidate.learner
+        method = candidate.name, code_digest(learner.method), learner.values(), candidate.number
+        return digest(self._origin, method, trial.split, self.keeps_whole(candidate))
 
-    def joins_ensembles(self, candidate: Candidate) -> bool:
-        """If so, its records keep their predictions. Even a single trial does, since more may be added."""
-        entry = next(entry for entry in self.methods if entry.name == candidate.name)
-        return bool(entry.recipe and (entry.recipe.ensemble > 1 or "ensemble" in entry.recipe.searches()))
+    def keeps_whole(self, candidate: Candidate) -> bool:
+        """Whether it is scored from its outputs, through an ensemble or another stage.
+
+        That goes for a search of one trial too, since more may be added.
+        """
+        first = next(entry.learner for entry in self.methods if entry.name == candidate.name)
+        return bool(self.stages) or first.ensemble_size > 1 or "ensemble" in first.searches()
 
 
-def _can_keep_predictions(data: Data) -> bool:
-    return len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS
-
-
-def _fitting(recipe: Recipe, data: Data) -> Recipe:
-    """Without the defaults that this data cannot bear."""
-    if recipe.ensemble > 1 and not _can_keep_predictions(data):
-        recipe = recipe.fix({"ensemble": 1})
-    if recipe.emphasis > 1 and not data.task.classes:  # it would chase the outliers
-        recipe = recipe.fix({"emphasis": 1})
-    return recipe
+def _problem(encoding: Encoding) -> Problem:
+    data = encoding.data
+    return encoding.problem(can_ensemble=len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS)
 
 
 def _require_validation_rows(plan: Plan) -> None:

@@ -8,10 +8,10 @@ from statistics import fmean
 
 import numpy as np
 
-from elsewhere.data.splits import ONE_IN, split
-from elsewhere.study.ensembles import combined
-from elsewhere.study.execution.records import VALIDATION, CheckpointScores, Records
-from elsewhere.study.plan import Plan, Trial
+from elsewhere.data.splits import ONE_IN
+from elsewhere.study.execution.records import VALIDATION, CheckpointScores, Record, Records
+from elsewhere.study.execution.trials import Trial
+from elsewhere.study.plan import Plan
 from elsewhere.study.selection import Choice
 
 
@@ -28,33 +28,29 @@ def random_split_scores(plan: Plan, records: Records, choice: Choice | None) -> 
     runs = [records[trial] for trial in random_split_trials(plan, choice)]
     if any(run.failed for run in runs):
         return {}
-    readings = [run.at(choice.checkpoint) for run in runs]
     # AUROC ranks rows, and two models' predictions are not on one scale.
-    if len(readings) == 1 or plan.metric.name == "auroc":
-        return _mean_over_parts(readings)
-    return _over_joined_parts(plan, readings)
+    if len(runs) == 1 or plan.metric.name == "auroc":
+        return _mean_over_parts([run.at(choice.checkpoint) for run in runs])
+    return _over_joined_parts(plan, runs, choice.checkpoint)
 
 
-def _mean_over_parts(readings: list[CheckpointScores]) -> dict[str, float]:
+def _mean_over_parts(parts: list[CheckpointScores]) -> dict[str, float]:
     found: dict[str, list[float]] = {}
-    for reading in readings:
-        for name, score in reading.scores[VALIDATION].items():
+    for part in parts:
+        for name, score in part.scores[VALIDATION].items():
             if score.metric is not None:
                 found.setdefault(name, []).append(score.metric)
     return {name: fmean(scores) for name, scores in found.items()}
 
 
-def _over_joined_parts(plan: Plan, readings: list[CheckpointScores]) -> dict[str, float]:
+def _over_joined_parts(plan: Plan, runs: list[Record], checkpoint: int) -> dict[str, float]:
     """On a small part alone, R² and the metrics that average over classes would be biased."""
-    data, domains = plan.data, plan.folds.training(plan.folds.reserved)
-    trained_on = data.rows_of(domains)
-    rows = np.concatenate([split(data, trained_on, plan.seed_of(0), part)[1] for part in range(ONE_IN)])
-    scores = {}
-    for name in domains:
-        parts = [r.predictions[name] for r in readings if r.predictions and name in r.predictions]
-        if parts:
-            y = data.y[rows[data.domain[rows] == data.domains.index(name)]]
-            scores[name] = plan.metric(
-                y, np.concatenate([combined([p], data.task) for p in parts]), data.task
-            )
+    data, scores = plan.data, {}
+    rows, outputs = map(
+        np.concatenate, zip(*(run.outputs_at(checkpoint, VALIDATION) for run in runs), strict=True)
+    )
+    predictions = data.task.predictions(outputs.astype(float))
+    for index in np.unique(data.domain[rows]):
+        own = data.domain[rows] == index
+        scores[data.domains[index]] = plan.metric(data.y[rows[own]], predictions[own], data.task)
     return {name: score for name, score in scores.items() if score is not None}

@@ -2,28 +2,27 @@
 
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
+from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
-from elsewhere.model import Model
-from elsewhere.networks.ensemble import Ensemble
-from elsewhere.networks.network import FittedNetwork
+from elsewhere.model import Member, Model, Pipeline, load
 from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.diagnostics import diagnose
 from elsewhere.study.execution.dispatch import Dispatcher
-from elsewhere.study.execution.executors import Executor
-from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.records import Merit
-from elsewhere.study.execution.store import RunFolder
-from elsewhere.study.plan import Plan, Trial
-from elsewhere.study.probes import reliance
+from elsewhere.study.execution.store import MODEL, RunFolder
+from elsewhere.study.execution.trials import Trial
+from elsewhere.study.plan import Plan
+from elsewhere.study.predictions import stages_of
 from elsewhere.study.random_split import random_split_trials
-from elsewhere.study.selection import Choice, Choices, choose_all, entrants, needed, recommend
+from elsewhere.study.selection import Choice, Choices, recommend
 from elsewhere.study.summary import describe, summarise, under_other_rules
-from elsewhere.tensors.threads import torch_threads
 
 BUDGET_TOLERANCE = 1.2
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
@@ -52,11 +51,8 @@ class Runner:
         with bar("Random split", self.progress and bool(jobs)) as tell:
             dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
         model, records = self._refit(recommended), dispatcher.records
-        with torch_threads(1):
-            trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
-            diagnostics = diagnose(plan, records, choices) | {
-                "reliance": reliance(model, plan.data, trained_on)
-            }
+        with recommended.candidate.learner.computing(1, CPU):
+            diagnostics = diagnose(plan, records, choices, model.pipeline)
         versions = {package: version(package) for package in PACKAGES}
         shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
         others = {rule: summary | shared for rule, summary in under_other_rules(plan, records).items()}
@@ -69,23 +65,23 @@ class Runner:
     def fit(self) -> Model:
         plan = self.plan
         ((only, *others),) = plan.candidates[0].values()
-        if others or plan.last_checkpoint:
+        if others or plan.last_checkpoint or plan.stages:
             return self._refit(self._search()[1])
         return self._refit(Choice(only, 0, Merit(0, 0), 0))  # there is nothing to choose
 
     def _search(self) -> tuple[Choices, Choice]:
         """Run the search, and choose on all domains as each fold does on its own."""
         plan, dispatcher = self.plan, self.dispatcher
-        field = entrants(plan)
-        trials = needed(plan, field)
+        field = plan.entrants
+        trials = plan.selector.needed(field)
         with bar(f"Searching ({'up to ' * bool(plan.budget)}{len(trials)} trials)", self.progress) as tell:
             if plan.budget:
-                search = BudgetedSearch(dispatcher, plan.budget, self.began, tell)
+                search = BudgetedSearch(plan, dispatcher, plan.budget, self.began, tell)
                 field, self.budget = search.run(), {"seconds": plan.budget, "kept": search.kept}
             else:
                 dispatcher.run(dispatcher.jobs(trials), tell)
-        dispatcher.benches.clear()
-        choices = choose_all(plan, dispatcher.records, field)
+        dispatcher.prepared_splits.clear()
+        choices = plan.selector.choose_all(dispatcher.records, field)
         recommended = recommend(choices[plan.folds.reserved, 0].values())
         if recommended is None:
             raise InputError(
@@ -105,22 +101,34 @@ class Runner:
             "seed": plan.seed,
             "domains": list(plan.folds.training(plan.folds.reserved)),
             "version": version("elsewhere"),
-            "key": plan.key(trial),
+            "key": digest(plan.key(trial), plan.encoding.scale),
         }
-        if (model := self.dispatcher.folder.read_model()) and model.about == about:
-            return model
-        bench = PreparedSplit(plan, trial.split)
+        stages = stages_of(plan, self.dispatcher.records, choice, (plan.folds.reserved, 0))
+        if (model := self._stored_model()) and model.about == about:
+            return replace(model, pipeline=replace(model.pipeline, stages=stages))
         ends = {replace(trial, candidate=member.candidate): member.checkpoint for member in choice.members}
         with bar(f"Refitting {name}", self.progress) as tell:
-            predictors = self.dispatcher.refit(ends, bench, tell)
-        if (predictor := predictors[0]) is None:
+            predictors = self.dispatcher.refit(ends, tell)
+        if predictors[0] is None:
             raise InputError(f"{name} diverged when refitted on all rows. Try a lower --set lr=...")
-        if len(networks := tuple(each for each in predictors if isinstance(each, FittedNetwork))) > 1:
-            predictor = Ensemble(networks)
+        members = tuple(
+            Member(predictor, member.candidate.learner.takes)
+            for predictor, member in zip(predictors, choice.members, strict=True)
+            if predictor is not None
+        )
         if plan.budget and (spent := time.monotonic() - self.began) > BUDGET_TOLERANCE * plan.budget:
             warnings.warn(
                 f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "
                 "one trial in each fold: try fewer --methods, or --selection training-domain.",
                 stacklevel=4,
             )
-        return Model(plan.data.schema, bench.preprocessor, predictor, about, plan.encoding.lens)
+        preprocessor = plan.splitter.preprocessor(trial.split, plan.seed_of(0))
+        return Model(plan.data.schema, Pipeline(preprocessor, members, stages), about)
+
+    def _stored_model(self) -> Model | None:
+        encoder = self.plan.problem.encoder
+        with suppress(InputError):
+            return load(
+                self.dispatcher.folder.path / MODEL, encoder=None if isinstance(encoder, str) else encoder
+            )
+        return None

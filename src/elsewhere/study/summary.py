@@ -12,10 +12,11 @@ from elsewhere.core.types import Array, Json
 from elsewhere.study import statistics
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.execution.records import Records
-from elsewhere.study.folds import ORACLE, TRAINING_DOMAIN
+from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from elsewhere.study.plan import Plan
+from elsewhere.study.predictions import scores_at
 from elsewhere.study.random_split import random_split_scores
-from elsewhere.study.selection import Choice, Choices, choose_all, entrants, recommend, scores_at
+from elsewhere.study.selection import Choice, Choices, recommend
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
@@ -120,6 +121,7 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "metric": plan.metric.name,
         "higher_is_better": plan.metric.higher_is_better,
         "selection": plan.selection,
+        "inner_predictions": "held-out domains" if plan.selection == LEAVE_ONE_OUT else "validation rows",
         "repeats": plan.repeats,
         "trials": plan.trials,
         "seed": plan.seed,
@@ -127,7 +129,9 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "ordered": plan.folds.ordered,
         "arguments": _arguments(plan),
         "fixed": {
-            f"{entry.name}.{key}": value for entry in plan.methods for key, value in entry.given().items()
+            f"{entry.name}.{key}": value
+            for entry in plan.methods
+            for key, value in entry.learner.given().items()
         },
         "data": _describe_data(plan),
         "interval_over": results.unit,
@@ -150,8 +154,8 @@ def under_other_rules(plan: Plan, records: Records) -> dict[str, Json]:
     summaries = {}
     for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.budget is None else ():
         other, tests = replace(plan, selection=rule), [fold.held_out for fold in plan.folds.tests]
-        field = {contest: searches for contest, searches in entrants(plan).items() if contest[0] in tests}
-        summaries[rule] = summarise(other, records, choose_all(other, records, field), None)
+        field = {contest: searches for contest, searches in plan.entrants.items() if contest[0] in tests}
+        summaries[rule] = summarise(other, records, other.selector.choose_all(records, field), None)
     return summaries
 
 
@@ -159,7 +163,7 @@ def describe(choice: Choice) -> Json:
     return {
         "trial": choice.candidate.number,
         "checkpoint": choice.checkpoint + 1,
-        "settings": choice.candidate.settings(),
+        "settings": choice.candidate.learner.values(),
         "runners_up": [describe(other) for other in choice.runners_up],
     }
 
@@ -211,7 +215,7 @@ def _comparisons(results: Results, complete: list[str]) -> Json | None:
 
 def _arguments(plan: Plan) -> Json:
     """What the rest of the summary does not tell of the call. A user's own method is its class's name."""
-    kinds = {entry.name: type(entry.method) for entry in plan.methods}
+    kinds = {entry.name: type(entry.learner.method) for entry in plan.methods}
     is_ours = {name: kind.__module__.startswith("elsewhere.") for name, kind in kinds.items()}
     return {
         "methods": {

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -11,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from elsewhere.core.encoders import CUSTOM
 from elsewhere.core.examples import Examples
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.types import Json
+from elsewhere.learners.base import Checkpoint
 from elsewhere.learners.neural.checkpoints import checkpoint_steps, ending_its_warmup
 from elsewhere.learners.neural.linear import ClosedForm, has_closed_form
 from elsewhere.learners.neural.optimizer import Optimizer
@@ -24,8 +25,10 @@ from elsewhere.learners.neural.stack import Stack, Trainee
 from elsewhere.methods import ERM, Method, TwinsERM
 from elsewhere.methods.base import GROUPS, SHORTCUT
 from elsewhere.methods.batch import Batch
+from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.encoders import quantile_knots
-from elsewhere.networks.network import CUSTOM, Architecture, FittedNetwork
+from elsewhere.networks.fitted import FittedNetwork
+from elsewhere.networks.network import build_network
 from elsewhere.tensors.devices import is_mixed, repeatable
 from elsewhere.tensors.threads import borrowed_generator
 
@@ -33,16 +36,6 @@ CPU = torch.device("cpu")
 FULL_BATCH_PAIRINGS = 16
 
 Tensors: TypeAlias = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """The trial in one row of a stack, at one step. The predictor is None once the trial has diverged."""
-
-    row: int
-    step: int
-    predictor: FittedNetwork | None
-    terms: dict[str, float]
 
 
 class Training:
@@ -72,7 +65,7 @@ class Training:
         with borrowed_generator():
             for number in numbers:
                 torch.default_generator.manual_seed(derive(seed, "weights", number))
-                network = self.architecture.build(None if isinstance(encoder, str) else encoder)
+                network = build_network(self.architecture, None if isinstance(encoder, str) else encoder)
                 if examples.head and self.architecture.head == "linear":
                     weight, bias = map(torch.tensor, examples.head)
                     network.head[0].load_state_dict({"weight": weight, "bias": bias})

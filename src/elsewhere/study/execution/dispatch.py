@@ -1,4 +1,4 @@
-"""Handing legs to workers, and storing what comes back."""
+"""Handing units to workers, and storing what comes back."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,12 +6,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from elsewhere.core.examples import Predictor
 from elsewhere.study.execution.executors import CPU, Executor
-from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.stacks import Job, stacked
 from elsewhere.study.execution.store import RunFolder
+from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.study.execution.units import Outcome, Pace, WorkUnit
-from elsewhere.study.plan import Plan, Split, Trial
+from elsewhere.study.execution.workload import Workload
 
 UNIT_SECONDS = 5.0
 
@@ -23,59 +23,59 @@ class Dispatcher:
 
     Attributes:
         records: each trial as far as it has been asked for, even if the folder has more.
-        paces: what the legs took, by method and number of trials.
-        keeps_benches: whether the splits will be needed again.
+        paces: what the units took, by method and number of trials.
+        keeps_splits: whether the splits will be needed again.
     """
 
-    def __init__(self, plan: Plan, folder: RunFolder, executor: Executor) -> None:
-        self.plan, self.folder, self.executor = plan, folder, executor
+    def __init__(self, workload: Workload, folder: RunFolder, executor: Executor) -> None:
+        self.workload, self.folder, self.executor = workload, folder, executor
         self.records: dict[Trial, Record] = {}
         self.paces: dict[str, dict[int, list[Pace]]] = defaultdict(lambda: defaultdict(list))
-        self.benches: dict[Split, object] = {}
-        self.keeps_benches = False
+        self.prepared_splits: dict[tuple[Split, str], object] = {}
+        self.keeps_splits = False
         # The sizes of the search so far. More trials form new stacks, and leave the earlier ones as they are.
-        self.ends = sorted({*folder.recall("stack_ends", []), plan.trials})
+        self.ends = sorted({*folder.recall("stack_ends", []), workload.trials})
         folder.remember("stack_ends", self.ends)
 
     def jobs(self, trials: Iterable[Trial], until: int | None = None, last: bool = True) -> list[Job]:
-        return stacked(self.plan, trials, self.ends, until, last)
+        return stacked(self.workload, trials, self.ends, until, last)
 
     def run(self, jobs: Sequence[Job], tell: Tell) -> None:
         """Bring the records up to date, from the folder where it can serve."""
-        for job, outcome in self._legs([job for job in jobs if not self._recall(job)], tell):
+        for job, outcome in self._units([job for job in jobs if not self._recall(job)], tell):
             for trial, record in zip(job.trials, outcome.records, strict=True):
-                self.records[trial] = record.upto(job.until)
-                self.folder.write(trial, record)
+                self.records[trial] = self.folder.write(self.workload.key(trial), trial, record).upto(
+                    job.until
+                )
             if outcome.snapshot is None:
                 self.folder.drop_snapshot(job.stack)
 
     def time(self, jobs: Sequence[Job], tell: Tell) -> None:
         """Run jobs for their paces alone."""
-        deque(self._legs(jobs, tell, stored=False), maxlen=0)
+        deque(self._units(jobs, tell, stored=False), maxlen=0)
 
-    def refit(self, ends: dict[Trial, int], bench: PreparedSplit, tell: Tell) -> list[Predictor | None]:
+    def refit(self, ends: dict[Trial, int], tell: Tell) -> list[Predictor | None]:
         """Take each trial to its own checkpoint. They run apart, and keep apart snapshots."""
-        self.benches[next(iter(ends)).split] = self.executor.share(bench)
-        jobs = [Job(self.plan.key(trial), [trial], until, True) for trial, until in ends.items()]
-        outcomes = dict(self._legs(jobs, tell))
+        jobs = [Job(self.workload.key(trial), [trial], until, True) for trial, until in ends.items()]
+        outcomes = dict(self._units(jobs, tell))
         return [outcomes[job].predictor for job in jobs]
 
     def _recall(self, job: Job) -> bool:
         """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would."""
         records = {}
         for trial in job.trials:
-            record = self.folder.read(trial)
-            if record is None or not record.serves(job.until, job.last, self.plan.metric):
+            record = self.folder.read(self.workload.key(trial))
+            if record is None or not record.serves(job.until, job.last, self.workload.metric):
                 return False
             records[trial] = record.upto(job.until)
         self.records |= records
         return True
 
-    def _legs(self, jobs: Sequence[Job], tell: Tell, stored: bool = True) -> Iterator[tuple[Job, Outcome]]:
+    def _units(self, jobs: Sequence[Job], tell: Tell, stored: bool = True) -> Iterator[tuple[Job, Outcome]]:
         """Yield each job with its last outcome. A job that pauses goes on first, so few are half done."""
         waiting = {gpu: deque(job for job in jobs if self.on_gpu(job) == gpu) for gpu in (True, False)}
         running: dict[Future[Outcome], tuple[Job, str]] = {}
-        unfinished, shares = Counter(job.split for job in jobs), dict.fromkeys(jobs, 0.0)
+        unfinished, shares = Counter(job.rows for job in jobs), dict.fromkeys(jobs, 0.0)
         total, done = sum(job.weight for job in jobs), 0.0
         while unfinished.total():
             busy, slots = Counter(place for _, place in running.values()), self.executor.slots()
@@ -83,7 +83,7 @@ class Dispatcher:
             free = [place for place in slots if waiting[place != CPU] and busy[place] <= slots[place]]
             if place := min(free, key=lambda place: busy[place] / slots[place], default=None):
                 job = waiting[place != CPU].popleft()
-                future = self.executor.submit(place, self._bench(job.split), self._leg(job, stored))
+                future = self.executor.submit(place, self._prepared(job), self._unit(job, stored))
                 running[future] = job, place
             for future in wait(running, 0 if place else 1, FIRST_COMPLETED).done:
                 (job, place), outcome = running.pop(future), self.executor.result(future)
@@ -94,28 +94,28 @@ class Dispatcher:
                 if outcome.share < 1:
                     waiting[place != CPU].appendleft(job)
                     continue
-                unfinished[job.split] -= 1
-                if not (unfinished[job.split] or self.keeps_benches):
-                    del self.benches[job.split]
+                unfinished[job.rows] -= 1
+                if not (unfinished[job.rows] or self.keeps_splits):
+                    del self.prepared_splits[job.rows]
                 yield job, outcome
             tell(done / total)
 
     def on_gpu(self, job: Job) -> bool:
-        return job.is_neural and self.executor.uses_gpus
+        return job.learner.stepwise and self.executor.uses_gpus
 
-    def _bench(self, split: Split) -> object:
-        if split not in self.benches:
-            self.benches[split] = self.executor.share(PreparedSplit(self.plan, split))
-        return self.benches[split]
+    def _prepared(self, job: Job) -> object:
+        if job.rows not in self.prepared_splits:
+            self.prepared_splits[job.rows] = self.executor.share(self.workload.prepare(*job.rows))
+        return self.prepared_splits[job.rows]
 
-    def _leg(self, job: Job, stored: bool) -> WorkUnit:
-        candidates = {self.plan.key(trial): trial.candidate for trial in job.trials}
+    def _unit(self, job: Job, stored: bool) -> WorkUnit:
+        candidates = {self.workload.key(trial): trial.candidate for trial in job.trials}
         if not stored:
             return WorkUnit(candidates, job.until, job.last, None, float("inf"))
         start = self.folder.read_snapshot(job.stack)
-        if start and (start.about["towards"] > job.until or candidates.keys() - start.about["keys"]):
+        if start and (start.about["state"]["towards"] > job.until or candidates.keys() - start.about["keys"]):
             start = None
         # A backbone's refit is long and runs alone. The machine sets its threads, so `jobs` changes nothing.
-        threads = self.executor.cores if job.split.refit and self.plan.encoding.fine_tunes else 1
-        keeps = self.plan.joins_ensembles(job.trials[0].candidate)
+        threads = self.executor.cores if job.split.refit and self.workload.problem.fine_tunes else 1
+        keeps = self.workload.keeps_whole(job.trials[0].candidate)
         return WorkUnit(candidates, job.until, job.last, start, UNIT_SECONDS, threads, keeps)

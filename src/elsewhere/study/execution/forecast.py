@@ -1,8 +1,8 @@
-"""How long jobs will take, from the pace of the legs so far."""
+"""How long jobs will take, from the pace of the units so far."""
 
 import heapq
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -16,10 +16,11 @@ SHARE_TRAINED_ON = 0.8
 class Forecast:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher, self.slots = dispatcher, dispatcher.executor.slots()
-        self.setup, self.scoring, self.step = {}, {}, {}
+        self.setup, self.scoring, self.step, self.total = {}, {}, {}, {}
         for name, by_size in dispatcher.paces.items():
             paces = [pace for size in by_size for pace in by_size[size]]
             self.setup[name] = median(pace.setup for pace in paces)
+            self.total[name] = fmean(pace.total for pace in paces)
             self.scoring[name] = sum(p.scoring for p in paces) / max(sum(p.scorings for p in paces), 1)
             self.step[name] = {
                 size: sum(pace.training for pace in by_size[size]) / steps
@@ -37,13 +38,13 @@ class Forecast:
         return max(free_at[False] + free_at[True])
 
     def _cost(self, job: Job, passed: int) -> float:
-        name, recipe, size = job.trials[0].candidate.name, job.trials[0].candidate.recipe, len(job.trials)
+        name, size = job.trials[0].candidate.name, len(job.trials)
         if name not in self.setup:  # all of it came from the folder
             return 0
-        if recipe is None or not self.step[name]:
-            return self.scoring[name] * (1 + job.split.refit)  # a refit has up to twice the rows
-        rows = self.dispatcher.plan.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
-        slowest = max(trial.candidate.checkpoint_steps(int(rows)) for trial in job.trials)
+        if not self.step[name]:  # it is fitted in one go
+            return self.total[name] * (1 + job.split.refit)  # a refit has up to twice the rows
+        rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
+        slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
         steps = [0, *slowest][: job.until + 2]
         scorings = 0 if job.split.refit else max(len(steps) - 1 - passed, 0) + 2 * job.last
         step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))

@@ -1,147 +1,148 @@
 """One split of the data, preprocessed once for all its trials, and the scoring of predictors on it."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import stdev
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from elsewhere.core.examples import Examples, Predictor, adapts, by_domain
-from elsewhere.core.metrics import loss_for
+from elsewhere.core.examples import Examples, Predictor
+from elsewhere.core.metrics import Metric, loss_for
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import Inputs, taken
-from elsewhere.core.threads import threads
 from elsewhere.core.types import Array
-from elsewhere.data.preprocessing import Preprocessor
-from elsewhere.data.splits import split
-from elsewhere.learners.linear import WideLinear
-from elsewhere.networks.network import FittedNetwork
-from elsewhere.study.ensembles import packed
-from elsewhere.study.execution.records import MAJOR, MINOR, VALIDATION, WHOLE, CheckpointScores, Score
-from elsewhere.study.folds import LEAVE_ONE_OUT
-from elsewhere.study.plan import Plan, Split
-from elsewhere.study.probes import ENTROPY_ROWS, bottleneck, domain_accuracy, profile
-from elsewhere.study.statistics import standard_error
+from elsewhere.features.target import TargetCoder
+from elsewhere.study.execution.probes import domain_accuracy, profile
+from elsewhere.study.execution.records import MAJOR, VALIDATION, WHOLE, CheckpointScores, Record, Score
+from elsewhere.study.execution.trials import Split
 
-NOISE_SAMPLES, PROBE_ROWS = 8, 600
-MOST_INNER_ROWS = 50_000  # their accuracy has a standard error of 0.2 points at most
+NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
+
+Probe: TypeAlias = Callable[[Array, Array], dict[str, float]]  # from z and y to terms that are logged
 
 
+class ScoredRows(NamedTuple):
+    """Rows that are predicted together.
+
+    Attributes:
+        numbers: their places in the data.
+        scored: for each part, and each domain in it, the places among these rows that get one score.
+        kept: for each part whose outputs may be kept, its places among these rows.
+    """
+
+    x: Inputs
+    y: Array
+    domain: Array
+    numbers: Array
+    scored: dict[str, dict[str, Array]]
+    kept: dict[str, Array]
+
+
+@dataclass(frozen=True)
 class PreparedSplit:
-    """All that a worker needs for the trials of one split. Held-out rows go nowhere but into `test`."""
+    """All that a worker needs for the trials of one split. Held-out rows go nowhere but into `Scorer.test`.
 
-    def __init__(self, plan: Plan, of: Split) -> None:
-        data, self.seed = plan.data, plan.seed_of(of.repeat)
-        self.metric, self.encoder, self.refit = plan.metric, plan.encoder, of.refit
-        self.tests_throughout = plan.selection == LEAVE_ONE_OUT
-        # A run that is neither a test nor the final choice's is only asked how it does on the held-out 80%.
-        is_inner = all(held_out != of.held_out for held_out in plan.folds.choices)
+    Attributes:
+        validation: none for a refit, or for a run that is only asked how it does on the held-out domains.
+        held_out: one for each domain.
+        tests_throughout: whether those are scored at every checkpoint, as leave-one-out selection needs.
+        probes_domains: whether to measure how well z tells the validation rows' domains apart.
+        probe: a further measurement of z on validation rows.
+    """
 
-        rows = data.rows_of(plan.folds.training(of.held_out))
-        training, validation = (rows, rows[:0]) if of.refit else split(data, rows, self.seed, of.part)
-        self.preprocessor = Preprocessor.fit(plan.seen, training)
-        self.examples = self.preprocessor.examples(plan.seen, training)
-        if (lens := plan.encoding.lens) and plan.encoding.fine_tunes:
-            self.examples = _with_head(self.examples, lens.features(plan.images[training]))
+    split: Split
+    seed: int
+    examples: Examples
+    target: TargetCoder
+    metric: Metric
+    validation: ScoredRows | None
+    held_out: dict[str, ScoredRows]
+    tests_throughout: bool
+    probes_domains: bool
+    probe: Probe | None
 
-        def prepared(rows: Array) -> tuple[Inputs, Array]:
-            return self.preprocessor.features(plan.seen.inputs(rows)), data.y[rows]
 
-        self.validation = None if is_inner or of.refit else prepared(validation)
-        domain = self.validation_domains = data.domain[validation]
-        self.validation_parts = {data.domains[i]: np.flatnonzero(domain == i) for i in np.unique(domain)}
-        is_random_split = (of.held_out, of.repeat) == (plan.folds.reserved, 0)
-        self.keeps_validation = is_random_split and plan.cross_validates
-        is_probed = of == Split(plan.folds.reserved, 0)
-        self.probed = np.arange(len(domain) * is_probed)[:: len(domain) // PROBE_ROWS + 1]
-        shuffled = generator(self.seed, "entropy").permutation(len(domain) * plan.probes_entropy)
-        self.entropy_rows = np.sort(shuffled[:ENTROPY_ROWS])
-        self.held_out = {}
-        for name in () if of.refit else of.held_out:
-            rows = data.rows_of((name,))
-            major = split(data, rows, self.seed)[0]
-            if is_inner:
-                rows = major if data.protocol else self._sample(major, data.y[major])
-            is_major = np.isin(rows, major)
-            parts = {MAJOR: is_major} | (
-                {} if is_inner else {MINOR: ~is_major, WHOLE: np.ones_like(is_major)}
-            )
-            self.held_out[name] = *prepared(rows), parts
+@dataclass(frozen=True)
+class Scorer:
+    """Scores predictors on a split, and puts the results into their trials' records.
 
-    def _sample(self, rows: Array, y: Array) -> Array:
-        """Stratified. Scoring all of a huge domain at every checkpoint would take longer than training."""
-        places = np.linspace(0, len(rows), min(len(rows), MOST_INNER_ROWS), endpoint=False).astype(int)
-        return rows.take(np.sort(self._by_target(y, "inner rows")[places]))
+    Attributes:
+        with_noise: whether each score gets its standard error.
+        keeps_whole: whether to keep the outputs for every row of a test domain.
+    """
 
-    def _by_target(self, y: Array, use: str) -> Array:
-        return np.lexsort((generator(self.seed, use).random(len(y)), y))
+    prepared: PreparedSplit
+    with_noise: bool
+    keeps_whole: bool
 
-    def read(
-        self, predictor: Predictor, step: int, terms: dict[str, float], keep: bool = False
-    ) -> CheckpointScores:
-        """What selection needs at every checkpoint. A baseline's is at step 0."""
-        reading = CheckpointScores(step, terms, {}, predictions={} if keep else None)
-        if self.validation:
-            x, y = self.validation
-            predictions = self._predict(predictor, x, self.validation_domains)
-            reading.scores[VALIDATION] = {
-                name: self._score(y[part], predictions[part], step)
-                for name, part in self.validation_parts.items()
-            }
-            if self.keeps_validation:
-                reading.predictions = {
-                    name: packed(predictions[part], self.preprocessor.task)
-                    for name, part in self.validation_parts.items()
-                }
-            if len(self.probed):
-                represent = predictor.z if isinstance(predictor, FittedNetwork) else predictor.outputs
-                z = represent(taken(x, self.probed))
-                reading.domain_accuracy = domain_accuracy(z, self.validation_domains[self.probed])
-            if len(rows := self.entropy_rows) and isinstance(predictor, FittedNetwork):
-                reading.terms = terms | bottleneck(predictor.z(taken(x, rows)), y[rows])
-        if self.tests_throughout:
-            self.test(predictor, reading)
-        return reading
+    def add_checkpoint(
+        self, record: Record, predictor: Predictor, step: int, terms: dict[str, float]
+    ) -> None:
+        """Add what selection needs at every checkpoint."""
+        scores, validation = CheckpointScores(step, terms, {}), self.prepared.validation
+        if validation:
+            scores.scores[VALIDATION] = {}
+            self._score(record, scores, predictor, [validation])
+            self._probe(scores, predictor, validation)
+        if self.prepared.tests_throughout:
+            self.test(record, scores, predictor)
+        record.add(scores)
 
-    def test(self, predictor: Predictor, reading: CheckpointScores) -> None:
-        """Add the held-out domains' scores to the predictor's reading, unless it has them."""
-        if reading.is_tested:
+    def test(self, record: Record, scores: CheckpointScores, predictor: Predictor) -> None:
+        """Add the held-out domains' scores to a checkpoint's, unless it has them."""
+        if scores.is_tested:
             return
-        reading.scores[MAJOR] = {}
-        for name, (x, y, parts) in self.held_out.items():
-            predictions = self._predict(predictor, x)
-            if WHOLE in parts:
-                reading.profiles[name] = profile(y, predictions, self.preprocessor.task)
-                if reading.predictions is not None:
-                    reading.predictions[name] = packed(predictions, self.preprocessor.task)
-            for part, rows in parts.items():
-                scores = reading.scores.setdefault(part, {})
-                if rows.any():
-                    scores[name] = self._score(y[rows], predictions[rows], reading.step)
+        held_out, task = self.prepared.held_out, self.prepared.target.task
+        scores.scores[MAJOR] = {}
+        predictions = self._score(record, scores, predictor, list(held_out.values()))
+        for (name, rows), predicted in zip(held_out.items(), predictions, strict=True):
+            if WHOLE in rows.scored:
+                scores.profiles[name] = profile(rows.y, predicted, task)
 
-    def _predict(self, predictor: Predictor, x: Inputs, domain: Array | None = None) -> Array:
-        if domain is not None and adapts(predictor):
-            return by_domain(lambda rows: self._predict(predictor, taken(x, rows)), domain)
-        return self.preprocessor.predictions(predictor.outputs(x))
+    def _score(
+        self, record: Record, scores: CheckpointScores, predictor: Predictor, batches: Sequence[ScoredRows]
+    ) -> list[Array]:
+        """Score each batch of rows, keep the outputs that are wanted, and return the predictions."""
+        target = self.prepared.target
+        outputs = [target.decode(predictor.outputs_by_domain(rows.x, rows.domain)) for rows in batches]
+        predictions = list(map(target.task.predictions, outputs))
+        for rows, predicted in zip(batches, predictions, strict=True):
+            for part, domains in rows.scored.items():
+                found = {name: self._one_score(rows.y[at], predicted[at]) for name, at in domains.items()}
+                scores.scores.setdefault(part, {}).update(found)
+        for part in batches[0].kept if batches else ():
+            if part != WHOLE or self.keeps_whole:
+                numbers = np.concatenate([rows.numbers[rows.kept[part]] for rows in batches])
+                kept = np.concatenate(
+                    [of[rows.kept[part]] for of, rows in zip(outputs, batches, strict=True)]
+                )
+                record.keep(scores.step, part, numbers, kept.astype(np.float32) if target.seen else kept)
+        return predictions
 
-    def _score(self, y: Array, predictions: Array, step: int) -> Score:
-        task = self.preprocessor.task
-        noise = self._noise(y, predictions) if step == 0 else None
-        return Score(self.metric(y, predictions, task), loss_for(task)(y, predictions, task), noise)
+    def _one_score(self, y: Array, predictions: Array) -> Score:
+        metric, task = self.prepared.metric, self.prepared.target.task
+        noise = self._noise(y, predictions) if self.with_noise else None
+        return Score(metric(y, predictions, task), loss_for(task)(y, predictions, task), noise)
 
     def _noise(self, y: Array, predictions: Array) -> float:
         """From the spread of the metric over disjoint, stratified samples of the rows."""
-        order = self._by_target(y, "noise of a score")
+        metric, task = self.prepared.metric, self.prepared.target.task
+        order = by_target(y, self.prepared.seed, "noise of a score")
         samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
-        scores = (self.metric(y[rows], predictions[rows], self.preprocessor.task) for rows in samples)
-        return standard_error([score for score in scores if score is not None])
+        found = [score for rows in samples if (score := metric(y[rows], predictions[rows], task)) is not None]
+        return stdev(found) / len(found) ** 0.5 if len(found) > 1 else 0.0
+
+    def _probe(self, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows) -> None:
+        prepared, count = self.prepared, len(rows.y)
+        if prepared.probes_domains and count:
+            some = np.arange(count)[:: count // DOMAIN_PROBE_ROWS + 1]
+            scores.domain_accuracy = domain_accuracy(predictor.z(taken(rows.x, some)), rows.domain[some])
+        if prepared.probe and count:
+            some = np.sort(generator(prepared.seed, "entropy").permutation(count)[:EXTRA_PROBE_ROWS])
+            scores.terms = scores.terms | prepared.probe(predictor.z(taken(rows.x, some)), rows.y[some])
 
 
-def _with_head(examples: Examples, features: Array) -> Examples:
-    """Fit the head on the frozen features first, or its errors would distort them (Kumar et al., 2022)."""
-    if len(examples.task.classes) == 1:
-        return examples
-    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
-    baseline.import_library()
-    with threads(1):
-        fitted = baseline.fit(replace(examples, x=(features - centre) / spread), 0)
-    weight = fitted.weight / spread
-    return replace(examples, head=(weight, fitted.bias - weight @ centre))
+def by_target(y: Array, seed: int, use: str) -> Array:
+    """The rows in the order of their targets, with ties shuffled. Every n-th is a stratified sample."""
+    return np.lexsort((generator(seed, use).random(len(y)), y))

@@ -6,17 +6,19 @@ from statistics import fmean
 from typing import NamedTuple, Self, TypeAlias
 
 from elsewhere.core.metrics import Metric
-from elsewhere.core.types import Json
-from elsewhere.study.plan import Trial
+from elsewhere.core.types import Array, Json
+from elsewhere.study.execution.trials import Trial
 
 # The parts of the data that are scored: a training domain's 20%, and a held-out domain's 80%, 20% and 100%.
 VALIDATION, MAJOR, MINOR, WHOLE = "validation", "major", "minor", "whole"
+# Outputs are kept for `validation` and `whole` where needed, and for samples of the first two parts.
+VALIDATION_SAMPLE, MAJOR_SAMPLE = "validation-sample", "major-sample"
 
 
 class Score(NamedTuple):
     """The metric is None where it is undefined. The loss is None only if the predictions were not finite.
 
-    A baseline's score also has `noise`: the metric's standard error over samples of this many rows.
+    `noise` is the metric's standard error over samples of this many rows, for a learner with a `simplicity`.
     """
 
     metric: float | None
@@ -45,7 +47,6 @@ class CheckpointScores:
     """One checkpoint: its scores by part and domain.
 
     The report's `profiles` of held-out domains and its `domain_accuracy` are defined in `probes`.
-    `predictions` for those domains are kept for an ensemble, and for validation rows for the random split.
     """
 
     step: int
@@ -53,7 +54,6 @@ class CheckpointScores:
     scores: dict[str, dict[str, Score]]
     profiles: dict[str, list[list[float]]] = field(default_factory=dict)
     domain_accuracy: float | None = None
-    predictions: dict[str, str] | None = None
 
     @property
     def is_tested(self) -> bool:
@@ -62,50 +62,87 @@ class CheckpointScores:
     def merit(self, metric: Metric) -> Merit | None:
         return Merit.of(self.scores.get(VALIDATION, {}).values(), metric)
 
+    def dump(self) -> Json:
+        return {
+            "step": self.step,
+            "terms": self.terms,
+            "scores": {
+                part: {domain: [s.metric, s.loss, s.noise] for domain, s in scores.items()}
+                for part, scores in self.scores.items()
+            },
+            "profiles": self.profiles,
+            "domain_accuracy": self.domain_accuracy,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        scores = {
+            part: {domain: Score(*score) for domain, score in scores.items()}
+            for part, scores in stored["scores"].items()
+        }
+        return cls(stored["step"], stored["terms"], scores, stored["profiles"], stored["domain_accuracy"])
+
 
 @dataclass
 class Record:
-    """A trial is not `finished` if it was dropped, or taken no further than something needed."""
+    """One trial's scores and outputs, checkpoint by checkpoint.
+
+    Attributes:
+        failed: whether it diverged after the last of its `checkpoints`.
+        finished: false if it was dropped, or taken no further than something needed.
+        outputs: the arrays behind `outputs_at`. Once the record is stored, they are read from disk as needed.
+    """
 
     failed: bool = False
-    readings: list[CheckpointScores] = field(default_factory=list)
+    checkpoints: list[CheckpointScores] = field(default_factory=list)
     finished: bool = False
+    outputs: Mapping[str, Array] = field(default_factory=dict, compare=False)
 
-    def add(self, reading: CheckpointScores | None) -> None:
-        """No reading, or one with no finite validation loss, means that the trial has diverged."""
-        if reading and all(score.loss is not None for score in reading.scores.get(VALIDATION, {}).values()):
-            self.readings.append(reading)
+    def add(self, scores: CheckpointScores | None) -> None:
+        """No scores, or a validation loss that is not finite, mean that the trial has diverged."""
+        if scores and all(score.loss is not None for score in scores.scores.get(VALIDATION, {}).values()):
+            self.checkpoints.append(scores)
         else:
             self.failed = self.finished = True
 
+    def keep(self, step: int, part: str, rows: Array, outputs: Array) -> None:
+        """Keep the outputs at a step for a part, whose `rows` are the same at every step."""
+        self.outputs = {**self.outputs, f"{part}.rows": rows, f"{part}.{step}": outputs}
+
+    def outputs_at(self, checkpoint: int, part: str) -> tuple[Array, Array]:
+        """A part's rows, by their numbers in the data, and the logits or values for them."""
+        return self.outputs[f"{part}.rows"], self.outputs[f"{part}.{self.at(checkpoint).step}"]
+
     def best(self, metric: Metric) -> CheckpointScores | None:
         """On the training domains' validation rows. Of equals, the longer-trained wins."""
-        return max(reversed(self.readings), key=lambda reading: reading.merit(metric) or (), default=None)
+        return max(reversed(self.checkpoints), key=lambda scores: scores.merit(metric) or (), default=None)
 
     def upto(self, checkpoint: int) -> "Record":
         """The record as it was at a checkpoint."""
-        if len(self.readings) + self.failed <= checkpoint + 1:
+        if len(self.checkpoints) + self.failed <= checkpoint + 1:
             return self
-        return Record(readings=self.readings[: checkpoint + 1])
+        return Record(checkpoints=self.checkpoints[: checkpoint + 1], outputs=self.outputs)
 
     def serves(self, checkpoint: int, last: bool, metric: Metric) -> bool:
         """Whether it reaches a checkpoint and, if that is to be the last, has what is reported then."""
         record = self.upto(checkpoint)
-        if record.finished or len(record.readings) <= checkpoint:
+        if record.finished or len(record.checkpoints) <= checkpoint:
             return record.finished
-        return not last or all(r and r.is_tested for r in (record.best(metric), record.readings[-1]))
+        return not last or all(r and r.is_tested for r in (record.best(metric), record.checkpoints[-1]))
 
     def at(self, checkpoint: int) -> CheckpointScores:
-        """A baseline has one checkpoint, which serves for all."""
-        return self.readings[min(checkpoint, len(self.readings) - 1)]
+        """A trial with fewer checkpoints stands still at its last one."""
+        return self.checkpoints[min(checkpoint, len(self.checkpoints) - 1)]
+
+    def dump(self) -> Json:
+        """All but the outputs."""
+        checkpoints = [scores.dump() for scores in self.checkpoints]
+        return {"failed": self.failed, "readings": checkpoints, "finished": self.finished}
 
     @classmethod
-    def from_json(cls, stored: Json) -> Self:
-        readings = [CheckpointScores(**reading) for reading in stored["readings"]]
-        for reading in readings:
-            for part, scores in reading.scores.items():
-                reading.scores[part] = {domain: Score(*score) for domain, score in scores.items()}
-        return cls(stored["failed"], readings, stored["finished"])
+    def restore(cls, stored: Json, outputs: Mapping[str, Array]) -> Self:
+        checkpoints = list(map(CheckpointScores.restore, stored["readings"]))
+        return cls(stored["failed"], checkpoints, stored["finished"], outputs)
 
 
 Records: TypeAlias = Mapping[Trial, Record]

@@ -5,12 +5,10 @@ import zlib
 from dataclasses import dataclass
 from typing import Self
 
-import safetensors.torch
-from torch import Tensor
+import safetensors.numpy
 
 from elsewhere.core.files import FORMAT
-from elsewhere.core.types import Json
-from elsewhere.tensors.files import storable
+from elsewhere.core.types import Array, Json
 
 SIZE_BYTES = 8  # the format starts with the length of its JSON header
 BLANK = "crc32:........"  # stands in the checksum's place while that is computed
@@ -18,15 +16,15 @@ BLANK = "crc32:........"  # stands in the checksum's place while that is compute
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`about` has the `keys` and `records`, the checkpoint that they are at or `towards`, and counters."""
+    """`about` has the trials' `keys` and `records`, and what their run told of its `state`."""
 
     about: Json
     content: bytes
 
     @classmethod
-    def of(cls, about: Json, tensors: dict[str, Tensor]) -> Self:
+    def of(cls, about: Json, arrays: dict[str, Array]) -> Self:
         text = json.dumps({"checksum": BLANK, "format": FORMAT, **about})
-        content = safetensors.torch.save(storable(tensors), {"about": text})
+        content = safetensors.numpy.save(arrays, {"about": text})
         return cls.parse(content.replace(BLANK.encode(), _checksum(content).encode(), 1))
 
     @classmethod
@@ -39,8 +37,8 @@ class Snapshot:
             raise ValueError("not a whole snapshot")
         return cls(about, content)
 
-    def tensors(self) -> dict[str, Tensor]:
-        return safetensors.torch.load(self.content)
+    def arrays(self) -> dict[str, Array]:
+        return safetensors.numpy.load(self.content)
 
 
 def _checksum(content: bytes) -> str:

@@ -2,52 +2,84 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import safetensors
+import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import (
-    atomically,
     drafts,
     read_json,
+    read_json_with_format,
     remove,
     require_unused,
     write_bytes,
     write_json,
     write_text,
 )
-from elsewhere.core.types import Json
-from elsewhere.model import Model, load
-from elsewhere.model.storage import MODEL_FILE, MODEL_FILES
+from elsewhere.core.types import Array, Json
+from elsewhere.model import Model
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.snapshots import Snapshot
-from elsewhere.study.plan import Plan, Trial
+from elsewhere.study.execution.trials import Trial
 
 RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
-DECISIONS_FILE, TRIALS, SNAPSHOTS = "decisions.json", "trials", "snapshots"
-COMMAND_FILE, OTHER_SELECTIONS = "command.txt", "selections"
+DECISIONS_FILE, TRIALS, OUTPUTS, SNAPSHOTS = "decisions.json", "trials", "outputs", "snapshots"
+COMMAND_FILE, OTHER_SELECTIONS, MODEL = "command.txt", "selections", "model"
+
+
+@dataclass(frozen=True)
+class ArrayFile(Mapping[str, Array]):
+    """Named arrays that stay on disk. Each is read when it is asked for, and not remembered."""
+
+    path: Path
+
+    def __getitem__(self, name: str) -> Array:
+        with safetensors.safe_open(self.path, "numpy") as file:
+            array: Array = file.get_tensor(name)
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        with safetensors.safe_open(self.path, "numpy") as file:
+            names: list[str] = file.keys()
+        return iter(names)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    plan: Plan
 
-    def read(self, trial: Trial) -> Record | None:
-        with suppress(FileNotFoundError, InputError, KeyError, TypeError):  # a damaged trial runs again
-            return Record.from_json(read_json(self._file(trial)))
+    def read(self, key: str) -> Record | None:
+        """A trial's record, unless it is missing or damaged. Then the trial runs again."""
+        with suppress(FileNotFoundError, InputError, KeyError, TypeError):
+            stored, outputs = read_json(self.path / TRIALS / f"{key}.json"), self._outputs(key)
+            if stored["outputs"] is None:
+                return Record.restore(stored, {})
+            if stored["outputs"] == zlib.crc32(outputs.path.read_bytes()):
+                return Record.restore(stored, outputs)
         return None
 
-    def write(self, trial: Trial, record: Record) -> None:
-        candidate = trial.candidate
-        origin = {"method": candidate.name, "trial": candidate.number, "settings": candidate.settings()}
-        origin |= {"held_out": trial.held_out, "repeat": trial.repeat}
-        write_json(self._file(trial), origin | asdict(record), indent=None)
+    def write(self, key: str, trial: Trial, record: Record) -> Record:
+        """Store a record, and return it with its outputs left on disk."""
+        candidate, checksum = trial.candidate, None
+        if record.outputs:
+            content = safetensors.numpy.save(dict(record.outputs))
+            write_bytes(self._outputs(key).path, content)
+            record, checksum = replace(record, outputs=self._outputs(key)), zlib.crc32(content)
+        origin = {"method": candidate.name, "trial": candidate.number, "settings": candidate.learner.values()}
+        origin |= {"held_out": trial.held_out, "repeat": trial.repeat, "outputs": checksum}
+        write_json(self.path / TRIALS / f"{key}.json", origin | record.dump(), indent=None)
+        return record
 
     def read_snapshot(self, stack: str) -> Snapshot | None:
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
@@ -67,24 +99,11 @@ class RunFolder:
     def remember(self, name: str, decision: object) -> None:
         write_json(self.path / DECISIONS_FILE, self._decisions() | {name: decision})
 
-    def read_model(self) -> Model | None:
-        """The stored model, unless it scales images otherwise, which the data's fingerprint cannot tell."""
-        encoder, lens = self.plan.encoder, self.plan.encoding.lens
-        with suppress(InputError):
-            model = load(self.path / "model", encoder=None if isinstance(encoder, str) else encoder)
-            if not (lens and model.lens) or lens.scale == model.lens.scale:
-                return model
-        return None
-
     def write_results(
         self, summary: Json, others: dict[str, Json], model: Model, command: str | None
     ) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
-        with atomically(self.path / "model", first=MODEL_FILE) as draft:
-            model.save(draft)
-            stale = [name for name in MODEL_FILES if not (draft / name).exists()]
-        for name in stale:
-            remove(self.path / "model" / name)
+        model.write(self.path / MODEL, replace=True)
         for rule, other in others.items():
             write_json(self.path / OTHER_SELECTIONS / f"{rule}.json", other)
         write_text(self.path / COMMAND_FILE, f"{command or ''}\n")
@@ -98,47 +117,45 @@ class RunFolder:
     def _snapshot_file(self, stack: str) -> Path:
         return self.path / SNAPSHOTS / f"{stack}.safetensors"
 
-    def _file(self, trial: Trial) -> Path:
-        return self.path / TRIALS / f"{self.plan.key(trial)}.json"
+    def _outputs(self, key: str) -> ArrayFile:
+        return ArrayFile(self.path / OUTPUTS / f"{key}.safetensors")
 
 
 @contextmanager
-def open_run(path: Path, plan: Plan) -> Iterator[RunFolder]:
-    """Claim a new folder, or one of the same study. More trials, repeats or methods are the same study."""
-    claim = {
-        "study": plan.identity,
-        "fixed": {entry.name: entry.given() for entry in plan.methods},
-        "size": {"trials": plan.trials, "repeats": plan.repeats, "seconds": plan.budget},
-    }
+def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
+    """Take a new folder, or one of the same study. More trials, repeats or methods are the same study.
+
+    The `claim` has what identifies the `study`, the `fixed` settings of each method, and its `size`.
+    """
     if not (path / RUN_FILE).is_file():
         require_unused(path)
         write_json(path / RUN_FILE, claim)
     _require_nothing_lost(path, claim)  # before the lock, which leaves a file behind
     with _locked(path, path):
         _require_nothing_lost(path, claim)  # another process may have finished meanwhile
-        yield RunFolder(path, plan)
+        yield RunFolder(path)
         write_json(path / RUN_FILE, claim)
 
 
 @contextmanager
-def open_scratch(plan: Plan, model: Path | None = None) -> Iterator[RunFolder]:
+def open_scratch(model: Path | None = None) -> Iterator[RunFolder]:
     """A folder for trials that are not kept. Beside a `model` that is to be saved, it survives a failure."""
     if model is None:
         with tempfile.TemporaryDirectory(prefix="elsewhere-") as name:
-            yield RunFolder(Path(name), plan)
+            yield RunFolder(Path(name))
         return
     path = model.resolve().with_name(f".{model.resolve().name}.unfinished")
-    with open_trials(path, plan, model) as folder:
+    with open_trials(path, model) as folder:
         yield folder
     remove(path)
 
 
 @contextmanager
-def open_trials(path: Path, plan: Plan, shown: Path) -> Iterator[RunFolder]:
+def open_trials(path: Path, shown: Path) -> Iterator[RunFolder]:
     """A folder of trials alone, which any plan may add to. A refusal names the folder `shown`."""
     path.mkdir(parents=True, exist_ok=True)
     with _locked(path, shown):
-        yield RunFolder(path, plan)
+        yield RunFolder(path)
 
 
 @contextmanager
@@ -152,7 +169,7 @@ def _locked(path: Path, shown: Path) -> Iterator[None]:
             f"Another process is writing to {shown}. Wait for it, or choose another --out."
         ) from None
     try:
-        for folder in ("", TRIALS, SNAPSHOTS, OTHER_SELECTIONS):
+        for folder in ("", TRIALS, OUTPUTS, SNAPSHOTS, OTHER_SELECTIONS):
             for draft in drafts(path / folder):
                 remove(draft)
         yield
@@ -164,8 +181,10 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
     """Only results can be lost, never trials. Until there are results, only the data must match."""
     finished = (path / SUMMARY_FILE).exists()
     try:
-        stored = read_json(path / RUN_FILE)
+        stored, written_in = read_json_with_format(path / RUN_FILE)
         study, fixed, size = stored["study"], stored["fixed"], stored["size"]
+        if written_in == 1:
+            study["encoder"] = _encoder_of_format_1(study["encoder"], claim["study"]["encoder"])
         differences = [
             name for name in (study if finished else ["data"]) if study[name] != claim["study"][name]
         ]
@@ -187,3 +206,9 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
         raise InputError(
             f"{path} holds another study, which differs in its {listing(differences)}. Choose another --out."
         )
+
+
+def _encoder_of_format_1(stored: str, claimed: str) -> str:
+    """Format 1 gave a backbone a fingerprint that changed with its library, so there its name must do."""
+    name, separator, _ = claimed.partition(" pixels ")
+    return claimed if separator and stored.startswith(name + separator) else stored

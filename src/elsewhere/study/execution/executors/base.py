@@ -26,14 +26,14 @@ class Executor:
         return len(self.places) > 1
 
     def slots(self) -> dict[str, int]:
-        """How many legs can run at once in each place: `cpu`, and the GPUs if networks train on those."""
+        """How many units can run at once in each place: `cpu`, and the GPUs if networks train on those."""
         return self.places
 
-    def share(self, bench: PreparedSplit) -> Any:
-        """Put a bench where workers can read it, for as long as the handle that is returned lives."""
-        return bench
+    def share(self, prepared: PreparedSplit) -> Any:
+        """Put a prepared split where workers can read it, for as long as the returned handle lives."""
+        return prepared
 
-    def submit(self, place: str, bench: Any, leg: WorkUnit) -> Future[Outcome]:
+    def submit(self, place: str, prepared: Any, unit: WorkUnit) -> Future[Outcome]:
         raise NotImplementedError
 
     def result(self, future: Future[Outcome]) -> Outcome:

@@ -1,4 +1,4 @@
-"""A Ray cluster. Benches and snapshots travel through Ray, so the nodes need no shared files."""
+"""A Ray cluster. Prepared splits and snapshots travel through Ray, so the nodes need no shared files."""
 
 import logging
 import site
@@ -12,13 +12,12 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 import ray
-from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.study.execution.executors.base import CPU, Executor
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
-from elsewhere.study.plan import Plan
+from elsewhere.study.execution.workload import Workload
 
 GPU = "cuda"
 RETRIES = 10
@@ -26,13 +25,15 @@ CONNECT_SECONDS = 10
 
 
 class Cluster(Executor):
-    def __init__(self, plan: Plan, address: str, jobs: int | None, device: str, worth_a_gpu: bool) -> None:
+    def __init__(
+        self, workload: Workload, address: str, jobs: int | None, device: str, worth_a_gpu: bool
+    ) -> None:
         if device not in ("auto", CPU, GPU):
             raise InputError(f"With --ray, the device is auto, cpu or cuda, not {device!r}.")
         super().__init__({CPU: 1})
         self.cores = 1
         self.address, self.jobs, self.device, self.worth_a_gpu = address, jobs, device, worth_a_gpu
-        self.modules, self.version = _users_modules(plan), version("elsewhere")
+        self.modules, self.version = _users_modules(workload), version("elsewhere")
         self.pending: dict[Future[Outcome], Any] = {}
         self.connects = not ray.is_initialized()
 
@@ -59,17 +60,17 @@ class Cluster(Executor):
                 ray.cancel(task, force=True)
 
     def slots(self) -> dict[str, int]:
-        """Asked anew each time, since nodes come and go. A GPU's leg takes a core too."""
+        """Asked anew each time, since nodes come and go. A GPU's unit takes a core too."""
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0)) if self.uses_gpus else 0
         counts = {CPU: int(resources.get("CPU", 0)) - gpus, GPU: gpus}
         return {place: max(min(counts[place], self.jobs or counts[place]), 1) for place in self.places}
 
-    def share(self, bench: PreparedSplit) -> Any:
-        return ray.put(bench)
+    def share(self, prepared: PreparedSplit) -> Any:
+        return ray.put(prepared)
 
-    def submit(self, place: str, bench: Any, leg: WorkUnit) -> Future[Outcome]:
-        task = _run.options(num_gpus=int(place == GPU)).remote(bench, leg, place, self.version)
+    def submit(self, place: str, prepared: Any, unit: WorkUnit) -> Future[Outcome]:
+        task = _run.options(num_gpus=int(place == GPU)).remote(prepared, unit, place, self.version)
         future: Future[Outcome] = task.future()
         self.pending[future] = task
         return future
@@ -90,12 +91,12 @@ class Cluster(Executor):
             ) from error
 
 
-# Without max_calls, Ray would replace the worker, and import PyTorch again, after each leg on a GPU.
+# Without max_calls, Ray would replace the worker, and import PyTorch again, after each unit on a GPU.
 @ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)
-def _run(bench: PreparedSplit, leg: WorkUnit, device: str, expected: str) -> Outcome:
+def _run(prepared: PreparedSplit, unit: WorkUnit, device: str, expected: str) -> Outcome:
     if version("elsewhere") != expected:
         raise InputError(f"{socket.gethostname()} has elsewhere {version('elsewhere')}, not {expected}.")
-    return run_unit(bench, leg, device)
+    return run_unit(prepared, unit, device)
 
 
 def _connect(address: str) -> None:
@@ -113,10 +114,11 @@ def _connect(address: str) -> None:
         ) from error
 
 
-def _users_modules(plan: Plan) -> list[ModuleType]:
+def _users_modules(workload: Workload) -> list[ModuleType]:
     """The files with a user's own methods and layers, which the nodes may not have."""
-    layers = list(plan.encoder.modules()) if isinstance(plan.encoder, nn.Module) else []
-    objects = [*layers, *(candidate.method for candidate in plan.methods)]
+    encoder = workload.problem.encoder
+    layers = [] if isinstance(encoder, str) else list(encoder.modules())
+    objects = [*layers, *(candidate.learner.method for candidate in workload.methods)]
     names = {kind.__module__ for each in objects for kind in type(each).__mro__}
     modules = [sys.modules[name] for name in sorted(names) if name.partition(".")[0] != "elsewhere"]
     installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())

@@ -26,9 +26,9 @@ KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": s
 
 
 class InProcess(Executor):
-    def submit(self, place: str, bench: PreparedSplit, leg: WorkUnit) -> Future[Outcome]:
+    def submit(self, place: str, prepared: PreparedSplit, unit: WorkUnit) -> Future[Outcome]:
         future: Future[Outcome] = Future()
-        future.set_result(run_unit(bench, leg, place))
+        future.set_result(run_unit(prepared, unit, place))
         return future
 
 
@@ -53,10 +53,10 @@ class Pools(Executor):
                 "this one stopped, and fewer --jobs need less memory."
             ) from error[1]
 
-    def share(self, bench: PreparedSplit) -> Shared:
-        return Shared(bench, self.folder)
+    def share(self, prepared: PreparedSplit) -> Shared:
+        return Shared(prepared, self.folder)
 
-    def submit(self, place: str, bench: Shared, leg: WorkUnit) -> Future[Outcome]:
+    def submit(self, place: str, prepared: Shared, unit: WorkUnit) -> Future[Outcome]:
         if place not in self.pools:
             start = loky.get_reusable_executor if place == CPU else loky.ProcessPoolExecutor
             self.pools[place] = start(
@@ -66,12 +66,12 @@ class Pools(Executor):
                 initializer=_serve,
                 initargs=(os.getpid(),),
             )
-        future: Future[Outcome] = self.pools[place].submit(_run, bench, leg, place)
+        future: Future[Outcome] = self.pools[place].submit(_run, prepared, unit, place)
         return future
 
 
-def _run(bench: Shared, leg: WorkUnit, device: str) -> Outcome:
-    return run_unit(bench.open(), leg, device)
+def _run(prepared: Shared, unit: WorkUnit, device: str) -> Outcome:
+    return run_unit(prepared.open(), unit, device)
 
 
 def _serve(parent: int) -> None:

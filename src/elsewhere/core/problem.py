@@ -1,0 +1,36 @@
+"""What a learner may know of a study before it sees a row."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from elsewhere.core.task import Task
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# What the numbers of a row are. Activations are the input of a backbone's final block.
+COLUMNS, PIXELS, EMBEDDINGS, ACTIVATIONS = "columns", "pixels", "embeddings", "activations"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """From this a learner takes its defaults, and tells whether it can run at all.
+
+    Attributes:
+        inputs: `columns`, `pixels`, `embeddings` or `activations`.
+        row_size: how many numbers a row has, counting a table's column as one.
+        is_wide: whether the rows are very many weak columns, such as a backbone's features.
+        encoder: what a network has below its head: a built-in encoder's name, or a module.
+        fine_tunes: whether that module is pretrained.
+        has_pairs: whether some rows share a group.
+        can_ensemble: whether the data is small enough to keep every trial's predictions for it.
+    """
+
+    task: Task
+    inputs: str
+    row_size: int
+    is_wide: bool
+    encoder: "str | nn.Module"
+    fine_tunes: bool
+    has_pairs: bool
+    can_ensemble: bool

@@ -1,0 +1,89 @@
+"""The contract of a featurizer."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from elsewhere.core.stored import Stored
+from elsewhere.core.streams import Inputs
+from elsewhere.core.types import Array
+from elsewhere.io.kinds import CLAIMS
+
+if TYPE_CHECKING:
+    from elsewhere.core.graph import Graph
+
+
+@dataclass(frozen=True)
+class Featurizer(Stored):
+    """Turns one column into a learner's numbers.
+
+    A column's cells pass through `embed`, which learns nothing, and then through `transform` or `raw`, which
+    use what `fit` has learnt from the training rows. Each of those steps has a twin that writes it as ONNX.
+
+    A new kind of column needs `kind`, `fit`, `transform`, `dump` and `restore`. If it has a static method
+    `claims(texts)`, reading gives it each column of text whose distinct cells pass that test, as a
+    `pd.Categorical`.
+
+    Attributes:
+        name: the column's.
+        has_cells: whether each row has one value, which may be missing, unlike an image or an array.
+        gives_codes: whether `raw` gives codes of categories, which have no order.
+    """
+
+    name: str
+
+    kinds: ClassVar[dict[str, Any]] = {}
+    has_cells: ClassVar[bool] = True
+    gives_codes: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "claims" in vars(cls):
+            CLAIMS[cls.kind] = vars(cls)["claims"]
+
+    def embed(self, column: Any) -> Any:
+        """The slow step that depends on no other row, such as a frozen backbone. Most kinds have none."""
+        return column
+
+    def embed_cached(self, column: Any, device: str, progress: bool) -> Any:
+        """`embed` for a study's data, which all its splits and later studies share."""
+        return self.embed(column)
+
+    def fit(self, column: Any) -> Self:
+        """A copy that has learnt from the training rows' cells, and holds none of them."""
+        raise NotImplementedError
+
+    def transform(self, column: Any) -> Inputs:
+        """Standardised numbers `[rows, width]`, none of them missing."""
+        raise NotImplementedError
+
+    def raw(self, column: Any) -> Inputs:
+        """Numbers `[rows, width]` for a learner that needs no scaling, and takes NaN as missing."""
+        return self.transform(column)
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the column varied in training, so that a model may depend on it."""
+        return True
+
+    @property
+    def had_gaps(self) -> bool:
+        """Whether some of training's cells were missing."""
+        return False
+
+    def strange(self, column: Any) -> tuple[Array, str]:
+        """Which new cells are unlike training's, and what they are, in words that follow "... is"."""
+        return np.zeros(len(column), bool), ""
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add the column as an input, and `embed` it. `marks` are the user's for a missing cell."""
+        raise NotImplementedError(f"a column of the kind {self.kind!r}")
+
+    def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """`transform`, to floats."""
+        raise NotImplementedError(f"a column of the kind {self.kind!r}")
+
+    def onnx_raw(self, graph: "Graph", column: str) -> str:
+        """`raw`, to floats."""
+        return self.onnx_transform(graph, column)

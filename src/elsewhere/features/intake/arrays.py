@@ -1,0 +1,23 @@
+"""The intake of a model of arrays."""
+
+import numpy as np
+
+from elsewhere.core.errors import InputError
+from elsewhere.features.intake.base import Intake, NewRows
+from elsewhere.io.rows import as_typed_array, columns_of
+from elsewhere.io.tables import Table
+
+
+class ArrayIntake(Intake):
+    """Takes rows of the shape and type that training's had."""
+
+    def read(self, rows: object, all_columns: bool) -> NewRows:
+        schema, cells = self.schema, self.cells(rows, all_columns)
+        table = cells if isinstance(cells, Table) else None
+        x = np.asarray(cells if table is None else table.cells)
+        if x.shape[1:] != schema.shape:
+            raise InputError(f"Expected rows of shape {list(schema.shape)}, not {list(x.shape[1:])}.")
+        if schema.pixels != (x.dtype == np.uint8):
+            wanted = "uint8 pixels from 0 to 255" if schema.pixels else "floats"
+            raise InputError(f"The model was trained on {wanted}, and these rows are {x.dtype}.")
+        return NewRows(columns_of(as_typed_array(x), schema.columns), table)

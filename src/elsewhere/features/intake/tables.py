@@ -1,0 +1,66 @@
+"""The intake of a model of a table."""
+
+from difflib import get_close_matches
+
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.types import Array
+from elsewhere.features.intake.base import Intake, NewRows
+from elsewhere.io.dialect import Dialect, find_column, headless_hint, name_key
+from elsewhere.io.notation import Style
+from elsewhere.io.rows import Columns
+from elsewhere.io.tables import Table
+
+
+class TableIntake(Intake):
+    """Finds the model's columns by their names, or in an array by their places."""
+
+    @property
+    def expected(self) -> list[str]:
+        return list(self.schema.columns)
+
+    def read(self, rows: object, all_columns: bool) -> NewRows:
+        cells = self.cells(rows, all_columns)
+        table = cells if isinstance(cells, Table) else self._by_position(cells)
+        return NewRows(self.typed(table)[0], table)
+
+    def typed(self, table: Table) -> tuple[Columns, dict[str, Style]]:
+        """The model's columns of a new table, as their kinds of training, and their styles there."""
+        if table.sparse:
+            table.add_zeros(self.expected)
+        places = self._places(table.names)
+        reader = self.schema.reader(table, places)
+        columns = {name: reader.read(places[name], kind) for name, kind in self.schema.columns.items()}
+        reader.finish()
+        return columns, {name: reader.styles[at] for name, at in places.items() if at in reader.styles}
+
+    def _places(self, names: list[str]) -> dict[str, str]:
+        """Each of the model's columns in a new table, which may write it in another letter case."""
+        exact, keys = set(names), set(map(name_key, names))
+        if absent := [name for name in self.schema.columns if name_key(name) not in keys]:
+            known = set(map(name_key, self.schema.columns))
+            raise _lacking(absent, [name for name in names if name_key(name) not in known])
+        places = {name: name if name in exact else find_column(name, names) for name in self.schema.columns}
+        if len(set(places.values())) < len(places):  # training had both `Age` and `age`
+            raise _lacking([name for name in places if name not in exact], [])
+        return places
+
+    def _by_position(self, rows: Array) -> Table:
+        if rows.ndim != 2 or rows.shape[1] != len(self.schema.columns):
+            raise InputError(
+                f"Expected rows of {len(self.schema.columns)} columns, not shape {list(rows.shape)}."
+            )
+        return Table.of(pd.DataFrame(rows, columns=self.expected), Dialect())
+
+
+def _lacking(absent: list[str], others: list[str]) -> InputError:
+    """The error for columns that are not there. One of the table's `others` may be meant."""
+    message = f"The model needs columns that are not there: {listing(absent)}."
+    if others:
+        message += f" The table's other columns are: {listing(others)}."
+    for name in absent[:3]:
+        if near := get_close_matches(name, others, n=1):
+            message += f" Is {near[0]!r} meant for {name!r}?"
+    fix = " Rename a column. If this site has none such, add it empty, or train again and drop it."
+    return InputError(message + (headless_hint(others) or fix))

@@ -1,0 +1,51 @@
+"""Typed rows, whichever source they came from: a frame of columns, one array, or images."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.types import Array
+from elsewhere.io.images import Images
+
+Rows: TypeAlias = pd.DataFrame | Array | Images
+# Each input's cells, by its name: floats, times, a `pd.Categorical`, an array `[rows, ...]` or `Images`.
+Columns: TypeAlias = dict[str, Any]
+
+
+def columns_of(rows: Rows, names: Iterable[str]) -> Columns:
+    """The named inputs. An array or a set of images is a single input."""
+    if isinstance(rows, pd.DataFrame):
+        return {name: rows[name].values for name in names}
+    return dict.fromkeys(names, rows)
+
+
+def take(rows: Rows, places: Array) -> Rows:
+    return rows.iloc[places] if isinstance(rows, pd.DataFrame) else rows[places]
+
+
+def source_numbers(rows: Rows, places: Array) -> Array:
+    """Some rows as their source numbers them, which counts those that were left out."""
+    return rows.index.to_numpy()[places] if isinstance(rows, pd.DataFrame) else places
+
+
+def hashes_of(rows: Rows) -> Array:
+    """A number for each row, which is equal for equal inputs. It enters the fingerprint, so it is fixed."""
+    if isinstance(rows, pd.DataFrame):
+        return pd.util.hash_pandas_object(rows, index=False).to_numpy()
+    if isinstance(rows, Images):
+        return rows.keys
+    digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
+    return np.frombuffer(b"".join(digests), np.uint64)
+
+
+def as_typed_array(rows: Array) -> Array:
+    """Bytes stay bytes, and stand for 0 to 1. Anything else becomes float32."""
+    if rows.dtype == np.uint8:
+        return rows
+    if rows.dtype.kind not in "biuf" or not (np.abs(rows) <= np.finfo(np.float32).max).all():
+        raise InputError("An array of this shape must hold only finite numbers.")
+    return rows.astype(np.float32, copy=False)

@@ -1,0 +1,51 @@
+"""From a method as a user names it to its learner. PyTorch is imported only once a network is named."""
+
+from typing import TYPE_CHECKING
+
+from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.problem import Problem
+from elsewhere.learners import BASELINES, Baseline, Learner
+from elsewhere.learners.plugins import imported
+
+if TYPE_CHECKING:
+    from elsewhere.methods import Method
+
+
+def built_in() -> "dict[str, type[Baseline] | type[Method]]":
+    """Every method that can be asked for by its name."""
+    from elsewhere.methods import METHODS
+
+    return {kind.name: kind for kind in BASELINES} | {kind.name: kind for kind in METHODS}
+
+
+def learner_for(method: object, problem: Problem, steps: int | None) -> tuple[str, Learner]:
+    """The name and learner of a method, which is given by its name, `file.py:Name`, its class or an object.
+
+    `steps`, if given, is fixed for a network.
+    """
+    if isinstance(method, str):
+        method = imported(method) if ":" in method else _by_name(method)
+    if isinstance(method, type) and issubclass(method, Baseline):
+        method = method()
+    if isinstance(method, Baseline):
+        return method.name, method
+
+    from elsewhere.learners.neural.learner import NeuralLearner
+    from elsewhere.methods import Method
+
+    if isinstance(method, type) and issubclass(method, Method):
+        method = method()
+    if not isinstance(method, Method):
+        raise InputError(f"A method is a name such as 'iib' or an object such as IIB(), not {method!r}.")
+    if type(method).loss is Method.loss:
+        raise InputError(f"{type(method).__name__} needs a loss(self, step). See docs/own-method.md.")
+    return method.name, NeuralLearner.of(method, problem, steps)
+
+
+def _by_name(name: str) -> object:
+    for kind in BASELINES:
+        if kind.name == name.lower():
+            return kind
+    if name.lower() not in built_in():
+        raise unknown("method", name, built_in())
+    return built_in()[name.lower()]

@@ -1,0 +1,142 @@
+"""A neural method and its recipe, as a learner."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import nn
+
+from elsewhere.core.encoders import SMALL_ENCODERS
+from elsewhere.core.examples import Examples
+from elsewhere.core.problem import EMBEDDINGS, PIXELS, Problem
+from elsewhere.core.searches import Search
+from elsewhere.core.types import Json
+from elsewhere.learners.base import Learner, Run
+from elsewhere.learners.neural.checkpoints import checkpoint_steps
+from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
+from elsewhere.learners.neural.run import NetworkRun
+from elsewhere.learners.neural.trainer import Training
+from elsewhere.methods import ERM, Method, Penalised
+from elsewhere.methods.base import CLASSES, FEATURES, GROUPS, SHORTCUT
+from elsewhere.tensors.devices import repeatable
+from elsewhere.tensors.threads import torch_threads
+
+# A stack saves the fixed cost of each operation. Past these sizes of one trial's step, that is too little to
+# make up for falling out of the cache.
+MOST_WEIGHTS, MOST_ACTIVATIONS = 100_000, 65_536
+
+
+@dataclass(frozen=True)
+class NeuralLearner(Learner):
+    """Trains an encoder and a head on the loss of a method.
+
+    Attributes:
+        objective: the method, which says what to minimise.
+        recipe: how to minimise it. All of a study's methods have the same one, and the same draws from it.
+        encoder: a built-in encoder's name, or a module.
+    """
+
+    objective: Method
+    recipe: Recipe
+    encoder: str | nn.Module
+
+    stepwise = True
+
+    @classmethod
+    def of(cls, method: Method, problem: Problem, steps: int | None) -> Self:
+        """With the recipe for this kind of problem, less the defaults that it cannot bear."""
+        recipe = _usual_recipe(problem)
+        if recipe.ensemble > 1 and not problem.can_ensemble:
+            recipe = recipe.fix({"ensemble": 1})
+        if recipe.emphasis > 1 and not problem.task.classes:  # it would chase the outliers
+            recipe = recipe.fix({"emphasis": 1})
+        return cls(method, recipe if steps is None else recipe.fix({"steps": steps}), problem.encoder)
+
+    @property
+    def method(self) -> Method:
+        return self.objective
+
+    def values(self) -> Json:
+        return self.method.values() | self.recipe.values()
+
+    def given(self) -> Json:
+        return self.method.given() | self.recipe.given()
+
+    def searches(self) -> dict[str, Search]:
+        return self.method.searches() | self.recipe.searches()
+
+    def fix(self, values: Mapping[str, object]) -> Self:
+        own = {name: value for name, value in values.items() if name in self.method.declared()}
+        others = {name: value for name, value in values.items() if name not in own}
+        return replace(self, objective=self.method.fix(own), recipe=self.recipe.fix(others))
+
+    def draw(self, seed: int, trial: int) -> Self:
+        return replace(self, objective=self.method.draw(seed, trial), recipe=self.recipe.draw(seed, trial))
+
+    def obstacles(self, problem: Problem) -> Iterator[str]:
+        needs = self.method.needs()
+        if CLASSES in needs and not problem.task.classes:
+            yield "is defined for classes only, and this is a regression."
+        if FEATURES in needs and self.encoder == "linear":
+            yield "works on hidden features, which the linear encoder lacks. Use --encoder mlp."
+        if GROUPS in needs and not problem.has_pairs:
+            yield "needs rows of one subject to pair. Name the column that they share with --group."
+        if (self.recipe.shift or self.recipe.flip) and problem.inputs != PIXELS:
+            yield "cannot shift or flip these inputs. That is for networks that train on pixels."
+
+    @property
+    def uses_domains(self) -> bool:
+        return type(self.method) is not ERM
+
+    @property
+    def needs_domains(self) -> bool:
+        return not self.method.needs() & {SHORTCUT, GROUPS}
+
+    @property
+    def n_checkpoints(self) -> int:
+        return self.recipe.checkpoints
+
+    @property
+    def ensemble_size(self) -> int:
+        return self.recipe.ensemble
+
+    def checkpoint_steps(self, n_rows: int) -> list[int]:
+        return checkpoint_steps(self.method, self.recipe, n_rows)
+
+    def without_warmup(self) -> Self:
+        return self.fix({"warmup": 0}) if isinstance(self.method, Penalised) else self
+
+    def stack_key(self, problem: Problem, n_rows: int) -> Hashable | None:
+        """Trials stack if they differ only in floats, and their network is small."""
+        recipe = self.recipe
+        weights = recipe.hidden * (problem.row_size + recipe.hidden + recipe.width)
+        activations = (recipe.batch_size or n_rows) * recipe.hidden
+        # With the linear encoder, all trials share one pass over the rows.
+        is_small = self.encoder == "linear" or (weights <= MOST_WEIGHTS and activations <= MOST_ACTIVATIONS)
+        if not (self.method.stacks and self.encoder in SMALL_ENCODERS and is_small):
+            return None
+        return tuple(value for value in self.values().values() if not isinstance(value, float))
+
+    def cost(self, n_trials: int) -> float:
+        return 1 + n_trials / 4
+
+    @contextmanager
+    def computing(self, n_threads: int, device: str) -> Iterator[None]:
+        with torch_threads(n_threads), repeatable(torch.device(device)):
+            yield
+
+    def start(self, trials: Sequence[tuple[Self, int]], examples: Examples, seed: int, device: str) -> Run:
+        stacked = [(learner.method, learner.recipe, number) for learner, number in trials]
+        return NetworkRun(Training(stacked, examples, self.encoder, seed, torch.device(device)))
+
+
+def _usual_recipe(problem: Problem) -> Recipe:
+    if problem.inputs == EMBEDDINGS:
+        return FeatureRecipe()
+    if problem.fine_tunes:
+        return TuningRecipe()
+    if problem.encoder == "linear":
+        return LinearRecipe()
+    return ImageRecipe() if problem.inputs == PIXELS else Recipe()

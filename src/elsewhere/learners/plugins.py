@@ -1,0 +1,46 @@
+"""A user's own method, from `file.py:Name` or `package.module:Name`."""
+
+import importlib
+import sys
+import traceback
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+
+from elsewhere.core.code import PREFIX
+from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.files import as_path
+from elsewhere.core.settings import Settings
+
+
+def imported(path: str) -> object:
+    place, _, name = path.rpartition(":")
+    file = as_path(place if place.endswith(".py") else place.replace(".", "/") + ".py")
+    if place.endswith(".py") and not file.is_file():
+        raise InputError(f"There is no file {place} with the method {name}.")
+    try:
+        module = _run(file) if file.is_file() else importlib.import_module(place)
+    except Exception as error:  # it is the user's code, which may raise anything
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file.resolve())]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        raise InputError(f"Cannot import {place}{line}: {type(error).__name__}: {error}") from error
+    if not hasattr(module, name):
+        own = (
+            key
+            for key, value in vars(module).items()
+            if isinstance(value, type) and issubclass(value, Settings)
+        )
+        raise unknown(f"method in {place}:", name, own)
+    return getattr(module, name)
+
+
+def _run(file: Path) -> ModuleType:
+    spec = spec_from_file_location(PREFIX + file.stem, file.resolve())
+    assert spec is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    # Python's own loader could take stale bytecode for a file edited within the second.
+    exec(compile(file.read_bytes(), file.resolve(), "exec"), vars(module))
+    cloudpickle.register_pickle_by_value(module)  # the workers cannot import it
+    return module

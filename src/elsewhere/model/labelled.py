@@ -1,0 +1,80 @@
+"""New rows with their targets and domains, for `evaluate`."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.task import Task
+from elsewhere.data.dataset import Data
+from elsewhere.data.labels import filled_from_groups
+from elsewhere.data.schema import Schema
+from elsewhere.data.target import read_as_trained
+from elsewhere.io.dialect import find_column
+from elsewhere.io.stray_rows import without_strays
+from elsewhere.io.tables import Table
+
+
+class Labelled(NamedTuple):
+    """Rows to score, with their targets, and the `domains` to score them by.
+
+    Attributes:
+        origins: each row's domain as training would have named it, if that is not in `domains`.
+    """
+
+    rows: object
+    targets: pd.Series
+    domains: pd.Series
+    origins: pd.Series | None = None
+
+    @classmethod
+    def of_data(cls, data: Data) -> Self:
+        y = np.array(data.task.classes, dtype=object)[data.y] if data.task.classes else data.y
+        return cls(
+            data, pd.Series(y, name=data.schema.target), pd.Series(np.array(data.domains)[data.domain])
+        )
+
+    @classmethod
+    def of_table(
+        cls,
+        table: Table,
+        schema: Schema,
+        task: Task,
+        trained: Sequence[str],
+        target: str | None,
+        domain: str | None,
+    ) -> Self:
+        """With no column of domains, each file is one. `trained` names the domains of training."""
+        target, own = find_column(target or schema.target, table.names), schema.domain_among(table.names)
+        table, strays = without_strays(table, target, own)
+        for note in strays:
+            warnings.warn(note, stacklevel=2)
+        reader = schema.reader(table, {schema.target: target})
+        targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)
+        origins = reader.labels(own) if own else table.files
+        if schema.group and schema.group in table.names:
+            origins = filled_from_groups(origins, reader.labels(schema.group))[0]
+        domains = reader.labels(find_column(domain, table.names)) if domain else origins
+        if own is None:
+            origins = _by_file(table, trained) if schema.domain is None else origins
+            origins = origins.where(origins.isin(trained), domains.astype(object))
+        return cls(table, targets, domains, origins)
+
+
+def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:
+    """Training named each domain by some words of its file's name: `red` for `wine-red.csv`."""
+
+    def domain_of(path: Path | None) -> str | None:
+        found = (
+            name
+            for name in trained
+            if path and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.stem)
+        )
+        return next(found, None)
+
+    by_path = {path: domain_of(path) for path in set(table.origins)}
+    return pd.Series([by_path[path] for path in table.origins], table.index, object).fillna(table.files)

@@ -1,0 +1,54 @@
+"""The description from which a network is built. Reading it needs no PyTorch."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from elsewhere.core.types import Json
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Everything about a network but its weights.
+
+    Attributes:
+        encoder: a built-in encoder's name, or `custom`.
+        shape: that of one row.
+        head: `linear`, `mlp` or `none`.
+        width, hidden: the widths of z and of the hidden layers, for the encoders that take them.
+        knots: for each column of an `mlp`, the edges of its quantile bins.
+        context: `none`, or the summary of its domain that each row is shown: `embedding` or `input`.
+    """
+
+    encoder: str
+    shape: tuple[int, ...]
+    n_outputs: int
+    head: str
+    width: int
+    hidden: int
+    knots: tuple[tuple[float, ...], ...] = ()
+    context: str = "none"
+
+    def dump(self) -> Json:
+        return {
+            "encoder": self.encoder,
+            "shape": list(self.shape),
+            "n_outputs": self.n_outputs,
+            "head": self.head,
+            "width": self.width,
+            "hidden": self.hidden,
+            "knots": [list(edges) for edges in self.knots],
+            "context": self.context,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        return cls(
+            encoder=stored["encoder"],
+            shape=tuple(stored["shape"]),
+            n_outputs=stored["n_outputs"],
+            head=stored["head"],
+            width=stored["width"],
+            hidden=stored["hidden"],
+            knots=tuple(map(tuple, stored["knots"])),
+            context=stored["context"],
+        )

@@ -1,0 +1,126 @@
+"""A trained network as a predictor, in PyTorch."""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from elsewhere.core.encoders import CUSTOM
+from elsewhere.core.errors import InputError
+from elsewhere.core.examples import Predictor, as_floats
+from elsewhere.core.stored import WEIGHTS_FILE, Attachments
+from elsewhere.core.streams import Inputs, chunks
+from elsewhere.core.types import Array, Json
+from elsewhere.networks.architecture import Architecture
+from elsewhere.networks.context import Pool, over_all_rows
+from elsewhere.networks.network import Network, build_network, own_state
+from elsewhere.tensors.files import Portable, as_safetensors, parse_tensors
+from elsewhere.tensors.threads import borrowed_generator
+
+if TYPE_CHECKING:
+    from elsewhere.core.graph import Graph
+
+CHUNK_VALUES = 2**20
+# Kept beside the networks, since a module that holds a lock can be neither copied nor pickled.
+_LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class FittedNetwork(Predictor):
+    """Weights, with a network that gives them their shape. Many checkpoints share one network."""
+
+    architecture: Architecture
+    network: Network
+    state: dict[str, Tensor]
+
+    kind = "network"
+
+    @property
+    def adapts(self) -> bool:
+        return self.architecture.context != "none"
+
+    def outputs(self, x: Inputs) -> Array:
+        return self._apply(x, True, self._pool(x))
+
+    def z(self, x: Inputs) -> Array:
+        return self._apply(x, False, self._pool(x))
+
+    def _pool(self, x: Inputs) -> Pool:
+        """A first pass takes the mean over all rows, so that neither their order nor the chunks matter."""
+        if not (self.adapts and len(x)):
+            return over_all_rows
+        sums: list[Tensor] = []
+
+        def add_up(values: Tensor) -> Tensor:
+            sums[:] = [sum(sums, values.sum(0, keepdim=True).cpu().double())]
+            return over_all_rows(values)
+
+        self._apply(x, False, add_up)
+        return lambda values: (sums[0] / len(x)).to(values)
+
+    def _apply(self, x: Inputs, with_head: bool, pool: Pool) -> Array:
+        first = next(iter(self.state.values()))
+        precision = torch.float64 if first.dtype == torch.float64 else torch.float32
+        chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 1024)
+        # Twice as fast for small CNNs, but a user's own layers may not expect it.
+        channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
+        parts = []
+        for rows in chunks(x, chunk):
+            batch = torch.tensor(as_floats(rows), dtype=precision, device=first.device)
+            batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
+            parts.append(self._forward(batch, with_head, pool).cpu())
+        return torch.cat(parts).numpy()
+
+    def _forward(self, batch: Tensor, with_head: bool, pool: Pool) -> Tensor:
+        """One thread at a time: the weights are swapped into the network, and a layer may keep state."""
+        with _LOCKS.setdefault(self.network, threading.Lock()), torch.no_grad():
+            outputs: Tensor = functional_call(self.network.eval(), self.state, (batch, with_head, pool))
+        return outputs
+
+    def cpu(self) -> Self:
+        state = {name: value.cpu() for name, value in self.state.items()}
+        return replace(self, network=self.network.cpu(), state=state)
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        from elsewhere.tensors.export import add_module
+
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(self.state, strict=False)  # tied weights are stored once
+        return graph.cast(add_module(graph, network, x, self.architecture.shape), np.float64)
+
+    def dump(self, attachments: Attachments) -> Json:
+        encoder = self.network.encoder
+        state = _renamed(self.state, encoder.to_stored) if isinstance(encoder, Portable) else self.state
+        weights = attachments.add(WEIGHTS_FILE, as_safetensors(state))
+        return {"architecture": self.architecture.dump(), "weights": weights}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        architecture = Architecture.restore(stored["architecture"])
+        state = parse_tensors(attachments.files[stored["weights"]])
+        with borrowed_generator():
+            network = build_network(architecture, attachments.encoder)
+        if isinstance(network.encoder, Portable):
+            state = _renamed(state, network.encoder.from_stored)
+        expected = {name: value.shape for name, value in own_state(network).items()}
+        if {name: value.shape for name, value in state.items()} != expected:
+            raise InputError("The model's weights do not fit the network. Is it the one that was trained?")
+        return cls(architecture, network, state)
+
+
+def _renamed(
+    state: dict[str, Tensor], rename: Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
+) -> dict[str, Tensor]:
+    """A network's weights, with those of its encoder under other names."""
+    prefix = "encoder."
+    own = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    rest = {name: value for name, value in state.items() if not name.startswith(prefix)}
+    return {prefix + name: value for name, value in rename(own).items()} | rest

@@ -1,0 +1,35 @@
+"""A PyTorch module as part of an ONNX graph."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.graph import OPSET, Graph
+
+
+def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) -> str:
+    """Apply a module to the graph's value `x`, which is float32 `[rows, *shape]`."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                nn.Sequential(module).eval(),  # which takes one argument only
+                (torch.zeros(2, *shape),),
+                dynamic_shapes=({0: "rows"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except RuntimeError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"PyTorch cannot write this network as ONNX: {reason}") from error
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    return graph.include(program.model_proto, x)
