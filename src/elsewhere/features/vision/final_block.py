@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import product
-from posixpath import commonpath
 from typing import Any
 
 import torch
@@ -87,9 +86,9 @@ class FinalBlock(FrozenStatistics):
         return _moved(stored, dict(zip(names, map(self._checkpoint_path, self.paths), strict=False)))
 
     def _checkpoint_path(self, name: str) -> str:
-        """Where a checkpoint has a part: the innermost module that holds all of its weights."""
-        keys = self.to_stored(self.get_submodule(name).state_dict(prefix=f"{name}."))
-        return commonpath([key.replace(".", "/").rpartition("/")[0] for key in keys]).replace("/", ".")
+        """Where a checkpoint has a part, as the converter shows by moving a weight that is put there."""
+        (key,) = self.to_stored({f"{name}.weight": torch.empty(0)})
+        return key.removesuffix(".weight")
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = self.block(x, *self.arguments, **self.options)
