@@ -1,9 +1,11 @@
 """Where Transformers does something else than a backbone's few stored numbers would suggest."""
 
 import json
+import shutil
 import socket
-from dataclasses import asdict, replace
+from dataclasses import replace
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
@@ -87,6 +89,28 @@ def test_a_backbone_does_not_change_with_its_folder(save, kind, tmp_path):
     assert torch.equal(backbone(pixels), before)
 
 
+@pytest.mark.parametrize(("save", "kind"), [(save_transformers, "dinov2"), (save_timm, "test_resnet")])
+def test_the_revision_on_the_hub_is_recorded_and_is_no_part_of_the_fingerprint(
+    save, kind, tmp_path, monkeypatch
+):
+    folder, cached, revision = (
+        save(tmp_path / kind, kind),
+        tmp_path / "hub/models--someone--tiny",
+        "c0ffee01" * 5,
+    )
+    shutil.copytree(folder, cached / "snapshots" / revision)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(revision)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    from_hub, local = (
+        Embedder(Framing(32, 32), hubs.pretrained(name)) for name in ("someone/tiny", str(folder))
+    )
+    assert Embedder.restore(*from_hub.dump()).backbone.blueprint.revision == revision
+    assert local.backbone.blueprint.revision is None
+    assert from_hub.fingerprint == local.fingerprint
+
+
 def test_a_stored_model_never_asks_for_a_kernel(tmp_path, asked_for):
     photos, dino = photo_folder(tmp_path / "photos", each=3), save_transformers(tmp_path / "dino", "dinov2")
     expected = ew.fit(photos, "linear", encoder=dino, out=tmp_path / "model", **QUICK).predict_proba(photos)
@@ -113,7 +137,7 @@ def test_nor_does_any_part_of_a_configuration(edit, tmp_path, asked_for):
     edit(config)
     (tmp_path / "config.json").write_text(json.dumps(config))
     blueprint = hubs.pretrained(str(tmp_path)).blueprint
-    assert KERNEL not in str(asdict(blueprint))
+    assert KERNEL not in str(blueprint.dump())
     edit(blueprint.config["model"])
     assert KERNEL not in str(vars(hubs.untrained(blueprint).model.config))
     assert set(asked_for) - {"eager"} == {None}
