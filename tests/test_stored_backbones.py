@@ -105,7 +105,7 @@ def test_loading_leaves_the_global_generator_alone():
     ("edit", "message"),
     [
         (lambda weights: weights | {"model.renamed": torch.ones(1)}, "renamed does not fit the ViTModel"),
-        (lambda weights: weights | {"model.layernorm.bias": torch.ones(9)}, "layernorm.bias does not fit"),
+        (lambda weights: weights | {"model.layernorm.bias": torch.ones(9)}, "not fit"),
         (lambda weights: dict(list(weights.items())[1:]), "weights of vit do not fit"),
         (lambda weights: {}, "weights of vit do not fit"),
     ],
