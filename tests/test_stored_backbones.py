@@ -174,7 +174,8 @@ def test_a_run_folder_of_format_1_is_still_the_same_study(tmp_path, monkeypatch)
         **QUICK,
     }
     with monkeypatch.context() as patch:
-        patch.setattr(fingerprints, "fingerprint", fingerprints.format_1_fingerprint)
+        patch.setattr(fingerprints, "fingerprint", lambda *_: "as under another version")
+        patch.setattr("elsewhere.core.files.FORMAT", 1)
         before = ew.compare(**study, encoder=CHECKPOINTS / "vit")
     other = shutil.copytree(CHECKPOINTS / "dinov2", tmp_path / "vit")
     with pytest.raises(ew.InputError, match="differs in its encoder"):

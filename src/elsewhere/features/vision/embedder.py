@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewhere.core.cache import Cache
+from elsewhere.core.encoders import ALL, LAST, NONE
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import as_floats
 from elsewhere.core.progress import bar
@@ -32,7 +33,6 @@ from elsewhere.io.scales import Scale
 from elsewhere.tensors.files import as_safetensors, parse_tensors
 from elsewhere.tensors.threads import borrowed_generator
 
-NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
 PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
 BATCH_PIXELS, MOST_IMAGES = 2**20, 256
 ROUNDING = 1e-5  # the most by which two passes may differ, as a share of the features' length
@@ -97,7 +97,7 @@ class Embedder:
 
     @cached_property
     def format_1_fingerprint(self) -> str:
-        """What caches and run folders of format 1 call it, if the installed libraries wrote them."""
+        """What caches of format 1 call it, if the installed libraries wrote them."""
         return fingerprints.format_1_fingerprint(self.framing, self.backbone)
 
     @cached_property
