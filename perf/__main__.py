@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from perf import gpu, images, large, linear, photos, reading, stacking, studies
+from perf import gpu, images, large, linear, photos, reading, serving, stacking, studies
 
 WORKS = {
     "linear": linear.measure,
@@ -16,6 +16,7 @@ WORKS = {
     "budget": studies.budget,
     "image-memory": photos.memory,
     "reading": reading.measure,
+    "serving": serving.measure,
     "large": large.measure,
     "gpu": gpu.measure,
 }
@@ -33,6 +34,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="how often each contender is timed")
     parser.add_argument("--ib-irm", type=checkout, help="your checkout of ahujak/IB-IRM")
     parser.add_argument("--domainbed", type=checkout, help="your checkout of facebookresearch/DomainBed")
+    parser.add_argument("--release", type=checkout, help="a checkout of an earlier release of elsewhere")
     options = parser.parse_args()
     if unknown := set(options.works) - WORKS.keys():
         parser.error(f"no such work: {', '.join(unknown)}")

@@ -118,7 +118,7 @@ def _entropy(full: bool) -> Sweeps:
 def _entropy_tables(results: Results) -> list[Json]:
     methods = results.sweeps["cs-cmnist"].methods
     curves = {name: results.of("cs-cmnist", name).curves for name in methods}
-    steps = [str(reading.step) for runs in curves.values() for run in runs for reading in run]
+    steps = [str(scores.step) for runs in curves.values() for run in runs for scores in run]
 
     def of(term: str, title: str) -> Json:
         def values(method: str, step: str) -> Values:
