@@ -15,6 +15,7 @@ from elsewhere.learners.neural import trainer
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.study import budget, runner
 from elsewhere.study.execution import units
+from elsewhere.study.selection import Selector
 
 STUDY = QUICK | {"methods": "linear,erm,ib-erm", "trials": 8, "steps": 50, "metric": "log-loss"}
 STUDY |= {"encoder": "linear", "selection": "training-domain"}
@@ -119,7 +120,7 @@ def test_the_trials_that_are_dropped_are_the_weak_ones(table, tmp_path, clock):
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path, monkeypatch):
-    kept = [8, 6, 4, 3, 2, 2, 1, 1, 1, 1]
+    kept, ranked = [8, 6, 4, 3, 2, 2, 1, 1, 1, 1], Selector.ranked
     monkeypatch.setattr(budget.BudgetedSearch, "_start", lambda *_: kept[0])
     monkeypatch.setattr(budget.BudgetedSearch, "_affordable", lambda self, field, at: kept[at])
 
@@ -127,12 +128,12 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
         """How many checkpoints each fold took each trial to."""
         reached = defaultdict(Counter)
 
-        def note(plan, records, field):
+        def note(self, records, field):
             for (held_out, _), searches in field.items():
                 reached["".join(held_out)].update(candidate.number for candidate in searches["erm"])
-            return plan.selector.blind.ranked(records, field)
+            return ranked(self, records, field)
 
-        monkeypatch.setattr(budget, "ranked", note)
+        monkeypatch.setattr(Selector, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}
         ew.compare(read_clinic(table), **study)
         return reached

@@ -1,5 +1,6 @@
 """What holds for every method."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,10 @@ from elsewhere.core.stored import Attachments
 from elsewhere.features.target import TargetCoder
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.run import NetworkRun
 from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.methods import METHODS
 from elsewhere.networks.fitted import FittedNetwork
-from elsewhere.study.execution.snapshots import Snapshot
 
 DEFAULTS = [method() for method in METHODS]
 VARIANTS = [
@@ -128,12 +129,12 @@ def test_resumes_exactly(method):
         easy("classes"),
         SHORT.fix({"emphasis": 5, "checkpoints": 1, "steps": 3, "shortcut_steps": 2}),
     )
-    snapshot, found = None, None
-    while found is None:  # each step in a new trainer, from the bytes of the last
-        training = Training([(method, recipe, 0)], rows, "mlp", 0)
-        if snapshot:
-            training.restore(snapshot.about, snapshot.tensors(), [0])
-        found, snapshot = training.advance(deadline=0), Snapshot.of(*training.state())
+    state, found = None, []
+    while not found:  # each step in a new trainer, from the bytes of the last
+        run = NetworkRun(Training([(method, recipe, 0)], rows, "mlp", 0))
+        if state:
+            run.restore(json.loads(json.dumps(state[0])), state[1], [0])
+        found, state = run.advance(deadline=0), run.state({})
     whole = last_checkpoint(method, recipe, rows, "mlp")
     assert np.array_equal(found[0].predictor.outputs(rows.x), whole.predictor.outputs(rows.x))
     assert found[0].terms == whole.terms
@@ -154,11 +155,11 @@ def test_predicting_changes_no_state_and_a_reloaded_network_agrees(method):
     assert np.array_equal(last.predictor.outputs(rows.x), outputs(method, rows, recipe, "compact-cnn"))
 
 
-def test_batches_and_reloaded_weights_are_aligned_alike(tmp_path):
+def test_batches_and_reloaded_weights_are_aligned_alike():
     """MKL rounds a product by its operands' addresses, up to 64 bytes, so the same bits depend on this."""
     training = Training([(ew.MTL(), SHORT, 0)], easy("classes"), "mlp", 0)
-    config = training.now(0).save(tmp_path)
-    reloaded = FittedNetwork.load({path.name: path.read_bytes() for path in tmp_path.iterdir()}, config, None)
+    attachments = Attachments()
+    reloaded = FittedNetwork.restore(training.now(0).dump(attachments), attachments)
     tensors = [*reloaded.state.values(), *(next(training.batches).x for _ in range(20))]
     assert {tensor.data_ptr() % 64 for tensor in tensors} == {0}
 

@@ -292,11 +292,9 @@ def test_the_bottleneck_objective_against_a_tree_of_neighbours():
         radii = KDTree(rows).query(rows, 6)[0][:, -1]
         return 4 * np.log(radii).mean() + np.log(len(rows) - 1) + 2 * np.log(np.pi) - gammaln(3) - digamma(5)
 
-    found, shrunk = entropy.bottleneck(z, y), entropy.bottleneck(z / 10, y)
-    assert found[entropy.BOTTLENECK] == approx(
-        np.mean([entropy(z[y == c]) for c in range(3)]) - 5e-3 * entropy(z)
-    )
-    assert shrunk[entropy.SCALED_BOTTLENECK] == approx(found[entropy.SCALED_BOTTLENECK], abs=1e-4)
+    found, shrunk = bottleneck(z, y), bottleneck(z / 10, y)
+    assert found[BOTTLENECK] == approx(np.mean([entropy(z[y == c]) for c in range(3)]) - 5e-3 * entropy(z))
+    assert shrunk[SCALED_BOTTLENECK] == approx(found[SCALED_BOTTLENECK], abs=1e-4)
 
 
 def test_the_counts_of_the_ablation():

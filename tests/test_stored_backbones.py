@@ -13,6 +13,7 @@ from safetensors.torch import load, load_file, save, save_file
 from stored_backbones import FOLDER, PHOTOS
 
 import elsewhere as ew
+from elsewhere.core import files
 from elsewhere.features.vision import fingerprints, hubs
 from elsewhere.features.vision.embedder import Embedder
 from elsewhere.features.vision.framing import Framing
@@ -174,10 +175,12 @@ def test_a_run_folder_of_format_1_is_still_the_same_study(tmp_path, monkeypatch)
         **QUICK,
     }
     with monkeypatch.context() as patch:
-        patch.setattr(fingerprints, "fingerprint", lambda *_: "as under another version")
-        patch.setattr("elsewhere.core.files.FORMAT", 1)
+        patch.setattr(fingerprints, "fingerprint", lambda *_: "as-under-another-version")
         before = ew.compare(**study, encoder=CHECKPOINTS / "vit")
-    other = shutil.copytree(CHECKPOINTS / "dinov2", tmp_path / "vit")
+        claim = files.read_json(tmp_path / "run/run.json")
+        patch.setattr(files, "FORMAT", 1)
+        files.write_json(tmp_path / "run/run.json", claim)
+    other = CHECKPOINTS / "dinov2"
     with pytest.raises(ew.InputError, match="differs in its encoder"):
         ew.compare(**study, encoder=other)
     assert ew.compare(**study, encoder=CHECKPOINTS / "vit").scores.equals(before.scores)

@@ -77,7 +77,7 @@ def test_cuda_means_every_gpu(monkeypatch):
 
 def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
     """Numbered CPU devices stand in for GPUs."""
-    monkeypatch.setattr(executors, "choose_devices", lambda *_: ["cpu:0", "cpu:1"])
+    monkeypatch.setattr(executors, "_gpus", lambda *_: ["cpu:0", "cpu:1"])
     places, submit = Counter(), executors.Pools.submit
 
     def note(self, place, shared, unit):
