@@ -152,7 +152,7 @@ def test_periods_are_known_by_dates_or_names(table):
         "Q1 2021",
     )
     assert ("periods", "site") in found(read_clinic(periods(table)))
-    with pytest.raises(ew.InputError, match="--order FIRST.*they are: a, b, c, d"):
+    with pytest.raises(ew.InputError, match=r"--order FIRST.*they are: a, b, c, d"):
         ew.compare(read_clinic(table), ordered=True)
     with pytest.raises(ew.InputError, match="name each domain once"):
         ew.compare(read_clinic(table), ordered=["a", "b"])

@@ -14,6 +14,7 @@ from scipy.special import digamma, gammaln
 import elsewhere as ew
 from elsewhere import experiments
 from elsewhere.experiments import EXPERIMENTS, iib, protocols, published, tables
+from elsewhere.experiments.entropy import BOTTLENECK, SCALED_BOTTLENECK, bottleneck
 from elsewhere.experiments.estimate import Estimator
 from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
