@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from perf import gpu, images, large, linear, photos, reading, serving, stacking, studies
+from perf import gpu, images, large, linear, photos, reading, serving, sites, stacking, studies
 
 WORKS = {
     "linear": linear.measure,
@@ -17,6 +17,7 @@ WORKS = {
     "image-memory": photos.memory,
     "reading": reading.measure,
     "serving": serving.measure,
+    "sites": sites.measure,
     "large": large.measure,
     "gpu": gpu.measure,
 }
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--ib-irm", type=checkout, help="your checkout of ahujak/IB-IRM")
     parser.add_argument("--domainbed", type=checkout, help="your checkout of facebookresearch/DomainBed")
     parser.add_argument("--release", type=checkout, help="a checkout of an earlier release of elsewhere")
+    sites.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.works) - WORKS.keys():
         parser.error(f"no such work: {', '.join(unknown)}")

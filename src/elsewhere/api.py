@@ -12,7 +12,7 @@ from rich.console import Console
 
 from elsewhere.checks import Finding, examine, is_slow
 from elsewhere.core.durations import Duration
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
 from elsewhere.core.progress import bar
 from elsewhere.core.text import printable
@@ -22,7 +22,7 @@ from elsewhere.io.dialect import split_names
 from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
-from elsewhere.study.candidates import AnyMethod, Methods
+from elsewhere.study.candidates import BLEND, AnyMethod, Methods
 from elsewhere.study.execution.executors import open_executor
 from elsewhere.study.execution.store import open_run, open_scratch
 from elsewhere.study.folds import require_domains
@@ -47,7 +47,7 @@ class Study:
 
     Attributes:
         summary: the content of `summary.json`.
-        model: the recommended model, refitted on all domains.
+        model: the recommended model, or the one named by `save`, refitted on all domains.
     """
 
     summary: Json
@@ -102,7 +102,7 @@ def compare(
     metric: str | None = None,
     selection: str | None = None,
     test_domains: Names = (),
-    trials: int = 8,
+    trials: int | None = None,
     repeats: int = 1,
     seed: int = 0,
     steps: int | None = None,
@@ -118,6 +118,7 @@ def compare(
     out: AnyPath | None = None,
     progress: bool = True,
     command: str | None = None,
+    save: str | None = None,
     **reading: Any,
 ) -> Study:
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
@@ -125,11 +126,12 @@ def compare(
     Args:
         data: the result of `read`, or anything that it reads.
         methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
-            fixed, and its others are searched.
+            fixed, and its others are searched. Any scikit-learn estimator may be one.
         metric: `accuracy` or `rmse` by default.
         selection: `training-domain`, `leave-one-out` (the default from four domains up) or `oracle`.
         test_domains: hold out only these.
-        trials: the size of each method's random search. The first trial is its defaults.
+        trials: the size of each method's random search, whose first trial is its defaults. It is 8, or
+            under a budget as many as there is time for.
         repeats: how often it is all done, with new splits, draws and weights.
         seed: decides every split, draw and initial weight.
         steps: the training steps of the neural methods.
@@ -146,6 +148,8 @@ def compare(
         out: a folder for the report, summary, trials and model. A stopped run goes on from there.
         progress: show bars on standard error.
         command: what the report should quote as the way to repeat the study.
+        save: the method whose model is refitted and saved, if not the recommended one. With the `out` of
+            an earlier run, that takes no new search.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -174,13 +178,15 @@ def compare(
         finetune=finetune,
         image_size=image_size,
     )
+    if save is not None and save not in plan.names:
+        raise unknown("method to save:", save, plan.names)
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch() if out is None else open_run(as_path(out), plan.claim) as folder,
     ):
         findings = _show(plan, progress)
         began += _embed(plan, device, ray, progress)
-        summary, others, model = Runner(plan, folder, executor, progress, began).compare(findings)
+        summary, others, model = Runner(plan, folder, executor, progress, began).compare(findings, save)
         if out is not None:
             folder.write_results(summary, others, model, command)
             write_text(folder.path / "report.html", html.render(summary, command))
@@ -193,7 +199,7 @@ def fit(
     *,
     metric: str | None = None,
     selection: str | None = None,
-    trials: int = 8,
+    trials: int | None = None,
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
@@ -218,7 +224,7 @@ def fit(
         method: a name such as `"linear"`, or an object such as `IIB(compression=1e-3)`.
         metric: what the search goes by: `accuracy` or `rmse` by default.
         selection: `training-domain`, or `leave-one-out` (the default from four domains up).
-        trials: the size of the random search. The first trial is the defaults.
+        trials: the size of the random search: 8, or under a budget as many as there is time for.
         seed: decides every split, draw and initial weight.
         steps: the training steps of a neural method.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
@@ -259,7 +265,7 @@ def fit(
         image_size=image_size,
     )
     entry, *others = plan.methods
-    if others:
+    if others and str(method).lower() != BLEND:
         raise InputError("fit takes one method. To choose among several, use compare.")
     if entry.learner.needs_domains:
         require_domains(plan.data)

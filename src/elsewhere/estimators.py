@@ -96,7 +96,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             settings=self.settings,
             encoder=self.encoder,
         )
-        first = plan.methods[0]
+        first = plan.methods[-1]
         if domains is None and first.learner.uses_domains:
             warnings.warn(
                 f"No domains were given, so {first.name} takes all rows for one domain, and cannot look for "

@@ -70,15 +70,15 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
 
         return [{"name": name, "about": about} for name, about in (ENCODERS | BACKBONES).items()]
     from elsewhere.learners.catalogue import built_in
-    from elsewhere.learners.neural.recipe import Recipe
+    from elsewhere.learners.neural.recipe import TableRecipe
 
     if kind == Kind.methods:
         return [
             {"name": name, "about": m.purpose(), "settings": list(m.declared())}
             for name, m in built_in().items()
-        ]
+        ] + [{"name": "blend", "about": "A weighted mean of the other methods that run.", "settings": []}]
     owners: dict[str, type[Settings]] = {
-        "": Recipe,
+        "": TableRecipe,
         **{f"{name}.": method for name, method in built_in().items()},
     }
     return [

@@ -98,7 +98,12 @@ Ordered = Annotated[
 Order = Annotated[
     list[str] | None, option(SEARCH, "--order", "A,B,...", "--ordered, with the periods in this order.")
 ]
-Trials = Annotated[int, option(SEARCH, "--trials", "N", "Trials for each method. The first is its defaults.")]
+Trials = Annotated[
+    int | None, option(SEARCH, "--trials", "N", "Trials for each method: 8, or as many as a --budget allows.")
+]
+Save = Annotated[
+    str | None, option(SEARCH, "--save", "METHOD", "Save this method's model, not the recommended one.")
+]
 Repeats = Annotated[int, option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights.")]
 Seed = Annotated[int, option(SEARCH, "--seed", "N", "The same seed gives the same result.")]
 Steps = Annotated[int | None, option(SEARCH, "--steps", "N", "Training steps of the neural methods.")]

@@ -57,7 +57,7 @@ def compare(
     test_domain: o.TestDomain = None,
     ordered: o.Ordered = False,
     order: o.Order = None,
-    trials: o.Trials = 8,
+    trials: o.Trials = None,
     repeats: o.Repeats = 1,
     seed: o.Seed = 0,
     steps: o.Steps = None,
@@ -70,6 +70,7 @@ def compare(
     device: o.Device = "auto",
     ray: o.Ray = None,
     data_dir: o.DataDir = None,
+    save: o.Save = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
     rows = o.read(context)
@@ -94,6 +95,7 @@ def compare(
         ray=ray,
         out=out,
         command=context.obj,
+        save=save,
     )
     _show(study, out)
 
@@ -123,7 +125,7 @@ def fit(
     selection: o.Selection = None,
     ordered: o.Ordered = False,
     order: o.Order = None,
-    trials: o.Trials = 8,
+    trials: o.Trials = None,
     seed: o.Seed = 0,
     steps: o.Steps = None,
     budget: o.Budget = None,

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
 # The forms of input. Encoded rows are standardised, one-hot and complete. Raw rows have the numbers as they
-# were read, a code for each category, and NaN for what is missing or unseen.
-ENCODED, RAW = "encoded", "raw"
+# were read, a code for each category, and NaN for what is missing or unseen. A table is a pandas frame.
+ENCODED, RAW, TABLE = "encoded", "raw", "table"
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Examples:
         head: the weight and bias that a linear head starts from, if not from zero.
         group: an index for each row, such as its subject's, or -1.
         categorical: the columns of raw rows that hold codes of categories.
+        values: a regression's targets in their own units. `y` is these less `units[0]`, over `units[1]`.
     """
 
     x: Inputs
@@ -40,10 +41,21 @@ class Examples:
     head: tuple[Array, Array] | None = None
     group: Array | None = None
     categorical: tuple[int, ...] = ()
+    values: Array | None = None
+    units: tuple[float, float] = (0.0, 1.0)
 
     @property
     def n_domains(self) -> int:
         return int(self.domain.max()) + 1
+
+    def sample(self, most: int, rng: np.random.Generator) -> "Examples":
+        """The inputs, targets and domains of up to `most` rows, among which a rare class may have none."""
+        if len(self.y) <= most:
+            return self
+        rows = np.sort(rng.permutation(len(self.y))[:most])
+        return Examples(
+            taken(self.x, rows), self.y[rows], np.unique(self.domain[rows], return_inverse=True)[1], self.task
+        )
 
 
 class Predictor(Stored):

@@ -1,12 +1,13 @@
 """Scores of predictions: probabilities `[n, classes]` or values `[n]`.
 
-A search computes tens of thousands of them on small arrays, where scikit-learn's input checks would cost
-more than the training. The tests hold each one equal to scikit-learn's.
+A search scores every domain at every checkpoint of every trial, so each metric is computed for many groups of
+rows at once. The tests hold each one equal to scikit-learn's.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,56 +16,91 @@ from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array
 
 
-def _accuracy(y: Array, probabilities: Array, task: Task) -> float:
-    return float(np.mean(decide(probabilities) == y))
+class Groups(NamedTuple):
+    """Rows in `size` groups, some of which may be empty. `index_of` gives each row's."""
+
+    index_of: Array
+    size: int
+
+    def sums(self, values: Array | None = None) -> Array:
+        return np.bincount(self.index_of, values, self.size)
+
+    def means(self, values: Array) -> Array:
+        means: Array = self.sums(values) / self.sums()
+        return means
+
+    def counts(self, labels: Array, n_labels: int, weights: Array | None = None) -> Array:
+        """How often each label occurs in each group, `[groups, labels]`."""
+        return np.bincount(self.index_of * n_labels + labels, weights, self.size * n_labels).reshape(
+            -1, n_labels
+        )
 
 
-def _balanced_accuracy(y: Array, probabilities: Array, task: Task) -> float:
-    right = decide(probabilities) == y
-    return float(np.mean([right[y == label].mean() for label in np.unique(y)]))
+def _mean_where(values: Array, is_counted: Array) -> Array:
+    means: Array = np.where(is_counted, values, 0).sum(1) / is_counted.sum(1)
+    return means
 
 
-def _area(is_positive: Array, scores: Array) -> float:
+def _accuracy(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    return groups.means(decide(probabilities) == y)
+
+
+def _balanced_accuracy(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    present = groups.counts(y, len(task.classes))
+    return _mean_where(groups.counts(y, len(task.classes), decide(probabilities) == y) / present, present > 0)
+
+
+def _area(is_positive: Array, scores: Array, groups: Groups) -> Array:
     """The chance that a positive outscores a negative, ties counting half."""
-    positives, negatives = scores[is_positive], np.sort(scores[~is_positive])
-    below, not_above = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
-    return float((below + not_above).mean() / (2 * len(negatives)))
+    order = np.lexsort((scores, groups.index_of))
+    scores, index, sizes = scores[order], groups.index_of[order], groups.sums()
+    edges = np.flatnonzero(np.r_[True, (scores[1:] != scores[:-1]) | (index[1:] != index[:-1]), True])
+    ranks = ((edges[:-1] + edges[1:] + 1) / 2).repeat(np.diff(edges)) - (sizes.cumsum() - sizes)[index]
+    positives = groups.sums(is_positive)
+    wins = np.bincount(index, ranks * is_positive[order], groups.size) - positives * (positives + 1) / 2
+    areas: Array = wins / (positives * (sizes - positives))
+    return areas
 
 
-def _auroc(y: Array, probabilities: Array, task: Task) -> float:
-    present = np.unique(y)
-    if len(present) < 2:
-        return math.nan
-    labels = [task.positive] if len(task.classes) == 2 else present
-    return float(np.mean([_area(y == label, probabilities[:, label]) for label in labels]))
+def _auroc(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    labels = [task.positive] if len(task.classes) == 2 else np.unique(y)
+    areas = np.column_stack([_area(y == label, probabilities[:, label], groups) for label in labels])
+    return _mean_where(areas, np.isfinite(areas))
 
 
-def _f1(y: Array, probabilities: Array, task: Task) -> float:
-    predicted = decide(probabilities)
-    labels = [label for label in np.unique(y) if len(task.classes) > 2 or label == task.positive]
-    pairs = [(y == label, predicted == label) for label in labels]
-    scores = [2 * (true & said).sum() / (true.sum() + said.sum()) for true, said in pairs]
-    return float(np.mean(scores)) if scores else math.nan
+def _f1(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    predicted, count = decide(probabilities), len(task.classes)
+    present, said = groups.counts(y, count), groups.counts(predicted, count)
+    is_about = np.arange(count) == task.positive if count == 2 else True
+    return _mean_where(
+        2 * groups.counts(y, count, predicted == y) / (present + said), (present > 0) & is_about
+    )
 
 
-def _log_loss(y: Array, probabilities: Array, task: Task) -> float:
-    return float(-np.log(probabilities[np.arange(len(y)), y].clip(1e-15)).mean())
+def _log_loss(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    return groups.means(-np.log(probabilities[np.arange(len(y)), y].clip(1e-15)))
 
 
-def _mse(y: Array, values: Array, task: Task) -> float:
-    return float(np.mean((values - y) ** 2))
+def _mse(y: Array, values: Array, task: Task, groups: Groups) -> Array:
+    return groups.means((values - y) ** 2)
 
 
-def _rmse(y: Array, values: Array, task: Task) -> float:
-    return math.sqrt(_mse(y, values, task))
+def _rmse(y: Array, values: Array, task: Task, groups: Groups) -> Array:
+    errors: Array = np.sqrt(_mse(y, values, task, groups))
+    return errors
 
 
-def _mae(y: Array, values: Array, task: Task) -> float:
-    return float(np.mean(np.abs(values - y)))
+def _mae(y: Array, values: Array, task: Task, groups: Groups) -> Array:
+    return groups.means(np.abs(values - y))
 
 
-def _r2(y: Array, values: Array, task: Task) -> float:
-    return float(1 - np.mean((values - y) ** 2) / y.var()) if np.ptp(y) > 0 else math.nan
+def _r2(y: Array, values: Array, task: Task, groups: Groups) -> Array:
+    one_of = np.zeros(groups.size)
+    one_of[groups.index_of] = y
+    offsets = y - one_of[groups.index_of]  # exactly zero in a group whose target never varies
+    variances = groups.means((offsets - groups.means(offsets)[groups.index_of]) ** 2)
+    explained: Array = 1 - _mse(y, values, task, groups) / variances
+    return explained
 
 
 @dataclass(frozen=True)
@@ -72,7 +108,7 @@ class Metric:
     name: str
     task: str
     higher_is_better: bool
-    function: Callable[[Array, Array, Task], float]
+    function: Callable[[Array, Array, Task, Groups], Array]
     bounds: tuple[float, float] = (0, 1)
 
     @property
@@ -81,10 +117,22 @@ class Metric:
 
     def __call__(self, y: Array, predictions: Array, task: Task) -> float | None:
         """The score, or None where it is undefined, as AUROC is for one class."""
-        if len(y) == 0 or not np.isfinite(predictions).all():
-            return None
-        score = self.function(y, predictions, task)
-        return score if math.isfinite(score) else None
+        return defined(self.by_group(y, predictions, task, Groups(np.zeros(len(y), int), 1)))[0]
+
+    def by_group(self, y: Array, predictions: Array, task: Task, groups: Groups) -> Array:
+        """Each group's score. It is NaN where it is undefined, or some prediction is not finite."""
+        if len(y) == 0:
+            return np.full(groups.size, np.nan)
+        with np.errstate(all="ignore"):
+            scores = self.function(y, predictions, task, groups)
+        if not np.isfinite(predictions).all():
+            scores[groups.index_of[~np.isfinite(predictions).reshape(len(y), -1).all(1)]] = np.nan
+        return np.where(np.isfinite(scores), scores, np.nan)
+
+
+def defined(scores: Array) -> list[float | None]:
+    """With None for NaN, as they are stored."""
+    return [None if math.isnan(score) else score for score in scores.tolist()]
 
 
 METRICS = {

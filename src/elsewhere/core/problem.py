@@ -18,6 +18,7 @@ class Problem:
 
     Attributes:
         inputs: `columns`, `pixels`, `embeddings` or `activations`.
+        n_rows: how many the data has in all.
         row_size: how many numbers a row has, counting a table's column as one.
         is_wide: whether the rows are very many weak columns, such as a backbone's features.
         encoder: what a network has below its head: a built-in encoder's name, or a module.
@@ -28,6 +29,7 @@ class Problem:
 
     task: Task
     inputs: str
+    n_rows: int
     row_size: int
     is_wide: bool
     encoder: "str | nn.Module"

@@ -1,37 +1,50 @@
 """A progress bar on standard error."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from elsewhere.core.text import printable
 
-LOG_SECONDS = 30
+FIRST_LOG_SECONDS, LOG_SECONDS = 5, 30
 
 
 @contextmanager
 def bar(title: str, visible: bool) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the share done. With no terminal, a line is logged now and then instead."""
     title = printable(title)
-    console, logged = Console(stderr=True, quiet=not visible), time.monotonic()
+    console, began = Console(stderr=True, quiet=not visible), time.monotonic()
+    due = began + FIRST_LOG_SECONDS
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
+        TextColumn("left:"),
+        TimeRemainingColumn(),
     )
-    progress = Progress(*columns, console=console, redirect_stdout=False)
+    progress = Progress(*columns, console=console, redirect_stdout=False, speed_estimate_period=math.inf)
     task = progress.add_task(title, total=1)
 
     def tell(share: float) -> None:
-        nonlocal logged
-        progress.update(task, completed=min(share, 1))
-        if not console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
-            logged = time.monotonic()
-            console.print(f"{title}: {min(share, 1):.0%}", markup=False)
+        nonlocal due
+        share, now = min(share, 1), time.monotonic()
+        progress.update(task, completed=share)
+        if not console.is_terminal and now > due and share:
+            due, left = now + LOG_SECONDS, timedelta(seconds=round((now - began) * (1 - share) / share))
+            console.print(f"{title}: {share:.0%}, about {left} left", markup=False)
 
     with progress if visible else nullcontext():
         yield tell

@@ -3,6 +3,7 @@
 Each kind names its own keys in `dump` and `restore`, so renaming a field in the code changes no file.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import PurePath
@@ -27,10 +28,12 @@ class Attachments:
     Attributes:
         files: their contents, by name.
         encoder: the module that stored weights belong to, if it is a backbone or the user's own code.
+        trusted: the types and functions that a stored estimator may use, beyond scikit-learn's.
     """
 
     files: dict[str, bytes] = field(default_factory=dict)
     encoder: "nn.Module | None" = None
+    trusted: Sequence[str] = ()
 
     def add(self, name: str, content: bytes) -> str:
         """Add a file and return its name, which is numbered if `name` is taken.

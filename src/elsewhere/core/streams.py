@@ -43,7 +43,7 @@ Indexable = TypeVar("Indexable", bound=Any)
 
 def taken(x: Indexable, rows: Array) -> Indexable:
     """Some rows, which stay on disk if they are there."""
-    return cast(Indexable, x.take(rows) if isinstance(x, Stream) else x[rows])
+    return cast(Indexable, x[rows] if isinstance(x, np.ndarray) else x.take(rows))
 
 
 def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:

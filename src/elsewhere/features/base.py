@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
+from elsewhere.core.examples import as_matrix
 from elsewhere.core.stored import Stored
 from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array
@@ -61,6 +63,13 @@ class Featurizer(Stored):
     def raw(self, column: Any) -> Inputs:
         """Numbers `[rows, width]` for a learner that needs no scaling, and takes NaN as missing."""
         return self.transform(column)
+
+    def table(self, column: Any) -> pd.DataFrame:
+        """The cells under their own name, for a pipeline that encodes them itself, or else their numbers."""
+        if len(column.shape) == 1:
+            cells = np.asarray(column)
+            return pd.DataFrame({self.name: pd.Series(cells, dtype=cells.dtype)})
+        return pd.DataFrame(as_matrix(self.transform(column))).add_prefix(f"{self.name}_")
 
     @property
     def is_used(self) -> bool:

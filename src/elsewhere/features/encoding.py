@@ -98,6 +98,7 @@ class Encoding:
         return Problem(
             data.task,
             inputs,
+            n_rows=len(data),
             row_size=math.prod(shape),
             is_wide=inputs == problem.EMBEDDINGS or len(data.schema.columns) > MOST_NARROW_COLUMNS,
             encoder=self.network,

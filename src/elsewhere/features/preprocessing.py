@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 
-from elsewhere.core.examples import ENCODED, RAW, Examples, as_floats
+from elsewhere.core.examples import ENCODED, RAW, TABLE, Examples, as_floats
 from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
@@ -35,16 +36,17 @@ class Preprocessor:
         """The columns of new rows, after the step that learns nothing."""
         return {each.name: each.embed(columns[each.name]) for each in self.featurizers}
 
-    def blocks(self, embedded: Columns, form: str) -> dict[str, Inputs]:
-        """Each column's numbers, in a form that learners take."""
+    def blocks(self, embedded: Columns, form: str) -> dict[str, Any]:
+        """Each column in a form that learners take."""
         return {
-            each.name: (each.raw if form == RAW else each.transform)(embedded[each.name])
+            each.name: {ENCODED: each.transform, RAW: each.raw, TABLE: each.table}[form](embedded[each.name])
             for each in self.featurizers
         }
 
     def features(self, embedded: Columns, form: str = ENCODED) -> Inputs:
         """The rows as a learner takes them."""
-        return side_by_side(list(self.blocks(embedded, form).values()))
+        x: Inputs = side_by_side(list(self.blocks(embedded, form).values()))
+        return x
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
         """Some `rows` of the data, for a learner to train on."""
@@ -60,6 +62,8 @@ class Preprocessor:
             self.target.training_task,
             group=None if data.group is None else data.group[rows],
             categorical=coded if form == RAW else (),
+            values=None if data.task.classes else data.y[rows],
+            units=(self.target.mean, self.target.scale),
         )
 
     def onnx_features(self, graph: "Graph", embedded: Sequence[str], form: str) -> str:
@@ -75,8 +79,10 @@ def some_rows(columns: Columns, rows: Array) -> Columns:
     return {name: taken(column, rows) for name, column in columns.items()}
 
 
-def side_by_side(blocks: Sequence[Inputs]) -> Inputs:
+def side_by_side(blocks: Sequence[Any]) -> Any:
     """Blocks `[rows, width]` as one matrix. A lone block of more axes stays as it is, on disk too."""
+    if isinstance(blocks[0], pd.DataFrame):
+        return pd.concat([block.reset_index(drop=True) for block in blocks], axis="columns")
     if len(blocks) == 1 and len(blocks[0].shape) > 2:
         return blocks[0]
     return np.concatenate([as_floats(block[:]) for block in blocks], axis=1)

@@ -2,9 +2,12 @@
 
 from elsewhere.learners.base import Learner
 from elsewhere.learners.baseline import Baseline
-from elsewhere.learners.linear import Constant, Linear
+from elsewhere.learners.constant import Constant
+from elsewhere.learners.forest import Forest
+from elsewhere.learners.kernel import Kernel
+from elsewhere.learners.linear import Linear
 from elsewhere.learners.trees import Trees
 
-BASELINES: tuple[type[Baseline], ...] = (Constant, Linear, Trees)
+BASELINES: tuple[type[Baseline], ...] = (Constant, Linear, Trees, Forest, Kernel)
 
-__all__ = ["BASELINES", "Baseline", "Constant", "Learner", "Linear", "Trees"]
+__all__ = ["BASELINES", "Baseline", "Constant", "Forest", "Kernel", "Learner", "Linear", "Trees"]

@@ -2,17 +2,19 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from elsewhere.core import threads
+from elsewhere.core.code import code_digest
+from elsewhere.core.errors import InputError
 from elsewhere.core.examples import ENCODED, Examples, Predictor
 from elsewhere.core.problem import Problem
 from elsewhere.core.searches import Search
 from elsewhere.core.types import Json
 
-if TYPE_CHECKING:
-    from elsewhere.learners.baseline import Baseline
-    from elsewhere.methods import Method
+
+class TrialError(InputError):
+    """A user's own estimator has raised. Its trial has failed, and the study goes on."""
 
 
 class Checkpoint(NamedTuple):
@@ -73,23 +75,31 @@ class Learner:
     """A way to train, with its settings. A study knows learners only through this.
 
     Attributes:
-        takes: the form of its input, `encoded` or `raw`.
         stepwise: whether it trains in steps from random weights. Then its trials differ even with equal
             settings, a budget can stop them early, and they may use a GPU.
         simplicity: if it is to be recommended over a learner that leads it by mere noise, its place among
             those that are, from 0 for the simplest. Its scores then carry a standard error.
     """
 
-    takes: ClassVar[str] = ENCODED
     stepwise: ClassVar[bool] = False
     simplicity: ClassVar[int | None] = None
 
-    # Its settings. See `Settings`.
+    # What it is, and its settings. See `Settings`.
 
     @property
-    def method(self) -> "Baseline | Method":
+    def method(self) -> Any:
         """The object that a user names or writes."""
         raise NotImplementedError
+
+    @property
+    def authored(self) -> list[object]:
+        """The objects whose code may be the user's own."""
+        return [self.method]
+
+    @property
+    def code(self) -> str:
+        """A digest of all that decides its results, beyond its `values`."""
+        return code_digest(self.method)
 
     def values(self) -> Json:
         raise NotImplementedError
@@ -107,6 +117,11 @@ class Learner:
         raise NotImplementedError
 
     # Planning.
+
+    @property
+    def form(self) -> str:
+        """The form of input that it takes: `encoded`, `raw` or `table`."""
+        return ENCODED
 
     def adapted_to(self, problem: Problem) -> "Learner":
         """The same learner, with the defaults that suit a problem."""

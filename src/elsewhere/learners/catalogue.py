@@ -23,12 +23,17 @@ def learner_for(method: object, problem: Problem, steps: int | None) -> tuple[st
 
     `steps`, if given, is fixed for a network.
     """
+    called = method.rpartition(":")[2] if isinstance(method, str) else None
     if isinstance(method, str):
         method = imported(method) if ":" in method else _by_name(method)
-    if isinstance(method, type) and issubclass(method, Baseline):
+    if isinstance(method, type) and (issubclass(method, Baseline) or _is_an_estimator(method)):
         method = method()
     if isinstance(method, Baseline):
         return method.name, method
+    if _is_an_estimator(method):
+        from elsewhere.learners.scikit import Estimator
+
+        return (called or type(method).__name__).lower(), Estimator(method)
 
     from elsewhere.learners.neural.learner import NeuralLearner
     from elsewhere.methods import Method
@@ -36,10 +41,16 @@ def learner_for(method: object, problem: Problem, steps: int | None) -> tuple[st
     if isinstance(method, type) and issubclass(method, Method):
         method = method()
     if not isinstance(method, Method):
-        raise InputError(f"A method is a name such as 'iib' or an object such as IIB(), not {method!r}.")
+        raise InputError(
+            f"A method is a name such as 'iib', an object such as IIB(), or an estimator, not {method!r}."
+        )
     if type(method).loss is Method.loss:
         raise InputError(f"{type(method).__name__} needs a loss(self, step). See docs/own-method.md.")
     return method.name, NeuralLearner.of(method, problem, steps)
+
+
+def _is_an_estimator(method: object) -> bool:
+    return all(hasattr(method, name) for name in ("fit", "get_params"))
 
 
 def _by_name(name: str) -> object:
@@ -47,5 +58,5 @@ def _by_name(name: str) -> object:
         if kind.name == name.lower():
             return kind
     if name.lower() not in built_in():
-        raise unknown("method", name, built_in())
+        raise unknown("method", name, [*built_in(), "blend"])
     return built_in()[name.lower()]

@@ -28,7 +28,7 @@ def migrated(stored: Json, attachments: Attachments) -> Json:
         "members": [
             {"form": "encoded", "predictor": each} for each in _predictors(stored["predictor"], attachments)
         ],
-        "stages": [{"kind": "ensemble"}],
+        "stages": [{"kind": "ensemble", "weights": []}],
     }
 
 
@@ -74,7 +74,7 @@ def _predictors(stored: Json, attachments: Attachments) -> list[Json]:
     if stored["kind"] == "linear":
         return [{"kind": "linear", "weights": WEIGHTS}]
     if stored["kind"] == "trees":
-        return [{"kind": "trees", "trees": TREES}]
+        return [{"kind": "trees", "trees": TREES, "bias": [0.0]}]
     if stored["kind"] == "network":
         return [_network(stored["architecture"], WEIGHTS)]
     # Only PyTorch can read every type of number that a user's own module may hold.

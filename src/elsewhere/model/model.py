@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -185,13 +186,15 @@ class Model:
         return given
 
 
-def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
+def load(folder: AnyPath, *, encoder: "nn.Module | None" = None, trusted: Sequence[str] = ()) -> Model:
     """Open a model that was saved, ready to predict.
 
     Args:
         folder: a model's folder, or a run folder, as written by this release or an earlier one.
         encoder: your own network, if the model was trained with one. Its weights are in the folder, but
             its code is not.
+        trusted: the types and functions from outside scikit-learn that a saved estimator of yours may use,
+            by their full names. A refusal lists them.
 
     >>> import elsewhere as ew, pandas as pd, tempfile
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -202,7 +205,7 @@ def load(folder: AnyPath, *, encoder: "nn.Module | None" = None) -> Model:
     """
     try:
         stored, attachments = read_folder(as_path(folder))
-        attachments.encoder = encoder
+        attachments.encoder, attachments.trusted = encoder, trusted
         return Model(Schema.restore(stored["schema"]), Pipeline.restore(stored, attachments), stored["about"])
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 PREDICTOR_MODULES = {
     "linear": "elsewhere.learners.linear",
     "trees": "elsewhere.learners.trees",
+    "forest": "elsewhere.learners.forest",
+    "kernel": "elsewhere.learners.kernel",
+    "scikit-learn": "elsewhere.learners.scikit",
     "table-network": "elsewhere.networks.table",
     "network": "elsewhere.networks.fitted",
 }

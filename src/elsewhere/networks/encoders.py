@@ -12,6 +12,7 @@ from elsewhere.core.types import Array
 from elsewhere.networks.architecture import Architecture
 
 KNOT_SAMPLE = 20_000
+LARGEST_ROOT = 1e18  # whose square is still a float32
 ROWS_PER_BIN = 500  # finer bins only fit noise
 
 
@@ -50,7 +51,14 @@ class Ramps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         ramps = ((x.index_select(1, self.column) - self.middle) / self.width).clamp(-0.5, 0.5)
-        return torch.cat([x.asinh(), ramps], dim=1)  # asinh tames outliers and keeps their order
+        return torch.cat([_asinh(x), ramps], dim=1)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """Tames outliers and keeps their order. PyTorch's own is several times slower on a CPU."""
+    sign = 1 - 2 * (x < 0).to(x.dtype)
+    size = (sign * x).clamp(max=LARGEST_ROOT)
+    return sign * (size + (size.square() + 1).sqrt()).log()
 
 
 def mlp(shape: Sequence[int], width: int, hidden: int, knots: Sequence[Sequence[float]]) -> nn.Module:

@@ -114,9 +114,9 @@ def solved_gap(
     white = torch.cat([white, torch.ones_like(z[:, :1])], dim=1)
     members = membership(domain, n_domains, z)
     members = torch.cat([members, torch.ones_like(members[:1])])  # the last head is the shared one
-    sums = torch.einsum("en,nd,nk->edk", members, white, residuals)
-    own = members @ (white.square().sum(1) * residuals.square().sum(1))
-    explained = (sums.square().sum((1, 2)) - own) / (members.sum(1) - 1).clamp(min=1)
+    sums = (members[:, None] * residuals.T).flatten(0, 1) @ white  # one product, for all heads and outputs
+    own = (members * (white.square().sum(1) * residuals.square().sum(1))).sum(1)
+    explained = (sums.square().reshape(len(members), -1).sum(1) - own) / (members.sum(1) - 1).clamp(min=1)
     return (explained[:-1].sum() - explained[-1]) / len(z)
 
 

@@ -154,7 +154,17 @@ def _saved(summary: Json) -> list[str]:
         return []
     reserved = summary["data"]["reserved"]
     domains = f"all domains but {listing(reserved)}" if reserved else "all domains"
-    return [f"The recommended model is {summary['recommended']['method']}, chosen and refitted on {domains}."]
+    name, write = summary["recommended"]["method"], formatter(summary)
+    sentences = [f"The recommended model is {name}, chosen and refitted on {domains}."]
+    if (saved := summary.get("saved", name)) != name:
+        return [f"The recommended model is {name}. As asked, {saved} was refitted on {domains} and saved."]
+    if simple := summary["recommended"].get("as_good"):
+        alone, blended = (write(summary["methods"][each]["mean"]) for each in (simple, name))
+        sentences.append(
+            f"{simple} alone was about as good ({alone} against {blended}), and is easier to explain. "
+            f"To save it instead, run the same command with --save {simple}, which needs no new search."
+        )
+    return sentences
 
 
 def _budget(kept: list[int], trials: int) -> str:
@@ -194,8 +204,18 @@ def footnotes(summary: Json) -> list[str]:
         d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())
     ]:
         notes.append(f"{summary['metric']} is undefined on {listing(undefined)}, which no mean includes.")
-    if failed := [f"{name} ({row['failed']})" for name, row in summary["methods"].items() if row["failed"]]:
+    methods = summary["methods"].items()
+    if failed := [
+        f"{name} ({row['failed']})" for name, row in methods if row["failed"] and not row.get("error")
+    ]:
         notes.append(f"Trials that diverged and were left out: {listing(failed)}.")
+    notes += [f"{name} failed: {row['error']}" for name, row in methods if row.get("error")]
+    for name, row in methods:
+        if weights := (row["final"] or {}).get("weights"):
+            shares = (
+                f"{part} {weights[part]:.0%}" for part in sorted(weights, key=weights.get, reverse=True)
+            )
+            notes.append(f"{name} is weighted anew in each fold. On all domains: {', '.join(shares)}.")
     return notes
 
 

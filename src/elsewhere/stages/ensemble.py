@@ -1,7 +1,10 @@
 """The first stage, which makes one output of several members'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Self
+
+import numpy as np
 
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
@@ -13,20 +16,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Ensemble(Stage):
-    """The mean of the logits or values of a method's best trials (Arpit et al., 2022)."""
+    """A mean of the members' logits or values, such as a method's best trials' (Arpit et al., 2022).
+
+    Attributes:
+        weights: one for each member, or none if they count equally.
+    """
+
+    weights: tuple[float, ...] = ()
 
     kind = "ensemble"
 
     def apply(self, outputs: Array) -> Array:
-        mean: Array = outputs.mean(0, dtype=float)
+        mean: Array = np.average(outputs.astype(float), 0, self.weights or None)
         return mean
 
+    def of_members(self, is_kept: list[bool]) -> Self:
+        """The same, for only some of the members."""
+        return (
+            replace(self, weights=tuple(np.array(self.weights)[is_kept].tolist())) if self.weights else self
+        )
+
     def onnx(self, graph: "Graph", outputs: str) -> str:
-        return graph("ReduceMean", outputs, [0], keepdims=0)
+        if not self.weights:
+            return graph("ReduceMean", outputs, [0], keepdims=0)
+        shares = np.array(self.weights) / sum(self.weights)
+        members = (graph("Mul", graph("Gather", outputs, n), share) for n, share in enumerate(shares))
+        return reduce(partial(graph, "Add"), members)
 
     def dump(self, attachments: Attachments) -> Json:
-        return {}
+        return {"weights": list(self.weights)}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        return cls()
+        return cls(tuple(stored["weights"]))

@@ -130,7 +130,7 @@ class BudgetedSearch:
         return seconds
 
     def _closing(self, forecast: Forecast, field: Field, checkpoint: int) -> float:
-        """The time for each method's random split, and for refitting the slowest."""
+        """The time for the random split, the refits for the tests, and the final refit at its slowest."""
         reserved = self.plan.folds.reserved
         leaders = [search[0] for search in field[reserved, 0].values() if search]
         splits = [Trial(leader, reserved, 0) for leader in leaders]
@@ -138,8 +138,20 @@ class BudgetedSearch:
         splits = [trial for trial in splits if trial not in searched]
         refits = self.dispatcher.jobs([Trial(leader, reserved, 0, True) for leader in leaders], checkpoint)
         members = self.plan.largest_ensemble
-        slowest = max((forecast.seconds([job] * members, 0) for job in refits), default=0)
-        return slowest + forecast.seconds(self.dispatcher.jobs(splits, checkpoint), 0)
+        each = [forecast.seconds([job] * min(job.learner.ensemble_size, members), 0) for job in refits]
+        jobs = self.dispatcher.jobs(splits, checkpoint)
+        for (held_out, repeat), searches in field.items():
+            if self.plan.refits_for_tests and held_out != reserved:
+                best = [
+                    c
+                    for search in searches.values()
+                    for c in search[:members]
+                    if c in search[: c.learner.ensemble_size]
+                ]
+                jobs += self.dispatcher.jobs(
+                    [Trial(c, held_out, repeat, True) for c in best], checkpoint, last=False
+                )
+        return (sum(each) if self.plan.blend else max(each, default=0)) + forecast.seconds(jobs, 0)
 
     def _jobs(self, field: Field, count: int, checkpoint: int, last: bool = False) -> list[Job]:
         trials = self.plan.selector.needed(_cut(field, count, all_kinds=False))

@@ -11,21 +11,26 @@ from elsewhere.learners.catalogue import built_in, learner_for
 from elsewhere.study.execution.trials import Candidate
 
 if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
     from elsewhere.methods import Method
 
-AnyMethod: TypeAlias = "str | Method | type[Method] | Baseline"
+AnyMethod: TypeAlias = "str | Method | type[Method] | Baseline | BaseEstimator"
 Methods: TypeAlias = "AnyMethod | Sequence[AnyMethod] | Mapping[str, AnyMethod]"
 
-RESERVED_NAME = "recommended"
+RESERVED_NAME, BLEND = "recommended", "blend"
 DRAWS = 32  # enough to meet each option of a searched setting
 MOST_CLASSES_FOR_TREES = 100
 
 
 def resolve(
     methods: "Methods | None", problem: Problem, steps: int | None, settings: Mapping[str, object]
-) -> list[Candidate]:
-    """The first trial of each method. One that cannot run is refused, or under `all` left out."""
-    named = _named(_default_methods(problem) if methods is None else methods, problem, steps)
+) -> tuple[list[Candidate], str | None]:
+    """The first trial of each method, and the name of their blend if there is one.
+
+    A method that cannot run is refused, or under `all` left out.
+    """
+    named, blend = _named(_default_methods(problem) if methods is None else methods, problem, steps)
     candidates = []
     for name, learner in _with_settings(named, settings).items():
         trials = Candidate(name, learner).search(0, DRAWS)
@@ -38,40 +43,48 @@ def resolve(
             raise InputError(f"{name} {reason}")
     if not candidates:
         raise InputError("No method can run with these settings.")
-    return candidates
+    return candidates, blend
 
 
 def _default_methods(problem: Problem) -> tuple[str, ...]:
     if problem.inputs in (PIXELS, ACTIVATIONS):
         return "constant", "erm", "iib", "twins-erm"
     if len(problem.task.classes) <= MOST_CLASSES_FOR_TREES:
-        return "constant", "linear", "trees", "erm", "iib", "twins-erm"
+        return "constant", "linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm", BLEND
     warnings.warn(
-        f"Left out: trees, since every round would grow one for each of the {len(problem.task.classes):,} "
-        "classes. To run it all the same, name it in --methods.",
+        f"Left out: trees, forest and kernel, which are slow with {len(problem.task.classes):,} classes. "
+        "To run them all the same, name them in --methods.",
         stacklevel=5,
     )
-    return "constant", "linear", "erm", "iib", "twins-erm"
+    return "constant", "linear", "erm", "iib", "twins-erm", BLEND
 
 
-def _named(methods: Methods, problem: Problem, steps: int | None) -> dict[str, Learner]:
-    if isinstance(methods, Mapping):
-        named = {str(name): learner_for(method, problem, steps)[1] for name, method in methods.items()}
-    else:
-        if isinstance(methods, str):
-            methods = [name.strip() for name in methods.split(",") if name.strip()]
-        listed = list(methods) if isinstance(methods, Sequence) else [methods]
-        named = {}
-        for method in built_in() if listed == ["all"] else listed:
-            name, learner = learner_for(method, problem, steps)
-            if name in named:
-                raise InputError(f"{name} is listed twice. In Python, a dict can give each its own name.")
-            named[name] = learner
+def _named(methods: Methods, problem: Problem, steps: int | None) -> tuple[dict[str, Learner], str | None]:
+    """The learners by their names, and the blend's name. A blend alone is of the default methods."""
+    named: dict[str, Learner | None] = {}
+    for given, method in _listed(methods):
+        is_blend = isinstance(method, str) and method.lower() == BLEND
+        name, learner = (BLEND, None) if is_blend else learner_for(method, problem, steps)
+        if (name := given or name) in named or (is_blend and None in named.values()):
+            raise InputError(f"{name} is listed twice. In Python, a dict can give each its own name.")
+        named[name] = learner
     if not named:
         raise InputError("Name at least one method. See: elsewhere list methods")
     if RESERVED_NAME in named:
         raise InputError(f"{RESERVED_NAME!r} names the whole procedure. Give the method another name.")
-    return named
+    learners = {name: learner for name, learner in named.items() if learner is not None}
+    blend = next((name for name in named if name not in learners), None)
+    return learners or _named(_default_methods(problem), problem, steps)[0], blend
+
+
+def _listed(methods: Methods) -> list[tuple[str | None, object]]:
+    """Each method, with the name that the user gave it if any."""
+    if isinstance(methods, Mapping):
+        return [(str(name), method) for name, method in methods.items()]
+    if isinstance(methods, str):
+        methods = [name.strip() for name in methods.split(",") if name.strip()]
+    listed = list(methods) if isinstance(methods, Sequence) else [methods]
+    return [(None, method) for method in ([*built_in(), BLEND] if listed == ["all"] else listed)]
 
 
 def _with_settings(learners: dict[str, Learner], settings: Mapping[str, object]) -> dict[str, Learner]:

@@ -12,23 +12,25 @@ from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import side_by_side, some_rows
 from elsewhere.io.rows import Columns
 from elsewhere.model import Pipeline
-from elsewhere.study.execution.probes import domain_accuracy
+from elsewhere.study.execution.prepared import places_by_group
+from elsewhere.study.execution.probes import domain_accuracy, profile
 from elsewhere.study.execution.records import MAJOR, VALIDATION, Records
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.plan import Plan
+from elsewhere.study.predictions import is_one_run, predictions_at, runs_for_test
 from elsewhere.study.random_split import random_split_trials
-from elsewhere.study.selection import Choice, Choices, recommend
+from elsewhere.study.selection import Choice, Entries, recommend
 
 LABEL_ROWS, LABEL_BINS = 20_000, 8
 RELIANCE_ROWS, MOST_COLUMNS = 1000, 200
 
 
-def diagnose(plan: Plan, records: Records, choices: Choices, pipeline: Pipeline) -> Json:
+def diagnose(plan: Plan, records: Records, entries: Entries, pipeline: Pipeline) -> Json:
     """All from the first repeat. `pipeline` is the recommended model's."""
     trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
-    final = {name: choice for name, choice in choices[plan.folds.reserved, 0].items() if choice}
+    final = {name: each for name, each in entries[plan.folds.reserved, 0].items() if isinstance(each, Choice)}
     return {
-        "profiles": _profiles(plan, records, choices),
+        "profiles": _profiles(plan, records, entries),
         "curves": {
             name: _curve(plan, records, c) for name, c in final.items() if c.candidate.learner.stepwise
         },
@@ -37,13 +39,20 @@ def diagnose(plan: Plan, records: Records, choices: Choices, pipeline: Pipeline)
     }
 
 
-def _profiles(plan: Plan, records: Records, choices: Choices) -> Json:
+def _profiles(plan: Plan, records: Records, entries: Entries) -> Json:
     """Of the model that each fold recommended, on its held-out domains."""
-    profiles: Json = {}
+    data, profiles = plan.data, dict[str, object]()
     for fold in plan.folds.tests:
-        if choice := recommend(choices[fold.held_out, 0].values()):
-            found = records[Trial(choice.candidate, fold.held_out, 0)].at(choice.checkpoint)
-            profiles |= {name: found.profiles[name] for name in fold.scored}
+        if (entry := recommend(entries[fold.held_out, 0].values())) is None:
+            continue
+        if is_one_run(plan, entry):
+            (run,) = runs_for_test(plan, records, entry, (fold.held_out, 0))
+            profiles |= {name: run.at(entry.members[0].checkpoint).profiles[name] for name in fold.scored}
+            continue
+        rows, predictions = predictions_at(plan, records, entry, fold, 0)
+        for name, own in zip(data.domains, places_by_group(data.domain[rows]), strict=False):
+            if len(own):
+                profiles[name] = profile(data.y[rows[own]], predictions[own], data.task)
     return {name: profiles[name] for name in plan.folds.scored if profiles.get(name)}
 
 

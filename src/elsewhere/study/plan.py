@@ -6,7 +6,6 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
 
-from elsewhere.core.code import code_digest
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, listing, require_count
@@ -31,6 +30,7 @@ from elsewhere.study.splitter import Splitter
 if TYPE_CHECKING:
     from torch import nn
 
+TRIALS, MOST_TRIALS = 8, 64  # by default, and with time to spare
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
 MOST_CROSS_VALIDATED_ROWS = 20_000
@@ -42,13 +42,17 @@ class Plan:
 
     Attributes:
         methods: the first trial of each method.
+        blend: the name of the methods' blend, if there is one.
+        trials: the size of each search. A budget may not reach them all.
         stages: those that follow the ensemble, yet to be fitted.
+        is_open_ended: whether the budget alone limits the trials, since no number was asked for.
         keeps_samples: whether trials keep outputs for inner predictions, which no experiment needs.
         probe: a further measurement at each checkpoint.
     """
 
     encoding: Encoding
     methods: list[Candidate]
+    blend: str | None
     folds: Folds
     metric: Metric
     selection: str
@@ -57,6 +61,7 @@ class Plan:
     seed: int
     budget: float | None
     stages: tuple[Stage, ...]
+    is_open_ended: bool = False
     keeps_samples: bool = True
     probe: Probe | None = None
 
@@ -68,7 +73,7 @@ class Plan:
         methods: "Methods | None",
         metric: str | None,
         selection: str | None,
-        trials: int,
+        trials: int | None,
         seed: int,
         steps: int | None,
         settings: Mapping[str, object] | None,
@@ -81,6 +86,9 @@ class Plan:
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
+        is_open_ended = trials is None and budget is not None
+        if trials is None:
+            trials = MOST_TRIALS if is_open_ended else TRIALS
         require_count("trials", trials)
         require_count("repeats", repeats)
         require_count("seed", seed, at_least=0)
@@ -93,7 +101,7 @@ class Plan:
         selection = choose_selection(data, selection, bool(order))
         plan = cls(
             encoding,
-            resolve(methods, _problem(encoding), steps, settings or {}),
+            *resolve(methods, _problem(encoding), steps, settings or {}),
             Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
             metric_for(data.task, metric),
             selection,
@@ -102,6 +110,7 @@ class Plan:
             int(seed),
             None if budget is None else as_seconds(budget),
             tuple(stage for stage in STAGES if stage.suits(data.task)),
+            is_open_ended,
         )
         require_possible(plan.selection, plan.folds)
         _require_validation_rows(plan)
@@ -152,6 +161,21 @@ class Plan:
         is_small = len(self.data) <= MOST_CROSS_VALIDATED_ROWS and self.problem.can_ensemble
         return is_small and self.problem.encoder in SMALL_ENCODERS
 
+    @property
+    def refits_for_tests(self) -> bool:
+        """Whether a fold's choices are trained again, on all its training rows, before they are tested.
+
+        That is how the saved model is made. Leave-one-out selection has no use for validation rows, and with a
+        small network it costs little.
+        """
+        is_cheap = self.problem.encoder in SMALL_ENCODERS
+        return self.selection == LEAVE_ONE_OUT and is_cheap and not self.data.protocol
+
+    @property
+    def names(self) -> list[str]:
+        """Of the rows of the table."""
+        return [entry.name for entry in self.methods] + ([self.blend] if self.blend else [])
+
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
         """For each repeat, each method's search."""
@@ -199,8 +223,13 @@ class Plan:
         """What a run folder must agree with, for this study to go on there."""
         return {
             "study": self.identity,
-            "fixed": {entry.name: entry.learner.given() for entry in self.methods},
-            "size": {"trials": self.trials, "repeats": self.repeats, "seconds": self.budget},
+            "fixed": {entry.name: entry.learner.given() for entry in self.methods}
+            | ({self.blend: {}} if self.blend else {}),
+            "size": {
+                "trials": TRIALS if self.is_open_ended else self.trials,
+                "repeats": self.repeats,
+                "seconds": self.budget,
+            },
         }
 
     @cached_property
@@ -210,16 +239,19 @@ class Plan:
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
         candidate, learner = trial.candidate, trial.candidate.learner
-        method = candidate.name, code_digest(learner.method), learner.values(), candidate.number
-        return digest(self._origin, method, trial.split, self.keeps_whole(candidate))
+        method = candidate.name, learner.code, learner.values(), candidate.number
+        return digest(self._origin, method, trial.split, self.keeps_whole(trial))
 
-    def keeps_whole(self, candidate: Candidate) -> bool:
-        """Whether it is scored from its outputs, through an ensemble or another stage.
+    def keeps_whole(self, trial: Trial) -> bool:
+        """Whether it keeps its outputs for every row of a test domain. In large data, only if they are needed.
 
-        That goes for a search of one trial too, since more may be added.
+        An ensemble's search of one trial needs them too, since more may be added.
         """
-        first = next(entry.learner for entry in self.methods if entry.name == candidate.name)
-        return bool(self.stages) or first.ensemble_size > 1 or "ensemble" in first.searches()
+        if (self.keeps_samples and self.problem.can_ensemble) or trial.refit:
+            return True
+        first = next(entry.learner for entry in self.methods if entry.name == trial.candidate.name)
+        is_combined = bool(self.stages or self.blend) and not self.refits_for_tests
+        return is_combined or first.ensemble_size > 1 or "ensemble" in first.searches()
 
 
 def _problem(encoding: Encoding) -> Problem:

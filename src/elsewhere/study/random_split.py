@@ -8,11 +8,13 @@ from statistics import fmean
 
 import numpy as np
 
+from elsewhere.core.types import Array
 from elsewhere.data.splits import ONE_IN
-from elsewhere.study.execution.records import VALIDATION, CheckpointScores, Record, Records
+from elsewhere.study.execution.records import VALIDATION, VALIDATION_SAMPLE, Record, Records
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.plan import Plan
-from elsewhere.study.selection import Choice
+from elsewhere.study.predictions import scores_by_domain
+from elsewhere.study.selection import Blend, Choice, Entry
 
 
 def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
@@ -21,36 +23,31 @@ def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
     return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in range(parts)]
 
 
-def random_split_scores(plan: Plan, records: Records, choice: Choice | None) -> dict[str, float]:
-    """The score in each training domain where it is defined."""
-    if choice is None:
+def random_split_scores(plan: Plan, records: Records, entry: Entry | None) -> dict[str, float]:
+    """The score in each training domain where it is defined. A method is represented by its best trial."""
+    if entry is None:
         return {}
-    runs = [records[trial] for trial in random_split_trials(plan, choice)]
-    if any(run.failed for run in runs):
+    by_method = [[records[trial] for trial in random_split_trials(plan, choice)] for choice in entry.parts]
+    if any(run.failed for runs in by_method for run in runs):
         return {}
-    # AUROC ranks rows, and two models' predictions are not on one scale.
-    if len(runs) == 1 or plan.metric.name == "auroc":
-        return _mean_over_parts([run.at(choice.checkpoint) for run in runs])
-    return _over_joined_parts(plan, runs, choice.checkpoint)
+    by_part = list(zip(*by_method, strict=True))
+    if isinstance(entry, Choice) and len(by_part) == 1:
+        own = by_part[0][0].at(entry.checkpoint).scores[VALIDATION]
+        return {name: score.metric for name, score in own.items() if score.metric is not None}
+    parts = [_predictions(plan, entry, runs) for runs in by_part]
+    # On a small part alone, R² and the metrics that average over classes would be biased. But AUROC ranks
+    # rows, and two models' predictions are not on one scale.
+    if plan.metric.name != "auroc":
+        parts = [(np.concatenate([rows for rows, _ in parts]), np.concatenate([found for _, found in parts]))]
+    scores = [scores_by_domain(plan, *part) for part in parts]
+    found = {name: [s for of in scores if (s := of[name]) is not None] for name in plan.data.domains}
+    return {name: fmean(of_parts) for name, of_parts in found.items() if of_parts}
 
 
-def _mean_over_parts(parts: list[CheckpointScores]) -> dict[str, float]:
-    found: dict[str, list[float]] = {}
-    for part in parts:
-        for name, score in part.scores[VALIDATION].items():
-            if score.metric is not None:
-                found.setdefault(name, []).append(score.metric)
-    return {name: fmean(scores) for name, scores in found.items()}
-
-
-def _over_joined_parts(plan: Plan, runs: list[Record], checkpoint: int) -> dict[str, float]:
-    """On a small part alone, R² and the metrics that average over classes would be biased."""
-    data, scores = plan.data, {}
-    rows, outputs = map(
-        np.concatenate, zip(*(run.outputs_at(checkpoint, VALIDATION) for run in runs), strict=True)
-    )
-    predictions = data.task.predictions(outputs.astype(float))
-    for index in np.unique(data.domain[rows]):
-        own = data.domain[rows] == index
-        scores[data.domains[index]] = plan.metric(data.y[rows[own]], predictions[own], data.task)
-    return {name: score for name, score in scores.items() if score is not None}
+def _predictions(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:
+    """One part's rows and predictions, from a run for each of the entry's methods."""
+    part = VALIDATION if plan.cross_validates else VALIDATION_SAMPLE
+    kept = [run.outputs_at(choice.checkpoint, part) for choice, run in zip(entry.parts, runs, strict=True)]
+    weights = entry.weights if isinstance(entry, Blend) else None
+    outputs = np.average([outputs.astype(float) for _, outputs in kept], 0, weights)
+    return kept[0][0], plan.data.task.predictions(outputs)

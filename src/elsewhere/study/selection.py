@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from elsewhere.core.metrics import Metric
+from elsewhere.stages import Ensemble
 from elsewhere.study.execution.records import MAJOR, MINOR, VALIDATION, Merit, Records
 from elsewhere.study.execution.trials import Candidate, Trial
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold, Folds
@@ -30,10 +31,44 @@ class Choice:
     def members(self) -> tuple["Choice", ...]:
         return self, *self.runners_up
 
+    @property
+    def name(self) -> str:
+        return self.candidate.name
 
+    @property
+    def parts(self) -> tuple["Choice", ...]:
+        return (self,)
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble()
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Several methods' choices, which predict together with a weight each."""
+
+    name: str
+    parts: tuple[Choice, ...]
+    weights: tuple[float, ...]
+    merit: Merit
+
+    @property
+    def members(self) -> tuple[Choice, ...]:
+        return tuple(member for part in self.parts for member in part.members)
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """A method's weight is shared by its members."""
+        pairs = zip(self.parts, self.weights, strict=True)
+        return Ensemble(tuple(weight / len(part.members) for part, weight in pairs for _ in part.members))
+
+
+Entry: TypeAlias = Choice | Blend  # what stands for a row of the table in one contest
 Contest: TypeAlias = tuple[Domains, int]  # the domains that a choice must do without, and the repeat
 Field: TypeAlias = dict[Contest, dict[str, list[Candidate]]]  # in each contest, each method's trials
 Choices: TypeAlias = dict[Contest, dict[str, Choice | None]]
+Entries: TypeAlias = dict[Contest, dict[str, Entry | None]]
 
 BLIND_ORACLE = "the oracle's runs, by their training domains"
 
@@ -128,19 +163,21 @@ def _best(standings: list[Choice]) -> Choice | None:
     )
 
 
-def recommend(choices: Iterable[Choice | None]) -> Choice | None:
-    """The best of the methods' choices, or the simplest learner within one standard error of it.
+def recommend(entries: Iterable[Entry | None]) -> Entry | None:
+    """The blend, unless one method leads it by more than a standard error.
 
-    A network's score is the highest of many noisy checkpoints, so a narrow lead is mostly luck.
+    With no blend, it is the best method or the simplest learner within a standard error of that. A network's
+    score is the highest of many noisy checkpoints, so a narrow lead is mostly luck.
     """
-    present = list(filter(None, choices))
-    if not present:
+    present = list(filter(None, entries))
+    choices = [entry for entry in present if isinstance(entry, Choice)]
+    if not choices:
         return None
-    best = max(present, key=lambda choice: choice.merit)
-    near = [
-        choice
-        for choice in present
-        if choice.candidate.learner.simplicity is not None
-        and choice.merit.metric + choice.noise >= best.merit.metric
-    ]
+    best = max(choices, key=lambda choice: choice.merit)
+    simple = [choice for choice in choices if choice.candidate.learner.simplicity is not None]
+    noise = max((choice.noise for choice in simple), default=0)
+    for blend in (entry for entry in present if isinstance(entry, Blend)):
+        if best.candidate.learner.simplicity != 0 and blend.merit.metric + max(noise, 0) >= best.merit.metric:
+            return blend
+    near = [choice for choice in simple if choice.merit.metric + choice.noise >= best.merit.metric]
     return min(near, key=lambda choice: choice.candidate.learner.simplicity or 0, default=best)

@@ -1,6 +1,7 @@
 """From the data to each split's rows, preprocessed with what its own training rows have taught."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,14 @@ from elsewhere.features.encoding import Encoding
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.io.rows import Columns
 from elsewhere.learners.linear import with_fitted_head
-from elsewhere.study.execution.prepared import PreparedSplit, Probe, ScoredRows, by_target
+from elsewhere.study.execution.prepared import (
+    Part,
+    PreparedSplit,
+    Probe,
+    ScoredRows,
+    by_target,
+    places_by_group,
+)
 from elsewhere.study.execution.records import (
     MAJOR,
     MAJOR_SAMPLE,
@@ -23,14 +31,13 @@ from elsewhere.study.execution.records import (
     WHOLE,
 )
 from elsewhere.study.execution.trials import Split
-from elsewhere.study.folds import Folds
+from elsewhere.study.folds import Domains, Folds
 
 MOST_INNER_ROWS = 50_000  # of a domain that only judges; their accuracy has a standard error of 0.2 points
 # The bounds on the sample whose outputs a checkpoint keeps. The domains share it equally.
 MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES = 20_000, 200_000
 
-# Rows, with the `scored` and `kept` places of `ScoredRows`.
-Layout: TypeAlias = tuple[Array, dict[str, dict[str, Array]], dict[str, Array]]
+Places: TypeAlias = dict[str, Array]  # of each part, among some rows
 
 
 @dataclass
@@ -52,6 +59,7 @@ class Splitter:
     cross_validates: bool
     probe: Probe | None
     _embedded: Columns = field(default_factory=dict, init=False)
+    _parts: dict[tuple[str, int], tuple[Array, Array, Array, Array]] = field(default_factory=dict, init=False)
     _preprocessors: dict[Split, Preprocessor] = field(default_factory=dict, init=False)
 
     def embed(self, device: str = "cpu", progress: bool = False) -> Columns:
@@ -77,14 +85,16 @@ class Splitter:
         if (features := self.encoding.frozen_features(training)) is not None:
             examples = with_fitted_head(examples, features)
 
-        def scored_rows(
-            rows: Array, scored: dict[str, dict[str, Array]], kept: dict[str, Array]
-        ) -> ScoredRows:
-            x = preprocessor.features(some_rows(self.embed(), rows), form)
-            return ScoredRows(x, self.data.y[rows], self.data.domain[rows], rows, scored, kept)
+        def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
+            x, y, domain = some_rows(self.embed(), rows), self.data.y[rows], self.data.domain[rows]
+            parts = {
+                name: Part.of(at, y[at], domain[at], self.data.domains, seed) for name, at in scored.items()
+            }
+            return ScoredRows(preprocessor.features(x, form), y, domain, rows, parts, kept)
 
         # A run that is neither a test nor the final choice's is only asked how it does on the held-out 80%.
         is_inner = of.held_out not in self.folds.choices
+        is_final = of.refit and of.held_out == self.folds.reserved
         return PreparedSplit(
             of,
             seed,
@@ -92,55 +102,69 @@ class Splitter:
             preprocessor.target,
             self.metric,
             None if is_inner or of.refit else scored_rows(*self._validation(of, validation, seed)),
-            {
-                name: scored_rows(*self._held_out(name, is_inner, seed))
-                for name in of.held_out
-                if not of.refit
-            },
+            None if is_final or not of.held_out else scored_rows(*self._held_out(of, is_inner, seed)),
             self.tests_throughout,
             probes_domains=of == Split(self.folds.reserved, 0),
             probe=self.probe,
         )
+
+    def major_rows(self, domains: Domains, seed: int) -> Array:
+        """The 80% parts of held-out domains."""
+        return np.concatenate([self._parts_of(name, seed)[1] for name in domains])
 
     def _divide(self, of: Split, seed: int) -> tuple[Array, Array]:
         """The training and validation rows."""
         rows = self.data.rows_of(self.folds.training(of.held_out))
         return (rows, rows[:0]) if of.refit else split(self.data, rows, seed, of.part)
 
-    def _validation(self, of: Split, rows: Array, seed: int) -> Layout:
-        domain = self.data.domain[rows]
-        places = {self.data.domains[index]: np.flatnonzero(domain == index) for index in np.unique(domain)}
-        kept = {}
+    def _validation(self, of: Split, rows: Array, seed: int) -> tuple[Array, Places, Places]:
+        """The rows, and the places of those that are scored and kept."""
+        everything, kept = np.arange(len(rows)), {}
         if self.keeps_samples and of.part == 0:
-            samples = [self._sample(rows, of_domain, seed) for of_domain in places.values()]
-            kept[VALIDATION_SAMPLE] = np.concatenate([np.arange(0), *samples])
+            samples = [self._sample(rows[own], seed) for own in places_by_group(self.data.domain[rows])]
+            kept[VALIDATION_SAMPLE] = everything[np.isin(rows, np.concatenate([rows[:0], *samples]))]
         if self.cross_validates and (of.held_out, of.repeat) == (self.folds.reserved, 0):
-            kept[VALIDATION] = np.arange(len(rows))
-        return rows, {VALIDATION: places}, kept
+            kept[VALIDATION] = everything
+        return rows, {VALIDATION: everything}, kept
 
-    def _held_out(self, name: str, is_inner: bool, seed: int) -> Layout:
-        data, rows = self.data, self.data.rows_of((name,))
-        major = split(data, rows, seed)[0]
-        # Scoring all of a huge domain at every checkpoint would take longer than training.
-        judging = major if data.protocol else major[_stratified(data.y[major], MOST_INNER_ROWS, seed)]
-        rows = judging if is_inner else rows
+    def _held_out(self, of: Split, is_inner: bool, seed: int) -> tuple[Array, Places, Places]:
+        """The rows, and the places of those that are scored and kept."""
+        parts = zip(*(self._parts_of(name, seed) for name in of.held_out), strict=True)
+        whole, major, judging, sample = map(np.concatenate, parts)
+        rows = judging if is_inner else whole
         is_major, everything = np.isin(rows, major), np.arange(len(rows))
-        parts, kept = {MAJOR: everything[is_major]}, {}
+        scored, kept = {MAJOR: everything[is_major]}, {}
         if not is_inner:
-            parts |= {MINOR: everything[~is_major], WHOLE: everything}
+            scored |= {MINOR: everything[~is_major], WHOLE: everything}
             kept[WHOLE] = everything
-        if self.keeps_samples and self.tests_throughout:
-            kept[MAJOR_SAMPLE] = self._sample(rows, everything[np.isin(rows, judging)], seed)
-        return rows, {part: {name: at} if len(at) else {} for part, at in parts.items()}, kept
+        if self.keeps_samples and self.tests_throughout and not of.refit:
+            kept[MAJOR_SAMPLE] = everything[np.isin(rows, sample)]
+        return rows, scored, kept
 
-    def _sample(self, rows: Array, places: Array, seed: int) -> Array:
-        """One domain's share of the sample, from its `places` among the rows."""
+    def _parts_of(self, name: str, seed: int) -> tuple[Array, Array, Array, Array]:
+        """A held-out domain's rows, its 80%, those of them that judge settings, and the sample that is kept."""
+        if (name, seed) not in self._parts:
+            data, rows = self.data, self._rows_by_domain[name]
+            major = split(data, rows, seed)[0]
+            # Scoring all of a huge domain at every checkpoint would take longer than training.
+            judging = major if data.protocol else major[_stratified(data.y[major], MOST_INNER_ROWS, seed)]
+            self._parts[name, seed] = rows, major, judging, self._sample(judging, seed)
+        return self._parts[name, seed]
+
+    @cached_property
+    def _rows_by_domain(self) -> dict[str, Array]:
+        return dict(zip(self.data.domains, places_by_group(self.data.domain), strict=True))
+
+    def _sample(self, rows: Array, seed: int) -> Array:
+        """One domain's share of the sample, from some of its rows."""
         most = min(MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES // max(len(self.data.task.classes), 1))
-        share = max(most // len(self.data.domains), 1)
-        return places[_stratified(self.data.y[rows[places]], share, seed)]
+        sample: Array = rows[_stratified(self.data.y[rows], max(most // len(self.data.domains), 1), seed)]
+        return sample
 
 
 def _stratified(y: Array, most: int, seed: int) -> Array:
     """The places of up to `most` rows, spread evenly over the targets."""
-    steps = np.linspace(0, len(y), min(len(y), most), endpoint=False).astype(int)
+    if len(y) <= most:
+        return np.arange(len(y))
+    steps = np.linspace(0, len(y), most, endpoint=False).astype(int)
     return np.sort(by_target(y, seed, "inner rows")[steps])

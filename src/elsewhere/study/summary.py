@@ -10,16 +10,18 @@ import numpy as np
 from elsewhere.core.metrics import Metric
 from elsewhere.core.types import Array, Json
 from elsewhere.study import statistics
-from elsewhere.study.candidates import RESERVED_NAME
+from elsewhere.study.blending import choose
+from elsewhere.study.candidates import BLEND, RESERVED_NAME
 from elsewhere.study.execution.records import Records
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import scores_at
 from elsewhere.study.random_split import random_split_scores
-from elsewhere.study.selection import Choice, Choices, recommend
+from elsewhere.study.selection import Blend, Entries, Entry, recommend
 
 FEWEST_DOMAINS_FOR_AN_INTERVAL = 3
 REFERENCE = "erm"
+SIMPLE, AS_GOOD = 2, 1.02  # the `simplicity` of trees, and a ratio of errors
 NEAR_PERFECT_SCORE = 0.99  # of a metric whose best is 1
 NEAR_PERFECT_ERROR = 0.1  # as a share of a constant's
 
@@ -85,33 +87,41 @@ class Results:
         }
 
 
-def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: Choice | None) -> Json:
+def summarise(plan: Plan, records: Records, entries: Entries, recommended: Entry | None) -> Json:
     """With nothing `recommended`, it tells of the folds alone, and of no final choice."""
-    names = [entry.name for entry in plan.methods]
-    final = all_choices[plan.folds.reserved, 0] if recommended else dict.fromkeys(names)
+    names = plan.names
+    final = entries[plan.folds.reserved, 0] if recommended else dict.fromkeys(names)
     scores: dict[str, Scores] = {name: {d: [] for d in plan.folds.scored} for name in [*names, RESERVED_NAME]}
     chosen: dict[str, list[str | None]] = {domain: [] for domain in plan.folds.scored}
     folds = []
     for repeat in range(plan.repeats):
         for fold in plan.folds.tests:
-            choices = all_choices[fold.held_out, repeat]
+            choices = entries[fold.held_out, repeat]
             winner = recommend(choices.values())
-            for name, choice in {**choices, RESERVED_NAME: winner}.items():
-                for domain, score in scores_at(plan, records, choice, fold, repeat).items():
+            found = {name: scores_at(plan, records, choice, fold, repeat) for name, choice in choices.items()}
+            found[RESERVED_NAME] = found[winner.name] if winner else dict.fromkeys(fold.scored)
+            for name, of_fold in found.items():
+                for domain, score in of_fold.items():
                     scores[name][domain].append(score)
             for domain in fold.scored:
-                chosen[domain].append(winner.candidate.name if winner else None)
+                chosen[domain].append(winner.name if winner else None)
             described = {name: choice and describe(choice) for name, choice in choices.items()}
             folds.append({"held_out": list(fold.held_out), "repeat": repeat, "choices": described})
 
     defined = [d for d in plan.folds.scored if any(s is not None for of in scores.values() for s in of[d])]
     results = Results(scores, defined, plan.metric)
     failures = Counter(trial.candidate.name for trial, record in records.items() if record.failed)
+    errors = {
+        trial.candidate.name: record.error
+        for trial, record in sorted(records.items(), key=lambda item: item[0].split)
+        if record.error
+    }
     split_domains, promised = _random_split(plan, records, final, defined)
     rows = {
         name: {
             **results.row(name),
             "failed": failures[name],
+            "error": errors.get(name),
             "random_split": promised.get(name),
             "final": (choice := final[name]) and describe(choice),
         }
@@ -138,10 +148,11 @@ def summarise(plan: Plan, records: Records, all_choices: Choices, recommended: C
         "random_split_over": split_domains,
         "methods": rows,
         RESERVED_NAME: {
-            "method": recommended and recommended.candidate.name,
+            "method": recommended and recommended.name,
             "chosen": {domain: mode(methods) for domain, methods in chosen.items()},
             **results.row(RESERVED_NAME),
-            "random_split": recommended and rows[recommended.candidate.name]["random_split"],
+            "random_split": recommended and rows[recommended.name]["random_split"],
+            "as_good": _simple_and_as_good(plan, rows) if isinstance(recommended, Blend) else None,
             "near_perfect": _is_near_perfect(plan, results),
         },
         "comparisons": _comparisons(results, [name for name in names if rows[name]["mean"] is not None]),
@@ -154,12 +165,17 @@ def under_other_rules(plan: Plan, records: Records) -> dict[str, Json]:
     summaries = {}
     for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.budget is None else ():
         other, tests = replace(plan, selection=rule), [fold.held_out for fold in plan.folds.tests]
+        if plan.refits_for_tests and not plan.problem.can_ensemble:  # only the refits kept their outputs
+            other = replace(other, blend=None, stages=())
         field = {contest: searches for contest, searches in plan.entrants.items() if contest[0] in tests}
-        summaries[rule] = summarise(other, records, other.selector.choose_all(records, field), None)
+        summaries[rule] = summarise(other, records, choose(other, records, field), None)
     return summaries
 
 
-def describe(choice: Choice) -> Json:
+def describe(choice: Entry) -> Json:
+    if isinstance(choice, Blend):
+        weights = {part.name: weight for part, weight in zip(choice.parts, choice.weights, strict=True)}
+        return {"trial": 0, "checkpoint": 1, "settings": {}, "runners_up": [], "weights": weights}
     return {
         "trial": choice.candidate.number,
         "checkpoint": choice.checkpoint + 1,
@@ -169,7 +185,7 @@ def describe(choice: Choice) -> Json:
 
 
 def _random_split(
-    plan: Plan, records: Records, final: dict[str, Choice | None], defined: list[str]
+    plan: Plan, records: Records, final: dict[str, Entry | None], defined: list[str]
 ) -> tuple[list[str], dict[str, float]]:
     """Its domains, and each method's mean. They are the test domains, unless no model may train on those."""
     scores = {
@@ -178,6 +194,22 @@ def _random_split(
     wanted = plan.folds.training(plan.folds.reserved) if plan.folds.reserved else defined
     domains = [domain for domain in wanted if scores and all(domain in of for of in scores.values())]
     return domains, {name: fmean(of[domain] for domain in domains) for name, of in scores.items() if domains}
+
+
+def _simple_and_as_good(plan: Plan, rows: dict[str, Json]) -> str | None:
+    """The simplest method whose held-out error is hardly above the blend's."""
+
+    def error(name: str) -> float:
+        mean: float = rows[name]["mean"]
+        return 1 - mean if plan.metric.higher_is_better else mean
+
+    if plan.blend is None or rows[plan.blend]["mean"] is None:
+        return None
+    ranks = {
+        entry.name: entry.learner.simplicity for entry in plan.methods if rows[entry.name]["mean"] is not None
+    }
+    simple = sorted((rank, name) for name, rank in ranks.items() if rank is not None and rank <= SIMPLE)
+    return next((name for _, name in simple if error(name) <= AS_GOOD * error(plan.blend)), None)
 
 
 def _is_near_perfect(plan: Plan, results: Results) -> bool:
@@ -216,11 +248,15 @@ def _comparisons(results: Results, complete: list[str]) -> Json | None:
 def _arguments(plan: Plan) -> Json:
     """What the rest of the summary does not tell of the call. A user's own method is its class's name."""
     kinds = {entry.name: type(entry.learner.method) for entry in plan.methods}
-    is_ours = {name: kind.__module__.startswith("elsewhere.") for name, kind in kinds.items()}
+    is_ours = {
+        name: kind.__module__.startswith("elsewhere.") and hasattr(kind, "name")
+        for name, kind in kinds.items()
+    }
     return {
         "methods": {
             name: kind.name if is_ours[name] else {"class": kind.__name__} for name, kind in kinds.items()
-        },
+        }
+        | ({plan.blend: BLEND} if plan.blend else {}),
         **plan.encoding.arguments,
         **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
     }

@@ -15,7 +15,14 @@ from elsewhere.core.searches import Search
 from elsewhere.core.types import Json
 from elsewhere.learners.base import Learner, Run
 from elsewhere.learners.neural.checkpoints import checkpoint_steps
-from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, LinearRecipe, Recipe, TuningRecipe
+from elsewhere.learners.neural.recipe import (
+    FeatureRecipe,
+    ImageRecipe,
+    LinearRecipe,
+    Recipe,
+    TableRecipe,
+    TuningRecipe,
+)
 from elsewhere.learners.neural.run import NetworkRun
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import ERM, Method, Penalised
@@ -139,4 +146,6 @@ def _usual_recipe(problem: Problem) -> Recipe:
         return TuningRecipe()
     if problem.encoder == "linear":
         return LinearRecipe()
-    return ImageRecipe() if problem.inputs == PIXELS else Recipe()
+    if problem.inputs == PIXELS:
+        return ImageRecipe()
+    return TableRecipe() if problem.encoder == "mlp" else Recipe()

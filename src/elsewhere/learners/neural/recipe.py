@@ -1,17 +1,18 @@
 """How a network is trained. Every neural method gets the same recipe, and the same draws from it."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 from elsewhere.core.settings import Settings, like, setting
 
-EPOCHS = 60
-STEP_RANGE = (300, 2000)
 STAGES = 2001 / 600  # Ahuja et al. divide the rate by ten after every 600 of 2,001 steps
 
 
 class Recipe(Settings):
-    """The defaults for tables."""
+    """Every setting, with the defaults for a network of the user's own on a table."""
+
+    epochs: ClassVar[int] = 60
+    step_range: ClassVar[tuple[int, int]] = (300, 2000)
 
     lr: float = setting(3e-3, "peak learning rate", search=(3e-4, 1e-2))
     weight_decay: float = setting(0.1, "decoupled for adamw, an L2 term otherwise", search=(0.01, 3))
@@ -25,7 +26,7 @@ class Recipe(Settings):
     averaging: float = setting(
         0.1, "share of the steps so far over which the weights are averaged", at_most=1
     )
-    steps: int = setting(0, "training steps; 0 for {} epochs, in {} to {} steps".format(EPOCHS, *STEP_RANGE))
+    steps: int = setting(0, "training steps; 0 for as many as suit the number of rows")
     batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
     balance: bool = setting(False, "draw the classes of each domain equally often")
     emphasis: int = setting(
@@ -47,8 +48,8 @@ class Recipe(Settings):
     bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
 
     def total_steps(self, n_rows: int) -> int:
-        fewest, most = STEP_RANGE
-        return self.steps or min(max(EPOCHS * n_rows // (self.batch_size or 1), fewest), most)
+        fewest, most = self.step_range
+        return self.steps or min(max(self.epochs * n_rows // (self.batch_size or 1), fewest), most)
 
     def stops(self, n_rows: int) -> list[int]:
         """The checkpoints' steps. By default they are closer early on, where a small table peaks."""
@@ -70,6 +71,17 @@ class Recipe(Settings):
         if self.schedule == "stepped":
             return 0.1 ** math.floor(round(progress * STAGES, 9))
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
+
+
+class TableRecipe(Recipe):
+    """The defaults for `mlp` on a table. Few epochs at a high rate do as well at a new site as many."""
+
+    epochs = 7
+    step_range = (100, 2000)
+
+    lr: float = like(Recipe.lr, 6e-3, search=(2e-3, 2e-2))
+    checkpoints: int = like(Recipe.checkpoints, 5)
+    spacing: str = like(Recipe.spacing, "even")
 
 
 class ImageRecipe(Recipe):

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from elsewhere.core.examples import Predictor
 from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.stacks import Job, stacked
@@ -54,11 +53,11 @@ class Dispatcher:
         """Run jobs for their paces alone."""
         deque(self._units(jobs, tell, stored=False), maxlen=0)
 
-    def refit(self, ends: dict[Trial, int], tell: Tell) -> list[Predictor | None]:
+    def refit(self, ends: dict[Trial, int], tell: Tell) -> list[Outcome]:
         """Take each trial to its own checkpoint. They run apart, and keep apart snapshots."""
         jobs = [Job(self.workload.key(trial), [trial], until, True) for trial, until in ends.items()]
         outcomes = dict(self._units(jobs, tell))
-        return [outcomes[job].predictor for job in jobs]
+        return [outcomes[job] for job in jobs]
 
     def _recall(self, job: Job) -> bool:
         """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would."""
@@ -117,5 +116,5 @@ class Dispatcher:
             start = None
         # A backbone's refit is long and runs alone. The machine sets its threads, so `jobs` changes nothing.
         threads = self.executor.cores if job.split.refit and self.workload.problem.fine_tunes else 1
-        keeps = self.workload.keeps_whole(job.trials[0].candidate)
+        keeps = self.workload.keeps_whole(job.trials[0])
         return WorkUnit(candidates, job.until, job.last, start, UNIT_SECONDS, threads, keeps)

@@ -20,7 +20,7 @@ class Forecast:
         for name, by_size in dispatcher.paces.items():
             paces = [pace for size in by_size for pace in by_size[size]]
             self.setup[name] = median(pace.setup for pace in paces)
-            self.total[name] = fmean(pace.total for pace in paces)
+            self.total[name] = fmean(pace.total / size for size in by_size for pace in by_size[size])
             self.scoring[name] = sum(p.scoring for p in paces) / max(sum(p.scorings for p in paces), 1)
             self.step[name] = {
                 size: sum(pace.training for pace in by_size[size]) / steps
@@ -42,11 +42,15 @@ class Forecast:
         if name not in self.setup:  # all of it came from the folder
             return 0
         if not self.step[name]:  # it is fitted in one go
-            return self.total[name] * (1 + job.split.refit)  # a refit has up to twice the rows
+            return self.total[name] * size * (1 + job.split.refit)  # a refit has up to twice the rows
         rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
         slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
         steps = [0, *slowest][: job.until + 2]
-        scorings = 0 if job.split.refit else max(len(steps) - 1 - passed, 0) + 2 * job.last
+        scorings = (
+            0
+            if job.split.refit and not job.split.held_out
+            else max(len(steps) - 1 - passed, 0) + 2 * job.last
+        )
         step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))
         training = (steps[-1] - steps[: passed + 1][-1]) * step
         return self.setup[name] + training + scorings * size * self.scoring[name]

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import stdev
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor
-from elsewhere.core.metrics import Metric, loss_for
+from elsewhere.core.metrics import Groups, Metric, defined, loss_for
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
 from elsewhere.features.target import TargetCoder
 from elsewhere.study.execution.probes import domain_accuracy, profile
-from elsewhere.study.execution.records import MAJOR, VALIDATION, WHOLE, CheckpointScores, Record, Score
+from elsewhere.study.execution.records import MAJOR, WHOLE, CheckpointScores, Record, Score
 from elsewhere.study.execution.trials import Split
 
 NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
@@ -22,12 +21,39 @@ NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
 Probe: TypeAlias = Callable[[Array, Array], dict[str, float]]  # from z and y to terms that are logged
 
 
+class Part(NamedTuple):
+    """Some rows that get one score for each of their domains.
+
+    Attributes:
+        places: theirs among the `ScoredRows`.
+        domains: each one's domain, as an index into `names`.
+        samples: disjoint, stratified samples of each domain, whose scores show how noisy a score is.
+    """
+
+    places: Array
+    names: list[str]
+    domains: Groups
+    samples: Groups
+
+    @classmethod
+    def of(cls, places: Array, y: Array, domain: Array, names: Sequence[str], seed: int) -> Self:
+        """`y` and `domain` are those of the rows at these places, and `names` those of all domains."""
+        present, index = np.unique(domain, return_inverse=True)
+        samples = index * NOISE_SAMPLES
+        for own in places_by_group(index):
+            samples[own[by_target(y[own], seed, "noise of a score")]] += np.arange(len(own)) % NOISE_SAMPLES
+        count = len(present)
+        return cls(
+            places, [names[i] for i in present], Groups(index, count), Groups(samples, count * NOISE_SAMPLES)
+        )
+
+
 class ScoredRows(NamedTuple):
     """Rows that are predicted together.
 
     Attributes:
         numbers: their places in the data.
-        scored: for each part, and each domain in it, the places among these rows that get one score.
+        scored: the parts that are scored, by name.
         kept: for each part whose outputs may be kept, its places among these rows.
     """
 
@@ -35,7 +61,7 @@ class ScoredRows(NamedTuple):
     y: Array
     domain: Array
     numbers: Array
-    scored: dict[str, dict[str, Array]]
+    scored: dict[str, Part]
     kept: dict[str, Array]
 
 
@@ -45,7 +71,7 @@ class PreparedSplit:
 
     Attributes:
         validation: none for a refit, or for a run that is only asked how it does on the held-out domains.
-        held_out: one for each domain.
+        held_out: none if no domain is.
         tests_throughout: whether those are scored at every checkpoint, as leave-one-out selection needs.
         probes_domains: whether to measure how well z tells the validation rows' domains apart.
         probe: a further measurement of z on validation rows.
@@ -57,10 +83,15 @@ class PreparedSplit:
     target: TargetCoder
     metric: Metric
     validation: ScoredRows | None
-    held_out: dict[str, ScoredRows]
+    held_out: ScoredRows | None
     tests_throughout: bool
     probes_domains: bool
     probe: Probe | None
+
+    @property
+    def is_final(self) -> bool:
+        """Whether its trials train the model that is saved, and so have nothing to be scored on."""
+        return self.split.refit and self.held_out is None
 
 
 @dataclass(frozen=True)
@@ -82,8 +113,7 @@ class Scorer:
         """Add what selection needs at every checkpoint."""
         scores, validation = CheckpointScores(step, terms, {}), self.prepared.validation
         if validation:
-            scores.scores[VALIDATION] = {}
-            self._score(record, scores, predictor, [validation])
+            self._score(record, scores, predictor, validation)
             self._probe(scores, predictor, validation)
         if self.prepared.tests_throughout:
             self.test(record, scores, predictor)
@@ -93,45 +123,38 @@ class Scorer:
         """Add the held-out domains' scores to a checkpoint's, unless it has them."""
         if scores.is_tested:
             return
-        held_out, task = self.prepared.held_out, self.prepared.target.task
         scores.scores[MAJOR] = {}
-        predictions = self._score(record, scores, predictor, list(held_out.values()))
-        for (name, rows), predicted in zip(held_out.items(), predictions, strict=True):
-            if WHOLE in rows.scored:
-                scores.profiles[name] = profile(rows.y, predicted, task)
+        if (rows := self.prepared.held_out) is None:
+            return
+        predictions, task = self._score(record, scores, predictor, rows), self.prepared.target.task
+        if whole := rows.scored.get(WHOLE):
+            for name, own in zip(whole.names, places_by_group(whole.domains.index_of), strict=True):
+                scores.profiles[name] = profile(rows.y[own], predictions[own], task)
 
     def _score(
-        self, record: Record, scores: CheckpointScores, predictor: Predictor, batches: Sequence[ScoredRows]
-    ) -> list[Array]:
-        """Score each batch of rows, keep the outputs that are wanted, and return the predictions."""
+        self, record: Record, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows
+    ) -> Array:
+        """Score each part, keep the outputs that are wanted, and return the predictions."""
         target = self.prepared.target
-        outputs = [target.decode(predictor.outputs_by_domain(rows.x, rows.domain)) for rows in batches]
-        predictions = list(map(target.task.predictions, outputs))
-        for rows, predicted in zip(batches, predictions, strict=True):
-            for part, domains in rows.scored.items():
-                found = {name: self._one_score(rows.y[at], predicted[at]) for name, at in domains.items()}
-                scores.scores.setdefault(part, {}).update(found)
-        for part in batches[0].kept if batches else ():
-            if part != WHOLE or self.keeps_whole:
-                numbers = np.concatenate([rows.numbers[rows.kept[part]] for rows in batches])
-                kept = np.concatenate(
-                    [of[rows.kept[part]] for of, rows in zip(outputs, batches, strict=True)]
-                )
-                record.keep(scores.step, part, numbers, kept.astype(np.float32) if target.seen else kept)
+        outputs = target.decode(predictor.outputs_by_domain(rows.x, rows.domain))
+        predictions = target.task.predictions(outputs)
+        for name, part in rows.scored.items():
+            scores.scores[name] = self._by_domain(rows.y[part.places], predictions[part.places], part)
+        for name, places in rows.kept.items():
+            if name != WHOLE or self.keeps_whole:
+                kept = outputs[places].astype(np.float32 if target.task.classes else np.float64)
+                record.keep(scores.step, name, rows.numbers[places], kept)
         return predictions
 
-    def _one_score(self, y: Array, predictions: Array) -> Score:
+    def _by_domain(self, y: Array, predictions: Array, part: Part) -> dict[str, Score]:
         metric, task = self.prepared.metric, self.prepared.target.task
-        noise = self._noise(y, predictions) if self.with_noise else None
-        return Score(metric(y, predictions, task), loss_for(task)(y, predictions, task), noise)
-
-    def _noise(self, y: Array, predictions: Array) -> float:
-        """From the spread of the metric over disjoint, stratified samples of the rows."""
-        metric, task = self.prepared.metric, self.prepared.target.task
-        order = by_target(y, self.prepared.seed, "noise of a score")
-        samples = (order[start::NOISE_SAMPLES] for start in range(NOISE_SAMPLES))
-        found = [score for rows in samples if (score := metric(y[rows], predictions[rows], task)) is not None]
-        return stdev(found) / len(found) ** 0.5 if len(found) > 1 else 0.0
+        columns = [
+            defined(each.by_group(y, predictions, task, part.domains)) for each in (metric, loss_for(task))
+        ]
+        if self.with_noise:
+            of_samples = metric.by_group(y, predictions, task, part.samples).reshape(-1, NOISE_SAMPLES)
+            columns.append(defined(_standard_errors(of_samples)))
+        return dict(zip(part.names, map(Score, *columns), strict=True))
 
     def _probe(self, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows) -> None:
         prepared, count = self.prepared, len(rows.y)
@@ -146,3 +169,16 @@ class Scorer:
 def by_target(y: Array, seed: int, use: str) -> Array:
     """The rows in the order of their targets, with ties shuffled. Every n-th is a stratified sample."""
     return np.lexsort((generator(seed, use).random(len(y)), y))
+
+
+def places_by_group(index: Array) -> list[Array]:
+    """For each value from 0 to the largest, the places that have it."""
+    return np.split(np.argsort(index, kind="stable"), np.bincount(index).cumsum())[:-1]
+
+
+def _standard_errors(scores: Array) -> Array:
+    """Of each row's mean, from those of its scores that are defined. With fewer than two, it is zero."""
+    count = np.isfinite(scores).sum(1)
+    deviations = scores - (np.nansum(scores, 1) / count.clip(1))[:, None]
+    errors: Array = np.sqrt(np.nansum(deviations**2, 1) / (count * (count - 1)).clip(1))
+    return errors

@@ -90,6 +90,7 @@ class Record:
     Attributes:
         failed: whether it diverged after the last of its `checkpoints`.
         finished: false if it was dropped, or taken no further than something needed.
+        error: what a user's estimator raised, if that is why it failed.
         outputs: the arrays behind `outputs_at`. Once the record is stored, they are read from disk as needed.
     """
 
@@ -97,6 +98,7 @@ class Record:
     checkpoints: list[CheckpointScores] = field(default_factory=list)
     finished: bool = False
     outputs: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    error: str | None = None
 
     def add(self, scores: CheckpointScores | None) -> None:
         """No scores, or a validation loss that is not finite, mean that the trial has diverged."""
@@ -137,12 +139,17 @@ class Record:
     def dump(self) -> Json:
         """All but the outputs."""
         checkpoints = [scores.dump() for scores in self.checkpoints]
-        return {"failed": self.failed, "readings": checkpoints, "finished": self.finished}
+        return {
+            "failed": self.failed,
+            "readings": checkpoints,
+            "finished": self.finished,
+            "error": self.error,
+        }
 
     @classmethod
     def restore(cls, stored: Json, outputs: Mapping[str, Array]) -> Self:
         checkpoints = list(map(CheckpointScores.restore, stored["readings"]))
-        return cls(stored["failed"], checkpoints, stored["finished"], outputs)
+        return cls(stored["failed"], checkpoints, stored["finished"], outputs, stored["error"])
 
 
 Records: TypeAlias = Mapping[Trial, Record]

@@ -33,7 +33,7 @@ class Job:
     @property
     def rows(self) -> tuple[Split, str]:
         """Names the prepared split that it needs."""
-        return self.split, self.learner.takes
+        return self.split, self.learner.form
 
     @property
     def weight(self) -> float:

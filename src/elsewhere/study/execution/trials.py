@@ -22,7 +22,7 @@ class Candidate:
 
 
 class Split(NamedTuple):
-    """The rows that a trial trains on: 80% of the domains that are not held out, or all for a refit.
+    """The rows that a trial trains on: 80% of the domains that are not held out, or all of them for a refit.
 
     `part` says which fifth is left for validation. Only the random split takes any but the first.
     """

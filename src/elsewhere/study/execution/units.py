@@ -11,7 +11,7 @@ import numpy as np
 
 from elsewhere.core.examples import Predictor
 from elsewhere.learners import Constant, Learner
-from elsewhere.learners.base import Checkpoint
+from elsewhere.learners.base import Checkpoint, TrialError
 from elsewhere.study.execution.prepared import PreparedSplit, Scorer
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.snapshots import Snapshot
@@ -68,7 +68,10 @@ def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
     has_one_class = len(prepared.examples.task.classes) == 1  # which leaves nothing to learn
     trials = [(Constant() if has_one_class else c.learner, c.number) for c in unit.candidates.values()]
     with trials[0][0].computing(unit.threads, device):
-        return _Worker(prepared, unit, trials, device).work()
+        try:
+            return _Worker(prepared, unit, trials, device).work()
+        except TrialError as error:
+            return Outcome([Record(failed=True, finished=True, error=str(error)) for _ in trials], 1, Pace(0))
 
 
 class _Worker:
@@ -96,7 +99,7 @@ class _Worker:
                 return Outcome(records, run.progress(until), self._pace(), self._snapshot())
             for checkpoint in run.advance(deadline):
                 self._score(checkpoint)
-        if self.prepared.split.refit:
+        if self.prepared.is_final:
             return Outcome(records, 1, self._pace(), predictor=None if records[0].failed else run.served(0))
         if self.unit.last or run.is_finished:
             self._test()

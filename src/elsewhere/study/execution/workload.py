@@ -37,5 +37,5 @@ class Workload(Protocol):
     def prepare(self, split: Split, form: str) -> PreparedSplit:
         """A split's rows, in a form that learners take."""
 
-    def keeps_whole(self, candidate: Candidate) -> bool:
+    def keeps_whole(self, trial: Trial) -> bool:
         """Whether its outputs for every row of a test domain will be needed."""

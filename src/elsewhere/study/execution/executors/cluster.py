@@ -118,7 +118,7 @@ def _users_modules(workload: Workload) -> list[ModuleType]:
     """The files with a user's own methods and layers, which the nodes may not have."""
     encoder = workload.problem.encoder
     layers = [] if isinstance(encoder, str) else list(encoder.modules())
-    objects = [*layers, *(candidate.learner.method for candidate in workload.methods)]
+    objects = [*layers, *(each for candidate in workload.methods for each in candidate.learner.authored)]
     names = {kind.__module__ for each in objects for kind in type(each).__mro__}
     modules = [sys.modules[name] for name in sorted(names) if name.partition(".")[0] != "elsewhere"]
     installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())

@@ -1,0 +1,51 @@
+"""One contender on one table, in a process of its own: python site_runs.py CONTENDER ENTRY FILE FOLDER
+
+It imports nothing of `perf`, so that it runs under an earlier release, or in AutoGluon's environment.
+It writes each held-out domain's score to `scores.json` in the folder.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+
+def elsewhere(entry: dict, file: Path, folder: Path) -> dict:
+    import elsewhere as ew
+
+    data = ew.read(file, target=entry["target"], domain=entry["domain"], task=entry["task"])
+    summary = ew.compare(data, metric=entry["metric"], jobs=1, out=folder / "run", progress=False).summary
+    rows = summary["methods"] | {"recommended": summary["recommended"]}
+    return {
+        "scores": {name: row["domains"] for name, row in rows.items()},
+        "folds": [fold["held_out"] for fold in summary["folds"]],
+    }
+
+
+def autogluon(entry: dict, file: Path, folder: Path) -> dict:
+    """On the entry's `folds`, with its medium preset less FastAI. It is not told the domains."""
+    from autogluon.tabular import TabularPredictor
+
+    table, scores = pd.read_csv(file, dtype={entry["domain"]: str}), {}
+    sites = table.pop(entry["domain"])
+    metric = {"auroc": "roc_auc", "rmse": "root_mean_squared_error"}.get(entry["metric"], entry["metric"])
+    task = "regression" if entry["task"] == "regression" else None
+    for number, held_out in enumerate(entry["folds"]):
+        predictor = TabularPredictor(entry["target"], task, metric, str(folder / str(number)), verbosity=0)
+        training = table[~sites.isin(held_out)]
+        predictor.fit(training, presets="medium_quality", excluded_model_types=["FASTAI"], num_cpus=1)
+        for site in held_out:
+            rows = table[sites == site]
+            is_defined = metric != "roc_auc" or rows[entry["target"]].nunique() > 1
+            found = predictor.evaluate(rows, auxiliary_metrics=False)[metric] if is_defined else None
+            scores[site] = found and abs(found)
+    return {"scores": {"recommended": scores}, "folds": entry["folds"]}
+
+
+if __name__ == "__main__":
+    contender, entry, file, folder = sys.argv[1:]
+    result = {"elsewhere": elsewhere, "autogluon": autogluon}[contender](
+        json.loads(entry), Path(file), Path(folder)
+    )
+    Path(folder, "scores.json").write_text(json.dumps(result))

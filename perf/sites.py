@@ -1,0 +1,147 @@
+"""The default comparison on real tables with natural domains, beside AutoGluon and an earlier release.
+
+Each contender runs each table once, on one core, in a process of its own. What is finished is kept, with our
+run folders and so our held-out and inner predictions. After a change to what follows training, `--rescore`
+gives the new errors from those.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean, median
+
+import numpy as np
+
+from elsewhere.core.types import Json
+
+OURS, RELEASE, AUTOGLUON = "elsewhere", "release", "autogluon"
+# Every fourth table of the manifest. No default was chosen on these.
+HELD_BACK = (
+    "king-county-houses",
+    "us-vote-2016",
+    "newborn-cause-of-death",
+    "warfarin-dose",
+    "bank-marketing",
+)
+RESAMPLES = 10_000
+
+
+def add_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("sites")
+    group.add_argument("--tables", help="only these, as a,b")
+    group.add_argument("--full", action="store_true", help="the larger tables in sites/full")
+    group.add_argument("--autogluon", help="the Python of an environment that has AutoGluon")
+    group.add_argument("--only", choices=(OURS, RELEASE, AUTOGLUON), help="run no other contender")
+    group.add_argument("--keep", type=Path, default=Path("sites-runs"), help="the folder for the results")
+    group.add_argument("--rescore", action="store_true", help="choose and blend anew, from the kept trials")
+
+
+def measure(options: Namespace) -> Iterator[str]:
+    sites = Path(os.environ.get("ELSEWHERE_DATA", "."), "sites")
+    if not (sites / "manifest.json").is_file():
+        yield "needs sites/manifest.json in the folder named by ELSEWHERE_DATA"
+        return
+    entries = {entry["name"]: entry for entry in json.loads((sites / "manifest.json").read_text("utf-8"))}
+    tables = {}
+    for name in options.tables.split(",") if options.tables else entries:
+        file = (sites / "full" if options.full else sites) / entries[name]["file"]
+        tables[name] = results = _results(entries[name], file, options)
+        yield f"{name}: " + "; ".join(_described(who, result) for who, result in results.items())
+    groups = {
+        "all": list(tables),
+        "development": [name for name in tables if name not in HELD_BACK],
+        "held back": [name for name in tables if name in HELD_BACK],
+    }
+    for title, names in groups.items():
+        yield from (f"{title}: {line}" for line in _ratios([tables[name] for name in names]))
+
+
+def _results(entry: Json, file: Path, options: Namespace) -> dict[str, Json]:
+    """Each contender's errors by row, and its CPU seconds. One that is not run has the manifest's error."""
+    references = {} if options.full else entry["errors"]
+    results = {
+        who: {"errors": {"recommended": references[who]}}
+        for who in (RELEASE, AUTOGLUON)
+        if references.get(who)
+    }
+    folder = options.keep / ("full" if options.full else "") / entry["name"]
+    for who, is_given in {OURS: True, RELEASE: options.release, AUTOGLUON: options.autogluon}.items():
+        stored = folder / f"{who}.json"
+        if is_given and options.only in (None, who):
+            if not stored.exists():
+                shutil.rmtree(folder / who, ignore_errors=True)  # the time of a resumed run is not known
+                stored.write_text(json.dumps(_run(who, entry, file, folder / who, options)))
+            elif who == OURS and options.rescore:
+                errors = _run(who, entry, file, folder / who, options)["errors"]
+                stored.write_text(json.dumps(json.loads(stored.read_text()) | {"errors": errors}))
+        if stored.exists():
+            results[who] = json.loads(stored.read_text())
+    return results
+
+
+def _run(who: str, entry: Json, file: Path, folder: Path, options: Namespace) -> Json:
+    folder.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | dict.fromkeys(
+        ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"
+    )
+    if who == AUTOGLUON:
+        python, contender, entry = options.autogluon, AUTOGLUON, entry | {"folds": _folds(entry, file)}
+    else:
+        python, contender = sys.executable, OURS
+        checkout = options.release if who == RELEASE else Path(__file__).parents[1]
+        environment["PYTHONPATH"] = str(checkout.resolve() / "src")
+    script = Path(__file__).with_name("site_runs.py")
+    process = subprocess.Popen(
+        [python, "-P", script, contender, json.dumps(entry), file, folder], env=environment
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{who} failed on {entry['name']}")
+    scores = json.loads((folder / "scores.json").read_text())["scores"]
+    means = {row: fmean(s for s in of.values() if s is not None) for row, of in scores.items()}
+    errors = {row: mean if entry["metric"] == "rmse" else 1 - mean for row, mean in means.items()}
+    return {"errors": errors, "seconds": usage.ru_utime + usage.ru_stime}
+
+
+def _folds(entry: Json, file: Path) -> list[list[str]]:
+    import elsewhere as ew
+    from elsewhere.study.folds import Folds
+
+    data = ew.read(file, target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False)
+    return [list(fold.held_out) for fold in Folds.of(data, ()).tests]
+
+
+def _described(who: str, result: Json) -> str:
+    time = f" in {result['seconds']:.0f} s" if "seconds" in result else " (manifest)"
+    return f"{who} {result['errors']['recommended']:.5g}{time}"
+
+
+def _ratios(tables: list[dict[str, Json]]) -> Iterator[str]:
+    tables = [table for table in tables if OURS in table]
+    for peer in (AUTOGLUON, RELEASE):
+        pairs = [(table[OURS], table[peer]) for table in tables if peer in table]
+        if pairs:
+            errors = [
+                ours["errors"]["recommended"] / theirs["errors"]["recommended"] for ours, theirs in pairs
+            ]
+            yield f"error over {peer}'s {geometric_mean(errors)}, at most {max(errors):.3f}"
+        if times := [ours["seconds"] / theirs["seconds"] for ours, theirs in pairs if "seconds" in theirs]:
+            yield f"time over {peer}'s: median {median(times):.3f} ({min(times):.3f} to {max(times):.3f}) of {len(times)}"
+    ours = [table[OURS]["errors"] for table in tables]
+    for row in ours[0] if ours else ():
+        reference = "erm" if row in ("iib", "twins-erm") else "recommended"
+        if row != reference:
+            yield f"{row} over {reference} {geometric_mean([e[row] / e[reference] for e in ours if row in e])}"
+
+
+def geometric_mean(ratios: list[float]) -> str:
+    """With its 95% bootstrap interval over tables."""
+    logs = np.log(ratios)
+    means = np.random.default_rng(0).choice(logs, (RESAMPLES, len(logs))).mean(1)
+    low, high = np.exp(np.quantile(means, [0.025, 0.975]))
+    return f"{np.exp(logs.mean()):.3f} ({low:.3f} to {high:.3f}) on {len(logs)} tables"

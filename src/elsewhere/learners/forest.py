@@ -1,0 +1,153 @@
+"""The baseline of extremely randomised trees (Geurts et al., 2006)."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.problem import Problem
+from elsewhere.core.settings import like, setting
+from elsewhere.core.stored import Attachments
+from elsewhere.core.streams import Inputs, chunks
+from elsewhere.core.types import Array, Json
+from elsewhere.learners.baseline import Baseline
+from elsewhere.learners.tree_graph import TreeTable
+
+if TYPE_CHECKING:
+    from elsewhere.core.graph import Graph
+
+MOST_ROWS = 20_000  # that a tree is grown on, which bounds the time and the model's size
+LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is ruled out
+CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class FittedForest(Predictor):
+    """The nodes of all trees, numbered through. scikit-learn's own objects could only be pickled.
+
+    Attributes:
+        roots: each tree's first node.
+        column, threshold: a row goes to the first of a node's `children` if its value is not above this.
+        children: `[nodes, 2]`. A leaf has -1 and its row in `values`.
+        values: the classes' shares or the mean target, `[leaves, k]`.
+    """
+
+    roots: Array
+    column: Array
+    threshold: Array
+    children: Array
+    values: Array
+
+    kind = "forest"
+
+    @classmethod
+    def of(cls, trees: list[Any]) -> Self:
+        """From scikit-learn's `Tree`s."""
+        sizes = np.array([tree.node_count for tree in trees])
+        roots = sizes.cumsum() - sizes
+        children = np.vstack([np.c_[tree.children_left, tree.children_right] for tree in trees])
+        is_leaf = children[:, 0] < 0
+        children[~is_leaf] += roots.repeat(sizes)[~is_leaf, None]
+        children[is_leaf, 1] = np.arange(is_leaf.sum())
+        return cls(
+            roots,
+            np.concatenate([tree.feature.clip(0) for tree in trees]).astype(np.int32),
+            np.concatenate([tree.threshold for tree in trees]),
+            children.astype(np.int32),
+            np.vstack([tree.value[tree.children_left < 0, 0].astype(np.float32) for tree in trees]),
+        )
+
+    def outputs(self, x: Inputs) -> Array:
+        means = np.concatenate([self._means(as_matrix(rows)) for rows in chunks(x, CHUNK_ROWS)])
+        if means.shape[1] == 1:
+            return means
+        logits: Array = np.log(means + self._least_share)
+        return np.diff(logits) if logits.shape[1] == 2 else logits
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        table, count = TreeTable(), self.values.shape[1]
+        for tree, nodes in enumerate(np.split(np.arange(len(self.column)), self.roots[1:])):
+            for place, node in enumerate(nodes):
+                left, right = self.children[node].tolist()
+                if left < 0:
+                    table.leaf(tree, place, dict(enumerate(self.values[right])))
+                else:
+                    test = int(self.column[node]), "BRANCH_LEQ", float(self.threshold[node])
+                    table.branch(tree, place, *test, left - int(nodes[0]), right - int(nodes[0]))
+        sums = graph.cast(table.sums(graph, graph("Flatten", x), count), np.float64)
+        means = graph("Div", sums, float(len(self.roots)))
+        if count == 1:
+            return means
+        logits = graph("Log", graph("Add", means, self._least_share))
+        return graph("MatMul", logits, [[-1.0], [1.0]]) if count == 2 else logits
+
+    def dump(self, attachments: Attachments) -> Json:
+        nodes = {"roots": self.roots, "column": self.column, "threshold": self.threshold}
+        return {"weights": attachments.add_arrays(nodes | {"children": self.children, "values": self.values})}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        arrays = attachments.arrays(stored["weights"])
+        return cls(*(arrays[name] for name in ("roots", "column", "threshold", "children", "values")))
+
+    @property
+    def _least_share(self) -> float:
+        return LEAST_SHARE * 2 / int(self.values.shape[1])
+
+    def _means(self, x: Array) -> Array:
+        """Send every row down every tree at once, a level at a time."""
+        node, row = np.repeat(self.roots, len(x)), np.tile(np.arange(len(x)), len(self.roots))
+        moving = np.arange(len(node))
+        while len(moving := moving[self.children[node[moving], 0] >= 0]):
+            at = node[moving]
+            node[moving] = self.children[
+                at, (x[row[moving], self.column[at]] > self.threshold[at]).view(np.int8)
+            ]
+        leaves = self.values[self.children[node, 1]].reshape(len(self.roots), len(x), self.values.shape[1])
+        means: Array = leaves.mean(0, dtype=float)
+        return means
+
+
+class Forest(Baseline):
+    """Extra trees: the mean of many deep trees with random thresholds.
+
+    It needs no tuning, and errs in other ways than boosted trees do, which makes it useful in a blend.
+    """
+
+    name = "forest"
+    simplicity = 4
+
+    size: int = setting(64, "number of trees", at_least=1)
+    leaf_rows: int = setting(5, "fewest rows in a leaf", at_least=1)
+    columns: float = setting(0.4, "share of the columns tried at a split", at_least=1e-6, at_most=1)
+
+    def adapted_to(self, problem: Problem) -> Baseline:
+        return WideForest(**self.given()) if problem.is_wide and type(self) is Forest else self
+
+    def cost(self, n_trials: int) -> float:
+        return 1 / 2
+
+    def import_library(self) -> None:
+        import_module("sklearn.ensemble")
+
+    def fit(self, examples: Examples, seed: int) -> FittedForest:
+        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+        is_large = len(examples.y) > MOST_ROWS
+        forest = (ExtraTreesClassifier if examples.task.classes else ExtraTreesRegressor)(
+            self.size,
+            min_samples_leaf=self.leaf_rows,
+            max_features=self.columns,
+            bootstrap=is_large,
+            max_samples=MOST_ROWS if is_large else None,
+            random_state=seed,
+        )
+        return FittedForest.of(
+            [tree.tree_ for tree in forest.fit(as_matrix(examples.x), examples.y).estimators_]
+        )
+
+
+class WideForest(Forest):
+    columns: float = like(Forest.columns, 0.05)

@@ -1,0 +1,129 @@
+"""Ridge and logistic regression, with an intercept for each training site if that is wanted.
+
+Sites differ in their base rates. A pooled model learns those through whichever columns happen to name the
+site, and is misled by the same columns at a new one. An intercept for each site takes up the base rate, and is
+dropped after training. scikit-learn's solvers have no such term, short of a dense column for every site.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from elsewhere.core.examples import Examples
+from elsewhere.core.types import Array
+
+SITE_L2 = 1.0  # the penalty on a site's intercept: as if the site had a few more rows, at the overall rate
+TOLERANCE, MOST_ITERATIONS = 1e-4, 1000
+
+
+class Solution(NamedTuple):
+    """`weight` is `[outputs, columns]`, `bias` is `[outputs]`, and `sites` is `[sites, outputs]`."""
+
+    weight: Array
+    bias: Array
+    sites: Array
+
+
+def solve(x: Array, examples: Examples, l2: float, by_site: bool, start: Solution | None = None) -> Solution:
+    """Minimise the summed loss plus `l2` / 2 times the squared weights, as scikit-learn does.
+
+    Args:
+        x: the rows `[n, columns]`, in place of the examples' own.
+        start: the solution for a neighbouring penalty, from which the search is shorter.
+    """
+    if not examples.task.classes:
+        return _ridge(x, examples, l2, by_site)
+    return _logistic(x, examples, l2, by_site, start)
+
+
+def summed_loss(outputs: Array, y: Array) -> float:
+    """The log-loss of logits `[n, k]`, over all rows."""
+    if outputs.shape[1] == 1:
+        return float(np.logaddexp(0, outputs[:, 0] * (1 - 2 * y)).sum())
+    shifted = outputs - outputs.max(1, keepdims=True)
+    return float((np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(y)), y]).sum())
+
+
+def derivatives(outputs: Array, examples: Examples) -> tuple[Array, Array]:
+    """The first and second derivatives of each row's loss by its outputs `[n, k]`."""
+    y = examples.y[:, None]
+    if not examples.task.classes:
+        return outputs - y, np.ones_like(outputs)
+    if outputs.shape[1] == 1:
+        chances = (1 + np.tanh(outputs / 2)) / 2
+        return chances - y, chances * (1 - chances)
+    chances = examples.task.predictions(outputs)
+    return chances - (y == np.arange(outputs.shape[1])), chances * (1 - chances)
+
+
+def site_sums(values: Array, domain: Array) -> Array:
+    """The sums `[sites, k]` of values `[n, k]`."""
+    return np.column_stack([np.bincount(domain, column) for column in values.T])
+
+
+def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
+    """Taking a share of each site's mean from its rows leaves plain ridge regression."""
+    domain, sizes = examples.domain, np.bincount(examples.domain)
+    rows = np.column_stack([x, examples.y]).astype(float)
+    site_means = site_sums(rows, domain) / sizes[:, None] if by_site else rows.mean(0, keepdims=True)
+    kept = (
+        SITE_L2 / (sizes + SITE_L2) if by_site else np.ones(1)
+    )  # the share of a mean that no intercept takes
+    means = np.average(site_means, 0, kept * sizes if by_site else None)
+    rows -= means
+    if by_site:
+        rows -= ((1 - np.sqrt(kept))[:, None] * (site_means - means))[domain]
+    x, y = rows[:, :-1], rows[:, -1]
+    is_wide = x.shape[1] > len(x)
+    gram = x @ x.T if is_wide else x.T @ x
+    gram[np.diag_indices_from(gram)] += l2
+    weight = np.linalg.solve(gram, y if is_wide else y @ x)
+    weight = weight @ x if is_wide else weight
+    return Solution(weight[None], means[-1:] - means[:-1] @ weight, np.zeros((0, 1)))
+
+
+def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Solution | None) -> Solution:
+    from scipy.optimize import minimize
+
+    (count, width), n_outputs, domain = x.shape, examples.task.n_outputs, examples.domain
+    n_sites = examples.n_domains if by_site else 0
+    centre = x.mean(0, dtype=float)
+    x = x - centre
+    penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None]
+    # Each parameter is measured in units of its own curvature, so that the search takes few steps.
+    curvatures = np.r_[np.einsum("ij,ij->j", x, x), count, np.bincount(domain)[:n_sites]][:, None] / 8
+    units = np.sqrt(count / (curvatures + penalties))
+
+    def objective(scaled: Array) -> tuple[float, Array]:
+        parameters = scaled.reshape(-1, n_outputs) * units
+        outputs = x @ parameters[:width] + parameters[width]
+        if by_site:
+            outputs += parameters[width + 1 :][domain]
+        loss, (gradient, _) = summed_loss(outputs, examples.y), derivatives(outputs, examples)
+        by_sites = [site_sums(gradient, domain)] if by_site else []
+        slopes = np.vstack([x.T @ gradient, gradient.sum(0), *by_sites]) + penalties * parameters
+        return (loss + (penalties * parameters**2).sum() / 2) / count, (slopes * units).ravel() / count
+
+    first = np.zeros((len(units), n_outputs))
+    if start:
+        first = np.vstack([start.weight.T, start.bias + start.weight @ centre, start.sites]) / units
+    found = minimize(
+        objective,
+        first.ravel(),
+        jac=True,
+        method="L-BFGS-B",
+        options={"gtol": TOLERANCE, "ftol": 0, "maxiter": MOST_ITERATIONS},
+    )
+    weight, bias, sites = np.split(found.x.reshape(-1, n_outputs) * units, [width, width + 1])
+    return Solution(np.ascontiguousarray(weight.T), bias[0] - centre @ weight, sites)
+
+
+def along_a_path(
+    x: Array, examples: Examples, penalties: Iterable[float], by_site: bool
+) -> dict[float, Solution]:
+    """The solution for each penalty. The strongest is solved first, and each starts from the one before."""
+    solutions, last = {}, None
+    for l2 in sorted(set(penalties), reverse=True):
+        solutions[l2] = last = solve(x, examples, l2, by_site, last)
+    return solutions

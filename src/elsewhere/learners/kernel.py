@@ -1,0 +1,143 @@
+"""The baseline of a Gaussian kernel on landmarks (Nyström's method: Williams and Seeger, 2001)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.problem import Problem
+from elsewhere.core.seeds import generator
+from elsewhere.core.settings import like, setting
+from elsewhere.core.stored import Attachments
+from elsewhere.core.streams import Inputs, chunks
+from elsewhere.core.types import Array, Json
+from elsewhere.learners import glm
+from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.warp import WARPS, Warp
+
+if TYPE_CHECKING:
+    from elsewhere.core.graph import Graph
+
+NEIGHBOURS = 5  # a landmark is the mean of so many rows, so that a model holds none of them
+SAMPLE_ROWS = 5000  # among which the landmarks are found
+MOST_ROWS = 100_000  # that the weights are fitted on, which bounds the memory
+FAINTEST = 1e-7  # directions of the kernel with less than this share of the strongest are rounding
+
+
+@dataclass(frozen=True)
+class FittedKernel(Predictor):
+    """`weight @ exp(-sharpness · squared distances of warp(row) to the landmarks) + bias`."""
+
+    warp: Warp
+    landmarks: Array
+    sharpness: float
+    weight: Array
+    bias: Array
+
+    kind = "kernel"
+
+    def outputs(self, x: Inputs) -> Array:
+        parts = (_squared_distances(self.warp(as_matrix(rows)), self.landmarks) for rows in chunks(x, 4096))
+        return np.concatenate([np.exp(-self.sharpness * part) @ self.weight.T + self.bias for part in parts])
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        rows = self.warp.onnx(graph, graph.cast(graph("Flatten", x), np.float64))
+        lengths = graph("Add", graph("ReduceSum", graph("Mul", rows, rows), [1]), (self.landmarks**2).sum(1))
+        distances = graph("Sub", lengths, graph("MatMul", rows, 2 * self.landmarks.T))
+        nearness = graph("Exp", graph("Mul", distances, -self.sharpness))
+        return graph("Add", graph("MatMul", nearness, self.weight.T), self.bias)
+
+    def dump(self, attachments: Attachments) -> Json:
+        arrays = {"landmarks": self.landmarks, "weight": self.weight, "bias": self.bias}
+        return {"weights": attachments.add_arrays(arrays | self.warp.arrays()), "sharpness": self.sharpness}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        arrays = attachments.arrays(stored["weights"])
+        return cls(
+            Warp.of_arrays(arrays), arrays["landmarks"], stored["sharpness"], arrays["weight"], arrays["bias"]
+        )
+
+
+class Kernel(Baseline):
+    """Ridge or logistic regression with a Gaussian kernel.
+
+    It is a smooth function of how near a row is to some landmarks.
+    Far from all its training rows it falls back to their average, where a linear model would extrapolate.
+    """
+
+    name = "kernel"
+    simplicity = 3
+
+    l2: float = setting(0.3, "weight of the L2 penalty", search=(0.03, 1), at_least=1e-9)
+    reach: float = setting(
+        12.0,
+        "the kernel's squared width, over that of the rows",
+        search=[12.0, 4.0, 4.0, 12.0],
+        at_least=1e-3,
+    )
+    landmarks: int = setting(200, "number of landmarks", at_least=1)
+    warp: str = setting("ranks", "bound each column, or make it normal by its ranks", choices=WARPS)
+    site_intercepts: bool = setting(True, SITE_INTERCEPTS, search=[True, False])
+    ensemble: int = setting(3, ENSEMBLE, at_least=1)
+
+    def adapted_to(self, problem: Problem) -> Baseline:
+        return WideKernel(**self.given()) if problem.is_wide and type(self) is Kernel else self
+
+    def cost(self, n_trials: int) -> float:
+        return n_trials / 20
+
+    def import_library(self) -> None:
+        import_module("scipy.optimize")
+
+    def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
+        """Trials with the same kernel share its features."""
+        examples = examples.sample(MOST_ROWS, generator(seed, "kernel"))
+        fitted: dict[Kernel, Predictor] = {}
+        for shape in {(trial.warp, trial.landmarks, trial.reach) for trial in trials}:
+            alike = [trial for trial in trials if (trial.warp, trial.landmarks, trial.reach) == shape]
+            fitted |= _fit_one_kernel(alike, examples, seed)
+        return [fitted[trial] for trial in trials]
+
+
+class WideKernel(Kernel):
+    warp: str = like(Kernel.warp, "none")
+    landmarks: int = like(Kernel.landmarks, 1000)
+
+
+def _fit_one_kernel(trials: Sequence[Kernel], examples: Examples, seed: int) -> dict[Kernel, Predictor]:
+    x, first = as_matrix(examples.x), trials[0]
+    warp = Warp.fit(x, first.warp)
+    x = warp(x)
+    sample = x[generator(seed, "landmarks").permutation(len(x))[:SAMPLE_ROWS]].astype(float)
+    landmarks = _landmarks(sample, first.landmarks)
+    sharpness = 1 / (first.reach * float(sample.var(0).sum()) or 1.0)
+    strengths, directions = np.linalg.eigh(np.exp(-sharpness * _squared_distances(landmarks, landmarks)))
+    is_kept = strengths > FAINTEST * strengths[-1]
+    whitening = directions[:, is_kept] / np.sqrt(strengths[is_kept])
+    features = np.concatenate(
+        [np.exp(-sharpness * _squared_distances(rows, landmarks)) @ whitening for rows in chunks(x, 4096)]
+    )
+    fitted: dict[Kernel, Predictor] = {}
+    for by_site in (False, True):
+        alike = [trial for trial in trials if trial.site_intercepts == by_site]
+        path = glm.along_a_path(features, examples, (trial.l2 for trial in alike), by_site)
+        for trial in alike:
+            weight, bias, _ = path[trial.l2]
+            fitted[trial] = FittedKernel(warp, landmarks, sharpness, weight @ whitening.T, bias)
+    return fitted
+
+
+def _landmarks(sample: Array, count: int) -> Array:
+    """For each of the sample's first rows, the mean of its nearest ones."""
+    distances, nearest = _squared_distances(sample[:count], sample), min(NEIGHBOURS, len(sample))
+    means: Array = sample[np.argpartition(distances, nearest - 1)[:, :nearest]].mean(1)
+    return means
+
+
+def _squared_distances(x: Array, landmarks: Array) -> Array:
+    distances: Array = np.square(x, dtype=float).sum(1)[:, None] - 2 * x @ landmarks.T + (landmarks**2).sum(1)
+    return distances.clip(0)
