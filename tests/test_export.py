@@ -41,7 +41,7 @@ def rich_table(seed):
     [
         *(
             (method, labels)
-            for method in ("constant", "linear", "trees")
+            for method in ("constant", "linear", "trees", "forest", "kernel")
             for labels in (None, "no yes", [1, 2, 3])
         ),
         ("iib", [False, True]),

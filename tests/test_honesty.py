@@ -49,7 +49,11 @@ def scramble(table, site):
     ("selection", "methods", "recipe"),
     [
         ("training-domain", "all", {}),
-        ("leave-one-out", ["constant", "linear", "trees", "erm", "iib", "arm"], {}),
+        (
+            "leave-one-out",
+            ["constant", "linear", "trees", "forest", "kernel", "erm", "iib", "arm", "blend"],
+            {},
+        ),
         ("training-domain", GUIDED, WHOLE_RECIPE),
         ("leave-one-out", GUIDED, WHOLE_RECIPE),
     ],
