@@ -13,6 +13,7 @@ WORKS = {
     "colored-mnist": images.colored_mnist,
     "cs-cmnist": images.cs_cmnist,
     "scaling": studies.scaling,
+    "many-sites": studies.many_sites,
     "budget": studies.budget,
     "image-memory": photos.memory,
     "reading": reading.measure,

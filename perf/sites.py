@@ -13,11 +13,13 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from elsewhere.core.types import Json
+from perf.timing import spread
 
 OURS, RELEASE, AUTOGLUON = "elsewhere", "release", "autogluon"
 # Every fourth table of the manifest. No default was chosen on these.
@@ -59,6 +61,7 @@ def measure(options: Namespace) -> Iterator[str]:
     }
     for title, names in groups.items():
         yield from (f"{title}: {line}" for line in _ratios([tables[name] for name in names]))
+    _plot(tables, options.keep / ("full.png" if options.full else "sites.png"))
 
 
 def _results(entry: Json, file: Path, options: Namespace) -> dict[str, Json]:
@@ -131,12 +134,13 @@ def _ratios(tables: list[dict[str, Json]]) -> Iterator[str]:
             ]
             yield f"error over {peer}'s {geometric_mean(errors)}, at most {max(errors):.3f}"
         if times := [ours["seconds"] / theirs["seconds"] for ours, theirs in pairs if "seconds" in theirs]:
-            yield f"time over {peer}'s: median {median(times):.3f} ({min(times):.3f} to {max(times):.3f}) of {len(times)}"
+            yield f"time over {peer}'s on {len(times)} tables: median {spread(np.array(times))}"
     ours = [table[OURS]["errors"] for table in tables]
     for row in ours[0] if ours else ():
         reference = "erm" if row in ("iib", "twins-erm") else "recommended"
         if row != reference:
-            yield f"{row} over {reference} {geometric_mean([e[row] / e[reference] for e in ours if row in e])}"
+            ratios = [errors[row] / errors[reference] for errors in ours if row in errors]
+            yield f"{row} over {reference} {geometric_mean(ratios)}"
 
 
 def geometric_mean(ratios: list[float]) -> str:
@@ -145,3 +149,22 @@ def geometric_mean(ratios: list[float]) -> str:
     means = np.random.default_rng(0).choice(logs, (RESAMPLES, len(logs))).mean(1)
     low, high = np.exp(np.quantile(means, [0.025, 0.975]))
     return f"{np.exp(logs.mean()):.3f} ({low:.3f} to {high:.3f}) on {len(logs)} tables"
+
+
+def _plot(tables: dict[str, dict[str, Json]], path: Path) -> None:
+    """A point for each timed contender on each table: its error over AutoGluon's, against its CPU time."""
+    figure = Figure((6.4, 3.8), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for who, marker in {OURS: "o", RELEASE: "s", AUTOGLUON: "^"}.items():
+        timed = [table for table in tables.values() if "seconds" in table.get(who, {}) and AUTOGLUON in table]
+        ratios = [
+            table[who]["errors"]["recommended"] / table[AUTOGLUON]["errors"]["recommended"] for table in timed
+        ]
+        if timed:
+            axes.scatter(
+                [table[who]["seconds"] for table in timed], ratios, marker=marker, label=who, alpha=0.8
+            )
+    axes.axhline(1, color="grey", linestyle="dashed", linewidth=1)
+    axes.set(xlabel="CPU seconds for a table", ylabel="error over AutoGluon's", xlim=(0, None))
+    axes.legend()
+    figure.savefig(path)

@@ -11,7 +11,7 @@ import numpy as np
 import elsewhere as ew
 from elsewhere.study import plan
 from perf.tables import table
-from perf.timing import seconds, spread
+from perf.timing import in_turn, seconds, spread
 
 USUAL = {"rows": 10_000, "domains": 4, "trials": 2}
 BUDGETS = (30, 60)
@@ -29,6 +29,15 @@ def scaling(options: Namespace) -> Iterator[str]:
         yield f"ten times the {name}: time {time}, memory {memory}"
 
 
+def many_sites(options: Namespace) -> Iterator[str]:
+    """The same rows and the same number of folds, with few sites and with many."""
+    compare = partial(ew.compare, trials=2, jobs=1, progress=False)
+    compare(table(200, 2), steps=2)  # loads every library
+    works = {count: partial(seconds, partial(compare, table(20_000, int(count)))) for count in ("5", "200")}
+    taken = in_turn(works, options.rounds)
+    yield f"5 sites: {spread(taken['5'], ' s')}; 200 sites take {spread(taken['200'] / taken['5'])} that"
+
+
 def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
     """The seconds, and how far the peak memory rose above that of a tiny study, which loads every library."""
     plan.MOST_CROSS_VALIDATED_ROWS = 0  # or the random split would have more parts in the smaller tables
@@ -40,7 +49,7 @@ def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
 
 
 def budget(options: Namespace) -> Iterator[str]:
-    compare = partial(ew.compare, table(1000), settings=SETTINGS, trials=32, progress=False)
+    compare = partial(ew.compare, table(1000), progress=False)
     for limit in BUDGETS:
         taken = [seconds(partial(compare, budget=limit, seed=seed)) for seed in range(options.rounds)]
-        yield f"32 trials in {limit} s: {spread(np.array(taken) / limit)} the budget"
+        yield f"{limit} s: {spread(np.array(taken) / limit)} the budget"

@@ -48,7 +48,7 @@ def test_example_runs(code, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README", "tables", "checks", "predicting", "images", "reports", "own-method"]
+    "page", ["README", "tables", "checks", "predicting", "images", "reports", "learners", "own-method"]
 )
 @pytest.mark.usefixtures("_users_files")
 def test_a_pages_commands_run_in_turn(page, cli):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from problems import QUICK, easy, examples, read_clinic
-from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import elsewhere as ew
@@ -74,9 +74,11 @@ def test_site_intercepts_keep_a_column_that_names_the_site_from_carrying_its_bas
 @pytest.mark.parametrize("task", TASKS)
 def test_a_forests_arrays_predict_as_scikit_learns_trees_do(task):
     rows = easy(task)
-    theirs = (ExtraTreesRegressor if task == "regression" else ExtraTreesClassifier)(7, min_samples_leaf=2)
-    ours = FittedForest.of([tree.tree_ for tree in theirs.fit(rows.x, rows.y).estimators_])
-    expected = theirs.predict(-rows.x)[:, None] if task == "regression" else theirs.predict_proba(-rows.x)
+    targets = np.eye(3)[rows.y] if task == "classes" else rows.y
+    theirs = ExtraTreesRegressor(7, min_samples_leaf=2).fit(rows.x, targets)
+    ours = FittedForest.of([tree.tree_ for tree in theirs.estimators_], task != "regression")
+    expected = theirs.predict(-rows.x).reshape(len(rows.x), -1)
+    expected = np.c_[1 - expected, expected] if task == "binary" else expected
     assert ours._means(-rows.x) == pytest.approx(expected, abs=1e-6)
 
 

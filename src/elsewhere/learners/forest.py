@@ -8,6 +8,7 @@ import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor, as_matrix
 from elsewhere.core.problem import Problem
+from elsewhere.core.seeds import derive, generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, chunks
@@ -43,20 +44,21 @@ class FittedForest(Predictor):
     kind = "forest"
 
     @classmethod
-    def of(cls, trees: list[Any]) -> Self:
-        """From scikit-learn's `Tree`s."""
+    def of(cls, trees: list[Any], gives_shares: bool) -> Self:
+        """From scikit-learn's regression `Tree`s. A single output that `gives_shares` is class 1's."""
         sizes = np.array([tree.node_count for tree in trees])
         roots = sizes.cumsum() - sizes
         children = np.vstack([np.c_[tree.children_left, tree.children_right] for tree in trees])
         is_leaf = children[:, 0] < 0
         children[~is_leaf] += roots.repeat(sizes)[~is_leaf, None]
         children[is_leaf, 1] = np.arange(is_leaf.sum())
+        values = np.vstack([tree.value[tree.children_left < 0, :, 0].astype(np.float32) for tree in trees])
         return cls(
             roots,
             np.concatenate([tree.feature.clip(0) for tree in trees]).astype(np.int32),
             np.concatenate([tree.threshold for tree in trees]),
             children.astype(np.int32),
-            np.vstack([tree.value[tree.children_left < 0, 0].astype(np.float32) for tree in trees]),
+            np.c_[1 - values, values] if gives_shares and values.shape[1] == 1 else values,
         )
 
     def outputs(self, x: Inputs) -> Array:
@@ -130,23 +132,27 @@ class Forest(Baseline):
         return 1 / 2
 
     def import_library(self) -> None:
-        import_module("sklearn.ensemble")
+        import_module("sklearn.tree")
 
     def fit(self, examples: Examples, seed: int) -> FittedForest:
-        from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+        from sklearn import config_context
+        from sklearn.tree import ExtraTreeRegressor
 
-        is_large = len(examples.y) > MOST_ROWS
-        forest = (ExtraTreesClassifier if examples.task.classes else ExtraTreesRegressor)(
-            self.size,
-            min_samples_leaf=self.leaf_rows,
-            max_features=self.columns,
-            bootstrap=is_large,
-            max_samples=MOST_ROWS if is_large else None,
-            random_state=seed,
-        )
-        return FittedForest.of(
-            [tree.tree_ for tree in forest.fit(as_matrix(examples.x), examples.y).estimators_]
-        )
+        # Squared error on a flag for each class is Gini's impurity, and spares a check of the labels.
+        classes, rng = len(examples.task.classes), generator(seed, "forest")
+        x, y = as_matrix(examples.x), examples.y[:, None]
+        targets = (y == np.arange(classes) if classes > 2 else y).astype(float)
+        trees = []
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            for number in range(self.size):
+                rows = rng.integers(len(x), size=MOST_ROWS) if len(x) > MOST_ROWS else slice(None)
+                tree = ExtraTreeRegressor(
+                    min_samples_leaf=self.leaf_rows,
+                    max_features=self.columns,
+                    random_state=derive(seed, number),
+                )
+                trees.append(tree.fit(x[rows], targets[rows], check_input=False).tree_)
+        return FittedForest.of(trees, gives_shares=classes > 0)
 
 
 class WideForest(Forest):

@@ -1,8 +1,8 @@
 """Ridge and logistic regression, with an intercept for each training site if that is wanted.
 
 Sites differ in their base rates. A pooled model learns those through whichever columns happen to name the
-site, and is misled by the same columns at a new one. An intercept for each site takes up the base rate, and is
-dropped after training. scikit-learn's solvers have no such term, short of a dense column for every site.
+site, and is misled by the same columns at a new one. An intercept for each site takes up the base rate, and
+is dropped after training. scikit-learn's solvers have no such term, short of a dense column for every site.
 """
 
 from collections.abc import Iterable

@@ -35,7 +35,7 @@ class TreeTable:
         no: int,
         if_missing: bool = False,
     ) -> None:
-        """Add a node that sends a row to the node `yes` or `no`. A missing cell gives the answer `if_missing`."""
+        """Add a node that sends a row to the node `yes` or `no`. A missing cell answers `if_missing`."""
         self._add(
             "nodes", treeids=tree, nodeids=node, featureids=column, modes=test, values=_not_above(value)
         )

@@ -186,7 +186,7 @@ class WideTrees(Trees):
 
 
 class _LossWithSites:
-    """A loss for LightGBM whose intercepts, one for all and one for each site, are refitted as trees are added."""
+    """A loss for LightGBM with an intercept for all and one for each site, refitted as trees are added."""
 
     def __init__(self, examples: Examples) -> None:
         self.examples, self.bias = examples, usual_outputs(examples)

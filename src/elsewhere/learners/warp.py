@@ -33,7 +33,7 @@ class Warp:
 
     @classmethod
     def fit(cls, x: Array, how: str) -> "Warp":
-        """`clip` bounds each column, and `ranks` makes it about normal. A column of two values stays as it is."""
+        """`clip` bounds each column, and `ranks` makes it about normal. One of two values stays as it is."""
         if how == NONE:
             return UNWARPED
         rising = np.sort(x[:: len(x) // SAMPLE_ROWS + 1].T.astype(float), axis=1)

@@ -82,7 +82,9 @@ class FittedNetwork(Predictor):
     def _forward(self, batch: Tensor, with_head: bool, pool: Pool) -> Tensor:
         """One thread at a time: the weights are swapped into the network, and a layer may keep state."""
         with _LOCKS.setdefault(self.network, threading.Lock()), torch.no_grad():
-            outputs: Tensor = functional_call(self.network.eval(), self.state, (batch, with_head, pool))
+            outputs: Tensor = functional_call(
+                self.network.eval(), self.state, (batch, with_head, pool), tie_weights=self.network.is_tied
+            )
         return outputs
 
     def cpu(self) -> Self:

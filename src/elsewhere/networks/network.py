@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import nullcontext
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,10 @@ class Network(nn.Module):
     def n_outputs(self) -> int:
         last = self.head[-1] if self.head else None
         return last.out_features if isinstance(last, nn.Linear) else self.width
+
+    @cached_property
+    def is_tied(self) -> bool:
+        return has_tied_weights(self)
 
     def encode(self, x: Tensor, pool: Pool = over_all_rows) -> Tensor:
         """Mixed precision is for training the encoder only: penalties and predictions keep every digit."""
@@ -78,6 +83,15 @@ def _copy(encoder: nn.Module) -> nn.Module:
             f"Each trial needs a copy of the encoder, and copy.deepcopy failed: {error} Lazy batch norm and "
             "the old weight_norm cannot be copied."
         ) from error
+
+
+def has_tied_weights(module: nn.Module) -> bool:
+    """Looking for them takes much of a small network's step, so it is done once."""
+    tensors = [
+        *module.named_parameters(remove_duplicate=False),
+        *module.named_buffers(remove_duplicate=False),
+    ]
+    return len({id(value) for _, value in tensors}) < len(tensors)
 
 
 def own_state(network: Network) -> dict[str, Tensor]:

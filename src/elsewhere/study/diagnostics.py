@@ -45,7 +45,8 @@ def _profiles(plan: Plan, records: Records, entries: Entries) -> Json:
     for fold in plan.folds.tests:
         if (entry := recommend(entries[fold.held_out, 0].values())) is None:
             continue
-        if is_one_run(plan, entry):
+        first = Trial(entry.members[0].candidate, fold.held_out, 0, refit=plan.refits_for_tests)
+        if is_one_run(plan, entry) and not plan.keeps_whole(first):
             (run,) = runs_for_test(plan, records, entry, (fold.held_out, 0))
             profiles |= {name: run.at(entry.members[0].checkpoint).profiles[name] for name in fold.scored}
             continue

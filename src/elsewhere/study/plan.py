@@ -165,8 +165,8 @@ class Plan:
     def refits_for_tests(self) -> bool:
         """Whether a fold's choices are trained again, on all its training rows, before they are tested.
 
-        That is how the saved model is made. Leave-one-out selection has no use for validation rows, and with a
-        small network it costs little.
+        That is how the saved model is made. Leave-one-out selection has no use for validation rows, and
+        with a small network it costs little.
         """
         is_cheap = self.problem.encoder in SMALL_ENCODERS
         return self.selection == LEAVE_ONE_OUT and is_cheap and not self.data.protocol
@@ -243,7 +243,7 @@ class Plan:
         return digest(self._origin, method, trial.split, self.keeps_whole(trial))
 
     def keeps_whole(self, trial: Trial) -> bool:
-        """Whether it keeps its outputs for every row of a test domain. In large data, only if they are needed.
+        """Whether it keeps its outputs for every row of a test domain. In large data, only if needed.
 
         An ensemble's search of one trial needs them too, since more may be added.
         """

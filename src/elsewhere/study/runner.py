@@ -42,7 +42,7 @@ class Runner:
         self.budget: Json | None = None
 
     def compare(self, findings: list[Json], save: str | None = None) -> tuple[Json, dict[str, Json], Model]:
-        """The summary, those under the other selection rules, and the recommended model or the one to `save`."""
+        """The summary, those under the other selection rules, and the model: the recommended, or `save`."""
         plan, records = self.plan, self.dispatcher.records
         entries, recommended = self._search()
         final = entries[plan.folds.reserved, 0]

@@ -142,7 +142,7 @@ class Splitter:
         return rows, scored, kept
 
     def _parts_of(self, name: str, seed: int) -> tuple[Array, Array, Array, Array]:
-        """A held-out domain's rows, its 80%, those of them that judge settings, and the sample that is kept."""
+        """A held-out domain's rows, its 80%, those that judge settings, and the sample that is kept."""
         if (name, seed) not in self._parts:
             data, rows = self.data, self._rows_by_domain[name]
             major = split(data, rows, seed)[0]

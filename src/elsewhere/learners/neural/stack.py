@@ -9,7 +9,7 @@ from torch.func import functional_call, vmap
 
 from elsewhere.methods.base import Method, Step
 from elsewhere.methods.batch import Batch
-from elsewhere.networks.network import Network, own_state
+from elsewhere.networks.network import Network, has_tied_weights, own_state
 
 
 class Trainee(nn.Module):
@@ -47,6 +47,7 @@ class Stack:
         self.weights = torch.stack(rows).detach().to(device).requires_grad_()
         self.trainee, self.method = trainees[0].to(device), copy.copy(methods[0])
         self.shapes = {name: value.shape for name, value in self.trainee.trainable().items()}
+        self.is_tied = has_tied_weights(self.trainee)
         self.floats = {
             name: torch.tensor([getattr(method, name) for method in methods], device=device)
             for name, value in self.method.values().items()
@@ -59,7 +60,7 @@ class Stack:
         def of_one(weights: dict[str, Tensor], floats: dict[str, Tensor]) -> dict[str, Tensor]:
             vars(self.method).update(floats)
             terms: dict[str, Tensor] = functional_call(
-                self.trainee, weights, (self.method, batch, drawn, progress)
+                self.trainee, weights, (self.method, batch, drawn, progress), tie_weights=self.is_tied
             )
             return terms
 

@@ -127,7 +127,7 @@ class Scorer:
         if (rows := self.prepared.held_out) is None:
             return
         predictions, task = self._score(record, scores, predictor, rows), self.prepared.target.task
-        if whole := rows.scored.get(WHOLE):
+        if not self.keeps_whole and (whole := rows.scored.get(WHOLE)):  # or the outputs can give them
             for name, own in zip(whole.names, places_by_group(whole.domains.index_of), strict=True):
                 scores.profiles[name] = profile(rows.y[own], predictions[own], task)
 
