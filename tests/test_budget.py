@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from problems import QUICK, contents, read_clinic
 
@@ -69,7 +70,13 @@ def test_the_budget_is_kept_with_equal_effort_for_every_method(seconds, table, t
 def test_an_ample_budget_changes_no_score(table, clock):
     free, ample = (ew.compare(read_clinic(table), budget=limit, **STUDY) for limit in (None, "3h"))
     assert set(ample.summary["budget"]["kept"]) == {8}
-    assert ample.scores.equals(free.scores)
+    pd.testing.assert_frame_equal(ample.scores, free.scores, check_exact=True)
+
+
+def test_spare_time_goes_to_more_trials_unless_their_number_is_given(table, clock):
+    options = STUDY | {"methods": "linear,erm", "trials": None, "test_domains": "a"}
+    brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (300, 3000))
+    assert brief.summary["budget"]["kept"][0] < ample.summary["budget"]["kept"][0] > 8
 
 
 def test_a_budget_that_cannot_be_kept_gives_a_result_and_says_so(table, clock):

@@ -25,7 +25,7 @@ def test_compare_predict_and_evaluate(cli, table, tmp_path):
     compared = cli(f"compare {TABLE} {QUICK} --metric auroc --set iib.compression=1e-3 --out run")
     summary = json.loads((tmp_path / "run/summary.json").read_text("utf-8"))
     assert compared.status == 0
-    assert list(summary["methods"]) == ["constant", "linear", "trees", "erm", "iib", "twins-erm"]
+    assert " ".join(summary["methods"]) == "constant linear trees forest kernel erm iib twins-erm blend"
     assert summary["methods"]["iib"]["final"]["settings"]["compression"] == 1e-3
     assert f"{summary['recommended']['mean']:.3f}" in compared.out
     assert "Searching" in compared.err

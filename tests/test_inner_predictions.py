@@ -50,7 +50,7 @@ def test_every_learner_predicts_the_same_rows(table, tmp_path):
     plan = plan_of(read_clinic(table), "constant,linear,trees,erm,arm", steps=30, settings={"lr": 0.03})
     found = inner_of(plan, ("a",), tmp_path)
     for name, inner in found.items():
-        assert inner.outputs.shape == (2 if name in ("erm", "arm") else 1, 3 * 48, 2)
+        assert inner.outputs.shape == (2 if name in ("trees", "erm", "arm") else 1, 3 * 48, 2)
         assert np.array_equal(inner.y, found["constant"].y)
         assert (np.mean(inner.outputs.mean(0).argmax(1) == inner.y) > 0.75) == (name != "constant")
 
@@ -64,13 +64,12 @@ def test_the_summary_says_what_stands_in(sites, said):
 
 def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_needs_more(tmp_path, monkeypatch):
     monkeypatch.setattr("elsewhere.study.splitter.MOST_SAMPLED_ROWS", 40)
-    monkeypatch.setattr("elsewhere.study.plan.MOST_CROSS_VALIDATED_ROWS", 0)
+    monkeypatch.setattr("elsewhere.study.plan.MOST_KEPT_PREDICTIONS", 0)
 
     def most_rows(ensemble):
         out = tmp_path / str(ensemble)
-        ew.compare(
-            read_clinic(clinic_table(rows=100)), "erm", out=out, settings={"ensemble": ensemble}, **QUICK
-        )
+        options = QUICK | {"settings": {"ensemble": ensemble}, "selection": "training-domain"}
+        ew.compare(read_clinic(clinic_table(rows=100)), "erm", out=out, **options)
         files = map(safetensors.numpy.load_file, (out / "outputs").iterdir())
         return max(sum(len(rows) for name, rows in file.items() if name.endswith(".rows")) for file in files)
 

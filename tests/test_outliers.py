@@ -114,7 +114,7 @@ def test_skewed_sparse_and_trending_columns_stay_linear(draw):
 
 def test_new_wild_cells_are_bounded_in_python_and_in_onnx(tmp_path):
     table = with_days(clinic_table())
-    model = ew.fit(read_clinic(table, "cost"), "linear", **QUICK)
+    model = ew.fit(read_clinic(table, "cost"), ew.Linear(warp="none"), **QUICK)
     new = table.iloc[[0] * 6].reset_index(drop=True)
     new["dose"] = [np.nan, 1e9, -1e9, 12, 14, np.nan]
     new.loc[5, "day"] += pd.Timedelta(days=7 * 5218)  # a century, to the same weekday

@@ -24,10 +24,10 @@ def test_the_public_surface_has_not_shrunk_and_is_on_record():
 @pytest.mark.parametrize(
     ("changed", "said"),
     [
-        (lambda folder: None, ["ew.load lost encoder"]),
-        (lambda folder, *, encoder: None, ["ew.load needs encoder!"]),
-        (lambda mode=None, folder=None, *, encoder=None: None, ["ew.load lost folder@0"]),
-        (lambda folder=".", mode=None, *, encoder=None: None, []),
+        (lambda folder, *, trusted=(): None, ["ew.load lost encoder"]),
+        (lambda folder, *, encoder, trusted=(): None, ["ew.load needs encoder!"]),
+        (lambda mode=None, folder=None, *, encoder=None, trusted=(): None, ["ew.load lost folder@0"]),
+        (lambda folder=".", mode=None, *, encoder=None, trusted=(): None, []),
     ],
 )
 def test_a_signature_may_only_grow(changed, said, monkeypatch):

@@ -122,14 +122,15 @@ def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target
     seen, add_checkpoint = {}, Scorer.add_checkpoint
 
     def note(self, record, predictor, step, terms):
-        if list(self.prepared.held_out) == ["a"]:
-            held_out = self.prepared.held_out["a"]
-            rows = held_out.scored["major" if selection == "oracle" else "whole"]["a"]
+        if self.prepared.split.held_out == ("a",):
+            held_out = self.prepared.held_out
+            rows = held_out.scored["major" if selection == "oracle" else "whole"].places
             seen.setdefault(step, []).append(predictor.outputs(held_out.x)[rows])
             seen["fold"] = self.prepared, held_out.y[rows]
         return add_checkpoint(self, record, predictor, step, terms)
 
     monkeypatch.setattr(Scorer, "add_checkpoint", note)
+    monkeypatch.setattr("elsewhere.study.plan.Plan.refits_for_tests", False)
     options = QUICK | {
         "trials": 4,
         "metric": "log-loss" if target == "ill" else "rmse",
@@ -138,7 +139,7 @@ def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target
     settings = {"ensemble": 3, "spacing": "even"}
     study = ew.compare(read_clinic(table, target), "erm", test_domains="a", settings=settings, **options)
     best = study.summary["folds"][0]["choices"]["erm"]
-    members = [seen[each["checkpoint"]][each["trial"]] for each in [best, *best["runners_up"]]]
+    members = [seen[sorted(seen.keys() - {"fold"})[each["checkpoint"] - 1]][each["trial"]] for each in [best, *best["runners_up"]]]
     assert len({each.tobytes() for each in members}) == 3
     prepared, y = seen["fold"]
     task = prepared.target.task

@@ -90,7 +90,8 @@ def test_a_run_that_failed_may_be_corrected_and_a_users_files_survive_a_rerun(ta
     ew.compare(data, "erm", **options)
     (tmp_path / "model/notes.txt").write_text("mine")
     ew.compare(data, "erm,trees", **options)
-    assert {path.name for path in (tmp_path / "model").iterdir()} == {"model.json", "trees.txt", "notes.txt"}
+    files = {path.name for path in (tmp_path / "model").iterdir()}
+    assert files == {"model.json", "trees.txt", "trees-2.txt", "notes.txt"}
 
 
 def test_an_encoders_plain_attributes_tell_it_from_another(table, tmp_path):

@@ -81,7 +81,9 @@ def test_a_stage(selection, tmp_path):
 
     runpy.run_path(ADDITIONS / "stretch.py")
     study = ew.compare(data, timid, selection=selection, out=tmp_path, **QUICK)
-    assert study.scores.loc["linear", "mean"] < 0.6 * plain.scores.loc["linear", "mean"]
+    # A refit has twice the rows of the inner runs, so it is less timid than they, and the stretch overshoots.
+    ratio = 0.9 if selection == "leave-one-out" else 0.6
+    assert study.scores.loc["linear", "mean"] < ratio * plain.scores.loc["linear", "mean"]
     found, stretch = predicted_in_a_new_process("stretch.py", tmp_path, table), study.model.pipeline.stages[1]
     assert stretch.slope > 2
     assert found == pytest.approx(stretch.apply(plain.model.predict(table)))

@@ -35,7 +35,7 @@ def test_each_split_is_preprocessed_once(table, monkeypatch):
     fitted, fit = [], Preprocessor.fit
     monkeypatch.setattr(Preprocessor, "fit", lambda *given: fitted.append(tuple(given[-1])) or fit(*given))
     ew.compare(read_clinic(table), "linear,erm,iib", **QUICK)
-    assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 1  # folds, pairs, the random split and the refit
+    assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 5  # folds, pairs, the random split and refits
 
 
 def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypatch):
@@ -45,17 +45,18 @@ def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypat
     options = QUICK | {"trials": 1, "steps": 100, "selection": "training-domain"}
     ew.compare(read_clinic(table), "erm", test_domains="a", **options)
     assert sizes.pop(60) in (1, 2)
-    assert list(sizes.values()) == [10, 10]  # the validation rows of the fold and of the final choice
+    assert list(sizes.values()) == [5, 5]  # the validation rows of the fold and of the final choice
 
 
 def test_a_huge_domain_is_sampled_to_choose_by_and_whole_to_test_on(table, monkeypatch):
     monkeypatch.setattr("elsewhere.study.splitter.MOST_INNER_ROWS", 30)
     plan = plan_of(read_clinic(table), "erm")
     sample, whole = (
-        plan.prepare(Split(held_out, 0), "encoded").held_out["a"] for held_out in [("a", "b"), ("a",)]
+        plan.prepare(Split(held_out, 0), "encoded").held_out for held_out in [("a", "b"), ("a",)]
     )
-    assert (len(sample.y), len(whole.y)) == (30, 60)
-    assert sample.y.mean() == pytest.approx(whole.y[whole.scored["major"]["a"]].mean(), abs=1 / 30)
+    assert (len(sample.y), len(whole.y)) == (2 * 30, 60)
+    share = whole.y[whole.scored["major"].places].mean()
+    assert sample.y[sample.domain == 0].mean() == pytest.approx(share, abs=1 / 30)
 
 
 def test_a_shared_array_is_mapped_and_not_copied(tmp_path):

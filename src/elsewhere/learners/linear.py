@@ -9,6 +9,7 @@ import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor, as_matrix
 from elsewhere.core.problem import Problem
+from elsewhere.core.searches import Between
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, chunks
@@ -20,6 +21,8 @@ from elsewhere.learners.warp import UNWARPED, WARPS, Warp
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
+
+FIRST_UNWARPED_TRIAL = 2
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Linear(Baseline):
     name = "linear"
     simplicity = 1
 
-    l2: float = setting(10.0, "weight of the L2 penalty (1/C or alpha)", search=(3, 1e3), at_least=1e-12)
+    l2: float = setting(10.0, "weight of the L2 penalty (1/C or alpha)", search=(1, 1e3), at_least=1e-12)
     warp: str = setting(
         "clip",
         "bound each column, or make it normal by its ranks",
@@ -83,6 +86,13 @@ class Linear(Baseline):
 
     def adapted_to(self, problem: Problem) -> Baseline:
         return WideLinear(**self.given()) if problem.is_wide and type(self) is Linear else self
+
+    def draw(self, seed: int, trial: int) -> Self:
+        """The first trial without a warp has the weakest penalty, so that an exact relation is not bent."""
+        drawn, penalties = super().draw(seed, trial), self.searches().get("l2")
+        if trial == FIRST_UNWARPED_TRIAL and isinstance(penalties, Between):
+            return type(self)(**drawn.values() | {"l2": penalties.low})
+        return drawn
 
     def import_library(self) -> None:
         import_module("scipy.optimize")

@@ -27,7 +27,8 @@ class Ensemble(Stage):
     kind = "ensemble"
 
     def apply(self, outputs: Array) -> Array:
-        mean: Array = np.average(outputs.astype(float), 0, self.weights or None)
+        weights = self.weights or np.ones(len(outputs))  # without any, NumPy fails on no rows
+        mean: Array = np.average(outputs.astype(float), 0, weights)
         return mean
 
     def of_members(self, is_kept: list[bool]) -> Self:
