@@ -46,6 +46,8 @@ def rich_table(seed):
         ),
         ("iib", [False, True]),
         ("erm", None),
+        ("blend", "no yes"),
+        ("blend", None),
     ],
 )
 def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):

@@ -73,7 +73,7 @@ def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_needs_more(tmp_p
         files = map(safetensors.numpy.load_file, (out / "outputs").iterdir())
         return max(sum(len(rows) for name, rows in file.items() if name.endswith(".rows")) for file in files)
 
-    assert (most_rows(1), most_rows(2)) == (40, 40 + 100)
+    assert (most_rows(1), most_rows(2)) == (40, 30 + 100)  # a test run validates on three domains
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"cut")])
