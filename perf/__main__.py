@@ -1,11 +1,24 @@
-"""Measure speed and memory side by side: python -m perf [WORK ...]"""
+"""Measure speed, memory and the honesty of the estimates: python -m perf [WORK ...]"""
 
 import argparse
 from pathlib import Path
 
 import torch
 
-from perf import gpu, images, large, linear, photos, reading, serving, sites, stacking, studies
+from perf import (
+    gpu,
+    images,
+    intervals,
+    large,
+    linear,
+    noise,
+    photos,
+    reading,
+    serving,
+    sites,
+    stacking,
+    studies,
+)
 
 WORKS = {
     "linear": linear.measure,
@@ -19,6 +32,8 @@ WORKS = {
     "reading": reading.measure,
     "serving": serving.measure,
     "sites": sites.measure,
+    "intervals": intervals.measure,
+    "noise": noise.measure,
     "large": large.measure,
     "gpu": gpu.measure,
 }

@@ -15,6 +15,7 @@ from elsewhere.learners.neural.checkpoints import checkpoint_steps
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.report import wording
+from elsewhere.report.verdict import verdict
 
 approx = pytest.approx
 LINEAR = QUICK | {"methods": "linear", "trials": 1, "selection": "training-domain"}
@@ -70,7 +71,7 @@ def test_a_domain_that_the_random_split_cannot_score_is_named():
     said = (
         f"without a, where it has too few rows to score. Held out, the same domains have mean {held_out:.3f}"
     )
-    assert said in " ".join(wording.verdict(summary))
+    assert said in " ".join(verdict(summary))
 
 
 def test_the_five_parts_cover_the_rows_and_keep_groups_whole(table):
@@ -103,7 +104,7 @@ def test_a_near_perfect_score_is_questioned(metric, noise, questioned):
     table["y"] = truth > 0 if are_classes else truth
     table["x"] = table["y"] + noise * table["x"].sample(frac=1, random_state=0).to_numpy()
     study = ew.compare(ew.read(table, target="y", domain="site"), metric=metric, **LINEAR)
-    assert ("near perfect" in " ".join(wording.verdict(study.summary))) == questioned
+    assert ("near perfect" in " ".join(verdict(study.summary))) == questioned
 
 
 def test_an_accuracy_that_a_constant_has_too_is_not_called_near_perfect():

@@ -139,7 +139,10 @@ def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target
     settings = {"ensemble": 3, "spacing": "even"}
     study = ew.compare(read_clinic(table, target), "erm", test_domains="a", settings=settings, **options)
     best = study.summary["folds"][0]["choices"]["erm"]
-    members = [seen[sorted(seen.keys() - {"fold"})[each["checkpoint"] - 1]][each["trial"]] for each in [best, *best["runners_up"]]]
+    members = [
+        seen[sorted(seen.keys() - {"fold"})[each["checkpoint"] - 1]][each["trial"]]
+        for each in [best, *best["runners_up"]]
+    ]
     assert len({each.tobytes() for each in members}) == 3
     prepared, y = seen["fold"]
     task = prepared.target.task

@@ -4,7 +4,7 @@ import inspect
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -17,6 +17,7 @@ from elsewhere.core.files import as_path, require_unused, sealed, write_text
 from elsewhere.core.progress import bar
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
+from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
 from elsewhere.io.dialect import split_names
 from elsewhere.model import Model
@@ -48,10 +49,14 @@ class Study:
     Attributes:
         summary: the content of `summary.json`.
         model: the recommended model, or the one named by `save`, refitted on all domains.
+        predictions: every method's, and `recommended`'s, for the held-out rows of the first repeat. The
+            columns are `row`, which counts the source's rows from 0, `domain`, `method`, `target`,
+            `prediction`, and a `probability_<label>` for each class.
     """
 
     summary: Json
     model: Model
+    predictions: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -119,6 +124,8 @@ def compare(
     progress: bool = True,
     command: str | None = None,
     save: str | None = None,
+    by: Names = (),
+    one_at_a_time: bool = False,
     **reading: Any,
 ) -> Study:
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
@@ -127,7 +134,8 @@ def compare(
         data: the result of `read`, or anything that it reads.
         methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
             fixed, and its others are searched. Any scikit-learn estimator may be one.
-        metric: `accuracy` or `rmse` by default.
+        metric: what is reported and chosen by. By default `rmse`, or for classes `accuracy`, with the choices
+            made on log-loss. All others that suit the task are in the summary too.
         selection: `training-domain`, `leave-one-out` (the default from four domains up) or `oracle`.
         test_domains: hold out only these.
         trials: the size of each method's random search, whose first trial is its defaults. It is 8, or
@@ -150,6 +158,8 @@ def compare(
         command: what the report should quote as the way to repeat the study.
         save: the method whose model is refitted and saved, if not the recommended one. With the `out` of
             an earlier run, that takes no new search.
+        by: columns whose subgroups are scored apart, even dropped ones.
+        one_at_a_time: hold out each domain alone. By default, more than five form five groups.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -173,11 +183,13 @@ def compare(
         steps=steps,
         budget=budget,
         ordered=ordered,
+        one_at_a_time=one_at_a_time,
         settings=settings,
         encoder=encoder,
         finetune=finetune,
         image_size=image_size,
     )
+    apart = subgroups.in_data(data, as_list(by))
     if save is not None and save not in plan.names:
         raise unknown("method to save:", save, plan.names)
     with (
@@ -186,11 +198,11 @@ def compare(
     ):
         findings = _show(plan, progress)
         began += _embed(plan, device, ray, progress)
-        summary, others, model = Runner(plan, folder, executor, progress, began).compare(findings, save)
+        found = Runner(plan, folder, executor, progress, began).compare(findings, save, apart)
         if out is not None:
-            folder.write_results(summary, others, model, command)
-            write_text(folder.path / "report.html", html.render(summary, command))
-    return Study(sealed(summary), model)
+            folder.write_results(*found, command)
+            write_text(folder.path / "report.html", html.render(found.summary, command))
+    return Study(sealed(found.summary), found.model, found.predictions)
 
 
 def fit(
@@ -222,7 +234,7 @@ def fit(
     Args:
         data: the result of `read`, or anything that it reads.
         method: a name such as `"linear"`, or an object such as `IIB(compression=1e-3)`.
-        metric: what the search goes by: `accuracy` or `rmse` by default.
+        metric: what the search goes by, and `evaluate` reports. Unnamed, it goes by log-loss or RMSE.
         selection: `training-domain`, or `leave-one-out` (the default from four domains up).
         trials: the size of the random search: 8, or under a budget as many as there is time for.
         seed: decides every split, draw and initial weight.

@@ -11,6 +11,7 @@ import pandas as pd
 
 from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
+from elsewhere.data import subgroups
 from elsewhere.features.doubts import EmptyColumnsWarning, doubts_of_empty
 from elsewhere.features.intake import NewRows, TableIntake, announced
 from elsewhere.features.intake.images import labelled_images, readable
@@ -103,6 +104,7 @@ def evaluate_sources(
     metric: str | None,
     target: str | None,
     domain: str | None,
+    by: Sequence[str],
     dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
@@ -110,7 +112,9 @@ def evaluate_sources(
     """As `Model.evaluate`. Without a domain column, each file is a domain."""
     paths = as_paths(sources)
     if name := benchmark_name(paths):
-        return model.evaluate(benchmark(name, data_dir=data_dir), metric=metric)
+        return model.evaluate(benchmark(name, data_dir=data_dir), metric=metric, by=by)
+    if is_npz(paths) or model.intake.are_images(paths):
+        subgroups.refuse(by)
     if is_npz(paths):
         arrays = read_arrays(paths[0], ["x", "y"])
         x = as_rows(arrays["x"])
@@ -122,7 +126,7 @@ def evaluate_sources(
         return model.score_domains(Labelled(images[kept], targets[kept], domains[kept]), metric)
     dialect = model.intake.dialect(dialect, [target or model.schema.target])
     table = _whole_table(model, paths, dialect, skip_unreadable)
-    return model.evaluate(table, metric=metric, target=target, domain=domain)
+    return model.evaluate(table, metric=metric, target=target, domain=domain, by=by)
 
 
 def _whole_table(model: Model, paths: Sequence[Path], dialect: Dialect, skip_unreadable: bool) -> Table:

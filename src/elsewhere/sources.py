@@ -37,6 +37,7 @@ def read(
     task: str | None = None,
     positive: object = None,
     group: str | ArrayLike | None = None,
+    time: str | ArrayLike | None = None,
     drop: Names = (),
     categorical: Names = (),
     na: Names | Mapping[str, object] = (),
@@ -63,6 +64,9 @@ def read(
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
         positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
+            A group that is in a held-out domain leaves that fold's training rows.
+        time: a column of dates or numbers. Each fold then trains on the other domains' past, and scores the
+            held-out domain's future. It stays an input unless it is dropped.
         drop: columns to leave out, as a list or as `"a,b"`.
         categorical: columns whose numbers are names.
         na: marks for missing cells, each as `token` or `column=token`, or by column as in `{"chol": 0}`.
@@ -76,7 +80,7 @@ def read(
         data_dir: where benchmarks are kept.
         progress: show a bar while a large table is read, or many images are scanned.
         x: inputs in memory: a table `[rows, columns]`, images `[rows, channels, height, width]` or signals.
-        y: their targets. `domain` and `group` are then arrays too.
+        y: their targets. `domain`, `group` and `time` are then arrays too.
 
     >>> import elsewhere as ew, pandas as pd
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -97,19 +101,21 @@ def read(
     for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
     for_named = {"target": target, "image": image, **for_files}
     for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}
-    for_tables |= {"decimal": decimal, "dates": dates, "encoding": encoding, "domain": domain, "group": group}
+    for_tables |= {"decimal": decimal, "dates": dates, "encoding": encoding}
+    for_tables |= {"domain": domain, "group": group, "time": time}
     if source is None:
         if x is None or y is None or domain is None:
             raise InputError(
                 "Give a file, a data frame or a benchmark's name, or else all of x, y and domain."
             )
         _refuse(for_named, "arrays")
-        return from_arrays(x, y, domain, group, options, dialect)
+        return from_arrays(x, y, domain, group, options, dialect, time)
     if (
         x is not None
         or y is not None
         or not isinstance(domain, str | None)
         or not isinstance(group, str | None)
+        or not isinstance(time, str | None)
     ):
         raise InputError(
             "With a file or data frame, name its columns. For arrays, use read(x=, y=, domain=)."
@@ -117,7 +123,9 @@ def read(
 
     def of_table(table: Table) -> Data:
         look = partial(_scan_column, skip=skip_unreadable, progress=progress)
-        return from_table(table, options, target=target, domain=domain, group=group, image=image, look=look)
+        return from_table(
+            table, options, target=target, domain=domain, group=group, image=image, time=time, look=look
+        )
 
     if (frame := named_rows(source)) is not None:
         _refuse(for_files, "a data frame")
@@ -130,7 +138,7 @@ def read(
         _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
         data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
     elif is_npz(paths):
-        _refuse(for_named | {"domain": domain, "group": group}, "an .npz file")
+        _refuse(for_named | {"domain": domain, "group": group, "time": time}, "an .npz file")
         arrays = read_arrays(paths[0], ["x", "y", "domain"])
         data = from_arrays(arrays["x"], arrays["y"], arrays["domain"], arrays.get("group"), options, dialect)
     else:

@@ -2,7 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from elsewhere.checks import balance, disguises, duplicates, extremes, identifiers, leaks, relations, shifts
+from elsewhere.checks import (
+    balance,
+    disguises,
+    duplicates,
+    extremes,
+    identifiers,
+    leaks,
+    relations,
+    shifts,
+    times,
+)
 from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import Sample
 from elsewhere.data.dataset import Data
@@ -33,7 +43,9 @@ def examine(
         () if data.schema.target in faulty else extremes.wild_target(data),
         extremes.wild_inputs(rest),
         duplicates.rows(data),
-        () if ordered else shifts.periods(data),
+        () if ordered else times.periods(data),
+        () if ordered else times.shared_dates(data),
+        balance.rare_outcome(data),
         balance.sizes(data),
         balance.label_shift(data),
         extremes.near_constants(rest),

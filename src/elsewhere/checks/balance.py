@@ -8,14 +8,17 @@ from scipy import stats
 from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import SIGNIFICANT
 from elsewhere.core.errors import listing
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 
 FEWEST_IN_A_DOMAIN, FEWEST_IN_A_CLASS = 30, 10
-SHARE_SHIFT, MEAN_SHIFT = 0.15, 0.25  # the second is in standard deviations
+DOMINANT = 0.85  # the share of the commonest class
+# Standard deviations between domains. The second is in units of that within them, and about as large.
+LOG_ODDS_SHIFT, MEAN_SHIFT = 0.9, 0.5
 
 
 def sizes(data: Data) -> Iterator[Finding]:
-    tiny = [f"{name} ({size})" for name, size in data.sizes.items() if size < FEWEST_IN_A_DOMAIN]
+    tiny = [f"{name!r} ({size})" for name, size in data.sizes.items() if size < FEWEST_IN_A_DOMAIN]
     if tiny:
         message = (
             f"Some domains have few rows: {listing(tiny, 8)}. Their scores are noisy, yet count in full."
@@ -27,7 +30,7 @@ def sizes(data: Data) -> Iterator[Finding]:
         return
     counts, target = data.class_counts, data.schema.target
     rare = [
-        f"{name} has {counts[domain, index] or 'none'} of {label!r}"
+        f"{name!r} has {counts[domain, index] or 'none'} of {label!r}"
         for domain, name in enumerate(data.domains)
         for index, label in enumerate(data.task.classes)
         if counts[domain, index] < FEWEST_IN_A_CLASS and data.sizes[name] >= FEWEST_IN_A_DOMAIN
@@ -40,30 +43,52 @@ def sizes(data: Data) -> Iterator[Finding]:
         )
 
 
+def rare_outcome(data: Data) -> Iterator[Finding]:
+    if not data.task.classes:
+        return
+    shares, target = data.class_counts.sum(0) / len(data), data.schema.target
+    if shares.max() >= DOMINANT:
+        usual = data.task.classes[shares.argmax()]
+        message = f"{target} is {usual!r} in all but {1 - shares.max():.1%} of the rows."
+        fix = f"A constant has an accuracy of {shares.max():.3f}, so AUROC and log-loss tell more."
+        yield Finding("rare-outcome", (target,), message, fix)
+
+
 def label_shift(data: Data) -> Iterator[Finding]:
-    """Among the domains that are large enough to tell."""
-    large, target = np.flatnonzero(np.bincount(data.domain) >= FEWEST_IN_A_DOMAIN), data.schema.target
+    """Among the domains that are large enough to tell. Real sites always differ a little."""
+    sizes, target = np.bincount(data.domain), data.schema.target
+    large = np.flatnonzero(sizes >= FEWEST_IN_A_DOMAIN)
     if len(large) < 2:
         return
     if data.task.classes:
         counts = data.class_counts[large]
-        shares = counts / counts.sum(1, keepdims=True)
-        label = data.task.positive if shares.shape[1] == 2 else np.ptp(shares, axis=0).argmax()
+        shares = counts / sizes[large, None]
+        label = data.task.positive if shares.shape[1] == 2 else shares.std(0).argmax()
         values, what, form = shares[:, label], f"The share of {target} = {data.task.classes[label]}", ".0%"
-        shifted = np.ptp(values) > SHARE_SHIFT or 3 * values.min() < values.max()
-        shifted = shifted and stats.chi2_contingency(counts[:, counts.any(0)]).pvalue < SIGNIFICANT
-        fix = "Expect probabilities to be off at a new domain. --metric auroc judges the ranking alone."
+        events, others = counts[:, label] + 0.5, sizes[large] - counts[:, label] + 0.5
+        shifted = _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
     else:
         groups = [data.y[data.domain == index] for index in large]
         values, what, form = np.array([group.mean() for group in groups]), f"The mean of {target}", ".4g"
-        shifted = np.ptp(values) > MEAN_SHIFT * data.y.std() and stats.kruskal(*groups).pvalue < SIGNIFICANT
-        fix = "Unless the columns explain that, expect an offset at a new domain: see the report's residuals."
+        within = np.mean([group.var() for group in groups]) or data.y.var() * 1e-9 or 1
+        shifted = _is_spread(values / np.sqrt(within), 1 / sizes[large], MEAN_SHIFT)
     if shifted:
         ends = (
-            f"{values[end]:{form}} in {data.domains[large[end]]}"
+            f"{values[end]:{form}} in {data.domains[large[end]]!r}"
             for end in (values.argmin(), values.argmax())
         )
+        fix = (
+            "Unless the columns explain that, predictions will be off at a new domain: see the report's "
+            "calibration."
+        )
         yield Finding("label-shift", (target,), f"{what} runs from {' to '.join(ends)}.", fix)
+
+
+def _is_spread(values: Array, variances: Array, least: float) -> bool:
+    """Whether the values deviate by more than `least`, beyond their sampling `variances`."""
+    misfit = np.sum((values - np.average(values, weights=1 / variances)) ** 2 / variances)
+    is_real = stats.chi2.sf(misfit, len(values) - 1) < SIGNIFICANT
+    return bool(is_real and values.var(ddof=1) - variances.mean() > least**2)
 
 
 def _named(column: str | None) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from elsewhere.core.types import Array
 from elsewhere.io.kinds import NUMBER
 
 MOST_NAMED = 5
+FEWEST_BESIDE_ZEROS = 0.4  # a column that is mostly zero holds an amount that most rows have none of
 NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9)]
 MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *NINES}
 
@@ -23,7 +24,7 @@ def missing_values(sample: Sample) -> Iterator[Finding]:
         known = x[~np.isnan(x)]
         for mark in sorted({known.min(), known.max()} & MARKS) if len(known) else ():
             rest = known[known != mark]
-            if not _stands_apart(mark, rest):
+            if (mark == 0 and len(rest) < len(known) * FEWEST_BESIDE_ZEROS) or not _stands_apart(mark, rest):
                 continue
             shares = np.bincount(data.domain, x == mark) / np.bincount(data.domain)
             whole = listing(domain for domain, share in zip(data.domains, shares, strict=True) if share == 1)

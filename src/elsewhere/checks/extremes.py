@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from elsewhere.checks.finding import MOST_SHOWN, Finding, source_rows, try_without
+from elsewhere.checks.finding import MOST_SHOWN, Finding, source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
@@ -46,7 +46,7 @@ def near_constants(sample: Sample) -> Iterator[Finding]:
     }
     if found:
         message = f"These columns hardly vary: {listing(found.values(), MOST_SHOWN)}."
-        fix = f"A model cannot learn what their other values mean. Check the units, or {try_without(found)}"
+        fix = "A model cannot learn what their other values mean. A site may have used other units."
         yield Finding("near-constant", tuple(found), message, fix)
 
 
@@ -85,7 +85,7 @@ def _hardly_varies(sample: Sample, name: str) -> str:
         is_new = own != others[len(others) // 2]
     else:
         is_new = Extent.of(others).is_wild(own)
-    return f"outside of {sample.data.domains[odd]}" if is_new.mean() > 0.25 else ""
+    return f"outside of {sample.data.domains[odd]!r}" if is_new.mean() > 0.25 else ""
 
 
 def _written(number: float, kind: str, digits: int = 6) -> str:

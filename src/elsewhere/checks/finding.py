@@ -8,9 +8,10 @@ from elsewhere.core.errors import row_listing
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.io.rows import source_numbers
 
 MOST_SHOWN = 6
+# These are faults, which the user should act on. The other kinds describe the data.
+FAULTS = ("leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates")
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Finding:
 
     Attributes:
         kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
-            `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`, `reveals-domain`, `missing-pattern`
-            or `changing-relation`.
+            `shared-dates`, `rare-outcome`, `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`,
+            `reveals-domain`, `missing-pattern` or `changing-relation`.
         columns: the columns that it is about.
         message: what was found, as a sentence.
-        fix: what to do about it. Printing a finding gives both.
+        fix: what to do about a fault, or else what the finding means for a model. Printing gives both.
 
     >>> import pandas as pd
     >>> import elsewhere as ew
@@ -48,10 +49,6 @@ def drop(names: Iterable[str]) -> str:
     return f"--drop {shlex.quote(','.join(names))}"
 
 
-def try_without(names: Iterable[str]) -> str:
-    return f"try {drop(list(names)[:MOST_SHOWN])}"
-
-
 def source_rows(data: Data, places: Array) -> str:
     """Rows as their source numbers them, which counts those that were left out."""
-    return row_listing(source_numbers(data.x, places))
+    return row_listing(data.row_numbers[places])

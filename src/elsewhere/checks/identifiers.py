@@ -13,7 +13,7 @@ from elsewhere.core.types import Array
 from elsewhere.data.outliers import known_in_order
 from elsewhere.io.kinds import CATEGORY, NUMBER
 
-FEWEST_ROWS = 40
+FEWEST_ROWS, FEWEST_VALUES = 40, 20
 NEARLY_ALL = 0.95
 ID_NAME = r"(?i:(^|[\W_])(id|key|uuid|mrn|nr|no))$|[a-z]I[Dd]$"
 
@@ -24,25 +24,32 @@ def columns(sample: Sample) -> Iterator[Finding]:
     domains = np.split(np.argsort(data.domain, kind="stable"), np.cumsum(np.bincount(data.domain))[:-1])
     for name, x in sample.whole.items():
         kind, is_named = data.schema.columns[name], bool(re.search(ID_NAME, name))
-        count = np.count_nonzero(~np.isnan(x))
+        count = int(np.count_nonzero(~np.isnan(x)))
         if count < FEWEST_ROWS or (kind == NUMBER and (x > np.floor(x)).any()):
             continue
         parts = [x[rows] for rows in domains]
         rising = [values for values in map(known_in_order, parts) if len(values)]
-        distinct = sum(1 + np.count_nonzero(np.diff(values)) for values in rising)
+        distinct = sum(1 + int(np.count_nonzero(np.diff(values))) for values in rising)
         is_dense = distinct == count and max(map(np.ptp, rising)) <= 1.5 * len(data)
-        if distinct >= NEARLY_ALL * count and (
-            kind == CATEGORY or (kind == NUMBER and (is_named or is_dense or _rises(parts)))
+        n_values = len(np.unique(np.concatenate(rising))) if is_named or kind == CATEGORY else distinct
+        if (
+            distinct >= NEARLY_ALL * count
+            and n_values > FEWEST_VALUES
+            and (kind == CATEGORY or (kind == NUMBER and (is_named or is_dense or _rises(parts))))
         ):
             message = f"{name} names each row, and says nothing of a new one."
             yield Finding("identifier", (name,), message, f"Leave it out: {drop([name])}")
-        elif distinct > max(count / 20, 20) and (
-            is_named or (kind == CATEGORY and distinct > MOST_CATEGORIES)
-        ):
-            n_values = len(np.unique(np.concatenate(rising)))
+        elif (is_named or kind == CATEGORY) and _names_subjects(n_values, count, distinct, is_named):
             message = f"{name} has {n_values:,} values with a few rows each, like an identifier."
             fix = f"If it names a subject, keep their rows together: --group {shlex.quote(name)}"
             yield Finding("identifier", (name,), message, fix)
+
+
+def _names_subjects(n_values: int, count: int, in_domains: int, is_named: bool) -> bool:
+    """Whether it has many values with few rows each. Only its name can show that numbering starts again."""
+    if is_named:
+        return n_values > FEWEST_VALUES and in_domains > count / 20
+    return n_values > max(count / 20, MOST_CATEGORIES)
 
 
 def _rises(parts: list[Array]) -> bool:

@@ -6,21 +6,13 @@ import numpy as np
 from scipy import stats
 
 from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
-from elsewhere.checks.finding import MOST_SHOWN, Finding, try_without
+from elsewhere.checks.finding import MOST_SHOWN, Finding
 from elsewhere.checks.sample import SIGNIFICANT, Sample, binned
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
 
 TELLING = 0.88  # balanced accuracy for one domain against the rest
 MISSING_SHIFT = 0.4
-
-
-def periods(data: Data) -> Iterator[Finding]:
-    if data.timeline:
-        message = f"The domains follow each other in time: {listing(data.timeline, 8)}."
-        fix = "Holding out an early one trains on its future. To train on the past only, add --ordered."
-        yield Finding("periods", tuple(filter(None, [data.schema.domain])), message, fix)
 
 
 def giveaways(sample: Sample) -> Iterator[Finding]:
@@ -30,10 +22,10 @@ def giveaways(sample: Sample) -> Iterator[Finding]:
         bins = 1000 if sample.is_category(name) else int(np.clip(known.sum() // 20, 2, 50))
         accuracies = _recognition(binned(x[known], bins), sample.domain[known], len(sample.data.domains))
         if accuracies.max() > TELLING:
-            found[name] = f"{name} ({sample.data.domains[accuracies.argmax()]}, {accuracies.max():.0%})"
+            found[name] = f"{name} ({sample.data.domains[accuracies.argmax()]!r}, {accuracies.max():.0%})"
     if found:
         message = f"These columns tell a domain from the others: {listing(found.values(), MOST_SHOWN)}."
-        fix = f"A model may learn the domain from them. Unless they are causes, {try_without(found)}"
+        fix = "A new domain may have values that no model has seen. The held-out scores include that cost."
         yield Finding("reveals-domain", tuple(found), message, fix)
 
 
@@ -61,5 +53,5 @@ def missing_patterns(sample: Sample) -> Iterator[Finding]:
             found[name] = f"{name} ({shares.min():.0%} to {shares.max():.0%})"
     if found:
         message = f"How often a cell is missing gives the domain away: {listing(found.values(), MOST_SHOWN)}."
-        fix = f"A new domain may measure other things. To see what that costs, {try_without(found)}"
+        fix = "A new domain may measure other things. The held-out scores include that cost."
         yield Finding("missing-pattern", tuple(found), message, fix)

@@ -53,6 +53,10 @@ Positive = Annotated[
 Group = Annotated[
     str | None, option(READING, "--group", "COL", "Rows that share this column are never split apart.")
 ]
+Time = Annotated[
+    str | None,
+    option(READING, "--time", "COL", "Train on the other domains' past, and score this one's future."),
+]
 
 Image = Annotated[str | None, option(IMAGES, "--image", "COL", "A table's column of image paths.")]
 SkipUnreadable = Annotated[bool, option(IMAGES, "--skip-unreadable", None, "Leave out damaged images.")]
@@ -70,14 +74,18 @@ Methods = Annotated[
         SEARCH,
         "--methods",
         "A,B",
-        "Names, FILE.py:CLASS, or all. Default: constant, linear, trees, erm, iib, twins-erm.",
+        "Names, FILE.py:CLASS, or all. Default: constant, linear, trees, forest, kernel, erm, iib, "
+        "twins-erm, blend.",
     ),
 ]
 Method = Annotated[str, option(SEARCH, "--method", "NAME", "See: elsewhere list methods")]
 Metric = Annotated[
     str | None,
     option(
-        SEARCH, "--metric", "NAME", "accuracy, balanced-accuracy, auroc, f1, log-loss; rmse, mse, mae, r2."
+        SEARCH,
+        "--metric",
+        "NAME",
+        "accuracy, balanced-accuracy, auroc, f1, log-loss, brier; rmse, mse, mae, r2.",
     ),
 ]
 Selection = Annotated[
@@ -91,6 +99,12 @@ Selection = Annotated[
 ]
 TestDomain = Annotated[
     list[str] | None, option(SEARCH, "--test-domain", "NAME", "Hold out only this one. Repeatable.")
+]
+OneAtATime = Annotated[
+    bool, option(SEARCH, "--one-at-a-time", None, "Hold out each domain alone, even of more than five.")
+]
+By = Annotated[
+    list[str] | None, Option("--by", metavar="COL", help="Score this column's subgroups too. Repeatable.")
 ]
 Ordered = Annotated[
     bool, option(SEARCH, "--ordered", None, "The domains are periods: train on the past only.")
@@ -155,6 +169,7 @@ def read(context: Context) -> "ew.Data":
         "na",
         "positive",
         "group",
+        "time",
         "image",
         "skip_unreadable",
         "data_dir",

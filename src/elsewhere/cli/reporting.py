@@ -29,6 +29,7 @@ def check(
     encoding: o.Encoding = None,
     positive: o.Positive = None,
     group: o.Group = None,
+    time: o.Time = None,
     image: o.Image = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
@@ -53,10 +54,13 @@ def report(
     selection: Annotated[
         str | None, Option(metavar="RULE", help="Choose again by training-domain, leave-one-out or oracle.")
     ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="Score the same choices by another metric.")
+    ] = None,
 ) -> None:
     """Print a finished run's results."""
     from elsewhere.report import stored
 
-    shown = stored.render(run, form, selection, results())
+    shown = stored.render(run, form, selection, results(), metric)
     # Text has styles of our own. In a file, CSV and HTML keep the names as they are.
     print(printable(shown) if form != "text" and sys.stdout.isatty() else shown, end="")

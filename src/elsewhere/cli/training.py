@@ -49,6 +49,7 @@ def compare(
     encoding: o.Encoding = None,
     positive: o.Positive = None,
     group: o.Group = None,
+    time: o.Time = None,
     image: o.Image = None,
     skip_unreadable: o.SkipUnreadable = False,
     methods: o.Methods = None,
@@ -71,6 +72,8 @@ def compare(
     ray: o.Ray = None,
     data_dir: o.DataDir = None,
     save: o.Save = None,
+    by: o.By = None,
+    one_at_a_time: o.OneAtATime = False,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
     rows = o.read(context)
@@ -96,6 +99,8 @@ def compare(
         out=out,
         command=context.obj,
         save=save,
+        by=by,
+        one_at_a_time=one_at_a_time,
     )
     _show(study, out)
 
@@ -118,6 +123,7 @@ def fit(
     encoding: o.Encoding = None,
     positive: o.Positive = None,
     group: o.Group = None,
+    time: o.Time = None,
     image: o.Image = None,
     skip_unreadable: o.SkipUnreadable = False,
     method: o.Method = "iib",

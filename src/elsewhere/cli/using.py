@@ -67,8 +67,9 @@ def evaluate(
     encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
+    by: o.By = None,
 ) -> None:
-    """Score a model on labelled rows, domain by domain."""
+    """Score a model on labelled rows, domain by domain, with intervals."""
     from elsewhere.io.dialect import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import evaluate_sources
@@ -79,6 +80,7 @@ def evaluate(
         metric,
         target,
         domain,
+        by or (),
         Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
         data_dir,
         skip_unreadable,

@@ -81,6 +81,11 @@ def _log_loss(y: Array, probabilities: Array, task: Task, groups: Groups) -> Arr
     return groups.means(-np.log(probabilities[np.arange(len(y)), y].clip(1e-15)))
 
 
+def _brier(y: Array, probabilities: Array, task: Task, groups: Groups) -> Array:
+    squares = (probabilities**2).sum(1) - 2 * probabilities[np.arange(len(y)), y] + 1
+    return groups.means(squares.clip(0) / 2 if len(task.classes) == 2 else squares.clip(0))
+
+
 def _mse(y: Array, values: Array, task: Task, groups: Groups) -> Array:
     return groups.means((values - y) ** 2)
 
@@ -105,15 +110,26 @@ def _r2(y: Array, values: Array, task: Task, groups: Groups) -> Array:
 
 @dataclass(frozen=True)
 class Metric:
+    """A way to score predictions.
+
+    Attributes:
+        decides: whether a search chooses by it. If not, it is only reported, and the task's loss decides.
+    """
+
     name: str
     task: str
     higher_is_better: bool
     function: Callable[[Array, Array, Task, Groups], Array]
     bounds: tuple[float, float] = (0, 1)
+    decides: bool = True
 
     @property
     def sign(self) -> int:
         return 1 if self.higher_is_better else -1
+
+    def criterion(self, task: Task) -> "Metric":
+        """What a search that reports this metric chooses by."""
+        return self if self.decides else loss_for(task)
 
     def __call__(self, y: Array, predictions: Array, task: Task) -> float | None:
         """The score, or None where it is undefined, as AUROC is for one class."""
@@ -143,6 +159,7 @@ METRICS = {
         Metric("auroc", "classification", True, _auroc),
         Metric("f1", "classification", True, _f1),
         Metric("log-loss", "classification", False, _log_loss, (0, math.inf)),
+        Metric("brier", "classification", False, _brier, (0, 2)),
         Metric("rmse", "regression", False, _rmse, (0, math.inf)),
         Metric("mse", "regression", False, _mse, (0, math.inf)),
         Metric("mae", "regression", False, _mae, (0, math.inf)),
@@ -158,9 +175,13 @@ def metric_for(task: Task, name: str | None = None) -> Metric:
     if not isinstance(name, str) or name not in METRICS:
         raise unknown("metric", name, METRICS)
     if METRICS[name].task != task.name:
-        fitting = listing(metric.name for metric in METRICS.values() if metric.task == task.name)
+        fitting = listing(metric.name for metric in metrics_for(task))
         raise InputError(f"The metric {name} is for {METRICS[name].task}. For {task.name}, use: {fitting}.")
     return METRICS[name]
+
+
+def metrics_for(task: Task) -> list[Metric]:
+    return [metric for metric in METRICS.values() if metric.task == task.name]
 
 
 def loss_for(task: Task) -> Metric:

@@ -1,7 +1,7 @@
 """Labelled rows from several domains."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +13,10 @@ from elsewhere.core.task import Task
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.schema import Schema
+from elsewhere.data.times import Times
 from elsewhere.io.kinds import ARRAY, IMAGE
 from elsewhere.io.rows import Columns, Rows, columns_of, hashes_of
+from elsewhere.io.tables import Table
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Data:
         notes: what was inferred or left out while reading.
         task_is_a_guess: whether the labels are numbers that could be a regression's target as well.
         timeline: the domains from first to last, if their dates or names show them to be periods.
+        time: when each row was recorded, if the future is to be held out with each domain.
+        dates: the days of each column of dates, whether it is an input or not.
+        unused: the columns that are no inputs, for subgroups.
+        source_index: each row's number in the source, if some were left out.
     """
 
     x: Rows
@@ -65,6 +71,10 @@ class Data:
     notes: tuple[str, ...] = ()
     task_is_a_guess: bool = False
     timeline: tuple[str, ...] = ()
+    time: Times | None = None
+    dates: dict[str, Array] = field(default_factory=dict)
+    unused: Table | None = None
+    source_index: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -86,6 +96,22 @@ class Data:
     def inputs(self) -> Columns:
         """Each input's cells, by its name in the schema."""
         return columns_of(self.x, self.schema.columns)
+
+    @property
+    def row_numbers(self) -> Array:
+        """From 0, as the source counts them, with those that were left out."""
+        return np.arange(len(self)) if self.source_index is None else self.source_index
+
+    @cached_property
+    def subject(self) -> Array:
+        return np.arange(len(self)) if self.group is None else subjects_of(self.group)
+
+    @cached_property
+    def is_in_several_domains(self) -> Array:
+        """For each row, whether its group is in another domain too."""
+        if self.group is None:
+            return np.zeros(len(self), bool)
+        return pd.Series(self.domain).groupby(self.subject).transform("nunique").to_numpy() > 1
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -144,3 +170,8 @@ class Data:
                 "standardise_target": protocol.standardise_target,
             },
         )
+
+
+def subjects_of(group: Array) -> Array:
+    """Each row's group, numbered from 0. A row with none has a number of its own."""
+    return np.unique(np.where(group < 0, -1 - np.arange(len(group)), group), return_inverse=True)[1]

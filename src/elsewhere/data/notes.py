@@ -8,6 +8,7 @@ from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.task import Task
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
+from elsewhere.data.times import Times
 from elsewhere.io.kinds import CATEGORY, CLAIMS, DATE, NUMBER
 
 
@@ -40,7 +41,6 @@ def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
 
 
 def of_groups(data: Data, name: object) -> list[str]:
-    """A held-out domain may not change the training rows, so what it shares with them can only be told."""
     if data.group is None:
         return []
     notes = []
@@ -49,9 +49,20 @@ def of_groups(data: Data, name: object) -> list[str]:
             f"Rows with no {name}: {blank:,} of {len(data):,}. Each counts as a group of its own. If it is "
             "written only on a group's first row, fill it down: otherwise validation flatters."
         )
-    key = np.where(data.group < 0, -1 - np.arange(len(data)), data.group)
-    if count := (pd.Series(data.domain).groupby(key).transform("nunique") > 1).sum():
+    if count := np.count_nonzero(data.is_in_several_domains):
         notes.append(
-            f"Rows with a row of their group in another domain: {count:,}. That flatters held-out scores."
+            f"Rows with a row of their group in another domain: {count:,}. "
+            "The groups of a held-out domain are left out of its training rows."
+        )
+    return notes
+
+
+def of_times(times: Times) -> list[str]:
+    """The span of the times, and the rows that have none."""
+    first, last = (times.written(end(times.values)) for end in (np.nanmin, np.nanmax))
+    notes = [f"Time {times.name}: {first} to {last}."]
+    if blank := np.count_nonzero(np.isnan(times.values)):
+        notes.append(
+            f"Rows with no {times.name}: {blank:,}. The saved model trains on them, but no fold uses them."
         )
     return notes

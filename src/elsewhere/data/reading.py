@@ -17,6 +17,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.photos import image_column, image_notes
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import NO_NUMBER, Target
+from elsewhere.data.times import Times
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
@@ -60,6 +61,7 @@ def from_table(
     domain: str | None,
     group: str | None = None,
     image: str | None = None,
+    time: str | None = None,
     look: Callable[[Table, str], tuple[Images, Array, list[str]]],
 ) -> Data:
     """Without a `domain` column, each file is a domain. `look` scans a table's column of image paths."""
@@ -103,9 +105,10 @@ def from_table(
             *faults,
         ]
     groups = None if groups is None else groups[kept]
-    schema = replace(schema, styles=reader.styles)
+    schema = replace(schema, styles=dict(reader.styles))
     data = _assemble(x, targets.take(kept), domains[kept], groups, schema, options, describe)
-    return _dated(replace(data, notes=(*data.notes, *told, *reader.notes)), reader)
+    data = replace(data, notes=(*data.notes, *told, *reader.notes))
+    return _with_the_rest(data, reader, time)
 
 
 def from_arrays(
@@ -115,10 +118,11 @@ def from_arrays(
     group: ArrayLike | None,
     options: Options,
     dialect: Dialect | None = None,
+    time: str | ArrayLike | None = None,
 ) -> Data:
     """Two axes make a table. More are images `[n, channels, height, width]` or other tensors."""
     rows, dialect = as_rows(x), dialect or Dialect()
-    warn_of_other_orders({"x": x, "y": y, "domain": domain, "group": group})
+    warn_of_other_orders({"x": x, "y": y, "domain": domain, "group": group, "time": time})
     domains = as_column(domain, "domain", len(rows))
     groups = None if group is None else as_column(group, "group", len(rows))
     refuse_totals(domains)
@@ -136,15 +140,23 @@ def from_arrays(
     told += [*_unlabelled_note(kept), *of_y.notes]
     others = targets.take(kept), domains[kept], None if groups is None else groups[kept]
     if table is None:
+        if isinstance(time, str):
+            raise InputError("These arrays have no columns. Give time= an array, with a time for each row.")
         array = as_typed_array(np.asarray(rows if kept.all() else rows[kept]))
         data = _assemble(array, *others, schema.with_array(array), options, lambda _: [])
-        return replace(data, notes=(*data.notes, *told))
-    reader, dropped = Reader(table, schema.marks_of), find_columns(options.drop, table.names)
-    reader.turn_to(table.take(kept))
-    frame, schema = _typed(reader, [name for name in table.names if name not in dropped], schema, options)
-    schema = replace(schema, styles=of_y.styles | reader.styles)
-    data = _assemble(frame, *others, schema, options, partial(notes.of_columns, frame))
-    return _dated(replace(data, notes=(*data.notes, *told, *reader.notes)), reader)
+        data = replace(data, notes=(*data.notes, *told), source_index=np.flatnonzero(kept))
+    else:
+        reader, dropped = Reader(table, schema.marks_of), find_columns(options.drop, table.names)
+        reader.turn_to(table.take(kept))
+        frame, schema = _typed(reader, [name for name in table.names if name not in dropped], schema, options)
+        schema = replace(schema, styles=of_y.styles | reader.styles)
+        data = _assemble(frame, *others, schema, options, partial(notes.of_columns, frame))
+        data = replace(data, notes=(*data.notes, *told, *reader.notes))
+        data = _with_the_rest(data, reader, time if isinstance(time, str) else None)
+    if isinstance(time, str | None):
+        return data
+    column = as_column(time, "time", len(rows)).to_frame("time")
+    return _timed(data, Reader(Table.of(column, dialect).take(kept)), "time")
 
 
 def as_regression(data: Data) -> Data:
@@ -244,21 +256,44 @@ def _assemble(
     return replace(data, notes=(notes.of_task(schema.target, task), *describe(data), *told))
 
 
-def _dated(data: Data, reader: Reader) -> Data:
-    """With its domains in the order of a column of dates, if they follow each other there."""
-    timeline = periods.by_dates(_days_in(data.inputs, reader), data.domain, data.domains)
-    return replace(data, timeline=timeline or data.timeline)
+def _with_the_rest(data: Data, reader: Reader, time: str | None) -> Data:
+    """With what else its table tells: the rows' numbers, their dates, and the columns that are no inputs."""
+    table, schema = reader.table, data.schema
+    dates, used = dict(_days_in(data.inputs, reader)), {*schema.columns, schema.target, schema.domain}
+    unused = [name for name in table.names if name not in used]
+    data = replace(
+        data,
+        timeline=periods.by_dates(dates.values(), data.domain, data.domains) or data.timeline,
+        dates=dates,
+        unused=table.only(unused) if unused else None,
+        source_index=table.index.to_numpy(),
+    )
+    if time is None:
+        return data
+    if (time := find_column(time, table.names)) in (schema.target, schema.domain):
+        raise InputError(
+            f"{time!r} cannot be the time and also the target or domain. "
+            "If the domains are periods, use --ordered, or ordered=True in Python."
+        )
+    return _timed(data, reader, time)
 
 
-def _days_in(inputs: Columns, reader: Reader) -> Iterator[Array]:
+def _timed(data: Data, reader: Reader, name: str) -> Data:
+    typed = reader.read(name)
+    reader.finish([name])
+    times = Times.of(name, typed)
+    return replace(data, time=times, notes=(*data.notes, *notes.of_times(times)))
+
+
+def _days_in(inputs: Columns, reader: Reader) -> Iterator[tuple[str, Array]]:
     """Each column that reads as dates. One that is no input still shows the domains' order."""
     for name in reader.table.names:
         if reader.kinds.get(name) == DATE:
-            yield cells.days(inputs[name])
+            yield name, cells.days(inputs[name])
         elif name not in reader.inferred:
             with suppress(InputError, NestedError):
                 if kinds.is_dates(Column(reader.table.column(name).dropna().head(200))):
                     apart = Reader(reader.table)
                     times = apart.read(name, DATE)
                     apart.finish()
-                    yield cells.days(np.asarray(times))
+                    yield name, cells.days(np.asarray(times))

@@ -33,6 +33,17 @@ def split(data: Data, rows: Array, seed: int, part: int = 0) -> tuple[Array, Arr
     return rows[~is_minor[unit]], rows[is_minor[unit]]
 
 
+def split_in_time(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
+    """The latest fifth is the minor part, unless that would divide a group or leave nothing before it."""
+    assert data.time
+    times = data.time.values[rows]
+    if not (data.has_pairs or np.isnan(times).all()):
+        is_late = times >= np.nanquantile(times, 1 - 1 / ONE_IN)
+        if (times < times[is_late].min()).any():
+            return rows[~is_late], rows[is_late]
+    return split(data, rows, seed)
+
+
 def _units(data: Data, rows: Array) -> Array:
     """Number the sets of rows that must stay together, in the order of their first rows."""
     position = np.arange(len(rows))

@@ -27,11 +27,6 @@ def take(rows: Rows, places: Array) -> Rows:
     return rows.iloc[places] if isinstance(rows, pd.DataFrame) else rows[places]
 
 
-def source_numbers(rows: Rows, places: Array) -> Array:
-    """Some rows as their source numbers them, which counts those that were left out."""
-    return rows.index.to_numpy()[places] if isinstance(rows, pd.DataFrame) else places
-
-
 def hashes_of(rows: Rows) -> Array:
     """A number for each row, which is equal for equal inputs. It enters the fingerprint, so it is fixed."""
     if isinstance(rows, pd.DataFrame):

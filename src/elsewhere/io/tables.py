@@ -86,6 +86,11 @@ class Table:
         parts = [replace(part, cells=part.cells[mask]) for part, mask in zip(self.parts, masks, strict=True)]
         return type(self)(parts, self.dialect, self.index[kept])
 
+    def only(self, names: Sequence[str]) -> Self:
+        """Some columns, which do not keep the others' memory."""
+        parts = [replace(part, cells=part.cells[list(names)].copy()) for part in self.parts]
+        return type(self)(parts, self.dialect, self.index)
+
     def add_zeros(self, names: Sequence[str]) -> None:
         """Give a sparse table the columns that it lacks."""
         self.names = list(dict.fromkeys([*self.names, *names]))

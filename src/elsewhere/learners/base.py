@@ -104,6 +104,10 @@ class Learner:
     def values(self) -> Json:
         raise NotImplementedError
 
+    def values_in_effect(self, problem: Problem) -> Json:
+        """The `values` less those that change nothing here, for a reader."""
+        return self.values()
+
     def given(self) -> Json:
         raise NotImplementedError
 

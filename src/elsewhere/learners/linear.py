@@ -91,7 +91,8 @@ class Linear(Baseline):
         """The first trial without a warp has the weakest penalty, so that an exact relation is not bent."""
         drawn, penalties = super().draw(seed, trial), self.searches().get("l2")
         if trial == FIRST_UNWARPED_TRIAL and isinstance(penalties, Between):
-            return type(self)(**drawn.values() | {"l2": penalties.low})
+            values: Json = drawn.values() | {"l2": penalties.low}
+            return type(self)(**values)
         return drawn
 
     def import_library(self) -> None:

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.task import Task
-from elsewhere.data.dataset import Data
+from elsewhere.core.types import Array
+from elsewhere.data import subgroups
+from elsewhere.data.dataset import Data, subjects_of
 from elsewhere.data.labels import filled_from_groups
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import read_as_trained
@@ -24,19 +26,25 @@ class Labelled(NamedTuple):
 
     Attributes:
         origins: each row's domain as training would have named it, if that is not in `domains`.
+        subjects: a number for each row, equal for those of one group.
+        subgroups: for each column to score apart, each row's subgroup.
     """
 
     rows: object
     targets: pd.Series
     domains: pd.Series
     origins: pd.Series | None = None
+    subjects: Array | None = None
+    subgroups: Sequence[pd.Series] = ()
 
     @classmethod
-    def of_data(cls, data: Data) -> Self:
+    def of_data(cls, data: Data, by: Sequence[str]) -> Self:
         y = np.array(data.task.classes, dtype=object)[data.y] if data.task.classes else data.y
-        return cls(
-            data, pd.Series(y, name=data.schema.target), pd.Series(np.array(data.domains)[data.domain])
+        targets, domains = (
+            pd.Series(y, name=data.schema.target),
+            pd.Series(np.array(data.domains)[data.domain]),
         )
+        return cls(data, targets, domains, None, data.subject, subgroups.in_data(data, by))
 
     @classmethod
     def of_table(
@@ -47,6 +55,7 @@ class Labelled(NamedTuple):
         trained: Sequence[str],
         target: str | None,
         domain: str | None,
+        by: Sequence[str],
     ) -> Self:
         """With no column of domains, each file is one. `trained` names the domains of training."""
         target, own = find_column(target or schema.target, table.names), schema.domain_among(table.names)
@@ -56,13 +65,15 @@ class Labelled(NamedTuple):
         reader = schema.reader(table, {schema.target: target})
         targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)
         origins = reader.labels(own) if own else table.files
+        subjects = None
         if schema.group and schema.group in table.names:
-            origins = filled_from_groups(origins, reader.labels(schema.group))[0]
+            groups = reader.labels(schema.group)
+            origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(pd.factorize(groups)[0])
         domains = reader.labels(find_column(domain, table.names)) if domain else origins
         if own is None:
             origins = _by_file(table, trained) if schema.domain is None else origins
             origins = origins.where(origins.isin(trained), domains.astype(object))
-        return cls(table, targets, domains, origins)
+        return cls(table, targets, domains, origins, subjects, subgroups.in_table(table, by, schema))
 
 
 def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
@@ -18,14 +17,15 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.task import Label, decide
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Array, Json
+from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
-from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets
+from elsewhere.data.labels import as_yes_or_no, encode_targets
 from elsewhere.data.schema import Schema
 from elsewhere.features.doubts import doubts
 from elsewhere.features.intake import Intake, NewRows, intake_for
 from elsewhere.features.intake.images import labelled_images
-from elsewhere.io.cells import casefold_key, key
 from elsewhere.io.tables import Table
+from elsewhere.model.evaluation import scores_of
 from elsewhere.model.labelled import Labelled
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.storage import read_folder, write_folder
@@ -96,20 +96,29 @@ class Model:
         return pd.DataFrame({**new.names, "prediction": self._labels(predictions), **columns}, index=index)
 
     def evaluate(
-        self, rows: object, *, metric: str | None = None, target: str | None = None, domain: str | None = None
+        self,
+        rows: object,
+        *,
+        metric: str | None = None,
+        target: str | None = None,
+        domain: str | None = None,
+        by: str | Sequence[str] = (),
     ) -> pd.DataFrame:
         """Score labelled rows in each domain.
 
         The metric and the target and domain columns default to those of training. A table with no domain
-        column is one domain. The result has the metric, the number of rows that had a target, and whether
-        any of them comes from a domain that the model was trained on.
+        column is one domain. The result has the metric, the number of `rows` that had a target, whether the
+        model was `trained_on` the domain, and the `low` and `high` ends of the score's 95% interval.
+
+        With columns to go `by`, each of their subgroups has a line, indexed by domain, column and subgroup.
         """
-        return self.score_domains(self._labelled(rows, target, domain), metric)
+        return self.score_domains(
+            self._labelled(rows, target, domain, [by] if isinstance(by, str) else by), metric
+        )
 
     def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
         """`evaluate`, for rows whose targets and domains are already apart."""
-        x, targets, domains, origins = given
-        task = self.pipeline.task
+        x, targets, task = given.rows, given.targets, self.pipeline.task
         score = metric_for(task, metric or self.about["metric"])
         marks = self.schema.marks_of(self.schema.target)
         if self.schema.positives and not (isinstance(x, Data) and x.schema.positives):
@@ -117,21 +126,8 @@ class Model:
         y, labelled = encode_targets(targets, marks, task)
         if not labelled.any():
             raise InputError(f"No row has a value for the target {targets.name!r}.")
-        predictions, y = self._predictions(x, pd.factorize(domains)[0])[labelled], y[labelled]
-        codes, names = encode_domains(domains[labelled])
-        parts = [codes == index for index in range(len(names))]
-        trained = {casefold_key(name): name for name in self.about["domains"]}
-        came_from, distinct = pd.factorize((domains if origins is None else origins)[labelled])
-        seen = [trained.get(casefold_key(key(name))) for name in distinct]
-        is_seen = np.array([*map(bool, seen), False])[came_from]
-        columns = {
-            score.name: np.array([score(y[part], predictions[part], task) for part in parts], dtype=float),
-            "rows": np.bincount(codes),
-            "trained_on": np.bincount(codes, is_seen) > 0,
-        }
-        scores = pd.DataFrame(columns, index=pd.Index(names, name="domain"))
-        scores.attrs["trained_on"] = [name for name in trained.values() if name in seen]
-        return scores
+        predictions = self._predictions(x, pd.factorize(given.domains)[0])
+        return scores_of(given, y, labelled, predictions, task, score, self.about["domains"])
 
     def save(self, folder: AnyPath) -> None:
         """Write the model to a new or empty folder."""
@@ -168,18 +164,19 @@ class Model:
     def _labels(self, predictions: Array) -> Array:
         return pd.Series(self.classes).to_numpy()[decide(predictions)] if self.classes else predictions
 
-    def _labelled(self, rows: object, target: str | None, domain: str | None) -> Labelled:
+    def _labelled(self, rows: object, target: str | None, domain: str | None, by: Sequence[str]) -> Labelled:
         is_path = isinstance(rows, str | os.PathLike)
         if isinstance(rows, str | os.PathLike) and self.intake.is_labelled_folder(as_path(rows)):
+            subgroups.refuse(by)
             return Labelled(*labelled_images([as_path(rows)], self.classes))
         if isinstance(rows, Data):
             if target or domain:
                 raise InputError("Data already has its target and domain. Name them only for a table.")
-            return Labelled.of_data(rows)
+            return Labelled.of_data(rows, by)
         if not isinstance(table := self.intake.cells(rows, all_columns=True), Table):
             raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
         given = Labelled.of_table(
-            table, self.schema, self.pipeline.task, self.about["domains"], target, domain
+            table, self.schema, self.pipeline.task, self.about["domains"], target, domain, by
         )
         if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
             return given._replace(domains=pd.Series("all", given.targets.index))

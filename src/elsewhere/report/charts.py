@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from elsewhere.core.types import Json
 
 Point = Sequence[float]
 LEFT, RIGHT, TOP, BOTTOM = 46, 208, 10, 128  # of the plot, in a picture of 220 by 168
+MOST_DOMAINS = 11
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,16 @@ class Axis:
     start: int
     end: int
 
+    @classmethod
+    def around(cls, values: Sequence[float], start: int, end: int) -> Self:
+        low, high = min(values), max(values)
+        margin = (high - low) * 0.04 if high - low > 1e-6 * abs(high) else abs(high) * 0.1 or 1
+        return cls(low - margin, high + margin, start, end)
+
     def __call__(self, value: float) -> float:
-        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+        """A value's place. One beyond the axis is at its end."""
+        share = min(max((value - self.low) / (self.high - self.low), 0), 1)
+        return round(self.start + share * (self.end - self.start), 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
@@ -32,7 +42,13 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    """`guide` is a dashed line: where the points should be, or which checkpoint was chosen."""
+    """Points joined by a line, in the picture's own coordinates.
+
+    Attributes:
+        guide: a dashed line, such as where the points should be, or which checkpoint was chosen.
+        bars: each point's interval, as its place across and its two ends.
+        rival: a second line, to compare with.
+    """
 
     title: str
     caption: str
@@ -40,33 +56,68 @@ class Chart:
     y: Axis
     points: list[tuple[float, float]]
     guide: list[tuple[float, float]]
-
-
-def _axis(values: Sequence[float], start: int, end: int) -> Axis:
-    low, high = min(values), max(values)
-    margin = (high - low) * 0.04 if high - low > 1e-6 * abs(high) else abs(high) * 0.1 or 1
-    return Axis(low - margin, high + margin, start, end)
+    bars: Sequence[tuple[float, float, float]] = ()
+    rival: Sequence[tuple[float, float]] = ()
 
 
 def _chart(
-    title: str, caption: str, points: Sequence[Point], guide: Sequence[Point], span: Sequence[Point]
+    title: str,
+    caption: str,
+    points: Sequence[Point],
+    guide: Sequence[Point],
+    span: Sequence[Point],
+    bars: Sequence[Point] = (),
+    rival: Sequence[Point] = (),
 ) -> Chart:
-    across, up = [point[0] for point in span], [point[1] for point in span]
-    x, y = _axis(across, LEFT, RIGHT), _axis(up, BOTTOM, TOP)
-    return Chart(title, caption, x, y, *([(x(p[0]), y(p[1])) for p in line] for line in (points, guide)))
+    x, y = Axis.around([p[0] for p in span], LEFT, RIGHT), Axis.around([p[1] for p in span], BOTTOM, TOP)
+
+    def placed(line: Sequence[Point]) -> list[tuple[float, float]]:
+        return [(x(point[0]), y(point[1])) for point in line]
+
+    ends = [(x(point[0]), y(low), y(high)) for point, (low, high) in zip(points, bars, strict=False)]
+    return Chart(title, caption, x, y, placed(points), placed(guide), ends, placed(rival))
 
 
-def calibration(profiles: Mapping[str, Sequence[Point]]) -> list[Chart]:
-    diagonal = [(0, 0), (1, 1)]
-    return [_chart(name, "predicted", points, diagonal, diagonal) for name, points in profiles.items()]
+def calibration(found: Json, are_chances: bool) -> list[Chart]:
+    """All rows, and then the largest domains, on shared axes that end where the points do."""
+    profiles = found["profiles"]
+    largest = sorted(profiles, key=lambda name: -sum(rows for *_, rows in profiles[name]))[:MOST_DOMAINS]
+    shown = [
+        (name, profiles[name], found.get("calibration", {}).get(name, {}).get("bars", ()))
+        for name in profiles
+        if name in largest
+    ]
+    if (overall := found.get("overall_calibration")) and len(profiles) > 1:
+        shown.insert(0, ("all rows", overall["profile"], overall["bars"]))
+    values = [value for _, points, _ in shown for point in points for value in point[:2]]
+    low, high = min(values), max(values)
+    if are_chances:
+        low, high = 0, min(1.25 * high, 1)
+    diagonal = [(low, low), (high, high)]
+    return [_chart(name, "predicted", points, diagonal, diagonal, bars) for name, points, bars in shown]
 
 
-def residuals(profiles: Mapping[str, Sequence[Point]]) -> list[Chart]:
-    """On shared axes, so that the domains can be compared."""
-    lines = {name: [(said, found - said) for said, found, _ in points] for name, points in profiles.items()}
-    every = [point for line in lines.values() for point in line]
-    zero = [(extreme((x for x, _ in every), default=0), 0) for extreme in (min, max)]
-    return [_chart(name, "predicted", line, zero, every + zero) for name, line in lines.items()]
+def decision_curve(curve: Json) -> Chart:
+    """Far below zero there is nothing to learn, so the lines end there."""
+    thresholds, top = curve["thresholds"], max(*curve["model"], *curve["all"], 1e-3)
+    floor, zero = -top / 4, [(0, 0), (thresholds[-1], 0)]
+    model, everyone = (list(zip(thresholds, curve[key], strict=True)) for key in ("model", "all"))
+    last = sum(benefit > floor for benefit in curve["all"])
+    return _chart(
+        "net benefit", "threshold", model, zero, [*zero, (0, top), (0, floor)], rival=everyone[: last + 1]
+    )
+
+
+def shapes(found: Mapping[str, Json]) -> dict[str, Chart]:
+    """Those of numbers, on one axis of predictions so that they can be compared."""
+    predictions = [value for shape in found.values() for value in shape["predictions"]]
+    charts = {}
+    for name, shape in found.items():
+        if not isinstance(shape["values"][0], str):
+            points = list(zip(shape["values"], shape["predictions"], strict=True))
+            span = [(points[0][0], min(predictions)), (points[-1][0], max(predictions))]
+            charts[name] = _chart(name, name, points, [], span)
+    return charts
 
 
 def curves(curve: Json) -> list[Chart]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from elsewhere.core.text import for_latex, for_markdown, for_spreadsheets
 from elsewhere.core.types import Json
 from elsewhere.report import wording
+from elsewhere.report.verdict import verdict
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,13 @@ def of_study(summary: Json) -> Grid:
         cells.append([name, *map(write, [*scores, *(row[key] for key in totals)])])
         spread = [row["mean"], row["worst"], *(row["interval"] or [None, None]), row["random_split"]]
         numbers.append([name, summary["metric"], summary["selection"], *scores, *spread])
-    return Grid(
-        wording.heading(summary), cells, numbers, [*wording.verdict(summary), *wording.footnotes(summary)]
-    )
+    return Grid(wording.heading(summary), cells, numbers, [*verdict(summary), *wording.footnotes(summary)])
+
+
+def of_subgroups(summary: Json) -> list[Grid]:
+    """One table for a reader, if any subgroups were asked for."""
+    cells = wording.subgroups(summary)
+    return [Grid("The recommended procedure in subgroups", cells, [])] if cells else []
 
 
 def joined(tables: Sequence[Grid]) -> Grid:

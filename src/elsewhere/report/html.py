@@ -4,13 +4,27 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from elsewhere.checks.finding import FAULTS
 from elsewhere.core.types import Json
-from elsewhere.report import charts, wording
+from elsewhere.report import charts, design, sites, wording
+from elsewhere.report.forest import forest
 from elsewhere.report.grids import Grid
+from elsewhere.report.verdict import verdict
 
 
 def render(summary: Json, command: str | None = None) -> str:
-    return _fill("report.html", summary, command=command or wording.python_call(summary), bars=_bars(summary))
+    return _fill(
+        "report.html",
+        summary,
+        command=command or wording.python_call(summary),
+        bars=_bars(summary),
+        forest=forest(summary),
+        found=summary["diagnostics"] or {},
+        faults=FAULTS,
+        charts=charts,
+        design=design,
+        sites=sites,
+    )
 
 
 def for_notebook(summary: Json) -> str:
@@ -34,7 +48,9 @@ def template(name: str, **values: object) -> str:
 
 def _fill(name: str, summary: Json, **more: object) -> str:
     write, shades = wording.formatter(summary), _shades(summary)
-    return template(name, summary=summary, wording=wording, charts=charts, write=write, shades=shades, **more)
+    return template(
+        name, summary=summary, wording=wording, verdict=verdict(summary), write=write, shades=shades, **more
+    )
 
 
 def _shades(summary: Json) -> dict[str, dict[str, float]]:

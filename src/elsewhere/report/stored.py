@@ -15,22 +15,28 @@ from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
 FORMATS = ("text", "markdown", "latex", "csv", "json", "html")
 
 
-def render(folder: Path, form: str, selection: str | None, console: Console) -> str:
+def render(
+    folder: Path, form: str, selection: str | None, console: Console, metric: str | None = None
+) -> str:
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     if selection is not None and selection not in SELECTIONS:
         raise unknown("selection rule", selection, SELECTIONS)
+    is_ours = (folder / RUN_FILE).is_file() or (folder / SUMMARY_FILE).is_file()
+    if metric and not is_ours:
+        raise InputError(f"--metric is for a run of compare, and {folder} holds none.")
     if (folder / reproduction.MARKER).is_file():
         return _experiments(reproduction.read(folder), form, selection, console)
-    is_ours = (folder / RUN_FILE).is_file() or (folder / SUMMARY_FILE).is_file()
     if not (is_ours or domainbed.logs(folder)):
         raise InputError(f"{folder} holds neither a run of compare nor DomainBed's {domainbed.FILE} files.")
     summary = (
         _summary(folder, selection) if is_ours else domainbed.summarise(folder, selection or TRAINING_DOMAIN)
     )
+    if metric:
+        summary = _in_metric(summary, metric)
     if form == "json":
         return printable_json(sealed(summary)) + "\n"
-    tables = [grids.of_study(summary)] if is_ours else domainbed.grids(summary)
+    tables = [grids.of_study(summary), *grids.of_subgroups(summary)] if is_ours else domainbed.grids(summary)
     if form == "html":
         return html.render(summary, _command(folder)) if is_ours else html.page("A DomainBed sweep", tables)
     if form == "text":
@@ -64,6 +70,18 @@ def _summary(folder: Path, selection: str | None) -> Json:
     again = f"{command} --selection {selection} --out NEW_FOLDER" if command else None
     again = again or wording.python_call(summary | {"selection": selection})
     raise InputError(f"{selection} selection needs runs that {folder} lacks. This makes them: {again}")
+
+
+def _in_metric(summary: Json, metric: str) -> Json:
+    scored = [summary["metric"], *summary.get("other_metrics", ())]
+    if metric in scored:
+        return wording.in_metric(summary, metric)
+    if len(scored) > 1:
+        raise unknown("metric", metric, scored)
+    raise InputError(
+        f"This was scored by {scored[0]} alone. Other metrics need the held-out predictions, which are not "
+        "kept for another selection rule, for very large data, or by the first release."
+    )
 
 
 def _command(folder: Path) -> str | None:

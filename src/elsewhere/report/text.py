@@ -14,6 +14,7 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 from elsewhere.report import wording
 from elsewhere.report.grids import Grid
+from elsewhere.report.verdict import verdict
 
 UNLIMITED = 10_000
 
@@ -47,6 +48,8 @@ def render(summary: Json, console: Console) -> Group:
     if console.measure(tables[0], options=console.options.update_width(UNLIMITED)).maximum > console.width:
         cells = [[domain, *(write(row["domains"][domain]) for row in rows.values())] for domain in domains]
         tables = [table(["domain", *rows], cells), Text(), by_method([])]
+    if subgroups := wording.subgroups(summary):
+        tables += [Text(), table(subgroups[0], subgroups[1:])]
     return Group(
         Text(printable(wording.heading(summary)), style="bold"),
         Text(),
@@ -54,7 +57,7 @@ def render(summary: Json, console: Console) -> Group:
         Text(),
         *(Text(printable(note), style="dim") for note in wording.footnotes(summary)),
         Text(),
-        *(Text(printable(sentence)) for sentence in wording.verdict(summary)),
+        *(Text(printable(sentence)) for sentence in verdict(summary)),
     )
 
 
@@ -77,18 +80,29 @@ def as_string(console: Console, groups: Iterable[Group]) -> str:
 
 
 def render_evaluation(scores: pd.DataFrame) -> Group:
-    """The result of `Model.evaluate`, with its mean and worst domain."""
-    metric = METRICS[scores.columns[0]]
-    values = scores[metric.name]
-    write = wording.writer(metric.name, values.dropna(), digits=4)
-    rows = [[str(domain), write(score), f"{size:,}"] for domain, score, size, _ in scores.itertuples()]
-    rows.append(["mean", write(values.mean()), ""])
-    rows.append(["worst", write(values.min() if metric.higher_is_better else values.max()), ""])
-    grid = table(["domain", metric.name, "rows"], rows)
-    if not scores["trained_on"].any():
-        return Group(grid)
+    """The result of `Model.evaluate`. New domains and those of training never share a mean."""
+    metric, is_seen = METRICS[scores.columns[0]], scores["trained_on"]
+    write = wording.writer(metric.name, scores[metric.name].dropna(), digits=4)
+
+    def tabled(part: pd.DataFrame) -> Table:
+        rows = [
+            [
+                *map(str, name if isinstance(name, tuple) else [name]),
+                write(score),
+                f"{size:,}",
+                "–" if pd.isna(score) else write(interval),
+            ]
+            for name, score, size, _, *interval in part.itertuples()
+        ]
+        if part.index.nlevels == 1:
+            values = part[metric.name]
+            rows.append(["mean", write(values.mean()), "", ""])
+            rows.append(["worst", write(values.min() if metric.higher_is_better else values.max()), "", ""])
+        return table([*map(str, part.index.names), metric.name, "rows", "95% interval"], rows)
+
+    new = [] if is_seen.all() else [tabled(scores[~is_seen])]
+    if not is_seen.any():
+        return Group(*new)
     seen = listing(scores.attrs["trained_on"])
-    return Group(
-        grid,
-        Text(f"\nThe model was trained on {seen}. Scores there say nothing about a new domain."),
-    )
+    caution = f"The model was trained on {seen}. Scores there say nothing about a new domain."
+    return Group(*new, Text(f"\n{caution}\n" if new else f"{caution}\n"), tabled(scores[is_seen]))

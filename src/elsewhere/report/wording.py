@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterable
-from statistics import fmean
 
 from elsewhere.core.errors import listing
 from elsewhere.core.text import printable
@@ -57,10 +56,10 @@ def totals(summary: Json) -> dict[str, str]:
 
 
 def random_split_title(summary: Json) -> str:
-    return "pooled random split" if _is_format_1(summary) else "random split"
+    return "pooled random split" if is_format_1(summary) else "random split"
 
 
-def _is_format_1(summary: Json) -> bool:
+def is_format_1(summary: Json) -> bool:
     """It scored the random split on all its rows together, and let a warm-up stand for a method."""
     return "random_split_over" not in summary
 
@@ -72,99 +71,42 @@ def heading(summary: Json) -> str:
     )
 
 
-def verdict(summary: Json) -> list[str]:
-    """The answers to a practitioner's questions: how well, which method, and which model."""
-    warning = [ORACLE_WARNING] if summary["selection"] == "oracle" else []
-    if leaks := [name for f in summary["findings"] if f["kind"] == "leak" for name in f["columns"]]:
-        warning.append(
-            f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
-        )
-    if summary["recommended"].get("near_perfect"):
-        warning.append(
-            "The held-out score is near perfect, which is rare at a new domain. Check that nothing in the "
-            "inputs gives the target away, and that the domains do not share rows or subjects."
-        )
-    return [*warning, *_held_out(summary), *_winner(summary), *_saved(summary)]
+def quoted(domains: Iterable[str]) -> list[str]:
+    """A site named 15 would read as a score."""
+    return [f"'{name}'" for name in domains]
 
 
-def _held_out(summary: Json) -> list[str]:
-    write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
-    if row["mean"] is None:
-        return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
-    scored = [domain for domain, score in row["domains"].items() if score is not None]
-    if len(scored) == 1:
-        seen = f"On the held-out domain {scored[0]}, {metric} was {write(row['mean'])}."
-        sentences = [f"{seen} One domain says little about the next."]
-    elif len(scored) == 2:
-        seen = " and ".join(f"{write(row['domains'][domain])} on {domain}" for domain in scored)
-        sentences = [
-            f"Held out, {metric} was {seen}, with mean {write(row['mean'])}. "
-            "Two domains say little about a third."
+def in_metric(summary: Json, metric: str) -> Json:
+    """The same study with the same choices, scored by another metric."""
+    if metric == summary["metric"]:
+        return summary
+    other: Json = summary["other_metrics"][metric]
+    return (
+        summary
+        | other
+        | {
+            "methods": {name: row | other["methods"][name] for name, row in summary["methods"].items()},
+            "recommended": summary["recommended"] | other["recommended"],
+            "searched_as": summary["metric"],
+        }
+    )
+
+
+def subgroups(summary: Json) -> list[list[str]]:
+    """The cells of a table with a header, if any subgroups were asked for."""
+    write, data = formatter(summary), summary["data"]
+    events = [] if data["positive"] is None else ["events"]
+    lines = [
+        [
+            f"{column}: {name}",
+            *(f"{row[key]:,}" for key in ["rows", *events]),
+            write(row["score"]),
+            write(row["interval"]),
         ]
-    else:
-        worst = next(domain for domain in scored if row["domains"][domain] == row["worst"])
-        sentences = [
-            f"Over {len(scored)} held-out domains, {metric} ranged from {write(row['range'])}, with mean "
-            f"{write(row['mean'])} and the worst at {worst}. A new domain may well fall outside that range."
-        ]
-    if row["random_split"] is not None:
-        sentences.append(_promise(summary, scored))
-    return sentences
-
-
-def _promise(summary: Json, scored: list[str]) -> str:
-    """What a random split scored, and on which rows if they are not those of the held-out mean."""
-    write, row = formatter(summary), summary["recommended"]
-    promise = f"A random split would have promised {write(row['random_split'])}"
-    if _is_format_1(summary):
-        return f"{promise} on pooled rows, which cannot be compared with a mean over domains."
-    if summary["data"]["reserved"]:
-        return f"{promise} on the training domains."
-    over = summary["random_split_over"]
-    if left_out := [domain for domain in scored if domain not in over]:
-        held_out = fmean(row["domains"][domain] for domain in over)
-        return (
-            f"{promise} without {listing(left_out)}, where it has too few rows to score. "
-            f"Held out, the same domains have mean {write(held_out)}."
-        )
-    return f"{promise}."
-
-
-def _winner(summary: Json) -> list[str]:
-    if (comparisons := summary["comparisons"]) is None:
-        return []
-    leader, close = comparisons["leader"], comparisons["not_separable_from_leader"]
-    if leader == "constant":
-        return ["Nothing beats a constant on the held-out domains."]
-    if summary["methods"][leader]["interval"] is None:
-        return [
-            f"{leader} has the best mean, but so few test domains cannot separate methods: "
-            "there is no detectable winner."
-        ]
-    scope = ", on these domains only" if summary["interval_over"] == "repeats" else ""
-    if not close:
-        return [f"{leader} is better than every other method{scope}."]
-    tied = f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."
-    gist = "Nothing clearly beats a constant" if "constant" in close else "There is no detectable winner"
-    return [f"{gist}: {tied}"]
-
-
-def _saved(summary: Json) -> list[str]:
-    if summary["recommended"]["method"] is None:
-        return []
-    reserved = summary["data"]["reserved"]
-    domains = f"all domains but {listing(reserved)}" if reserved else "all domains"
-    name, write = summary["recommended"]["method"], formatter(summary)
-    sentences = [f"The recommended model is {name}, chosen and refitted on {domains}."]
-    if (saved := summary.get("saved", name)) != name:
-        return [f"The recommended model is {name}. As asked, {saved} was refitted on {domains} and saved."]
-    if simple := summary["recommended"].get("as_good"):
-        alone, blended = (write(summary["methods"][each]["mean"]) for each in (simple, name))
-        sentences.append(
-            f"{simple} alone was about as good ({alone} against {blended}), and is easier to explain. "
-            f"To save it instead, run the same command with --save {simple}, which needs no new search."
-        )
-    return sentences
+        for column, found in summary.get("subgroups", {}).items()
+        for name, row in found.items()
+    ]
+    return [["subgroup", "rows", *events, summary["metric"], "95% interval"], *lines] if lines else []
 
 
 def _budget(kept: list[int], trials: int) -> str:
@@ -189,10 +131,13 @@ def footnotes(summary: Json) -> list[str]:
         over_repeats = f"over {summary['repeats']} repeats, and hold for these domains only"
         over = "over domains" if summary["interval_over"] == "domains" else over_repeats
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
+    if summary.get("criterion", summary["metric"]) != summary["metric"]:
+        notes.append(f"Every choice was made on {summary['criterion']}.")
+    notes += links(summary)
     if summary["ordered"]:
         notes.append("Each period was scored by models that were trained on earlier periods only.")
         notes.append(order(summary["arguments"]["ordered"]))
-    if _is_format_1(summary) and (early := _with_a_warmup(summary)):
+    if is_format_1(summary) and (early := _with_a_warmup(summary)):
         notes.append(
             f"An earlier release made this run. For {listing(early)}, it may have chosen a checkpoint from "
             "before the penalty began."
@@ -203,7 +148,9 @@ def footnotes(summary: Json) -> list[str]:
     if undefined := [
         d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())
     ]:
-        notes.append(f"{summary['metric']} is undefined on {listing(undefined)}, which no mean includes.")
+        notes.append(
+            f"{summary['metric']} is undefined on {listing(quoted(undefined))}, which no mean includes."
+        )
     methods = summary["methods"].items()
     if failed := [
         f"{name} ({row['failed']})" for name, row in methods if row["failed"] and not row.get("error")
@@ -217,6 +164,28 @@ def footnotes(summary: Json) -> list[str]:
             )
             notes.append(f"{name} is weighted anew in each fold. On all domains: {', '.join(shares)}.")
     return notes
+
+
+def links(summary: Json) -> list[str]:
+    """What was held out with a domain."""
+    found, sentences = summary.get("links", {}), []
+    if found.get("passes", 1) > 1:
+        sentences.append(
+            f"Most values of {found['group']} are in several domains, so they were dealt into "
+            f"{found['passes']} "
+            "blocks. A held-out domain was scored one block at a time, by models that had seen that block "
+            "in no domain."
+        )
+    elif found.get("shares_groups"):
+        sentences.append(
+            f"Rows that share their {found['group']} with a held-out domain were held out with it."
+        )
+    if found.get("time"):
+        sentences.append(
+            f"Models were trained on the other domains' rows before {found['time']} {found['cutoff']}, and "
+            "scored on the held-out domain's rows from then on."
+        )
+    return sentences
 
 
 def order(periods: Iterable[str]) -> str:
@@ -240,6 +209,9 @@ def python_call(summary: Json) -> str:
     options = {name: summary[name] for name in names} | {
         "test_domains": list(summary["recommended"]["domains"])
     }
+    options["metric"] = summary.get("searched_as", summary["metric"])
+    if summary.get("criterion", options["metric"]) != options["metric"]:
+        del options["metric"]  # named, it would decide
     if len(options["test_domains"]) == len(summary["data"]["rows"]) or summary["ordered"]:
         del options["test_domains"]
     optional = {"settings": summary["fixed"], "budget": (summary["budget"] or {}).get("seconds")}

@@ -39,7 +39,7 @@ def _blend(plan: Plan, records: Records, choices: list[Choice], contest: Contest
     best = max(range(len(choices)), key=lambda place: choices[place].merit)
     leads = (
         metric.sign * (mean_score(metric, inner, blended) - mean_score(metric, inner, inner.outputs[best]))
-        for metric in (plan.metric, loss_for(inner.task))
+        for metric in (plan.metric.criterion(inner.task), loss_for(inner.task))
     )
     merit = Merit(*(own + lead for own, lead in zip(choices[best].merit, leads, strict=True)))
     parts = tuple(choice for choice, used in zip(choices, is_used, strict=True) if used)

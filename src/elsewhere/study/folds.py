@@ -29,6 +29,7 @@ class Folds:
     Attributes:
         reserved: a benchmark's fixed test domains, which not even the final model is trained on.
         ordered: the groups are periods, and one is held out with all that come after it.
+        singly: the tests were taken apart, so that each scores one domain.
     """
 
     domains: Domains
@@ -36,6 +37,7 @@ class Folds:
     groups: tuple[Domains, ...]
     tests: tuple[Fold, ...]
     ordered: bool = False
+    singly: bool = False
 
     @classmethod
     def of(cls, data: Data, test_domains: Sequence[str] | None) -> Self:
@@ -69,6 +71,13 @@ class Folds:
             raise InputError(f"{order[0]} is the first period, so there is no past to train on.")
         tests = asked or groups[1 + (selection == LEAVE_ONE_OUT and len(groups) > 2) :]
         return replace(folds, tests=tuple(Fold(folds._from(test[0]), test) for test in tests))
+
+    def one_at_a_time(self) -> Self:
+        """The same domains, each tested alone. Settings are still judged on the groups."""
+        if self.reserved or len(self.tests) == len(self.scored):
+            return self
+        tests = (Fold(self._from(name) if self.ordered else (name,), (name,)) for name in self.scored)
+        return replace(self, tests=tuple(tests), singly=True)
 
     @property
     def periods(self) -> Domains:

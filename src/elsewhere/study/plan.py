@@ -1,7 +1,8 @@
 """Everything that decides a study's results, settled before any training."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Self
@@ -24,6 +25,7 @@ from elsewhere.study.candidates import Methods, resolve
 from elsewhere.study.execution.prepared import PreparedSplit, Probe
 from elsewhere.study.execution.trials import Candidate, Split, Trial
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Folds, choose_selection, order_of, require_possible
+from elsewhere.study.links import Links
 from elsewhere.study.selection import Field, Selector
 from elsewhere.study.splitter import Splitter
 
@@ -34,6 +36,7 @@ TRIALS, MOST_TRIALS = 8, 64  # by default, and with time to spare
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
 MOST_CROSS_VALIDATED_ROWS = 20_000
+MOST_HELD_OUT_PREDICTIONS = 20_000_000  # rows times classes; every method's are in memory at once
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Plan:
         repeats: int = 1,
         budget: Duration | None = None,
         ordered: bool | Sequence[str] = False,
+        one_at_a_time: bool = False,
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
@@ -98,12 +102,18 @@ class Plan:
         if steps is not None:
             require_count("steps", steps)
         order = order_of(data, ordered)
+        if order and data.time:
+            raise InputError(
+                "--ordered is for domains that follow each other, and --time for domains that are side by "
+                "side in time. Use one of them."
+            )
         selection = choose_selection(data, selection, bool(order))
+        folds = Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains)
         plan = cls(
             encoding,
             *resolve(methods, _problem(encoding), steps, settings or {}),
-            Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains),
-            metric_for(data.task, metric),
+            folds.one_at_a_time() if one_at_a_time else folds,
+            _metric(data, metric),
             selection,
             int(trials),
             int(repeats),
@@ -113,6 +123,7 @@ class Plan:
             is_open_ended,
         )
         require_possible(plan.selection, plan.folds)
+        _require_rows_beyond_links(plan)
         _require_validation_rows(plan)
         return plan
 
@@ -129,11 +140,16 @@ class Plan:
         return Selector(self.folds, self.metric, self.selection)
 
     @cached_property
+    def links(self) -> Links:
+        return Links(self.data, self.folds, self.seed)
+
+    @cached_property
     def splitter(self) -> Splitter:
         return Splitter(
             self.data,
             self.encoding,
             self.folds,
+            self.links,
             self.metric,
             tests_throughout=self.selection == LEAVE_ONE_OUT,
             keeps_samples=self.keeps_samples,
@@ -148,11 +164,17 @@ class Plan:
     def prepare(self, split: Split, form: str) -> PreparedSplit:
         return self.splitter.prepare(split, self.seed_of(split.repeat), form)
 
-    def seed_of(self, repeat: int) -> int:
-        return derive(self.seed, "repeat", repeat)
+    def seed_of(self, turn: int) -> int:
+        return derive(self.seed, "repeat", turn // self.links.passes)
+
+    def turns(self, repeat: int) -> range:
+        """The numbers that a repeat's trials have in its place: one for each pass of crossed folds."""
+        return range(repeat * self.links.passes, (repeat + 1) * self.links.passes)
 
     def n_rows(self, split: Split) -> int:
-        """How many rows the domains that are not held out have."""
+        """How many rows it has for training and validation."""
+        if self.links.exist:
+            return len(self.links.training(split.held_out, split.repeat))
         return len(self.data) - sum(self.data.sizes[name] for name in split.held_out)
 
     @property
@@ -160,6 +182,12 @@ class Plan:
         """Whether the data and the network are small enough for the random split to score every row."""
         is_small = len(self.data) <= MOST_CROSS_VALIDATED_ROWS and self.problem.can_ensemble
         return is_small and self.problem.encoder in SMALL_ENCODERS
+
+    @property
+    def keeps_predictions(self) -> bool:
+        """Whether the data is small enough to give every method's held-out predictions."""
+        values = len(self.data) * max(len(self.data.task.classes), 1)
+        return self.keeps_samples and values <= MOST_HELD_OUT_PREDICTIONS
 
     @property
     def refits_for_tests(self) -> bool:
@@ -178,8 +206,8 @@ class Plan:
 
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
-        """For each repeat, each method's search."""
-        seeds = map(self.seed_of, range(self.repeats))
+        """For each turn, each method's search."""
+        seeds = map(self.seed_of, range(self.repeats * self.links.passes))
         return [{entry.name: entry.search(seed, self.trials) for entry in self.methods} for seed in seeds]
 
     @property
@@ -208,6 +236,12 @@ class Plan:
     @cached_property
     def identity(self) -> Json:
         """What the trials of one run folder have in common."""
+        time = self.data.time
+        unusual = {
+            "criterion": None if self.metric.decides else self.metric.criterion(self.data.task).name,
+            "time": time and hashlib.sha256(time.values.tobytes()).hexdigest(),
+            "folds": "one at a time" if self.folds.singly else None,
+        }
         return {
             "data": self.data.fingerprint,
             "metric": self.metric.name,
@@ -216,7 +250,7 @@ class Plan:
             "order": [list(group) for group in self.folds.groups] if self.folds.ordered else None,
             "encoder": self.encoding.identity,
             "seed": self.seed,
-        }
+        } | {name: value for name, value in unusual.items() if value}
 
     @property
     def claim(self) -> Json:
@@ -250,13 +284,44 @@ class Plan:
         if (self.keeps_samples and self.problem.can_ensemble) or trial.refit:
             return True
         first = next(entry.learner for entry in self.methods if entry.name == trial.candidate.name)
-        is_combined = bool(self.stages or self.blend) and not self.refits_for_tests
-        return is_combined or first.ensemble_size > 1 or "ensemble" in first.searches()
+        is_needed = bool(self.keeps_predictions or self.stages or self.blend) and not self.refits_for_tests
+        return is_needed or first.ensemble_size > 1 or "ensemble" in first.searches()
 
 
 def _problem(encoding: Encoding) -> Problem:
     data = encoding.data
     return encoding.problem(can_ensemble=len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS)
+
+
+def _metric(data: Data, name: str | None) -> Metric:
+    """Accuracy cannot tell a good model of a rare outcome from a constant, so unasked it decides nothing.
+
+    A benchmark keeps to its published protocol.
+    """
+    decides = name is not None or not data.task.classes or data.protocol is not None
+    return replace(metric_for(data.task, name), decides=decides)
+
+
+def _require_rows_beyond_links(plan: Plan) -> None:
+    """Refuse a study in which holding out groups or the future leaves some run nothing to train on."""
+    links, time = plan.links, plan.data.time
+    if not links.exist:
+        return
+    tests = [fold.held_out for fold in plan.folds.tests]
+    inner = [fold.held_out for each in plan.folds.choices for fold in plan.selector.evidence(each)[1]]
+    for held_out in dict.fromkeys([*tests, *inner]):
+        if all(len(links.training(held_out, turn)) for turn in range(len(plan.candidates))):
+            continue
+        if held_out not in tests:
+            fix = "Use --selection training-domain, which holds out less."
+        elif time:
+            fix = "If the domains follow each other in time, use --ordered in place of --time."
+        else:
+            fix = "There are too few groups to hold some out."
+        linked = f"the later rows of {time.name!r}" if time else "their groups"
+        raise InputError(
+            f"Holding out {listing(held_out, 6)} with {linked} leaves nothing to train on. {fix}"
+        )
 
 
 def _require_validation_rows(plan: Plan) -> None:

@@ -1,9 +1,13 @@
 """From the outputs that trials have kept to a choice's inner predictions, its stages and its scores."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from elsewhere.core.metrics import Groups, defined
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.metrics import Groups, Metric, defined
 from elsewhere.core.types import Array
+from elsewhere.core.uncertainty import Scored
 from elsewhere.data.dataset import Data
 from elsewhere.stages import InnerPredictions, Stage, apply_stages, fit_stages
 from elsewhere.study.execution.records import MAJOR, MAJOR_SAMPLE, VALIDATION_SAMPLE, WHOLE, Record, Records
@@ -43,48 +47,64 @@ def runs_for_test(plan: Plan, records: Records, entry: Entry, contest: Contest) 
 
 
 def predictions_at(
-    plan: Plan, records: Records, entry: Entry, fold: Fold, repeat: int
-) -> tuple[Array, Array]:
-    """The rows of a fold's test domains, and the probabilities or values for them, after every stage."""
-    contest = fold.held_out, repeat
-    rows, outputs = _outputs(
-        plan.data, entry, runs_for_test(plan, records, entry, contest), WHOLE, fold.scored
-    )
+    plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int
+) -> tuple[Array, Array] | None:
+    """A fold's scored rows, and the probabilities or values for them after every stage, if they were kept."""
+    contest = fold.held_out, turn
+    runs = runs_for_test(plan, records, entry, contest)
+    if not all(run.has_outputs(WHOLE) for run in runs):
+        return None
+    rows, outputs = _outputs(plan.data, entry, runs, WHOLE, fold.scored)
+    if _scored_part(plan) == MAJOR:
+        is_scored = np.isin(rows, plan.splitter.major_rows(fold.scored, plan.seed_of(turn)))
+        rows, outputs = rows[is_scored], outputs[:, is_scored]
     return rows, plan.data.task.predictions(apply_stages(stages_of(plan, records, entry, contest), outputs))
 
 
-def is_one_run(plan: Plan, entry: Entry) -> bool:
-    """Whether a single trial's outputs are final, so that its own record has the scores."""
-    return len(entry.members) == 1 and not plan.stages
-
-
 def scores_at(
-    plan: Plan, records: Records, entry: Entry | None, fold: Fold, repeat: int
+    plan: Plan, records: Records, entry: Entry | None, fold: Fold, turn: int
 ) -> dict[str, float | None]:
-    """What an entry scores on the fold's test domains.
+    """What an entry scores on the fold's test domains. A single trial needs no outputs for that."""
+    scores: dict[str, float | None] = {}
+    if entry and len(entry.members) == 1 and not plan.stages:
+        (run,) = runs_for_test(plan, records, entry, (fold.held_out, turn))
+        own = run.at(entry.members[0].checkpoint).scores[_scored_part(plan)]
+        scores = {name: score.metric for name, score in own.items()}
+    elif entry and (found := predictions_at(plan, records, entry, fold, turn)):
+        scores = scores_by_domain(plan.data, plan.metric, [found])
+    return {name: scores.get(name) for name in fold.scored}
 
-    A benchmark is scored on each domain's 80%, as in DomainBed, and so is the oracle, which saw the rest.
+
+def scored(data: Data, rows: Array, predictions: Array) -> Scored:
+    """Some rows' predictions, to be scored in each domain."""
+    domains = Groups(data.domain[rows], len(data.domains))
+    return Scored(data.y[rows], predictions, data.task, domains, data.subject[rows])
+
+
+def scores_by_domain(
+    data: Data, metric: Metric, parts: Sequence[tuple[Array, Array]]
+) -> dict[str, float | None]:
+    """Each domain's score, from parts of its rows with their predictions, which different models have made.
+
+    On a small part alone, R² and the metrics that average over classes would be biased, so the parts are
+    joined. But AUROC ranks rows, and two models' predictions are not on one scale, so it is their mean.
     """
-    if entry is None:
-        return dict.fromkeys(fold.scored)
-    part = MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
-    if is_one_run(plan, entry):
-        (run,) = runs_for_test(plan, records, entry, (fold.held_out, repeat))
-        return {name: run.at(entry.members[0].checkpoint).scores[part][name].metric for name in fold.scored}
-    rows, predictions = predictions_at(plan, records, entry, fold, repeat)
-    if part == MAJOR:
-        is_scored = np.isin(rows, plan.splitter.major_rows(fold.scored, plan.seed_of(repeat)))
-        rows, predictions = rows[is_scored], predictions[is_scored]
-    scores = scores_by_domain(plan, rows, predictions)
-    return {name: scores[name] for name in fold.scored}
+    if metric.name != "auroc":
+        parts = [joined(parts)]
+    scores = pd.DataFrame([scored(data, *part).scores(metric) for part in parts]).mean()
+    return dict(zip(data.domains, defined(scores.to_numpy()), strict=True))
 
 
-def scores_by_domain(plan: Plan, rows: Array, predictions: Array) -> dict[str, float | None]:
-    data = plan.data
-    scores = plan.metric.by_group(
-        data.y[rows], predictions, data.task, Groups(data.domain[rows], len(data.domains))
-    )
-    return dict(zip(data.domains, defined(scores), strict=True))
+def joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The rows of all the parts in the data's order, and their predictions."""
+    rows, predictions = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return rows[order], predictions[order]
+
+
+def _scored_part(plan: Plan) -> str:
+    """A benchmark is scored on each domain's 80%, as in DomainBed. So is the oracle, which saw the rest."""
+    return MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
 
 
 def _outputs(

@@ -4,12 +4,10 @@ It stands beside the held-out scores, so it is measured as they are: in each dom
 rows would earn AUROC from the domains' base rates alone.
 """
 
-from statistics import fmean
-
 import numpy as np
 
+from elsewhere.core.metrics import Metric
 from elsewhere.core.types import Array
-from elsewhere.data.splits import ONE_IN
 from elsewhere.study.execution.records import VALIDATION, VALIDATION_SAMPLE, Record, Records
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.plan import Plan
@@ -19,11 +17,13 @@ from elsewhere.study.selection import Blend, Choice, Entry
 
 def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
     """Each trains on 80% of every domain. In small data one 20% part is noisy, so all five take turns."""
-    parts = ONE_IN if plan.cross_validates and plan.budget is None else 1
-    return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in range(parts)]
+    parts = plan.splitter.random_parts[: None if plan.cross_validates and plan.budget is None else 1]
+    return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in parts]
 
 
-def random_split_scores(plan: Plan, records: Records, entry: Entry | None) -> dict[str, float]:
+def random_split_scores(
+    plan: Plan, records: Records, entry: Entry | None, metric: Metric
+) -> dict[str, float]:
     """The score in each training domain where it is defined. A method is represented by its best trial."""
     if entry is None:
         return {}
@@ -31,17 +31,11 @@ def random_split_scores(plan: Plan, records: Records, entry: Entry | None) -> di
     if any(run.failed for runs in by_method for run in runs):
         return {}
     by_part = list(zip(*by_method, strict=True))
-    if isinstance(entry, Choice) and len(by_part) == 1:
+    if isinstance(entry, Choice) and len(by_part) == 1 and metric == plan.metric:
         own = by_part[0][0].at(entry.checkpoint).scores[VALIDATION]
         return {name: score.metric for name, score in own.items() if score.metric is not None}
-    parts = [_predictions(plan, entry, runs) for runs in by_part]
-    # On a small part alone, R² and the metrics that average over classes would be biased. But AUROC ranks
-    # rows, and two models' predictions are not on one scale.
-    if plan.metric.name != "auroc":
-        parts = [(np.concatenate([rows for rows, _ in parts]), np.concatenate([found for _, found in parts]))]
-    scores = [scores_by_domain(plan, *part) for part in parts]
-    found = {name: [s for of in scores if (s := of[name]) is not None] for name in plan.data.domains}
-    return {name: fmean(of_parts) for name, of_parts in found.items() if of_parts}
+    scores = scores_by_domain(plan.data, metric, [_predictions(plan, entry, runs) for runs in by_part])
+    return {name: score for name, score in scores.items() if score is not None}
 
 
 def _predictions(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:

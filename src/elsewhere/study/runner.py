@@ -2,10 +2,13 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.metadata import version
+from typing import NamedTuple
+
+import pandas as pd
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
@@ -21,6 +24,7 @@ from elsewhere.study.execution.records import Merit
 from elsewhere.study.execution.stacks import Job
 from elsewhere.study.execution.store import MODEL, RunFolder
 from elsewhere.study.execution.trials import Trial
+from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import stages_of
 from elsewhere.study.random_split import random_split_trials
@@ -29,6 +33,15 @@ from elsewhere.study.summary import describe, summarise, under_other_rules
 
 BUDGET_TOLERANCE = 1.2
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
+
+
+class Comparison(NamedTuple):
+    """What a study gives. `others` are its summaries under the other selection rules."""
+
+    summary: Json
+    others: dict[str, Json]
+    model: Model
+    predictions: pd.DataFrame
 
 
 class Runner:
@@ -41,8 +54,8 @@ class Runner:
         self.dispatcher = Dispatcher(plan, folder, executor)
         self.budget: Json | None = None
 
-    def compare(self, findings: list[Json], save: str | None = None) -> tuple[Json, dict[str, Json], Model]:
-        """The summary, those under the other selection rules, and the model: the recommended, or `save`."""
+    def compare(self, findings: list[Json], save: str | None, by: Sequence[pd.Series]) -> Comparison:
+        """The model is the recommended one, or `save`. Each of `by` gives every row's subgroup."""
         plan, records = self.plan, self.dispatcher.records
         entries, recommended = self._search()
         final = entries[plan.folds.reserved, 0]
@@ -53,16 +66,18 @@ class Runner:
             self.dispatcher.run(jobs, tell)
         if (saved := final[save] if save else recommended) is None:
             raise InputError(f"Every trial of {save} failed, so it cannot be saved.")
-        model = self._refit(saved)
+        model, held_out = self._refit(saved), HeldOut(plan, records, entries)
         with ExitStack() as contexts:
             for part in saved.parts:
                 contexts.enter_context(part.candidate.learner.computing(1, CPU))
-            diagnostics = diagnose(plan, records, entries, model.pipeline)
+            diagnostics = diagnose(held_out, model.pipeline)
         versions = {package: version(package) for package in PACKAGES}
         shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
-        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records).items()}
-        summary = summarise(plan, records, entries, recommended) | shared
-        return summary | {"diagnostics": diagnostics, "saved": saved.name}, others, model
+        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
+        summary = (
+            summarise(held_out, recommended, by) | shared | {"diagnostics": diagnostics, "saved": saved.name}
+        )
+        return Comparison(summary, others, model, held_out.frame())
 
     def fit(self) -> Model:
         """The model of the plan's one method, or of its blend."""

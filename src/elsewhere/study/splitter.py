@@ -9,7 +9,7 @@ import numpy as np
 from elsewhere.core.metrics import Metric
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.splits import split
+from elsewhere.data.splits import ONE_IN, split, split_in_time
 from elsewhere.features.encoding import Encoding
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.io.rows import Columns
@@ -32,6 +32,7 @@ from elsewhere.study.execution.records import (
 )
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.folds import Domains, Folds
+from elsewhere.study.links import Links
 
 MOST_INNER_ROWS = 50_000  # of a domain that only judges; their accuracy has a standard error of 0.2 points
 # The bounds on the sample whose outputs a checkpoint keeps. The domains share it equally.
@@ -53,6 +54,7 @@ class Splitter:
     data: Data
     encoding: Encoding
     folds: Folds
+    links: Links
     metric: Metric
     tests_throughout: bool
     keeps_samples: bool
@@ -104,9 +106,15 @@ class Splitter:
             None if is_inner or of.refit else scored_rows(*self._validation(of, validation, seed)),
             None if is_final or not of.held_out else scored_rows(*self._held_out(of, is_inner, seed)),
             self.tests_throughout,
-            probes_domains=of == Split(self.folds.reserved, 0),
+            probes_domains=of == Split(self.folds.reserved, 0, part=self.random_parts[0]),
             probe=self.probe,
         )
+
+    @property
+    def random_parts(self) -> range:
+        """The `part` of each random fifth. Where part 0 is the latest rows, they are numbered from five."""
+        first = ONE_IN if self.data.time else 0
+        return range(first, first + ONE_IN)
 
     def major_rows(self, domains: Domains, seed: int) -> Array:
         """The 80% parts of held-out domains."""
@@ -114,13 +122,17 @@ class Splitter:
 
     def _divide(self, of: Split, seed: int) -> tuple[Array, Array]:
         """The training and validation rows."""
-        rows = self.data.rows_of(self.folds.training(of.held_out))
-        return (rows, rows[:0]) if of.refit else split(self.data, rows, seed, of.part)
+        rows = self.links.training(of.held_out, of.repeat)
+        if of.refit:
+            return rows, rows[:0]
+        if of.part in self.random_parts:
+            return split(self.data, rows, seed, of.part % ONE_IN)
+        return split_in_time(self.data, rows, seed)
 
     def _validation(self, of: Split, rows: Array, seed: int) -> tuple[Array, Places, Places]:
         """The rows, and the places of those that are scored and kept."""
         everything, kept = np.arange(len(rows)), {}
-        if self.keeps_samples and of.part == 0:
+        if self.keeps_samples and of.part % ONE_IN == 0:
             samples = [self._sample(rows[own], seed) for own in places_by_group(self.data.domain[rows])]
             kept[VALIDATION_SAMPLE] = everything[np.isin(rows, np.concatenate([rows[:0], *samples]))]
         if self.cross_validates and (of.held_out, of.repeat) == (self.folds.reserved, 0):
@@ -132,6 +144,8 @@ class Splitter:
         parts = zip(*(self._parts_of(name, seed) for name in of.held_out), strict=True)
         whole, major, judging, sample = map(np.concatenate, parts)
         rows = judging if is_inner else whole
+        if self.links.exist:
+            rows = rows[self.links.is_scored(of.held_out, of.repeat)[rows]]
         is_major, everything = np.isin(rows, major), np.arange(len(rows))
         scored, kept = {MAJOR: everything[is_major]}, {}
         if not is_inner:

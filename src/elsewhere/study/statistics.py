@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
 LEVEL = 0.05
+# Each fold trains on the others' test rows, which can double the variance of a mean over folds.
+SHARED_ROWS = math.sqrt(2)
 
 
 def interval(
@@ -29,6 +31,14 @@ def p_value(differences: Sequence[float]) -> float:
         return 1.0
     t = fmean(differences) / standard_error(differences)
     return float(2 * stdtr(len(differences) - 1, -abs(t)))
+
+
+def p_value_of_rows(difference: float, error: float) -> float:
+    """The chance of such a difference from the luck of the scored rows, whose standard `error` is given.
+
+    Repeats score the same rows again, and a few domains can agree by chance. Neither makes this smaller.
+    """
+    return float(2 * ndtr(-abs(difference) / (SHARED_ROWS * error))) if error else 0.0
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:

@@ -68,6 +68,21 @@ class NeuralLearner(Learner):
     def values(self) -> Json:
         return self.method.values() | self.recipe.values()
 
+    def values_in_effect(self, problem: Problem) -> Json:
+        recipe, values = self.recipe, self.values()
+        conditions = {
+            ("shift", "flip"): problem.inputs == PIXELS,
+            ("balance", "emphasis"): bool(problem.task.classes),
+            ("shortcut_steps",): recipe.emphasis > 1 or SHORTCUT in self.method.needs(),
+            ("hidden", "width"): self.encoder in ("mlp", "compact-cnn"),
+            ("bins",): self.encoder == "mlp",
+            ("domain_head",): values.get("objective") != "solved",
+            ("precision",): recipe.precision != "full",
+        }
+        idle = {name for names, holds in conditions.items() if not holds for name in names}
+        values["steps"] = recipe.total_steps(problem.n_rows)
+        return {name: value for name, value in values.items() if name not in idle}
+
     def given(self) -> Json:
         return self.method.given() | self.recipe.given()
 

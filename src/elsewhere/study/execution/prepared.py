@@ -12,7 +12,7 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
 from elsewhere.features.target import TargetCoder
-from elsewhere.study.execution.probes import domain_accuracy, profile
+from elsewhere.study.execution.probes import domain_accuracy
 from elsewhere.study.execution.records import MAJOR, WHOLE, CheckpointScores, Record, Score
 from elsewhere.study.execution.trials import Split
 
@@ -124,17 +124,13 @@ class Scorer:
         if scores.is_tested:
             return
         scores.scores[MAJOR] = {}
-        if (rows := self.prepared.held_out) is None:
-            return
-        predictions, task = self._score(record, scores, predictor, rows), self.prepared.target.task
-        if not self.keeps_whole and (whole := rows.scored.get(WHOLE)):  # or the outputs can give them
-            for name, own in zip(whole.names, places_by_group(whole.domains.index_of), strict=True):
-                scores.profiles[name] = profile(rows.y[own], predictions[own], task)
+        if self.prepared.held_out:
+            self._score(record, scores, predictor, self.prepared.held_out)
 
     def _score(
         self, record: Record, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows
-    ) -> Array:
-        """Score each part, keep the outputs that are wanted, and return the predictions."""
+    ) -> None:
+        """Score each part, and keep the outputs that are wanted."""
         target = self.prepared.target
         outputs = target.decode(predictor.outputs_by_domain(rows.x, rows.domain))
         predictions = target.task.predictions(outputs)
@@ -144,7 +140,6 @@ class Scorer:
             if name != WHOLE or self.keeps_whole:
                 kept = outputs[places].astype(np.float32 if target.task.classes else np.float64)
                 record.keep(scores.step, name, rows.numbers[places], kept)
-        return predictions
 
     def _by_domain(self, y: Array, predictions: Array, part: Part) -> dict[str, Score]:
         metric, task = self.prepared.metric, self.prepared.target.task
@@ -152,7 +147,9 @@ class Scorer:
             defined(each.by_group(y, predictions, task, part.domains)) for each in (metric, loss_for(task))
         ]
         if self.with_noise:
-            of_samples = metric.by_group(y, predictions, task, part.samples).reshape(-1, NOISE_SAMPLES)
+            of_samples = (
+                metric.criterion(task).by_group(y, predictions, task, part.samples).reshape(-1, NOISE_SAMPLES)
+            )
             columns.append(defined(_standard_errors(of_samples)))
         return dict(zip(part.names, map(Score, *columns), strict=True))
 

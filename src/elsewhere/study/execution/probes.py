@@ -3,28 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array
 
-BINS, ROWS_IN_A_BIN = 10, 25
 SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
-
-
-def profile(y: Array, predictions: Array, task: Task) -> list[list[float]]:
-    """For bins of equally many rows: the mean prediction, the mean outcome, and the number of rows.
-
-    With more than two classes, the prediction is the confidence, and the outcome is being right.
-    """
-    if not np.isfinite(predictions).all():
-        return []
-    if len(task.classes) == 2:
-        predictions, y = predictions[:, task.positive], y == task.positive
-    elif task.classes:
-        predictions, y = predictions.max(1), decide(predictions) == y
-    edges = np.quantile(predictions, np.linspace(0, 1, np.clip(len(y) // ROWS_IN_A_BIN, 1, BINS) + 1)[1:-1])
-    bins = np.searchsorted(edges, predictions)
-    rows = (bins == index for index in np.unique(bins))
-    return [[float(predictions[r].mean()), float(y[r].mean()), int(r.sum())] for r in rows]
 
 
 def domain_accuracy(z: Array, domain: Array) -> float | None:

@@ -18,7 +18,7 @@ VALIDATION_SAMPLE, MAJOR_SAMPLE = "validation-sample", "major-sample"
 class Score(NamedTuple):
     """The metric is None where it is undefined. The loss is None only if the predictions were not finite.
 
-    `noise` is the metric's standard error over samples of this many rows, for a learner with a `simplicity`.
+    `noise` is the standard error of whichever decides, for a learner with a `simplicity`.
     """
 
     metric: float | None
@@ -27,7 +27,7 @@ class Score(NamedTuple):
 
 
 class Merit(NamedTuple):
-    """Larger is better. The loss breaks ties, and stands in for an undefined metric."""
+    """What a search chooses by: larger is better. The loss breaks ties, and replaces an undefined metric."""
 
     metric: float
     loss: float
@@ -38,21 +38,17 @@ class Merit(NamedTuple):
         losses = [score.loss for score in listed if score.loss is not None]
         if len(losses) < len(listed):
             return None
-        defined = [score.metric for score in listed if score.metric is not None]
-        return cls(metric.sign * fmean(defined or [0]), -fmean(losses or [0]))
+        defined, loss = [score.metric for score in listed if score.metric is not None], fmean(losses or [0])
+        return cls(metric.sign * fmean(defined or [0]) if metric.decides else -loss, -loss)
 
 
 @dataclass
 class CheckpointScores:
-    """One checkpoint: its scores by part and domain.
-
-    The report's `profiles` of held-out domains and its `domain_accuracy` are defined in `probes`.
-    """
+    """One checkpoint: its scores by part and domain. For `domain_accuracy`, see `probes`."""
 
     step: int
     terms: dict[str, float]
     scores: dict[str, dict[str, Score]]
-    profiles: dict[str, list[list[float]]] = field(default_factory=dict)
     domain_accuracy: float | None = None
 
     @property
@@ -70,7 +66,6 @@ class CheckpointScores:
                 part: {domain: [s.metric, s.loss, s.noise] for domain, s in scores.items()}
                 for part, scores in self.scores.items()
             },
-            "profiles": self.profiles,
             "domain_accuracy": self.domain_accuracy,
         }
 
@@ -80,7 +75,7 @@ class CheckpointScores:
             part: {domain: Score(*score) for domain, score in scores.items()}
             for part, scores in stored["scores"].items()
         }
-        return cls(stored["step"], stored["terms"], scores, stored["profiles"], stored["domain_accuracy"])
+        return cls(stored["step"], stored["terms"], scores, stored["domain_accuracy"])
 
 
 @dataclass
@@ -110,6 +105,9 @@ class Record:
     def keep(self, step: int, part: str, rows: Array, outputs: Array) -> None:
         """Keep the outputs at a step for a part, whose `rows` are the same at every step."""
         self.outputs = {**self.outputs, f"{part}.rows": rows, f"{part}.{step}": outputs}
+
+    def has_outputs(self, part: str) -> bool:
+        return f"{part}.rows" in list(self.outputs)
 
     def outputs_at(self, checkpoint: int, part: str) -> tuple[Array, Array]:
         """A part's rows, by their numbers in the data, and the logits or values for them."""

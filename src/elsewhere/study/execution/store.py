@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import safetensors
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import (
+    atomically,
     drafts,
     read_json,
     read_json_with_format,
@@ -33,6 +35,7 @@ from elsewhere.study.execution.trials import Trial
 RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
 DECISIONS_FILE, TRIALS, OUTPUTS, SNAPSHOTS = "decisions.json", "trials", "outputs", "snapshots"
 COMMAND_FILE, OTHER_SELECTIONS, MODEL = "command.txt", "selections", "model"
+PREDICTIONS_FILE = "predictions.parquet"
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,19 @@ class RunFolder:
         write_json(self.path / DECISIONS_FILE, self._decisions() | {name: decision})
 
     def write_results(
-        self, summary: Json, others: dict[str, Json], model: Model, command: str | None
+        self,
+        summary: Json,
+        others: dict[str, Json],
+        model: Model,
+        predictions: pd.DataFrame,
+        command: str | None,
     ) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
         model.write(self.path / MODEL, replace=True)
         for rule, other in others.items():
             write_json(self.path / OTHER_SELECTIONS / f"{rule}.json", other)
+        with atomically(self.path / PREDICTIONS_FILE) as draft:
+            predictions.to_parquet(draft, index=False)
         write_text(self.path / COMMAND_FILE, f"{command or ''}\n")
         write_json(self.path / SUMMARY_FILE, summary)
         remove(self.path / SNAPSHOTS)
@@ -185,9 +195,9 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
         study, fixed, size = stored["study"], stored["fixed"], stored["size"]
         if written_in == 1:
             study["encoder"] = _encoder_of_format_1(study["encoder"], claim["study"]["encoder"])
-        differences = [
-            name for name in (study if finished else ["data"]) if study[name] != claim["study"][name]
-        ]
+            study["criterion"] = claim["study"].get("criterion")  # its own command must go on working there
+        names = study | claim["study"] if finished else ["data"]
+        differences = [name for name in names if study.get(name) != claim["study"].get(name)]
     except (InputError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} already holds something else. Choose a new or empty folder. ({error})"

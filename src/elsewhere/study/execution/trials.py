@@ -25,6 +25,7 @@ class Split(NamedTuple):
     """The rows that a trial trains on: 80% of the domains that are not held out, or all of them for a refit.
 
     `part` says which fifth is left for validation. Only the random split takes any but the first.
+    Where the folds are crossed, `repeat` counts their passes too.
     """
 
     held_out: tuple[str, ...]

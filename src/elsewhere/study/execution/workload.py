@@ -32,7 +32,7 @@ class Workload(Protocol):
         """Equal keys mean equal results."""
 
     def n_rows(self, split: Split) -> int:
-        """How many rows the domains that are not held out have."""
+        """How many rows it has for training and validation."""
 
     def prepare(self, split: Split, form: str) -> PreparedSplit:
         """A split's rows, in a form that learners take."""

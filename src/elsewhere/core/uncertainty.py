@@ -1,0 +1,108 @@
+"""How far a score could be off by the luck of its rows, and the scale on which such errors are normal."""
+
+from statistics import NormalDist
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from elsewhere.core.metrics import Groups, Metric
+from elsewhere.core.seeds import generator
+from elsewhere.core.task import Task
+from elsewhere.core.types import Array
+
+DRAWS = 200
+# Of large data a part is resampled, and its errors are scaled down to those of the whole.
+MOST_VALUES, FEWEST_ROWS, FEWEST_SUBJECTS = 20_000, 200, 100
+Z = NormalDist().inv_cdf(0.975)
+TINY = 1e-300
+
+
+class Scored(NamedTuple):
+    """Predictions with their targets, in `cells` that get a score each.
+
+    Attributes:
+        subject: each row's. The rows of a subject are resampled together.
+    """
+
+    y: Array
+    predictions: Array
+    task: Task
+    cells: Groups
+    subject: Array
+
+    def scores(self, metric: Metric) -> Array:
+        return metric.by_group(self.y, self.predictions, self.task, self.cells)
+
+    def deviations(self, metric: Metric) -> Array:
+        """How each cell's score moves under a Poisson bootstrap, `[draws, cells]`.
+
+        The draws depend on the rows alone, so those of two models can be subtracted.
+        """
+        rng, (subjects, subject) = generator(0, "bootstrap"), np.unique(self.subject, return_inverse=True)
+        shares = self._shares(subject)
+        part = np.flatnonzero(rng.random(len(subjects))[subject] < shares[self.cells.index_of])
+        kept, of_row = np.unique(subject[part], return_inverse=True)
+        draws = np.empty((DRAWS, self.cells.size))
+        for draw in draws:
+            rows = part.repeat(rng.poisson(1, len(kept))[of_row])
+            cells = Groups(self.cells.index_of[rows], self.cells.size)
+            draw[:] = metric.by_group(self.y[rows], self.predictions[rows], self.task, cells)
+        counts = np.isfinite(draws).sum(0).clip(1)
+        # A draw in which a score is undefined counts as no deviation, and the others make up for it.
+        deviations: Array = np.nan_to_num(draws - np.nansum(draws, 0) / counts)
+        deviations *= np.sqrt(shares * DRAWS / counts)
+        return deviations
+
+    def estimates(self, metric: Metric) -> "Estimates":
+        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.sums())
+
+    def _shares(self, subject: Array) -> Array:
+        """The share of each cell's subjects that is resampled."""
+        cells = self.cells
+        most = max(MOST_VALUES / max(len(self.task.classes), 2) / cells.size, FEWEST_ROWS)
+        first = np.unique(subject * cells.size + cells.index_of, return_index=True)[1]
+        n_subjects = np.bincount(cells.index_of[first], minlength=cells.size)
+        shares: Array = np.maximum(most / cells.sums().clip(1), FEWEST_SUBJECTS / n_subjects.clip(1))
+        return shares.clip(max=1)
+
+
+class Estimates(NamedTuple):
+    """Scores, and the same as `values` with standard `errors` on a scale that has no bounds.
+
+    That is the logit of a share, the logarithm of an error, and for R² that of the unexplained share.
+    """
+
+    metric: Metric
+    scores: Array
+    values: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, metric: Metric, scores: Array, deviations: Array, sizes: Array) -> Self:
+        """A perfect score, or a single row, does not move under a bootstrap. So errors have a floor."""
+        errors, sizes = np.sqrt((deviations**2).mean(0)), sizes.clip(1)
+        if is_share(metric):
+            shares = (scores * sizes + 0.5) / (sizes + 1)
+            slopes = shares * (1 - shares)
+            binomial = 1 / np.sqrt(sizes * slopes)
+            return cls(metric, scores, np.log(shares / (1 - shares)), np.maximum(errors / slopes, binomial))
+        sizes_of_errors = (1 - scores if metric.higher_is_better else scores).clip(TINY)
+        values = -metric.sign * np.log(sizes_of_errors)
+        return cls(metric, scores, values, np.maximum(errors / sizes_of_errors, 1 / sizes))
+
+    def intervals(self) -> Array:
+        """The 95% interval of each score, `[scores, 2]`."""
+        low, high = (as_scores(self.metric, self.values + side * Z * self.errors) for side in (-1, 1))
+        return np.column_stack([np.minimum(low, self.scores), np.maximum(high, self.scores)])
+
+
+def is_share(metric: Metric) -> bool:
+    return metric.bounds == (0, 1)
+
+
+def as_scores(metric: Metric, values: Array) -> Array:
+    """Back from the scale of `Estimates`."""
+    if is_share(metric):
+        return np.asarray((1 + np.tanh(values / 2)) / 2)
+    errors = np.exp(np.minimum(-metric.sign * values, -np.log(TINY)))
+    return np.asarray(1 - errors if metric.higher_is_better else errors.clip(*metric.bounds))

@@ -1,0 +1,75 @@
+"""The cells of the page's tables that have a row for each domain. Each table begins with its header."""
+
+from typing import TypeAlias
+
+from elsewhere.core.types import Json
+
+Cells: TypeAlias = list[list[str]]
+
+
+def characteristics(summary: Json) -> Cells:
+    sites, sizes = summary["diagnostics"]["sites"], summary["data"]["rows"]
+    rows = [sizes[name] for name in sites["domains"]]
+    columns = [["rows", *(f"{count:,}" for count in rows)]]
+    if events := sites["events"]:
+        columns.append(
+            [
+                "events",
+                *(f"{count:,} ({_percent(count / of)})" for count, of in zip(events, rows, strict=True)),
+            ]
+        )
+    target = [(summary["data"]["target"], sites["target"])] if sites["target"] else []
+    for name, found in [*target, *sites["characteristics"].items()]:
+        if found["level"] is None:
+            columns.append([name, *map(_quartiles, found["values"])])
+        else:
+            columns.append([f"{name} = {found['level']}", *map(_percent, found["values"])])
+    return _by_domain(sites["domains"], columns)
+
+
+def missing(summary: Json) -> Cells:
+    sites = summary["diagnostics"]["sites"]
+    shares = [("all inputs", sites["missing_cells"]), *sites["missing"].items()]
+    return _by_domain(sites["domains"], [[name, *map(_percent, values)] for name, values in shares])
+
+
+def calibration(summary: Json) -> Cells:
+    found = summary["diagnostics"]
+    rows = [*found["calibration"].items(), ("all rows", found["overall_calibration"])]
+    return [
+        ["domain", "slope", "intercept", "observed / expected"],
+        *([name, *(_estimate(row[key]) for key in ("slope", "intercept", "ratio"))] for name, row in rows),
+    ]
+
+
+def number(value: float) -> str:
+    """With three digits, or all those of a whole number that is not huge.
+
+    >>> [number(value) for value in (0.012345, 2015.2, 1.5e12)]
+    ['0.0123', '2015', '1.5e+12']
+    """
+    return f"{value:.0f}" if 999 < abs(value) < 1e9 else f"{value:z.3g}"
+
+
+def _by_domain(domains: list[str], columns: Cells) -> Cells:
+    return [list(row) for row in zip(["domain", *domains], *columns, strict=True)]
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None else format(share, ".1%" if 0 < share < 0.1 else ".0%")
+
+
+def _quartiles(values: list[float] | None) -> str:
+    return _unbroken(*map(number, (values[1], values[0], values[2]))) if values else "–"
+
+
+def _estimate(values: list[float] | None) -> str:
+    if values is None:
+        return "–"
+    is_plain = 0.1 <= max(map(abs, values)) < 100
+    return _unbroken(*(f"{value:z.2f}" if is_plain else number(value) for value in values))
+
+
+def _unbroken(value: str, low: str, high: str) -> str:
+    """A narrow page may break the line before the bracket, and nowhere else."""
+    return f"{value} ({low}\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}{high})"

@@ -1,0 +1,165 @@
+"""The answers to a practitioner's questions: how well, which method, and which model."""
+
+from collections import Counter
+from statistics import fmean
+
+from elsewhere.core.errors import listing
+from elsewhere.core.types import Json
+from elsewhere.report.wording import ORACLE_WARNING, formatter, in_metric, is_format_1, quoted
+
+FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1
+
+
+def verdict(summary: Json) -> list[str]:
+    """Its sentences. Only a warning that the scores may mean nothing comes before the estimate."""
+    parts = _warnings, _expected, _held_out, _rare_outcome, _winner, _saved, _far_from_the_estimate
+    return [sentence for part in parts for sentence in part(summary)]
+
+
+def _warnings(summary: Json) -> list[str]:
+    warning = [ORACLE_WARNING] if summary["selection"] == "oracle" else []
+    if leaks := [name for f in summary["findings"] if f["kind"] == "leak" for name in f["columns"]]:
+        warning.append(
+            f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
+        )
+    if summary["recommended"].get("near_perfect"):
+        warning.append(
+            "The held-out score is near perfect, which is rare at a new domain. Check that nothing in the "
+            "inputs gives the target away, and that the domains do not share rows or subjects."
+        )
+    return warning
+
+
+def _expected(summary: Json) -> list[str]:
+    if not (expect := summary["recommended"].get("expect")):
+        return []
+    write, where = formatter(summary), "In a new period" if summary["ordered"] else "At a new domain"
+    return [
+        f"{where}, expect {summary['metric']} from {write([expect['low'], expect['high']])}. This is an "
+        f"{expect['level']:.0%} prediction interval: that share of new ones should score within it, if they "
+        "are like these."
+    ]
+
+
+def _held_out(summary: Json) -> list[str]:
+    write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
+    if row["mean"] is None:
+        return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
+    scored = [domain for domain, score in row["domains"].items() if score is not None]
+    if len(scored) == 1:
+        seen = f"On the held-out domain '{scored[0]}', {metric} was {write(row['mean'])}."
+        sentences = [f"{seen} One domain says little about the next."]
+    elif len(scored) == 2:
+        seen = " and ".join(f"{write(row['domains'][domain])} on '{domain}'" for domain in scored)
+        sentences = [
+            f"Held out, {metric} was {seen}, with mean {write(row['mean'])}. "
+            "Two domains say little about a third, so there is no prediction interval."
+        ]
+    else:
+        worst = next(domain for domain in scored if row["domains"][domain] == row["worst"])
+        caution = "" if row.get("expect") else " A new domain may well fall outside that range."
+        sentences = [
+            f"Over {len(scored)} held-out domains, {metric} ranged from {write(row['range'])}, with mean "
+            f"{write(row['mean'])} and the worst at '{worst}'.{caution}"
+        ]
+    if row["random_split"] is not None:
+        sentences.append(_promise(summary, scored))
+    return sentences
+
+
+def _promise(summary: Json, scored: list[str]) -> str:
+    """What a random split scored, and on which rows if they are not those of the held-out mean."""
+    write, row = formatter(summary), summary["recommended"]
+    promise = f"A random split would have promised {write(row['random_split'])}"
+    if is_format_1(summary):
+        return f"{promise} on pooled rows, which cannot be compared with a mean over domains."
+    if summary["data"]["reserved"]:
+        return f"{promise} on the training domains."
+    over = summary["random_split_over"]
+    if left_out := [domain for domain in scored if domain not in over]:
+        held_out = fmean(row["domains"][domain] for domain in over)
+        return (
+            f"{promise} without {listing(quoted(left_out))}, where it has too few rows to score. "
+            f"Held out, the same domains have mean {write(held_out)}."
+        )
+    return f"{promise}."
+
+
+def _rare_outcome(summary: Json) -> list[str]:
+    rare = [finding["message"] for finding in summary["findings"] if finding["kind"] == "rare-outcome"]
+    if not rare or summary["metric"] != "accuracy":
+        return []
+    sentence = f"{rare[0]} With so rare an outcome, accuracy can hardly tell a good model from a constant."
+    if "auroc" in summary["other_metrics"]:
+        ranked = in_metric(summary, "auroc")
+        sentence += (
+            f" Held out, auroc has mean {formatter(ranked)(ranked['recommended']['mean'])}, where 0.5 is "
+            "chance."
+        )
+    return [sentence]
+
+
+def _winner(summary: Json) -> list[str]:
+    """A useful model often ties with a constant on accuracy. Then the metric that chose it has the say."""
+    if (comparisons := summary["comparisons"]) is None:
+        return []
+    ties = "constant" in (comparisons["leader"], *comparisons["not_separable_from_leader"])
+    if (
+        ties
+        and summary["metric"] == "accuracy"
+        and summary.get("criterion") in summary.get("other_metrics", ())
+    ):
+        return [
+            f"By {summary['criterion']}, on which the choices were made: {said}"
+            for said in _winner(in_metric(summary, summary["criterion"]))
+        ]
+    leader, close = comparisons["leader"], comparisons["not_separable_from_leader"]
+    if leader == "constant":
+        return ["Nothing beats a constant on the held-out domains."]
+    if summary["methods"][leader]["interval"] is None:
+        return [
+            f"{leader} has the best mean, but so few test domains cannot separate methods: "
+            "there is no detectable winner."
+        ]
+    scope = ", on these domains only" if summary["interval_over"] == "repeats" else ""
+    if not close:
+        return [f"{leader} is better than every other method{scope}."]
+    tied = f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."
+    gist = "Nothing clearly beats a constant" if "constant" in close else "There is no detectable winner"
+    return [f"{gist}: {tied}"]
+
+
+def _saved(summary: Json) -> list[str]:
+    if summary["recommended"]["method"] is None:
+        return []
+    reserved = summary["data"]["reserved"]
+    domains = f"all domains but {listing(quoted(reserved))}" if reserved else "all domains"
+    name, write = summary["recommended"]["method"], formatter(summary)
+    sentences = [f"The recommended model is {name}, chosen and refitted on {domains}."]
+    if (saved := summary.get("saved", name)) != name:
+        return [f"The recommended model is {name}. As asked, {saved} was refitted on {domains} and saved."]
+    if simple := summary["recommended"].get("as_good"):
+        alone, blended = (write(summary["methods"][each]["mean"]) for each in (simple, name))
+        sentences.append(
+            f"{simple} alone was about as good ({alone} against {blended}), and is easier to explain. "
+            f"To save it instead, run the same command with --save {simple}, which needs no new search."
+        )
+    return sentences
+
+
+def _far_from_the_estimate(summary: Json) -> list[str]:
+    procedure, write = summary["recommended"], formatter(summary)
+    name = summary.get("saved", procedure["method"])
+    if name is None or None in (means := [summary["methods"][name]["mean"], procedure["mean"]]):
+        return []
+    smaller, larger = sorted(1 - mean if summary["higher_is_better"] else mean for mean in means)
+    if larger <= FAR_RATIO * smaller or (summary["higher_is_better"] and larger - smaller < FAR_SHARE):
+        return []
+    counts = Counter(filter(None, procedure["chosen"].values())).most_common()
+    return [
+        f"{name}'s own row has mean {write(means[0])}, far from the {write(means[1])} above. That figure is "
+        "for "
+        "the whole procedure, which chose anew without each held-out domain: "
+        f"{listing(f'{method} for {count}' for method, count in counts)}. "
+        "The choice depends on the domains at hand, so the saved model may well do as its own row did."
+    ]

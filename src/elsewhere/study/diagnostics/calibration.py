@@ -1,0 +1,128 @@
+"""Whether held-out predictions mean what they say, and whether acting on them would pay.
+
+With more than two classes, the prediction is the confidence, and the outcome is being right. Each estimate
+is a list of its value and the ends of its 95% interval, which takes the rows as independent.
+"""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from elsewhere.core.task import Task, decide
+from elsewhere.core.types import Array, Json
+from elsewhere.core.uncertainty import Z
+from elsewhere.data.dataset import Data
+from elsewhere.study.execution.prepared import places_by_group
+from elsewhere.study.held_out import Part
+
+BINS, ROWS_IN_A_BIN, FEWEST_ROWS = 10, 25, 5
+THRESHOLDS, NEWTON_STEPS, SUREST = 25, 50, 1e-7
+
+
+def at_domains(data: Data, part: Part | None) -> Json:
+    """At each held-out domain, and over all their rows."""
+    found: Json = {"profiles": {}, "calibration": {}, "overall_calibration": None, "decision_curve": None}
+    if part is None or len(part[0]) == 0 or not np.isfinite(part[1]).all():
+        return found
+    rows, are_chances = part[0], bool(data.task.classes)
+    said, seen = said_and_seen(data.y[rows], part[1], data.task)
+    for name, own in zip(data.domains, places_by_group(data.domain[rows]), strict=False):
+        if len(own):
+            found["calibration"][name] = of_rows(said[own], seen[own], are_chances)
+            found["profiles"][name] = found["calibration"][name].pop("profile")
+    return found | {
+        "overall_calibration": of_rows(said, seen, are_chances),
+        "decision_curve": decision_curve(said, seen) if len(data.task.classes) == 2 else None,
+    }
+
+
+def said_and_seen(y: Array, predictions: Array, task: Task) -> tuple[Array, Array]:
+    """One prediction and one outcome for each row."""
+    if len(task.classes) == 2:
+        predictions, y = predictions[:, task.positive], y == task.positive
+    elif task.classes:
+        predictions, y = predictions.max(1), decide(predictions) == y
+    return predictions.astype(float), y.astype(float)
+
+
+def of_rows(said: Array, seen: Array, are_chances: bool) -> Json:
+    """The `profile` has each bin's mean prediction, mean outcome and rows. `bars` are intervals."""
+    edges = np.quantile(said, np.linspace(0, 1, np.clip(len(said) // ROWS_IN_A_BIN, 1, BINS) + 1)[1:-1])
+    bins = [own for own in places_by_group(np.searchsorted(edges, said)) if len(own)]
+    measures = dict.fromkeys(["slope", "intercept", "ratio"])
+    if len(said) >= FEWEST_ROWS:
+        measures |= _of_chances(said, seen) if are_chances else _of_values(said, seen)
+    return measures | {
+        "profile": [[float(said[own].mean()), float(seen[own].mean()), len(own)] for own in bins],
+        "bars": [_wilson(seen[own]) if are_chances else _mean(seen[own])[1:] for own in bins],
+    }
+
+
+def decision_curve(risks: Array, events: Array) -> Json:
+    """Vickers and Elkin's net benefit of acting above each threshold, and of acting on all rows."""
+    highest = np.clip(max(np.quantile(risks, 0.99), 2 * events.mean()), 0.01, 0.9)
+    thresholds = np.linspace(0, highest, THRESHOLDS + 1)[1:]
+    odds = thresholds / (1 - thresholds)
+    return {
+        "thresholds": thresholds.tolist(),
+        "model": [
+            float(np.mean((risks >= threshold) * (events - (1 - events) * cost)))
+            for threshold, cost in zip(thresholds, odds, strict=True)
+        ],
+        "all": (events.mean() - (1 - events.mean()) * odds).tolist(),
+    }
+
+
+def _of_chances(said: Array, seen: Array) -> Json:
+    """The slope of a logistic regression on the log-odds, and the intercept with that slope held at 1."""
+    if not 0 < seen.mean() < 1:
+        return {}
+    said = said.clip(SUREST, 1 - SUREST)
+    log_odds, ones = logit(said), np.ones((len(said), 1))
+    log_ratio = _estimate(np.log(seen.sum() / said.sum()), np.sqrt((1 - seen.mean()) / seen.sum()))
+    return {
+        "slope": _last_coefficient(np.c_[ones, log_odds], seen, 0) if log_odds.std() > 1e-6 else None,
+        "intercept": _last_coefficient(ones, seen, log_odds),
+        "ratio": np.exp(log_ratio).tolist(),
+    }
+
+
+def _of_values(said: Array, seen: Array) -> Json:
+    """The slope of a least-squares line, and the mean error. A ratio needs a target of one sign."""
+    found, centred = {"intercept": _mean(seen - said)}, said - said.mean()
+    if centred.std() > 1e-6 * abs(said.mean()):
+        slope = centred @ seen / (centred @ centred)
+        misfits = seen - seen.mean() - slope * centred
+        found["slope"] = _estimate(slope, np.sqrt(misfits.var(ddof=2) / (centred @ centred)))
+    if seen.min() >= 0 and said.mean() > 0:
+        ratio = seen.mean() / said.mean()
+        found["ratio"] = _estimate(
+            ratio, (seen - ratio * said).std(ddof=1) / np.sqrt(len(seen)) / said.mean()
+        )
+    return found
+
+
+def _last_coefficient(x: Array, y: Array, offset: Array | float) -> list[float] | None:
+    """Of a logistic regression, by Newton's method. There is none if a line separates the outcomes."""
+    weights = np.zeros(x.shape[1])
+    for _ in range(NEWTON_STEPS):
+        chances = expit(x @ weights + offset)
+        covariance = np.linalg.pinv((x.T * chances * (1 - chances)) @ x)
+        step = covariance @ x.T @ (y - chances)
+        if np.abs(step).max() < 1e-8:
+            return _estimate(weights[-1], np.sqrt(covariance[-1, -1])) if np.ptp(y - chances) > 1e-6 else None
+        weights += step / max(1, np.abs(x @ step).mean())  # a full step from far away overshoots
+    return None
+
+
+def _mean(values: Array) -> list[float]:
+    return _estimate(values.mean(), values.std() / np.sqrt(max(len(values) - 1, 1)))
+
+
+def _wilson(events: Array) -> list[float]:
+    rows, share = len(events), events.mean()
+    centre = (events.sum() + Z**2 / 2) / (rows + Z**2)
+    return _estimate(centre, np.sqrt(rows * share * (1 - share) + Z**2 / 4) / (rows + Z**2))[1:]
+
+
+def _estimate(value: float, error: float) -> list[float]:
+    return [float(value), float(value - Z * error), float(value + Z * error)]

@@ -1,0 +1,95 @@
+"""What the saved model does with each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.metrics import loss_for
+from elsewhere.core.seeds import generator
+from elsewhere.core.streams import taken
+from elsewhere.core.types import Array, Json
+from elsewhere.data.dataset import Data
+from elsewhere.features.preprocessing import side_by_side, some_rows
+from elsewhere.io.cells import key
+from elsewhere.io.rows import Columns
+from elsewhere.model import Pipeline
+
+RELIANCE_ROWS, SHAPE_ROWS, MOST_COLUMNS = 1000, 200, 200
+MOST_SHAPES, POINTS = 6, 9
+
+
+@dataclass(frozen=True)
+class Effects:
+    """A model, and a sample of its training rows to question it with."""
+
+    pipeline: Pipeline
+    sample: Columns
+    y: Array
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, data: Data, embedded: Columns, rows: Array) -> Self:
+        """Images, arrays and very wide tables have no columns to speak of, and so no sample."""
+        rows = generator(0, "reliance").permutation(rows)[:RELIANCE_ROWS]
+        count = sum(each.has_cells for each in pipeline.preprocessor.featurizers)
+        return cls(pipeline, some_rows(embedded, rows) if 0 < count <= MOST_COLUMNS else {}, data.y[rows])
+
+    def reliance(self) -> dict[str, float]:
+        """How far the loss rises when one column is shuffled, largest first."""
+        if not self.sample:
+            return {}
+        pipeline, shuffled = self.pipeline, generator(0, "shuffle").permutation(len(self.y))
+        blocks = {form: pipeline.preprocessor.blocks(self.sample, form) for form in pipeline.forms}
+
+        def loss(column: str | None) -> float:
+            features = {
+                form: side_by_side(
+                    [taken(x, shuffled) if name == column else x for name, x in of_form.items()]
+                )
+                for form, of_form in blocks.items()
+            }
+            return loss_for(pipeline.task)(self.y, pipeline.of_features(features), pipeline.task) or 0.0
+
+        before, names = (
+            loss(None),
+            [each.name for each in pipeline.preprocessor.featurizers if each.has_cells],
+        )
+        return dict(sorted(((name, loss(name) - before) for name in names), key=lambda item: -item[1]))
+
+    def shapes(self, names: Sequence[str]) -> dict[str, Json]:
+        """Partial dependence: the mean prediction if every row had one value in a column, for some values.
+
+        Of many classes, it is the probability of the one that moves most.
+        """
+        pipeline, task, found = self.pipeline, self.pipeline.task, {}
+        rows = np.arange(min(len(self.y), SHAPE_ROWS))
+        for name in names[:MOST_SHAPES]:
+            if len(values := _typical_values(self.sample[name])) < 2:
+                continue
+            columns = some_rows(self.sample, np.tile(rows, len(values))) | {name: values.repeat(len(rows))}
+            features = {form: pipeline.preprocessor.features(columns, form) for form in pipeline.forms}
+            means = pipeline.of_features(features).reshape(len(values), len(rows), -1).mean(1)
+            place = task.positive if len(task.classes) == 2 else int(np.ptp(means, axis=0).argmax())
+            found[name] = {
+                "values": values.tolist()
+                if values.dtype.kind == "f"
+                else [key(value) for value in pd.Series(values)],
+                "predictions": means[:, place].tolist(),
+                "class": task.classes[place] if task.classes else None,
+            }
+        return found
+
+
+def _typical_values(column: Any) -> Any:
+    """The most frequent categories, or numbers and dates from the 5th to the 95th percentile."""
+    known = column[~pd.isna(column)]
+    if isinstance(column, pd.Categorical):
+        counts = np.bincount(known.codes)
+        frequent = np.argsort(-counts, kind="stable")[: min(POINTS, np.count_nonzero(counts))]
+        return pd.Categorical.from_codes(np.sort(frequent), dtype=column.dtype)
+    rising = np.sort(known)
+    if len(distinct := np.unique(rising)) <= POINTS:
+        return distinct
+    return np.unique(rising[np.round(np.linspace(0.05, 0.95, POINTS) * (len(rising) - 1)).astype(int)])

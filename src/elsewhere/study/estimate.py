@@ -1,0 +1,74 @@
+"""The recommended procedure's score at each domain, at the next one, and in subgroups."""
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.metrics import Groups, Metric, defined
+from elsewhere.core.types import Array, Json
+from elsewhere.core.uncertainty import Estimates, as_scores
+from elsewhere.data.dataset import Data
+from elsewhere.study import random_effects
+from elsewhere.study.held_out import Part
+from elsewhere.study.predictions import scored
+
+
+def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None) -> Json:
+    """Each domain's interval, the pooled score, and what to `expect` at a new domain.
+
+    Without the predictions in `part`, the data is so large that its sampling errors do not matter.
+    """
+    known = {name: score for name, score in scores.items() if score is not None}
+    places = pd.Index(data.domains).get_indexer(pd.Index(list(known)))
+    sizes = np.bincount(data.domain[part[0]] if part else data.domain, minlength=len(data.domains))
+    deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
+    each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
+    found: Json = {
+        "domain_intervals": dict(zip(known, each.intervals().tolist(), strict=True)) if part else {},
+        "pooled": None,
+        "expect": None,
+    }
+    # A benchmark's fixed test domains were made to differ, and are no sample of anything.
+    if len(known) < random_effects.FEWEST_DOMAINS or (data.protocol and data.protocol.reserved):
+        return found
+    *ends, tau2 = random_effects.pooled(each.values, each.errors)
+    mean, *interval = as_scores(metric, np.array(ends)).tolist()
+    expected = random_effects.prediction_interval(
+        each.values, each.errors, random_effects.PRIORS[metric.name]
+    )
+    low, high = as_scores(metric, np.array(expected)).tolist()
+    return found | {
+        "pooled": {"score": mean, "interval": interval, "tau2": tau2},
+        "expect": {"level": random_effects.LEVEL, "low": low, "high": high},
+    }
+
+
+def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -> dict[str, Json]:
+    """Each subgroup's counts, score and interval.
+
+    Pooled rows would earn AUROC from base rates, so it is scored in each domain. In some it is tiny, so the
+    mean over them is weighted by rows.
+    """
+    rows, names = part[0], subgroups.cat.categories
+    subgroup, shape = subgroups.cat.codes.to_numpy(int)[rows], (len(data.domains), len(names))
+    cells = Groups(data.domain[rows] * len(names) + subgroup, len(data.domains) * len(names))
+    apart = scored(data, *part)._replace(cells=cells)
+    scores, sizes = apart.scores(metric).reshape(shape), cells.sums().reshape(shape)
+    weights = np.where(np.isnan(scores), 0, sizes)
+
+    def over_domains(values: Array) -> Array:
+        totals = weights.sum(0)
+        means: Array = (np.nan_to_num(values) * weights).sum(-2) / np.where(totals, totals, np.nan)
+        return means
+
+    deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
+    found = Estimates.of(metric, over_domains(scores), deviations, weights.sum(0))
+    events = np.bincount(subgroup, data.y[rows] == data.task.positive, len(names))
+    return {
+        name: {
+            "rows": int(sizes[:, place].sum()),
+            "events": int(events[place]) if len(data.task.classes) == 2 else None,
+            "score": score,
+            "interval": None if score is None else found.intervals()[place].tolist(),
+        }
+        for place, (name, score) in enumerate(zip(names, defined(found.scores), strict=True))
+    }
