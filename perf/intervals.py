@@ -23,7 +23,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Scored, as_scores
 from elsewhere.study.random_effects import LEVEL, Prior, fits, prediction_interval
 
-COUNTS, DRAWS, RESAMPLES = (3, 4, 6, 10), 8, 10_000
+COUNTS, DRAWS, RESAMPLES = (3, 4, 6, 10), 6, 10_000
 
 
 def measure(options: Namespace) -> Iterator[str]:

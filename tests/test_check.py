@@ -8,6 +8,7 @@ import pytest
 from problems import QUICK, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
+from elsewhere.checks.finding import FAULTS
 
 N = 1200
 NOISE = np.random.default_rng(9).normal(size=N)
@@ -69,11 +70,34 @@ def at(table, site):
         ("cost", lambda t: NOISE + t["dose"] * at(t, "a"), "changing-relation"),
     ],
 )
-def test_a_trap_is_found_with_its_column_and_a_fix(target, trap, kind):
+def test_a_trap_is_found_with_its_column_and_only_a_fault_gets_advice(target, trap, kind):
     (finding,) = ew.check(read_clinic(clean().assign(trap=trap), target))
     assert (finding.kind, finding.columns) == (kind, ("trap",))
     assert "trap" in finding.message
-    assert any(f"{option} trap" in finding.fix for option in ("--drop", "--na", "--group"))
+    assert any(f"{option} trap" in finding.fix for option in ("--drop", "--na", "--group")) == (
+        kind in FAULTS
+    )
+
+
+def test_a_cause_whose_levels_differ_by_site_is_no_changing_relation():
+    """As with warfarin: the middle genotype is high against one site's others, and low against another's."""
+    table, rng = clean(), np.random.default_rng(0)
+    copies = rng.binomial(2, np.where(at(table, "a"), 0.9, 0.2))
+    table = table.assign(genotype=np.array(["G/G", "A/G", "A/A"])[copies], cost=table["cost"] - 30 * copies)
+    assert ("changing-relation", "genotype") not in found(read_clinic(table, "cost"))
+
+
+def test_a_few_values_at_many_sites_are_no_identifier_and_mostly_zeros_are_not_missing():
+    table = clinic_table([f"site {n}" for n in range(60)], rows=20)
+    table = table.assign(
+        race=np.array(list("abcdef"))[COUNTS % 6], loss=np.where(NOISE > 1.9, 1500 + 100 * NOISE, 0)
+    )
+    assert not {kind for kind, *_ in found(read_clinic(table))} & {"identifier", "disguised-missing"}
+
+
+def test_an_ordinary_difference_in_base_rates_is_no_finding():
+    table = clean(rows=3000)
+    assert found(read_clinic(table.assign(ill=table["cost"] > 103 + 10 * at(table, "a")))) == set()
 
 
 @pytest.mark.parametrize("known", [COUNTS >= 0, COUNTS > 2])
@@ -119,8 +143,8 @@ def test_the_real_tables_traps(real_data):
         "all of switzerland",
         "--na chol=0",
         "--na trestbps=0",
-        "36% in hungarian to 93% in switzerland",
-        "switzerland has 8 of 'no'",
+        "36% in 'hungarian' to 93% in 'switzerland'",
+        "'switzerland' has 8 of 'no'",
     ):
         assert trap in said
     bike = ew.read(real_data("tables/bike-sharing/hour.csv"), target="cnt", domain="season")

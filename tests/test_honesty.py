@@ -18,8 +18,8 @@ from elsewhere.study.execution.records import CheckpointScores, Merit, Record, S
 from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.study.execution.units import WorkUnit, run_unit
 from elsewhere.study.predictions import scores_at
+from elsewhere.study.results import Results
 from elsewhere.study.selection import Choice, recommend
-from elsewhere.study.summary import Results
 
 approx = pytest.approx
 WHOLE_RECIPE = {"balance": True, "emphasis": 10, "ensemble": 2, "averaging": 0.5}
@@ -32,14 +32,19 @@ GUIDED = {
 
 
 def scramble(table, site):
-    """Other inputs, categories, missing cells, labels, classes and groups, in fewer rows and other places."""
+    """Other inputs, categories, missing cells, labels and classes, in other places.
+
+    Its patients stay, since they decide which rows are held out with it.
+    """
     rng = np.random.default_rng(1)
     kept = table[table["site"] != site]
     rows = table[table["site"] == site].head(40).copy()
     rows["dose"], rows["age"] = np.where(rng.random(40) < 0.3, np.nan, rng.normal(50, 9, 40)), 1.0
     rows["ward"], rows["ill"] = rng.choice(["annex", "east"], 40), rng.choice(["maybe", "no", "yes"], 40)
-    rows["cost"], rows["patient"] = rng.normal(-1e4, 1e3, 40), rng.choice(kept["patient"], 40)
-    twins = kept.head(20).assign(site=site)
+    rows["cost"], rows["patient"] = rng.normal(-1e4, 1e3, 40), rng.permutation(rows["patient"])
+    twins = kept.head(20).assign(
+        site=site, patient=table["patient"][table["site"] == site].tail(20).to_numpy()
+    )
     return pd.concat([twins, rows, kept], ignore_index=True)
 
 
@@ -249,7 +254,7 @@ def test_an_undefined_score_is_null_and_left_out_for_all(table):
     for row in [*study.summary["methods"].values(), study.summary["recommended"]]:
         assert row["domains"]["b"] is None
         assert row["mean"] == approx(np.mean([row["domains"][site] for site in "acd"]))
-    assert "auroc is undefined on b" in repr(study)
+    assert "auroc is undefined on 'b'" in repr(study)
 
 
 def test_many_domains_are_held_out_in_five_groups_and_each_is_scored():

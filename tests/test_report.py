@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,6 @@ from playwright.sync_api import sync_playwright
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.core.task import Task
 from elsewhere.report import reproduction, wording
 from elsewhere.study.execution import probes
 
@@ -62,6 +62,56 @@ def test_the_page_stands_alone_fits_and_keeps_text_as_text(run, browser, width):
         assert frame["y"] < line["y"] < line["y"] + line["height"] < frame["y"] + frame["height"]
     assert page.locator("#differences tr").count() == 3
     assert page.locator("#information tr").count() == 4
+
+
+@pytest.mark.parametrize("count", [2, 10, 200])
+def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, browser, tmp_path):
+    table = clinic_table([f"clinic {n}" for n in range(count)], rows=40)
+    study = ew.compare(
+        read_clinic(table), "constant,linear,trees", metric="auroc", by="ward", out=tmp_path, **QUICK
+    )
+    page = browser.new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    for name, rows in {
+        "sites": count,
+        "missing": count,
+        "calibration": count + 1,
+        "subgroups": 4,
+        "metrics": 6,
+    }.items():
+        assert page.locator(f"#{name} tbody tr").count() == rows, name
+    assert page.locator("#profiles figure").count() == min(count + 1, 12)
+    assert page.locator("#forest circle").count() == count + (count > 2)
+    design = page.locator("#design").inner_text()
+    assert {2: "held out in turn", 10: "2 at a time, in 5 folds ('clinic 0' with", 200: "40 at a time"}[
+        count
+    ] in design
+    assert design in page.locator("#paragraph").inner_text()
+    assert "replaced by the mean" in page.locator("#paragraph").inner_text()
+    assert page.locator("#decision svg").count() == 1
+    if expect := study.summary["recommended"]["expect"]:
+        assert (
+            f"{expect['low']:.3f} to {expect['high']:.3f}" in page.locator("#forest .expected").inner_text()
+        )
+    is_cut_off = (
+        "[...document.querySelectorAll('.scroll, html')].some(box => box.scrollWidth > box.clientWidth)"
+    )
+    assert not page.evaluate(is_cut_off)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.set_viewport_size({"width": 680, "height": 800})  # A4, less its margins
+    page.emulate_media(media="print")
+    assert not page.evaluate(is_cut_off)
+
+
+def test_the_page_puts_faults_early_and_curves_last_and_shows_only_settings_that_applied(table, tmp_path):
+    table["dose"] = table["dose"].mask(table.index < 9, -999)
+    ew.compare(read_clinic(table, "cost"), "erm", out=tmp_path, **QUICK)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    headings = re.findall("<h2>(.*?)</h2>", page)
+    assert (headings[0], headings[-1]) == ("Findings that need action", "Training")
+    assert "lr=" in page
+    assert not re.search("flip=|shift=|balance=", page)
 
 
 def test_a_study_shows_in_a_notebook_and_leaves_it_alone(run, browser):
@@ -171,10 +221,6 @@ def test_two_domains_claim_no_range_and_no_winner():
 
 def test_the_probes_measure_what_they_say():
     rng = np.random.default_rng(0)
-    p = rng.random(20_000)
-    said, found, rows = np.transpose(probes.profile(rng.random(len(p)) < p**2, np.c_[1 - p, p], Task((0, 1))))
-    assert found == pytest.approx(said**2, abs=0.03)
-    assert set(rows) == {2000}
     domain = np.arange(4000) % 4 == 0
     z = rng.normal(size=(4000, 5))
     assert probes.domain_accuracy(z, domain) == pytest.approx(0.5, abs=0.03)

@@ -13,8 +13,8 @@ from elsewhere.data.dataset import Data
 
 FEWEST_IN_A_DOMAIN, FEWEST_IN_A_CLASS = 30, 10
 DOMINANT = 0.85  # the share of the commonest class
-# Standard deviations between domains. The second is in units of that within them, and about as large.
-LOG_ODDS_SHIFT, MEAN_SHIFT = 0.9, 0.5
+# Standard deviations between domains. The last is in units of that within them. All are about as large.
+LOG_ODDS_SHIFT, SHARE_SHIFT, MEAN_SHIFT = 0.9, 0.2, 0.5
 
 
 def sizes(data: Data) -> Iterator[Finding]:
@@ -67,6 +67,7 @@ def label_shift(data: Data) -> Iterator[Finding]:
         values, what, form = shares[:, label], f"The share of {target} = {data.task.classes[label]}", ".0%"
         events, others = counts[:, label] + 0.5, sizes[large] - counts[:, label] + 0.5
         shifted = _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
+        shifted |= _is_spread(values, events * others / (events + others) ** 3, SHARE_SHIFT)
     else:
         groups = [data.y[data.domain == index] for index in large]
         values, what, form = np.array([group.mean() for group in groups]), f"The mean of {target}", ".4g"

@@ -34,8 +34,9 @@ class Scored(NamedTuple):
         return metric.by_group(self.y, self.predictions, self.task, self.cells)
 
     def deviations(self, metric: Metric) -> Array:
-        """How each cell's score moves under a Poisson bootstrap, `[draws, cells]`.
+        """How each cell's score moves under a bootstrap, `[draws, cells]`.
 
+        Each draw is a random half of the subjects, which varies as much as a full resample at half the cost.
         The draws depend on the rows alone, so those of two models can be subtracted.
         """
         rng, (subjects, subject) = generator(0, "bootstrap"), np.unique(self.subject, return_inverse=True)
@@ -44,7 +45,7 @@ class Scored(NamedTuple):
         kept, of_row = np.unique(subject[part], return_inverse=True)
         draws = np.empty((DRAWS, self.cells.size))
         for draw in draws:
-            rows = part.repeat(rng.poisson(1, len(kept))[of_row])
+            rows = part[rng.integers(2, size=len(kept), dtype=bool)[of_row]]
             cells = Groups(self.cells.index_of[rows], self.cells.size)
             draw[:] = metric.by_group(self.y[rows], self.predictions[rows], self.task, cells)
         counts = np.isfinite(draws).sum(0).clip(1)

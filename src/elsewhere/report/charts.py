@@ -32,10 +32,10 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """At round numbers, two to five of them."""
-        rough = (self.high - self.low) / 4
+        """At round numbers, two to six of them."""
+        rough = (self.high - self.low) / 5
         unit = 10 ** math.floor(math.log10(rough))
-        step = next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= rough)
+        step = next(factor * unit for factor in (1, 2, 2.5, 5, 10) if factor * unit >= rough)
         places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
         return [(self(n * step), f"{n * step:z.4g}") for n in places]
 

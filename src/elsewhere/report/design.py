@@ -58,7 +58,7 @@ FOR_THE_AUTHORS = {
 def terms(summary: Json) -> str:
     """The words that the verdict uses."""
     column, metric = summary["data"].get("domain"), summary["metric"]
-    domain = f"one value of {column}" if column else "one source of rows"
+    domain = f"one value of the column {column}" if column else "one source of rows"
     return (
         f"A domain, or site, is {domain}. It is held out when a model is scored on it, and nothing about "
         "that "
@@ -80,9 +80,10 @@ def design(summary: Json) -> list[str]:
         if summary["repeats"] > 1
         else []
     )
+    trials = "one trial" if summary["trials"] == 1 else f"{summary['trials']} trials"
     search = (
-        f"Within each fold, each method tried {'up to ' if summary['budget'] else ''}{summary['trials']} "
-        f"settings, and settings and method were chosen by {summary.get('criterion', summary['metric'])}."
+        f"Within each fold, each method had {'up to ' if summary['budget'] else ''}{trials} of its settings, "
+        f"and every choice was made by {summary.get('criterion', summary['metric'])}."
     )
     return [
         _data(summary),
@@ -134,7 +135,9 @@ def paragraph(summary: Json) -> str:
         f"We computed {summary['metric']} within each held-out domain.",
     ]
     if procedure.get("domain_intervals"):
-        sentences.append("Its standard error came from a bootstrap of that domain's rows or subjects.")
+        sentences.append(
+            "Its standard error came from a half-sample bootstrap of that domain's rows or subjects."
+        )
     if procedure.get("pooled"):
         sentences.append(
             f"We pooled {tau_scale(summary['metric'])} by a random-effects meta-analysis, with restricted "

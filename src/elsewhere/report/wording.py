@@ -81,13 +81,15 @@ def in_metric(summary: Json, metric: str) -> Json:
     if metric == summary["metric"]:
         return summary
     other: Json = summary["other_metrics"][metric]
+    others = summary["other_metrics"] | {summary["metric"]: {key: summary[key] for key in other}}
     return (
         summary
         | other
         | {
             "methods": {name: row | other["methods"][name] for name, row in summary["methods"].items()},
             "recommended": summary["recommended"] | other["recommended"],
-            "searched_as": summary["metric"],
+            "other_metrics": {name: of for name, of in others.items() if name != metric},
+            "searched_as": summary.get("searched_as", summary["metric"]),
         }
     )
 

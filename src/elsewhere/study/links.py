@@ -72,6 +72,13 @@ class Links:
         is_scored[rows] = True
         return is_scored
 
+    def eras(self, rows: Array) -> list[Array]:
+        """The past rows and the future ones, so that no later target decides how the past is split."""
+        if not self.data.time:
+            return [rows]
+        is_past = self.data.time.values[rows] < self._cutoffs[1]
+        return [era for era in (rows[is_past], rows[~is_past]) if len(era)]
+
     def describe(self) -> Json:
         time = self.data.time
         return {

@@ -159,7 +159,7 @@ class Splitter:
         """A held-out domain's rows, its 80%, those that judge settings, and the sample that is kept."""
         if (name, seed) not in self._parts:
             data, rows = self.data, self._rows_by_domain[name]
-            major = split(data, rows, seed)[0]
+            major = np.sort(np.concatenate([split(data, era, seed)[0] for era in self.links.eras(rows)]))
             # Scoring all of a huge domain at every checkpoint would take longer than training.
             judging = major if data.protocol else major[_stratified(data.y[major], MOST_INNER_ROWS, seed)]
             self._parts[name, seed] = rows, major, judging, self._sample(judging, seed)

@@ -92,7 +92,8 @@ def _levels(featurizer: NumberFeaturizer, column: Array) -> list[float]:
 def _line(featurizer: NumberFeaturizer, add: Score) -> tuple[list[Json], Array]:
     """The term of a straight line, and what the line would add at zero, without its bounds."""
     mean, step = featurizer.mean, STEP / featurizer.scale
-    at_mean, beside, *ends = add(np.array([mean, mean + step, *featurizer.range]))
+    widest = featurizer.extent.bounds if featurizer.extent else featurizer.range
+    at_mean, beside, *ends = add(np.array([mean, mean + step, *widest]))
     slope = (beside - at_mean) / step
     steepest = np.abs(slope).argmax()
     bounds = (

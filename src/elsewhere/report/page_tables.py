@@ -1,8 +1,9 @@
-"""The cells of the page's tables that have a row for each domain. Each table begins with its header."""
+"""The cells of the page's plain tables. Each begins with its header."""
 
 from typing import TypeAlias
 
 from elsewhere.core.types import Json
+from elsewhere.report import wording
 
 Cells: TypeAlias = list[list[str]]
 
@@ -15,7 +16,10 @@ def characteristics(summary: Json) -> Cells:
         columns.append(
             [
                 "events",
-                *(f"{count:,} ({_percent(count / of)})" for count, of in zip(events, rows, strict=True)),
+                *(
+                    f"{count:,}\N{NO-BREAK SPACE}({_percent(count / of)})"
+                    for count, of in zip(events, rows, strict=True)
+                ),
             ]
         )
     target = [(summary["data"]["target"], sites["target"])] if sites["target"] else []
@@ -40,6 +44,17 @@ def calibration(summary: Json) -> Cells:
         ["domain", "slope", "intercept", "observed / expected"],
         *([name, *(_estimate(row[key]) for key in ("slope", "intercept", "ratio"))] for name, row in rows),
     ]
+
+
+def metrics(summary: Json) -> Cells:
+    """The recommended procedure by every metric, with a row for each of those."""
+    cells = [["metric", "mean", "worst", "at a new domain"]]
+    for name in [summary["metric"], *summary["other_metrics"]]:
+        scored = wording.in_metric(summary, name)
+        write, row = wording.formatter(scored), scored["recommended"]
+        expected = row["expect"] and [row["expect"]["low"], row["expect"]["high"]]
+        cells.append([name, write(row["mean"]), write(row["worst"]), write(expected)])
+    return cells
 
 
 def number(value: float) -> str:
