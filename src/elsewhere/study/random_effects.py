@@ -30,16 +30,16 @@ class Prior(NamedTuple):
 
 # How much the sites of twenty real tables differ, as `python -m perf intervals` prints it.
 PRIORS = {
-    "accuracy": Prior(0.3, 0.8),
-    "balanced-accuracy": Prior(0.3, 0.8),
-    "auroc": Prior(0.3, 0.8),
-    "f1": Prior(0.3, 0.8),
-    "log-loss": Prior(0.3, 0.8),
-    "brier": Prior(0.3, 0.8),
-    "rmse": Prior(0.3, 0.8),
-    "mse": Prior(0.3, 0.8),
-    "mae": Prior(0.3, 0.8),
-    "r2": Prior(0.3, 0.8),
+    "accuracy": Prior(0.35, 0.72),
+    "balanced-accuracy": Prior(0.12, 1.10),
+    "auroc": Prior(0.21, 0.62),
+    "f1": Prior(0.46, 0.85),
+    "log-loss": Prior(0.22, 0.64),
+    "brier": Prior(0.23, 0.63),
+    "rmse": Prior(0.25, 0.62),
+    "mse": Prior(0.49, 0.62),
+    "mae": Prior(0.26, 0.66),
+    "r2": Prior(0.34, 1.29),
 }
 
 
