@@ -119,7 +119,7 @@ def test_so_do_the_real_ones(name, real_data, tmp_path):
 
 def test_features_are_computed_once_by_content_and_backbone(root, resnet, tmp_path, decoded):
     study = ew.compare(root, encoder=resnet, **ONE_FOLD)
-    assert list(study.summary["methods"]) == ["constant", "linear", "trees", "erm", "iib", "twins-erm"]
+    assert study.summary["methods"].keys() >= {"constant", "linear", "trees", "erm", "iib", "twins-erm"}
     assert study.summary["recommended"]["mean"] > 0.9
     assert sum(decoded) == 72
     moved = root.rename(tmp_path / "moved")

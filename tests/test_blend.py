@@ -65,7 +65,7 @@ def test_a_folds_score_is_that_of_the_model_which_fit_makes_without_its_domain(t
     ("scores", "expected"),
     [
         ({"constant": 0.5, "linear": 0.80, "erm": 0.805, "blend": 0.81}, "blend"),
-        ({"constant": 0.5, "linear": 0.80, "erm": 0.805, "blend": 0.80}, "blend"),
+        ({"constant": 0.5, "linear": 0.80, "erm": 0.825, "blend": 0.80}, "blend"),
         ({"constant": 0.5, "linear": 0.80, "erm": 0.90, "blend": 0.85}, "erm"),
         ({"constant": 0.5, "linear": 0.49, "erm": 0.49, "blend": 0.50}, "constant"),
     ],

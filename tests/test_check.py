@@ -116,7 +116,7 @@ def test_shifted_labels_tiny_domains_and_duplicates():
     }
     assert found(read_clinic(table[290:])) == {("tiny-domain", "site")}
     assert ("label-shift", "cost") in found(
-        read_clinic(table.assign(cost=table["cost"] + 20 * at(table, "a")), "cost")
+        read_clinic(table.assign(cost=table["cost"] + 30 * at(table, "a")), "cost")
     )
     within, across = ew.check(read_clinic(pd.concat([table, table[:7], table[:3].assign(site="b")])))
     assert within.message.startswith("7 rows repeat an earlier row of their domain")

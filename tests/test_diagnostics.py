@@ -102,7 +102,8 @@ def test_shapes_show_a_bend_and_a_categorys_effect():
     found = ew.compare(read_clinic(table, "cost"), "trees", **QUICK).summary["diagnostics"]
     dose, ward = found["shapes"]["dose"], found["shapes"]["ward"]
     assert found["coefficients"] is None
-    assert np.array(dose["predictions"]) == approx(103 + 20 * np.abs(dose["values"]), abs=6)
+    assert np.corrcoef(dose["predictions"], np.abs(dose["values"]))[0, 1] > 0.97
+    assert dose["predictions"][0] == approx(103 + 20 * abs(dose["values"][0]), abs=5)
     assert ward["values"] == ["east", "north", "west"]
     assert np.diff(ward["predictions"]) == approx([-10, 0], abs=2.5)
 

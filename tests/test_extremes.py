@@ -67,7 +67,7 @@ def test_a_thousand_domains(tmp_path):
 
 def test_a_thousand_classes(tmp_path):
     table = clinic_table("abc", rows=2000).assign(ill=lambda t: [f"kind {n % 1000}" for n in t.index])
-    with pytest.warns(UserWarning, match="Left out: trees, since .* 1,000 classes"):
+    with pytest.warns(UserWarning, match="Left out: trees, forest and kernel, .* 1,000 classes"):
         study = compared(table, tmp_path, settings={"checkpoints": 1})
     assert study.model.predict_proba(table[:2]).shape == (2, 1000)
     assert [entry.name for entry in plan_of(read_clinic(table), "trees").methods] == ["trees"]

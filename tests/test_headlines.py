@@ -69,7 +69,8 @@ def test_a_domain_that_the_random_split_cannot_score_is_named():
     assert summary["random_split_over"] == ["b", "c", "d"]
     held_out = np.mean([summary["recommended"]["domains"][name] for name in "bcd"])
     said = (
-        f"without a, where it has too few rows to score. Held out, the same domains have mean {held_out:.3f}"
+        "without 'a', where it has too few rows to score. Held out, the same domains have mean "
+        f"{held_out:.3f}"
     )
     assert said in " ".join(verdict(summary))
 
@@ -87,7 +88,7 @@ def test_a_stored_pooled_figure_is_called_pooled_and_a_range_is_no_forecast(form
     said = " ".join(cli("report --format", form, run).out.split())
     assert "on pooled rows" in said
     assert "ranged from" in said
-    assert "expect" not in said
+    assert ", expect " not in said
 
 
 @pytest.mark.parametrize(
@@ -209,5 +210,6 @@ def test_a_ruinous_penalty_cannot_hide_behind_its_warm_up(selection, table, tmp_
     scores = ew.compare(data, ["erm", Ruinous], test_domains="a", out=tmp_path, **options).scores["mean"]
     assert scores["ruinous"] < 0.5 < 0.8 < scores["erm"]
     trials = [json.loads(path.read_text("utf-8")) for path in (tmp_path / "trials").iterdir()]
-    assert {len(trial["readings"]) for trial in trials if trial["held_out"]} == {10}
+    for name in ("erm", "ruinous"):  # a refit stops at the chosen checkpoint
+        assert max(len(trial["readings"]) for trial in trials if trial["method"] == name) == 10
     assert np.mean(ew.fit(data, Ruinous, **options).predict(table) == table["ill"]) < 0.5

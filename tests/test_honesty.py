@@ -165,7 +165,12 @@ def test_runs_that_hold_out_two_domains_serve_both_folds(table):
 )
 def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, checkpoint):
     plan = plan_of(
-        read_clinic(table), ["erm", "iib"], selection=selection, test_domains=["a"], settings={"ensemble": 1}
+        read_clinic(table),
+        ["erm", "iib"],
+        metric="accuracy",
+        selection=selection,
+        test_domains=["a"],
+        settings={"ensemble": 1},
     )
 
     def accuracy(run, part, domain, index):

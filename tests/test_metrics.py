@@ -11,6 +11,11 @@ REFERENCES = {
     "auroc": lambda y, p: sk.roc_auc_score(y, p[:, 1] if p.shape[1] == 2 else p, multi_class="ovr"),
     "f1": lambda y, p: sk.f1_score(y, p.argmax(1), average="binary" if p.shape[1] == 2 else "macro"),
     "log-loss": sk.log_loss,
+    "brier": lambda y, p: (
+        ((p - np.eye(p.shape[1])[y]) ** 2).sum(1).mean()
+        if p.shape[1] > 2
+        else sk.brier_score_loss(y, p[:, 1])
+    ),
     "rmse": sk.root_mean_squared_error,
     "mse": sk.mean_squared_error,
     "mae": sk.mean_absolute_error,

@@ -82,7 +82,7 @@ def test_a_column_that_hardly_varies_in_training(usual):
     control = linear_error(table)
     table["flat"] = [*usual(rng.normal(size=450)).astype(float), *rng.integers(20, 90, 150)]
     (finding,) = findings(table, "near-constant")
-    assert "flat (outside of d)" in finding.message
+    assert "flat (outside of 'd')" in finding.message
     assert linear_error(table) < 1.15 * control
 
 

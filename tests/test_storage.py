@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from photos import photo_folder, save_timm
 from problems import QUICK, clinic_table, plan_of, read_clinic
@@ -106,7 +107,7 @@ def rerun(tmp_path, table):
     data = read_clinic(table)
     models = [ew.fit(data, method, **FAST) for method in ("linear", "constant", "trees")]
     folder = RunFolder(tmp_path)
-    return lambda number: folder.write_results({}, {}, models[number], None)
+    return lambda number: folder.write_results({}, {}, models[number], pd.DataFrame(), None)
 
 
 def test_at_each_step_of_a_rerun_the_old_model_or_the_new_one_loads(rerun, tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ PATIENTS = 300
 # How far each clinic turns its scanner up for the ill, in standard deviations of a reading.
 HABIT = {"north": 3.0, "south": 2.0, "east": 1.0, "west": -1.0}
 NEW_SITE, TOLERANCE = "west", 0.1
-OPTIONS: dict[str, Any] = {"encoder": "linear", "steps": 600}
+OPTIONS: dict[str, Any] = {"metric": "accuracy", "encoder": "linear", "steps": 600}
 STORY = """\
 Four made-up clinics record who is ill. The true sign is subtle: a marker rises between two blood tests.
 The scanner's settings are a loud shortcut: north, south and east turn them up for the ill, but west turns

@@ -70,6 +70,8 @@ Field: TypeAlias = dict[Contest, dict[str, list[Candidate]]]  # in each contest,
 Choices: TypeAlias = dict[Contest, dict[str, Choice | None]]
 Entries: TypeAlias = dict[Contest, dict[str, Entry | None]]
 
+# In standard errors. Those count the luck of the rows and not of the domains, so a smaller lead seldom lasts.
+CLEAR_LEAD = 3
 BLIND_ORACLE = "the oracle's runs, by their training domains"
 
 
@@ -164,7 +166,7 @@ def _best(standings: list[Choice]) -> Choice | None:
 
 
 def recommend(entries: Iterable[Entry | None]) -> Entry | None:
-    """The blend, unless one method leads it by more than a standard error.
+    """The blend, unless one method leads it clearly.
 
     With no blend, it is the best method or the simplest learner within a standard error of that. A network's
     score is the highest of many noisy checkpoints, so a narrow lead is mostly luck.
@@ -177,7 +179,10 @@ def recommend(entries: Iterable[Entry | None]) -> Entry | None:
     simple = [choice for choice in choices if choice.candidate.learner.simplicity is not None]
     noise = max((choice.noise for choice in simple), default=0)
     for blend in (entry for entry in present if isinstance(entry, Blend)):
-        if best.candidate.learner.simplicity != 0 and blend.merit.metric + max(noise, 0) >= best.merit.metric:
+        if (
+            best.candidate.learner.simplicity != 0
+            and blend.merit.metric + CLEAR_LEAD * max(noise, 0) >= best.merit.metric
+        ):
             return blend
     near = [choice for choice in simple if choice.merit.metric + choice.noise >= best.merit.metric]
     return min(near, key=lambda choice: choice.candidate.learner.simplicity or 0, default=best)

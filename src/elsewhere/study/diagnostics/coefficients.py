@@ -14,6 +14,7 @@ import pandas as pd
 from elsewhere.core.types import Array, Json
 from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
+from elsewhere.features.date import DateFeaturizer
 from elsewhere.features.number import NumberFeaturizer
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.cells import key
@@ -21,6 +22,7 @@ from elsewhere.io.rows import Columns
 from elsewhere.learners.linear import FittedLinear
 from elsewhere.model import Pipeline
 
+READABLE = NumberFeaturizer, CategoryFeaturizer, DateFeaturizer
 MOST_COLUMNS, MOST_CLASSES = 200, 8
 PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 STEP = 0.1  # standard deviations from the mean, which no bound is as near as
@@ -41,7 +43,7 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
     if (
         len(featurizers) > MOST_COLUMNS
         or len(task.classes) > MOST_CLASSES
-        or not all(each.has_cells for each in featurizers)
+        or not all(isinstance(each, READABLE) for each in featurizers)
     ):
         return None
     training = some_rows(columns, rows)

@@ -66,7 +66,7 @@ class Effects:
         pipeline, task, found = self.pipeline, self.pipeline.task, {}
         rows = np.arange(min(len(self.y), SHAPE_ROWS))
         for name in names[:MOST_SHAPES]:
-            if len(values := _typical_values(self.sample[name])) < 2:
+            if self.sample[name].ndim > 1 or len(values := _typical_values(self.sample[name])) < 2:
                 continue
             columns = some_rows(self.sample, np.tile(rows, len(values))) | {name: values.repeat(len(rows))}
             features = {form: pipeline.preprocessor.features(columns, form) for form in pipeline.forms}
