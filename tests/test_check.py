@@ -140,7 +140,7 @@ def test_the_real_tables_traps(real_data):
     heart = ew.read(real_data("tables/heart.csv"), target="disease", domain="hospital")
     said = " ".join(map(str, ew.check(heart)))
     for trap in (
-        "all of switzerland",
+        "all of 'switzerland'",
         "--na chol=0",
         "--na trestbps=0",
         "36% in 'hungarian' to 93% in 'switzerland'",

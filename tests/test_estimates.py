@@ -103,7 +103,10 @@ def test_noise_gets_no_winner_from_two_domains_and_five_repeats():
         rng = np.random.default_rng(seed)
         data = ew.read(x=rng.normal(size=(200, 4)), y=rng.integers(2, size=200), domain=np.arange(200) % 2)
         study = ew.compare(data, "constant,linear", metric="accuracy", repeats=5, **QUICK | {"trials": 1})
-        return not study.summary["comparisons"]["not_separable_from_leader"]
+        return (
+            study.summary["recommended"]["beats_constant"]
+            or not study.summary["comparisons"]["not_separable_from_leader"]
+        )
 
     assert sum(map(has_a_winner, range(20))) <= 1
 
@@ -121,6 +124,15 @@ def test_a_rare_outcome_is_pointed_out_and_gets_a_model_that_ranks():
     assert "constant alone" not in said
     named = ew.compare(data, "constant,linear", metric="accuracy", **QUICK).summary
     assert (named["criterion"], named["recommended"]["method"]) == ("accuracy", "constant")
+
+
+def test_many_methods_at_four_sites_do_not_hide_that_a_constant_is_beaten():
+    table, rng = clinic_table(rows=200), np.random.default_rng(0)
+    table["dose"] += rng.normal(0, table["site"].map({"a": 0, "b": 0, "c": 2, "d": 2}))
+    methods = {"constant": "constant"} | {f"linear-{l2}": ew.Linear(l2=l2) for l2 in range(1, 13)}
+    summary = ew.compare(read_clinic(table), methods, metric="auroc", **QUICK | {"trials": 1}).summary
+    assert "constant" in summary["comparisons"]["not_separable_from_leader"]
+    assert "The recommended procedure beats a constant. There is no detectable" in " ".join(verdict(summary))
 
 
 def test_a_saved_row_that_is_far_from_the_estimate_is_explained(table):

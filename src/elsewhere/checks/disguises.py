@@ -27,7 +27,9 @@ def missing_values(sample: Sample) -> Iterator[Finding]:
             if (mark == 0 and len(rest) < len(known) * FEWEST_BESIDE_ZEROS) or not _stands_apart(mark, rest):
                 continue
             shares = np.bincount(data.domain, x == mark) / np.bincount(data.domain)
-            whole = listing(domain for domain, share in zip(data.domains, shares, strict=True) if share == 1)
+            whole = listing(
+                repr(domain) for domain, share in zip(data.domains, shares, strict=True) if share == 1
+            )
             rows, value = np.flatnonzero(x == mark), f"{mark:.10g}"
             where = f"{len(rows):,} rows" if len(rows) > MOST_NAMED else source_rows(data, rows)
             if whole:

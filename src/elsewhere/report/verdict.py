@@ -122,6 +122,13 @@ def _winner(summary: Json) -> list[str]:
             "there is no detectable winner."
         ]
     scope = ", on these domains only" if summary["interval_over"] == "repeats" else ""
+    if "constant" in close and summary["recommended"].get("beats_constant"):
+        others = listing(name for name in close if name != "constant")
+        tied = (
+            f" There is no detectable winner: {leader} has the best mean, but the data cannot separate it "
+            f"from {others}."
+        )
+        return [f"The recommended procedure beats a constant{scope}.{tied if others else ''}"]
     if not close:
         return [f"{leader} is better than every other method{scope}."]
     tied = f"{leader} has the best mean, but the data cannot separate it from {listing(close)}{scope}."

@@ -80,6 +80,11 @@ class Results:
             for name, values in differences.items()
         }
 
+    def beats(self, name: str, reference: str) -> bool:
+        """One question that was asked beforehand, and so needs no correction for the other rows."""
+        is_complete = reference in self.scores and self.samples(name) and self.samples(reference)
+        return bool(is_complete) and self.against(reference, [name])[name]["verdict"] == "better"
+
     def comparisons(self, names: list[str]) -> Json | None:
         """Each of these rows against the reference, and against the one that leads."""
         complete = [name for name in names if self.samples(name)]

@@ -102,6 +102,7 @@ def _scores(
             **estimate.across_domains(plan.data, metric, complete, part),
             "random_split": recommended and rows[recommended.name]["random_split"],
             "as_good": _simple_and_as_good(held_out, results) if isinstance(recommended, Blend) else None,
+            "beats_constant": results.beats(RESERVED_NAME, "constant"),
             "near_perfect": _is_near_perfect(plan, results),
         },
         "comparisons": results.comparisons(plan.names),
