@@ -127,7 +127,7 @@ def test_a_rare_outcome_is_pointed_out_and_gets_a_model_that_ranks():
 
 
 def test_many_methods_at_four_sites_do_not_hide_that_a_constant_is_beaten():
-    table, rng = clinic_table(rows=200), np.random.default_rng(0)
+    table, rng = clinic_table(rows=200), np.random.default_rng(1)
     table["dose"] += rng.normal(0, table["site"].map({"a": 0, "b": 0, "c": 2, "d": 2}))
     methods = {"constant": "constant"} | {f"linear-{l2}": ew.Linear(l2=l2) for l2 in range(1, 13)}
     summary = ew.compare(read_clinic(table), methods, metric="auroc", **QUICK | {"trials": 1}).summary
