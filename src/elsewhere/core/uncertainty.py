@@ -81,7 +81,7 @@ class Estimates(NamedTuple):
     @classmethod
     def of(cls, metric: Metric, scores: Array, deviations: Array, sizes: Array) -> Self:
         """A perfect score, or a single row, does not move under a bootstrap. So errors have a floor."""
-        errors, sizes = np.sqrt((deviations**2).mean(0)), sizes.clip(1)
+        errors, sizes = np.hypot.reduce(deviations, 0, initial=0) / np.sqrt(len(deviations)), sizes.clip(1)
         if is_share(metric):
             shares = (scores * sizes + 0.5) / (sizes + 1)
             slopes = shares * (1 - shares)
