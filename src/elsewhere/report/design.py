@@ -1,7 +1,9 @@
 """A study's design in words, for a reviewer and for a paper's methods section."""
 
+from elsewhere.core import metrics
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Json
+from elsewhere.core.uncertainty import is_share
 from elsewhere.report import wording
 
 MOST_NAMED = 20
@@ -61,9 +63,8 @@ def terms(summary: Json) -> str:
     domain = f"one value of the column {column}" if column else "one source of rows"
     return (
         f"A domain, or site, is {domain}. It is held out when a model is scored on it, and nothing about "
-        "that "
-        "model was learnt or chosen there. A random split instead scores unseen rows of the domains that the "
-        f"model was trained on. The score, {metric}, is {METRICS[metric]}."
+        "that model was learnt or chosen there. A random split instead scores unseen rows of the domains "
+        f"that the model was trained on. The score, {metric}, is {METRICS[metric]}."
     )
 
 
@@ -111,15 +112,14 @@ def missing_cells(summary: Json) -> str:
     )
     return (
         f"{sites['columns_with_gaps']} of the inputs had missing cells, and no row was left out for that. A "
-        "missing "
-        "number was replaced by the mean of the fold's training rows, with an indicator, and a missing "
-        f"category was a category of its own.{trees}{own}"
+        "missing number was replaced by the mean of the fold's training rows, with an indicator, and a "
+        f"missing category was a category of its own.{trees}{own}"
     )
 
 
 def tau_scale(metric: str) -> str:
     """The scale on which scores are pooled."""
-    if metric in ("accuracy", "balanced-accuracy", "auroc", "f1"):
+    if is_share(metrics.METRICS[metric]):
         return f"logit({metric})"
     return "log(1 − r2)" if metric == "r2" else f"log({metric})"
 
@@ -143,8 +143,7 @@ def paragraph(summary: Json) -> str:
             f"We pooled {tau_scale(summary['metric'])} by a random-effects meta-analysis, with restricted "
             "maximum likelihood and a Hartung-Knapp confidence interval. The 80% prediction interval for the "
             "score observed at a new domain used a log-normal prior for the deviation between domains, "
-            "fitted "
-            "on twenty public data sets."
+            "fitted on twenty public data sets."
         )
     if found.get("calibration"):
         curve = ", and usefulness by a decision curve" if found["decision_curve"] else ""

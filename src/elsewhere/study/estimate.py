@@ -62,13 +62,14 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
 
     deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
     found = Estimates.of(metric, over_domains(scores), deviations, weights.sum(0))
+    intervals = found.intervals().tolist()
     events = np.bincount(subgroup, data.y[rows] == data.task.positive, len(names))
     return {
         name: {
             "rows": int(sizes[:, place].sum()),
             "events": int(events[place]) if len(data.task.classes) == 2 else None,
             "score": score,
-            "interval": None if score is None else found.intervals()[place].tolist(),
+            "interval": None if score is None else intervals[place],
         }
         for place, (name, score) in enumerate(zip(names, defined(found.scores), strict=True))
     }

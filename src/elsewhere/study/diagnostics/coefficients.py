@@ -56,10 +56,12 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
             return np.asarray(outputs[:, [task.positive]] - outputs[:, [1 - task.positive]])
         return outputs - outputs.mean(1, keepdims=True) if task.classes else outputs
 
-    def added(name: str, cells: Any) -> Array:
-        return np.asarray(scores({name: cells}, len(cells)) - scores({}, 1))
+    at_reference = scores({}, 1)
 
-    intercept, terms = scores({}, 1)[0], []
+    def added(name: str, cells: Any) -> Array:
+        return np.asarray(scores({name: cells}, len(cells)) - at_reference)
+
+    intercept, terms = at_reference[0], []
     is_ranked = predictor.warp.knots.shape[1] > 2
     for each in (each for each in featurizers if each.is_used):
         add, column = partial(added, each.name), training[each.name]
