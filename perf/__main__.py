@@ -11,12 +11,14 @@ from perf import (
     intervals,
     large,
     linear,
+    monitor,
     noise,
     photos,
     reading,
     serving,
     sites,
     stacking,
+    stages,
     studies,
 )
 
@@ -33,6 +35,8 @@ WORKS = {
     "serving": serving.measure,
     "sites": sites.measure,
     "intervals": intervals.measure,
+    "stages": stages.measure,
+    "monitor": monitor.measure,
     "noise": noise.measure,
     "large": large.measure,
     "gpu": gpu.measure,

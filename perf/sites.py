@@ -19,6 +19,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from elsewhere.core.types import Json
+from perf import real_tables
 from perf.timing import spread
 
 OURS, RELEASE, AUTOGLUON = "elsewhere", "release", "autogluon"
@@ -44,16 +45,13 @@ def add_options(parser: ArgumentParser) -> None:
 
 
 def measure(options: Namespace) -> Iterator[str]:
-    sites = Path(os.environ.get("ELSEWHERE_DATA", "."), "sites")
-    if not (sites / "manifest.json").is_file():
-        yield "needs sites/manifest.json in the folder named by ELSEWHERE_DATA"
+    if not (entries := real_tables.entries(options)):
+        yield real_tables.LACKING
         return
-    entries = {entry["name"]: entry for entry in json.loads((sites / "manifest.json").read_text("utf-8"))}
     tables = {}
-    for name in options.tables.split(",") if options.tables else entries:
-        file = (sites / "full" if options.full else sites) / entries[name]["file"]
-        tables[name] = results = _results(entries[name], file, options)
-        yield f"{name}: " + "; ".join(_described(who, result) for who, result in results.items())
+    for entry in entries:
+        tables[entry["name"]] = results = _results(entry, Path(entry["path"]), options)
+        yield f"{entry['name']}: " + "; ".join(_described(who, result) for who, result in results.items())
     groups = {
         "all": list(tables),
         "development": [name for name in tables if name not in HELD_BACK],

@@ -9,7 +9,7 @@ import elsewhere as ew
 PACKAGE = Path(ew.__file__).parent
 LAYERS = [  # top first
     *("cli", "estimators", "experiments", "api", "scoring", "sources", "report"),
-    *("study", "study.execution", "checks", "model", "stages"),
+    *("study", "study.execution", "checks", "model", "monitoring", "stages"),
     *(
         "learners",
         "methods",

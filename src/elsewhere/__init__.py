@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from elsewhere.api import compare as compare
     from elsewhere.api import fit as fit
     from elsewhere.benchmarks import benchmark as benchmark
-    from elsewhere.checks import Finding as Finding
     from elsewhere.core.errors import InputError as InputError
+    from elsewhere.core.finding import Finding as Finding
     from elsewhere.core.settings import setting as setting
     from elsewhere.data.dataset import Data as Data
     from elsewhere.estimators import Classifier as Classifier
@@ -51,7 +51,7 @@ _MODULES = {
     "api": ("Study", "check", "compare", "fit"),
     "learners": ("Constant", "Linear", "Trees"),
     "benchmarks": ("benchmark",),
-    "checks": ("Finding",),
+    "core.finding": ("Finding",),
     "core.errors": ("InputError",),
     "core.settings": ("setting",),
     "data.dataset": ("Data",),

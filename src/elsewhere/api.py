@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from rich.console import Console
 
-from elsewhere.checks import Finding, examine, is_slow
+from elsewhere.checks import examine, is_slow
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
+from elsewhere.core.finding import Finding
 from elsewhere.core.progress import bar
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
@@ -126,6 +127,7 @@ def compare(
     save: str | None = None,
     by: Names = (),
     one_at_a_time: bool = False,
+    threshold: float | str | None = None,
     **reading: Any,
 ) -> Study:
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
@@ -160,6 +162,8 @@ def compare(
             an earlier run, that takes no new search.
         by: columns whose subgroups are scored apart, even dropped ones.
         one_at_a_time: hold out each domain alone. By default, more than five form five groups.
+        threshold: for two classes, the probability from which the positive one is predicted. Or a goal to
+            choose it for, as a mean over domains: `"sensitivity=0.9"`, `"specificity=0.9"`, `"precision=0.9"`.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -184,6 +188,7 @@ def compare(
         budget=budget,
         ordered=ordered,
         one_at_a_time=one_at_a_time,
+        threshold=threshold,
         settings=settings,
         encoder=encoder,
         finetune=finetune,
@@ -225,6 +230,7 @@ def fit(
     ray: str | None = None,
     out: AnyPath | None = None,
     progress: bool = True,
+    threshold: float | str | None = None,
     **reading: Any,
 ) -> Model:
     """Tune one method and refit it on all domains, as `compare` does for the model that it recommends.
@@ -250,6 +256,7 @@ def fit(
         ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
         out: a new or empty folder for the model. With it, a stopped fit goes on where it was.
         progress: show bars on standard error.
+        threshold: as in `compare`.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -275,6 +282,7 @@ def fit(
         encoder=encoder,
         finetune=finetune,
         image_size=image_size,
+        threshold=threshold,
     )
     entry, *others = plan.methods
     if others and str(method).lower() != BLEND:

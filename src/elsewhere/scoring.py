@@ -1,8 +1,9 @@
 """A saved model applied to the files or benchmark named on a command line."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
+from elsewhere.core.finding import Finding
 from elsewhere.data import subgroups
 from elsewhere.features.doubts import EmptyColumnsWarning, doubts_of_empty
 from elsewhere.features.intake import NewRows, TableIntake, announced
@@ -23,7 +25,10 @@ from elsewhere.io.notation import Settled
 from elsewhere.io.tables import Table
 from elsewhere.model import Model
 from elsewhere.model.labelled import Labelled
+from elsewhere.model.monitor import sites_of
+from elsewhere.monitoring.batch import Batch
 from elsewhere.sources import as_paths, benchmark_name, is_npz
+from elsewhere.stages.intervals import NarrowIntervalsWarning
 
 MOST_WARNINGS = 10
 
@@ -35,29 +40,38 @@ def predict_sources(
     dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
+    threshold: float | str | None = None,
+    interval: float | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The columns to `keep`, as they were written, and then the predictions. Large tables come in blocks."""
     paths = as_paths(sources)
-    name = benchmark_name(paths)
+    name, predict = (
+        benchmark_name(paths),
+        partial(model.predict_frame, threshold=threshold, interval=interval),
+    )
     if name or is_npz(paths) or model.intake.are_images(paths):
         if keep:
             raise InputError("--keep applies to tables only.")
         if name or is_npz(paths):
-            yield model.predict_frame(benchmark(name, data_dir=data_dir) if name else paths[0])
+            yield predict(benchmark(name, data_dir=data_dir) if name else paths[0])
         else:
             files = np.array(find_images(paths), dtype=object)
-            yield model.predict_frame(files[readable(files)] if skip_unreadable else files)
+            yield predict(files[readable(files)] if skip_unreadable else files)
     elif model.adapts or not model.intake.expected:
         table = _whole_table(model, paths, model.intake.dialect(dialect, keep), skip_unreadable)
-        yield _beside_kept(model.predict_frame(table), table, keep)
+        yield _beside_kept(predict(table), table, keep)
     else:
         blocks = Table.blocks(paths, model.intake.dialect(dialect, keep, only=True))
         for _, of_one_file in groupby(blocks, lambda table: table.parts[0].path):
-            yield from _by_block(model, of_one_file, keep, len(paths) > 1 or paths[0].is_dir())
+            yield from _by_block(model, predict, of_one_file, keep, len(paths) > 1 or paths[0].is_dir())
 
 
 def _by_block(
-    model: Model, blocks: Iterable[Table], keep: Sequence[str], is_one_of_many: bool
+    model: Model,
+    predict: Callable[[NewRows], pd.DataFrame],
+    blocks: Iterable[Table],
+    keep: Sequence[str],
+    is_one_of_many: bool,
 ) -> Iterator[pd.DataFrame]:
     """The first block that shows a decimal mark or an order of dates settles it for the rest of a file."""
     start, warned, settled = 0, 0, Settled(model.schema.styles)
@@ -71,9 +85,10 @@ def _by_block(
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 warnings.simplefilter("ignore", EmptyColumnsWarning)
+                warnings.simplefilter("ignore" if start else "always", NarrowIntervalsWarning)
                 intake = TableIntake(replace(model.schema, styles=settled.styles))
                 columns, styles = intake.typed(announced(table))
-                predictions = _beside_kept(model.predict_frame(NewRows(columns)), table, keep)
+                predictions = _beside_kept(predict(NewRows(columns)), table, keep)
         except InputError as error:
             raise InputError(f"{error}{where}") from error
         settled.add(styles, path)
@@ -98,35 +113,61 @@ def _beside_kept(predictions: pd.DataFrame, table: Table, keep: Sequence[str]) -
     return pd.concat([kept, predictions], axis="columns")
 
 
-def evaluate_sources(
+def monitor_sources(
+    model: Model, sources: Sequence[str], dialect: Dialect, data_dir: Path | None, skip_unreadable: bool
+) -> list[Finding]:
+    """As `Model.monitor`. Tables are read in blocks, and only a sample of them is kept."""
+    paths, monitor, schema = as_paths(sources), model.watcher(), model.schema
+    if name := benchmark_name(paths):
+        return model.monitor(benchmark(name, data_dir=data_dir))
+    if is_npz(paths):
+        return model.monitor(paths[0])
+    if model.intake.are_images(paths):
+        files = np.array(find_images(paths), dtype=object)
+        return model.monitor(files[readable(files)] if skip_unreadable else files)
+    if not model.intake.expected:
+        return model.monitor(_whole_table(model, paths, dialect, skip_unreadable))
+    batch = Batch(schema)
+    for path, blocks in groupby(
+        Table.blocks(paths, model.intake.dialect(dialect)), lambda table: table.parts[0].path
+    ):
+        assert path
+        settled = Settled(schema.styles)
+        for table in blocks:
+            settled.add(
+                batch.add(announced(table), sites_of(table, schema), replace(schema, styles=settled.styles)),
+                path,
+            )
+    return list(monitor.of_batch(batch))
+
+
+def labelled_sources(
     model: Model,
     sources: Sequence[str],
-    metric: str | None,
     target: str | None,
     domain: str | None,
     by: Sequence[str],
     dialect: Dialect,
     data_dir: Path | None,
     skip_unreadable: bool,
-) -> pd.DataFrame:
-    """As `Model.evaluate`. Without a domain column, each file is a domain."""
+) -> Labelled:
+    """Rows to evaluate on, or to adapt to. Without a domain column, each file is a domain."""
     paths = as_paths(sources)
     if name := benchmark_name(paths):
-        return model.evaluate(benchmark(name, data_dir=data_dir), metric=metric, by=by)
+        return Labelled.of_data(benchmark(name, data_dir=data_dir), by)
     if is_npz(paths) or model.intake.are_images(paths):
         subgroups.refuse(by)
     if is_npz(paths):
         arrays = read_arrays(paths[0], ["x", "y"])
         x = as_rows(arrays["x"])
         domains = as_column(arrays.get("domain", [paths[0].stem] * len(x)), "domain", len(x))
-        return model.score_domains(Labelled(x, as_column(arrays["y"], "y", len(x)), domains), metric)
+        return Labelled(x, as_column(arrays["y"], "y", len(x)), domains)
     if model.intake.are_images(paths):
         images, targets, domains = labelled_images(paths, model.classes)
         kept = readable(images) if skip_unreadable else slice(None)
-        return model.score_domains(Labelled(images[kept], targets[kept], domains[kept]), metric)
+        return Labelled(images[kept], targets[kept], domains[kept])
     dialect = model.intake.dialect(dialect, [target or model.schema.target])
-    table = _whole_table(model, paths, dialect, skip_unreadable)
-    return model.evaluate(table, metric=metric, target=target, domain=domain, by=by)
+    return model.labelled(_whole_table(model, paths, dialect, skip_unreadable), target, domain, by)
 
 
 def _whole_table(model: Model, paths: Sequence[Path], dialect: Dialect, skip_unreadable: bool) -> Table:

@@ -20,10 +20,10 @@ class Stretch(Stage):
     def fit(self, inner):
         return Stretch(*np.polyfit(inner.outputs, inner.y, 1).tolist())
 
-    def apply(self, outputs):
+    def apply(self, outputs, x=None):
         return self.slope * outputs + self.offset
 
-    def onnx(self, graph, outputs):
+    def onnx(self, graph, outputs, x=None):
         return graph("Add", graph("Mul", outputs, self.slope), self.offset)
 
     def dump(self, attachments):

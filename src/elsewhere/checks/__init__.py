@@ -13,11 +13,11 @@ from elsewhere.checks import (
     shifts,
     times,
 )
-from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import Sample
+from elsewhere.core.finding import Finding
 from elsewhere.data.dataset import Data
 
-__all__ = ["Finding", "examine", "is_slow"]
+__all__ = ["examine", "is_slow"]
 
 QUICK_CELLS = 2_000_000
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from elsewhere.checks.finding import Finding
 from elsewhere.checks.sample import SIGNIFICANT
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from elsewhere.checks.finding import Finding, source_rows
+from elsewhere.checks.finding import source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 from elsewhere.io.kinds import NUMBER
 

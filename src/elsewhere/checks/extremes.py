@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from elsewhere.checks.finding import MOST_SHOWN, Finding, source_rows
+from elsewhere.checks.finding import MOST_SHOWN, source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order

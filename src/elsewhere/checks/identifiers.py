@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from elsewhere.checks.finding import Finding, drop
+from elsewhere.checks.finding import drop
 from elsewhere.checks.sample import Sample
+from elsewhere.core.finding import Finding
 from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.types import Array
 from elsewhere.data.outliers import known_in_order

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import stats
 
 from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
-from elsewhere.checks.finding import MOST_SHOWN, Finding
+from elsewhere.checks.finding import MOST_SHOWN
 from elsewhere.checks.sample import SIGNIFICANT, Sample
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 
 CORRELATION_SHIFT, CLEAR_CORRELATION, STRONGEST = 0.4, 0.1, 0.95

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import stats
 
 from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
-from elsewhere.checks.finding import MOST_SHOWN, Finding
+from elsewhere.checks.finding import MOST_SHOWN
 from elsewhere.checks.sample import SIGNIFICANT, Sample, binned
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 
 TELLING = 0.88  # balanced accuracy for one domain against the rest

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from elsewhere.checks.finding import Finding
 from elsewhere.core.errors import listing
+from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 

@@ -106,6 +106,15 @@ OneAtATime = Annotated[
 By = Annotated[
     list[str] | None, Option("--by", metavar="COL", help="Score this column's subgroups too. Repeatable.")
 ]
+Threshold = Annotated[
+    str | None,
+    option(
+        SEARCH,
+        "--threshold",
+        "RULE",
+        "For two classes: a probability, or sensitivity=, specificity= or precision=0.9.",
+    ),
+]
 Ordered = Annotated[
     bool, option(SEARCH, "--ordered", None, "The domains are periods: train on the past only.")
 ]

@@ -74,6 +74,7 @@ def compare(
     save: o.Save = None,
     by: o.By = None,
     one_at_a_time: o.OneAtATime = False,
+    threshold: o.Threshold = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
     rows = o.read(context)
@@ -101,6 +102,7 @@ def compare(
         save=save,
         by=by,
         one_at_a_time=one_at_a_time,
+        threshold=threshold,
     )
     _show(study, out)
 
@@ -143,6 +145,7 @@ def fit(
     device: o.Device = "auto",
     ray: o.Ray = None,
     data_dir: o.DataDir = None,
+    threshold: o.Threshold = None,
 ) -> None:
     """Tune one method, train it on all domains, and save the model."""
     rows = o.read(context)
@@ -164,8 +167,15 @@ def fit(
         device=device,
         ray=ray,
         out=out,
+        threshold=threshold,
     )
     print(f"Saved {model.about['method']} to {printable(out)}, trained on {listing(model.about['domains'])}.")
+    if (value := model.pipeline.threshold) is not None:
+        print(
+            printable(
+                f"It predicts {model.classes[model.pipeline.task.positive]} from a probability of {value:.3g}."
+            )
+        )
     print("For an estimate of how it does at a new domain, use elsewhere compare.")
 
 

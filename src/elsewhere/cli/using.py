@@ -1,15 +1,16 @@
-"""The commands that use a saved model: predict, evaluate and export."""
+"""The commands that use a saved model: predict, evaluate, monitor, adapt and export."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 import elsewhere as ew
 from elsewhere.cli import options as o
 from elsewhere.cli.output import results
-from elsewhere.core.text import printable
+from elsewhere.core.text import printable, printable_json
 
 
 def predict(
@@ -31,6 +32,14 @@ def predict(
     encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
+    threshold: Annotated[
+        str | None,
+        Option(metavar="P", help="For two classes: say yes from this probability, and not the model's own."),
+    ] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="LEVEL", help="For a regression: add lower and upper, at a level such as 0.9."),
+    ] = None,
 ) -> None:
     """Predict for new rows or images, in their order."""
     from elsewhere.io.dialect import Dialect
@@ -46,6 +55,8 @@ def predict(
         Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
         data_dir,
         skip_unreadable,
+        threshold,
+        interval,
     )
     count = write_predictions(predictions, out or sys.stdout)
     if out is not None:
@@ -72,12 +83,12 @@ def evaluate(
     """Score a model on labelled rows, domain by domain, with intervals."""
     from elsewhere.io.dialect import Dialect
     from elsewhere.report import text
-    from elsewhere.scoring import evaluate_sources
+    from elsewhere.scoring import labelled_sources
 
-    scores = evaluate_sources(
-        ew.load(model),
+    loaded = ew.load(model)
+    given = labelled_sources(
+        loaded,
         data,
-        metric,
         target,
         domain,
         by or (),
@@ -85,7 +96,70 @@ def evaluate(
         data_dir,
         skip_unreadable,
     )
-    results().print(text.render_evaluation(scores))
+    results().print(text.render_evaluation(loaded.score_domains(given, metric)))
+
+
+def monitor(
+    model: o.ModelFolder,
+    data: o.Sources,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with plots, as .html.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+    columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    skip_unreadable: o.SkipUnreadable = False,
+    data_dir: o.DataDir = None,
+) -> None:
+    """Say how unlabelled rows differ from the training sites. The status is 1 if they do, and 0 if not."""
+    from elsewhere.io.dialect import Dialect
+    from elsewhere.report import monitoring
+    from elsewhere.scoring import monitor_sources
+
+    if out is not None:
+        monitoring.require_writable(out)
+    dialect = Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
+    found = monitor_sources(ew.load(model), data, dialect, data_dir, skip_unreadable)
+    findings = [asdict(finding) for finding in found]
+    if out is not None:
+        monitoring.write_page(out, findings, data)
+    print(printable_json(findings) if as_json else monitoring.as_text(findings))
+    raise Exit(1 if findings else 0)
+
+
+def adapt(
+    model: o.ModelFolder,
+    data: o.Sources,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the adapted model.")],
+    target: Annotated[str | None, Option(metavar="COL", help="Default: as in training.")] = None,
+    columns: o.Columns = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    encoding: o.Encoding = None,
+    skip_unreadable: o.SkipUnreadable = False,
+    data_dir: o.DataDir = None,
+) -> None:
+    """Adjust a model to one site, from a few of its labelled rows. The original stays as it is."""
+    from elsewhere.core.files import require_unused
+    from elsewhere.io.dialect import Dialect
+    from elsewhere.scoring import labelled_sources
+
+    require_unused(out)
+    original, dialect = ew.load(model), Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
+    adapted = original.adapt_to(
+        labelled_sources(original, data, target, None, (), dialect, data_dir, skip_unreadable)
+    )
+    adapted.save(out)
+    account = adapted.about["adapted"]
+    print(
+        printable(
+            "\n".join([*account["changes"], f"Saved to {out}. Labelled rows used: {account['rows']:,}."])
+        )
+    )
 
 
 def export(

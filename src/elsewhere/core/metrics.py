@@ -36,6 +36,11 @@ class Groups(NamedTuple):
         )
 
 
+def places_by_group(index: Array) -> list[Array]:
+    """For each value from 0 to the largest, the places that have it."""
+    return np.split(np.argsort(index, kind="stable"), np.bincount(index).cumsum())[:-1]
+
+
 def _mean_where(values: Array, is_counted: Array) -> Array:
     means: Array = np.where(is_counted, values, 0).sum(1) / is_counted.sum(1)
     return means
@@ -126,6 +131,17 @@ class Metric:
     @property
     def sign(self) -> int:
         return 1 if self.higher_is_better else -1
+
+    def view(self, predictions: Array, task: Task, threshold: float | None) -> Array:
+        """What to score. Under a threshold, a metric of labels is shown the decisions as certainties."""
+        if threshold is None or not self.of_labels:
+            return predictions
+        return np.asarray(np.eye(2)[decide(predictions, threshold, task.positive)])
+
+    @property
+    def of_labels(self) -> bool:
+        """Whether it scores the decisions alone, which a threshold changes."""
+        return self.function in (_accuracy, _balanced_accuracy, _f1)
 
     def criterion(self, task: Task) -> "Metric":
         """What a search that reports this metric chooses by."""

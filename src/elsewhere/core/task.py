@@ -41,11 +41,15 @@ class Task:
         return probabilities
 
 
-def decide(probabilities: Array) -> Array:
+def decide(probabilities: Array, threshold: float | None = None, positive: int = 1) -> Array:
     """The index of the class that is predicted for each row. Every label and every score comes from here.
 
-    >>> decide(np.array([[0.8, 0.2], [0.4, 0.6]])).tolist()
-    [0, 1]
+    It is the likeliest, or of two classes the `positive` one wherever its probability reaches a `threshold`.
+
+    >>> probabilities = np.array([[0.8, 0.2], [0.4, 0.6]])
+    >>> decide(probabilities).tolist(), decide(probabilities, threshold=0.2).tolist()
+    ([0, 1], [1, 1])
     """
-    decided: Array = probabilities.argmax(1)
-    return decided
+    if threshold is None:
+        return np.asarray(probabilities.argmax(1))
+    return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)

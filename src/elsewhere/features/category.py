@@ -92,6 +92,10 @@ class CategoryFeaturizer(Featurizer):
             unseen &= _by_category(column, lambda category: _checksum(category) not in rarer)
         return unseen, "a category that training never saw"
 
+    def spelling(self, code: int) -> str:
+        """How training wrote the category that `raw` gives this code."""
+        return next(each for each in self.spellings if cells.casefold_key(each) == self.categories[code])
+
     def dump(self, attachments: Attachments) -> Json:
         return {
             "name": self.name,

@@ -18,6 +18,8 @@ from elsewhere.io.rows import Columns
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
+MOST_FLAT_COLUMNS = 2048
+
 
 @dataclass(frozen=True)
 class Preprocessor:
@@ -47,6 +49,16 @@ class Preprocessor:
         """The rows as a learner takes them."""
         x: Inputs = side_by_side(list(self.blocks(embedded, form).values()))
         return x
+
+    def flat(self, embedded: Columns) -> Array | None:
+        """The encoded rows, if they are a matrix narrow enough for each column to get a weight."""
+        first = self.blocks(some_rows(embedded, np.arange(1)), ENCODED).values()
+        if (
+            any(len(block.shape) > 2 for block in first)
+            or sum(block.shape[1] for block in first) > MOST_FLAT_COLUMNS
+        ):
+            return None
+        return self.features(embedded)[:]
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
         """Some `rows` of the data, for a learner to train on."""

@@ -55,7 +55,7 @@ class Reader:
         self.kinds: dict[str, str] = {}
         self.styles: dict[str, Style] = {}
         self.inferred: set[str] = set()
-        self._faults: list[Fault] = []
+        self.faults: list[Fault] = []
         self._read_as: dict[str, list[str]] = defaultdict(list)
         self._notations = [Notation(part, table.dialect, usual or {}) for part in table.parts]
 
@@ -93,9 +93,9 @@ class Reader:
             self.styles[name] = _joint_style(name, results)
             return results[0][0] if len(results) == 1 else np.concatenate([values for values, _ in results])
         except NestedError:
-            self._faults.append(Fault(name, NESTED, only_drop=True))
+            self.faults.append(Fault(name, NESTED, only_drop=True))
         except Fault as fault:
-            self._faults.append(fault)
+            self.faults.append(fault)
         return np.full(len(self.table), np.nan)
 
     def column(self, name: str) -> Column:
@@ -122,8 +122,8 @@ class Reader:
 
     def finish(self, labels: Collection[str] = ()) -> None:
         """Refuse the table if anything was at fault. No advice is to drop one of the `labels`."""
-        if self._faults:
-            raise refusal(self._faults, self.usual is None, labels)
+        if self.faults:
+            raise refusal(self.faults, self.usual is None, labels)
 
     def _require_calculated(self, name: str) -> None:
         if any(
@@ -249,7 +249,7 @@ class Reader:
         for row, code in zip(column.cells.index[bad], column.codes[bad], strict=True):
             rows[str(column.distinct[code]).strip()].append(row + 1)
         where = notation.where if len(self.table.parts) > 1 else ""
-        self._faults.append(Fault.of_cells(column.cells.name, kind + where, rows, reason))
+        self.faults.append(Fault.of_cells(column.cells.name, kind + where, rows, reason))
 
     def _compare_units(self, column: Column, values: Array, unit: str) -> None:
         """Warn of another unit than training's. A currency may be left off, and typed numbers have none."""

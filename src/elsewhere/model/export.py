@@ -10,6 +10,7 @@ from elsewhere.core.files import FORMAT, write_bytes
 from elsewhere.core.types import Json
 from elsewhere.data.schema import Schema
 from elsewhere.model.pipeline import Pipeline
+from elsewhere.stages import Intervals, find_stage
 
 try:
     import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
@@ -21,6 +22,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 LARGEST_FILE = 2**31
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
 
 def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
@@ -34,14 +36,29 @@ def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
         raise InputError(f"This model has {error}, which cannot be written as ONNX.") from error
     if classes:
         labels = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
-        decided = graph("ArgMax", predictions, axis=1, keepdims=0)  # as `decide` does
+        decided = _decide(graph, predictions, pipeline)
         graph.output("prediction", graph("Gather", labels, decided), labels.dtype)
         graph.output("probabilities", predictions, np.float64, [len(classes)])
     else:
         graph.output("prediction", predictions, np.float64)
-    description = {"format": FORMAT, "inputs": graph.inputs, "classes": list(classes), "about": about}
+    description: Json = {"format": FORMAT, "inputs": graph.inputs, "classes": list(classes), "about": about}
+    if pipeline.threshold is not None:
+        description["threshold"] = pipeline.threshold
+    if intervals := find_stage(pipeline.stages, Intervals):
+        description["half_widths"] = {
+            str(level): intervals.half_width(level) for level in LEVELS if intervals.reaches(level)
+        }
     proto = graph.model({"elsewhere": json.dumps(description, ensure_ascii=False)})
     if proto.ByteSize() >= LARGEST_FILE:
         raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
     write_bytes(path, proto.SerializeToString())
     return description
+
+
+def _decide(graph: Graph, probabilities: str, pipeline: Pipeline) -> str:
+    """As `decide` does."""
+    if pipeline.threshold is None:
+        return graph("ArgMax", probabilities, axis=1, keepdims=0)
+    positive = pipeline.task.positive
+    reaches = graph("GreaterOrEqual", graph("Gather", probabilities, positive, axis=1), pipeline.threshold)
+    return graph("Where", reaches, positive, 1 - positive)

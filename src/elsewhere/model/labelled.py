@@ -1,4 +1,4 @@
-"""New rows with their targets and domains, for `evaluate`."""
+"""New rows with their targets and domains, for `evaluate` and `adapt`."""
 
 import re
 import warnings
@@ -16,6 +16,7 @@ from elsewhere.data.dataset import Data, subjects_of
 from elsewhere.data.labels import filled_from_groups
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import read_as_trained
+from elsewhere.io import cells
 from elsewhere.io.dialect import find_column
 from elsewhere.io.stray_rows import without_strays
 from elsewhere.io.tables import Table
@@ -36,6 +37,10 @@ class Labelled(NamedTuple):
     origins: pd.Series | None = None
     subjects: Array | None = None
     subgroups: Sequence[pd.Series] = ()
+
+    def sites(self, kept: Array) -> list[str]:
+        """The domains that some rows are said to be from."""
+        return list(cells.names(self.domains[kept]).dropna().unique())
 
     @classmethod
     def of_data(cls, data: Data, by: Sequence[str]) -> Self:

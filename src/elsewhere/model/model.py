@@ -3,15 +3,17 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
+from elsewhere.core.finding import Finding
 from elsewhere.core.metrics import metric_for
 from elsewhere.core.stored import Attachments
 from elsewhere.core.task import Label, decide
@@ -22,13 +24,20 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_targets
 from elsewhere.data.schema import Schema
 from elsewhere.features.doubts import doubts
-from elsewhere.features.intake import Intake, NewRows, intake_for
+from elsewhere.features.intake import Intake, NewRows, TableIntake, intake_for
 from elsewhere.features.intake.images import labelled_images
+from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.tables import Table
+from elsewhere.model.adapting import adapt
 from elsewhere.model.evaluation import scores_of
 from elsewhere.model.labelled import Labelled
+from elsewhere.model.monitor import Monitor, sites_of
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.storage import read_folder, write_folder
+from elsewhere.monitoring.batch import Batch
+from elsewhere.monitoring.profile import Profile
+from elsewhere.stages import Adaptation, Intervals, Threshold, find_stage
+from elsewhere.stages.intervals import NarrowIntervalsWarning
 
 if TYPE_CHECKING:
     from torch import nn
@@ -50,12 +59,15 @@ class Model:
     ['no', 'yes']
 
     Attributes:
-        about: the method, settings, metric and domains that it was trained with.
+        about: the method, settings, metric and domains that it was trained with. After `adapt`, the key
+            `adapted` has the number of `rows` that it learnt from, and the `changes` in words.
+        profile: how its training sites differed, for `monitor`.
     """
 
     schema: Schema
     pipeline: Pipeline
     about: Json
+    profile: Profile | None = None
 
     def __repr__(self) -> str:
         return f"<Model {self.about['method']}: {self.pipeline.task.name} of {printable(self.schema.target)}>"
@@ -74,9 +86,13 @@ class Model:
     def intake(self) -> Intake:
         return intake_for(self.schema)
 
-    def predict(self, rows: object) -> Array:
-        """A label as it was written in the training data, or a number, for each row."""
-        return self._labels(self._predictions(rows))
+    def predict(self, rows: object, *, threshold: float | str | None = None) -> Array:
+        """A label as it was written in the training data, or a number, for each row.
+
+        Of two classes, a `threshold` overrules the model's own: the probability from which it says yes.
+        """
+        threshold = self._threshold(threshold)
+        return self._labels(self._predictions(rows), threshold)
 
     def predict_proba(self, rows: object) -> Array:
         """Probabilities `[rows, classes]`."""
@@ -84,16 +100,91 @@ class Model:
             raise InputError("A regression model has no probabilities. Use predict.")
         return self._predictions(rows)
 
-    def predict_frame(self, rows: object) -> pd.DataFrame:
+    def predict_frame(
+        self, rows: object, *, threshold: float | str | None = None, interval: float | None = None
+    ) -> pd.DataFrame:
         """The columns `prediction` and `probability_<label>`, with the index of a frame of rows.
 
         For images, a first column names the `file`.
+
+        Args:
+            threshold: as in `predict`.
+            interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
+                should hold that share of the targets at a new site.
         """
+        threshold, half_width = (
+            self._threshold(threshold),
+            None if interval is None else self._half_width(interval),
+        )
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         new = self._read(rows)
         predictions = self._predictions(new, rows.domain if isinstance(rows, Data) else None)
         columns = {f"probability_{label}": predictions[:, place] for place, label in enumerate(self.classes)}
-        return pd.DataFrame({**new.names, "prediction": self._labels(predictions), **columns}, index=index)
+        if half_width is not None:
+            columns = {"lower": predictions - half_width, "upper": predictions + half_width}
+        return pd.DataFrame(
+            {**new.names, "prediction": self._labels(predictions, threshold), **columns}, index=index
+        )
+
+    def monitor(self, rows: object) -> list[Finding]:
+        """How unlabelled rows differ from the training sites, by more than those differed from each other.
+
+        Returns:
+            The findings, worst first, or none if the rows look like those of one more site. Rows that tell
+            their domains are judged domain by domain.
+        """
+        monitor, intake = self.watcher(), self.intake
+        sites = np.array(rows.domains, object)[rows.domain] if isinstance(rows, Data) else None
+        if isinstance(intake, TableIntake):
+            table, batch = intake.table(rows, all_columns=True), Batch(self.schema)
+            batch.add(table, sites_of(table, self.schema) if sites is None else sites)
+            return list(monitor.of_batch(batch))
+        columns = self._read(rows).columns
+        return list(
+            monitor.of_rows(columns, np.zeros(len(next(iter(columns.values())))) if sites is None else sites)
+        )
+
+    def watcher(self) -> Monitor:
+        """What `monitor` works with."""
+        if self.profile is None:
+            raise _needs_refitting("monitor")
+        return Monitor(self.profile, self.pipeline, self.schema)
+
+    def adapt(self, rows: object, *, target: str | None = None) -> "Model":
+        """A new model for one site, from a few of its labelled rows, which should be drawn at random.
+
+        It gets the site's own intercept, from five rows a slope, and from ten a weight for each column. Each
+        is shrunk by how little the training sites differed in it. Its `about["adapted"]` says what changed.
+
+        Args:
+            rows: as for `evaluate`.
+            target: the column of labels, if it is not named as in training.
+        """
+        return self.adapt_to(self.labelled(rows, target, None, ()))
+
+    def adapt_to(self, given: Labelled) -> "Model":
+        """`adapt`, for rows whose targets and domains are already apart."""
+        if find_stage(self.pipeline.stages, Adaptation) is None:
+            raise _needs_refitting("adapt")
+        if "adapted" in self.about:
+            raise InputError(
+                "This model is already adapted. Adapt the original one, to all the labelled rows."
+            )
+        y, labelled = self._targets(given)
+        if len(sites := given.sites(labelled)) > 1:
+            raise InputError(
+                f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. Adapt to each apart."
+            )
+        columns, rows = self._read(given.rows).columns, np.flatnonzero(labelled)
+        for doubt in doubts(self.pipeline.preprocessor.featurizers, columns, None):
+            warnings.warn(doubt, stacklevel=3)
+        numbers = given.targets.index.to_numpy()[rows]
+        pipeline, count, changes = adapt(
+            self.pipeline, some_rows(columns, rows), y[rows], numbers, self.schema.target
+        )
+        return replace(
+            self, pipeline=pipeline, about=self.about | {"adapted": {"rows": count, "changes": changes}}
+        )
 
     def evaluate(
         self,
@@ -113,20 +204,15 @@ class Model:
         With columns to go `by`, each of their subgroups has a line, indexed by domain, column and subgroup.
         """
         return self.score_domains(
-            self._labelled(rows, target, domain, [by] if isinstance(by, str) else by), metric
+            self.labelled(rows, target, domain, [by] if isinstance(by, str) else by), metric
         )
 
     def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
         """`evaluate`, for rows whose targets and domains are already apart."""
-        x, targets, task = given.rows, given.targets, self.pipeline.task
-        score = metric_for(task, metric or self.about["metric"])
-        marks = self.schema.marks_of(self.schema.target)
-        if self.schema.positives and not (isinstance(x, Data) and x.schema.positives):
-            targets = as_yes_or_no(targets, marks, self.schema.positives)
-        y, labelled = encode_targets(targets, marks, task)
-        if not labelled.any():
-            raise InputError(f"No row has a value for the target {targets.name!r}.")
-        predictions = self._predictions(x, pd.factorize(given.domains)[0])
+        task = self.pipeline.task
+        score, (y, labelled) = metric_for(task, metric or self.about["metric"]), self._targets(given)
+        predictions = self._predictions(given.rows, pd.factorize(given.domains)[0])
+        predictions = score.view(predictions, task, self.pipeline.threshold)
         return scores_of(given, y, labelled, predictions, task, score, self.about["domains"])
 
     def save(self, folder: AnyPath) -> None:
@@ -137,6 +223,7 @@ class Model:
         """`save`, which for a run folder may `replace` the model that is there."""
         attachments = Attachments()
         description = {"about": self.about, "schema": self.schema.dump(), **self.pipeline.dump(attachments)}
+        description["profile"] = self.profile and self.profile.dump()
         write_folder(folder, description, attachments, replace)
 
     def export(self, path: AnyPath) -> Json:
@@ -161,10 +248,48 @@ class Model:
             warnings.warn(doubt, stacklevel=3)
         return self.pipeline.predictions(new.columns, domain)
 
-    def _labels(self, predictions: Array) -> Array:
-        return pd.Series(self.classes).to_numpy()[decide(predictions)] if self.classes else predictions
+    def _labels(self, predictions: Array, threshold: float | None) -> Array:
+        if not self.classes:
+            return predictions
+        return pd.Series(self.classes).to_numpy()[decide(predictions, threshold, self.pipeline.task.positive)]
 
-    def _labelled(self, rows: object, target: str | None, domain: str | None, by: Sequence[str]) -> Labelled:
+    def _threshold(self, asked: float | str | None) -> float | None:
+        if asked is None:
+            return self.pipeline.threshold
+        if (rule := Threshold.parse(asked, self.pipeline.task)).goal:
+            raise InputError(
+                f"To predict, a threshold must be a number. Give {asked} to compare or fit, which choose one for it."
+            )
+        return rule.value
+
+    def _half_width(self, level: float) -> float:
+        if self.classes:
+            raise InputError(
+                "Intervals are for a regression. This model predicts classes, with their probabilities."
+            )
+        if (intervals := find_stage(self.pipeline.stages, Intervals)) is None:
+            raise _needs_refitting("an interval")
+        half_width = intervals.half_width(level)
+        if intervals.from_validation and "adapted" not in self.about:
+            warnings.warn(
+                "These intervals come from errors at the model's own domains, since none was held out. At a new one they may be too narrow.",
+                NarrowIntervalsWarning,
+                stacklevel=3,
+            )
+        return half_width
+
+    def _targets(self, given: Labelled) -> tuple[Array, Array]:
+        """The targets, and which rows have one."""
+        targets, marks = given.targets, self.schema.marks_of(self.schema.target)
+        if self.schema.positives and not (isinstance(given.rows, Data) and given.rows.schema.positives):
+            targets = as_yes_or_no(targets, marks, self.schema.positives)
+        y, labelled = encode_targets(targets, marks, self.pipeline.task)
+        if not labelled.any():
+            raise InputError(f"No row has a value for the target {targets.name!r}.")
+        return y, labelled
+
+    def labelled(self, rows: object, target: str | None, domain: str | None, by: Sequence[str]) -> Labelled:
+        """Rows of any form, with their targets and domains apart."""
         is_path = isinstance(rows, str | os.PathLike)
         if isinstance(rows, str | os.PathLike) and self.intake.is_labelled_folder(as_path(rows)):
             subgroups.refuse(by)
@@ -174,13 +299,19 @@ class Model:
                 raise InputError("Data already has its target and domain. Name them only for a table.")
             return Labelled.of_data(rows, by)
         if not isinstance(table := self.intake.cells(rows, all_columns=True), Table):
-            raise InputError("To evaluate on arrays, pass read(path) or read(x=, y=, domain=).")
+            raise InputError("For labelled arrays, pass read(path) or read(x=, y=, domain=).")
         given = Labelled.of_table(
             table, self.schema, self.pipeline.task, self.about["domains"], target, domain, by
         )
         if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
             return given._replace(domains=pd.Series("all", given.targets.index))
         return given
+
+
+def _needs_refitting(what: str) -> InputError:
+    return InputError(
+        f"This model was saved by an earlier release, without the statistics that {what} needs. Refit it with compare or fit."
+    )
 
 
 def load(folder: AnyPath, *, encoder: "nn.Module | None" = None, trusted: Sequence[str] = ()) -> Model:
@@ -203,6 +334,9 @@ def load(folder: AnyPath, *, encoder: "nn.Module | None" = None, trusted: Sequen
     try:
         stored, attachments = read_folder(as_path(folder))
         attachments.encoder, attachments.trusted = encoder, trusted
-        return Model(Schema.restore(stored["schema"]), Pipeline.restore(stored, attachments), stored["about"])
+        profile = Profile.restore(stored["profile"]) if stored.get("profile") else None
+        return Model(
+            Schema.restore(stored["schema"]), Pipeline.restore(stored, attachments), stored["about"], profile
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

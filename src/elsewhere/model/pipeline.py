@@ -1,13 +1,13 @@
 """The computation of a model, from typed columns to predictions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from elsewhere.core.examples import Predictor
+from elsewhere.core.examples import ENCODED, Predictor
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs
 from elsewhere.core.task import Task
@@ -16,7 +16,7 @@ from elsewhere.features import Featurizer
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.features.target import TargetCoder
 from elsewhere.io.rows import Columns
-from elsewhere.stages import Stage, apply_stages
+from elsewhere.stages import Adaptation, Stage, Threshold, apply_stages, find_stage
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
@@ -54,22 +54,45 @@ class Pipeline:
 
     @property
     def forms(self) -> list[str]:
-        return sorted({member.form for member in self.members})
+        return sorted({member.form for member in self.members} | ({ENCODED} if self._needs_inputs else set()))
+
+    @property
+    def threshold(self) -> float | None:
+        """The probability from which it says the positive class, if that is not just the likelier one."""
+        stage = find_stage(self.stages, Threshold)
+        return stage.value if stage else None
+
+    @property
+    def _needs_inputs(self) -> bool:
+        return any(stage.needs_inputs for stage in self.stages)
+
+    def unadapted(self) -> Self:
+        """With the outputs that it had before it was adapted to a site."""
+        return replace(
+            self, stages=tuple(stage for stage in self.stages if not isinstance(stage, Adaptation))
+        )
 
     def predictions(self, columns: Columns, domain: Array | None = None) -> Array:
         """Probabilities `[rows, classes]` or values `[rows]`. `domain` is for the members that adapt."""
-        embedded = self.preprocessor.embed(columns)
-        return self.of_features(
-            {form: self.preprocessor.features(embedded, form) for form in self.forms}, domain
-        )
+        return self.of_features(self.features(self.preprocessor.embed(columns)), domain)
+
+    def features(self, embedded: Columns) -> dict[str, Inputs]:
+        """The rows in each of the `forms`."""
+        return {form: self.preprocessor.features(embedded, form) for form in self.forms}
 
     def of_features(self, features: Mapping[str, Inputs], domain: Array | None = None) -> Array:
-        """`predictions`, from the rows in each of the `forms`."""
+        """`predictions`, from the rows' `features`."""
+        return self.task.predictions(self.outputs(features, domain))
+
+    def outputs(self, features: Mapping[str, Inputs], domain: Array | None = None) -> Array:
+        """Logits or values, after every stage."""
         outputs = [
             self.preprocessor.target.decode(predictor.outputs_by_domain(features[form], domain))
             for predictor, form in self.members
         ]
-        return self.task.predictions(apply_stages(self.stages, np.stack(outputs)))
+        return apply_stages(
+            self.stages, np.stack(outputs), features[ENCODED][:] if self._needs_inputs else None
+        )
 
     def onnx(self, graph: "Graph", marks_of: Callable[[str], list[str]]) -> str:
         """`predictions` as ONNX operators. `marks_of` gives a column's marks for a missing cell."""
@@ -86,7 +109,7 @@ class Pipeline:
         ]
         outputs = graph("Concat", *of_members, axis=0)
         for stage in self.stages:
-            outputs = stage.onnx(graph, outputs)
+            outputs = stage.onnx(graph, outputs, features.get(ENCODED))
         return graph("Softmax", outputs, axis=1) if self.task.classes else outputs
 
     def dump(self, attachments: Attachments) -> Json:

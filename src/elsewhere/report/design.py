@@ -151,6 +151,7 @@ def paragraph(summary: Json) -> str:
             "We assessed calibration in each domain by its slope, intercept and ratio of observed to "
             f"expected outcomes{curve}."
         )
+    sentences += _stages(summary)
     if saved := summary.get("saved", procedure["method"]):
         sentences.append(
             f"The final model, {saved}, was tuned in the same way and refitted on all the training domains."
@@ -159,6 +160,18 @@ def paragraph(summary: Json) -> str:
         f"The software was elsewhere {summary['versions']['elsewhere']}, with seed {summary['seed']}."
     )
     return " ".join(filter(None, sentences))
+
+
+def _stages(summary: Json) -> list[str]:
+    stages, sentences = summary.get("new_site", {}).get("saved", {}), []
+    where = f"within each fold, on {summary.get('inner_predictions')} among its training data"
+    if "calibration" in stages:
+        sentences.append(f"Probabilities were recalibrated {where}, if that clearly lowered their log-loss.")
+    if goal := stages.get("threshold", {}).get("goal"):
+        sentences.append(
+            f"The decision threshold was chosen {where}, for a mean {goal['measure']} of {goal['level']:g}."
+        )
+    return sentences
 
 
 def _data(summary: Json) -> str:

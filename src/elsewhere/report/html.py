@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from elsewhere.checks.finding import FAULTS
 from elsewhere.core.types import Json
-from elsewhere.report import charts, design, page_tables, wording
+from elsewhere.report import charts, design, new_site, page_tables, wording
 from elsewhere.report.forest import forest
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
@@ -23,6 +23,7 @@ def render(summary: Json, command: str | None = None) -> str:
         faults=FAULTS,
         charts=charts,
         design=design,
+        new_site=new_site,
         tables=page_tables,
     )
 

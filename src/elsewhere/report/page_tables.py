@@ -17,7 +17,7 @@ def characteristics(summary: Json) -> Cells:
             [
                 "events",
                 *(
-                    f"{count:,}\N{NO-BREAK SPACE}({_percent(count / of)})"
+                    f"{count:,}\N{NO-BREAK SPACE}({percent(count / of)})"
                     for count, of in zip(events, rows, strict=True)
                 ),
             ]
@@ -27,14 +27,14 @@ def characteristics(summary: Json) -> Cells:
         if found["level"] is None:
             columns.append([name, *map(_quartiles, found["values"])])
         else:
-            columns.append([f"{name} = {found['level']}", *map(_percent, found["values"])])
+            columns.append([f"{name} = {found['level']}", *map(percent, found["values"])])
     return _by_domain(sites["domains"], columns)
 
 
 def missing(summary: Json) -> Cells:
     sites = summary["diagnostics"]["sites"]
     shares = [("all inputs", sites["missing_cells"]), *sites["missing"].items()]
-    return _by_domain(sites["domains"], [[name, *map(_percent, values)] for name, values in shares])
+    return _by_domain(sites["domains"], [[name, *map(percent, values)] for name, values in shares])
 
 
 def calibration(summary: Json) -> Cells:
@@ -70,7 +70,7 @@ def _by_domain(domains: list[str], columns: Cells) -> Cells:
     return [list(row) for row in zip(["domain", *domains], *columns, strict=True)]
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return "–" if share is None else format(share, ".1%" if 0 < share < 0.1 else ".0%")
 
 

@@ -21,6 +21,7 @@ from elsewhere.io.formats import read_blocks
 from elsewhere.io.writing import write_delimited, writer_for
 
 PREDICTION, PROBABILITY = "prediction", "probability_"
+INTERVAL = ["lower", "upper"]
 CACHE = "predictions"
 TYPED_DIGITS = 6
 
@@ -92,6 +93,8 @@ def _looks_like_predictions(path: Path, columns: Collection[str] | None) -> bool
     if PREDICTION not in (names := list(cells.columns)):
         return False
     probabilities = names[names.index(PREDICTION) + 1 :]
+    if probabilities == INTERVAL:
+        probabilities = []
     if not all(name.startswith(PROBABILITY) for name in probabilities):
         return False
     if columns is None:

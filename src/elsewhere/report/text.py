@@ -12,7 +12,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.metrics import METRICS
 from elsewhere.core.text import printable
 from elsewhere.core.types import Json
-from elsewhere.report import wording
+from elsewhere.report import new_site, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
 
@@ -48,8 +48,8 @@ def render(summary: Json, console: Console) -> Group:
     if console.measure(tables[0], options=console.options.update_width(UNLIMITED)).maximum > console.width:
         cells = [[domain, *(write(row["domains"][domain]) for row in rows.values())] for domain in domains]
         tables = [table(["domain", *rows], cells), Text(), by_method([])]
-    if subgroups := wording.subgroups(summary):
-        tables += [Text(), table(subgroups[0], subgroups[1:])]
+    for header, *lines in filter(None, (wording.subgroups(summary), new_site.decisions(summary))):
+        tables += [Text(), table(header, lines)]
     return Group(
         Text(printable(wording.heading(summary)), style="bold"),
         Text(),
@@ -57,7 +57,7 @@ def render(summary: Json, console: Console) -> Group:
         Text(),
         *(Text(printable(note), style="dim") for note in wording.footnotes(summary)),
         Text(),
-        *(Text(printable(sentence)) for sentence in verdict(summary)),
+        *(Text(printable(sentence)) for sentence in [*verdict(summary), *new_site.sentences(summary)]),
     )
 
 

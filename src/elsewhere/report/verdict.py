@@ -5,6 +5,7 @@ from statistics import fmean
 
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Json
+from elsewhere.report.new_site import of_threshold
 from elsewhere.report.wording import ORACLE_WARNING, formatter, in_metric, is_format_1, quoted
 
 FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1
@@ -12,7 +13,16 @@ FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose
 
 def verdict(summary: Json) -> list[str]:
     """Its sentences. Only a warning that the scores may mean nothing comes before the estimate."""
-    parts = _warnings, _expected, _held_out, _rare_outcome, _winner, _saved, _far_from_the_estimate
+    parts = (
+        _warnings,
+        _expected,
+        _held_out,
+        _rare_outcome,
+        _winner,
+        _saved,
+        _far_from_the_estimate,
+        of_threshold,
+    )
     return [sentence for part in parts for sentence in part(summary)]
 
 

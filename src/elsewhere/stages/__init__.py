@@ -1,9 +1,28 @@
 """What follows training. Each stage is fitted on inner predictions, and then applied to a model's outputs."""
 
-from elsewhere.stages.base import InnerPredictions, Stage, apply_stages, fit_stages
+from elsewhere.stages.adaptation import Adaptation
+from elsewhere.stages.base import InnerPredictions, Stage, apply_stages, find_stage, fit_stages
+from elsewhere.stages.calibration import Calibration
 from elsewhere.stages.ensemble import Ensemble
+from elsewhere.stages.intervals import Intervals
+from elsewhere.stages.threshold import Threshold
 
-# The stages that follow the ensemble in every study, in their order, wherever they suit the task.
+# Further stages for every study, wherever they suit the task. They come before the calibration.
 STAGES: list[Stage] = []
+# These come last. They change no score, so only what is recommended or saved needs them.
+FOR_A_NEW_SITE: list[Stage] = [Adaptation(), Intervals()]
 
-__all__ = ["STAGES", "Ensemble", "InnerPredictions", "Stage", "apply_stages", "fit_stages"]
+__all__ = [
+    "FOR_A_NEW_SITE",
+    "STAGES",
+    "Adaptation",
+    "Calibration",
+    "Ensemble",
+    "InnerPredictions",
+    "Intervals",
+    "Stage",
+    "Threshold",
+    "apply_stages",
+    "find_stage",
+    "fit_stages",
+]

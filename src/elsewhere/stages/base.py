@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
+import numpy as np
+
+from elsewhere.core.metrics import places_by_group
 from elsewhere.core.stored import Stored
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
@@ -24,6 +27,8 @@ class InnerPredictions:
         y, domain: each row's target and domain, as in `Data`.
         from_validation: no such models were trained, and the validation rows stand in. Those come from the
             model's own domains, so its errors there are smaller than at a new one.
+        rows: their places in the data.
+        x: the rows' encoded inputs `[rows, columns]`, for a stage that may use them.
     """
 
     outputs: Array
@@ -31,6 +36,48 @@ class InnerPredictions:
     domain: Array
     task: Task
     from_validation: bool
+    rows: Array
+    x: Array | None = None
+
+    @property
+    def weights(self) -> Array:
+        """Each row's share, when every domain counts equally."""
+        sizes = np.bincount(self.domain)
+        weights: Array = 1 / (sizes[self.domain] * np.count_nonzero(sizes))
+        return weights
+
+    def take(self, kept: Array) -> "InnerPredictions":
+        """Some of the rows, after the first stage."""
+        x = None if self.x is None else self.x[kept]
+        return replace(
+            self,
+            outputs=self.outputs[kept],
+            y=self.y[kept],
+            domain=self.domain[kept],
+            rows=self.rows[kept],
+            x=x,
+        )
+
+    def by_domain(self) -> list[Array]:
+        """The places of each domain's rows."""
+        return [own for own in places_by_group(self.domain) if len(own)]
+
+
+class Local(NamedTuple):
+    """What a site's labels have shown, for the stages that follow the adapted model and for its account.
+
+    Attributes:
+        is_used: for each row, whether it was learnt from.
+        before, after: the scores of those rows, `[rows, outputs]`.
+        slope: by how much each output's score now rises for each unit of its former score.
+        error_ratio: the root-mean-square error to expect of a regression here, over that at an unknown site.
+    """
+
+    is_used: Array
+    before: Array
+    after: Array
+    slope: Array
+    error_ratio: float
 
 
 class Stage(Stored):
@@ -49,12 +96,38 @@ class Stage(Stored):
         """A copy that has learnt from the inner predictions, and holds none of them."""
         return self
 
-    def apply(self, outputs: Array) -> Array:
+    def follow(self, local: Local) -> Self:
+        """A copy that suits the model once it is adapted to a site."""
+        return self
+
+    @property
+    def needs_inputs(self) -> bool:
+        """Whether `apply` and `onnx` must be given the rows' encoded inputs, `x`."""
+        return False
+
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
         raise NotImplementedError
 
-    def onnx(self, graph: "Graph", outputs: str) -> str:
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
         """`apply` as ONNX operators, on doubles."""
         raise NotImplementedError(f"a stage of the kind {self.kind!r}")
+
+
+class Rule(Stage):
+    """A stage that leaves the outputs as they are, and tells what to make of them."""
+
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
+        return outputs
+
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
+        return outputs
+
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
+
+def find_stage(stages: Iterable[Stage], kind: type[AnyStage]) -> AnyStage | None:
+    return next((stage for stage in stages if isinstance(stage, kind)), None)
 
 
 def fit_stages(stages: Iterable[Stage], inner: InnerPredictions) -> tuple[Stage, ...]:
@@ -62,12 +135,12 @@ def fit_stages(stages: Iterable[Stage], inner: InnerPredictions) -> tuple[Stage,
     fitted = []
     for stage in stages:
         fitted.append(stage.fit(inner))
-        inner = replace(inner, outputs=fitted[-1].apply(inner.outputs))
+        inner = replace(inner, outputs=fitted[-1].apply(inner.outputs, inner.x))
     return tuple(fitted)
 
 
-def apply_stages(stages: Iterable[Stage], outputs: Array) -> Array:
+def apply_stages(stages: Iterable[Stage], outputs: Array, x: Array | None = None) -> Array:
     """From the members' outputs `[members, rows, ...]` to the model's."""
     for stage in stages:
-        outputs = stage.apply(outputs)
+        outputs = stage.apply(outputs, x)
     return outputs

@@ -26,7 +26,7 @@ class Ensemble(Stage):
 
     kind = "ensemble"
 
-    def apply(self, outputs: Array) -> Array:
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
         weights = self.weights or np.ones(len(outputs))  # without any, NumPy fails on no rows
         mean: Array = np.average(outputs.astype(float), 0, weights)
         return mean
@@ -37,7 +37,7 @@ class Ensemble(Stage):
             replace(self, weights=tuple(np.array(self.weights)[is_kept].tolist())) if self.weights else self
         )
 
-    def onnx(self, graph: "Graph", outputs: str) -> str:
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
         if not self.weights:
             return graph("ReduceMean", outputs, [0], keepdims=0)
         shares = np.array(self.weights) / sum(self.weights)

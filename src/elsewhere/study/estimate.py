@@ -8,8 +8,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Estimates, as_scores
 from elsewhere.data.dataset import Data
 from elsewhere.study import random_effects
-from elsewhere.study.held_out import Part
-from elsewhere.study.predictions import scored
+from elsewhere.study.predictions import Part, scored
 
 
 def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None) -> Json:

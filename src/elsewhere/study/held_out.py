@@ -7,18 +7,17 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.metrics import Metric
+from elsewhere.core.metrics import METRICS, Metric
 from elsewhere.core.task import decide
 from elsewhere.core.types import Array
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.execution.records import Records
 from elsewhere.study.folds import Fold
 from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import joined, predictions_at, scores_at, scores_by_domain
+from elsewhere.study.predictions import Part, Predicted, joined, predictions_at, scores_at, scores_by_domain
 from elsewhere.study.selection import Entries, Entry, recommend
 
 Scores: TypeAlias = dict[str, list[float | None]]  # for each test domain, a score in each repeat
-Part: TypeAlias = tuple[Array, Array]  # some rows, and one model's predictions for them
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class HeldOut:
     plan: Plan
     records: Records
     entries: Entries
-    _parts: dict[tuple[str, Fold, int], Part | None] = field(default_factory=dict, init=False)
+    _parts: dict[tuple[str, Fold, int], Predicted | None] = field(default_factory=dict, init=False)
 
     @property
     def names(self) -> list[str]:
@@ -38,17 +37,23 @@ class HeldOut:
         choices = self.entries[fold.held_out, turn]
         return recommend(choices.values()) if name == RESERVED_NAME else choices[name]
 
-    def predictions(self, name: str) -> Part | None:
-        """The rows and predictions of the first repeat, if they were kept. A fold that failed has none."""
-        parts = [part for fold in self.plan.folds.tests for part in self._of_fold(name, fold, 0)]
+    def predictions(self, name: str, metric: Metric | None = None) -> Part | None:
+        """The first repeat's rows and predictions, or what a metric is to score. A failed fold has none."""
+        folds, task = self.plan.folds.tests, self.plan.data.task
+        parts = [each.part(task, metric) for fold in folds for each in self.of_fold(name, fold, 0)]
         return joined(parts) if parts else None
+
+    def decisions(self, name: str) -> Array:
+        """The class that was predicted for each row of `predictions`, by its own fold's threshold."""
+        part = self.predictions(name, METRICS["accuracy"])
+        return decide(part[1]) if part else np.zeros(0, int)
 
     def scores(self, name: str, metric: Metric) -> Scores:
         plan = self.plan
         scores: Scores = {domain: [] for domain in plan.folds.scored}
         for repeat in range(plan.repeats):
             for fold in plan.folds.tests:
-                parts = self._of_fold(name, fold, repeat)
+                parts = [each.part(plan.data.task, metric) for each in self.of_fold(name, fold, repeat)]
                 found = scores_by_domain(plan.data, metric, parts) if parts else {}
                 if not parts and metric == plan.metric:
                     found = self._recorded(name, fold, repeat)
@@ -69,12 +74,14 @@ class HeldOut:
             "domain": pd.Series(data.domains).array[data.domain[rows]],
             "method": pd.Series(list(found), dtype=str).array[methods],
             "target": labels[data.y[rows]] if classes else data.y[rows],
-            "prediction": labels[decide(predictions)] if classes else predictions,
+            "prediction": labels[np.concatenate([rows[:0], *map(self.decisions, found)])]
+            if classes
+            else predictions,
             **{f"probability_{label}": predictions[:, place] for place, label in enumerate(classes)},
         }
         return pd.DataFrame(columns, copy=False)
 
-    def _of_fold(self, name: str, fold: Fold, repeat: int) -> list[Part]:
+    def of_fold(self, name: str, fold: Fold, repeat: int) -> list[Predicted]:
         """A part from each pass, or none if one is lacking."""
         parts = []
         for turn in self.plan.turns(repeat):

@@ -20,11 +20,19 @@ from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
 from elsewhere.features.encoding import Encoding
 from elsewhere.learners import Learner
-from elsewhere.stages import STAGES, Stage
+from elsewhere.stages import STAGES, Calibration, Stage, Threshold
 from elsewhere.study.candidates import Methods, resolve
 from elsewhere.study.execution.prepared import PreparedSplit, Probe
 from elsewhere.study.execution.trials import Candidate, Split, Trial
-from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Folds, choose_selection, order_of, require_possible
+from elsewhere.study.folds import (
+    LEAVE_ONE_OUT,
+    ORACLE,
+    Fold,
+    Folds,
+    choose_selection,
+    order_of,
+    require_possible,
+)
 from elsewhere.study.links import Links
 from elsewhere.study.selection import Field, Selector
 from elsewhere.study.splitter import Splitter
@@ -36,6 +44,7 @@ TRIALS, MOST_TRIALS = 8, 64  # by default, and with time to spare
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
 MOST_CROSS_VALIDATED_ROWS = 20_000
+MOST_GROUPS_FOR_STAGES = 4  # with more, whoever declines leave-one-out selection wants to save time
 MOST_HELD_OUT_PREDICTIONS = 20_000_000  # rows times classes; every method's are in memory at once
 
 
@@ -87,6 +96,7 @@ class Plan:
         budget: Duration | None = None,
         ordered: bool | Sequence[str] = False,
         one_at_a_time: bool = False,
+        threshold: float | str | None = None,
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
@@ -119,7 +129,7 @@ class Plan:
             int(repeats),
             int(seed),
             None if budget is None else as_seconds(budget),
-            tuple(stage for stage in STAGES if stage.suits(data.task)),
+            _stages(data, _metric(data, metric), threshold),
             is_open_ended,
         )
         require_possible(plan.selection, plan.folds)
@@ -198,6 +208,19 @@ class Plan:
         """
         is_cheap = self.problem.encoder in SMALL_ENCODERS
         return self.selection == LEAVE_ONE_OUT and is_cheap and not self.data.protocol
+
+    @cached_property
+    def folds_for_stages(self) -> list[Fold]:
+        """Those that the saved model's members are trained on as well, to give its stages held-out domains.
+
+        Two or three domains are too few for leave-one-out selection, which has such runs anyway. Yet
+        validation rows would hide how far domains differ.
+        """
+        reserved = self.folds.reserved
+        is_cheap = self.problem.encoder in SMALL_ENCODERS and self.budget is None and not self.data.protocol
+        if self.selection == LEAVE_ONE_OUT or not is_cheap or len(self.folds.groups) > MOST_GROUPS_FOR_STAGES:
+            return []
+        return [fold for fold in self.folds.inner(reserved) if self.n_rows(Split(fold.held_out, 0))]
 
     @property
     def names(self) -> list[str]:
@@ -300,6 +323,14 @@ def _metric(data: Data, name: str | None) -> Metric:
     """
     decides = name is not None or not data.task.classes or data.protocol is not None
     return replace(metric_for(data.task, name), decides=decides)
+
+
+def _stages(data: Data, metric: Metric, threshold: float | str | None) -> tuple[Stage, ...]:
+    """A benchmark keeps to its published protocol, which has no calibration."""
+    stages = [stage for stage in STAGES if stage.suits(data.task)]
+    if data.task.classes and not data.protocol:
+        stages.append(Calibration(guarded=metric if metric.decides and threshold is None else None))
+    return (*stages, *([] if threshold is None else [Threshold.parse(threshold, data.task)]))
 
 
 def _require_rows_beyond_links(plan: Plan) -> None:

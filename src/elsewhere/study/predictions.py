@@ -1,40 +1,99 @@
 """From the outputs that trials have kept to a choice's inner predictions, its stages and its scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import Groups, Metric, defined
+from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.core.uncertainty import Scored
 from elsewhere.data.dataset import Data
-from elsewhere.stages import InnerPredictions, Stage, apply_stages, fit_stages
+from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.stages import (
+    FOR_A_NEW_SITE,
+    InnerPredictions,
+    Stage,
+    Threshold,
+    apply_stages,
+    find_stage,
+    fit_stages,
+)
 from elsewhere.study.execution.records import MAJOR, MAJOR_SAMPLE, VALIDATION_SAMPLE, WHOLE, Record, Records
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.folds import ORACLE, Domains, Fold
 from elsewhere.study.plan import Plan
 from elsewhere.study.selection import Contest, Entry
 
+Part: TypeAlias = tuple[Array, Array]  # some rows, and predictions for them
+
+
+class Predicted(NamedTuple):
+    """Some rows, with one model's logits or values for them after every stage, and its threshold."""
+
+    rows: Array
+    outputs: Array
+    threshold: float | None
+
+    @classmethod
+    def of(cls, rows: Array, outputs: Array, stages: Sequence[Stage], x: Array | None = None) -> Self:
+        threshold = find_stage(stages, Threshold)
+        return cls(rows, apply_stages(stages, outputs, x), threshold.value if threshold else None)
+
+    def part(self, task: Task, metric: Metric | None = None) -> Part:
+        """The rows with their probabilities or values, or with what a metric is to score."""
+        predictions = task.predictions(self.outputs)
+        return self.rows, metric.view(predictions, task, self.threshold) if metric else predictions
+
+
+def trials_for_stages(plan: Plan, entry: Entry) -> list[list[Trial]]:
+    """For each of the plan's `folds_for_stages`, a trial for each member."""
+    return [
+        [Trial(member.candidate, fold.held_out, 0, refit=True) for member in entry.members]
+        for fold in plan.folds_for_stages
+    ]
+
 
 def inner_predictions(plan: Plan, records: Records, entry: Entry, contest: Contest) -> InnerPredictions:
     """What the entry's members predicted for the training domains, in the runs that judged them."""
     held_out, repeat = contest
     part, folds = plan.selector.blind.evidence(held_out)
-    kept, found = MAJOR_SAMPLE if part == MAJOR else VALIDATION_SAMPLE, []
-    for fold in folds:
-        runs = [records[Trial(member.candidate, fold.held_out, repeat)] for member in entry.members]
-        found.append(_outputs(plan.data, entry, runs, kept, fold.scored))
-    rows = np.concatenate([rows for rows, _ in found])
-    outputs = np.concatenate([outputs for _, outputs in found], axis=1)
-    return InnerPredictions(outputs, plan.data.y[rows], plan.data.domain[rows], plan.data.task, part != MAJOR)
+    runs = {
+        fold: [records[Trial(member.candidate, fold.held_out, repeat)] for member in entry.members]
+        for fold in folds
+    }
+    return _gathered(plan.data, entry, runs, MAJOR_SAMPLE if part == MAJOR else VALIDATION_SAMPLE)
+
+
+def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredictions:
+    """The inner predictions of the model that is saved, from its `trials_for_stages` if it has any."""
+    runs = {
+        fold: [records[trial] for trial in trials]
+        for fold, trials in zip(plan.folds_for_stages, trials_for_stages(plan, entry), strict=True)
+        if all(records[trial].has_outputs(MAJOR_SAMPLE) and not records[trial].failed for trial in trials)
+    }
+    if runs and len((inner := _gathered(plan.data, entry, runs, MAJOR_SAMPLE)).y):
+        return inner
+    return inner_predictions(plan, records, entry, (plan.folds.reserved, 0))
 
 
 def stages_of(plan: Plan, records: Records, entry: Entry, contest: Contest) -> tuple[Stage, ...]:
-    """The fitted stages. The ensemble learns nothing more, so alone it needs no predictions."""
+    """The fitted stages that decide its scores. The ensemble learns nothing more, so alone it needs no predictions."""
     if not plan.stages:
         return (entry.ensemble,)
     return fit_stages([entry.ensemble, *plan.stages], inner_predictions(plan, records, entry, contest))
+
+
+def all_stages(
+    plan: Plan, entry: Entry, inner: InnerPredictions, preprocessor: Preprocessor
+) -> tuple[Stage, ...]:
+    """Those of `stages_of`, and those that a model needs at a new site."""
+    later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.task)]
+    x = preprocessor.flat(some_rows(plan.splitter.embed(), inner.rows))
+    return fit_stages([entry.ensemble, *plan.stages, *later], replace(inner, x=x))
 
 
 def runs_for_test(plan: Plan, records: Records, entry: Entry, contest: Contest) -> list[Record]:
@@ -46,10 +105,8 @@ def runs_for_test(plan: Plan, records: Records, entry: Entry, contest: Contest) 
     return runs
 
 
-def predictions_at(
-    plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int
-) -> tuple[Array, Array] | None:
-    """A fold's scored rows, and the probabilities or values for them after every stage, if they were kept."""
+def predictions_at(plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int) -> Predicted | None:
+    """For a fold's scored rows, if their outputs were kept."""
     contest = fold.held_out, turn
     runs = runs_for_test(plan, records, entry, contest)
     if not all(run.has_outputs(WHOLE) for run in runs):
@@ -58,7 +115,7 @@ def predictions_at(
     if _scored_part(plan) == MAJOR:
         is_scored = np.isin(rows, plan.splitter.major_rows(fold.scored, plan.seed_of(turn)))
         rows, outputs = rows[is_scored], outputs[:, is_scored]
-    return rows, plan.data.task.predictions(apply_stages(stages_of(plan, records, entry, contest), outputs))
+    return Predicted.of(rows, outputs, stages_of(plan, records, entry, contest))
 
 
 def scores_at(
@@ -71,7 +128,7 @@ def scores_at(
         own = run.at(entry.members[0].checkpoint).scores[_scored_part(plan)]
         scores = {name: score.metric for name, score in own.items()}
     elif entry and (found := predictions_at(plan, records, entry, fold, turn)):
-        scores = scores_by_domain(plan.data, plan.metric, [found])
+        scores = scores_by_domain(plan.data, plan.metric, [found.part(plan.data.task, plan.metric)])
     return {name: scores.get(name) for name in fold.scored}
 
 
@@ -81,9 +138,7 @@ def scored(data: Data, rows: Array, predictions: Array) -> Scored:
     return Scored(data.y[rows], predictions, data.task, domains, data.subject[rows])
 
 
-def scores_by_domain(
-    data: Data, metric: Metric, parts: Sequence[tuple[Array, Array]]
-) -> dict[str, float | None]:
+def scores_by_domain(data: Data, metric: Metric, parts: Sequence[Part]) -> dict[str, float | None]:
     """Each domain's score, from parts of its rows with their predictions, which different models have made.
 
     On a small part alone, R² and the metrics that average over classes would be biased, so the parts are
@@ -95,7 +150,7 @@ def scores_by_domain(
     return dict(zip(data.domains, defined(scores.to_numpy()), strict=True))
 
 
-def joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+def joined(parts: Sequence[Part]) -> Part:
     """The rows of all the parts in the data's order, and their predictions."""
     rows, predictions = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(rows, kind="stable")
@@ -105,6 +160,15 @@ def joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
 def _scored_part(plan: Plan) -> str:
     """A benchmark is scored on each domain's 80%, as in DomainBed. So is the oracle, which saw the rest."""
     return MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
+
+
+def _gathered(data: Data, entry: Entry, runs: dict[Fold, list[Record]], part: str) -> InnerPredictions:
+    found = [_outputs(data, entry, of_fold, part, fold.scored) for fold, of_fold in runs.items()]
+    rows = np.concatenate([rows for rows, _ in found])
+    outputs = np.concatenate([outputs for _, outputs in found], axis=1)
+    return InnerPredictions(
+        outputs, data.y[rows], data.domain[rows], data.task, part == VALIDATION_SAMPLE, rows
+    )
 
 
 def _outputs(

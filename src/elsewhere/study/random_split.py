@@ -11,7 +11,7 @@ from elsewhere.core.types import Array
 from elsewhere.study.execution.records import VALIDATION, VALIDATION_SAMPLE, Record, Records
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import scores_by_domain
+from elsewhere.study.predictions import Predicted, scores_by_domain, stages_of
 from elsewhere.study.selection import Blend, Choice, Entry
 
 
@@ -31,17 +31,21 @@ def random_split_scores(
     if any(run.failed for runs in by_method for run in runs):
         return {}
     by_part = list(zip(*by_method, strict=True))
-    if isinstance(entry, Choice) and len(by_part) == 1 and metric == plan.metric:
+    if isinstance(entry, Choice) and len(by_part) == 1 and metric == plan.metric and not plan.stages:
         own = by_part[0][0].at(entry.checkpoint).scores[VALIDATION]
         return {name: score.metric for name, score in own.items() if score.metric is not None}
-    scores = scores_by_domain(plan.data, metric, [_predictions(plan, entry, runs) for runs in by_part])
+    _, *later = stages_of(plan, records, entry, (plan.folds.reserved, 0))
+    parts = [
+        Predicted.of(*_outputs(plan, entry, runs), later).part(plan.data.task, metric) for runs in by_part
+    ]
+    scores = scores_by_domain(plan.data, metric, parts)
     return {name: score for name, score in scores.items() if score is not None}
 
 
-def _predictions(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:
-    """One part's rows and predictions, from a run for each of the entry's methods."""
+def _outputs(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:
+    """One part's rows and outputs, from a run for each of the entry's methods."""
     part = VALIDATION if plan.cross_validates else VALIDATION_SAMPLE
     kept = [run.outputs_at(choice.checkpoint, part) for choice, run in zip(entry.parts, runs, strict=True)]
     weights = entry.weights if isinstance(entry, Blend) else None
     outputs = np.average([outputs.astype(float) for _, outputs in kept], 0, weights)
-    return kept[0][0], plan.data.task.predictions(outputs)
+    return kept[0][0], outputs

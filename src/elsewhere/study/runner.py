@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import NamedTuple
@@ -11,22 +11,26 @@ from typing import NamedTuple
 import pandas as pd
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.metrics import places_by_group
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
-from elsewhere.core.types import Json
+from elsewhere.core.types import Array, Json
 from elsewhere.model import Member, Model, Pipeline, load
+from elsewhere.monitoring.profile import Profile
+from elsewhere.stages import Threshold, apply_stages, find_stage
+from elsewhere.study import new_site
 from elsewhere.study.blending import choose
 from elsewhere.study.budget import BudgetedSearch
 from elsewhere.study.diagnostics import diagnose
+from elsewhere.study.diagnostics.effects import Effects
 from elsewhere.study.execution.dispatch import Dispatcher
 from elsewhere.study.execution.executors import CPU, Executor
-from elsewhere.study.execution.records import Merit
 from elsewhere.study.execution.stacks import Job
 from elsewhere.study.execution.store import MODEL, RunFolder
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import stages_of
+from elsewhere.study.predictions import all_stages, final_predictions, trials_for_stages
 from elsewhere.study.random_split import random_split_trials
 from elsewhere.study.selection import Blend, Choice, Entries, Entry, recommend
 from elsewhere.study.summary import describe, summarise, under_other_rules
@@ -57,38 +61,43 @@ class Runner:
     def compare(self, findings: list[Json], save: str | None, by: Sequence[pd.Series]) -> Comparison:
         """The model is the recommended one, or `save`. Each of `by` gives every row's subgroup."""
         plan, records = self.plan, self.dispatcher.records
-        entries, recommended = self._search()
-        final = entries[plan.folds.reserved, 0]
-        jobs = sorted(
-            [*self._random_split(final), *self._refits_for_tests(entries)], key=lambda job: job.split
-        )
-        with bar("Testing", self.progress and bool(jobs)) as tell:
-            self.dispatcher.run(jobs, tell)
+        held_out, recommended = self.test()
+        final = held_out.entries[plan.folds.reserved, 0]
         if (saved := final[save] if save else recommended) is None:
             raise InputError(f"Every trial of {save} failed, so it cannot be saved.")
-        model, held_out = self._refit(saved), HeldOut(plan, records, entries)
-        with ExitStack() as contexts:
-            for part in saved.parts:
-                contexts.enter_context(part.candidate.learner.computing(1, CPU))
-            diagnostics = diagnose(held_out, model.pipeline)
+        model = self._refit(saved)
+        with _on_one_thread(saved):
+            diagnostics = diagnose(held_out, model)
+            at_new_sites = new_site.describe(
+                plan,
+                new_site.held_out_sites(held_out),
+                model.pipeline.stages,
+                final_predictions(plan, records, saved).from_validation,
+            )
         versions = {package: version(package) for package in PACKAGES}
         shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
         others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
         summary = (
-            summarise(held_out, recommended, by) | shared | {"diagnostics": diagnostics, "saved": saved.name}
+            summarise(held_out, recommended, by)
+            | shared
+            | {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
         )
         return Comparison(summary, others, model, held_out.frame())
 
+    def test(self) -> tuple[HeldOut, Entry]:
+        """Search, and train what the choices are tested by. With the entry that is recommended."""
+        entries, recommended = self._search()
+        jobs = [*self._random_split(entries[self.plan.folds.reserved, 0]), *self._refits_for_tests(entries)]
+        with bar("Testing", self.progress and bool(jobs)) as tell:
+            self.dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
+        return HeldOut(self.plan, self.dispatcher.records, entries), recommended
+
     def fit(self) -> Model:
         """The model of the plan's one method, or of its blend."""
-        plan = self.plan
+        plan, (entries, recommended) = self.plan, self._search()
         if plan.blend:
-            entries, recommended = self._search()
             return self._refit(entries[plan.folds.reserved, 0][plan.blend] or recommended)
-        ((only, *others),) = plan.candidates[0].values()
-        if others or plan.last_checkpoint or plan.stages:
-            return self._refit(self._search()[1])
-        return self._refit(Choice(only, 0, Merit(0, 0), 0))  # there is nothing to choose
+        return self._refit(recommended)
 
     def _search(self) -> tuple[Entries, Entry]:
         """Run the search, and choose on all domains as each fold does on its own."""
@@ -150,9 +159,12 @@ class Runner:
             "version": version("elsewhere"),
             "key": digest(list(map(plan.key, ends)), plan.encoding.scale),
         }
-        _, *later = stages_of(plan, self.dispatcher.records, entry, (reserved, 0))
-        if (model := self._stored_model()) and model.about == about:
-            return replace(model, pipeline=replace(model.pipeline, stages=(model.pipeline.stages[0], *later)))
+        stored = self._stored_model()
+        trained = stored.pipeline if stored and stored.about == about else self._train(entry, ends)
+        return self._with_stages(entry, Model(plan.data.schema, trained, about))
+
+    def _train(self, entry: Entry, ends: dict[Trial, int]) -> Pipeline:
+        plan = self.plan
         with bar(f"Refitting {entry.name}", self.progress) as tell:
             outcomes = self.dispatcher.refit(ends, tell)
         members = tuple(
@@ -163,15 +175,36 @@ class Runner:
         if not members:
             reason = outcomes[0].records[0].error or "It diverged: try a lower --set lr=..."
             raise InputError(f"{entry.name} failed when refitted on all rows. {reason}")
-        stages = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes]), *later
+        ensemble = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes])
         if plan.budget and (spent := time.monotonic() - self.began) > BUDGET_TOLERANCE * plan.budget:
             warnings.warn(
                 f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "
                 "one trial in each fold: try fewer --methods, or --selection training-domain.",
-                stacklevel=4,
+                stacklevel=5,
             )
         preprocessor = plan.splitter.preprocessor(next(iter(ends)).split, plan.seed_of(0))
-        return Model(plan.data.schema, Pipeline(preprocessor, members, stages), about)
+        return Pipeline(preprocessor, members, (ensemble,))
+
+    def _with_stages(self, entry: Entry, model: Model) -> Model:
+        """Add all that follows training: the stages after the ensemble, and the profile of the sites."""
+        plan, pipeline = self.plan, model.pipeline
+        last = max(member.checkpoint for member in entry.members)
+        jobs = [
+            job
+            for trials in trials_for_stages(plan, entry)
+            for job in self.dispatcher.jobs(trials, last, last=False)
+        ]
+        with bar("Holding out each domain", self.progress and bool(jobs)) as tell:
+            self.dispatcher.run(jobs, tell)
+        with _on_one_thread(entry):
+            inner = final_predictions(plan, self.dispatcher.records, entry)
+            stages = all_stages(plan, entry, inner, pipeline.preprocessor)
+            pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
+            predictions = plan.data.task.predictions(apply_stages(stages, inner.outputs))
+            profile = _profile(plan, pipeline, [predictions[own] for own in inner.by_domain()])
+        if (threshold := find_stage(stages, Threshold)) and threshold.shortfall:
+            warnings.warn(threshold.shortfall, stacklevel=5)
+        return replace(model, pipeline=pipeline, profile=profile)
 
     def _stored_model(self) -> Model | None:
         encoder = self.plan.problem.encoder
@@ -180,3 +213,21 @@ class Runner:
                 self.dispatcher.folder.path / MODEL, encoder=None if isinstance(encoder, str) else encoder
             )
         return None
+
+
+def _profile(plan: Plan, pipeline: Pipeline, predictions: list[Array]) -> Profile:
+    """`predictions` are the inner ones, by domain."""
+    data, columns = plan.data, plan.splitter.embed()
+    rows = data.rows_of(plan.folds.training(plan.folds.reserved))
+    sites = [rows[own] for own in places_by_group(data.domain[rows])]
+    reliance = Effects.of(pipeline, data, columns, rows).reliance()
+    return Profile.of(pipeline.preprocessor.featurizers, columns, sites, reliance, predictions)
+
+
+@contextmanager
+def _on_one_thread(entry: Entry) -> Iterator[None]:
+    """So that what is computed from a model does not depend on the machine's cores."""
+    with ExitStack() as contexts:
+        for part in entry.parts:
+            contexts.enter_context(part.candidate.learner.computing(1, CPU))
+        yield

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from elsewhere.core.metrics import Metric
+from elsewhere.core.metrics import Metric, places_by_group
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.splits import ONE_IN, split, split_in_time
@@ -20,7 +20,6 @@ from elsewhere.study.execution.prepared import (
     Probe,
     ScoredRows,
     by_target,
-    places_by_group,
 )
 from elsewhere.study.execution.records import (
     MAJOR,
@@ -105,7 +104,7 @@ class Splitter:
             self.metric,
             None if is_inner or of.refit else scored_rows(*self._validation(of, validation, seed)),
             None if is_final or not of.held_out else scored_rows(*self._held_out(of, is_inner, seed)),
-            self.tests_throughout,
+            self.tests_throughout or of.refit,
             probes_domains=of == Split(self.folds.reserved, 0, part=self.random_parts[0]),
             probe=self.probe,
         )
@@ -151,7 +150,8 @@ class Splitter:
         if not is_inner:
             scored |= {MINOR: everything[~is_major], WHOLE: everything}
             kept[WHOLE] = everything
-        if self.keeps_samples and self.tests_throughout and not of.refit:
+        # Inner predictions come from the search under leave-one-out selection, and otherwise from refits.
+        if self.keeps_samples and self.tests_throughout != of.refit:
             kept[MAJOR_SAMPLE] = everything[np.isin(rows, sample)]
         return rows, scored, kept
 

@@ -12,6 +12,7 @@ from elsewhere.core.metrics import Metric, metrics_for
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.io.kinds import SCALARS
+from elsewhere.stages import Threshold, find_stage
 from elsewhere.study import estimate
 from elsewhere.study.blending import choose
 from elsewhere.study.candidates import BLEND, RESERVED_NAME
@@ -89,7 +90,7 @@ def _scores(
     plan, results = held_out.plan, _results(held_out, metric)
     split_domains, promised = _random_split(plan, held_out.records, final, results)
     rows = {name: {**results.row(name), "random_split": promised.get(name)} for name in plan.names}
-    procedure, part = results.row(RESERVED_NAME), held_out.predictions(RESERVED_NAME)
+    procedure, part = results.row(RESERVED_NAME), held_out.predictions(RESERVED_NAME, metric)
     complete = {} if procedure["mean"] is None else procedure["domains"]
     return {
         "metric": metric.name,
@@ -122,7 +123,7 @@ def _results(held_out: HeldOut, metric: Metric) -> Results:
 
     @cache
     def deviations(name: str) -> Array:
-        if (part := held_out.predictions(name)) is None:
+        if (part := held_out.predictions(name, metric)) is None:
             return np.zeros(1)
         means: Array = scored(data, *part).deviations(metric)[:, np.isin(data.domains, defined)].mean(1)
         return means
@@ -248,6 +249,7 @@ def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
         **plan.encoding.arguments,
         **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
         **({"one_at_a_time": True} if plan.folds.singly else {}),
+        **({"threshold": rule.asked} if (rule := find_stage(plan.stages, Threshold)) else {}),
         **({"by": [column.name for column in by]} if by else {}),
     }
 

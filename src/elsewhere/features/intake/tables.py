@@ -1,5 +1,6 @@
 """The intake of a model of a table."""
 
+from collections import defaultdict
 from difflib import get_close_matches
 
 import pandas as pd
@@ -8,6 +9,7 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
 from elsewhere.features.intake.base import Intake, NewRows
 from elsewhere.io.dialect import Dialect, find_column, headless_hint, name_key
+from elsewhere.io.faults import Fault, refusal
 from elsewhere.io.notation import Style
 from elsewhere.io.rows import Columns
 from elsewhere.io.tables import Table
@@ -21,19 +23,36 @@ class TableIntake(Intake):
         return list(self.schema.columns)
 
     def read(self, rows: object, all_columns: bool) -> NewRows:
-        cells = self.cells(rows, all_columns)
-        table = cells if isinstance(cells, Table) else self._by_position(cells)
+        table = self.table(rows, all_columns)
         return NewRows(self.typed(table)[0], table)
+
+    def table(self, rows: object, all_columns: bool) -> Table:
+        """`cells`, with an array's columns under the model's names."""
+        cells = self.cells(rows, all_columns)
+        return cells if isinstance(cells, Table) else self._by_position(cells)
 
     def typed(self, table: Table) -> tuple[Columns, dict[str, Style]]:
         """The model's columns of a new table, as their kinds of training, and their styles there."""
+        columns, styles, faults = self.typed_with_faults(table)
+        if faults:
+            raise refusal([fault for of_column in faults.values() for fault in of_column], training=False)
+        return columns, styles
+
+    def typed_with_faults(self, table: Table) -> tuple[Columns, dict[str, Style], dict[str, list[Fault]]]:
+        """`typed`, with the cells that cannot be read as missing, and each column's faults."""
         if table.sparse:
             table.add_zeros(self.expected)
         places = self._places(table.names)
         reader = self.schema.reader(table, places)
         columns = {name: reader.read(places[name], kind) for name, kind in self.schema.columns.items()}
-        reader.finish()
-        return columns, {name: reader.styles[at] for name, at in places.items() if at in reader.styles}
+        trained, faults = {at: name for name, at in places.items()}, defaultdict(list)
+        for fault in reader.faults:
+            faults[trained[fault.column]].append(fault)
+        return (
+            columns,
+            {name: reader.styles[at] for name, at in places.items() if at in reader.styles},
+            faults,
+        )
 
     def _places(self, names: list[str]) -> dict[str, str]:
         """Each of the model's columns in a new table, which may write it in another letter case."""

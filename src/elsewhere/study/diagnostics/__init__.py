@@ -1,7 +1,7 @@
 """The report's evidence beyond the scores. No choice reads it."""
 
 from elsewhere.core.types import Json
-from elsewhere.model import Pipeline
+from elsewhere.model import Model
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.diagnostics import calibration, coefficients, sites, training
 from elsewhere.study.diagnostics.effects import Effects
@@ -9,14 +9,14 @@ from elsewhere.study.held_out import HeldOut
 from elsewhere.study.selection import Choice
 
 
-def diagnose(held_out: HeldOut, pipeline: Pipeline) -> Json:
-    """All from the first repeat. `pipeline` is the saved model's."""
-    plan, records = held_out.plan, held_out.records
+def diagnose(held_out: HeldOut, model: Model) -> Json:
+    """All from the first repeat. `model` is the one that is saved."""
+    plan, records, pipeline = held_out.plan, held_out.records, model.pipeline
     entries = held_out.entries[plan.folds.reserved, 0]
     final = {name: entry for name, entry in entries.items() if isinstance(entry, Choice)}
     trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
     effects = Effects.of(pipeline, plan.data, plan.splitter.embed(), trained_on)
-    reliance = effects.reliance()
+    reliance = model.profile.reliance if model.profile else {}
     return {
         **calibration.at_domains(plan.data, held_out.predictions(RESERVED_NAME)),
         "sites": sites.describe(plan.data, list(reliance)),

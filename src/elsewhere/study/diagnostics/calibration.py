@@ -7,12 +7,12 @@ is a list of its value and the ends of its 95% interval, which takes the rows as
 import numpy as np
 from scipy.special import expit, logit
 
+from elsewhere.core.metrics import places_by_group
 from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Z
 from elsewhere.data.dataset import Data
-from elsewhere.study.execution.prepared import places_by_group
-from elsewhere.study.held_out import Part
+from elsewhere.study.predictions import Part
 
 BINS, ROWS_IN_A_BIN, FEWEST_ROWS = 10, 25, 5
 THRESHOLDS, NEWTON_STEPS, SUREST = 25, 50, 1e-7

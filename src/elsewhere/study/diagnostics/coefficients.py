@@ -51,7 +51,7 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
 
     def scores(changed: Columns, count: int) -> Array:
         x = pipeline.preprocessor.features(some_rows(reference, np.zeros(count, int)) | changed, form)
-        outputs = pipeline.preprocessor.target.decode(predictor.outputs(x)).reshape(count, -1)
+        outputs = pipeline.outputs({form: x}).reshape(count, -1)
         if len(task.classes) == 2:
             return np.asarray(outputs[:, [task.positive]] - outputs[:, [1 - task.positive]])
         return outputs - outputs.mean(1, keepdims=True) if task.classes else outputs

@@ -69,8 +69,9 @@ class Effects:
             if self.sample[name].ndim > 1 or len(values := _typical_values(self.sample[name])) < 2:
                 continue
             columns = some_rows(self.sample, np.tile(rows, len(values))) | {name: values.repeat(len(rows))}
-            features = {form: pipeline.preprocessor.features(columns, form) for form in pipeline.forms}
-            means = pipeline.of_features(features).reshape(len(values), len(rows), -1).mean(1)
+            means = (
+                pipeline.of_features(pipeline.features(columns)).reshape(len(values), len(rows), -1).mean(1)
+            )
             place = task.positive if len(task.classes) == 2 else int(np.ptp(means, axis=0).argmax())
             found[name] = {
                 "values": values.tolist()

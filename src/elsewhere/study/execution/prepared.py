@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor
-from elsewhere.core.metrics import Groups, Metric, defined, loss_for
+from elsewhere.core.metrics import Groups, Metric, defined, loss_for, places_by_group
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
@@ -166,11 +166,6 @@ class Scorer:
 def by_target(y: Array, seed: int, use: str) -> Array:
     """The rows in the order of their targets, with ties shuffled. Every n-th is a stratified sample."""
     return np.lexsort((generator(seed, use).random(len(y)), y))
-
-
-def places_by_group(index: Array) -> list[Array]:
-    """For each value from 0 to the largest, the places that have it."""
-    return np.split(np.argsort(index, kind="stable"), np.bincount(index).cumsum())[:-1]
 
 
 def _standard_errors(scores: Array) -> Array:

@@ -1,0 +1,191 @@
+"""What calibration, thresholds, intervals and `adapt` give at the held-out sites of the real tables.
+
+It goes on from the run folders of `sites`, and trains what they lack. The errors are RMSE or log-loss.
+"""
+
+import math
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+import elsewhere as ew
+from elsewhere.core.metrics import loss_for
+from elsewhere.core.task import Task
+from elsewhere.core.types import Array, Json
+from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.model import Member, Pipeline
+from elsewhere.stages import Calibration, Intervals, Stage, Threshold, find_stage
+from elsewhere.stages.site_terms import moved
+from elsewhere.study import new_site
+from elsewhere.study.execution.executors import open_executor
+from elsewhere.study.execution.prepared import PreparedSplit
+from elsewhere.study.execution.store import RunFolder
+from elsewhere.study.execution.trials import Split
+from elsewhere.study.execution.units import WorkUnit, run_unit
+from elsewhere.study.held_out import HeldOut
+from elsewhere.study.plan import Plan
+from elsewhere.study.runner import Runner
+from perf import real_tables
+from perf.real_tables import mean_over_tables
+from perf.sites import HELD_BACK, OURS, geometric_mean
+
+LABELS, DRAWS = (1, 10, 30, 100), 20
+REFITTED_LABELS, REFITTED_DRAWS = (10, 30), 2  # a refit costs seconds
+WILD = 1000  # times the largest target
+FARTHEST_LOG_ODDS = 5  # an intercept for a class with no rows has no optimum, so it stops there
+
+
+def measure(options: Namespace) -> Iterator[str]:
+    found = real_tables.kept(options, "stages", partial(_of_table, options))
+    if found.empty:
+        yield real_tables.LACKING
+        return
+    found = found.merge(real_tables.kept(options, "refits", partial(_refits, options)), how="left")
+    at_sites = found[found["labels"] == 0].groupby("table").mean(numeric_only=True)
+    for name in ("coverage", "sensitivity"):
+        yield f"{name}: {mean_over_tables(at_sites[name].dropna())}"
+        for labels, part in found[found["labels"] > 0].groupby("labels"):
+            yield f"  after {labels} labels: {mean_over_tables(_by_table(part, [name])[name])}"
+    yield f"calibrated over not: {_ratios(at_sites, 'unadapted', 'uncalibrated')}"
+    for (task, labels), part in found[found["labels"] > 0].groupby(["task", "labels"]):
+        yield f"{task}, {labels} labels"
+        for ours, theirs in [
+            ("adapted", "unadapted"),
+            ("adapted", "intercept"),
+            ("adapted", "refitted"),
+            ("one wild", "unadapted"),
+        ]:
+            if len(means := _by_table(part, [ours, theirs])):
+                yield f"  {ours} over {theirs}: {_ratios(means, ours, theirs)}"
+        means = _by_table(part[part["table"].isin(HELD_BACK)], ["adapted", "unadapted"])
+        if len(means):
+            yield f"  adapted over unadapted, held back: {_ratios(means, 'adapted', 'unadapted')}"
+
+
+def _by_table(lines: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Means over the draws that have all these figures, and then over sites."""
+    return lines.dropna(subset=columns).groupby(["table", "site"])[columns].mean().groupby("table").mean()
+
+
+def _ratios(means: pd.DataFrame, ours: str, theirs: str) -> str:
+    ratios = (means[ours] / means[theirs]).dropna()
+    return f"{geometric_mean(ratios.tolist())}, at most {ratios.max():.3f} ({ratios.idxmax()})"
+
+
+def _held_out(options: Namespace, entry: Json) -> HeldOut:
+    data = ew.read(
+        entry["path"], target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False
+    )
+    defaults = dict.fromkeys(["methods", "selection", "trials", "steps", "settings", "encoder"])
+    threshold = "sensitivity=0.9" if len(data.task.classes) == 2 else None
+    plan = Plan.of(data, metric=entry["metric"], seed=0, test_domains=(), threshold=threshold, **defaults)
+    folder = RunFolder(options.keep / ("full" if options.full else "") / entry["name"] / OURS / "run")
+    with open_executor(plan, 1, "cpu") as executor:
+        return Runner(plan, folder, executor, False, time.monotonic()).test()[0]
+
+
+def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
+    plan = (held_out := _held_out(options, entry)).plan
+    data, task = plan.data, plan.data.task
+    for site in new_site.held_out_sites(held_out):
+        y, about = data.y[site.rows], {"task": task.name, "site": site.name}
+        line = {
+            "labels": 0,
+            "unadapted": _error(task, y, site.outputs),
+            **_rules(task, y, site.outputs, site.stages),
+        }
+        if stage := find_stage(site.stages, Calibration):
+            line["uncalibrated"] = _error(
+                task, y, (site.outputs - stage.apply(np.zeros_like(site.outputs))) / stage.slope
+            )
+        yield about | line
+        for labels in LABELS:
+            for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, DRAWS)):
+                adapted, stages = new_site.adapted(plan, site, local, others, y[local])
+                contenders = {
+                    "unadapted": site.outputs[others],
+                    "adapted": adapted.outputs,
+                    "intercept": moved(site.outputs[others], _intercept(task, y[local], site.outputs[local])),
+                    "one wild": new_site.adapted(
+                        plan, site, local, others, _one_wild(task, y[local], site.outputs[local])
+                    )[0].outputs,
+                }
+                errors = {name: _error(task, y[others], outputs) for name, outputs in contenders.items()}
+                yield (
+                    about
+                    | {"labels": labels, "draw": draw}
+                    | errors
+                    | _rules(task, y[others], adapted.outputs, stages)
+                )
+
+
+def _error(task: Task, y: Array, outputs: Array) -> float | None:
+    return loss_for(task)(y, task.predictions(outputs), task)
+
+
+def _rules(task: Task, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
+    found: Json = {"coverage": None, "sensitivity": None}
+    if intervals := find_stage(stages, Intervals):
+        found["coverage"] = np.mean(np.abs(y - outputs) <= intervals.half_width(0.9))
+    if (threshold := find_stage(stages, Threshold)) and (events := y == task.positive).any():
+        found["sensitivity"] = np.mean(task.predictions(outputs)[events, task.positive] >= threshold.value)
+    return found
+
+
+def _intercept(task: Task, y: Array, outputs: Array) -> Array:
+    """By maximum likelihood, with no shrinkage, `[1, outputs]`."""
+    if not task.classes:
+        return np.full((1, 1), np.mean(y - outputs))
+    bounds = [(-FARTHEST_LOG_ODDS, FARTHEST_LOG_ODDS)] * task.n_outputs
+    return minimize(
+        lambda shift: _error(task, y, moved(outputs, shift[None])), np.zeros(task.n_outputs), bounds=bounds
+    ).x[None]
+
+
+def _one_wild(task: Task, y: Array, outputs: Array) -> Array:
+    """The labels, with the first one huge, or of the class that the model finds least likely."""
+    return np.r_[outputs[0].argmin() if task.classes else WILD * np.abs(np.r_[y, outputs]).max(), y[1:]]
+
+
+def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
+    """The fold's recommended model, trained again with the local rows as one more domain."""
+    plan = (held_out := _held_out(options, entry)).plan
+    data, columns = plan.data, plan.splitter.embed()
+    for site in new_site.held_out_sites(held_out):
+        fold = next(fold for fold in plan.folds.tests if site.name in fold.scored)
+        chosen = held_out.entry("recommended", fold, 0)
+        for labels in REFITTED_LABELS:
+            for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, REFITTED_DRAWS)):
+                rows = np.sort(np.r_[plan.links.training(fold.held_out, 0), site.rows[local]])
+                preprocessor, members = Preprocessor.fit(plan.encoding.featurizers, columns, data, rows), []
+                final = PreparedSplit(
+                    Split((), 0, refit=True),
+                    plan.seed_of(0),
+                    None,
+                    preprocessor.target,
+                    plan.metric,
+                    None,
+                    None,
+                    False,
+                    False,
+                    None,
+                )
+                for member in chosen.members:
+                    form = member.candidate.learner.form
+                    prepared = replace(final, examples=preprocessor.examples(columns, data, rows, form))
+                    unit = WorkUnit({"": member.candidate}, member.checkpoint, True, None, math.inf)
+                    members.append(Member(run_unit(prepared, unit, "cpu").predictor, form))
+                pipeline = Pipeline(preprocessor, tuple(members), site.stages)
+                outputs = pipeline.outputs(pipeline.features(some_rows(columns, site.rows[others])))
+                yield {
+                    "site": site.name,
+                    "labels": labels,
+                    "draw": draw,
+                    "refitted": _error(data.task, data.y[site.rows[others]], outputs),
+                }

@@ -1,0 +1,124 @@
+"""What a model keeps of its training sites: how far apart they are in each measure, and nothing of any one row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array, Json
+from elsewhere.features import Featurizer
+from elsewhere.io.rows import Columns
+from elsewhere.monitoring.measures import Cells, Known, known_of, measure
+
+FEWEST_ROWS, MOST_ROWS, MOST_SITES = 20, 5000, 30
+
+
+class Usual(NamedTuple):
+    """One measure's values at the training sites."""
+
+    low: float
+    high: float
+    mean: float
+    deviation: float
+    sites: int
+
+    @classmethod
+    def of(cls, values: Sequence[float] | Array) -> Self:
+        deviation = np.std(values, ddof=1) if len(values) > 1 else 0
+        return cls(
+            float(min(values)), float(max(values)), float(np.mean(values)), float(deviation), len(values)
+        )
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """Each site was measured against the others, as a new one will be against all."""
+
+    known: Known
+    usual: dict[str, Usual]
+
+    @classmethod
+    def of(cls, featurizer: Featurizer, column: Any, sites: Sequence[Array]) -> Self:
+        cells = [Cells.of(featurizer, column[rows]) for rows in sites]
+        known, of_others = known_of(featurizer, cells)
+        found = [
+            measure(own, others if others != Known() else known)
+            for own, others in zip(cells, of_others, strict=True)
+        ]
+        names = dict.fromkeys(name for each in found for name in each)
+        return cls(known, {name: Usual.of([each[name] for each in found if name in each]) for name in names})
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The yardstick of `monitor`.
+
+    Attributes:
+        columns: for those that have cells, and that varied in training.
+        reliance: how far the loss rises when a column is shuffled. A very wide table has none.
+        predictions: the mean prediction at a site that was held out, for each class or for the one value.
+    """
+
+    columns: dict[str, ColumnProfile]
+    reliance: dict[str, float]
+    predictions: list[Usual]
+
+    @classmethod
+    def of(
+        cls,
+        featurizers: Sequence[Featurizer],
+        columns: Columns,
+        sites: Sequence[Array],
+        reliance: Mapping[str, float],
+        predictions: Sequence[Array],
+    ) -> Self:
+        """`sites` has each one's rows, and `predictions` each one's held-out predictions."""
+        rng = generator(0, "profile")
+        samples = [rng.permutation(rows)[:MOST_ROWS] for rows in _large_enough(sites)[:MOST_SITES]]
+        means = np.array([each.reshape(len(each), -1).mean(0) for each in _large_enough(predictions)])
+        return cls(
+            {
+                each.name: ColumnProfile.of(each, columns[each.name], samples)
+                for each in featurizers
+                if each.has_cells and each.is_used
+            },
+            dict(reliance),
+            list(map(Usual.of, means.T)),
+        )
+
+    def importance(self, column: str) -> float:
+        """The model's reliance on a column, as a share of that on its chief one."""
+        most = max(self.reliance.values(), default=0)
+        return max(self.reliance[column], 0) / most if most > 0 else 0.0
+
+    def dump(self) -> Json:
+        columns = {
+            name: each.known.dump() | {"usual": {key: list(usual) for key, usual in each.usual.items()}}
+            for name, each in self.columns.items()
+        }
+        return {
+            "columns": columns,
+            "reliance": self.reliance,
+            "predictions": list(map(list, self.predictions)),
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        columns = {
+            name: ColumnProfile(
+                Known.restore(each), {key: Usual(*usual) for key, usual in each["usual"].items()}
+            )
+            for name, each in stored["columns"].items()
+        }
+        return cls(columns, stored["reliance"], [Usual(*each) for each in stored["predictions"]])
+
+
+def _large_enough(sites: Sequence[Array]) -> list[Array]:
+    """Largest first. The figures of a tiny site would be its rows, so those count together as one."""
+    small = [own for own in sites if len(own) < FEWEST_ROWS]
+    large = sorted((own for own in sites if len(own) >= FEWEST_ROWS), key=len, reverse=True)
+    if sum(map(len, small)) >= FEWEST_ROWS or not large:
+        return [*large, np.concatenate(small)]
+    return large

@@ -1,0 +1,105 @@
+"""How far domains depart from a model that has not seen them: the prior for adapting it to one more."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from elsewhere.core.types import Array, Json
+from elsewhere.data.outliers import tamed
+from elsewhere.stages.base import InnerPredictions
+from elsewhere.stages.site_terms import Site, scores_of
+
+FEWEST_ROWS, MOST_ROWS, MOST_DOMAINS = 5, 1000, 40
+FARTHEST_INPUT = 3.0  # standard deviations
+# A few domains that agree do not show that all do, so no variance is zero. In units of the noise.
+LEAST_INTERCEPT, LEAST_SLOPE, LEAST_COLUMNS = 0.01, 0.005, 0.01
+LEAST_NOISE_SPREAD = 0.1
+BROAD_LOG_ODDS, BROAD_SLOPE = 3.0, 0.5  # the deviations of the priors under which a training domain is fitted
+TINY = 1e-200
+
+
+@dataclass(frozen=True)
+class SiteSpread:
+    """Variances between domains, less what the luck of their rows explains.
+
+    Attributes:
+        intercept, slope, columns: of a domain's own intercept, slope and weight for an input, around zero.
+        noise: within a domain, of a regression's errors. For classes it is 1.
+        noise_spread: of its logarithm.
+    """
+
+    intercept: float
+    slope: float
+    columns: float
+    noise: float
+    noise_spread: float
+
+    @classmethod
+    def of(cls, inner: InnerPredictions) -> Self:
+        domains = [own for own in inner.by_domain() if len(own) >= FEWEST_ROWS] or [np.arange(len(inner.y))]
+        found = [_of_domain(inner, _evenly(own, MOST_ROWS)) for own in _evenly(domains, MOST_DOMAINS)]
+        intercepts, slopes, columns, noises, sizes = np.array(found).T
+        noise, size = noises.mean(), sizes.mean()
+        return cls(
+            intercept=float(max(intercepts.mean(), 0) + LEAST_INTERCEPT * noise),
+            slope=float(max(slopes.mean(), 0) + LEAST_SLOPE),
+            columns=float(max(columns.mean(), 0) + LEAST_COLUMNS * noise / size) if size else 0.0,
+            noise=float(noise),
+            noise_spread=float(np.log(noises.clip(noise / 1000)).var() + LEAST_NOISE_SPREAD),
+        )
+
+    def dump(self) -> Json:
+        return {
+            "intercept": self.intercept,
+            "slope": self.slope,
+            "columns": self.columns,
+            "noise": self.noise,
+            "noise_spread": self.noise_spread,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        return cls(*(stored[key] for key in ("intercept", "slope", "columns", "noise", "noise_spread")))
+
+
+def bounded(x: Array) -> Array:
+    """Inputs as the weights take them. A few labels cannot vouch for a weight far out."""
+    return x.astype(float).clip(-FARTHEST_INPUT, FARTHEST_INPUT)
+
+
+def line_designs(scores: Array) -> list[Array]:
+    """Those of an intercept, and of a slope around the rows' mean score."""
+    return [np.ones((1, len(scores), 1)), (scores - scores.mean(0)).T[..., None]]
+
+
+def _evenly(items: Array | list[Array], most: int) -> Array:
+    return items[:: -(-len(items) // most)]  # type: ignore[return-value]
+
+
+def _of_domain(inner: InnerPredictions, rows: Array) -> tuple[float, float, float, float, float]:
+    """Its estimates of the three variances, by the method of moments, its noise, and its inputs' variance."""
+    task, outputs, y = inner.task, inner.outputs[rows], inner.y[rows]
+    site = Site(outputs, y, task)
+    if task.classes:
+        noise, broad = 1.0, BROAD_LOG_ODDS**2
+    else:
+        y = outputs + tamed(y - outputs)
+        site, broad = Site(outputs, y, task), 100 * np.mean((y - outputs) ** 2) + TINY
+        noise = max(float(np.var(y - outputs)), broad * 1e-12)
+    priors = np.array([broad, BROAD_SLOPE**2])
+    line = site.solve(line_designs(scores_of(outputs, task)), priors[None], np.array([noise]))
+    variances = []
+    for prior, estimate, variance in zip(priors, line.coefficients, line.variances, strict=True):
+        seen = 1 - variance / prior  # the share of a true coefficient that its estimate keeps
+        variances.append(float(np.mean(estimate**2 - seen * variance) / max(np.mean(seen**2), 0.25)))
+    if inner.x is None:
+        return variances[0], variances[1], 0.0, noise, 0.0
+    x = bounded(inner.x[rows])
+    x -= x.mean(0)
+    errors, information = site.errors(line.shift)[0], site.information(line.shift)[0]
+    # With weights of variance v, the errors of two rows covary by v times the product of their inputs.
+    gram = x.T @ x if x.shape[1] < len(x) else x @ x.T
+    excess = ((x.T @ errors) ** 2).sum() - ((x**2).sum(1) @ errors**2).sum()
+    per_variance = (gram**2).sum() * (information.mean(0) ** 2).sum()
+    return variances[0], variances[1], excess / max(per_variance, TINY), noise, float(x.var(0).sum())

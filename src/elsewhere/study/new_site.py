@@ -1,0 +1,171 @@
+"""What the recommended model's threshold, intervals and adaptation would have given at the held-out domains.
+
+Each fold fits those stages on its own inner predictions. All is from the first repeat, and no choice reads it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.metrics import defined, loss_for, places_by_group
+from elsewhere.core.seeds import generator
+from elsewhere.core.stored import Attachments
+from elsewhere.core.types import Array, Json
+from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.stages import Adaptation, Intervals, Stage, Threshold, find_stage
+from elsewhere.stages.adaptation import adapted_stages
+from elsewhere.stages.threshold import rates
+from elsewhere.study.candidates import RESERVED_NAME
+from elsewhere.study.execution.trials import Split
+from elsewhere.study.held_out import HeldOut
+from elsewhere.study.plan import Plan
+from elsewhere.study.predictions import Predicted, all_stages, inner_predictions
+
+LEVEL = 0.9
+LABELS = (10, 30, 100)
+FEWEST_LEFT, MOST_ROWS = 10, 2000  # of a domain's rows, to score what labels have bought
+DRAWS, MOST_DRAWS_AT_A_SITE, CLASSES_FOR_A_DRAW = 60, 10, 10
+
+
+class HeldOutSite(NamedTuple):
+    """A held-out domain's rows and outputs, with the stages and preprocessing of the model that gave them."""
+
+    name: str
+    rows: Array
+    outputs: Array
+    stages: tuple[Stage, ...]
+    preprocessor: Preprocessor
+
+
+def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
+    """Where the folds are crossed, a domain comes once for each pass."""
+    plan, sites = held_out.plan, []
+    for fold in plan.folds.tests:
+        for turn, found in zip(plan.turns(0), held_out.of_fold(RESERVED_NAME, fold, 0), strict=False):
+            entry = held_out.entry(RESERVED_NAME, fold, turn)
+            if entry is None or not np.isfinite(plan.data.task.predictions(found.outputs)).all():
+                continue
+            preprocessor = plan.splitter.preprocessor(
+                Split(fold.held_out, turn, plan.refits_for_tests), plan.seed_of(turn)
+            )
+            inner = inner_predictions(plan, held_out.records, entry, (fold.held_out, turn))
+            stages = all_stages(plan, entry, inner, preprocessor)
+            for name, own in zip(
+                plan.data.domains, places_by_group(plan.data.domain[found.rows]), strict=False
+            ):
+                if len(own):
+                    sites.append(HeldOutSite(name, found.rows[own], found.outputs[own], stages, preprocessor))
+    return sorted(sites, key=lambda site: plan.folds.scored.index(site.name))
+
+
+def describe(plan: Plan, sites: list[HeldOutSite], saved: Sequence[Stage], from_validation: bool) -> Json:
+    """The summary's `new_site`. `saved` are the saved model's stages, and `from_validation` is of theirs."""
+    by_name: dict[str, list[HeldOutSite]] = defaultdict(list)
+    for site in sites:
+        by_name[site.name].append(site)
+    threshold, intervals = find_stage(saved, Threshold), find_stage(saved, Intervals)
+    return {
+        "saved": _in_brief(saved),
+        "saved_from_validation": from_validation,
+        "stages": {name: _in_brief(parts[0].stages) for name, parts in by_name.items()},
+        "threshold": threshold and {name: _decisions(plan, parts) for name, parts in by_name.items()},
+        "intervals": intervals
+        and {name: found for name, parts in by_name.items() if (found := _coverage(plan, parts))},
+        "labels": _labels(plan, sites),
+    }
+
+
+def draws(plan: Plan, site: HeldOutSite, labels: int, count: int) -> Iterator[tuple[Array, Array]]:
+    """The places of some rows to label, and of others to score, which share no group with them."""
+    rng, subject = (
+        generator(plan.seed, "local labels", site.name, labels),
+        np.unique(plan.data.subject[site.rows], return_inverse=True)[1],
+    )
+    for _ in range(count):
+        order = np.argsort(rng.permutation(subject.max() + 1)[subject], kind="stable")
+        local, others = order[:labels], order[labels:]
+        others = others[~np.isin(subject[others], subject[local])][:MOST_ROWS]
+        if len(others) >= FEWEST_LEFT:
+            yield local, others
+
+
+def adapted(
+    plan: Plan, site: HeldOutSite, local: Array, others: Array, y: Array
+) -> tuple[Predicted, tuple[Stage, ...]]:
+    """For the `others` of a site's rows, after adapting to the `local` ones, whose labels are `y`."""
+    x = site.preprocessor.flat(some_rows(plan.splitter.embed(), site.rows[np.r_[local, others]]))
+    x_local, x_others = (None, None) if x is None else np.split(x, [len(local)])
+    stages, _ = adapted_stages(site.stages, site.outputs[local], y, x_local)
+    later = [stage for stage in stages if isinstance(stage, Adaptation | Threshold)]
+    return Predicted.of(site.rows[others], site.outputs[others], later, x_others), stages
+
+
+def _in_brief(stages: Sequence[Stage]) -> Json:
+    found = {stage.kind: stage.dump(Attachments()) for stage in stages[1:]}
+    if threshold := find_stage(stages, Threshold):
+        found[Threshold.kind]["shortfall"] = threshold.shortfall
+    if intervals := find_stage(stages, Intervals):
+        del found[Intervals.kind]["half_widths"]
+        found[Intervals.kind] |= {
+            "level": LEVEL,
+            "half_width": intervals.half_width(LEVEL) if intervals.reaches(LEVEL) else None,
+        }
+    return found
+
+
+def _decisions(plan: Plan, parts: list[HeldOutSite]) -> Json:
+    """What each part's own threshold gave."""
+    task, margins = plan.data.task, []
+    thresholds = [stage.value for part in parts if (stage := find_stage(part.stages, Threshold))]
+    for part, threshold in zip(parts, thresholds, strict=True):
+        margins.append(task.predictions(part.outputs)[:, task.positive] - threshold)
+    events = np.concatenate([plan.data.y[part.rows] == task.positive for part in parts])
+    found = rates(np.concatenate(margins), events, np.zeros(1))
+    return {"threshold": fmean(thresholds), **{name: defined(values)[0] for name, values in found.items()}}
+
+
+def _coverage(plan: Plan, parts: list[HeldOutSite]) -> Json | None:
+    is_held, widths = [], []
+    for part in parts:
+        intervals = find_stage(part.stages, Intervals)
+        if not (intervals and intervals.reaches(LEVEL)):
+            return None
+        widths.append(2 * intervals.half_width(LEVEL))
+        is_held.append(np.abs(plan.data.y[part.rows] - part.outputs) <= widths[-1] / 2)
+    return {"coverage": float(np.concatenate(is_held).mean()), "width": fmean(widths)}
+
+
+def _labels(plan: Plan, sites: list[HeldOutSite]) -> list[Json]:
+    """For each number of labels, the mean scores before and after, at the domains that have rows enough."""
+    task, found = plan.data.task, []
+    metrics = {metric.name: metric for metric in (loss_for(task), plan.metric)}
+    affordable = max(DRAWS * CLASSES_FOR_A_DRAW // max(len(task.classes), CLASSES_FOR_A_DRAW), 1)
+    count = int(np.clip(affordable // max(len(sites), 1), 1, MOST_DRAWS_AT_A_SITE))
+    for labels in (0, *LABELS):
+        scores = []
+        for site in sites:
+            threshold = find_stage(site.stages, Threshold)
+            for local, others in draws(plan, site, labels, count if labels else 1):
+                before = Predicted(
+                    site.rows[others], site.outputs[others], threshold.value if threshold else None
+                )
+                after = (
+                    adapted(plan, site, local, others, plan.data.y[site.rows[local]])[0] if labels else before
+                )
+                for name, metric in metrics.items():
+                    pair = [
+                        metric(plan.data.y[before.rows], each.part(task, metric)[1], task)
+                        for each in (before, after)
+                    ]
+                    scores.append((name, site.name, *pair))
+        table = pd.DataFrame(scores, columns=["metric", "domain", "before", "after"]).dropna()
+        if len(table):
+            means = table.groupby(["metric", "domain"]).mean().groupby("metric").mean()
+            found.append(
+                {"labels": labels, "domains": table["domain"].nunique(), "scores": means.to_dict("index")}
+            )
+    return found
