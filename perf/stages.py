@@ -36,7 +36,7 @@ from perf.real_tables import mean_over_tables
 from perf.sites import HELD_BACK, OURS, geometric_mean
 
 LABELS, DRAWS = (1, 10, 30, 100), 20
-REFITTED_LABELS, REFITTED_DRAWS = (10, 30), 2  # a refit costs seconds
+REFITTED_LABELS, REFITTED_DRAWS = (10, 30), 1  # a refit costs seconds
 WILD = 1000  # times the largest target
 FARTHEST_LOG_ODDS = 5  # an intercept for a class with no rows has no optimum, so it stops there
 

@@ -17,6 +17,7 @@ from elsewhere.networks.network import build_network
 from elsewhere.study.plan import Plan
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
+ONCE = QUICK | {"trials": 1}
 SHORT = Recipe(steps=10, batch_size=48, shortcut_steps=10)
 
 
@@ -33,6 +34,27 @@ def clinic_table(sites="abcd", rows=60, seed=0):
             "ward": np.where(rng.random(n) < 0.1, None, ward),
             "cost": cost.round(2),
             "ill": np.where(cost > 103, "yes", "no"),
+        }
+    )
+
+
+def shifted_sites(count=6, rows=200, spread=1.0, seed=0):
+    """Each site has its own intercept, which no input tells. `ill` and `cost` are both noisy."""
+    rng, n = np.random.default_rng(seed), rows * count
+    dose, age, ward = (
+        rng.normal(size=n),
+        rng.uniform(20, 90, n).round(),
+        rng.choice(["east", "west", "north"], n),
+    )
+    score = 1.5 * dose + (age - 55) / 25 + (ward == "east") + spread * rng.normal(size=count).repeat(rows)
+    return pd.DataFrame(
+        {
+            "site": np.repeat([f"s{number}" for number in range(count)], rows),
+            "dose": dose.round(3),
+            "age": age,
+            "ward": ward,
+            "cost": (100 + 10 * score + rng.normal(0, 5, n)).round(2),
+            "ill": np.where(score + rng.logistic(size=n) > 0, "yes", "no"),
         }
     )
 

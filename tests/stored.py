@@ -60,6 +60,7 @@ def store(folder):
         ),
         "deep": (scan_folder(Path("scans"), "ab", 8), "linear", {"encoder": timm, "settings": {}}),
         "forest": (ill, "forest", {"settings": {"size": 3}}),
+        "threshold": (ill, ew.Trees(rounds=5), {"settings": {}, "threshold": "sensitivity=0.9"}),
         "kernel": (cost, "kernel", {"settings": {"landmarks": 10}}),
         "blend": (ill, "blend", {"settings": NARROW | {"size": 3, "landmarks": 10, "rounds": 5}}),
         "iib": (cost, "iib", {}),
@@ -72,6 +73,7 @@ def store(folder):
         "dinov2-all": (photos, "erm", {"encoder": dinov2, "finetune": "all", "trials": 1}),
     }.items():
         ew.fit(data, method, out=folder / name, **SMALL | {"settings": NARROW} | options)
+    ew.load(folder / "kernel").adapt(table[::15].assign(site="new")).save(folder / "adapted")
     (folder / "expected").mkdir()
     for path in folder.glob("**/model.json"):
         name, model = path.relative_to(folder).parts[0], ew.load(path.parent)

@@ -1,6 +1,9 @@
 """A large file is read in blocks, with the results of reading it whole."""
 
 import gzip
+import io
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +108,35 @@ def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shr
     )
     assert row + start == 200
     assert Path("p.csv").read_text() == "prediction\nyes\n"
+
+
+def test_monitor_finds_in_blocks_what_it_finds_in_the_whole(model, cli, shrink):
+    rows = TABLE.assign(site="new", dose=TABLE["dose"] / 100).drop(columns="ward")
+    rows.to_csv("new.csv", index=False)
+    whole = cli("monitor --json", model, "new.csv")
+    shrink()
+    assert cli("monitor --json", model, "new.csv") == whole
+    assert [each["kind"] for each in json.loads(whole.out)][:2] == ["absent-column", "other-units"]
+    rows.assign(age=rows["age"].astype(object).mask(rows.index == 190, "old")).to_csv("new.csv", index=False)
+    found = re.search(r"'old' in row (\d+) .* after row (\d+)", cli("monitor", model, "new.csv").out)
+    assert int(found[1]) + int(found[2]) == 191
+
+
+def test_an_adapted_model_and_its_intervals_stream(cli, shrink):
+    original = ew.fit(
+        read_clinic(clinic_table("abcde"), "cost"), "linear", selection="training-domain", **QUICK
+    )
+    original.save("original")
+    original.adapt(TABLE[:30]).save("adapted")
+    Path("new.csv").write_text(CSV)
+    whole = [cli(f"predict {name} new.csv --interval 0.8") for name in ("original", "adapted")]
+    shrink()
+    for name, before in zip(("original", "adapted"), whole, strict=True):
+        after = cli(f"predict {name} new.csv --interval 0.8")
+        pd.testing.assert_frame_equal(
+            *(pd.read_csv(io.StringIO(each.out)) for each in (before, after)), rtol=1e-5
+        )
+        assert after.err.count("too narrow") == (name == "original")
 
 
 def test_a_column_is_called_empty_once_and_only_if_every_block_is(model, cli, shrink):

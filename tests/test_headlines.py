@@ -206,10 +206,10 @@ def test_a_ruinous_penalty_cannot_hide_behind_its_warm_up(selection, table, tmp_
 
     settings = {"ruinous.warmup": [0.3, 0.5], "lr": 0.1, "optimizer": "sgd", "ensemble": 2}
     options = QUICK | {"steps": 60, "encoder": "linear", "selection": selection, "settings": settings}
-    data = read_clinic(table)
+    data, options = read_clinic(table), options | {"metric": "auroc"}  # which no calibration can mend
     scores = ew.compare(data, ["erm", Ruinous], test_domains="a", out=tmp_path, **options).scores["mean"]
     assert scores["ruinous"] < 0.5 < 0.8 < scores["erm"]
     trials = [json.loads(path.read_text("utf-8")) for path in (tmp_path / "trials").iterdir()]
     for name in ("erm", "ruinous"):  # a refit stops at the chosen checkpoint
         assert max(len(trial["readings"]) for trial in trials if trial["method"] == name) == 10
-    assert np.mean(ew.fit(data, Ruinous, **options).predict(table) == table["ill"]) < 0.5
+    assert ew.fit(data, Ruinous, **options).evaluate(table)["auroc"].mean() < 0.5

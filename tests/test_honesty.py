@@ -1,6 +1,7 @@
 """The rules of an honest comparison."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,9 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
         weights = []
 
         def note_weights(self, record, predictor, *rest):
-            if "b" in self.prepared.split.held_out:
+            split = self.prepared.split
+            is_for_saved_model = split.refit and selection == "training-domain"
+            if "b" in split.held_out and not is_for_saved_model:
                 predictor.dump(attachments := Attachments())
                 weights.extend(attachments.files.values())
             return add_checkpoint(self, record, predictor, *rest)
@@ -95,6 +98,34 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     assert len(set(before[0])) > 15
     assert before == after
     assert score_before != score_after
+
+
+@pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
+@pytest.mark.parametrize(
+    ("target", "kinds"), [("ill", "calibration threshold adaptation"), ("cost", "adaptation intervals")]
+)
+def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kinds):
+    def run(table):
+        threshold, timid = "sensitivity=0.9" if target == "ill" else None, ew.Trees(rounds=2)
+        study = ew.compare(
+            read_clinic(table, target),
+            [timid],
+            selection=selection,
+            test_domains="b",
+            threshold=threshold,
+            **QUICK,
+        )
+        return study.summary["new_site"]["stages"]["b"], study.summary["new_site"]["saved"]
+
+    table = clinic_table(rows=200).assign(patient=range(800))
+    scrambled = scramble(table, "b").replace({"ill": {"maybe": "no"}})
+    (before, saved_before), (after, saved_after) = (
+        run(each.drop(columns="patient")) for each in (table, scrambled)
+    )
+    assert list(before) == kinds.split()
+    assert before.get("calibration") != {"slope": 1, "intercept": 0}
+    assert before == after
+    assert all(saved_before[kind] != saved_after[kind] for kind in before)
 
 
 def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the_whole_recipe(tmp_path):
@@ -204,7 +235,9 @@ def test_each_rule_reads_only_its_own_scores(table, selection, method, trial, ch
     choice = choose()
     assert (choice.candidate.name, choice.candidate.number, choice.checkpoint) == (method, trial, checkpoint)
     expected = (0.2 if selection == "oracle" else 0.1) + checkpoint / 100
-    assert scores_at(plan, records, choice, plan.folds.tests[0], 0) == {"a": approx(expected)}
+    assert scores_at(replace(plan, stages=()), records, choice, plan.folds.tests[0], 0) == {
+        "a": approx(expected)
+    }
     records[Trial(choice.candidate, ("a",), 0)].failed = True
     assert choose().candidate != choice.candidate
 

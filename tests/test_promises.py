@@ -48,6 +48,30 @@ def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
         pd.testing.assert_frame_equal(found, pd.read_csv(expected), check_dtype=False, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("line", ["monitor", "adapt --target dose --out new", "predict --interval 0.9"])
+def test_what_a_model_of_format_1_lacks_is_refused_by_name(line, cli):
+    outcome = cli(line, FORMATS[0] / "constant", FORMATS[0] / "rows.csv")
+    assert outcome.status == 2
+    assert "Refit it with compare or fit" in outcome.err
+
+
+def test_a_model_of_format_1_takes_a_threshold():
+    found = ew.load(FORMATS[0] / "run").predict(FORMATS[0] / "rows.csv", threshold=0)
+    assert set(found) == {"yes"}
+
+
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda path: path.name)
+def test_a_stored_model_is_monitored_and_adapted_as_it_was(folder):
+    rows, model = pd.read_csv(folder / "rows.csv"), ew.load(folder / "kernel")
+    found = model.adapt(rows.assign(site="new")).predict_frame(rows, interval=0.9)
+    pd.testing.assert_frame_equal(
+        found, ew.load(folder / "adapted").predict_frame(rows, interval=0.9), rtol=1e-3
+    )
+    assert [each.columns for each in model.monitor(rows.assign(site="new", age=rows["age"] / 100))] == [
+        ("age",)
+    ]
+
+
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 @pytest.mark.parametrize("stored", ["summary.json", "selections/oracle.json"])
 def test_a_stored_run_reports_as_it_did(folder, stored, cli):

@@ -104,6 +104,36 @@ def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, br
     assert not page.evaluate(is_cut_off)
 
 
+@pytest.mark.parametrize(
+    ("target", "threshold", "table_id", "lines"),
+    [("ill", "sensitivity=0.9", "decisions", 5), ("cost", None, "coverage", 4)],
+)
+def test_the_page_shows_what_the_stages_gave(target, threshold, table_id, lines, browser, tmp_path):
+    table = clinic_table(rows=150).replace({"site": HOSTILE})
+    ew.compare(read_clinic(table, target), "linear", threshold=threshold, out=tmp_path, **QUICK)
+    page = browser.new_page(viewport={"width": 360, "height": 800})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator(f"#{table_id} tbody tr").count() == lines
+    assert HOSTILE["a"] in page.locator(f"#{table_id} tbody th").all_inner_texts()
+    assert page.locator("#labels tbody th").all_inner_texts() == ["0", "10", "30", "100"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_page_of_monitor_plots_each_finding_and_keeps_text_as_text(run, browser, cli):
+    name, table = "</svg><b>dose", clinic_table("n", rows=150)
+    table.assign(ward=HOSTILE["a"], age=np.nan, **{name: table["dose"] * 1000}).to_csv("new.csv", index=False)
+    findings = json.loads(cli("monitor --json --out page.html", run[0], "new.csv").out)
+    page = browser.new_page(viewport={"width": 360, "height": 800})
+    page.goto(Path("page.html").resolve().as_uri())
+    assert page.locator("img, script, b").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert {each["kind"] for each in findings} >= {"other-units", "other-codes", "empty-column"}
+    for finding, section in zip(findings, page.locator(".finding").all(), strict=True):
+        assert finding["message"] in section.inner_text()
+        dot, bar = (section.locator(shape).bounding_box() for shape in ("circle", ".usual"))
+        assert (dot["x"] > bar["x"]) == (finding["value"] > finding["usual"][1])
+
+
 def test_the_page_puts_faults_early_and_curves_last_and_shows_only_settings_that_applied(table, tmp_path):
     table["dose"] = table["dose"].mask(table.index < 9, -999)
     ew.compare(read_clinic(table, "cost"), "erm", out=tmp_path, **QUICK)

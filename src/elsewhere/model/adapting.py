@@ -97,7 +97,10 @@ def _terms(adapted: Pipeline, embedded: Columns, local: Local) -> list[str]:
 def _rules(before: Pipeline, after: Pipeline) -> list[str]:
     old, new = (find_stage(each.stages, Threshold) for each in (before, after))
     if old and new and old.goal:
-        return [f"Threshold: from {old.value:.3g} to {new.value:.3g}, to keep to {old.asked}."]
+        return [
+            f"Threshold: from {old.value:.3g} to {new.value:.3g}, to keep to {old.asked}.",
+            *filter(None, [new.shortfall]),
+        ]
     wide, narrow = (find_stage(each.stages, Intervals) for each in (before, after))
     if wide and narrow and wide.reaches(LEVEL):
         return [

@@ -60,7 +60,7 @@ class Batch:
         for name, (fault, *more) in faults.items():
             self.faults.setdefault(
                 name,
-                fault.problem if not self.rows else f"{fault.problem} (Counted from row {self.rows + 1:,}.)",
+                fault.problem if not self.rows else f"{fault.problem} (Counted after row {self.rows:,}.)",
             )
             self.unread[name] += sum(
                 len(rows) for each in (fault, *more) for rows in each.cells.values()

@@ -20,12 +20,13 @@ CONVERSIONS = {
 NEAR = 0.12  # between logarithms
 
 
-def likely_factor(typical: float, usual: float, deviation: float) -> str:
+def likely_factor(typical: float, usual: float, deviation: float, has_negatives: bool = False) -> str:
     """A sentence, or nothing if no common factor fits.
 
     Args:
         typical, usual: the size of the values here and at the training sites.
         deviation: how far the logarithm of that ratio may be off, since sites differ.
+        has_negatives: then it is no weight, length or concentration.
 
     >>> likely_factor(0.5, 53, 0.1)
     'The likely factor is 100.'
@@ -38,6 +39,6 @@ def likely_factor(typical: float, usual: float, deviation: float) -> str:
     celsius, fahrenheit = sorted((typical, usual))
     if celsius < 45 and abs(math.log((1.8 * celsius + 32) / fahrenheit)) < min(off_factor, NEAR / 2):
         return "If it is a temperature, that is the difference between °F and °C."
-    if off_factor < NEAR and not (is_ten and off_ten < off_factor + NEAR + deviation):
+    if off_factor < NEAR and not has_negatives and not (is_ten and off_ten < off_factor + NEAR + deviation):
         return f"The likely factor is {factor:g}, as between {CONVERSIONS[factor]}."
     return f"The likely factor is {10**ten:,}." if is_ten else ""

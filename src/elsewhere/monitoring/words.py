@@ -66,7 +66,7 @@ class Words:
         )
         message = (
             f"{self._name} is about {ratio} than at the training sites: typically {_rounded(typical)}, against "
-            f"{_span(_rounded(low), _rounded(high))}. {likely_factor(typical, mean, usual.deviation)}"
+            f"{_span(_rounded(low), _rounded(high))}. {likely_factor(typical, mean, usual.deviation, self.profile.known.range[0] < 0)}"
         )
         fix = "If it is in other units, convert it to those of training."
         return Departure(

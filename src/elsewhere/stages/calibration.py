@@ -10,12 +10,14 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Stage
 from elsewhere.stages.blend import mean_score
+from elsewhere.stages.site_terms import log_odds
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
 FEWEST_ROWS, NEWTON_STEPS = 30, 25
-PRIOR_DEVIATIONS = np.array([0.25, 0.25])  # of the slope around 1, and of the intercept around 0
+LEAST_VARIANCE = 1e-3
+PRIOR_DEVIATION = 0.25  # of the slope around 1, and of the intercept around 0
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,11 @@ class Calibration(Stage):
         known = inner.take(np.isfinite(inner.outputs[np.arange(len(inner.y)), inner.y]))
         if len(known.y) < FEWEST_ROWS or np.ptp(known.y) == 0 or np.ptp(known.domain) == 0:
             return unchanged
-        change, gains = _Regression(known).solve()
-        if gains.mean() <= gains.std(ddof=1) / np.sqrt(len(gains)):
+        gain, fitted = max(
+            (self._candidate(known, moves) for moves in _moves(known)), key=lambda pair: pair[0]
+        )
+        if gain <= 0:
             return unchanged
-        fitted = type(self)(1 + float(change[0]), float(change[1:].sum()))
         if (metric := self.guarded) and metric.of_labels:
             before, after = (
                 mean_score(metric, inner, each.apply(inner.outputs)) for each in (unchanged, fitted)
@@ -52,6 +55,12 @@ class Calibration(Stage):
             if metric.sign * (after - before) < 0:
                 return unchanged
         return fitted
+
+    def _candidate(self, inner: InnerPredictions, moves: Array) -> tuple[float, Self]:
+        """Its mean gain at domains that were left out, less a standard error, and the stage."""
+        amounts, gains = _Regression(inner, moves).solve()
+        slope, intercept = (amounts @ moves).tolist()
+        return gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)), type(self)(1 + slope, intercept)
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
         calibrated = self.slope * outputs
@@ -70,23 +79,37 @@ class Calibration(Stage):
         return cls(stored["slope"], stored["intercept"])
 
 
+def _moves(inner: InnerPredictions) -> list[Array]:
+    """For each candidate, the changes `[slope, intercept]` that it may combine. The first is of the slope.
+
+    A few domains say little about the next one's intercept, and that noise would hide what a slope gains.
+    So one candidate only turns the log-odds around those of the mean prediction.
+    """
+    if len(inner.task.classes) > 2:
+        return [np.array([[1.0, 0.0]])]
+    pivot = log_odds(inner.weights @ inner.task.predictions(inner.outputs))[1]
+    turn = [1.0, -pivot]
+    return [np.array([turn]), np.array([turn, [0.0, 1.0]])]
+
+
 class _Regression:
-    """A logistic regression for the change of the slope and the intercept, with each domain counting equally.
+    """A logistic regression for the amount of each move, with each domain counting equally.
 
     Attributes:
-        design: what a unit of each of those adds to the logits, `[rows, classes, 1 or 2]`.
+        design: what a unit of each move adds to the logits, `[rows, classes, 1 or 2]`.
     """
 
-    def __init__(self, inner: InnerPredictions) -> None:
+    def __init__(self, inner: InnerPredictions, moves: Array) -> None:
         self.inner, self.domains = inner, inner.by_domain()
-        columns = [np.nan_to_num(inner.outputs, neginf=0)]
-        if len(inner.task.classes) == 2:
-            columns.append(np.broadcast_to([0.0, 1.0], inner.outputs.shape))
-        self.design = np.stack(columns, axis=2)
-        self.prior = np.diag(PRIOR_DEVIATIONS[: len(columns)] ** -2.0) * len(self.domains) / len(inner.y)
+        logits = np.nan_to_num(inner.outputs, neginf=0)
+        is_second = np.broadcast_to(np.arange(logits.shape[1]) == 1, logits.shape)
+        self.design = np.stack([logits, is_second], axis=2) @ moves.T
+        # A model whose logits hardly vary may need a slope far from 1.
+        scales = [np.clip(logits.var(0).max(), LEAST_VARIANCE, 1), 1][: len(moves)]
+        self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(self.domains) / len(inner.y)
 
     def solve(self) -> tuple[Array, Array]:
-        """The change, and by how much it would lower each domain's loss if that had been left out."""
+        """The amounts, and by how much it would lower each domain's loss if that had been left out."""
         change = np.zeros(self.design.shape[2])
         before, gradients, curvatures = losses, _, _ = self._by_domain(change)
         for _ in range(NEWTON_STEPS):

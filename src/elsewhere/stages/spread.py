@@ -12,8 +12,8 @@ from elsewhere.stages.site_terms import Site, scores_of
 
 FEWEST_ROWS, MOST_ROWS, MOST_DOMAINS = 5, 1000, 40
 FARTHEST_INPUT = 3.0  # standard deviations
-# A few domains that agree do not show that all do, so no variance is zero. In units of the noise.
-LEAST_INTERCEPT, LEAST_SLOPE, LEAST_COLUMNS = 0.01, 0.005, 0.01
+# A few domains that agree do not show that all do, so each term adds at least this share of the noise.
+LEAST_SHARE = 0.01
 LEAST_NOISE_SPREAD = 0.1
 BROAD_LOG_ODDS, BROAD_SLOPE = 3.0, 0.5  # the deviations of the priors under which a training domain is fitted
 TINY = 1e-200
@@ -41,10 +41,11 @@ class SiteSpread:
         found = [_of_domain(inner, _evenly(own, MOST_ROWS)) for own in _evenly(domains, MOST_DOMAINS)]
         intercepts, slopes, columns, noises, sizes = np.array(found).T
         noise, size = noises.mean(), sizes.mean()
+        of_scores = scores_of(inner.outputs, inner.task).var(0).mean()
         return cls(
-            intercept=float(max(intercepts.mean(), 0) + LEAST_INTERCEPT * noise),
-            slope=float(max(slopes.mean(), 0) + LEAST_SLOPE),
-            columns=float(max(columns.mean(), 0) + LEAST_COLUMNS * noise / size) if size else 0.0,
+            intercept=float(max(intercepts.mean(), 0) + LEAST_SHARE * noise),
+            slope=float(max(slopes.mean(), 0) + LEAST_SHARE * noise / max(of_scores, noise)),
+            columns=float(max(columns.mean(), 0) + LEAST_SHARE * noise / size) if size else 0.0,
             noise=float(noise),
             noise_spread=float(np.log(noises.clip(noise / 1000)).var() + LEAST_NOISE_SPREAD),
         )

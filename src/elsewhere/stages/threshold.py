@@ -18,7 +18,9 @@ from elsewhere.stages.site_terms import SUREST, log_odds
 SENSITIVITY, SPECIFICITY, PRECISION = MEASURES = ("sensitivity", "specificity", "precision")
 MOST_CANDIDATES = 2000
 FEWEST_FLAGGED = 10  # rows, for a precision to count
-NORMAL_SAMPLE = np.array([NormalDist().inv_cdf((n + 0.5) / 400) for n in range(400)])
+PRIOR_ROWS = 30  # the local rows that the training domains count for
+SHARES = (np.arange(400) + 0.5) / 400
+NORMAL_SAMPLE = np.array([NormalDist().inv_cdf(share) for share in SHARES])
 
 
 class Goal(NamedTuple):
@@ -105,25 +107,24 @@ class Threshold(Rule):
         return replace(self, value=value, reached=reached, scatter=scatter)
 
     def follow(self, local: Local) -> Self:
-        """Move the value by as much as the goal would, if both models' probabilities were true.
+        """Move to where the goal is met at the site, if the adapted model's probabilities are true.
 
-        A few labels are too few to choose a threshold on, but enough to place the site's scores.
+        A few labels are too few to choose a threshold on, but the rows' scores show where it must lie. The
+        fewer they are, the more counts what the training domains showed.
         """
-        goal, scatter = self.goal, self.scatter
-        if goal is None or scatter is None or len(local.before) == 0:
+        goal, scatter, rows = self.goal, self.scatter, len(local.before)
+        if goal is None or scatter is None or rows == 0:
             return self
         sign, slope = 1 if self.positive else -1, local.slope[0]
-        before, after = sign * local.before.mean(), sign * local.after.mean()
-        trust = scatter.between / (scatter.between + scatter.within / len(local.before) + SUREST)
+        before, after = sign * local.before.mean(), sign * local.after[:, 0]
         usual = scatter.mean + np.sqrt(scatter.within) * NORMAL_SAMPLE
-        here = after + slope * (usual + trust * (before - scatter.mean) - before)
-
-        def ideal(scores: Array) -> Array:
-            chances = _chances(scores)
-            return log_odds(np.array(choose(goal, chances, chances, [np.arange(len(scores))])[0]))
-
-        moved = ideal(here) + slope * (log_odds(np.array(self.value)) - ideal(usual))
-        return replace(self, value=float(_chances(moved)) if 0 < self.value < 1 else self.value)
+        trust = scatter.between / (scatter.between + scatter.within / rows + SUREST)
+        expected = after.mean() + slope * (usual + trust * (before - scatter.mean) - before)
+        share = PRIOR_ROWS / (PRIOR_ROWS + rows)
+        here = share * expected + (1 - share) * np.quantile(after, SHARES)
+        correction = log_odds(np.array(self.value)).clip(usual[0], usual[-1]) - _ideal(goal, usual)[0]
+        ideal, reached = _ideal(goal, here)
+        return replace(self, value=float(_chances(ideal + share * slope * correction)), reached=reached)
 
     def dump(self, attachments: Attachments) -> Json:
         return {
@@ -174,6 +175,13 @@ def choose(goal: Goal, chances: Array, events: Array, domains: list[Array]) -> t
     means = np.nansum(found, 0) / np.isfinite(found).sum(0).clip(1)
     best = int(np.argmax(means >= min(goal.level, means.max()) - 1e-9))
     return float(candidates[best]), float(means[best])
+
+
+def _ideal(goal: Goal, scores: Array) -> tuple[Array, float | None]:
+    """`choose`, in log-odds, for rows whose own log-odds are true."""
+    chances = _chances(scores)
+    value, reached = choose(goal, chances, chances, [np.arange(len(scores))])
+    return log_odds(np.array(value)).clip(scores.min(), scores.max()), reached
 
 
 def _chances(scores: Array) -> Array:

@@ -1,0 +1,187 @@
+"""`monitor` names what is wrong with a new site's rows, and keeps quiet about an ordinary site."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from problems import ONCE, read_clinic, shifted_sites
+
+import elsewhere as ew
+from elsewhere.io.dialect import Dialect
+from elsewhere.io.tables import Table
+from elsewhere.monitoring import batch
+from elsewhere.monitoring.units import likely_factor
+
+
+def sites(count, rows=200, seed=0):
+    """They differ in their ages, their gaps and their pains."""
+    table, rng = shifted_sites(count, rows, seed=seed), np.random.default_rng(seed)
+    older, gaps = (rng.uniform(*ends, count).repeat(rows) for ends in ((-8, 8), (0, 0.3)))
+    pain = (table["ill"] == "yes") + rng.integers(1, 4, len(table))
+    return table.assign(
+        age=(table["age"] + older).round().mask(rng.random(len(table)) < gaps),
+        pain=pain,
+        smoker=np.where(rng.random(len(table)) < np.where(table["ill"] == "yes", 0.4, 0.05), "yes", "no"),
+        seen=pd.date_range("2020-01-01", periods=len(table), freq="h")[rng.permutation(len(table))],
+    )
+
+
+NEW = sites(1, 300, seed=1).assign(site="new")
+FAULTS = {
+    "gone": (NEW.rename(columns={"dose": "doses"}), "absent-column", "dose", "If 'doses' is meant"),
+    "gone date": (NEW.drop(columns="seen"), "absent-column", "seen", "no column seen"),
+    "gone category": (NEW.drop(columns="ward"), "absent-column", "ward", "no column ward"),
+    "words": (
+        NEW.assign(dose=NEW["dose"].astype(object).mask(NEW.index == 4, "high")),
+        "unreadable-cells",
+        "dose",
+        "'high' in row 5",
+    ),
+    "empty": (NEW.assign(ward=None), "empty-column", "ward", "empty in 100% of the rows, against 0%"),
+    "gappy": (NEW.assign(dose=NEW["dose"].where(NEW.index % 2 == 0)), "empty-column", "dose", "in 50%"),
+    "divided": (NEW.assign(dose=NEW["dose"] / 100), "other-units", "dose", "likely factor is 100."),
+    "months": (NEW.assign(age=NEW["age"] * 12), "other-units", "age", "times larger"),
+    "renamed": (
+        NEW.replace({"ward": {"east": "E", "west": "W"}}),
+        "other-codes",
+        "ward",
+        "east, north, west",
+    ),
+    "from zero": (NEW.assign(pain=NEW["pain"] - 1), "other-codes", "pain", "such as 0,"),
+    "swapped": (
+        NEW.assign(smoker=np.where(NEW["smoker"] == "no", "yes", "no")),
+        "other-codes",
+        "smoker",
+        "used differently",
+    ),
+    "marks": (
+        NEW.assign(dose=NEW["dose"].mask(NEW.index % 12 == 0, -999)),
+        "out-of-range",
+        "dose",
+        "as far as -999",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    ew.fit(read_clinic(sites(6)), "linear", out=folder, **ONCE)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return ew.load(folder)
+
+
+@pytest.mark.parametrize(("rows", "kind", "column", "said"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_named_and_no_other_column(rows, kind, column, said, model, folder, cli):
+    (finding,) = [each for each in model.monitor(rows) if each.columns]
+    assert isinstance(finding, ew.Finding)
+    assert (finding.kind, finding.columns) == (kind, (column,))
+    assert said in str(finding)
+    rows.to_csv("new.csv", index=False)
+    outcome = cli("monitor --json", folder, "new.csv")
+    assert (outcome.status, json.loads(outcome.out)[0]["message"]) == (1, finding.message)
+
+
+@pytest.mark.parametrize("rows", [15, 300, 20_000])
+def test_an_ordinary_site_has_no_findings_however_many_rows_show_that_it_differs(rows, model):
+    assert [model.monitor(sites(1, rows, seed)) for seed in range(2, 8)] == [[]] * 6
+
+
+def test_the_yardstick_is_the_difference_between_the_training_sites():
+    table = sites(6)
+    scaled = table.assign(dose=table["dose"] * np.repeat([0.2, 0.5, 1, 1, 2, 5], 200))
+    for training, expected in ((table, [("dose",)]), (scaled, [])):
+        found = ew.fit(read_clinic(training), "linear", **ONCE).monitor(NEW.assign(dose=NEW["dose"] * 4))
+        assert [each.columns for each in found if each.columns] == expected
+
+
+def test_the_worst_comes_first(model):
+    rows = NEW.assign(ward=None, dose=np.nan).drop(columns="seen")
+    assert [each.columns for each in model.monitor(rows)][:3] == [("seen",), ("dose",), ("ward",)]
+
+
+@pytest.mark.parametrize("target", ["ill", "cost"])
+def test_a_shift_in_the_predictions_is_judged_by_the_unadapted_model(target):
+    table, pool = shifted_sites(), shifted_sites(1, 3000, seed=1)
+    model = ew.fit(read_clinic(table, target), "linear", **ONCE)
+    *_, finding = model.monitor(pool[pool["cost"] > 115])
+    assert (finding.kind, finding.columns) == ("prediction-shift", ())
+    assert model.adapt(pool[:50].assign(cost=300)).monitor(pool) == []
+
+
+def test_each_site_of_a_file_is_judged_apart(model):
+    rows = sites(8, seed=2)
+    rows.loc[rows["site"] == "s3", "dose"] = np.nan
+    for given in (rows, read_clinic(rows)):
+        (finding,) = model.monitor(given)
+        assert finding.message.startswith("At 's3': dose is empty in 100%")
+
+
+def test_a_few_rows_get_a_warning_and_none_a_refusal(model):
+    with pytest.warns(UserWarning, match="fewer than 10 rows"):
+        assert model.monitor(NEW[:1]) == []
+    with pytest.raises(ew.InputError, match="no rows"):
+        model.monitor(NEW[:0])
+    with pytest.raises(ew.InputError, match="needs columns that are not there"):
+        model.monitor(pd.DataFrame({"other": range(20)}))
+
+
+def test_blocks_leave_a_bounded_sample_that_is_the_same_wherever_they_end(model, monkeypatch):
+    def sample(size):
+        kept = batch.Batch(model.schema)
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            kept.add(Table.of(part, Dialect()), part["site"].to_numpy(object))
+        return pd.DataFrame(kept.columns).assign(site=kept.sites)
+
+    rows = sites(2, 2000)
+    monkeypatch.setattr(batch, "MOST_ROWS", 1000)
+    pd.testing.assert_frame_equal(sample(700), whole := sample(4000))
+    assert whole["site"].value_counts().tolist() == pytest.approx([500, 500], abs=50)
+
+
+def test_the_status_the_text_and_the_page(folder, cli):
+    NEW.to_csv("fine.csv", index=False)
+    FAULTS["divided"][0].to_csv("wrong.csv", index=False)
+    fine, wrong = (cli("monitor --out page.html", folder, name) for name in ("fine.csv", "wrong.csv"))
+    assert (fine.status, wrong.status, cli("monitor", folder, "absent.csv").status) == (0, 1, 2)
+    assert fine.out.startswith("No findings")
+    assert "other-units: dose is about" in wrong.out
+    assert "dose is about" in Path("page.html").read_text("utf-8")
+    Path("mine.html").write_text("my notes")
+    for out in ("mine.html", "fine.csv"):
+        assert cli("monitor --out", out, folder, "fine.csv").status == 2
+    assert Path("mine.html").read_text() == "my notes"
+
+
+@pytest.mark.parametrize(
+    ("typical", "usual", "said"),
+    [
+        (6.2, 240, "38.67"),
+        (170, 77, "pounds"),
+        (0.05, 52, "1,000"),
+        (98.4, 36.9, "°F"),
+        (1.7, 168, "is 100."),
+        (5, 1, ""),
+    ],
+)
+def test_the_likely_factor(typical, usual, said):
+    found = likely_factor(typical, usual, 0.03)
+    assert said in found
+    assert bool(found) == bool(said)
+
+
+@pytest.mark.parametrize("marks", [{}, {"chol": 0}])
+def test_clevelands_faults_after_training_on_the_other_hospitals(marks, real_data):
+    table = pd.read_csv(real_data("tables/heart.csv"))
+    new = table[table["hospital"] == "cleveland"]
+    model = ew.fit(table.drop(new.index), "linear", target="disease", domain="hospital", na=marks, **ONCE)
+    changes = [{}, {"chol": np.nan, "fbs": np.nan}, {"chol": new["chol"] / 38.67}, {"cp": new["cp"] - 1}]
+    for change in changes:
+        assert {name for each in model.monitor(new.assign(**change)) for name in each.columns} == set(change)
