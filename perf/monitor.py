@@ -1,8 +1,8 @@
-"""How often `monitor` names a spoilt column at a real new site, and how often it names one at an ordinary site.
+"""How often `monitor` names a spoilt column at a real new site, and how often any at an ordinary one.
 
-Boosted trees at their defaults are fitted on all but a fifth of a table's sites, or on three of those. Each of
-the three columns that they rely on most is then spoilt in turn. The same fits show what the intervals and a
-threshold give at the new sites.
+Boosted trees at their defaults are fitted on all but a fifth of a table's sites, or on three of those. Each
+of the three columns that they rely on most is then spoilt in turn. The same fits show what the intervals
+and a threshold give at the new sites.
 """
 
 import warnings

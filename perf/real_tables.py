@@ -41,4 +41,7 @@ def mean_over_tables(values: pd.Series) -> str:
     """With its 95% bootstrap interval, and the extremes."""
     means = np.random.default_rng(0).choice(values, (10_000, len(values))).mean(1)
     low, high = np.quantile(means, [0.025, 0.975])
-    return f"{values.mean():.3f} ({low:.3f} to {high:.3f}) on {len(values)} tables, from {values.min():.3f} to {values.max():.3f}"
+    return (
+        f"{values.mean():.3f} ({low:.3f} to {high:.3f}) on {len(values)} tables, "
+        f"from {values.min():.3f} to {values.max():.3f}"
+    )

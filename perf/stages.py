@@ -93,7 +93,7 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
 def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
     plan = (held_out := _held_out(options, entry)).plan
     data, task = plan.data, plan.data.task
-    for site in new_site.held_out_sites(held_out):
+    for site in (each.sampled(plan) for each in new_site.held_out_sites(held_out)):
         y, about = data.y[site.rows], {"task": task.name, "site": site.name}
         line = {
             "labels": 0,
@@ -107,13 +107,13 @@ def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
         yield about | line
         for labels in LABELS:
             for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, DRAWS)):
-                adapted, stages = new_site.adapted(plan, site, local, others, y[local])
+                adapted, stages = new_site.adapted(site, local, others, y[local])
                 contenders = {
                     "unadapted": site.outputs[others],
                     "adapted": adapted.outputs,
                     "intercept": moved(site.outputs[others], _intercept(task, y[local], site.outputs[local])),
                     "one wild": new_site.adapted(
-                        plan, site, local, others, _one_wild(task, y[local], site.outputs[local])
+                        site, local, others, _one_wild(task, y[local], site.outputs[local])
                     )[0].outputs,
                 }
                 errors = {name: _error(task, y[others], outputs) for name, outputs in contenders.items()}
@@ -157,7 +157,7 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
     """The fold's recommended model, trained again with the local rows as one more domain."""
     plan = (held_out := _held_out(options, entry)).plan
     data, columns = plan.data, plan.splitter.embed()
-    for site in new_site.held_out_sites(held_out):
+    for site in (each.sampled(plan) for each in new_site.held_out_sites(held_out)):
         fold = next(fold for fold in plan.folds.tests if site.name in fold.scored)
         chosen = held_out.entry("recommended", fold, 0)
         for labels in REFITTED_LABELS:

@@ -118,7 +118,7 @@ def test_rows_of_one_class_change_nothing(labels):
     site, model = new_site(0), model_of("ill", threshold="sensitivity=0.9")
     adapted = model.adapt(site[site["ill"] == "yes"][:labels])
     pd.testing.assert_frame_equal(adapted.predict_frame(site), model.predict_frame(site))
-    assert "every row is yes" in adapted.about["adapted"]["changes"][0]
+    assert "Every row is yes" in adapted.about["adapted"]["changes"][0]
 
 
 @pytest.mark.parametrize("shift", [-2, 0, 2])

@@ -86,7 +86,7 @@ def test_a_goal_beyond_reach_is_told_with_the_best_that_can_be_had():
     "rule", [1.5, -0.1, "nan", True, "sensitivity=90", "sensitivity", "recall=0.9", "", "=0.3"]
 )
 def test_what_is_no_threshold_is_refused_before_training(rule, units):
-    with pytest.raises(ew.InputError, match="A threshold is a probability such as 0.3"):
+    with pytest.raises(ew.InputError, match="A threshold is a probability such as"):
         ew.compare(read_clinic(TABLE), "linear", threshold=rule, **ONCE)
     assert not units
 

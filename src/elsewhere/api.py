@@ -163,7 +163,7 @@ def compare(
         by: columns whose subgroups are scored apart, even dropped ones.
         one_at_a_time: hold out each domain alone. By default, more than five form five groups.
         threshold: for two classes, the probability from which the positive one is predicted. Or a goal to
-            choose it for, as a mean over domains: `"sensitivity=0.9"`, `"specificity=0.9"`, `"precision=0.9"`.
+            choose it for, such as `"sensitivity=0.9"`, and likewise for `specificity` or `precision`.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd

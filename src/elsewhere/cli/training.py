@@ -173,7 +173,8 @@ def fit(
     if (value := model.pipeline.threshold) is not None:
         print(
             printable(
-                f"It predicts {model.classes[model.pipeline.task.positive]} from a probability of {value:.3g}."
+                f"It predicts {model.classes[model.pipeline.task.positive]} from a probability of "
+                f"{value:.3g}."
             )
         )
     print("For an estimate of how it does at a new domain, use elsewhere compare.")

@@ -1,109 +1,125 @@
 """`adapt`: a pipeline adjusted to one site, and an account of what changed."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.examples import ENCODED
-from elsewhere.core.types import Array
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array, Json
+from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.rows import Columns
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.stages import Adaptation, Intervals, Threshold, find_stage
 from elsewhere.stages.adaptation import ROWS_FOR_A_SLOPE, adapted_stages
 from elsewhere.stages.base import Local
+from elsewhere.stages.intervals import USUAL_LEVEL
 from elsewhere.stages.spread import bounded
 
-MOST_NAMED = 3
-LEVEL = 0.9
+MOST_ROWS = 20_000
+MOST_NAMED = 3  # columns
 
 
 def adapt(
-    pipeline: Pipeline, columns: Columns, y: Array, numbers: Array, target: str
-) -> tuple[Pipeline, int, list[str]]:
-    """The new pipeline, the count of rows that it learnt from, and what changed. `numbers` are the rows'."""
-    embedded = pipeline.preprocessor.embed(columns)
+    pipeline: Pipeline, columns: Columns, y: Array, labelled: Array, numbers: Array, target: str
+) -> tuple[Pipeline, Json]:
+    """The new pipeline and its account, from those rows that are `labelled`. `numbers` name the rows."""
+    rows = np.sort(generator(0, "adapt").permutation(np.flatnonzero(labelled))[:MOST_ROWS])
+    embedded = pipeline.preprocessor.embed(some_rows(columns, rows))
     outputs, x = pipeline.outputs(pipeline.features(embedded)), pipeline.preprocessor.flat(embedded)
-    stages, local = adapted_stages(pipeline.stages, outputs, y, x)
-    adapted, task = replace(pipeline, stages=stages), pipeline.task
-    if task.classes and not local.is_used.any():
-        only = task.classes[y[0]]
-        return (
-            adapted,
-            0,
-            [
-                f"Nothing was changed: every row is {only}, and rows of one class may have been picked for it. Label more rows, at random."
-            ],
+    stages, local = adapted_stages(pipeline.stages, outputs, y[rows], x)
+    adapted, used, changes = replace(pipeline, stages=stages), np.flatnonzero(local.is_used), []
+    if pipeline.task.classes and len(used) == 0:
+        only = pipeline.task.classes[y[rows[0]]]
+        changes.append(
+            f"Every row is {only}, and rows of one class may have been picked for it. Label more, at random."
         )
-    sentences = []
-    if not local.is_used.all():
-        sentences.append(
-            f"Left out {row_listing(numbers[~local.is_used])}, whose {target} is far beyond any error that the model makes. Check the label."
+    elif len(used) < len(rows):
+        wild = row_listing(numbers[rows[~local.is_used]])
+        changes.append(
+            f"Left out {wild}, whose {target} is far beyond the model's usual errors. Check the label."
         )
-    if local.is_used.any():
-        sentences += [
-            _level(adapted, outputs, x, y, local, target),
-            *_terms(adapted, embedded, local),
-            *_rules(pipeline, adapted),
-        ]
-    return (
-        adapted,
-        int(local.is_used.sum()),
-        sentences + ([] if local.is_used.any() else ["Nothing was changed."]),
-    )
+    if len(used):
+        changes += _Changes(pipeline, adapted, some_rows(embedded, used), outputs[used], local, target)
+    else:
+        changes.append("Nothing was changed.")
+    return adapted, {"rows": len(used), "changes": changes}
 
 
-def _level(adapted: Pipeline, outputs: Array, x: Array | None, y: Array, local: Local, target: str) -> str:
-    """Of many classes, it tells of the one that moved most."""
-    stage, task, used = find_stage(adapted.stages, Adaptation), adapted.task, local.is_used
-    assert stage
-    before, after = (task.predictions(each)[used].mean(0) for each in (outputs, stage.apply(outputs, x)))
-    if not task.classes:
-        return f"Intercept: the mean prediction for these rows went from {before:.5g} to {after:.5g}. Their mean {target} is {y[used].mean():.5g}."
-    place = task.positive if len(task.classes) == 2 else int(np.abs(after - before).argmax())
-    return (
-        f"Intercept: the mean probability of {task.classes[place]} for these rows went from {before[place]:.1%} to "
-        f"{after[place]:.1%}. Its share of them is {np.mean(y == place):.1%}."
-    )
+@dataclass(frozen=True)
+class _Changes:
+    """A sentence for each thing that changed. `embedded` and `outputs` are of the rows that were used."""
 
+    before: Pipeline
+    after: Pipeline
+    embedded: Columns
+    outputs: Array
+    local: Local
+    target: str
 
-def _terms(adapted: Pipeline, embedded: Columns, local: Local) -> list[str]:
-    stage = find_stage(adapted.stages, Adaptation)
-    assert stage
-    if len(local.before) < ROWS_FOR_A_SLOPE:
-        return [f"A slope needs {ROWS_FOR_A_SLOPE} rows."]
-    what, on_average = (
-        "log-odds" if adapted.task.classes else "prediction",
-        " on average" if len(local.slope) > 1 else "",
-    )
-    sentences = [
-        f"Slope: differences in the {what} between rows were multiplied by {local.slope.mean():.2f}{on_average}."
-    ]
-    if stage.weights is not None:
-        effects, start = {}, 0
-        for name, block in adapted.preprocessor.blocks(embedded, ENCODED).items():
-            effects[name] = (
-                (bounded(block[local.is_used]) @ stage.weights[start : start + block.shape[1]]).std(0).mean()
+    def __iter__(self) -> Iterator[str]:
+        yield self._intercept()
+        yield self._slope()
+        if self._stage.weights is not None:
+            yield self._columns(self._stage.weights)
+        yield from self._threshold()
+        yield from self._intervals()
+
+    @cached_property
+    def _stage(self) -> Adaptation:
+        stage = find_stage(self.after.stages, Adaptation)
+        assert stage
+        return stage
+
+    @property
+    def _score(self) -> str:
+        return "log-odds" if self.after.task.classes else "prediction"
+
+    def _intercept(self) -> str:
+        """Of many classes, it tells of the one that moved most."""
+        task, y = self.after.task, self.local.y
+        adapted = self._stage.apply(self.outputs, self.after.preprocessor.flat(self.embedded))
+        old, new = (task.predictions(each).mean(0) for each in (self.outputs, adapted))
+        if not task.classes:
+            return (
+                f"Intercept: the mean prediction for these rows went from {old:.5g} to {new:.5g}. "
+                f"Their mean {self.target} is {y.mean():.5g}."
             )
-            start += block.shape[1]
-        largest = sorted(effects, key=lambda name: -effects[name])[:MOST_NAMED]
-        size = (bounded(adapted.preprocessor.features(embedded)[local.is_used]) @ stage.weights).std(0).mean()
-        sentences.append(
-            f"Columns: their weights here move a row's {what} by about {size:.2g}, most of all {listing(largest)}."
+        place = task.positive if len(task.classes) == 2 else int(np.abs(new - old).argmax())
+        return (
+            f"Intercept: the mean probability of {task.classes[place]} for these rows went from "
+            f"{old[place]:.1%} to {new[place]:.1%}. Its share of them is {np.mean(y == place):.1%}."
         )
-    return sentences
 
+    def _slope(self) -> str:
+        if len(self.local.y) < ROWS_FOR_A_SLOPE:
+            return f"Slope: unchanged, since that takes {ROWS_FOR_A_SLOPE} rows."
+        factor = f"{self.local.slope.mean():.2f}{' on average' if len(self.local.slope) > 1 else ''}"
+        return f"Slope: differences in the {self._score} between rows were multiplied by {factor}."
 
-def _rules(before: Pipeline, after: Pipeline) -> list[str]:
-    old, new = (find_stage(each.stages, Threshold) for each in (before, after))
-    if old and new and old.goal:
-        return [
-            f"Threshold: from {old.value:.3g} to {new.value:.3g}, to keep to {old.asked}.",
-            *filter(None, [new.shortfall]),
-        ]
-    wide, narrow = (find_stage(each.stages, Intervals) for each in (before, after))
-    if wide and narrow and wide.reaches(LEVEL):
-        return [
-            f"Intervals: at {LEVEL:.0%}, from ±{wide.half_width(LEVEL):.3g} to ±{narrow.half_width(LEVEL):.3g}."
-        ]
-    return []
+    def _columns(self, weights: Array) -> str:
+        blocks = self.after.preprocessor.blocks(self.embedded, ENCODED)
+        by_block = np.split(weights, np.cumsum([block.shape[1] for block in blocks.values()])[:-1])
+        effects = {name: bounded(blocks[name]) @ own for name, own in zip(blocks, by_block, strict=True)}
+        largest = sorted(effects, key=lambda name: -effects[name].std(0).mean())[:MOST_NAMED]
+        size = np.sum(list(effects.values()), 0).std(0).mean()
+        return (
+            f"Columns: they move a row's {self._score} by about {size:.2g} more, "
+            f"most of all {listing(largest)}."
+        )
+
+    def _threshold(self) -> Iterator[str]:
+        old, new = (find_stage(each.stages, Threshold) for each in (self.before, self.after))
+        if old and new and old.goal:
+            yield f"Threshold: from {old.value:.3g} to {new.value:.3g}, to keep to {old.asked}."
+            if new.shortfall:
+                yield new.shortfall
+
+    def _intervals(self) -> Iterator[str]:
+        old, new = (find_stage(each.stages, Intervals) for each in (self.before, self.after))
+        if old and new and old.reaches(USUAL_LEVEL):
+            widths = (f"±{each.half_width(USUAL_LEVEL):.3g}" for each in (old, new))
+            yield f"Intervals: at {USUAL_LEVEL:.0%}, from {' to '.join(widths)}."

@@ -26,7 +26,6 @@ from elsewhere.data.schema import Schema
 from elsewhere.features.doubts import doubts
 from elsewhere.features.intake import Intake, NewRows, TableIntake, intake_for
 from elsewhere.features.intake.images import labelled_images
-from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.tables import Table
 from elsewhere.model.adapting import adapt
 from elsewhere.model.evaluation import scores_of
@@ -173,18 +172,14 @@ class Model:
         y, labelled = self._targets(given)
         if len(sites := given.sites(labelled)) > 1:
             raise InputError(
-                f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. Adapt to each apart."
+                f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. "
+                "Adapt to each apart."
             )
-        columns, rows = self._read(given.rows).columns, np.flatnonzero(labelled)
+        columns, numbers = self._read(given.rows).columns, given.targets.index.to_numpy()
         for doubt in doubts(self.pipeline.preprocessor.featurizers, columns, None):
             warnings.warn(doubt, stacklevel=3)
-        numbers = given.targets.index.to_numpy()[rows]
-        pipeline, count, changes = adapt(
-            self.pipeline, some_rows(columns, rows), y[rows], numbers, self.schema.target
-        )
-        return replace(
-            self, pipeline=pipeline, about=self.about | {"adapted": {"rows": count, "changes": changes}}
-        )
+        pipeline, account = adapt(self.pipeline, columns, y, labelled, numbers, self.schema.target)
+        return replace(self, pipeline=pipeline, about=self.about | {"adapted": account})
 
     def evaluate(
         self,
@@ -258,7 +253,8 @@ class Model:
             return self.pipeline.threshold
         if (rule := Threshold.parse(asked, self.pipeline.task)).goal:
             raise InputError(
-                f"To predict, a threshold must be a number. Give {asked} to compare or fit, which choose one for it."
+                f"To predict, a threshold must be a number. Give {asked} to compare or fit, "
+                "which choose one for it."
             )
         return rule.value
 
@@ -272,7 +268,8 @@ class Model:
         half_width = intervals.half_width(level)
         if intervals.from_validation and "adapted" not in self.about:
             warnings.warn(
-                "These intervals come from errors at the model's own domains, since none was held out. At a new one they may be too narrow.",
+                "These intervals come from errors at the model's own domains, since none was held out. "
+                "At a new one they may be too narrow.",
                 NarrowIntervalsWarning,
                 stacklevel=3,
             )
@@ -310,7 +307,8 @@ class Model:
 
 def _needs_refitting(what: str) -> InputError:
     return InputError(
-        f"This model was saved by an earlier release, without the statistics that {what} needs. Refit it with compare or fit."
+        f"This model was saved by an earlier release, without the statistics that {what} needs. "
+        "Refit it with compare or fit."
     )
 
 

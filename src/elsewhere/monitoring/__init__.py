@@ -1,1 +1,1 @@
-"""How a new site's unlabelled rows differ from the training sites, by more than those differ among themselves."""
+"""How a new site's unlabelled rows differ from the training sites, by more than those differ themselves."""

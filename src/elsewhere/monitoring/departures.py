@@ -113,6 +113,8 @@ class Watched:
 
 def prediction_shift(predictions: Array, usual: Sequence[Usual], task: Task, target: str) -> Departure | None:
     """Of the value or the class whose mean prediction is farthest beyond those at the held-out sites."""
+    if not usual or len(predictions) < FEWEST_ROWS:
+        return None
     by_output, found = predictions.reshape(len(predictions), -1), []
     for place in [task.positive] if len(task.classes) == 2 else range(len(usual)):
         own, of = by_output[:, place], usual[place]
@@ -121,7 +123,7 @@ def prediction_shift(predictions: Array, usual: Sequence[Usual], task: Task, tar
         least = max(LEAST_SHIFT * own.std(), LEAST_SHIFT_OF_A_SHARE if task.classes else 0)
         found.append((gap - least - _room(of), place))
     excess, place = max(found)
-    if excess <= 0 or len(predictions) < FEWEST_ROWS:
+    if excess <= 0:
         return None
     return shifted(
         float(by_output[:, place].mean()), usual[place], target, task.classes[place] if task.classes else None

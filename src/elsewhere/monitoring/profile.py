@@ -1,4 +1,4 @@
-"""What a model keeps of its training sites: how far apart they are in each measure, and nothing of any one row."""
+"""What a model keeps of its training sites: how far apart they are in each measure, and no row."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -119,6 +119,6 @@ def _large_enough(sites: Sequence[Array]) -> list[Array]:
     """Largest first. The figures of a tiny site would be its rows, so those count together as one."""
     small = [own for own in sites if len(own) < FEWEST_ROWS]
     large = sorted((own for own in sites if len(own) >= FEWEST_ROWS), key=len, reverse=True)
-    if sum(map(len, small)) >= FEWEST_ROWS or not large:
+    if sum(map(len, small)) >= FEWEST_ROWS or (small and not large):
         return [*large, np.concatenate(small)]
     return large

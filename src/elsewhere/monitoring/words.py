@@ -65,8 +65,9 @@ class Words:
             else f"{_rounded(mean / typical)} times smaller"
         )
         message = (
-            f"{self._name} is about {ratio} than at the training sites: typically {_rounded(typical)}, against "
-            f"{_span(_rounded(low), _rounded(high))}. {likely_factor(typical, mean, usual.deviation, self.profile.known.range[0] < 0)}"
+            f"{self._name} is about {ratio} than at the training sites: typically {_rounded(typical)}, "
+            f"against {_span(_rounded(low), _rounded(high))}. "
+            f"{likely_factor(typical, mean, usual.deviation, self.profile.known.range[0] < 0)}"
         )
         fix = "If it is in other units, convert it to those of training."
         return Departure(
@@ -90,7 +91,8 @@ class Words:
             "other-codes",
             UNSEEN,
             "cells with unknown codes",
-            f"{self._name} has codes that the model does not know, such as {examples}, in {self._against(UNSEEN, 'its cells')}.",
+            f"{self._name} has codes that the model does not know, such as {examples}, "
+            f"in {self._against(UNSEEN, 'its cells')}.",
             f"If they mean the same, write them as training did: {listing(used, MOST_CODES)}.",
         )
 
@@ -103,7 +105,8 @@ class Words:
             MIX,
             "cells that would have to change for the usual mix of codes",
             f"The codes of {self._name} are used differently: {self._spelled(known.codes[place])} is in "
-            f"{percent(own[place])} of its cells, against {percent(known.shares[place])} at the average training site.",
+            f"{percent(own[place])} of its cells, against {percent(known.shares[place])} at the average "
+            "training site.",
             "Check that each code means what it meant in training.",
         )
 
@@ -114,8 +117,10 @@ class Words:
             "out-of-range",
             measure,
             f"values {how} the known range",
-            f"{self._name} is {how} the {low:g} to {high:g} of training in {self._against(measure, 'its cells')}. It goes as far as {farthest:g}.",
-            "Look for a number that stands for a missing cell. If the values are real, the model can only guess there.",
+            f"{self._name} is {how} the {low:g} to {high:g} of training in "
+            f"{self._against(measure, 'its cells')}. It goes as far as {farthest:g}.",
+            "Look for a number that stands for a missing cell. If the values are real, "
+            "the model can only guess there.",
         )
 
     @property
@@ -131,7 +136,10 @@ class Words:
 
     def _against(self, measure: str, whole: str) -> str:
         usual = self.profile.usual[measure]
-        return f"{percent(self.found[measure])} of {whole}, against {_span(percent(usual.low), percent(usual.high))} at the training sites"
+        return (
+            f"{percent(self.found[measure])} of {whole}, against "
+            f"{_span(percent(usual.low), percent(usual.high))} at the training sites"
+        )
 
     def _of_share(self, kind: str, measure: str, what: str, message: str, fix: str) -> Departure:
         usual = self.profile.usual[measure]
@@ -177,8 +185,10 @@ def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Depa
     return Departure(
         "prediction-shift",
         (),
-        f"The {what} is {write(mean)}, against {_span(write(usual.low), write(usual.high))} at the training sites.",
-        "If no column explains it, these rows differ from all of training's. Label some, to evaluate and adapt the model.",
+        f"The {what} is {write(mean)}, against {_span(write(usual.low), write(usual.high))} at the training "
+        "sites.",
+        "If no column explains it, these rows differ from all of training's. Label some, "
+        "to evaluate and adapt the model.",
         what,
         mean,
         (usual.low, usual.high),

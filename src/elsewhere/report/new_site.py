@@ -26,11 +26,13 @@ def of_calibration(summary: Json) -> list[str]:
         return []
     if (stage["slope"], stage["intercept"]) == (1, 0):
         return [
-            "The saved model's probabilities are left as they were trained, since calibrating them did not clearly help."
+            "The saved model's probabilities are left as they were trained, "
+            "since calibrating them did not clearly help."
         ]
     shift = f", and moved by {stage['intercept']:+.2f}" if stage["intercept"] else ""
     return [
-        f"The saved model is calibrated: its logits are multiplied by {stage['slope']:.2f}{shift}. The figures here include each fold's own calibration."
+        f"The saved model is calibrated: its logits are multiplied by {stage['slope']:.2f}{shift}. "
+        "The figures here include each fold's own calibration."
     ]
 
 
@@ -44,8 +46,9 @@ def of_threshold(summary: Json) -> list[str]:
         at_domains = summary["new_site"]["threshold"].values()
         if found := [row[goal["measure"]] for row in at_domains if row[goal["measure"]] is not None]:
             said.append(
-                f"Chosen anew in each fold for {goal['measure']}={goal['level']:g}, the threshold gave a mean of {fmean(found):.2f}, and met "
-                f"the goal at {sum(value >= goal['level'] for value in found)} of {len(found)} held-out domains."
+                f"Chosen anew in each fold for {goal['measure']}={goal['level']:g}, the threshold gave a "
+                f"mean of {fmean(found):.2f}, and met the goal at "
+                f"{sum(value >= goal['level'] for value in found)} of {len(found)} held-out domains."
             )
     return [*said, stage["shortfall"]] if stage["shortfall"] else said
 
@@ -56,8 +59,9 @@ def of_intervals(summary: Json) -> list[str]:
         return []
     shares = [row["coverage"] for row in summary["new_site"]["intervals"].values()]
     return [
-        f"With predict --interval {stage['level']:g}, the saved model gives ±{number(stage['half_width'])}. Such intervals held "
-        f"{percent(fmean(shares))} of a held-out domain's rows on average, and {percent(min(shares))} at the worst."
+        f"With predict --interval {stage['level']:g}, the saved model gives ±{number(stage['half_width'])}. "
+        f"Such intervals held {percent(fmean(shares))} of a held-out domain's rows on average, "
+        f"and {percent(min(shares))} at the worst."
     ]
 
 
@@ -73,7 +77,8 @@ def of_labels(summary: Json) -> list[str]:
         return []
     if min(changes.values()) > -WORTHWHILE:
         return [
-            f"At the held-out domains, adapt with up to {max(changes)} local labels would have bought little or nothing."
+            f"At the held-out domains, adapt with up to {max(changes)} local labels would have bought "
+            "little or nothing."
         ]
     listed = ", ".join(f"{change:+z.0%} with {labels}" for labels, change in changes.items())
     return [f"At the held-out domains, adapt would have changed the {loss} by {listed} local labels."]
@@ -83,7 +88,10 @@ def caveat(summary: Json) -> list[str]:
     """Where validation rows stood in for held-out domains."""
     if summary["inner_predictions"] != "validation rows":
         return []
-    said = "In each fold, calibration, thresholds, intervals and adaptation were fitted on validation rows of the training domains, which hide how far domains differ."
+    said = (
+        "In each fold, calibration, thresholds, intervals and adaptation were fitted on validation rows of "
+        "the training domains, which hide how far domains differ."
+    )
     if not summary["new_site"]["saved_from_validation"]:
         return [f"{said} The saved model's were fitted on held-out domains, and should do better."]
     return [

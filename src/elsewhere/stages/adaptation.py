@@ -57,41 +57,19 @@ class Adaptation(Stage):
 
     def adapted(self, outputs: Array, y: Array, x: Array | None) -> tuple[Self, Local]:
         """The posterior mean, given labelled rows of one site."""
-        spread, task = self.spread, self.task
-        assert spread
-        is_used = np.ones(len(y), bool) if task.classes else ~_is_wild(y - outputs, spread)
+        assert self.spread
+        is_used = _are_usable(outputs, y, self.spread, self.task)
         outputs, y = outputs[is_used], y[is_used]
-        scores = scores_of(outputs, task)
-        # Rows of one class may have been picked for it, and then say nothing of how common it is.
-        if len(y) == 0 or (task.classes and np.ptp(y) == 0):
-            return self, Local(np.zeros_like(is_used), scores[:0], scores[:0], np.ones(task.n_outputs), 1.0)
-        designs = line_designs(scores)[: 1 if len(y) < ROWS_FOR_A_SLOPE else 2]
-        inputs = (
-            bounded(x[is_used]) if x is not None and spread.columns and len(y) >= ROWS_FOR_COLUMNS else None
-        )
-        if inputs is not None:
-            left, sizes, axes = np.linalg.svd(inputs - inputs.mean(0), full_matrices=False)
-            designs.append((left * sizes)[None])
-        factors, noises, log_chances = _kinds_of_site(spread, task)
-        priors = np.outer(factors, [spread.intercept, spread.slope, spread.columns][: len(designs)])
-        found = Site(outputs, y, task).solve(designs, priors, noises)
-        belief = np.exp((logs := log_chances + found.evidence) - logs.max())
-        belief /= belief.sum()
-        level, *others = (np.tensordot(belief, each, 1) for each in found.coefficients)
-        slope = others[0][:, 0].clip(-1) if others else np.zeros(task.n_outputs)
-        intercept, weights = level[:, 0] - slope * scores.mean(0), None
-        if inputs is not None:
-            weights = axes.T @ others[1].T
-            intercept -= inputs.mean(0) @ weights
-        doubts = sum(
-            (variance * (design**2).mean(1)).sum((1, 2))
-            for variance, design in zip(found.variances, designs, strict=True)
-        )
-        error_ratio = np.sqrt(belief @ (noises + doubts) / (spread.noise + spread.intercept))
-        after = scores + np.tensordot(belief, found.shift, 1)
-        return replace(self, intercept=intercept, slope=slope, weights=weights), Local(
-            is_used, scores, after, 1 + slope, float(error_ratio)
-        )
+        scores = scores_of(outputs, self.task)
+        if len(y) == 0:
+            return self, Local(is_used, y, scores, scores, np.ones(self.task.n_outputs), 1.0)
+        has_columns = x is not None and self.spread.columns > 0 and len(y) >= ROWS_FOR_COLUMNS
+        inputs = bounded(x[is_used]) if x is not None and has_columns else None
+        intercept, slope, weights, error = _posterior(Site(outputs, y, self.task), inputs, self.spread)
+        stage = replace(self, intercept=intercept, slope=slope, weights=weights)
+        after = scores_of(stage.apply(outputs, inputs), self.task)
+        usual_error = np.sqrt(self.spread.noise + self.spread.intercept)
+        return stage, Local(is_used, y, scores, after, 1 + slope, float(error / usual_error))
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
         if self.intercept is None:
@@ -153,6 +131,33 @@ def adapted_stages(
     return tuple(adaptation if stage is original else stage.follow(local) for stage in stages), local
 
 
+def _posterior(
+    site: Site, inputs: Array | None, spread: SiteSpread
+) -> tuple[Array, Array, Array | None, float]:
+    """The means of the intercept, slope and weights, and the root-mean-square error to expect after them."""
+    scores = scores_of(site.outputs, site.task)
+    designs = line_designs(scores)[: 1 if len(scores) < ROWS_FOR_A_SLOPE else 2]
+    if inputs is not None:  # along their principal axes, the columns are orthogonal
+        left, sizes, axes = np.linalg.svd(inputs - inputs.mean(0), full_matrices=False)
+        designs.append((left * sizes)[None])
+    factors, noises, log_chances = _kinds_of_site(spread, site.task)
+    priors = np.outer(factors, [spread.intercept, spread.slope, spread.columns][: len(designs)])
+    found = site.solve(designs, priors, noises)
+    logs = log_chances + found.evidence
+    belief = np.exp(logs - np.logaddexp.reduce(logs))
+
+    # The terms were fitted around the rows' means, which now go into the intercept.
+    level, *others = (np.tensordot(belief, each, 1) for each in found.coefficients)
+    slope = others[0][:, 0].clip(-1) if others else np.zeros(site.task.n_outputs)
+    intercept, weights = level[:, 0] - slope * scores.mean(0), None
+    if inputs is not None:
+        weights = axes.T @ others[1].T
+        intercept -= inputs.mean(0) @ weights
+    pairs = zip(found.variances, designs, strict=True)
+    doubts = sum((variance * (design**2).mean(1)).sum((1, 2)) for variance, design in pairs)
+    return intercept, slope, weights, float(np.sqrt(belief @ (noises + doubts)))
+
+
 def _kinds_of_site(spread: SiteSpread, task: Task) -> tuple[Array, Array, Array]:
     """For each combination of a strangeness and a noise: that factor, the noise, and its log-chance."""
     factors, logs = np.array(list(product(STRANGENESS, [0] if task.classes else LOG_NOISES))).T
@@ -160,9 +165,12 @@ def _kinds_of_site(spread: SiteSpread, task: Task) -> tuple[Array, Array, Array]
     return factors, spread.noise * np.exp(logs), log_chances
 
 
-def _is_wild(errors: Array, spread: SiteSpread) -> Array:
-    """Which labels are too far from the others. One or two have no majority, so the model is their judge."""
-    if len(errors) < 3:
-        return np.asarray(np.abs(errors) > WILD * np.sqrt(spread.noise + spread.intercept))
+def _are_usable(outputs: Array, y: Array, spread: SiteSpread, task: Task) -> Array:
+    """Which labels to learn from."""
+    if task.classes:  # rows of one class may have been picked for it, and say nothing of how common it is
+        return np.full(len(y), np.ptp(y) > 0)
+    errors = y - outputs
+    if len(errors) < 3:  # they have no majority, so the model is their judge
+        return np.asarray(np.abs(errors) <= WILD * np.sqrt(spread.noise + spread.intercept))
     distances = np.abs(errors - np.median(errors))
-    return np.asarray(distances > WILD * max(np.sqrt(spread.noise), 1.5 * np.median(distances)))
+    return np.asarray(distances <= WILD * max(np.sqrt(spread.noise), 1.5 * np.median(distances)))

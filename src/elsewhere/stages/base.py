@@ -68,12 +68,14 @@ class Local(NamedTuple):
 
     Attributes:
         is_used: for each row, whether it was learnt from.
-        before, after: the scores of those rows, `[rows, outputs]`.
+        y: the targets of those rows.
+        before, after: their scores, `[rows, outputs]`.
         slope: by how much each output's score now rises for each unit of its former score.
         error_ratio: the root-mean-square error to expect of a regression here, over that at an unknown site.
     """
 
     is_used: Array
+    y: Array
     before: Array
     after: Array
     slope: Array

@@ -13,6 +13,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Local, Rule
 
 LEVELS = np.sort([*np.arange(1, 100) / 100, 0.975, 0.995, 0.999])  # part of the stored format
+USUAL_LEVEL = 0.9  # that which is reported
 NARROWEST_TAIL = 0.1  # as a share of the tail that a level leaves, so that one wild error sets no width
 
 
@@ -68,7 +69,8 @@ class Intervals(Rule):
         if not self.reaches(level):
             highest = LEVELS[len(self.half_widths) - 1]
             raise InputError(
-                f"The model has too few held-out errors for an interval of {level:g}. The highest level that it can give is {highest:g}."
+                f"The model has too few held-out errors for an interval of {level:g}. "
+                f"The highest level that it can give is {highest:g}."
             )
         return float(np.interp(level, LEVELS[: len(self.half_widths)], self.half_widths))
 

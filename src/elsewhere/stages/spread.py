@@ -1,5 +1,6 @@
 """How far domains depart from a model that has not seen them: the prior for adapting it to one more."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,10 +13,12 @@ from elsewhere.stages.site_terms import Site, scores_of
 
 FEWEST_ROWS, MOST_ROWS, MOST_DOMAINS = 5, 1000, 40
 FARTHEST_INPUT = 3.0  # standard deviations
-# A few domains that agree do not show that all do, so each term adds at least this share of the noise.
-LEAST_SHARE = 0.01
+# A few domains that agree do not show that all do, so each term adds at least a share of the noise,
+# which falls with their number.
+LEAST_SHARE, SHARE_FOR_ONE_DOMAIN = 0.01, 0.1
 LEAST_NOISE_SPREAD = 0.1
-BROAD_LOG_ODDS, BROAD_SLOPE = 3.0, 0.5  # the deviations of the priors under which a training domain is fitted
+# A training domain is fitted under broad priors. These are their deviations, the last in its own errors.
+BROAD_LOG_ODDS, BROAD_SLOPE, BROAD_ERROR = 3.0, 0.5, 10.0
 TINY = 1e-200
 
 
@@ -38,14 +41,16 @@ class SiteSpread:
     @classmethod
     def of(cls, inner: InnerPredictions) -> Self:
         domains = [own for own in inner.by_domain() if len(own) >= FEWEST_ROWS] or [np.arange(len(inner.y))]
-        found = [_of_domain(inner, _evenly(own, MOST_ROWS)) for own in _evenly(domains, MOST_DOMAINS)]
+        domains = domains[:: math.ceil(len(domains) / MOST_DOMAINS)]
+        found = [_of_domain(inner, own[:: math.ceil(len(own) / MOST_ROWS)]) for own in domains]
         intercepts, slopes, columns, noises, sizes = np.array(found).T
         noise, size = noises.mean(), sizes.mean()
+        least = (LEAST_SHARE + SHARE_FOR_ONE_DOMAIN / len(found)) * noise
         of_scores = scores_of(inner.outputs, inner.task).var(0).mean()
         return cls(
-            intercept=float(max(intercepts.mean(), 0) + LEAST_SHARE * noise),
-            slope=float(max(slopes.mean(), 0) + LEAST_SHARE * noise / max(of_scores, noise)),
-            columns=float(max(columns.mean(), 0) + LEAST_SHARE * noise / size) if size else 0.0,
+            intercept=float(max(intercepts.mean(), 0) + least),
+            slope=float(max(slopes.mean(), 0) + least / max(of_scores, noise)),
+            columns=float(max(columns.mean(), 0) + least / size) if size else 0.0,
             noise=float(noise),
             noise_spread=float(np.log(noises.clip(noise / 1000)).var() + LEAST_NOISE_SPREAD),
         )
@@ -74,21 +79,15 @@ def line_designs(scores: Array) -> list[Array]:
     return [np.ones((1, len(scores), 1)), (scores - scores.mean(0)).T[..., None]]
 
 
-def _evenly(items: Array | list[Array], most: int) -> Array:
-    return items[:: -(-len(items) // most)]  # type: ignore[return-value]
-
-
 def _of_domain(inner: InnerPredictions, rows: Array) -> tuple[float, float, float, float, float]:
     """Its estimates of the three variances, by the method of moments, its noise, and its inputs' variance."""
     task, outputs, y = inner.task, inner.outputs[rows], inner.y[rows]
-    site = Site(outputs, y, task)
-    if task.classes:
-        noise, broad = 1.0, BROAD_LOG_ODDS**2
-    else:
-        y = outputs + tamed(y - outputs)
-        site, broad = Site(outputs, y, task), 100 * np.mean((y - outputs) ** 2) + TINY
-        noise = max(float(np.var(y - outputs)), broad * 1e-12)
-    priors = np.array([broad, BROAD_SLOPE**2])
+    noise, broad = 1.0, BROAD_LOG_ODDS**2
+    if not task.classes:
+        errors = tamed(y - outputs)
+        y, broad = outputs + errors, BROAD_ERROR**2 * np.mean(errors**2) + TINY
+        noise = max(float(errors.var()), broad * 1e-12)  # a perfect fit must still have some
+    site, priors = Site(outputs, y, task), np.array([broad, BROAD_SLOPE**2])
     line = site.solve(line_designs(scores_of(outputs, task)), priors[None], np.array([noise]))
     variances = []
     for prior, estimate, variance in zip(priors, line.coefficients, line.variances, strict=True):

@@ -19,6 +19,7 @@ SENSITIVITY, SPECIFICITY, PRECISION = MEASURES = ("sensitivity", "specificity", 
 MOST_CANDIDATES = 2000
 FEWEST_FLAGGED = 10  # rows, for a precision to count
 PRIOR_ROWS = 30  # the local rows that the training domains count for
+PRIOR_EVENTS = 30  # the local rows of the rarer class at which their labels count as much as the model
 SHARES = (np.arange(400) + 0.5) / 400
 NORMAL_SAMPLE = np.array([NormalDist().inv_cdf(share) for share in SHARES])
 
@@ -88,14 +89,17 @@ class Threshold(Rule):
         if self.goal is None or (self.reached or 0) >= self.goal.level - 1e-9:
             return None
         if self.reached is None:
-            return f"No threshold could be chosen for {self.asked}, since the rows to choose it on lack a class. The model uses {self.value:g}."
+            return (
+                f"No threshold could be chosen for {self.asked}, "
+                f"since the rows to choose it on lack a class. The model uses {self.value:g}."
+            )
         return (
             f"No threshold reaches {self.asked}. The best that can be had is {self.goal.measure}="
             f"{math.floor(100 * self.reached) / 100:g}, at {self.value:.3g}, which the model uses."
         )
 
     def fit(self, inner: InnerPredictions) -> Self:
-        if self.goal is None:
+        if self.goal is None or len(inner.y) == 0:
             return self
         chances, domains = inner.task.predictions(inner.outputs)[:, self.positive], inner.by_domain()
         value, reached = choose(self.goal, chances, (inner.y == self.positive).astype(float), domains)
@@ -109,8 +113,8 @@ class Threshold(Rule):
     def follow(self, local: Local) -> Self:
         """Move to where the goal is met at the site, if the adapted model's probabilities are true.
 
-        A few labels are too few to choose a threshold on, but the rows' scores show where it must lie. The
-        fewer they are, the more counts what the training domains showed.
+        A few labels are too few to choose a threshold on. So at first the training domains' scores stand in
+        for the site's, then its own scores count, and with many events their labels as well.
         """
         goal, scatter, rows = self.goal, self.scatter, len(local.before)
         if goal is None or scatter is None or rows == 0:
@@ -124,7 +128,12 @@ class Threshold(Rule):
         here = share * expected + (1 - share) * np.quantile(after, SHARES)
         correction = log_odds(np.array(self.value)).clip(usual[0], usual[-1]) - _ideal(goal, usual)[0]
         ideal, reached = _ideal(goal, here)
-        return replace(self, value=float(_chances(ideal + share * slope * correction)), reached=reached)
+        moved = ideal + share * slope * correction
+        events = (local.y == self.positive).astype(float)
+        # The precision of a few rows is too erratic to go by.
+        rarer = 0 if goal.measure == PRECISION else min(events.sum(), rows - events.sum())
+        moved += rarer / (rarer + PRIOR_EVENTS) * (_ideal(goal, after, events)[0] - moved)
+        return replace(self, value=float(_chances(moved)), reached=reached)
 
     def dump(self, attachments: Attachments) -> Json:
         return {
@@ -177,10 +186,10 @@ def choose(goal: Goal, chances: Array, events: Array, domains: list[Array]) -> t
     return float(candidates[best]), float(means[best])
 
 
-def _ideal(goal: Goal, scores: Array) -> tuple[Array, float | None]:
-    """`choose`, in log-odds, for rows whose own log-odds are true."""
+def _ideal(goal: Goal, scores: Array, events: Array | None = None) -> tuple[Array, float | None]:
+    """`choose`, in log-odds. Without the rows' `events`, their scores are taken to be true."""
     chances = _chances(scores)
-    value, reached = choose(goal, chances, chances, [np.arange(len(scores))])
+    value, reached = choose(goal, chances, chances if events is None else events, [np.arange(len(scores))])
     return log_odds(np.array(value)).clip(scores.min(), scores.max()), reached
 
 

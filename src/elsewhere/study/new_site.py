@@ -1,6 +1,6 @@
 """What the recommended model's threshold, intervals and adaptation would have given at the held-out domains.
 
-Each fold fits those stages on its own inner predictions. All is from the first repeat, and no choice reads it.
+Each fold fits those stages on its own inner predictions. All is of the first repeat, and no choice reads it.
 """
 
 from collections import defaultdict
@@ -18,14 +18,15 @@ from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.stages import Adaptation, Intervals, Stage, Threshold, find_stage
 from elsewhere.stages.adaptation import adapted_stages
+from elsewhere.stages.intervals import USUAL_LEVEL
 from elsewhere.stages.threshold import rates
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import Predicted, all_stages, inner_predictions
+from elsewhere.study.predictions import Predicted, all_stages, final_predictions, inner_predictions
+from elsewhere.study.selection import Entry
 
-LEVEL = 0.9
 LABELS = (10, 30, 100)
 FEWEST_LEFT, MOST_ROWS = 10, 2000  # of a domain's rows, to score what labels have bought
 DRAWS, MOST_DRAWS_AT_A_SITE, CLASSES_FOR_A_DRAW = 60, 10, 10
@@ -39,6 +40,13 @@ class HeldOutSite(NamedTuple):
     outputs: Array
     stages: tuple[Stage, ...]
     preprocessor: Preprocessor
+    x: Array | None = None
+
+    def sampled(self, plan: Plan) -> "HeldOutSite":
+        """Rows enough to try labels on, with their encoded inputs as `x`."""
+        some = np.sort(generator(plan.seed, "rows to label").permutation(len(self.rows))[:MOST_ROWS])
+        x = self.preprocessor.flat(some_rows(plan.splitter.embed(), self.rows[some]))
+        return self._replace(rows=self.rows[some], outputs=self.outputs[some], x=x)
 
 
 def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
@@ -53,6 +61,8 @@ def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
                 Split(fold.held_out, turn, plan.refits_for_tests), plan.seed_of(turn)
             )
             inner = inner_predictions(plan, held_out.records, entry, (fold.held_out, turn))
+            if len(inner.y) == 0:
+                continue
             stages = all_stages(plan, entry, inner, preprocessor)
             for name, own in zip(
                 plan.data.domains, places_by_group(plan.data.domain[found.rows]), strict=False
@@ -62,15 +72,16 @@ def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
     return sorted(sites, key=lambda site: plan.folds.scored.index(site.name))
 
 
-def describe(plan: Plan, sites: list[HeldOutSite], saved: Sequence[Stage], from_validation: bool) -> Json:
-    """The summary's `new_site`. `saved` are the saved model's stages, and `from_validation` is of theirs."""
+def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
+    """The summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
+    plan, sites = held_out.plan, held_out_sites(held_out)
     by_name: dict[str, list[HeldOutSite]] = defaultdict(list)
     for site in sites:
         by_name[site.name].append(site)
     threshold, intervals = find_stage(saved, Threshold), find_stage(saved, Intervals)
     return {
         "saved": _in_brief(saved),
-        "saved_from_validation": from_validation,
+        "saved_from_validation": final_predictions(plan, held_out.records, entry).from_validation,
         "stages": {name: _in_brief(parts[0].stages) for name, parts in by_name.items()},
         "threshold": threshold and {name: _decisions(plan, parts) for name, parts in by_name.items()},
         "intervals": intervals
@@ -88,17 +99,14 @@ def draws(plan: Plan, site: HeldOutSite, labels: int, count: int) -> Iterator[tu
     for _ in range(count):
         order = np.argsort(rng.permutation(subject.max() + 1)[subject], kind="stable")
         local, others = order[:labels], order[labels:]
-        others = others[~np.isin(subject[others], subject[local])][:MOST_ROWS]
+        others = others[~np.isin(subject[others], subject[local])]
         if len(others) >= FEWEST_LEFT:
             yield local, others
 
 
-def adapted(
-    plan: Plan, site: HeldOutSite, local: Array, others: Array, y: Array
-) -> tuple[Predicted, tuple[Stage, ...]]:
-    """For the `others` of a site's rows, after adapting to the `local` ones, whose labels are `y`."""
-    x = site.preprocessor.flat(some_rows(plan.splitter.embed(), site.rows[np.r_[local, others]]))
-    x_local, x_others = (None, None) if x is None else np.split(x, [len(local)])
+def adapted(site: HeldOutSite, local: Array, others: Array, y: Array) -> tuple[Predicted, tuple[Stage, ...]]:
+    """For the `others` of a `sampled` site's rows, after adapting to the `local` ones, with labels `y`."""
+    x_local, x_others = (None, None) if site.x is None else (site.x[local], site.x[others])
     stages, _ = adapted_stages(site.stages, site.outputs[local], y, x_local)
     later = [stage for stage in stages if isinstance(stage, Adaptation | Threshold)]
     return Predicted.of(site.rows[others], site.outputs[others], later, x_others), stages
@@ -111,8 +119,8 @@ def _in_brief(stages: Sequence[Stage]) -> Json:
     if intervals := find_stage(stages, Intervals):
         del found[Intervals.kind]["half_widths"]
         found[Intervals.kind] |= {
-            "level": LEVEL,
-            "half_width": intervals.half_width(LEVEL) if intervals.reaches(LEVEL) else None,
+            "level": USUAL_LEVEL,
+            "half_width": intervals.half_width(USUAL_LEVEL) if intervals.reaches(USUAL_LEVEL) else None,
         }
     return found
 
@@ -132,40 +140,37 @@ def _coverage(plan: Plan, parts: list[HeldOutSite]) -> Json | None:
     is_held, widths = [], []
     for part in parts:
         intervals = find_stage(part.stages, Intervals)
-        if not (intervals and intervals.reaches(LEVEL)):
+        if not (intervals and intervals.reaches(USUAL_LEVEL)):
             return None
-        widths.append(2 * intervals.half_width(LEVEL))
+        widths.append(2 * intervals.half_width(USUAL_LEVEL))
         is_held.append(np.abs(plan.data.y[part.rows] - part.outputs) <= widths[-1] / 2)
     return {"coverage": float(np.concatenate(is_held).mean()), "width": fmean(widths)}
 
 
 def _labels(plan: Plan, sites: list[HeldOutSite]) -> list[Json]:
     """For each number of labels, the mean scores before and after, at the domains that have rows enough."""
-    task, found = plan.data.task, []
-    metrics = {metric.name: metric for metric in (loss_for(task), plan.metric)}
-    affordable = max(DRAWS * CLASSES_FOR_A_DRAW // max(len(task.classes), CLASSES_FOR_A_DRAW), 1)
+    affordable = DRAWS * CLASSES_FOR_A_DRAW // max(len(plan.data.task.classes), CLASSES_FOR_A_DRAW)
     count = int(np.clip(affordable // max(len(sites), 1), 1, MOST_DRAWS_AT_A_SITE))
+    lines = [line for site in sites for line in _tries(plan, site.sampled(plan), count)]
+    table = pd.DataFrame(lines, columns=["labels", "metric", "domain", "before", "after"]).dropna()
+    return [
+        {
+            "labels": int(part.pop("labels").iloc[0]),
+            "domains": part["domain"].nunique(),
+            "scores": part.groupby(["metric", "domain"]).mean().groupby("metric").mean().to_dict("index"),
+        }
+        for _, part in table.groupby("labels")
+    ]
+
+
+def _tries(plan: Plan, site: HeldOutSite, count: int) -> Iterator[tuple[object, ...]]:
+    """For `count` draws of each number of labels, the loss and the metric before and after."""
+    task, y, stage = plan.data.task, plan.data.y[site.rows], find_stage(site.stages, Threshold)
+    metrics = {metric.name: metric for metric in (loss_for(task), plan.metric)}
     for labels in (0, *LABELS):
-        scores = []
-        for site in sites:
-            threshold = find_stage(site.stages, Threshold)
-            for local, others in draws(plan, site, labels, count if labels else 1):
-                before = Predicted(
-                    site.rows[others], site.outputs[others], threshold.value if threshold else None
-                )
-                after = (
-                    adapted(plan, site, local, others, plan.data.y[site.rows[local]])[0] if labels else before
-                )
-                for name, metric in metrics.items():
-                    pair = [
-                        metric(plan.data.y[before.rows], each.part(task, metric)[1], task)
-                        for each in (before, after)
-                    ]
-                    scores.append((name, site.name, *pair))
-        table = pd.DataFrame(scores, columns=["metric", "domain", "before", "after"]).dropna()
-        if len(table):
-            means = table.groupby(["metric", "domain"]).mean().groupby("metric").mean()
-            found.append(
-                {"labels": labels, "domains": table["domain"].nunique(), "scores": means.to_dict("index")}
-            )
-    return found
+        for local, others in draws(plan, site, labels, count if labels else 1):
+            before = Predicted(site.rows[others], site.outputs[others], stage.value if stage else None)
+            after = adapted(site, local, others, y[local])[0] if labels else before
+            for name, metric in metrics.items():
+                scores = (metric(y[others], each.part(task, metric)[1], task) for each in (before, after))
+                yield labels, name, site.name, *scores

@@ -81,7 +81,7 @@ def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredic
 
 
 def stages_of(plan: Plan, records: Records, entry: Entry, contest: Contest) -> tuple[Stage, ...]:
-    """The fitted stages that decide its scores. The ensemble learns nothing more, so alone it needs no predictions."""
+    """The fitted stages that decide its scores. The ensemble alone needs no predictions."""
     if not plan.stages:
         return (entry.ensemble,)
     return fit_stages([entry.ensemble, *plan.stages], inner_predictions(plan, records, entry, contest))
@@ -91,7 +91,7 @@ def all_stages(
     plan: Plan, entry: Entry, inner: InnerPredictions, preprocessor: Preprocessor
 ) -> tuple[Stage, ...]:
     """Those of `stages_of`, and those that a model needs at a new site."""
-    later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.task)]
+    later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.task) and len(inner.y)]
     x = preprocessor.flat(some_rows(plan.splitter.embed(), inner.rows))
     return fit_stages([entry.ensemble, *plan.stages, *later], replace(inner, x=x))
 

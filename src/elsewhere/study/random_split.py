@@ -46,6 +46,6 @@ def _outputs(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array,
     """One part's rows and outputs, from a run for each of the entry's methods."""
     part = VALIDATION if plan.cross_validates else VALIDATION_SAMPLE
     kept = [run.outputs_at(choice.checkpoint, part) for choice, run in zip(entry.parts, runs, strict=True)]
-    weights = entry.weights if isinstance(entry, Blend) else None
+    weights = entry.weights if isinstance(entry, Blend) else (1,)  # without any, NumPy fails on no rows
     outputs = np.average([outputs.astype(float) for _, outputs in kept], 0, weights)
     return kept[0][0], outputs

@@ -107,5 +107,6 @@ class Results:
         among_units = statistics.p_value(differences)
         if among_units >= statistics.LEVEL:
             return among_units
-        error = float(np.std(self.deviations(name) - self.deviations(reference)))
+        deviations = self.deviations(name) - self.deviations(reference)
+        error = float(np.hypot.reduce(deviations - deviations.mean(), initial=0) / np.sqrt(len(deviations)))
         return max(among_units, statistics.p_value_of_rows(fmean(differences), error))
