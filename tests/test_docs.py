@@ -36,6 +36,10 @@ def _users_files(table, tmp_path, monkeypatch):
     table = table.rename(columns={"site": "hospital", "ill": "disease"})
     table.to_csv("patients.csv", index=False)
     table.to_csv("labelled.csv", index=False)
+    table.replace({"hospital": {"a": "cleveland"}}).assign(chol=table["cost"] % 7).to_csv(
+        "heart.csv", index=False
+    )
+    exec(blocks("new-site", "python")[0], {})
     table.drop(columns=["disease", "hospital"]).to_csv("new.csv", index_label="patient_id")
 
 
@@ -48,7 +52,19 @@ def test_example_runs(code, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README", "tables", "checks", "predicting", "images", "reports", "learners", "own-method"]
+    "page",
+    [
+        "README",
+        "tables",
+        "checks",
+        "predicting",
+        "images",
+        "reports",
+        "learners",
+        "own-method",
+        "new-site",
+        "monitoring",
+    ],
 )
 @pytest.mark.usefixtures("_users_files")
 def test_a_pages_commands_run_in_turn(page, cli):
