@@ -33,6 +33,7 @@ def measure(options: Namespace) -> Iterator[str]:
 
 def _of_table(entry: Json) -> Iterator[Json]:
     table, column = pd.read_csv(entry["path"], dtype=str, keep_default_na=False), entry["domain"]
+    table.columns = [" ".join(name.split()) for name in table.columns]  # as a model names them
     names = np.unique(table[column])
     for fold in range(min(FOLDS, len(names))):
         new = names[fold::FOLDS]

@@ -109,6 +109,36 @@ def test_one_wild_label_is_left_out_and_named(labels, wild):
     assert f"Left out row {labels}," in adapted.about["adapted"]["changes"][0]
 
 
+@pytest.mark.parametrize("labels", [1, 2, 3, 10])
+def test_a_label_that_is_ten_deviations_off_does_no_harm(labels):
+    def spoil(rows):
+        return rows.assign(cost=rows["cost"] + 50 * (np.arange(labels) == 0))
+
+    assert gain(model_of("cost"), new_site(1), labels, spoil) < 1.001
+
+
+def test_a_wild_label_is_named_by_its_row_in_the_source():
+    rows = new_site(1)[:20].drop(columns=["ill", "grade"])
+    rows["cost"] = [*[np.nan] * 4, *rows["cost"][4:6], 1e6, *rows["cost"][7:]]
+    for given in (rows, ew.read(rows, target="cost", domain="site")):
+        assert model_of("cost").adapt(given).about["adapted"]["changes"][0].startswith("Left out row 7,")
+
+
+def test_labels_in_other_units_give_wide_intervals_and_are_questioned():
+    site = new_site(0).assign(cost=lambda site: site["cost"] * 100)
+    adapted = model_of("cost").adapt(site[:100])
+    bounds = adapted.predict_frame(site, interval=0.9)
+    assert site["cost"].between(bounds["lower"], bounds["upper"]).mean() > 0.8
+    assert "Check the units of cost" in adapted.about["adapted"]["changes"][-1]
+
+
+def test_one_sites_labels_may_be_in_several_files(cli):
+    model_of("cost").save("model")
+    for week in (0, 1):
+        new_site(1)[week:20:2].drop(columns="site").to_csv(f"week{week}.csv", index=False)
+    assert "rows used: 20" in cli("adapt model week0.csv week1.csv --out ours").out
+
+
 def test_a_site_that_is_far_off_in_every_row_is_believed():
     assert gain(model_of("cost"), new_site(30), 10) < 0.05
 
@@ -119,6 +149,7 @@ def test_rows_of_one_class_change_nothing(labels):
     adapted = model.adapt(site[site["ill"] == "yes"][:labels])
     pd.testing.assert_frame_equal(adapted.predict_frame(site), model.predict_frame(site))
     assert "Every row is yes" in adapted.about["adapted"]["changes"][0]
+    assert adapted.adapt(site[:30]).about["adapted"]["rows"] == 30
 
 
 @pytest.mark.parametrize("shift", [-2, 0, 2])

@@ -118,7 +118,7 @@ def test_monitor_finds_in_blocks_what_it_finds_in_the_whole(model, cli, shrink):
     assert cli("monitor --json", model, "new.csv") == whole
     assert [each["kind"] for each in json.loads(whole.out)][:2] == ["absent-column", "other-units"]
     rows.assign(age=rows["age"].astype(object).mask(rows.index == 190, "old")).to_csv("new.csv", index=False)
-    found = re.search(r"'old' in row (\d+) .* after row (\d+)", cli("monitor", model, "new.csv").out)
+    found = re.search(r"'old' in row (\d+) .* after its row (\d+)", cli("monitor", model, "new.csv").out)
     assert int(found[1]) + int(found[2]) == 191
 
 

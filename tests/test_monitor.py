@@ -41,6 +41,13 @@ FAULTS = {
     ),
     "empty": (NEW.assign(ward=None), "empty-column", "ward", "empty in 100% of the rows, against 0%"),
     "gappy": (NEW.assign(dose=NEW["dose"].where(NEW.index % 2 == 0)), "empty-column", "dose", "in 50%"),
+    "filled": (NEW.assign(dose=0), "repeated-value", "dose", "dose is 0 in 100%"),
+    "infinite": (
+        NEW.assign(dose=NEW["dose"].mask(NEW.index == 4, np.inf)),
+        "unreadable-cells",
+        "dose",
+        "row 5",
+    ),
     "divided": (NEW.assign(dose=NEW["dose"] / 100), "other-units", "dose", "likely factor is 100."),
     "months": (NEW.assign(age=NEW["age"] * 12), "other-units", "age", "times larger"),
     "renamed": (
@@ -123,6 +130,45 @@ def test_each_site_of_a_file_is_judged_apart(model):
         assert finding.message.startswith("At 's3': dose is empty in 100%")
 
 
+def test_files_are_sites_even_if_they_share_a_name_and_each_keeps_its_findings(folder, cli):
+    rows = NEW.drop(columns="site")
+    files = {
+        "a": rows,
+        "b": rows.assign(dose=rows["dose"] / 100),
+        "c": rows.drop(columns="dose"),
+        "d": rows.assign(dose=None),
+    }
+    for name, own in files.items():
+        Path("all", name).mkdir(parents=True)
+        own.to_csv(f"all/{name}/export.csv", index=False)
+    found = [each for each in json.loads(cli("monitor --json", folder, "all").out) if each["columns"]]
+    assert found[0]["message"].endswith("(In export.csv.)")
+    assert {each["kind"]: each["domain"] and Path(each["domain"]).parent.name for each in found} == {
+        "absent-column": None,
+        "other-units": "b",
+        "empty-column": "d",
+    }
+
+
+def test_sites_that_are_too_small_alone_are_judged_together(model):
+    findings = model.monitor(NEW.assign(site=NEW.index // 4, dose=NEW["dose"] / 100))
+    assert findings[0].kind == "other-units"
+
+
+def test_single_precision_makes_no_other_codes():
+    table = shifted_sites().assign(dose=lambda table: (table["dose"].clip(-2, 2).round() + 3) / 10)
+    assert ew.fit(read_clinic(table), "linear", **ONCE).monitor(table.astype({"dose": "float32"})) == []
+
+
+def test_an_npz_file_is_judged_by_its_domains(tmp_path):
+    table = shifted_sites()
+    x, domain = table[["dose", "age"]].to_numpy(copy=True), table["site"].to_numpy(str)
+    model = ew.fit(ew.read(x=x, y=table["cost"], domain=domain), "linear", **ONCE)
+    x[domain == "s2", 0] /= 100
+    np.savez(tmp_path / "new.npz", x=x, domain=domain)
+    assert model.monitor(tmp_path / "new.npz")[0].message.startswith("At 's2': 0 is about")
+
+
 def test_a_few_rows_get_a_warning_and_none_a_refusal(model):
     with pytest.warns(UserWarning, match="fewer than 10 rows"):
         assert model.monitor(NEW[:1]) == []
@@ -137,13 +183,13 @@ def test_blocks_leave_a_bounded_sample_that_is_the_same_wherever_they_end(model,
         kept = batch.Batch(model.schema)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            kept.add(Table.of(part, Dialect()), part["site"].to_numpy(object))
+            kept.add(Table.of(part, Dialect()))
         return pd.DataFrame(kept.columns).assign(site=kept.sites)
 
-    rows = sites(2, 2000)
+    rows = pd.concat([sites(2, 2000), NEW[:40]])
     monkeypatch.setattr(batch, "MOST_ROWS", 1000)
-    pd.testing.assert_frame_equal(sample(700), whole := sample(4000))
-    assert whole["site"].value_counts().tolist() == pytest.approx([500, 500], abs=50)
+    pd.testing.assert_frame_equal(sample(700), whole := sample(5000))
+    assert whole["site"].value_counts().tolist() == [480, 480, 40]
 
 
 def test_the_status_the_text_and_the_page(folder, cli):

@@ -25,7 +25,6 @@ from elsewhere.io.notation import Settled
 from elsewhere.io.tables import Table
 from elsewhere.model import Model
 from elsewhere.model.labelled import Labelled
-from elsewhere.model.monitor import sites_of
 from elsewhere.monitoring.batch import Batch
 from elsewhere.sources import as_paths, benchmark_name, is_npz
 from elsewhere.stages.intervals import NarrowIntervalsWarning
@@ -79,9 +78,7 @@ def _by_block(
     for table in blocks:
         path = table.parts[0].path
         assert path
-        where = f" (In {path.name}.)" if is_one_of_many else ""
-        if start:
-            where = f" (In the part of {path.name} after its row {start:,}, and counted from there.)"
+        where = _place(path, start, is_one_of_many)
         try:
             with warnings.catch_warnings(record=True, action="always") as caught:
                 warnings.simplefilter("ignore", EmptyColumnsWarning)
@@ -103,6 +100,13 @@ def _by_block(
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
 
 
+def _place(path: Path, start: int, is_one_of_many: bool) -> str:
+    """What to add to a message about a block that follows `start` rows of its file."""
+    if start:
+        return f" (In the part of {path.name} after its row {start:,}, and counted from there.)"
+    return f" (In {path.name}.)" if is_one_of_many else ""
+
+
 def _beside_kept(predictions: pd.DataFrame, table: Table, keep: Sequence[str]) -> pd.DataFrame:
     names = [find_column(name, table.names) for name in keep]
     kept = pd.DataFrame({name: table.column(name) for name in names}, table.index).reset_index(drop=True)
@@ -117,7 +121,7 @@ def monitor_sources(
     model: Model, sources: Sequence[str], dialect: Dialect, data_dir: Path | None, skip_unreadable: bool
 ) -> list[Finding]:
     """As `Model.monitor`. Tables are read in blocks, and only a sample of them is kept."""
-    paths, monitor, schema = as_paths(sources), model.watcher(), model.schema
+    paths, monitor = as_paths(sources), model.watcher()
     if name := benchmark_name(paths):
         return model.monitor(benchmark(name, data_dir=data_dir))
     if is_npz(paths):
@@ -127,17 +131,13 @@ def monitor_sources(
         return model.monitor(files[readable(files)] if skip_unreadable else files)
     if not model.intake.expected:
         return model.monitor(_whole_table(model, paths, dialect, skip_unreadable))
-    batch = Batch(schema)
-    for path, blocks in groupby(
-        Table.blocks(paths, model.intake.dialect(dialect)), lambda table: table.parts[0].path
-    ):
+    batch, blocks = Batch(model.schema), Table.blocks(paths, model.intake.dialect(dialect))
+    for path, of_one_file in groupby(blocks, lambda table: table.parts[0].path):
         assert path
-        settled = Settled(schema.styles)
-        for table in blocks:
-            settled.add(
-                batch.add(announced(table), sites_of(table, schema), replace(schema, styles=settled.styles)),
-                path,
-            )
+        settled, first = Settled(model.schema.styles), batch.rows
+        for table in of_one_file:
+            where = _place(path, batch.rows - first, len(paths) > 1 or paths[0].is_dir())
+            settled.add(batch.add(announced(table), None, settled.styles, where), path)
     return list(monitor.of_batch(batch))
 
 

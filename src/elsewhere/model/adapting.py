@@ -20,6 +20,7 @@ from elsewhere.stages.intervals import USUAL_LEVEL
 from elsewhere.stages.spread import bounded
 
 MOST_ROWS = 20_000
+ALARMING = 3  # times the usual error
 MOST_NAMED = 3  # columns
 
 
@@ -123,3 +124,8 @@ class _Changes:
         if old and new and old.reaches(USUAL_LEVEL):
             widths = (f"±{each.half_width(USUAL_LEVEL):.3g}" for each in (old, new))
             yield f"Intervals: at {USUAL_LEVEL:.0%}, from {' to '.join(widths)}."
+        if new and self.local.error_ratio > ALARMING:
+            yield (
+                f"The errors here are still {self.local.error_ratio:,.0f} times those at the training sites. "
+                f"Check the units of {self.target}, and run monitor."
+            )

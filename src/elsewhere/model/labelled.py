@@ -29,6 +29,7 @@ class Labelled(NamedTuple):
         origins: each row's domain as training would have named it, if that is not in `domains`.
         subjects: a number for each row, equal for those of one group.
         subgroups: for each column to score apart, each row's subgroup.
+        are_files: no column gave the `domains`, and each file stands for one.
     """
 
     rows: object
@@ -37,16 +38,17 @@ class Labelled(NamedTuple):
     origins: pd.Series | None = None
     subjects: Array | None = None
     subgroups: Sequence[pd.Series] = ()
+    are_files: bool = False
 
     def sites(self, kept: Array) -> list[str]:
         """The domains that some rows are said to be from."""
-        return list(cells.names(self.domains[kept]).dropna().unique())
+        return [] if self.are_files else list(cells.names(self.domains[kept]).dropna().unique())
 
     @classmethod
     def of_data(cls, data: Data, by: Sequence[str]) -> Self:
         y = np.array(data.task.classes, dtype=object)[data.y] if data.task.classes else data.y
         targets, domains = (
-            pd.Series(y, name=data.schema.target),
+            pd.Series(y, data.row_numbers, name=data.schema.target),
             pd.Series(np.array(data.domains)[data.domain]),
         )
         return cls(data, targets, domains, None, data.subject, subgroups.in_data(data, by))
@@ -78,7 +80,15 @@ class Labelled(NamedTuple):
         if own is None:
             origins = _by_file(table, trained) if schema.domain is None else origins
             origins = origins.where(origins.isin(trained), domains.astype(object))
-        return cls(table, targets, domains, origins, subjects, subgroups.in_table(table, by, schema))
+        return cls(
+            table,
+            targets,
+            domains,
+            origins,
+            subjects,
+            subgroups.in_table(table, by, schema),
+            not (own or domain),
+        )
 
 
 def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:

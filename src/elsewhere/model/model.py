@@ -30,7 +30,7 @@ from elsewhere.io.tables import Table
 from elsewhere.model.adapting import adapt
 from elsewhere.model.evaluation import scores_of
 from elsewhere.model.labelled import Labelled
-from elsewhere.model.monitor import Monitor, sites_of
+from elsewhere.model.monitor import Monitor, sites_told_by
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.storage import read_folder, write_folder
 from elsewhere.monitoring.batch import Batch
@@ -132,16 +132,14 @@ class Model:
             The findings, worst first, or none if the rows look like those of one more site. Rows that tell
             their domains are judged domain by domain.
         """
-        monitor, intake = self.watcher(), self.intake
-        sites = np.array(rows.domains, object)[rows.domain] if isinstance(rows, Data) else None
+        monitor, intake, sites = self.watcher(), self.intake, sites_told_by(rows)
         if isinstance(intake, TableIntake):
-            table, batch = intake.table(rows, all_columns=True), Batch(self.schema)
-            batch.add(table, sites_of(table, self.schema) if sites is None else sites)
+            batch = Batch(self.schema)
+            batch.add(intake.table(rows, all_columns=True), sites)
             return list(monitor.of_batch(batch))
         columns = self._read(rows).columns
-        return list(
-            monitor.of_rows(columns, np.zeros(len(next(iter(columns.values())))) if sites is None else sites)
-        )
+        count = len(next(iter(columns.values())))
+        return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
 
     def watcher(self) -> Monitor:
         """What `monitor` works with."""
@@ -165,7 +163,7 @@ class Model:
         """`adapt`, for rows whose targets and domains are already apart."""
         if find_stage(self.pipeline.stages, Adaptation) is None:
             raise _needs_refitting("adapt")
-        if "adapted" in self.about:
+        if self._is_adapted:
             raise InputError(
                 "This model is already adapted. Adapt the original one, to all the labelled rows."
             )
@@ -227,6 +225,10 @@ class Model:
 
         return export(self.pipeline, self.schema, self.about, as_path(path))
 
+    @property
+    def _is_adapted(self) -> bool:
+        return bool(self.about.get("adapted", {}).get("rows"))
+
     def _read(self, rows: object) -> NewRows:
         return rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.adapts)
 
@@ -266,7 +268,7 @@ class Model:
         if (intervals := find_stage(self.pipeline.stages, Intervals)) is None:
             raise _needs_refitting("an interval")
         half_width = intervals.half_width(level)
-        if intervals.from_validation and "adapted" not in self.about:
+        if intervals.from_validation and not self._is_adapted:
             warnings.warn(
                 "These intervals come from errors at the model's own domains, since none was held out. "
                 "At a new one they may be too narrow.",

@@ -1,5 +1,6 @@
 """`monitor`: new rows beside a model's profile of its training sites."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,15 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
+from elsewhere.core.files import as_path
 from elsewhere.core.metrics import places_by_group
 from elsewhere.core.seeds import generator
+from elsewhere.core.text import printable
 from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
-from elsewhere.io import cells
+from elsewhere.io.files import read_arrays
+from elsewhere.io.frames import as_column
 from elsewhere.io.rows import Columns
-from elsewhere.io.tables import Table
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.monitoring import words
 from elsewhere.monitoring.batch import Batch
@@ -27,15 +31,15 @@ from elsewhere.monitoring.words import Departure
 MOST_PREDICTED = 2000  # of a site's rows
 
 
-def sites_of(table: Table, schema: Schema) -> Array:
-    """Each row's site: its cell in training's column of domains, or else its file."""
-    name = schema.domain_among(table.names)
-    names = (
-        cells.names(table.column(name), missing=frozenset({""})).astype(object).fillna("")
-        if name
-        else table.files
-    )
-    return names.to_numpy(object)
+def sites_told_by(rows: object) -> Array | None:
+    """Each row's site, for `Data` and for an `.npz` file that has them."""
+    if isinstance(rows, Data):
+        return np.array(rows.domains, object)[rows.domain]
+    if isinstance(rows, str | os.PathLike) and as_path(rows).suffix.lower() == ".npz":
+        arrays = read_arrays(as_path(rows), ["x"])
+        if "domain" in arrays:
+            return as_column(arrays["domain"], "domain", len(arrays["x"])).astype(str).to_numpy(object)
+    return None
 
 
 @dataclass(frozen=True)
@@ -48,40 +52,43 @@ class Monitor:
 
     def of_batch(self, batch: Batch) -> list[Departure]:
         """Worst first: what stops `predict`, then by how much the model relies on what is wrong."""
-        usual = {name: column.usual[MISSING] for name, column in self.profile.columns.items()}
-        refused = [
-            *(
-                words.absent(name, batch.absent[name], usual.get(name))
-                for name in self.schema.columns
-                if name in batch.absent
-            ),
-            *(
-                words.unreadable(name, problem, batch.unread[name] / batch.rows)
-                for name, problem in batch.faults.items()
-            ),
-        ]
+        refused, explained = [], set()
+        for (name, _), obstacle in batch.obstacles.items():
+            column = self.profile.columns.get(name)
+            refused.append(
+                words.refused(name, obstacle, batch.rows, column.usual[MISSING] if column else None)
+            )
+            explained |= {(name, site) for site in [None, *obstacle.sites]}
         refused.sort(key=lambda finding: -self.profile.importance(finding.columns[0]))
-        named = {finding.columns for finding in refused}
         return refused + [
-            finding for finding in self.of_rows(batch.columns, batch.sites) if finding.columns not in named
+            each
+            for each in self.of_rows(batch.columns, batch.sites)
+            if each.kind != "empty-column" or (each.columns[0], each.domain) not in explained
         ]
 
     def of_rows(self, columns: Columns, sites: Array) -> list[Departure]:
-        codes, names = pd.factorize(sites)
-        if len(codes) == 0:
+        """Sites that are too small to be judged alone are judged together."""
+        if len(sites) == 0:
             raise InputError("There are no rows to monitor.")
-        by_site, found = dict(zip(names, places_by_group(codes), strict=True)), []
-        for name, rows in by_site.items():
+        sizes = pd.Series(sites).value_counts()
+        if len(small := sizes.index[sizes < FEWEST_ROWS]) > 1:
+            sites = np.where(pd.Series(sites).isin(small), f"{len(small):,} small sites", sites)
+        codes, names = pd.factorize(sites)
+        found = []
+        for name, rows in zip(names, places_by_group(codes), strict=True):
+            if len(rows) < FEWEST_ROWS:
+                where = f" at '{name}'" if len(names) > 1 else ""
+                warnings.warn(
+                    printable(
+                        f"With fewer than {FEWEST_ROWS} rows{where}, little can be found. "
+                        "Monitor a larger batch."
+                    ),
+                    stacklevel=3,
+                )
             for finding, harm in self._at_site(some_rows(columns, rows), len(rows)):
                 if len(names) > 1:
                     finding = replace(finding, message=f"At '{name}': {finding.message}", domain=str(name))
                 found.append((harm, finding))
-        if few := [name for name, rows in by_site.items() if len(rows) < FEWEST_ROWS]:
-            where = f" at {listing(few, 5)}" if len(names) > 1 else ""
-            warnings.warn(
-                f"With fewer than {FEWEST_ROWS} rows{where}, little can be found. Monitor a larger batch.",
-                stacklevel=3,
-            )
         return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
 
     def _at_site(self, columns: Columns, n_rows: int) -> Iterator[tuple[Departure, float]]:

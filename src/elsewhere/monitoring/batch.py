@@ -1,7 +1,7 @@
 """The rows that `monitor` looks at: a sample of bounded size, however many pass by."""
 
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 import numpy as np
@@ -11,13 +11,34 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.schema import Schema
 from elsewhere.features.intake import TableIntake
+from elsewhere.io import cells
 from elsewhere.io.dialect import name_key
+from elsewhere.io.faults import Fault
 from elsewhere.io.kinds import DATE, NUMBER
 from elsewhere.io.notation import Style
+from elsewhere.io.reader import LARGEST
 from elsewhere.io.rows import Columns
 from elsewhere.io.tables import Table
 
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 50_000, 1000, 5_000_000
+UNNAMED = "no site"
+
+
+@dataclass
+class Obstacle:
+    """A column that `predict` would refuse.
+
+    Attributes:
+        problem: what is wrong with its cells, or None if it is not there. Then a `namesake` may be meant.
+        where: in which file it first came up, in words.
+        cells, sites: how many cells it hits, and at which sites.
+    """
+
+    problem: str | None
+    namesake: str | None
+    where: str
+    cells: int = 0
+    sites: set[str] = field(default_factory=set)
 
 
 class Batch:
@@ -25,62 +46,16 @@ class Batch:
 
     Attributes:
         rows: how many it was given.
-        absent: the model's columns that some table lacked, each with another that may be meant.
-        faults, unread: for a column that could not be read, the first problem, and the count of such cells.
+        obstacles: by column, and by whether that was absent.
+        sites: that of each row of the sample.
     """
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.rows = schema, 0
-        self.absent: dict[str, str | None] = {}
-        self.faults: dict[str, str] = {}
-        self.unread: Counter[str] = Counter()
+        self.schema, self.rows, self.sites = schema, 0, np.zeros(0, object)
+        self.obstacles: dict[tuple[str, bool], Obstacle] = {}
         self._most = int(np.clip(MOST_CELLS // len(schema.columns), FEWEST_ROWS, MOST_ROWS))
-        # Each row draws a number and the lowest stay, so the sample does not depend on where blocks end.
         self._rng, self._draws = generator(0, "monitor"), np.zeros(0)
-        self._sites, self._cells = (
-            np.zeros(0, object),
-            {name: _empty(kind, 0) for name, kind in schema.columns.items()},
-        )
-
-    def add(self, table: Table, sites: Array, schema: Schema | None = None) -> dict[str, Style]:
-        """Add rows with their sites' names, and return how the table writes its columns.
-
-        `schema` is the model's, with the styles that a file's earlier blocks have shown.
-        """
-        schema = schema or self.schema
-        if table.sparse:
-            table.add_zeros(list(schema.columns))
-        present, known = set(map(name_key, table.names)), set(map(name_key, schema.columns))
-        there = {name: kind for name, kind in schema.columns.items() if name_key(name) in present}
-        intake = TableIntake(replace(schema, columns=there) if there else schema)  # with none, it refuses
-        columns, styles, faults = intake.typed_with_faults(table)
-        others = [name for name in table.names if name_key(name) not in known]
-        for name in schema.columns.keys() - there.keys():
-            self.absent[name] = next(iter(get_close_matches(name, others, n=1)), None)
-        for name, (fault, *more) in faults.items():
-            self.faults.setdefault(
-                name,
-                fault.problem if not self.rows else f"{fault.problem} (Counted after row {self.rows:,}.)",
-            )
-            self.unread[name] += sum(
-                len(rows) for each in (fault, *more) for rows in each.cells.values()
-            ) or len(table)
-        draws = np.r_[self._draws, self._rng.random(len(table))]
-        kept = np.sort(np.argsort(draws)[: self._most])
-        self._draws, self._sites, self.rows = (
-            draws[kept],
-            np.r_[self._sites, sites][kept],
-            self.rows + len(table),
-        )
-        for name, kind in schema.columns.items():
-            is_read = name in columns and (name not in faults or all(fault.cells for fault in faults[name]))
-            new = np.asarray(columns[name]) if is_read else _empty(kind, len(table))
-            self._cells[name] = np.concatenate([self._cells[name], new])[kept]
-        return styles
-
-    @property
-    def sites(self) -> Array:
-        return self._sites
+        self._cells = {name: _empty(kind, 0) for name, kind in schema.columns.items()}
 
     @property
     def columns(self) -> Columns:
@@ -88,6 +63,77 @@ class Batch:
         return {
             name: pd.Categorical(own) if own.dtype == object else own for name, own in self._cells.items()
         }
+
+    def add(
+        self,
+        table: Table,
+        sites: Array | None = None,
+        styles: Mapping[str, Style] | None = None,
+        where: str = "",
+    ) -> dict[str, Style]:
+        """Add rows, and return how the table writes its columns.
+
+        Args:
+            sites: each row's, if the table does not tell.
+            styles: those that a file's earlier blocks have settled.
+            where: which part of which file this is, in words.
+        """
+        schema = replace(self.schema, styles=dict(styles or self.schema.styles))
+        sites = _sites_of(table, schema) if sites is None else sites
+        if table.sparse:
+            table.add_zeros(list(schema.columns))
+        present, known = set(map(name_key, table.names)), set(map(name_key, schema.columns))
+        there = {name: kind for name, kind in schema.columns.items() if name_key(name) in present}
+        intake = TableIntake(replace(schema, columns=there) if there else schema)  # with none, it refuses
+        columns, shown, faults = intake.typed_with_faults(table)
+        others = [name for name in table.names if name_key(name) not in known]
+        for name in (name for name in schema.columns if name not in there):
+            namesake = next(iter(get_close_matches(name, others, n=1)), None)
+            self._note(name, Obstacle(None, namesake, where), len(table), sites)
+            columns[name] = _empty(schema.columns[name], len(table))
+        for name, of_column in faults.items():
+            count = sum(len(rows) for fault in of_column for rows in fault.cells.values())
+            self._note(name, Obstacle(of_column[0].problem, None, where), count or len(table), sites)
+            columns[name] = _readable(columns[name], schema.columns[name], of_column)
+        self._sample(columns, sites)
+        return shown
+
+    def _note(self, name: str, first: Obstacle, count: int, sites: Array) -> None:
+        obstacle = self.obstacles.setdefault((name, first.problem is None), first)
+        obstacle.cells += count
+        obstacle.sites |= set(sites)
+
+    def _sample(self, columns: Columns, sites: Array) -> None:
+        """Each row draws a number, and each site's lowest stay. So a small site is kept whole."""
+        self.rows += len(sites)
+        draws, sites = np.r_[self._draws, self._rng.random(len(sites))], np.r_[self.sites, sites]
+        ranks = pd.Series(draws).groupby(sites).rank().to_numpy()
+        kept = np.sort(np.lexsort((draws, ranks))[: self._most])
+        self._draws, self.sites = draws[kept], sites[kept]
+        for name, old in self._cells.items():
+            self._cells[name] = np.concatenate([old, np.asarray(columns[name])])[kept]
+
+
+def _sites_of(table: Table, schema: Schema) -> Array:
+    """Each row's cell in training's column of domains, or else its file, unless that is a mere shard."""
+    if name := schema.domain_among(table.names):
+        return (
+            cells.names(table.column(name), missing=frozenset({""}))
+            .astype(object)
+            .fillna(UNNAMED)
+            .to_numpy(object)
+        )
+    names = [
+        str(part.path.parent if table.is_sharded else part.path) if part.path else UNNAMED
+        for part in table.parts
+    ]
+    return np.array(names, object).repeat([len(part.cells) for part in table.parts])
+
+
+def _readable(column: Array, kind: str, faults: list[Fault]) -> Array:
+    if not all(fault.cells for fault in faults):
+        return _empty(kind, len(column))
+    return np.where(np.abs(column) > LARGEST, np.nan, column) if kind == NUMBER else column
 
 
 def _empty(kind: str, rows: int) -> Array:

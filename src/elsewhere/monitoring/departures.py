@@ -22,6 +22,7 @@ from elsewhere.monitoring.measures import (
     MISSING,
     MIX,
     OUTSIDE,
+    SAME,
     SIZE,
     UNSEEN,
     Cells,
@@ -31,7 +32,15 @@ from elsewhere.monitoring.measures import (
 from elsewhere.monitoring.profile import ColumnProfile, Usual
 from elsewhere.monitoring.words import Departure, Words, shifted
 
-LEAST_MARGINS = {MISSING: 0.2, UNSEEN: 0.03, MIX: 0.15, OUTSIDE: 0.25, FAR: 0.02, SIZE: math.log(1.5)}
+LEAST_MARGINS = {
+    MISSING: 0.2,
+    SAME: 0.3,
+    UNSEEN: 0.03,
+    MIX: 0.15,
+    OUTSIDE: 0.25,
+    FAR: 0.02,
+    SIZE: math.log(1.5),
+}
 DEVIATIONS = 4  # of the training sites, over their number, are added to a margin
 IMPORTANT, MINOR, WIDEST = 0.3, 0.1, 5  # below the first importance margins widen, up to this factor
 LUCK = 2.5  # standard errors of the new rows
@@ -58,6 +67,8 @@ class Watched:
         is_lost = self._is_everywhere(MISSING) and (usual[MISSING].high < 0.9 or self.importance >= MINOR)
         if is_lost or self._exceeds(MISSING):
             yield self._words.empty(), found[MISSING]
+        if self._exceeds(SAME):
+            yield self._words.filled(), found[SAME]
         if self._is_rescaled():
             yield self._words.other_units(), 1 - found[MISSING]
         if self._is_everywhere(UNSEEN) or self._exceeds(UNSEEN):

@@ -12,7 +12,7 @@ from elsewhere.features import Featurizer
 from elsewhere.features.number import NumberFeaturizer
 
 # Shares of all cells, and then of those that have a value.
-MISSING, UNSEEN, OUTSIDE, FAR = "missing", "unseen", "outside", "far"
+MISSING, SAME, UNSEEN, OUTSIDE, FAR = "missing", "same", "unseen", "outside", "far"
 MIX = "mix"  # the share of cells that would have to change for the codes to be as frequent as elsewhere
 SIZE = "size"  # the mean logarithm of the values' magnitudes, without zeros and extremes
 FRACTIONS = "fractions"  # the share of those values that are not whole numbers
@@ -34,12 +34,14 @@ class Cells:
 
     @classmethod
     def of(cls, featurizer: Featurizer, column: Any) -> Self:
-        known = column[~pd.isna(column)]
-        if featurizer.gives_codes:
-            values = np.nan_to_num(featurizer.raw(known)[:][:, 0], nan=-1)
-        else:
-            values = known if isinstance(featurizer, NumberFeaturizer) else np.zeros(len(known))
-        return cls(len(column), np.sort(values))
+        return cls(len(column), np.sort(as_values(featurizer, column[~pd.isna(column)])))
+
+
+def as_values(featurizer: Featurizer, cells: Any) -> Array:
+    """In single precision, so that 0.1 is one code however a file stores it. Other kinds are only counted."""
+    if not (featurizer.gives_codes or isinstance(featurizer, NumberFeaturizer)):
+        return np.zeros(len(cells))
+    return np.asarray(np.nan_to_num(featurizer.raw(cells)[:][:, 0], nan=-1).astype(np.float32), float)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ def measure(cells: Cells, known: Known) -> dict[str, float]:
         found[UNSEEN] = 1 - float(own[(usual > 0) & (bool(known.range) | (np.array(known.codes) >= 0))].sum())
     if known.range:
         low, high = known.range
+        if not known.codes:
+            found[SAME] = float(np.unique(values, return_counts=True)[1].max() / len(values))
         beyond = np.maximum(low - values, values - high)
         found[OUTSIDE], found[FAR] = float(np.mean(beyond > 0)), float(np.mean(beyond > (high - low) / 2))
         if np.count_nonzero(values) >= FEWEST_VALUES:

@@ -13,7 +13,8 @@ from elsewhere.core.task import Label
 from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
 from elsewhere.io.cells import key
-from elsewhere.monitoring.measures import FAR, MISSING, MIX, SIZE, UNSEEN, Cells, shares_of
+from elsewhere.monitoring.batch import Obstacle
+from elsewhere.monitoring.measures import FAR, MISSING, MIX, SAME, SIZE, UNSEEN, Cells, as_values, shares_of
 from elsewhere.monitoring.profile import ColumnProfile, Usual
 from elsewhere.monitoring.units import likely_factor
 
@@ -56,6 +57,16 @@ class Words:
             "Check that it was recorded and exported. Without it, predictions are less accurate.",
         )
 
+    def filled(self) -> Departure:
+        return self._of_share(
+            "repeated-value",
+            SAME,
+            "cells with the most frequent value",
+            f"{self._name} is {pd.Series(self.column).mode()[0]:g} in {self._against(SAME, 'its cells')} "
+            "for any one value.",
+            "If that stands for a missing cell, leave those cells empty.",
+        )
+
     def other_units(self) -> Departure:
         usual = self.profile.usual[SIZE]
         typical, mean, low, high = map(math.exp, (self.found[SIZE], usual.mean, usual.low, usual.high))
@@ -83,8 +94,10 @@ class Words:
 
     def unknown_codes(self) -> Departure:
         known, cells = self.profile.known, self.column[~pd.isna(self.column)]
-        codes = self.featurizer.raw(cells)[:][:, 0] if self.featurizer.gives_codes else cells
-        unknown = pd.Series(cells[~np.isin(codes, known.codes)]).value_counts()
+        codes = as_values(self.featurizer, cells)
+        unknown = pd.Series(
+            cells[(codes < 0) & self.featurizer.gives_codes | ~np.isin(codes, known.codes)]
+        ).value_counts()
         examples = listing(map(key, unknown[unknown > 0].index[:MOST_EXAMPLES]))
         used = [self._spelled(code) for code in known.codes if known.range or code >= 0]
         return self._of_share(
@@ -148,34 +161,29 @@ class Words:
         )
 
 
-def absent(name: str, namesake: str | None, usual: Usual | None) -> Departure:
-    """`namesake` is another column that may be meant, and `usual` the share of empty cells in training."""
+def refused(name: str, obstacle: Obstacle, rows: int, empty: Usual | None) -> Departure:
+    """Of a column that is absent or unreadable in some of the `rows`. `empty` is as it was in training."""
+    share = obstacle.cells / rows
+    if obstacle.problem:
+        message = f"{name} {obstacle.problem}{obstacle.where}"
+        fix = "Correct those cells, or leave them empty. Until then, predict refuses these rows."
+        return Departure(
+            "unreadable-cells", (name,), message, fix, "cells that cannot be read", share, (0, 0)
+        )
+    message = f"There is no column {name}, so predict would refuse these rows.{obstacle.where}"
     fix = (
-        f"If {namesake!r} is meant, rename it."
-        if namesake
+        f"If {obstacle.namesake!r} is meant, rename it."
+        if obstacle.namesake
         else "Export it. If this site has none, add it empty."
     )
     return Departure(
         "absent-column",
         (name,),
-        f"There is no column {name}, so predict would refuse these rows.",
+        message,
         fix,
         "cells that are empty",
-        1.0,
-        (usual.low, usual.high) if usual else (0.0, 0.0),
-    )
-
-
-def unreadable(name: str, problem: str, share: float) -> Departure:
-    fix = "Correct those cells, or leave them empty. Until then, predict refuses these rows."
-    return Departure(
-        "unreadable-cells",
-        (name,),
-        f"{name} {problem}",
-        fix,
-        "cells that cannot be read",
         share,
-        (0.0, 0.0),
+        (empty.low, empty.high) if empty else (0, 0),
     )
 
 

@@ -21,7 +21,8 @@ ROWS_FOR_A_SLOPE, ROWS_FOR_COLUMNS = 5, 10
 # A site may be plainer or stranger than those of training: factors on their variances, and their chances.
 STRANGENESS = {0.25: 0.3, 1: 0.5, 4: 0.15, 16: 0.05}
 LOG_NOISES = np.linspace(-4, 4, 17)  # a site's noise over the usual
-WILD = 6  # deviations
+# The deviations from which a label is wild. The fewer there are, the more harm one of them can do.
+WILD_ALONE, WILD_AMONG_FEW, WILD_AMONG_MANY, MANY_ROWS = 3, 4, 6, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,8 @@ class Adaptation(Stage):
         intercept, slope, weights, error = _posterior(Site(outputs, y, self.task), inputs, self.spread)
         stage = replace(self, intercept=intercept, slope=slope, weights=weights)
         after = scores_of(stage.apply(outputs, inputs), self.task)
+        if not self.task.classes:  # the site may be stranger than any prior allows
+            error = max(error, float(np.sqrt(np.mean((y - after[:, 0]) ** 2))))
         usual_error = np.sqrt(self.spread.noise + self.spread.intercept)
         return stage, Local(is_used, y, scores, after, 1 + slope, float(error / usual_error))
 
@@ -170,7 +173,10 @@ def _are_usable(outputs: Array, y: Array, spread: SiteSpread, task: Task) -> Arr
     if task.classes:  # rows of one class may have been picked for it, and say nothing of how common it is
         return np.full(len(y), np.ptp(y) > 0)
     errors = y - outputs
-    if len(errors) < 3:  # they have no majority, so the model is their judge
-        return np.asarray(np.abs(errors) <= WILD * np.sqrt(spread.noise + spread.intercept))
+    if len(errors) < 3:  # they have no majority, so the model has a vote, and a veto
+        is_near = np.abs(errors - np.median([0, *errors])) <= WILD_AMONG_FEW * np.sqrt(spread.noise)
+        is_plausible = np.abs(errors) <= WILD_ALONE * np.sqrt(spread.noise + spread.intercept)
+        return np.asarray(is_plausible & (is_near | (len(errors) == 1)))
     distances = np.abs(errors - np.median(errors))
-    return np.asarray(distances <= WILD * max(np.sqrt(spread.noise), 1.5 * np.median(distances)))
+    farthest = WILD_AMONG_FEW if len(errors) < MANY_ROWS else WILD_AMONG_MANY
+    return np.asarray(distances <= farthest * max(np.sqrt(spread.noise), 1.5 * np.median(distances)))

@@ -72,7 +72,7 @@ class Intervals(Rule):
                 f"The model has too few held-out errors for an interval of {level:g}. "
                 f"The highest level that it can give is {highest:g}."
             )
-        return float(np.interp(level, LEVELS[: len(self.half_widths)], self.half_widths))
+        return float(np.interp(level, [0, *LEVELS[: len(self.half_widths)]], [0, *self.half_widths]))
 
     def dump(self, attachments: Attachments) -> Json:
         return {"half_widths": list(self.half_widths), "from_validation": self.from_validation}
