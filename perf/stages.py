@@ -20,7 +20,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.model import Member, Pipeline
-from elsewhere.stages import Calibration, Intervals, Stage, Threshold, find_stage
+from elsewhere.stages import Intervals, Stage, Threshold, find_stage
 from elsewhere.stages.site_terms import moved
 from elsewhere.study import new_site
 from elsewhere.study.execution.executors import open_executor
@@ -33,7 +33,7 @@ from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
 from perf import real_tables
 from perf.real_tables import mean_over_tables
-from perf.sites import HELD_BACK, OURS, geometric_mean
+from perf.sites import OURS, geometric_mean
 
 LABELS, DRAWS = (1, 10, 30, 100), 20
 REFITTED_LABELS, REFITTED_DRAWS = (10, 30), 1  # a refit costs seconds
@@ -52,7 +52,9 @@ def measure(options: Namespace) -> Iterator[str]:
         yield f"{name}: {mean_over_tables(at_sites[name].dropna())}"
         for labels, part in found[found["labels"] > 0].groupby("labels"):
             yield f"  after {labels} labels: {mean_over_tables(_by_table(part, [name])[name])}"
-    yield f"calibrated over not: {_ratios(at_sites, 'unadapted', 'uncalibrated')}"
+    losses = real_tables.kept(options, "calibration", partial(_calibration, options))
+    for method, part in losses.groupby("method", sort=False) if len(losses) else ():
+        yield f"{method}, calibrated over not: {_ratios(part.set_index('table'), 'calibrated', 'plain')}"
     for (task, labels), part in found[found["labels"] > 0].groupby(["task", "labels"]):
         yield f"{task}, {labels} labels"
         for ours, theirs in [
@@ -63,9 +65,6 @@ def measure(options: Namespace) -> Iterator[str]:
         ]:
             if len(means := _by_table(part, [ours, theirs])):
                 yield f"  {ours} over {theirs}: {_ratios(means, ours, theirs)}"
-        means = _by_table(part[part["table"].isin(HELD_BACK)], ["adapted", "unadapted"])
-        if len(means):
-            yield f"  adapted over unadapted, held back: {_ratios(means, 'adapted', 'unadapted')}"
 
 
 def _by_table(lines: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
@@ -90,6 +89,17 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
         return Runner(plan, folder, executor, False, time.monotonic()).test()[0]
 
 
+def _calibration(options: Namespace, entry: Json) -> Iterator[Json]:
+    """Each method's mean log-loss with its calibration, and without."""
+    if entry["task"] == "regression":
+        return
+    calibrated = _held_out(options, entry)
+    both = {"calibrated": calibrated, "plain": replace(calibrated, plan=replace(calibrated.plan, stages=()))}
+    for name in calibrated.names:
+        scores = {key: each.scores(name, loss_for(each.plan.data.task)) for key, each in both.items()}
+        yield {"method": name} | {key: np.mean(list(of.values())) for key, of in scores.items()}
+
+
 def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
     plan = (held_out := _held_out(options, entry)).plan
     data, task = plan.data, plan.data.task
@@ -100,10 +110,6 @@ def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
             "unadapted": _error(task, y, site.outputs),
             **_rules(task, y, site.outputs, site.stages),
         }
-        if stage := find_stage(site.stages, Calibration):
-            line["uncalibrated"] = _error(
-                task, y, (site.outputs - stage.apply(np.zeros_like(site.outputs))) / stage.slope
-            )
         yield about | line
         for labels in LABELS:
             for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, DRAWS)):

@@ -10,6 +10,7 @@ import torch
 from problems import clinic_table
 
 from elsewhere.cli import main
+from elsewhere.stages import Calibration
 from elsewhere.study.execution.executors import local
 
 torch.set_num_threads(1)
@@ -58,6 +59,13 @@ def server(tmp_path, monkeypatch):
 @pytest.fixture
 def table():
     return clinic_table()
+
+
+@pytest.fixture
+def _bare_training(monkeypatch):
+    """No calibration, and no further runs for the saved model's stages."""
+    monkeypatch.setattr(Calibration, "fit", lambda self, inner: Calibration())
+    monkeypatch.setattr("elsewhere.study.plan.MOST_GROUPS_FOR_STAGES", 0)
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ METHODS = "constant,linear,trees,forest,kernel,erm,blend"
 
 def test_weights_find_the_right_mixture_and_are_shrunk_toward_even_ones():
     y, noise = np.random.default_rng(0).normal(size=(2, 500))
-    inner = InnerPredictions(np.stack([y + noise, y - 4 * noise, -y]), y, np.arange(500) % 5, Task(), False)
+    inner = InnerPredictions(
+        np.stack([y + noise, y - 4 * noise, -y]), y, np.arange(500) % 5, Task(), False, np.arange(500)
+    )
     assert blend_weights(inner, np.ones(3)) == pytest.approx(
         (1 - SHRINKAGE) * np.array([0.8, 0.2, 0]) + SHRINKAGE / 3
     )
@@ -25,11 +27,14 @@ def test_weights_find_the_right_mixture_and_are_shrunk_toward_even_ones():
 
 def test_a_small_domain_counts_as_much_as_a_large_one():
     domain = np.r_[np.zeros(998, int), 1, 2]
-    inner = InnerPredictions(np.stack([domain > 0, domain == 0]) * 1.0, np.zeros(1000), domain, Task(), False)
+    inner = InnerPredictions(
+        np.stack([domain > 0, domain == 0]) * 1.0, np.zeros(1000), domain, Task(), False, np.arange(1000)
+    )
     assert blend_weights(inner, np.ones(2)).argmax() == 1
 
 
 @pytest.mark.parametrize("target", ["ill", "cost"])
+@pytest.mark.usefixtures("_bare_training")
 def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(target, table, tmp_path, units):
     data, models = read_clinic(table, target), {}
     ew.compare(data, METHODS, out=tmp_path, **QUICK)

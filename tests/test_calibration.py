@@ -7,9 +7,8 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import elsewhere as ew
-from elsewhere.core.metrics import METRICS
 from elsewhere.core.task import Task
-from elsewhere.stages import Calibration, InnerPredictions
+from elsewhere.stages import Calibration, InnerPredictions, find_stage
 
 UNCHANGED = Calibration()
 
@@ -61,11 +60,20 @@ def test_a_class_that_an_inner_model_lacked_is_no_obstacle():
     assert Calibration().fit(found).slope == pytest.approx(1 / 3, rel=0.15)
 
 
-def test_it_does_not_undo_a_balance_that_the_named_metric_wants():
-    rare = inner(1, rows=20_000)
-    rare = rare.take((rare.y == 0) | (rare.rows % 7 == 0))
-    assert Calibration().fit(rare).intercept < -1
-    assert Calibration(guarded=METRICS["balanced-accuracy"]).fit(rare) == UNCHANGED
+@pytest.mark.parametrize(
+    ("method", "options", "is_kept"),
+    [
+        (LogisticRegression(class_weight={"yes": 9}), {}, True),
+        ("erm", {"settings": {"balance": True}}, True),
+        ("erm", {"metric": "balanced-accuracy"}, True),
+        ("erm", {"settings": {"balance": True}, "threshold": 0.1}, False),
+    ],
+)
+def test_decisions_that_the_user_has_shaped_are_kept(method, options, is_kept):
+    table = shifted_sites(4, 600, spread=0)
+    rare = table[(table["ill"] == "no") | (table.index % 7 == 0)]
+    model = ew.fit(read_clinic(rare), method, **ONCE | {"steps": 100} | options)
+    assert (find_stage(model.pipeline.stages, Calibration).intercept == 0) == is_kept
 
 
 def test_an_overconfident_model_is_mended_at_held_out_sites_with_the_same_ranking(monkeypatch):

@@ -70,7 +70,7 @@ def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_needs_more(tmp_p
     def most_rows(ensemble):
         out = tmp_path / str(ensemble)
         options = QUICK | {"settings": {"ensemble": ensemble}, "selection": "training-domain"}
-        ew.compare(read_clinic(clinic_table(rows=100)), "erm", out=out, **options)
+        ew.compare(read_clinic(clinic_table(rows=100), "cost"), "erm", out=out, **options)
         files = map(safetensors.numpy.load_file, (out / "outputs").iterdir())
         return max(sum(len(rows) for name, rows in file.items() if name.endswith(".rows")) for file in files)
 

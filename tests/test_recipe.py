@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from problems import QUICK, SHORT, easy, examples, last_checkpoint, plan_of, read_clinic
+from problems import QUICK, SHORT, clinic_table, easy, examples, last_checkpoint, plan_of, read_clinic
 from torch import nn
 
 import elsewhere as ew
@@ -118,6 +118,7 @@ def test_batch_norms_statistics_are_averaged_with_the_weights():
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out", "oracle"])
 @pytest.mark.parametrize("target", ["ill", "cost"])
+@pytest.mark.usefixtures("_bare_training")
 def test_an_ensembles_score_is_that_of_its_best_trials_mean_output(table, target, selection, monkeypatch):
     seen, add_checkpoint = {}, Scorer.add_checkpoint
 
@@ -164,9 +165,18 @@ def test_an_ensemble_is_refitted_saved_and_resumed_whole(table, tmp_path, units)
     assert units == []
 
 
-def test_fit_trains_once_when_there_is_nothing_to_choose(table, units):
-    ew.fit(read_clinic(table), "erm", settings={"checkpoints": 1}, **QUICK | {"trials": 1})
-    assert [prepared.split.refit for prepared, _ in units] == [True]
+@pytest.mark.parametrize(
+    ("sites", "options", "held_out"),
+    [("abcd", {}, "a b c d -"), ("abc", {}, "- - a b c"), ("abcde", {"selection": "training-domain"}, "- -")],
+)
+def test_fit_with_nothing_to_choose_trains_only_what_its_stages_need(sites, options, held_out, units):
+    ew.fit(
+        read_clinic(clinic_table(sites)),
+        "erm",
+        settings={"checkpoints": 1},
+        **QUICK | {"trials": 1} | options,
+    )
+    assert ["".join(prepared.split.held_out) or "-" for prepared, _ in units] == held_out.split()
 
 
 @pytest.mark.parametrize("recipe", [ImageRecipe, FeatureRecipe, TuningRecipe])

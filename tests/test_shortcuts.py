@@ -58,7 +58,7 @@ def test_a_groups_partner_has_its_class_and_comes_from_another_domain_if_it_can(
 def test_a_tables_group_column_gives_the_pairs(table, units):
     data = ew.read(table.assign(patient=np.arange(240) % 60), target="cost", domain="site", group="patient")
     ew.fit(data, ew.TwinsERM(pairs="group"), settings={"checkpoints": 1}, **QUICK | {"trials": 1})
-    assert np.bincount(units[0][0].examples.group).tolist() == [4] * 60
+    assert np.bincount(units[-1][0].examples.group).tolist() == [4] * 60
 
 
 class Redrawn(ew.TwinsERM):

@@ -38,6 +38,7 @@ def test_each_split_is_preprocessed_once(table, monkeypatch):
     assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 5  # folds, pairs, the random split and refits
 
 
+@pytest.mark.usefixtures("_bare_training")
 def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypatch):
     monkeypatch.setattr("elsewhere.study.plan.MOST_CROSS_VALIDATED_ROWS", 0)  # a random split of one part
     sizes, outputs = Counter(), FittedNetwork.outputs

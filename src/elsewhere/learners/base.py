@@ -141,6 +141,11 @@ class Learner:
         return False
 
     @property
+    def weighs_classes(self) -> bool:
+        """Whether the user may have tilted its decisions on purpose, which calibration must not undo."""
+        return False
+
+    @property
     def needs_domains(self) -> bool:
         """False if it finds its own contrast among the rows, and so can be fitted on one domain."""
         return True

@@ -133,6 +133,10 @@ class Estimator(Learner):
     def values(self) -> Json:
         return {}
 
+    @property
+    def weighs_classes(self) -> bool:
+        return True
+
     def given(self) -> Json:
         return {}
 

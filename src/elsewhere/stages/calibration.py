@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from elsewhere.core.metrics import Metric
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Stage
-from elsewhere.stages.blend import mean_score
 from elsewhere.stages.site_terms import log_odds
 
 if TYPE_CHECKING:
@@ -28,12 +26,12 @@ class Calibration(Stage):
     0 unless it lowers the log-loss of inner domains that it was not fitted on, by more than a standard error.
 
     Attributes:
-        guarded: a metric that it must not make worse, such as the one that the user has named.
+        keeps_decisions: there is no intercept, so that the likelier class stays the likelier.
     """
 
     slope: float = 1.0
     intercept: float = 0.0
-    guarded: Metric | None = None
+    keeps_decisions: bool = False
 
     kind = "calibration"
 
@@ -43,18 +41,10 @@ class Calibration(Stage):
         known = inner.take(np.isfinite(inner.outputs[np.arange(len(inner.y)), inner.y]))
         if len(known.y) < FEWEST_ROWS or np.ptp(known.y) == 0 or np.ptp(known.domain) == 0:
             return unchanged
-        gain, fitted = max(
-            (self._candidate(known, moves) for moves in _moves(known)), key=lambda pair: pair[0]
-        )
-        if gain <= 0:
-            return unchanged
-        if (metric := self.guarded) and metric.of_labels:
-            before, after = (
-                mean_score(metric, inner, each.apply(inner.outputs)) for each in (unchanged, fitted)
-            )
-            if metric.sign * (after - before) < 0:
-                return unchanged
-        return fitted
+        is_temperature = self.keeps_decisions or len(inner.task.classes) > 2
+        candidates = [np.array([[1.0, 0.0]])] if is_temperature else _moves(known)
+        gain, fitted = max((self._candidate(known, moves) for moves in candidates), key=lambda pair: pair[0])
+        return fitted if gain > 0 else unchanged
 
     def _candidate(self, inner: InnerPredictions, moves: Array) -> tuple[float, Self]:
         """Its mean gain at domains that were left out, less a standard error, and the stage."""
@@ -85,8 +75,6 @@ def _moves(inner: InnerPredictions) -> list[Array]:
     A few domains say little about the next one's intercept, and that noise would hide what a slope gains.
     So one candidate only turns the log-odds around those of the mean prediction.
     """
-    if len(inner.task.classes) > 2:
-        return [np.array([[1.0, 0.0]])]
     pivot = log_odds(inner.weights @ inner.task.predictions(inner.outputs))[1]
     turn = [1.0, -pivot]
     return [np.array([turn]), np.array([turn, [0.0, 1.0]])]

@@ -326,10 +326,10 @@ def _metric(data: Data, name: str | None) -> Metric:
 
 
 def _stages(data: Data, metric: Metric, threshold: float | str | None) -> tuple[Stage, ...]:
-    """A benchmark keeps to its published protocol, which has no calibration."""
+    """A benchmark's protocol has no calibration. Decisions that the search has chosen by are left alone."""
     stages = [stage for stage in STAGES if stage.suits(data.task)]
     if data.task.classes and not data.protocol:
-        stages.append(Calibration(guarded=metric if metric.decides and threshold is None else None))
+        stages.append(Calibration(keeps_decisions=metric.decides and metric.of_labels and threshold is None))
     return (*stages, *([] if threshold is None else [Threshold.parse(threshold, data.task)]))
 
 

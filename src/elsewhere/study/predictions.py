@@ -15,6 +15,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.stages import (
     FOR_A_NEW_SITE,
+    Calibration,
     InnerPredictions,
     Stage,
     Threshold,
@@ -84,7 +85,7 @@ def stages_of(plan: Plan, records: Records, entry: Entry, contest: Contest) -> t
     """The fitted stages that decide its scores. The ensemble alone needs no predictions."""
     if not plan.stages:
         return (entry.ensemble,)
-    return fit_stages([entry.ensemble, *plan.stages], inner_predictions(plan, records, entry, contest))
+    return fit_stages(_to_fit(plan, entry), inner_predictions(plan, records, entry, contest))
 
 
 def all_stages(
@@ -93,7 +94,7 @@ def all_stages(
     """Those of `stages_of`, and those that a model needs at a new site."""
     later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.task) and len(inner.y)]
     x = preprocessor.flat(some_rows(plan.splitter.embed(), inner.rows))
-    return fit_stages([entry.ensemble, *plan.stages, *later], replace(inner, x=x))
+    return fit_stages([*_to_fit(plan, entry), *later], replace(inner, x=x))
 
 
 def runs_for_test(plan: Plan, records: Records, entry: Entry, contest: Contest) -> list[Record]:
@@ -160,6 +161,16 @@ def joined(parts: Sequence[Part]) -> Part:
 def _scored_part(plan: Plan) -> str:
     """A benchmark is scored on each domain's 80%, as in DomainBed. So is the oracle, which saw the rest."""
     return MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
+
+
+def _to_fit(plan: Plan, entry: Entry) -> list[Stage]:
+    """Without a threshold, a learner's own weighing of the classes is the user's rule for deciding."""
+    stages = [entry.ensemble, *plan.stages]
+    if find_stage(stages, Threshold) or not any(
+        part.candidate.learner.weighs_classes for part in entry.parts
+    ):
+        return stages
+    return [Calibration(keeps_decisions=True) if isinstance(each, Calibration) else each for each in stages]
 
 
 def _gathered(data: Data, entry: Entry, runs: dict[Fold, list[Record]], part: str) -> InnerPredictions:

@@ -94,7 +94,8 @@ class Splitter:
             return ScoredRows(preprocessor.features(x, form), y, domain, rows, parts, kept)
 
         # A run that is neither a test nor the final choice's is only asked how it does on the held-out 80%.
-        is_inner = of.held_out not in self.folds.choices
+        # So is a refit without leave-one-out selection, which serves the saved model's stages.
+        is_inner = of.held_out not in self.folds.choices or (of.refit and not self.tests_throughout)
         is_final = of.refit and of.held_out == self.folds.reserved
         return PreparedSplit(
             of,
@@ -150,8 +151,7 @@ class Splitter:
         if not is_inner:
             scored |= {MINOR: everything[~is_major], WHOLE: everything}
             kept[WHOLE] = everything
-        # Inner predictions come from the search under leave-one-out selection, and otherwise from refits.
-        if self.keeps_samples and self.tests_throughout != of.refit:
+        if self.keeps_samples and (is_inner or (self.tests_throughout and not of.refit)):
             kept[MAJOR_SAMPLE] = everything[np.isin(rows, sample)]
         return rows, scored, kept
 

@@ -113,6 +113,10 @@ class NeuralLearner(Learner):
         return type(self.method) is not ERM
 
     @property
+    def weighs_classes(self) -> bool:
+        return self.recipe.balance
+
+    @property
     def needs_domains(self) -> bool:
         return not self.method.needs() & {SHORTCUT, GROUPS}
 
