@@ -26,6 +26,8 @@ def measure(options: Namespace) -> Iterator[str]:
         yield f"compare, {ROWS:,} rows: {seconds / BUDGET:.2f} of its budget, and {peak / 1e9:.2f} GB"
         for rows in (ROWS, 10 * ROWS):
             write(table, rows)
+            seconds, peak = _command("monitor", run, table)
+            yield f"monitor, {rows:,} rows: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
             seconds, peak = _command("predict", run, table, "--out", Path(name, f"{rows}.csv"))
             yield f"predict, {rows:,} rows: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
 
