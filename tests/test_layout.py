@@ -29,7 +29,9 @@ WITH_PYTORCH = (
     "methods",
     "networks",
     "penalties",
+    "features.language",
     "features.vision",
+    "features.waveforms",
     "tensors",
 )
 

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from rich.console import Console
@@ -20,19 +20,17 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
+from elsewhere.features.encoders import SMALL_BACKBONE, Encoder
 from elsewhere.io.dialect import split_names
 from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
 from elsewhere.study.candidates import BLEND, AnyMethod, Methods
 from elsewhere.study.execution.executors import open_executor
-from elsewhere.study.execution.store import open_run, open_scratch
+from elsewhere.study.execution.store import encoder_of, open_run, open_scratch
 from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
 from elsewhere.study.runner import Runner
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,7 +113,7 @@ def compare(
     budget: Duration | None = None,
     ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
-    encoder: "AnyPath | nn.Module | None" = None,
+    encoder: Encoder = None,
     finetune: str | None = None,
     image_size: int | None = None,
     jobs: int | None = None,
@@ -148,8 +146,8 @@ def compare(
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         ordered: the domains are periods, so train on the past only. List them if the data shows no order.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
-        encoder: a built-in network's name, a module from rows to `[rows, features]`, or for images a timm or
-            Hugging Face model's name or folder.
+        encoder: a built-in network's name, a module from rows to `[rows, features]`, or for images or text
+            a pretrained model's name or folder. Given a list of those, each fold chooses among them.
         finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
         image_size: the side, in pixels, that images are scaled to. By default the backbone's own.
         jobs: the number of processes, by default one for each core. It changes no result.
@@ -175,6 +173,8 @@ def compare(
     began = time.monotonic()
     data = _as_data(data, progress, reading)
     require_domains(data)
+    if encoder is None and out is not None and encoder_of(as_path(out)).startswith(f"{SMALL_BACKBONE},"):
+        encoder = SMALL_BACKBONE  # release 0.1's default, whose commands must go on working in its folders
     plan = Plan.of(
         data,
         methods=methods,
@@ -222,7 +222,7 @@ def fit(
     budget: Duration | None = None,
     ordered: bool | Sequence[str] = False,
     settings: Mapping[str, object] | None = None,
-    encoder: "AnyPath | nn.Module | None" = None,
+    encoder: Encoder = None,
     finetune: str | None = None,
     image_size: int | None = None,
     jobs: int | None = None,
@@ -248,7 +248,7 @@ def fit(
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         ordered: the domains are periods, so validate on later ones. List them if the data shows no order.
         settings: values to fix, such as `{"lr": 1e-3}`.
-        encoder: a built-in network's name, a module, or a pretrained model's name or folder.
+        encoder: a built-in network's name, a module, or the name or folder of a pretrained model or several.
         finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
         image_size: the side, in pixels, that images are scaled to.
         jobs: the number of processes, by default one for each core. It changes no result.
@@ -310,9 +310,8 @@ def _show(plan: Plan, progress: bool) -> list[Json]:
     found = _examine(plan.data, plan.folds.ordered, progress)
     findings = [asdict(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
-        print(
-            plan.data.overview(), *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr
-        )
+        overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
+        print(overview, *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr)
         if plan.folds.ordered:
             print(printable(wording.order(plan.folds.periods)), file=sys.stderr)
     return findings

@@ -21,6 +21,7 @@ from elsewhere.io.dialect import Dialect, find_column
 from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import FILE, find_images
 from elsewhere.io.frames import as_column, as_rows
+from elsewhere.io.kinds import IMAGE
 from elsewhere.io.notation import Settled
 from elsewhere.io.tables import Table
 from elsewhere.model import Model
@@ -56,7 +57,7 @@ def predict_sources(
         else:
             files = np.array(find_images(paths), dtype=object)
             yield predict(files[readable(files)] if skip_unreadable else files)
-    elif model.adapts or not model.intake.expected:
+    elif model.adapts or model.schema.columns_of(IMAGE) or not model.intake.expected:
         table = _whole_table(model, paths, model.intake.dialect(dialect, keep), skip_unreadable)
         yield _beside_kept(predict(table), table, keep)
     else:
@@ -129,7 +130,7 @@ def monitor_sources(
     if model.intake.are_images(paths):
         files = np.array(find_images(paths), dtype=object)
         return model.monitor(files[readable(files)] if skip_unreadable else files)
-    if not model.intake.expected:
+    if model.schema.columns_of(IMAGE) or not model.intake.expected:
         return model.monitor(_whole_table(model, paths, dialect, skip_unreadable))
     batch, blocks = Batch(model.schema), Table.blocks(paths, model.intake.dialect(dialect))
     for path, of_one_file in groupby(blocks, lambda table: table.parts[0].path):

@@ -52,6 +52,8 @@ def read(
     progress: bool = True,
     x: ArrayLike | Frame | None = None,
     y: ArrayLike | None = None,
+    text: Names = (),
+    mix: bool = False,
 ) -> Data:
     """Read labelled rows from several domains.
 
@@ -64,7 +66,8 @@ def read(
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
         positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
-            A group that is in a held-out domain leaves that fold's training rows.
+            A group that is in a held-out domain leaves that fold's training rows. In an `.npz` it names an
+            array, as `target` and `domain` may.
         time: a column of dates or numbers. Each fold then trains on the other domains' past, and scores the
             held-out domain's future. It stays an input unless it is dropped.
         drop: columns to leave out, as a list or as `"a,b"`.
@@ -75,12 +78,14 @@ def read(
         decimal: `.` or `,`, where a file leaves that open.
         dates: `day-first` or `month-first`, where a file leaves that open.
         encoding: a text file's character set, if it is not UTF-8, UTF-16 or Western.
-        image: the column of image paths, which are then the only input. Found by itself in most tables.
+        image: the column of image paths, the only input unless you `mix`. Found by itself in most tables.
         skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
         data_dir: where benchmarks are kept.
         progress: show a bar while a large table is read, or many images are scanned.
         x: inputs in memory: a table `[rows, columns]`, images `[rows, channels, height, width]` or signals.
         y: their targets. `domain`, `group` and `time` are then arrays too.
+        text: columns of free text, where that is not plain from their cells.
+        mix: use a table's other columns beside its images.
 
     >>> import elsewhere as ew, pandas as pd
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -89,19 +94,22 @@ def read(
     Target ill: 2 classes, no, yes (positive: yes).
     Numbers: dose.
     """
-    options = Options(task, positive, as_list(drop), as_list(categorical), _marks(na), progress)
+    options = Options(
+        task, positive, as_list(drop), as_list(categorical), _marks(na), progress, text=as_list(text), mix=mix
+    )
     names = (
         split_names([columns]) if isinstance(columns, str) else None if columns is None else as_list(columns)
     )
     expected = [name for name in (target, domain, group) if isinstance(name, str)]
-    labels = [*expected, *options.categorical, *split_names(options.categorical)]
+    declared = [*options.categorical, *options.text]
+    labels = [*expected, *declared, *split_names(declared)]
     dialect = Dialect(
         names, sheet, decimal, dates, encoding, expected, as_written=None if decimal else labels
     )
     for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
-    for_named = {"target": target, "image": image, **for_files}
+    for_named = {"target": target, "image": image, "mix": mix or None, **for_files}
     for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}
-    for_tables |= {"decimal": decimal, "dates": dates, "encoding": encoding}
+    for_tables |= {"text": options.text, "decimal": decimal, "dates": dates, "encoding": encoding}
     for_tables |= {"domain": domain, "group": group, "time": time}
     if source is None:
         if x is None or y is None or domain is None:
@@ -138,15 +146,35 @@ def read(
         _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
         data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
     elif is_npz(paths):
-        _refuse(for_named | {"domain": domain, "group": group, "time": time}, "an .npz file")
-        arrays = read_arrays(paths[0], ["x", "y", "domain"])
-        data = from_arrays(arrays["x"], arrays["y"], arrays["domain"], arrays.get("group"), options, dialect)
+        _refuse(for_named | {"target": None, "time": time}, "an .npz file")
+        data = _from_npz(paths[0], target or "y", domain or "domain", group, options, dialect)
     else:
         data = of_table(Table.read(paths, dialect, progress))
         pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
     return replace(
         data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
     )
+
+
+def _from_npz(
+    path: Path, target: str, domain: str, group: str | None, options: Options, dialect: Dialect
+) -> Data:
+    """An array that is called `group` is the group, unless another is named."""
+    names = [name.lower() for name in ("x", target, domain, group) if name]
+    if names[1] in (names[0], *names[2:]):
+        raise InputError(f"{target!r} cannot be the target and also the inputs, domain or group.")
+    arrays = read_arrays(path, names)
+    x, y, domains = (arrays[name] for name in names[:3])
+    groups = arrays.get((group or "group").lower())
+    data = from_arrays(x, y, domains, groups, options, dialect)
+    notes = data.notes
+    others = [name for name, array in arrays.items() if name not in names and array.shape == (len(x),)]
+    if others and groups is None:
+        notes += (
+            f"Not used: {listing(others)}. If one names the rows that belong together, such as a recording's "
+            "windows, give it as --group: otherwise validation flatters.",
+        )
+    return replace(data, notes=notes, schema=replace(data.schema, group=group))
 
 
 def _scan_column(table: Table, name: str, skip: bool, progress: bool) -> tuple[Images, Array, list[str]]:

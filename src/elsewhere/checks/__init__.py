@@ -11,6 +11,8 @@ from elsewhere.checks import (
     leaks,
     relations,
     shifts,
+    signals,
+    texts,
     times,
 )
 from elsewhere.checks.sample import Sample
@@ -34,7 +36,12 @@ def examine(
     if data.protocol is not None:
         return []
     sample = Sample.of(data)
-    first = [identifiers.columns(sample), leaks.of_target(sample), disguises.missing_values(sample)]
+    first = [
+        identifiers.columns(sample),
+        leaks.of_target(sample),
+        texts.telling_terms(data),
+        disguises.missing_values(sample),
+    ]
     gravest = _run(first, lambda share: tell(share / 3))
     # A column that is to be dropped or mended needs no second finding.
     faulty = {name for finding in gravest for name in finding.columns}
@@ -51,6 +58,7 @@ def examine(
         extremes.near_constants(rest),
         shifts.giveaways(rest),
         shifts.missing_patterns(sample),
+        signals.channels(data),
         relations.changes(rest),
     ]
     return gravest + _run(others, lambda share: tell((1 + 2 * share) / 3))

@@ -66,9 +66,9 @@ def _entries(kind: Kind) -> list[dict[str, Any]]:
         return [{"name": name, "source": e.source, "about": e.about} for name, e in EXPERIMENTS.items()]
     if kind == Kind.encoders:
         from elsewhere.core.encoders import ENCODERS
-        from elsewhere.features.encoding import BACKBONES
+        from elsewhere.features.encoders import PRETRAINED
 
-        return [{"name": name, "about": about} for name, about in (ENCODERS | BACKBONES).items()]
+        return [{"name": name, "about": about} for name, about in (ENCODERS | PRETRAINED).items()]
     from elsewhere.learners.catalogue import built_in
     from elsewhere.learners.neural.recipe import TableRecipe
 

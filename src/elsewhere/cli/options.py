@@ -32,6 +32,9 @@ Drop = Annotated[list[str] | None, option(READING, "--drop", "A,B", "Columns to 
 Categorical = Annotated[
     list[str] | None, option(READING, "--categorical", "A,B", "Columns whose numbers are names.")
 ]
+Text = Annotated[
+    list[str] | None, option(READING, "--text", "A,B", "Columns of free text. Default: told by their cells.")
+]
 Na = Annotated[
     list[str] | None, option(READING, "--na", "[COL=]TOKEN", "A mark for missing cells. Repeatable.")
 ]
@@ -51,7 +54,8 @@ Positive = Annotated[
     option(READING, "--positive", "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
 ]
 Group = Annotated[
-    str | None, option(READING, "--group", "COL", "Rows that share this column are never split apart.")
+    str | None,
+    option(READING, "--group", "COL", "Rows that share this column, or array, are never split apart."),
 ]
 Time = Annotated[
     str | None,
@@ -59,6 +63,7 @@ Time = Annotated[
 ]
 
 Image = Annotated[str | None, option(IMAGES, "--image", "COL", "A table's column of image paths.")]
+Mix = Annotated[bool, option(IMAGES, "--mix", None, "Use the table's other columns beside its images.")]
 SkipUnreadable = Annotated[bool, option(IMAGES, "--skip-unreadable", None, "Leave out damaged images.")]
 Finetune = Annotated[
     str | None,
@@ -141,7 +146,10 @@ Set = Annotated[
 Encoder = Annotated[
     str | None,
     option(
-        SEARCH, "--encoder", "NAME", "A built-in network, or a timm or Hugging Face model. See: list encoders"
+        SEARCH,
+        "--encoder",
+        "A,B",
+        "A built-in network, or pretrained models to choose among. See: list encoders",
     ),
 ]
 
@@ -188,6 +196,8 @@ def read(context: Context) -> "ew.Data":
         "encoding",
         "drop",
         "categorical",
+        "text",
+        "mix",
     )
     return ew.read(
         given["data"], columns=names(given["columns"]) or None, **{name: given[name] for name in single}

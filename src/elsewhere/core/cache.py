@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+from numpy.typing import DTypeLike
 from platformdirs import user_cache_path
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
+from elsewhere.core.types import Array
 
 LOCK_SECONDS = 120
 ADVICE = {  # by SQLite's code for the error
@@ -51,6 +54,13 @@ class Cache:
 
     def get(self, keys: Iterable[int]) -> list[bytes | None]:
         return self._select("value", keys)
+
+    def rows(self, keys: Array, dtype: DTypeLike) -> Array:
+        """Arrays of one size that were `put` as their bytes, `[keys, size]`."""
+        values = [value for value in self.get(keys) if value is not None]
+        if len(values) < len(keys):
+            raise InputError(f"{self.path} was emptied while in use. The same command fills it and goes on.")
+        return np.frombuffer(bytearray().join(values), dtype).reshape(len(keys), -1)
 
     def has(self, keys: Iterable[int]) -> list[bool]:
         return [found is not None for found in self._select("key", keys)]

@@ -11,7 +11,8 @@ FOR_IMAGES = {
     "ahuja-cnn": "The CS-CMNIST network of Ahuja et al.: three convolutions with batch norm",
     "wide-resnet": "Wide ResNet 16-2, which IIB's authors train on the line benchmarks",
 }
-ENCODERS = FOR_ANY_ROWS | FOR_IMAGES
+FOR_SIGNALS = {"signal-cnn": "Three small convolutions along time, trained on the signals themselves"}
+ENCODERS = FOR_ANY_ROWS | FOR_IMAGES | FOR_SIGNALS
 # Too small to gain from a GPU, and small enough to train many at once.
 SMALL_ENCODERS = tuple(FOR_ANY_ROWS)
 # How much of a pretrained backbone is trained.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 # The forms of input. Encoded rows are standardised, one-hot and complete. Raw rows have the numbers as they
 # were read, a code for each category, and NaN for what is missing or unseen. A table is a pandas frame.
-ENCODED, RAW, TABLE = "encoded", "raw", "table"
+# Sparse rows are encoded ones with every word of a text, and not just the most frequent.
+ENCODED, RAW, TABLE, SPARSE = "encoded", "raw", "table", "sparse"
+
+# Data may offer several sources of numbers, such as a text's words and its embedding. A view names those that
+# one trial gets. The empty view has all there are.
+View: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)

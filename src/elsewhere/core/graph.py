@@ -28,7 +28,11 @@ class Graph:
         self.inputs: dict[str, str] = {}
 
     def input(self, name: str, dtype: DTypeLike, about: str, shape: Sequence[int] = ()) -> str:
-        """Add an input `[rows, *shape]`. Text has the type `object`."""
+        """Add an input `[rows, *shape]`. Text has the type `object`. Featurizers may share one."""
+        if self.inputs.get(name) == about:
+            return name
+        if name in self.inputs:
+            return self.input(f"{name}_", dtype, about, shape)
         self.proto.input.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["rows", *shape]))
         self.inputs[name] = about
         return name

@@ -48,6 +48,12 @@ class Attachments:
         self.files[name] = content
         return name
 
+    def add_once(self, name: str, content: bytes) -> str:
+        """`add`, for a large file that several parts may share."""
+        return next((known for known, same in self.files.items() if same == content), None) or self.add(
+            name, content
+        )
+
     def add_arrays(self, arrays: dict[str, Array]) -> str:
         """Add a file of named arrays, and return its name."""
         contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}

@@ -1,11 +1,13 @@
 """Rows that stay on disk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from elsewhere.core.sparse import SparseRows
 from elsewhere.core.types import Array
 
 
@@ -37,8 +39,9 @@ class Stream:
         return replace(self, items=self.items[rows])
 
 
-Inputs: TypeAlias = Array | Stream
+Inputs: TypeAlias = Array | Stream | SparseRows
 Indexable = TypeVar("Indexable", bound=Any)
+Batch = TypeVar("Batch")
 
 
 def taken(x: Indexable, rows: Array) -> Indexable:
@@ -54,3 +57,13 @@ def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
 def chunks(x: Inputs, size: int) -> Iterator[Array]:
     """At least one, so that no rows still give a result of the right shape."""
     return (x[start : start + size] for start in range(0, len(x) or 1, size))
+
+
+def read_ahead(read: Callable[[Array], Batch], batches: Sequence[Array]) -> Iterator[Batch]:
+    """`map(read, batches)`, which reads the next batch in a thread while this one is used."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = [thread.submit(read, batch) for batch in batches[:1]]
+        for batch in batches[1:]:
+            waiting.append(thread.submit(read, batch))
+            yield waiting.pop(0).result()
+        yield from (last.result() for last in waiting)

@@ -14,7 +14,8 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.schema import Schema
 from elsewhere.data.times import Times
-from elsewhere.io.kinds import ARRAY, IMAGE
+from elsewhere.io.images import Images
+from elsewhere.io.kinds import ARRAY, CATEGORY, IMAGE, SIGNAL, TEXT
 from elsewhere.io.rows import Columns, Rows, columns_of, hashes_of
 from elsewhere.io.tables import Table
 
@@ -57,6 +58,7 @@ class Data:
         dates: the days of each column of dates, whether it is an input or not.
         unused: the columns that are no inputs, for subgroups.
         source_index: each row's number in the source, if some were left out.
+        images: those that a column of `x` names, if they are mixed with its other columns.
     """
 
     x: Rows
@@ -75,6 +77,7 @@ class Data:
     dates: dict[str, Array] = field(default_factory=dict)
     unused: Table | None = None
     source_index: Array | None = None
+    images: Images | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -95,7 +98,8 @@ class Data:
     @cached_property
     def inputs(self) -> Columns:
         """Each input's cells, by its name in the schema."""
-        return columns_of(self.x, self.schema.columns)
+        named = dict.fromkeys(self.schema.columns_of(IMAGE), self.images) if self.images else {}
+        return columns_of(self.x, self.schema.columns) | named
 
     @property
     def row_numbers(self) -> Array:
@@ -131,7 +135,10 @@ class Data:
     @cached_property
     def row_hashes(self) -> Array:
         """Equal for rows with the same inputs and target."""
-        pairs = pd.DataFrame({"x": hashes_of(self.x), "y": self.y})
+        x = self.x
+        if self.images and isinstance(x, pd.DataFrame):  # an image is known by its pixels, and not its path
+            x = x.assign(**dict.fromkeys(self.schema.columns_of(IMAGE), self.images.keys))
+        pairs = pd.DataFrame({"x": hashes_of(x), "y": self.y})
         return pd.util.hash_pandas_object(pairs, index=False).to_numpy()
 
     @cached_property
@@ -153,7 +160,9 @@ class Data:
                 "target": schema.target,
                 "domain": schema.domain,
                 "columns": {
-                    name: kind for name, kind in schema.columns.items() if kind not in (ARRAY, IMAGE)
+                    name: CATEGORY if kind == TEXT else kind
+                    for name, kind in schema.columns.items()
+                    if kind not in (ARRAY, SIGNAL, IMAGE)
                 },
                 "marks": schema.marks,
                 "shape": schema.shape,

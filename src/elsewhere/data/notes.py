@@ -8,8 +8,9 @@ from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.task import Task
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
+from elsewhere.data.schema import FEWEST_SAMPLES
 from elsewhere.data.times import Times
-from elsewhere.io.kinds import CATEGORY, CLAIMS, DATE, NUMBER
+from elsewhere.io.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
 
 
 def of_task(target: str, task: Task) -> str:
@@ -26,6 +27,7 @@ def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
     groups = {
         "Numbers": schema.columns_of(NUMBER),
         "Dates": schema.columns_of(DATE),
+        "Free text": schema.columns_of(TEXT),
         "Categories": [f"{name} ({size})" for name, size in sizes.items()],
         **{f"Read as {kind}": schema.columns_of(kind) for kind in CLAIMS},
         f"Only the {MOST_CATEGORIES} most frequent categories are used of": [
@@ -38,6 +40,24 @@ def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
     }
     notes = [f"{title}: {listing(items)}." for title, items in groups.items() if items]
     return notes + [note for name in sizes for note in spelled_alike(x[name])[1]]
+
+
+def of_array(data: Data) -> list[str]:
+    """What an array of three axes was taken for."""
+    if len(data.schema.shape) != 2:
+        return []
+    channels, samples = data.schema.shape
+    if data.schema.columns_of(SIGNAL):
+        notes = [
+            f"Signals: {channels:,} {'channel' if channels == 1 else 'channels'} of {samples:,} samples."
+        ]
+    else:
+        notes = [
+            f"Not taken for signals: those are floats [rows, channels, {FEWEST_SAMPLES} samples or more]."
+        ]
+    if channels > samples:
+        notes.append("If time is the second axis, make it the last: x.transpose(0, 2, 1).")
+    return notes
 
 
 def of_groups(data: Data, name: object) -> list[str]:

@@ -23,7 +23,7 @@ from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
 from elsewhere.io.frames import as_column, as_rows, warn_of_other_orders
 from elsewhere.io.images import Images
-from elsewhere.io.kinds import CATEGORY, DATE, IMAGE
+from elsewhere.io.kinds import CATEGORY, DATE, IMAGE, TEXT
 from elsewhere.io.reader import Reader, numbers_of
 from elsewhere.io.records import LIBSVM_LABEL
 from elsewhere.io.rows import Columns, Rows, as_typed_array
@@ -38,6 +38,7 @@ class Options:
 
     Attributes:
         exact_labels: keep `Low` and `low` apart, as scikit-learn does.
+        mix: use a table's other columns beside its images.
     """
 
     task: str | None = None
@@ -47,6 +48,8 @@ class Options:
     na: Sequence[str] = ()
     progress: bool = False
     exact_labels: bool = False
+    text: Sequence[str] = ()
+    mix: bool = False
 
     @property
     def known_task(self) -> str | None:
@@ -89,26 +92,30 @@ def from_table(
     targets, schema, kept = _labelled(reader, schema, options)
     told += [*strays, *filled, *_unlabelled_note(kept)]
     reader.turn_to(table.take(kept))
-    x: Rows
-    if image is None:
-        x, schema = _typed(reader, inputs, schema, options)
-        describe = partial(notes.of_columns, x)
-    else:
+    images = None
+    if image is not None:
         reader.finish([target])
-        x, readable, faults = look(reader.table, image)
-        schema, describe = replace(schema, columns={image: IMAGE}), partial(image_notes, x)
+        images, readable, faults = look(reader.table, image)
         reader.turn_to(reader.table.take(readable))
         kept[kept] = readable
-        unused = listing(name for name in inputs if name != image)
-        told += [
-            f"The inputs are the images in {image!r}" + (f". Not used: {unused}." if unused else "."),
-            *faults,
-        ]
+        inputs = [name for name in inputs if name != image]
+        told += [_use_of_images(image, inputs, options), *faults]
+    elif options.mix:
+        raise InputError(
+            "--mix joins a column of images to the others, and there is none. Name it with --image."
+        )
+    x: Rows
+    if image and images and not (options.mix and inputs):
+        x, schema, describe = images, replace(schema, columns={image: IMAGE}), partial(image_notes, images)
+        images = None
+    else:
+        x, schema = _typed(reader, inputs, schema, options)
+        describe = partial(notes.of_columns, x)
     groups = None if groups is None else groups[kept]
     schema = replace(schema, styles=dict(reader.styles))
     data = _assemble(x, targets.take(kept), domains[kept], groups, schema, options, describe)
     data = replace(data, notes=(*data.notes, *told, *reader.notes))
-    return _with_the_rest(data, reader, time)
+    return _with_the_rest(_with_images(data, image, images) if image and images else data, reader, time)
 
 
 def from_arrays(
@@ -128,8 +135,8 @@ def from_arrays(
     refuse_totals(domains)
     domains, told = labels.filled_from_groups(domains, groups)
     table = Table.of(pd.DataFrame(rows), dialect, "x") if rows.ndim == 2 else None
-    if table is None and (options.drop or options.categorical):
-        raise InputError("drop and categorical cannot be used with arrays of more than two axes.")
+    if table is None and (options.drop or options.categorical or options.text):
+        raise InputError("drop, text and categorical cannot be used with arrays of more than two axes.")
     columns = table.names if table else []
     marks = marks_by_column(options.na, list(dict.fromkeys(["y", *columns])))
     schema = Schema("the target" if "y" in marks and "y" in columns else "y", marks=marks)  # x's is meant
@@ -143,7 +150,7 @@ def from_arrays(
         if isinstance(time, str):
             raise InputError("These arrays have no columns. Give time= an array, with a time for each row.")
         array = as_typed_array(np.asarray(rows if kept.all() else rows[kept]))
-        data = _assemble(array, *others, schema.with_array(array), options, lambda _: [])
+        data = _assemble(array, *others, schema.with_array(array), options, notes.of_array)
         data = replace(data, notes=(*data.notes, *told), source_index=np.flatnonzero(kept))
     else:
         reader, dropped = Reader(table, schema.marks_of), find_columns(options.drop, table.names)
@@ -164,6 +171,33 @@ def as_regression(data: Data) -> Data:
     y = numbers_of(pd.Series(data.task.classes, name=data.schema.target))[data.y]
     told = (notes.of_task(data.schema.target, Task()), *data.notes[1:])
     return replace(data, y=y, task=Task(), notes=told, task_is_a_guess=False)
+
+
+def _use_of_images(image: str, others: Sequence[str], options: Options) -> str:
+    if not others:
+        return f"The inputs are the images in {image!r}."
+    if options.mix:
+        return f"The inputs are the images in {image!r}, and the other columns."
+    if options.text:
+        raise InputError(
+            f"Only the images in {image!r} would be used, and no text. Add --mix, or --drop them."
+        )
+    return (
+        f"The inputs are the images in {image!r}. Not used: {listing(others)}. "
+        "To use those too, add --mix, or mix=True in Python."
+    )
+
+
+def _with_images(data: Data, name: str, images: Images) -> Data:
+    """A table's data, with one more column that names images."""
+    assert isinstance(data.x, pd.DataFrame)
+    return replace(
+        data,
+        x=data.x.assign(**{name: pd.Series(images.sources, data.x.index, object)}),
+        schema=replace(data.schema, columns=data.schema.columns | {name: IMAGE}),
+        images=images,
+        notes=(*data.notes, *image_notes(images, data)),
+    )
 
 
 def _roles(
@@ -210,8 +244,13 @@ def _typed(
     """The inputs, each as the kind that its cells show, and the schema that remembers those."""
     if not inputs:
         raise InputError("No columns are left to predict from.")
-    declared = set(find_columns(options.categorical, reader.table.names))
-    x = reader.frame({name: CATEGORY if name in declared else None for name in inputs}, options.progress)
+    categories, texts = (
+        find_columns(names, reader.table.names) for names in (options.categorical, options.text)
+    )
+    if both := [name for name in texts if name in categories]:
+        raise InputError(f"{listing(both)} cannot be both --text and --categorical.")
+    declared = dict.fromkeys(categories, CATEGORY) | dict.fromkeys(texts, TEXT)
+    x = reader.frame({name: declared.get(name) for name in inputs}, options.progress)
     reader.finish([schema.target])
     return x, replace(schema, columns={name: reader.kinds[name] for name in inputs})
 

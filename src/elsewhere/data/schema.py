@@ -8,10 +8,12 @@ import numpy as np
 
 from elsewhere.core.types import Array, Json
 from elsewhere.io.dialect import name_key
-from elsewhere.io.kinds import ARRAY
+from elsewhere.io.kinds import ARRAY, SIGNAL
 from elsewhere.io.notation import Style
 from elsewhere.io.reader import Reader
 from elsewhere.io.tables import Table
+
+FEWEST_SAMPLES = 16  # in a signal
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Schema:
     group: str | None = None
 
     def with_array(self, x: Array) -> "Schema":
-        """With an array as the one input."""
-        return replace(self, columns={"x": ARRAY}, shape=x.shape[1:], pixels=x.dtype == np.uint8)
+        """With an array as the one input. Numbers `[rows, channels, time]` are signals."""
+        is_signal = x.ndim == 3 and x.dtype != np.uint8 and x.shape[2] >= FEWEST_SAMPLES
+        return replace(
+            self, columns={"x": SIGNAL if is_signal else ARRAY}, shape=x.shape[1:], pixels=x.dtype == np.uint8
+        )
 
     def columns_of(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.columns.items() if kind in kinds]

@@ -6,6 +6,10 @@ from elsewhere.features.category import CategoryFeaturizer
 from elsewhere.features.date import DateFeaturizer
 from elsewhere.features.image import ImageFeaturizer
 from elsewhere.features.number import NumberFeaturizer
+from elsewhere.features.sentences import SentenceFeaturizer
+from elsewhere.features.signal import SignalConvolutions, SignalFeaturizer, SignalStatistics
+from elsewhere.features.text import TextFeaturizer
+from elsewhere.features.words import WordsFeaturizer
 
 __all__ = [
     "ArrayFeaturizer",
@@ -14,4 +18,10 @@ __all__ = [
     "Featurizer",
     "ImageFeaturizer",
     "NumberFeaturizer",
+    "SentenceFeaturizer",
+    "SignalConvolutions",
+    "SignalFeaturizer",
+    "SignalStatistics",
+    "TextFeaturizer",
+    "WordsFeaturizer",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.examples import as_matrix
+from elsewhere.core.problem import COLUMNS
 from elsewhere.core.stored import Stored
 from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array
@@ -31,6 +32,7 @@ class Featurizer(Stored):
         name: the column's.
         has_cells: whether each row has one value, which may be missing, unlike an image or an array.
         gives_codes: whether `raw` gives codes of categories, which have no order.
+        is_wide: whether it gives hundreds of weak numbers, as an embedding does.
     """
 
     name: str
@@ -38,11 +40,22 @@ class Featurizer(Stored):
     kinds: ClassVar[dict[str, Any]] = {}
     has_cells: ClassVar[bool] = True
     gives_codes: ClassVar[bool] = False
+    is_wide: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "claims" in vars(cls):
             CLAIMS[cls.kind] = vars(cls)["claims"]
+
+    @property
+    def source(self) -> str:
+        """What a view calls its numbers. One column may have featurizers of several sources."""
+        return COLUMNS
+
+    @property
+    def key(self) -> str:
+        """Where its cells are among the embedded columns."""
+        return self.name if self.source == COLUMNS else f"{self.name}\n{self.source}"
 
     def embed(self, column: Any) -> Any:
         """The slow step that depends on no other row, such as a frozen backbone. Most kinds have none."""
@@ -62,6 +75,10 @@ class Featurizer(Stored):
 
     def raw(self, column: Any) -> Inputs:
         """Numbers `[rows, width]` for a learner that needs no scaling, and takes NaN as missing."""
+        return self.transform(column)
+
+    def sparse(self, column: Any) -> Inputs:
+        """`transform`, for a learner that takes any number of mostly empty columns."""
         return self.transform(column)
 
     def table(self, column: Any) -> pd.DataFrame:
@@ -84,6 +101,10 @@ class Featurizer(Stored):
     def strange(self, column: Any) -> tuple[Array, str]:
         """Which new cells are unlike training's, and what they are, in words that follow "... is"."""
         return np.zeros(len(column), bool), ""
+
+    def gauges(self, cells: Any) -> dict[str, float]:
+        """Positive figures for one site's cells as they were read, by their names in words. See `monitor`."""
+        return {}
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         """Add the column as an input, and `embed` it. `marks` are the user's for a missing cell."""

@@ -1,149 +1,222 @@
-"""From the data's kinds, `--encoder` and `--finetune` to the featurizers and the network that is trained."""
+"""From the data's kinds and a study's encoders to its featurizers, and the views that trials take."""
 
 import math
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from elsewhere.core import problem
-from elsewhere.core.encoders import ENCODERS, FINETUNING, FOR_IMAGES, NONE
-from elsewhere.core.errors import InputError, require_count, unknown
-from elsewhere.core.problem import Problem
-from elsewhere.core.types import AnyPath, Array, Json
+from elsewhere.core.encoders import FOR_SIGNALS, NONE
+from elsewhere.core.examples import View
+from elsewhere.core.problem import BASELINES, COLUMNS, EVERYONE, NETWORKS, PIPELINES, Problem
+from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
-from elsewhere.data.schema import Schema
-from elsewhere.features import Featurizer, ImageFeaturizer
+from elsewhere.features import (
+    ArrayFeaturizer,
+    Featurizer,
+    ImageFeaturizer,
+    SentenceFeaturizer,
+    SignalConvolutions,
+    SignalFeaturizer,
+    SignalStatistics,
+    TextFeaturizer,
+    WordsFeaturizer,
+)
+from elsewhere.features.encoders import Encoder, Encoders, choose_encoders
 from elsewhere.features.image import as_images
+from elsewhere.features.signal import CONVOLUTIONS, SAMPLES, STATISTICS
+from elsewhere.features.words import WORDS
 from elsewhere.io.images import Images
-from elsewhere.io.kinds import IMAGE
-from elsewhere.io.scales import Scale
+from elsewhere.io.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from elsewhere.features.vision.embedder import Embedder
 
-DEFAULT_BACKBONE = "facebook/dinov2-small"
-BACKBONES = {
-    DEFAULT_BACKBONE: "Pretrained (default for image files). Any timm or Hugging Face name or folder works",
-    "resnet18": "Pretrained on ImageNet, from timm. A third of the default's cost",
-    "resnet50": "Pretrained on ImageNet, from timm",
-}
-BUILT_IN_SIZE, OWN_NETWORK_SIZE = 64, 224
 MOST_NARROW_COLUMNS = 1000
+WIDE_SIZE = 400  # about as many numbers as a source other than images gives, for guesses at the cost
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How a study's data reaches its learners. The rest of a study need not know what kind of data it is.
-
-    Attributes:
-        network: the encoder of the neural methods: a built-in one's name, or a module.
-        embedder: what images go through first, if they are files or there is a backbone.
-    """
+    """How a study's data reaches its learners. The rest of a study need not know what kind of data it is."""
 
     data: Data
-    network: "str | nn.Module"
-    embedder: "Embedder | None" = None
+    encoders: Encoders
 
     @classmethod
-    def of(
-        cls, data: Data, encoder: "AnyPath | nn.Module | None", finetune: str | None, image_size: int | None
-    ) -> Self:
-        """Check the user's options against the data, and fill in the defaults."""
-        are_files, are_images = _are_files(data.schema), _are_images(data.schema)
-        if finetune is not None and finetune not in FINETUNING:
-            raise unknown("--finetune", finetune, FINETUNING)
-        if image_size is not None:
-            require_count("image_size", image_size, at_least=8)
-        if encoder is None:
-            usual = DEFAULT_BACKBONE if are_files or finetune else "compact-cnn" if are_images else "mlp"
-            encoder = (data.protocol and data.protocol.encoder) or usual
-        if not are_images and (finetune or image_size):
-            raise InputError("--finetune and --image-size are for images.")
-        network = str(encoder) if isinstance(encoder, os.PathLike) else encoder
-        if not (hasattr(network, "named_parameters") or str(network) in ENCODERS):
-            embedder = _pretrained(data, network, finetune or NONE, image_size)
-            return cls(data, "mlp" if embedder.tuned is None else embedder.tuned, embedder)
-        if finetune:
-            raise InputError("--finetune needs a pretrained backbone, such as --encoder resnet18.")
-        if isinstance(network, str) and network in FOR_IMAGES and not are_images:
-            raise InputError(
-                f"{network} needs images of shape [rows, channels, height, width]. Use mlp or linear."
-            )
-        if are_files:
-            usual_size = BUILT_IN_SIZE if isinstance(network, str) else OWN_NETWORK_SIZE
-            return cls(data, network, _resizing(data, image_size or usual_size))
-        if image_size:
-            raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
-        return cls(data, network)
+    def of(cls, data: Data, encoder: Encoder, finetune: str | None, image_size: int | None) -> Self:
+        return cls(data, choose_encoders(data, encoder, finetune, image_size))
+
+    def with_plain_signals(self) -> Self:
+        """For a method that changes its inputs itself, and so needs signals as they were read."""
+        return replace(self, encoders=replace(self.encoders, are_default=False))
 
     @cached_property
     def featurizers(self) -> tuple[Featurizer, ...]:
-        """One for each column, yet to be fitted."""
+        """Those of every view, yet to be fitted."""
         columns = self.data.schema.columns
-        if self.embedder:
-            return tuple(ImageFeaturizer(name, self.embedder) for name in columns)
-        return tuple(Featurizer.kinds[kind](name) for name, kind in columns.items())
+        return tuple(each for name, kind in columns.items() for each in self._featurizers_of(name, kind))
 
-    def problem(self, can_ensemble: bool) -> Problem:
-        data, embedder = self.data, self.embedder
-        if embedder:
-            stages = {"features": problem.EMBEDDINGS, "activations": problem.ACTIVATIONS}
-            inputs, shape = stages.get(embedder.stage, problem.PIXELS), embedder.samples[embedder.stage].shape
-        else:
-            inputs = problem.PIXELS if _are_images(data.schema) else problem.COLUMNS
-            shape = data.schema.shape or (len(data.schema.columns),)
-        return Problem(
-            data.task,
-            inputs,
-            n_rows=len(data),
-            row_size=math.prod(shape),
-            is_wide=inputs == problem.EMBEDDINGS or len(data.schema.columns) > MOST_NARROW_COLUMNS,
-            encoder=self.network,
-            fine_tunes=self._fine_tunes,
-            has_pairs=data.has_pairs,
-            can_ensemble=can_ensemble,
-        )
+    def problems(self, can_ensemble: bool) -> list[Problem]:
+        """One for each view, the fullest first."""
+        return [self._problem(view, takers, can_ensemble) for view, takers in self._views().items()]
 
     def frozen_features(self, rows: Array) -> Array | None:
         """What a backbone that is to be tuned makes of some rows before that. None if nothing is tuned."""
-        return self.embedder.features(self._images[rows]) if self.embedder and self._fine_tunes else None
+        if not (self.embedder and self._fine_tunes):
+            return None
+        return self.embedder.features(self._images[rows])
+
+    @property
+    def embedder(self) -> "Embedder | None":
+        """The first, which is the only one unless all are frozen backbones."""
+        return next(iter(self.encoders.embedders), None)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What is to be said of the inputs, beyond what reading them has shown."""
+        if (
+            self.data.schema.columns_of(TEXT)
+            and self.encoders.are_default
+            and not self.encoders.sentence_models
+        ):
+            return ["Texts get no sentence embedding. That needs the text extra: pip install '.[text]'"]
+        sentences = (each for each in self.featurizers if isinstance(each, SentenceFeaturizer))
+        return [note for each in sentences for note in each.notes(self.data.inputs[each.name])]
 
     @cached_property
     def name(self) -> str:
         """As the report gives it."""
-        embedder = self.embedder
-        if embedder and embedder.backbone:
-            name = f"{embedder.backbone.blueprint.name}, finetune {embedder.finetune}"
-        elif isinstance(self.network, str):
-            name = self.network
-        else:
-            from elsewhere.tensors.digests import module_digest
-
-            name = f"custom {module_digest(self.network)}"
-        return f"{name}, {embedder.framing.height} pixels" if embedder else name
+        names = [self._name_with(embedder) for embedder in self.encoders.embedders] or [self._network_name]
+        return " or ".join(names)
 
     @property
     def arguments(self) -> Json:
         """Those of `compare` that give it. A user's own network is None."""
-        embedder = self.embedder
+        encoders, embedder = self.encoders, self.embedder
         if embedder and embedder.backbone:
-            found: Json = {"encoder": embedder.backbone.blueprint.name, "finetune": embedder.finetune}
+            names = [each.backbone.blueprint.name for each in encoders.embedders if each.backbone]
+            found: Json = {"encoder": ",".join(names), "finetune": embedder.finetune}
+        elif encoders.sentence_models:
+            found = {"encoder": ",".join(each.name for each in encoders.sentence_models)}
+        elif self._has_signal_features and encoders.are_default:
+            found = {}
         else:
-            found = {"encoder": self.network if isinstance(self.network, str) else None}
-        return found | ({"image_size": embedder.framing.height} if embedder else {})
+            found = {"encoder": encoders.network if isinstance(encoders.network, str) else None}
+        sizes = {each.framing.height for each in encoders.embedders}
+        return found | ({"image_size": sizes.pop()} if len(sizes) == 1 else {})
 
     @property
     def identity(self) -> str:
-        """Equal for encodings under which the same data gives the same trials."""
-        return f"{self.name} {self.embedder.fingerprint}" if self.embedder else self.name
+        """Equal for encodings that may share a run folder."""
+        encoders = self.encoders
+        images = [each.fingerprint for each in encoders.embedders]
+        named = () if encoders.are_default else encoders.sentence_models
+        return " ".join([self.name, *images, *(each.fingerprint for each in named)])
+
+    @property
+    def sources(self) -> list[str]:
+        """With the `identity`, equal for encodings under which the same data gives the same trials."""
+        fingerprints = [each.fingerprint for each in self.encoders.sentence_models]
+        return sorted({each.source for each in self.featurizers}) + fingerprints
 
     @property
     def scale(self) -> Json | None:
         """That of deep images. A model needs it, but the data's fingerprint cannot tell it."""
         return self.embedder.scale.dump() if self.embedder and self.embedder.scale else None
+
+    def _featurizers_of(self, name: str, kind: str) -> list[Featurizer]:
+        encoders, shape = self.encoders, self.data.schema.shape
+        if kind in (IMAGE, ARRAY) and encoders.embedders:
+            return [ImageFeaturizer(name, embedder) for embedder in encoders.embedders]
+        if kind == TEXT:
+            sentences = [SentenceFeaturizer(name, model) for model in encoders.sentence_models]
+            return [TextFeaturizer(name), WordsFeaturizer(name), *sentences]
+        if kind == SIGNAL and self._has_signal_features:
+            samples = [SignalFeaturizer(name, shape)] if self._trains_on_samples else []
+            return [*samples, SignalStatistics(name, shape), SignalConvolutions.drawn(name, shape)]
+        return [ArrayFeaturizer(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
+
+    def _views(self) -> dict[View, tuple[str, ...]]:
+        """Each view, and who takes it. A mix competes with its parts, so that it cannot do much worse."""
+        sources = list(dict.fromkeys(each.source for each in self.featurizers))
+        if len(sources) == 1:
+            return {(): EVERYONE}
+        if self._has_signal_features:
+            takers = (BASELINES, PIPELINES) if self._trains_on_samples else EVERYONE
+            samples: dict[View, tuple[str, ...]] = (
+                {(SAMPLES,): (NETWORKS,)} if self._trains_on_samples else {}
+            )
+            return samples | {(STATISTICS, CONVOLUTIONS): takers, (STATISTICS,): takers}
+        backbones = [each.source for each in self.featurizers if isinstance(each, ImageFeaturizer)]
+        if COLUMNS not in sources:
+            return {(backbone,): EVERYONE for backbone in backbones}
+        words = (WORDS,) if WORDS in sources else ()
+        images: list[View] = [(backbone,) for backbone in backbones] or [()]
+        meanings: list[View] = [(model.name,) for model in self.encoders.sentence_models] or [()]
+        mixes = [(*image, *words, *meaning) for image in images for meaning in meanings]
+        views = [(COLUMNS, *mix) for mix in mixes] + [(COLUMNS, part) for mix in mixes for part in mix]
+        if set(self.data.schema.columns.values()) - {TEXT, IMAGE}:
+            views += [*mixes, (COLUMNS,)]
+        found: dict[View, tuple[str, ...]] = dict.fromkeys(views, (NETWORKS, BASELINES))
+        for view in ((COLUMNS, *image) for image in images):  # a pipeline encodes a text itself
+            found[view] = (*found.get(view, ()), PIPELINES)
+        return found
+
+    def _problem(self, view: View, takers: tuple[str, ...], can_ensemble: bool) -> Problem:
+        data, used = self.data, [each for each in self.featurizers if not view or each.source in view]
+        stages = {"features": problem.EMBEDDINGS, "activations": problem.ACTIVATIONS}
+        if isinstance(used[0], ImageFeaturizer) and len(used) == 1:
+            inputs = stages.get(used[0].embedder.stage, problem.PIXELS)
+        elif any(each.is_wide for each in used):
+            inputs = problem.EMBEDDINGS
+        elif view == (SAMPLES,):
+            inputs = problem.SIGNALS
+        else:
+            inputs = problem.PIXELS if len(data.schema.shape) == 3 else problem.COLUMNS
+        return Problem(
+            data.task,
+            inputs,
+            n_rows=len(data),
+            row_size=sum(map(self._size_of, used)),
+            is_wide=inputs == problem.EMBEDDINGS or len(data.schema.columns) > MOST_NARROW_COLUMNS,
+            encoder=self.encoders.network,
+            fine_tunes=self._fine_tunes,
+            has_pairs=data.has_pairs,
+            can_ensemble=can_ensemble,
+            view=view,
+            takers=takers,
+            has_words=WORDS in view,
+        )
+
+    def _size_of(self, featurizer: Featurizer) -> int:
+        if isinstance(featurizer, ImageFeaturizer):
+            return math.prod(featurizer.embedder.samples[featurizer.embedder.stage].shape)
+        return WIDE_SIZE if featurizer.is_wide else math.prod(self.data.schema.shape)
+
+    def _name_with(self, embedder: "Embedder") -> str:
+        backbone = embedder.backbone
+        name = f"{backbone.blueprint.name}, finetune {embedder.finetune}" if backbone else self._network_name
+        return f"{name}, {embedder.framing.height} pixels"
+
+    @property
+    def _network_name(self) -> str:
+        if isinstance(network := self.encoders.network, str):
+            return network
+        from elsewhere.tensors.digests import module_digest
+
+        return f"custom {module_digest(network)}"
+
+    @property
+    def _trains_on_samples(self) -> bool:
+        return isinstance(self.encoders.network, str) and self.encoders.network in FOR_SIGNALS
+
+    @property
+    def _has_signal_features(self) -> bool:
+        """Any other network that the user names gets the signals as they were read."""
+        return bool(self.data.schema.columns_of(SIGNAL)) and (
+            self.encoders.are_default or self._trains_on_samples
+        )
 
     @property
     def _fine_tunes(self) -> bool:
@@ -153,43 +226,3 @@ class Encoding:
     def _images(self) -> Images:
         (column,) = self.data.inputs.values()
         return as_images(column)
-
-
-def _are_files(schema: Schema) -> bool:
-    return bool(schema.columns_of(IMAGE))
-
-
-def _are_images(schema: Schema) -> bool:
-    return _are_files(schema) or len(schema.shape) == 3
-
-
-def _resizing(data: Data, size: int) -> "Embedder":
-    from elsewhere.features.vision.embedder import Embedder
-    from elsewhere.features.vision.framing import Framing
-
-    return Embedder(Framing(size, size), scale=_scale_of(data))
-
-
-def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | None) -> "Embedder":
-    from elsewhere.features.vision import hubs
-    from elsewhere.features.vision.embedder import Embedder
-
-    schema = data.schema
-    if not (_are_images(schema) and isinstance(encoder, str)):
-        raise unknown("encoder", encoder, ENCODERS)
-    if not hubs.names_a_backbone(encoder):
-        error = unknown("encoder", encoder, [*ENCODERS, *BACKBONES])
-        raise InputError(f"{error} Or name another timm or Hugging Face image model, or its folder.")
-    if not (_are_files(schema) or (schema.pixels and schema.shape[0] in (1, 3))):
-        raise InputError(f"{encoder} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
-    backbone = hubs.pretrained(encoder)
-    framing = backbone.blueprint.framing
-    embedder = Embedder(
-        framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data)
-    )
-    embedder.require_usable()
-    return embedder
-
-
-def _scale_of(data: Data) -> Scale | None:
-    return data.x.scale if isinstance(data.x, Images) else None

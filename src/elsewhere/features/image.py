@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from elsewhere.core.errors import listing
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.types import Array, Json
 from elsewhere.features.array import onnx_pixels
-from elsewhere.features.base import Featurizer
+from elsewhere.features.embedding import EmbeddingFeaturizer
 from elsewhere.io.decoding import UnreadableError
 from elsewhere.io.images import Images, faults_of, is_cut_off, unreadable
 from elsewhere.io.kinds import IMAGE
@@ -26,21 +24,20 @@ BACKBONE_FILE = "backbone.safetensors"
 
 
 @dataclass(frozen=True)
-class ImageFeaturizer(Featurizer):
+class ImageFeaturizer(EmbeddingFeaturizer):
     """Gives images as a frozen backbone's features, or as the input of a network that is trained on them.
 
     Attributes:
         embedder: frames each image, and runs whatever part of a backbone is frozen.
-        centre, spread: a backbone's features are moved by their means, and all divided by one spread, which
-            keeps their geometry. Pixels and a final block's input are left as they are.
     """
 
     embedder: "Embedder"
-    centre: tuple[float, ...] = ()
-    spread: float = 1.0
 
     kind = IMAGE
-    has_cells = False
+
+    @property
+    def source(self) -> str:
+        return self.embedder.backbone.blueprint.name if self.embedder.backbone else "pixels"
 
     def embed(self, column: Array) -> Inputs:
         """From paths, Pillow images or bytes `[rows, channels, height, width]`."""
@@ -57,18 +54,6 @@ class ImageFeaturizer(Featurizer):
         images = as_images(column)
         self.embedder.prepare(images, choose_devices(device, worth_a_gpu=True)[0], progress)
         return self.embedder.inputs(images)
-
-    def fit(self, column: Inputs) -> Self:
-        if isinstance(column, Stream):
-            return self
-        spread = float(np.sqrt(column.var(0, dtype=float).mean())) or 1.0
-        return replace(self, centre=tuple(column.mean(0, dtype=float).tolist()), spread=spread)
-
-    def transform(self, column: Inputs) -> Inputs:
-        if not self.centre:
-            return column
-        features: Array = (column[:] - np.array(self.centre, np.float32)) / np.float32(self.spread)
-        return features
 
     def dump(self, attachments: Attachments) -> Json:
         embedder, weights = self.embedder.dump()
@@ -88,7 +73,7 @@ class ImageFeaturizer(Featurizer):
         embedder = Embedder.restore(stored["embedder"], weights)
         if embedder.tuned is not None:  # the predictor has its weights
             attachments.encoder = embedder.tuned
-        return cls(stored["name"], embedder, tuple(stored["centre"]), stored["spread"])
+        return cls(stored["name"], embedder, centre=tuple(stored["centre"]), spread=stored["spread"])
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         from elsewhere.tensors.export import add_module
@@ -96,11 +81,6 @@ class ImageFeaturizer(Featurizer):
         shape = self.embedder.framing.shape
         pixels = onnx_pixels(graph, shape, f": upright RGB on white. {self.embedder.instructions()}")
         return add_module(graph, self.embedder.frozen_part, pixels, shape)
-
-    def onnx_transform(self, graph: "Graph", column: str) -> str:
-        if not self.centre:
-            return column
-        return graph("Div", graph("Sub", column, np.array(self.centre, np.float32)), np.float32(self.spread))
 
 
 def as_images(column: Images | Array) -> Images:

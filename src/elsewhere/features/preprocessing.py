@@ -1,13 +1,15 @@
 """All of a model's featurizers together."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.examples import ENCODED, RAW, TABLE, Examples, as_floats
+from elsewhere.core.examples import ENCODED, RAW, SPARSE, TABLE, Examples, View, as_floats
+from elsewhere.core.problem import COLUMNS
+from elsewhere.core.sparse import SparseRows
 from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
@@ -19,31 +21,54 @@ if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
 MOST_FLAT_COLUMNS = 2048
+# Hundreds of weak numbers need a strong penalty. At this scale, a column beside them gets the usual one.
+BOOST = np.float32(4)
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """Everything between typed rows and a learner. It is fitted on training rows alone."""
+    """Everything between typed rows and a learner. It is fitted on training rows alone.
+
+    Attributes:
+        boosts: whether columns are scaled up, so that an embedding beside them does not drown them.
+    """
 
     featurizers: tuple[Featurizer, ...]
     target: TargetCoder
+    boosts: bool = False
 
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:
         """Fit on some `rows` of the data, whose columns are already `embedded`."""
-        fitted = tuple(each.fit(taken(embedded[each.name], rows)) for each in featurizers)
+        fitted = tuple(each.fit(taken(embedded[each.key], rows)) for each in featurizers)
         return cls(fitted, TargetCoder.fit(data, rows))
+
+    def of_view(self, view: View) -> Self:
+        """What a learner with this view is given."""
+        if not view:
+            return self
+        used = tuple(each for each in self.featurizers if each.source in view)
+        return replace(self, featurizers=used, boosts=any(each.is_wide for each in used))
+
+    def for_views(self, views: Sequence[View]) -> Self:
+        """Without the sources that none of them has, which a model need neither store nor run."""
+        if not all(views):
+            return self
+        sources = {COLUMNS}.union(*views)
+        return replace(self, featurizers=tuple(each for each in self.featurizers if each.source in sources))
 
     def embed(self, columns: Columns) -> Columns:
         """The columns of new rows, after the step that learns nothing."""
-        return {each.name: each.embed(columns[each.name]) for each in self.featurizers}
+        return {each.key: each.embed(columns[each.name]) for each in self.featurizers}
 
     def blocks(self, embedded: Columns, form: str) -> dict[str, Any]:
-        """Each column in a form that learners take."""
-        return {
-            each.name: {ENCODED: each.transform, RAW: each.raw, TABLE: each.table}[form](embedded[each.name])
-            for each in self.featurizers
-        }
+        """Each featurizer's numbers, by its key, in a form that learners take."""
+        blocks = {}
+        for each in self.featurizers:
+            encode = {ENCODED: each.transform, SPARSE: each.sparse, RAW: each.raw, TABLE: each.table}[form]
+            block: Any = encode(embedded[each.key])
+            blocks[each.key] = block * BOOST if self._is_boosted(each, form) else block
+        return blocks
 
     def features(self, embedded: Columns, form: str = ENCODED) -> Inputs:
         """The rows as a learner takes them."""
@@ -52,7 +77,7 @@ class Preprocessor:
 
     def flat(self, embedded: Columns) -> Array | None:
         """The encoded rows, if they are a matrix narrow enough for each column to get a weight."""
-        first = self.blocks(some_rows(embedded, np.arange(1)), ENCODED).values()
+        first = self.blocks(self.rows_of(embedded, np.arange(1)), ENCODED).values()
         if (
             any(len(block.shape) > 2 for block in first)
             or sum(block.shape[1] for block in first) > MOST_FLAT_COLUMNS
@@ -60,9 +85,13 @@ class Preprocessor:
             return None
         return self.features(embedded)[:]
 
+    def rows_of(self, embedded: Columns, rows: Array) -> Columns:
+        """Some rows of the embedded columns that it uses."""
+        return {each.key: taken(embedded[each.key], rows) for each in self.featurizers}
+
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
         """Some `rows` of the data, for a learner to train on."""
-        blocks = list(self.blocks(some_rows(embedded, rows), form).values())
+        blocks = list(self.blocks(self.rows_of(embedded, rows), form).values())
         starts = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
         coded = tuple(
             start for start, each in zip(starts, self.featurizers, strict=False) if each.gives_codes
@@ -78,13 +107,16 @@ class Preprocessor:
             units=(self.target.mean, self.target.scale),
         )
 
-    def onnx_features(self, graph: "Graph", embedded: Sequence[str], form: str) -> str:
+    def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:
         """`features`, from the values that the featurizers' `onnx_input` gave."""
-        blocks = [
-            (each.onnx_raw if form == RAW else each.onnx_transform)(graph, column)
-            for each, column in zip(self.featurizers, embedded, strict=True)
-        ]
+        blocks = []
+        for each in self.featurizers:
+            block = (each.onnx_raw if form == RAW else each.onnx_transform)(graph, embedded[each.key])
+            blocks.append(graph("Mul", block, BOOST) if self._is_boosted(each, form) else block)
         return graph("Concat", *blocks, axis=1)
+
+    def _is_boosted(self, featurizer: Featurizer, form: str) -> bool:
+        return self.boosts and not featurizer.is_wide and form in (ENCODED, SPARSE)
 
 
 def some_rows(columns: Columns, rows: Array) -> Columns:
@@ -97,4 +129,6 @@ def side_by_side(blocks: Sequence[Any]) -> Any:
         return pd.concat([block.reset_index(drop=True) for block in blocks], axis="columns")
     if len(blocks) == 1 and len(blocks[0].shape) > 2:
         return blocks[0]
+    if any(isinstance(block, SparseRows) for block in blocks):
+        return SparseRows.side_by_side(blocks)
     return np.concatenate([as_floats(block[:]) for block in blocks], axis=1)

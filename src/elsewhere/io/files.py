@@ -115,7 +115,10 @@ def read_arrays(path: Path, required: Sequence[str]) -> dict[str, Array]:
     except (TypeError, *DAMAGE) as error:
         if isinstance(error, PermissionError):
             raise
-        raise InputError(f"{path} is not an .npz file of numeric or text arrays.") from error
+        message = f"{path} is not an .npz file of numeric or text arrays."
+        if "Object arrays" in str(error):
+            message += " It holds objects. Cut signals of unequal length into windows of one length."
+        raise InputError(message) from error
     if absent := [name for name in required if name not in arrays]:
         raise InputError(f"{path} needs arrays named {listing(absent)}. It has: {listing(arrays)}.")
     return arrays

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_cells
 from elsewhere.core.types import Array
 from elsewhere.io.columnar import as_frame
@@ -66,6 +66,7 @@ def as_rows(rows: Any) -> pd.DataFrame | Array:
         rows = rows.toarray()
     if np.ma.is_masked(rows):
         rows = rows.astype(float if rows.dtype.kind in "biuf" else object).filled(np.nan)
+    _require_equal_lengths(rows)
     try:
         array = np.asarray(rows)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -109,6 +110,22 @@ def warn_of_other_orders(parts: Mapping[str, object]) -> None:
                 stacklevel=4,
             )
             return
+
+
+def _require_equal_lengths(rows: Any) -> None:
+    """Signals `[channels, time]` may come as a list, in which nothing makes them agree."""
+    is_object_array = isinstance(rows, np.ndarray) and rows.dtype == object and rows.ndim == 1
+    if not (isinstance(rows, list | tuple) or is_object_array):
+        return
+    shapes = [row.shape for row in rows if isinstance(row, np.ndarray)]
+    if len(set(shapes)) > 1 and all(len(shape) == 2 for shape in shapes):
+        channels, lengths = (sorted(set(sizes)) for sizes in zip(*shapes, strict=True))
+        if len(channels) > 1:
+            raise InputError(f"The signals differ in their number of channels: {listing(channels, 5)}.")
+        raise InputError(
+            f"The signals are of unequal length, from {lengths[0]:,} to {lengths[-1]:,} samples. Cut them "
+            "into windows of one length, and keep a recording's windows together with a group."
+        )
 
 
 def _as_record(row: Any) -> dict[Any, Any]:

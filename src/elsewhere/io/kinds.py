@@ -7,16 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.io import cells
 from elsewhere.io.column import Column
 from elsewhere.io.dates import Date
 from elsewhere.io.numbers import Amount, seconds_in
+from elsewhere.io.words import is_one_token, words_of
 
 NUMBER, DATE, CATEGORY = SCALARS = ("number", "date", "category")
-ARRAY, IMAGE = "array", "image"
+TEXT, ARRAY, SIGNAL, IMAGE = "text", "array", "signal", "image"
 # Further kinds, whose cells are read as categories are. Each has a test of a column's distinct texts.
 CLAIMS: dict[str, Callable[[list[str]], bool]] = {}
 MOST_CODES, ROWS_PER_CODE = 24, 3
+FEWEST_TEXTS, FEWEST_WORDS, SAMPLED_TEXTS = 20, 3, 500
 WHOLE = re.compile(r"\d+(?:\.0+)?")
 LEADING_ZERO = r"^0+[1-9]\d*$"
 
@@ -39,7 +42,8 @@ def kind_of(column: Column) -> Kind:
     if is_dates(column):
         return Kind(DATE)
     if not is_numeric(column):
-        return Kind(next((kind for kind, claims in CLAIMS.items() if claims(column.texts)), CATEGORY))
+        claimed = next((kind for kind, claims in CLAIMS.items() if claims(column.texts)), None)
+        return Kind(claimed or (TEXT if _is_free_text(column) else CATEGORY))
     if has_leading_zeros(column):
         return ZEROS
     return CODES if column.plain is None and _has_codes(column) else Kind(NUMBER)
@@ -77,6 +81,17 @@ def has_leading_zeros(column: Column) -> bool:
             return False
     padded = sum(bool(re.match(LEADING_ZERO, text)) for text in column.texts)
     return padded > 1 or (padded == 1 and len(column.texts) <= MOST_CODES)  # or else it is a slip
+
+
+def _is_free_text(column: Column) -> bool:
+    """Whether the cells are of several words, and too varied to be learnt one by one."""
+    texts, rows = list(column.sample), sum(column.sample.values())
+    if len(texts) < FEWEST_TEXTS or len(texts) < min(rows / 5, MOST_CATEGORIES):
+        return False
+    some = texts[:: len(texts) // SAMPLED_TEXTS + 1]
+    lengths = [1 if is_one_token(text) else len(words_of(text)) for text in some]
+    # Short cells that recur, such as the names of diagnoses, are categories however many they are.
+    return bool(np.median(lengths) >= FEWEST_WORDS * (1 if len(texts) >= rows / 2 else 2))
 
 
 def _has_codes(column: Column) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, row_listing
 from elsewhere.core.types import Array
 from elsewhere.io.images import Images
 
@@ -41,6 +41,14 @@ def as_typed_array(rows: Array) -> Array:
     """Bytes stay bytes, and stand for 0 to 1. Anything else becomes float32."""
     if rows.dtype == np.uint8:
         return rows
-    if rows.dtype.kind not in "biuf" or not (np.abs(rows) <= np.finfo(np.float32).max).all():
+    if rows.dtype.kind not in "biuf":
         raise InputError("An array of this shape must hold only finite numbers.")
-    return rows.astype(np.float32, copy=False)
+    with np.errstate(over="ignore"):
+        floats = rows.astype(np.float32, copy=False)
+    if not (is_whole := np.isfinite(floats).all(tuple(range(1, rows.ndim)))).all():
+        advice = " If they are gaps in a signal, interpolate short ones, and leave out the other windows."
+        raise InputError(
+            "An array of this shape must hold only finite numbers, and this has NaN or infinity in "
+            f"{row_listing(np.flatnonzero(~is_whole))}.{advice if rows.ndim == 3 else ''}"
+        )
+    return floats

@@ -79,10 +79,12 @@ class Learner:
             settings, a budget can stop them early, and they may use a GPU.
         simplicity: if it is to be recommended over a learner that leads it by mere noise, its place among
             those that are, from 0 for the simplest. Its scores then carry a standard error.
+        is_quick: whether it can afford its whole search on each view of the data.
     """
 
     stepwise: ClassVar[bool] = False
     simplicity: ClassVar[int | None] = None
+    is_quick: ClassVar[bool] = False
 
     # What it is, and its settings. See `Settings`.
 
@@ -124,7 +126,7 @@ class Learner:
 
     @property
     def form(self) -> str:
-        """The form of input that it takes: `encoded`, `raw` or `table`."""
+        """The form of input that it takes: `encoded`, `sparse`, `raw` or `table`."""
         return ENCODED
 
     def adapted_to(self, problem: Problem) -> "Learner":
@@ -138,6 +140,11 @@ class Learner:
     @property
     def uses_domains(self) -> bool:
         """Whether it looks for what holds across domains, rather than pooling them."""
+        return False
+
+    @property
+    def changes_inputs(self) -> bool:
+        """Whether a user's code makes rows of its own from the inputs, and so must know what they are."""
         return False
 
     @property

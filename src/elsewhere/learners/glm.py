@@ -5,16 +5,19 @@ site, and is misled by the same columns at a new one. An intercept for each site
 is dropped after training. scikit-learn's solvers have no such term, short of a dense column for every site.
 """
 
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from elsewhere.core.examples import Examples
+from elsewhere.core.sparse import SparseRows
 from elsewhere.core.types import Array
 
 SITE_L2 = 1.0  # the penalty on a site's intercept: as if the site had a few more rows, at the overall rate
 TOLERANCE, MOST_ITERATIONS = 1e-4, 1000
+MOST_EXACT_COLUMNS = 300
 
 
 class Solution(NamedTuple):
@@ -35,6 +38,24 @@ def solve(x: Array, examples: Examples, l2: float, by_site: bool, start: Solutio
     if not examples.task.classes:
         return _ridge(x, examples, l2, by_site)
     return _logistic(x, examples, l2, by_site, start)
+
+
+def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:
+    """`solve` for sparse rows, in which a column for every site costs nothing."""
+    from scipy.sparse import eye_array, hstack
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    assert isinstance(examples.x, SparseRows)
+    x, width = examples.x.matrix, examples.x.shape[1]
+    if by_site:
+        sites = eye_array(examples.n_domains, dtype=np.float32, format="csr")[examples.domain]
+        x = hstack([x, sites * np.float32(np.sqrt(l2 / SITE_L2))], "csr")
+    logistic = LogisticRegression(C=1 / l2, tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = (logistic if examples.task.classes else Ridge(l2)).fit(x, examples.y)
+    weight = np.atleast_2d(fitted.coef_)[:, :width].astype(np.float32)
+    return Solution(weight, np.atleast_1d(fitted.intercept_).astype(float), np.zeros((0, len(weight))))
 
 
 def summed_loss(outputs: Array, y: Array) -> float:
@@ -89,7 +110,9 @@ def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
     (count, width), n_outputs, domain = x.shape, examples.task.n_outputs, examples.domain
     n_sites = examples.n_domains if by_site else 0
     centre = x.mean(0, dtype=float)
-    x = x - centre
+    # The time goes into reading the rows, and many columns' strong penalty needs few digits.
+    precision = np.float32 if width > MOST_EXACT_COLUMNS else np.float64
+    x = np.subtract(x, centre, dtype=precision)
     penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None]
     # Each parameter is measured in units of its own curvature, so that the search takes few steps.
     curvatures = np.r_[np.einsum("ij,ij->j", x, x), count, np.bincount(domain)[:n_sites]][:, None] / 8
@@ -97,12 +120,15 @@ def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
 
     def objective(scaled: Array) -> tuple[float, Array]:
         parameters = scaled.reshape(-1, n_outputs) * units
-        outputs = x @ parameters[:width] + parameters[width]
+        outputs = x @ parameters[:width].astype(precision) + parameters[width]
         if by_site:
             outputs += parameters[width + 1 :][domain]
         loss, (gradient, _) = summed_loss(outputs, examples.y), derivatives(outputs, examples)
         by_sites = [site_sums(gradient, domain)] if by_site else []
-        slopes = np.vstack([x.T @ gradient, gradient.sum(0), *by_sites]) + penalties * parameters
+        slopes = (
+            np.vstack([(gradient.T.astype(precision) @ x).T, gradient.sum(0), *by_sites])
+            + penalties * parameters
+        )
         return (loss + (penalties * parameters**2).sum() / 2) / count, (slopes * units).ravel() / count
 
     first = np.zeros((len(units), n_outputs))

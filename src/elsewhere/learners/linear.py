@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.examples import SPARSE, Examples, Predictor, as_matrix
 from elsewhere.core.problem import Problem
 from elsewhere.core.searches import Between
 from elsewhere.core.settings import like, setting
+from elsewhere.core.sparse import SparseRows
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.threads import threads
@@ -38,6 +39,8 @@ class FittedLinear(Predictor):
     def outputs(self, x: Inputs) -> Array:
         if self.weight.size == 0:  # a constant need not read its rows
             return np.tile(self.bias, (len(x), 1))
+        if isinstance(x, SparseRows):
+            return np.asarray(x.matrix @ self.weight.T + self.bias)
         return np.concatenate(
             [self.warp(as_matrix(rows)) @ self.weight.T + self.bias for rows in chunks(x, 4096)]
         )
@@ -74,6 +77,7 @@ class Linear(Baseline):
 
     name = "linear"
     simplicity = 1
+    is_quick = True
 
     l2: float = setting(10.0, "weight of the L2 penalty (1/C or alpha)", search=(1, 1e3), at_least=1e-12)
     warp: str = setting(
@@ -85,7 +89,10 @@ class Linear(Baseline):
     site_intercepts: bool = setting(False, SITE_INTERCEPTS, search=[False, True])
 
     def adapted_to(self, problem: Problem) -> Baseline:
-        return WideLinear(**self.given()) if problem.is_wide and type(self) is Linear else self
+        if type(self) is not Linear or not problem.is_wide:
+            return self
+        is_unwarped = self.given().get("warp", "none") == "none"  # a warp would fill in the zeros
+        return (SparseLinear if problem.has_words and is_unwarped else WideLinear)(**self.given())
 
     def draw(self, seed: int, trial: int) -> Self:
         """The first trial without a warp has the weakest penalty, so that an exact relation is not bent."""
@@ -116,6 +123,19 @@ class WideLinear(Linear):
     l2: float = like(Linear.l2, 300.0, search=(10, 1e4))
     warp: str = like(Linear.warp, "none")
     site_intercepts: bool = like(Linear.site_intercepts, False)
+
+
+class SparseLinear(WideLinear):
+    """For every word of a text, and not just the most frequent."""
+
+    takes = SPARSE
+
+    def import_library(self) -> None:
+        import_module("sklearn.linear_model")
+
+    def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
+        solutions = (glm.solve_sparse(examples, trial.l2, trial.site_intercepts) for trial in trials)
+        return [FittedLinear(each.weight, each.bias) for each in solutions]
 
 
 def with_fitted_head(examples: Examples, features: Array) -> Examples:

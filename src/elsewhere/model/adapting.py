@@ -105,7 +105,9 @@ class _Changes:
         blocks = self.after.preprocessor.blocks(self.embedded, ENCODED)
         by_block = np.split(weights, np.cumsum([block.shape[1] for block in blocks.values()])[:-1])
         effects = {name: bounded(blocks[name]) @ own for name, own in zip(blocks, by_block, strict=True)}
-        largest = sorted(effects, key=lambda name: -effects[name].std(0).mean())[:MOST_NAMED]
+        names = {each.key: each.name for each in self.after.preprocessor.featurizers}
+        ranked = sorted(effects, key=lambda key: -effects[key].std(0).mean())
+        largest = list(dict.fromkeys(names[key] for key in ranked))[:MOST_NAMED]
         size = np.sum(list(effects.values()), 0).std(0).mean()
         return (
             f"Columns: they move a row's {self._score} by about {size:.2g} more, "

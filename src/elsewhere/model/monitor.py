@@ -23,7 +23,8 @@ from elsewhere.io.rows import Columns
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.monitoring import words
 from elsewhere.monitoring.batch import Batch
-from elsewhere.monitoring.departures import FEWEST_ROWS, Watched, prediction_shift
+from elsewhere.monitoring.departures import FEWEST_ROWS, Watched, gauge_departure, prediction_shift
+from elsewhere.monitoring.gauges import gauged
 from elsewhere.monitoring.measures import MISSING
 from elsewhere.monitoring.profile import Profile
 from elsewhere.monitoring.words import Departure
@@ -95,12 +96,17 @@ class Monitor:
         """Each finding, with a rough measure of its harm."""
         profile, pipeline = self.profile, self.pipeline
         for each in pipeline.preprocessor.featurizers:
-            if each.name in profile.columns:
+            if each.has_cells and each.name in profile.columns:
                 importance = profile.importance(each.name)
                 if found := Watched(
                     each, columns[each.name], profile.columns[each.name], importance
                 ).departure():
                     yield found[0], found[1] * (importance + 0.01)
+        for name, gauges in gauged(pipeline.preprocessor.featurizers, columns).items():
+            if n_rows >= FEWEST_ROWS and (
+                unlike := gauge_departure(name, gauges, profile.gauges.get(name, {}))
+            ):
+                yield unlike, profile.importance(name) + 0.01
         some = np.sort(generator(0, "monitor").permutation(n_rows)[:MOST_PREDICTED])
         predictions = pipeline.unadapted().predictions(some_rows(columns, some))
         if shift := prediction_shift(predictions, profile.predictions, pipeline.task, self.schema.target):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from elsewhere.core.examples import ENCODED, Predictor
+from elsewhere.core.examples import ENCODED, Predictor, View
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs
 from elsewhere.core.task import Task
@@ -32,12 +32,16 @@ PREDICTOR_MODULES = {
     "network": "elsewhere.networks.fitted",
 }
 
+Feed: TypeAlias = tuple[str, View]  # a form of input, and its sources
+FOR_STAGES: Feed = ENCODED, ()
+
 
 class Member(NamedTuple):
-    """A predictor, and the form of input that it was trained on."""
+    """A predictor, and the form and view of the inputs that it was trained on."""
 
     predictor: Predictor
     form: str
+    view: View = ()
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,10 @@ class Pipeline:
         return self.preprocessor.target.task
 
     @property
-    def forms(self) -> list[str]:
-        return sorted({member.form for member in self.members} | ({ENCODED} if self._needs_inputs else set()))
+    def feeds(self) -> list[Feed]:
+        """The inputs that its members and stages take."""
+        of_members = {(member.form, member.view) for member in self.members}
+        return sorted(of_members | ({FOR_STAGES} if self._needs_inputs else set()))
 
     @property
     def threshold(self) -> float | None:
@@ -76,40 +82,48 @@ class Pipeline:
         """Probabilities `[rows, classes]` or values `[rows]`. `domain` is for the members that adapt."""
         return self.of_features(self.features(self.preprocessor.embed(columns)), domain)
 
-    def features(self, embedded: Columns) -> dict[str, Inputs]:
-        """The rows in each of the `forms`."""
-        return {form: self.preprocessor.features(embedded, form) for form in self.forms}
+    def features(self, embedded: Columns) -> dict[Feed, Inputs]:
+        """The rows as each of the `feeds`."""
+        return {
+            (form, view): self.preprocessor.of_view(view).features(embedded, form)
+            for form, view in self.feeds
+        }
 
-    def of_features(self, features: Mapping[str, Inputs], domain: Array | None = None) -> Array:
+    def of_features(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
         """`predictions`, from the rows' `features`."""
         return self.task.predictions(self.outputs(features, domain))
 
-    def outputs(self, features: Mapping[str, Inputs], domain: Array | None = None) -> Array:
+    def outputs(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
         """Logits or values, after every stage."""
         outputs = [
-            self.preprocessor.target.decode(predictor.outputs_by_domain(features[form], domain))
-            for predictor, form in self.members
+            self.preprocessor.target.decode(predictor.outputs_by_domain(features[form, view], domain))
+            for predictor, form, view in self.members
         ]
         return apply_stages(
-            self.stages, np.stack(outputs), features[ENCODED][:] if self._needs_inputs else None
+            self.stages, np.stack(outputs), features[FOR_STAGES][:] if self._needs_inputs else None
         )
 
     def onnx(self, graph: "Graph", marks_of: Callable[[str], list[str]]) -> str:
         """`predictions` as ONNX operators. `marks_of` gives a column's marks for a missing cell."""
         preprocessor = self.preprocessor
-        embedded = [each.onnx_input(graph, marks_of(each.name)) for each in preprocessor.featurizers]
-        features = {form: preprocessor.onnx_features(graph, embedded, form) for form in self.forms}
+        embedded = {
+            each.key: each.onnx_input(graph, marks_of(each.name)) for each in preprocessor.featurizers
+        }
+        features = {
+            (form, view): preprocessor.of_view(view).onnx_features(graph, embedded, form)
+            for form, view in self.feeds
+        }
         of_members = [
             graph(
                 "Unsqueeze",
-                preprocessor.target.onnx_decode(graph, predictor.onnx(graph, features[form])),
+                preprocessor.target.onnx_decode(graph, predictor.onnx(graph, features[form, view])),
                 [0],
             )
-            for predictor, form in self.members
+            for predictor, form, view in self.members
         ]
         outputs = graph("Concat", *of_members, axis=0)
         for stage in self.stages:
-            outputs = stage.onnx(graph, outputs, features.get(ENCODED))
+            outputs = stage.onnx(graph, outputs, features.get(FOR_STAGES))
         return graph("Softmax", outputs, axis=1) if self.task.classes else outputs
 
     def dump(self, attachments: Attachments) -> Json:
@@ -117,8 +131,8 @@ class Pipeline:
             "featurizers": [each.dump_with_kind(attachments) for each in self.preprocessor.featurizers],
             "target": self.preprocessor.target.dump(),
             "members": [
-                {"form": form, "predictor": predictor.dump_with_kind(attachments)}
-                for predictor, form in self.members
+                {"form": form, "view": list(view), "predictor": predictor.dump_with_kind(attachments)}
+                for predictor, form, view in self.members
             ],
             "stages": [stage.dump_with_kind(attachments) for stage in self.stages],
         }
@@ -128,7 +142,10 @@ class Pipeline:
         featurizers = tuple(Featurizer.restore_by_kind(each, attachments) for each in stored["featurizers"])
         return cls(
             Preprocessor(featurizers, TargetCoder.restore(stored["target"])),
-            tuple(Member(_predictor(m["predictor"], attachments), m["form"]) for m in stored["members"]),
+            tuple(
+                Member(_predictor(m["predictor"], attachments), m["form"], tuple(m.get("view", ())))
+                for m in stored["members"]
+            ),
             tuple(Stage.restore_by_kind(each, attachments) for each in stored["stages"]),
         )
 

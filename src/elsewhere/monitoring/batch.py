@@ -14,7 +14,7 @@ from elsewhere.features.intake import TableIntake
 from elsewhere.io import cells
 from elsewhere.io.dialect import name_key
 from elsewhere.io.faults import Fault
-from elsewhere.io.kinds import DATE, NUMBER
+from elsewhere.io.kinds import DATE, IMAGE, NUMBER
 from elsewhere.io.notation import Style
 from elsewhere.io.reader import LARGEST
 from elsewhere.io.rows import Columns
@@ -60,8 +60,10 @@ class Batch:
     @property
     def columns(self) -> Columns:
         """The sample's cells."""
+        images = self.schema.columns_of(IMAGE)
         return {
-            name: pd.Categorical(own) if own.dtype == object else own for name, own in self._cells.items()
+            name: pd.Categorical(own) if own.dtype == object and name not in images else own
+            for name, own in self._cells.items()
         }
 
     def add(
@@ -83,7 +85,9 @@ class Batch:
         if table.sparse:
             table.add_zeros(list(schema.columns))
         present, known = set(map(name_key, table.names)), set(map(name_key, schema.columns))
-        there = {name: kind for name, kind in schema.columns.items() if name_key(name) in present}
+        there = {
+            name: kind for name, kind in schema.columns.items() if name_key(name) in present or kind == IMAGE
+        }
         intake = TableIntake(replace(schema, columns=there) if there else schema)  # with none, it refuses
         columns, shown, faults = intake.typed_with_faults(table)
         others = [name for name in table.names if name_key(name) not in known]

@@ -6,7 +6,7 @@ the column.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,7 +30,7 @@ from elsewhere.monitoring.measures import (
     measure,
 )
 from elsewhere.monitoring.profile import ColumnProfile, Usual
-from elsewhere.monitoring.words import Departure, Words, shifted
+from elsewhere.monitoring.words import Departure, Words, shifted, unlike
 
 LEAST_MARGINS = {
     MISSING: 0.2,
@@ -45,6 +45,7 @@ DEVIATIONS = 4  # of the training sites, over their number, are added to a margi
 IMPORTANT, MINOR, WIDEST = 0.3, 0.1, 5  # below the first importance margins widen, up to this factor
 LUCK = 2.5  # standard errors of the new rows
 NEARLY_ALL, FEWEST_ROWS = 0.99, 10
+LEAST_RATIO = 2  # of a gauge to that of the nearest training site
 LEAST_SHIFT, LEAST_SHIFT_OF_A_SHARE = 0.5, 0.02  # in deviations of the predictions, and in probability
 
 
@@ -139,6 +140,17 @@ def prediction_shift(predictions: Array, usual: Sequence[Usual], task: Task, tar
     return shifted(
         float(by_output[:, place].mean()), usual[place], target, task.classes[place] if task.classes else None
     )
+
+
+def gauge_departure(column: str, found: Mapping[str, float], usual: Mapping[str, Usual]) -> Departure | None:
+    """Of the gauge of a text or a signal that is farthest beyond the training sites. All are logarithms."""
+    excess = {
+        name: max(found[name] - of.high, of.low - found[name]) - _room(of) - math.log(LEAST_RATIO)
+        for name, of in usual.items()
+        if name in found
+    }
+    beyond = sorted((name for name in excess if excess[name] > 0), key=lambda name: -excess[name])
+    return unlike(column, beyond, found[beyond[0]], usual[beyond[0]]) if beyond else None
 
 
 def _room(usual: Usual) -> float:

@@ -1,5 +1,6 @@
 """What a model keeps of its training sites: how far apart they are in each measure, and no row."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -10,6 +11,7 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.features import Featurizer
 from elsewhere.io.rows import Columns
+from elsewhere.monitoring.gauges import gauged
 from elsewhere.monitoring.measures import Cells, Known, known_of, measure
 
 FEWEST_ROWS, MOST_ROWS, MOST_SITES = 20, 5000, 30
@@ -59,17 +61,20 @@ class Profile:
         columns: for those that have cells, and that varied in training.
         reliance: how far the loss rises when a column is shuffled. A very wide table has none.
         predictions: the mean prediction at a site that was held out, for each class or for the one value.
+        gauges: for each text or signal, the logarithms of the figures that sum it up.
     """
 
     columns: dict[str, ColumnProfile]
     reliance: dict[str, float]
     predictions: list[Usual]
+    gauges: dict[str, dict[str, Usual]]
 
     @classmethod
     def of(
         cls,
         featurizers: Sequence[Featurizer],
-        columns: Columns,
+        embedded: Columns,
+        cells: Columns,
         sites: Sequence[Array],
         reliance: Mapping[str, float],
         predictions: Sequence[Array],
@@ -80,18 +85,19 @@ class Profile:
         means = np.array([each.reshape(len(each), -1).mean(0) for each in _large_enough(predictions)])
         return cls(
             {
-                each.name: ColumnProfile.of(each, columns[each.name], samples)
+                each.name: ColumnProfile.of(each, embedded[each.key], samples)
                 for each in featurizers
                 if each.has_cells and each.is_used
             },
             dict(reliance),
             list(map(Usual.of, means.T)),
+            _usual_gauges(featurizers, cells, samples),
         )
 
     def importance(self, column: str) -> float:
         """The model's reliance on a column, as a share of that on its chief one."""
         most = max(self.reliance.values(), default=0)
-        return max(self.reliance[column], 0) / most if most > 0 else 0.0
+        return max(self.reliance.get(column, 0), 0) / most if most > 0 else 0.0
 
     def dump(self) -> Json:
         columns = {
@@ -102,6 +108,9 @@ class Profile:
             "columns": columns,
             "reliance": self.reliance,
             "predictions": list(map(list, self.predictions)),
+            "gauges": {
+                name: {key: list(usual) for key, usual in own.items()} for name, own in self.gauges.items()
+            },
         }
 
     @classmethod
@@ -112,7 +121,24 @@ class Profile:
             )
             for name, each in stored["columns"].items()
         }
-        return cls(columns, stored["reliance"], [Usual(*each) for each in stored["predictions"]])
+        gauges = {
+            name: {key: Usual(*usual) for key, usual in own.items()}
+            for name, own in stored.get("gauges", {}).items()
+        }
+        return cls(columns, stored["reliance"], [Usual(*each) for each in stored["predictions"]], gauges)
+
+
+def _usual_gauges(
+    featurizers: Sequence[Featurizer], cells: Columns, sites: Sequence[Array]
+) -> dict[str, dict[str, Usual]]:
+    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for rows in sites:
+        for column, own in gauged(
+            featurizers, {name: column[rows] for name, column in cells.items()}
+        ).items():
+            for name, value in own.items():
+                values[column][name].append(value)
+    return {column: {name: Usual.of(each) for name, each in own.items()} for column, own in values.items()}
 
 
 def _large_enough(sites: Sequence[Array]) -> list[Array]:

@@ -1,6 +1,7 @@
 """The findings of `monitor`, in plain words."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
 from elsewhere.io.cells import key
 from elsewhere.monitoring.batch import Obstacle
+from elsewhere.monitoring.gauges import FLOOR
 from elsewhere.monitoring.measures import FAR, MISSING, MIX, SAME, SIZE, UNSEEN, Cells, as_values, shares_of
 from elsewhere.monitoring.profile import ColumnProfile, Usual
 from elsewhere.monitoring.units import likely_factor
@@ -184,6 +186,21 @@ def refused(name: str, obstacle: Obstacle, rows: int, empty: Usual | None) -> De
         "cells that are empty",
         share,
         (empty.low, empty.high) if empty else (0, 0),
+    )
+
+
+def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -> Departure:
+    """Of a text or a signal. The figures are those of the first of the gauges that are unusual."""
+    value, low, high = (
+        0.0 if each <= math.log(FLOOR) else math.exp(each) for each in (logarithm, usual.low, usual.high)
+    )
+    span = _span(f"{low:.3g}", f"{high:.3g}")
+    message = f"In {column}, the {gauges[0]} is {value:.3g}, against {span} at the training sites."
+    if gauges[1:]:
+        message += f" Also unusual: {listing(gauges[1:], MOST_EXAMPLES)}."
+    fix = "Check that it was recorded as in training: whole, and in the same language or units."
+    return Departure(
+        "unlike-training", (column,), message, fix, gauges[0], value, (low, high), is_share=False
     )
 
 

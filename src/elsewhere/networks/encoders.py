@@ -13,6 +13,7 @@ from elsewhere.networks.architecture import Architecture
 
 KNOT_SAMPLE = 20_000
 LARGEST_ROOT = 1e18  # whose square is still a float32
+LONG_SIGNAL = 512  # samples
 ROWS_PER_BIN = 500  # finer bins only fit noise
 
 
@@ -110,6 +111,16 @@ def compact_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
     return nn.Sequential(*bare_cnn(shape), *neck, nn.Linear(hidden, width))
 
 
+def signal_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
+    """Three convolutions along time, and their mean. On a long signal they take longer strides."""
+    stride = 4 if shape[1] >= LONG_SIGNAL else 2
+    layers: list[nn.Module] = []
+    for before, after in pairwise((shape[0], hidden // 2 or 1, hidden, hidden)):
+        convolution = nn.Conv1d(before, after, 2 * stride + 1, stride, padding=stride, bias=False)
+        layers += [convolution, nn.BatchNorm1d(after), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(hidden, width))
+
+
 class Residual(nn.Module):
     """Two convolutions, each after its norm and ReLU, beside a shortcut."""
 
@@ -146,4 +157,5 @@ BUILDERS: dict[str, Callable[[Architecture], nn.Module]] = {
     "domainbed-cnn": lambda a: domainbed_cnn(a.shape),
     "ahuja-cnn": lambda a: ahuja_cnn(a.shape),
     "wide-resnet": lambda a: wide_resnet(a.shape),
+    "signal-cnn": lambda a: signal_cnn(a.shape, a.width, a.hidden),
 }

@@ -86,6 +86,8 @@ def design(summary: Json) -> list[str]:
         f"Within each fold, each method had {'up to ' if summary['budget'] else ''}{trials} of its settings, "
         f"and every choice was made by {summary.get('criterion', summary['metric'])}."
     )
+    if views := summary.get("views"):
+        search += f" The trials took these inputs in turn: {'; '.join(map(' + '.join, views))}."
     return [
         _data(summary),
         _folds(summary),

@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.problem import ACTIVATIONS, PIXELS, Problem
-from elsewhere.learners import Baseline, Learner
+from elsewhere.core.examples import TABLE
+from elsewhere.core.problem import ACTIVATIONS, BASELINES, NETWORKS, PIPELINES, PIXELS, Problem
+from elsewhere.learners import Baseline, Constant, Learner
 from elsewhere.learners.catalogue import built_in, learner_for
 from elsewhere.study.execution.trials import Candidate
 
@@ -24,19 +26,21 @@ MOST_CLASSES_FOR_TREES = 100
 
 
 def resolve(
-    methods: "Methods | None", problem: Problem, steps: int | None, settings: Mapping[str, object]
+    methods: "Methods | None", problems: Sequence[Problem], steps: int | None, settings: Mapping[str, object]
 ) -> tuple[list[Candidate], str | None]:
     """The first trial of each method, and the name of their blend if there is one.
 
     A method that cannot run is refused, or under `all` left out.
     """
-    named, blend = _named(_default_methods(problem) if methods is None else methods, problem, steps)
+    named, blend = _named(_default_methods(problems[0]) if methods is None else methods, problems[0], steps)
     candidates = []
     for name, learner in _with_settings(named, settings).items():
+        own = _problems_for(learner, problems)
         trials = Candidate(name, learner).search(0, DRAWS)
-        reason = next((reason for trial in trials for reason in trial.learner.obstacles(problem)), None)
+        reason = next((reason for trial in trials for reason in trial.learner.obstacles(own[0])), None)
         if reason is None:
-            candidates.append(Candidate(name, learner.adapted_to(problem)))
+            first, *others = (Candidate(name, learner.adapted_to(each), view=each.view) for each in own)
+            candidates.append(replace(first, other_views=tuple(others)))
         elif methods in ("all", ["all"]):
             warnings.warn(f"Left out: {name} {reason}", stacklevel=4)
         else:
@@ -44,6 +48,13 @@ def resolve(
     if not candidates:
         raise InputError("No method can run with these settings.")
     return candidates, blend
+
+
+def _problems_for(learner: Learner, problems: Sequence[Problem]) -> list[Problem]:
+    """The views that it searches. A constant needs one, and the last is the cheapest."""
+    taker = NETWORKS if learner.stepwise else PIPELINES if learner.form == TABLE else BASELINES
+    own = [problem for problem in problems if taker in problem.takers]
+    return own[-1:] if isinstance(learner, Constant) else own
 
 
 def _default_methods(problem: Problem) -> tuple[str, ...]:

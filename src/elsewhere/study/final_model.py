@@ -63,7 +63,7 @@ class Refitter:
         with bar(f"Refitting {entry.name}", self.progress) as tell:
             outcomes = self.dispatcher.refit(ends, tell)
         members = tuple(
-            Member(outcome.predictor, member.candidate.learner.form)
+            Member(outcome.predictor, member.candidate.learner.form, member.candidate.view)
             for outcome, member in zip(outcomes, entry.members, strict=True)
             if outcome.predictor
         )
@@ -72,7 +72,7 @@ class Refitter:
             raise InputError(f"{entry.name} failed when refitted on all rows. {reason}")
         ensemble = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes])
         preprocessor = plan.splitter.preprocessor(next(iter(ends)).split, plan.seed_of(0))
-        return Pipeline(preprocessor, members, (ensemble,))
+        return Pipeline(preprocessor.for_views([member.view for member in members]), members, (ensemble,))
 
     def _with_stages(self, entry: Entry, model: Model) -> Model:
         """Add all that follows training: the stages after the ensemble, and the profile of the sites."""
@@ -110,7 +110,7 @@ def _profile(plan: Plan, pipeline: Pipeline, predictions: list[Array]) -> Profil
     rows = data.rows_of(plan.folds.training(plan.folds.reserved))
     sites = [rows[own] for own in places_by_group(data.domain[rows])]
     reliance = Effects.of(pipeline, data, columns, rows).reliance()
-    return Profile.of(pipeline.preprocessor.featurizers, columns, sites, reliance, predictions)
+    return Profile.of(pipeline.preprocessor.featurizers, columns, data.inputs, sites, reliance, predictions)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from elsewhere.core.metrics import defined, loss_for, places_by_group
 from elsewhere.core.seeds import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.stages import Adaptation, Intervals, Stage, Threshold, find_stage
 from elsewhere.stages.adaptation import adapted_stages
 from elsewhere.stages.intervals import USUAL_LEVEL
@@ -45,7 +45,7 @@ class HeldOutSite(NamedTuple):
     def sampled(self, plan: Plan) -> "HeldOutSite":
         """Rows enough to try labels on, with their encoded inputs as `x`."""
         some = np.sort(generator(plan.seed, "rows to label").permutation(len(self.rows))[:MOST_ROWS])
-        x = self.preprocessor.flat(some_rows(plan.splitter.embed(), self.rows[some]))
+        x = self.preprocessor.flat(self.preprocessor.rows_of(plan.splitter.embed(), self.rows[some]))
         return self._replace(rows=self.rows[some], outputs=self.outputs[some], x=x)
 
 
@@ -59,7 +59,7 @@ def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
                 continue
             preprocessor = plan.splitter.preprocessor(
                 Split(fold.held_out, turn, plan.refits_for_tests), plan.seed_of(turn)
-            )
+            ).for_views([member.candidate.view for member in entry.members])
             inner = inner_predictions(plan, held_out.records, entry, (fold.held_out, turn))
             if len(inner.y) == 0:
                 continue

@@ -5,20 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, listing, require_count
+from elsewhere.core.examples import View
 from elsewhere.core.files import FORMAT
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import derive, digest
-from elsewhere.core.types import AnyPath, Json
+from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
 from elsewhere.data.splits import split
+from elsewhere.features.encoders import Encoder
 from elsewhere.features.encoding import Encoding
+from elsewhere.io.kinds import SIGNAL
 from elsewhere.learners import Learner
 from elsewhere.stages import STAGES, Calibration, Stage, Threshold
 from elsewhere.study.candidates import Methods, resolve
@@ -37,9 +40,6 @@ from elsewhere.study.links import Links
 from elsewhere.study.selection import Field, Selector
 from elsewhere.study.splitter import Splitter
 
-if TYPE_CHECKING:
-    from torch import nn
-
 TRIALS, MOST_TRIALS = 8, 64  # by default, and with time to spare
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
@@ -55,7 +55,7 @@ class Plan:
     Attributes:
         methods: the first trial of each method.
         blend: the name of the methods' blend, if there is one.
-        trials: the size of each search. A budget may not reach them all.
+        trials: the size of each search. A budget may not reach them all. Each view gets at least one.
         stages: those that follow the ensemble, yet to be fitted.
         is_open_ended: whether the budget alone limits the trials, since no number was asked for.
         keeps_samples: whether trials keep outputs for inner predictions, which no experiment needs.
@@ -89,7 +89,7 @@ class Plan:
         seed: int,
         steps: int | None,
         settings: Mapping[str, object] | None,
-        encoder: "AnyPath | nn.Module | None",
+        encoder: Encoder,
         finetune: str | None = None,
         image_size: int | None = None,
         repeats: int = 1,
@@ -119,13 +119,18 @@ class Plan:
             )
         selection = choose_selection(data, selection, bool(order))
         folds = Folds.in_time(data, test_domains, order, selection) if order else Folds.of(data, test_domains)
+        candidates, blend = resolve(methods, _problems(encoding), steps, settings or {})
+        if any(each.learner.changes_inputs for each in candidates) and data.schema.columns_of(SIGNAL):
+            encoding = encoding.with_plain_signals()
+            candidates, blend = resolve(methods, _problems(encoding), steps, settings or {})
         plan = cls(
             encoding,
-            *resolve(methods, _problem(encoding), steps, settings or {}),
+            candidates,
+            blend,
             folds.one_at_a_time() if one_at_a_time else folds,
             _metric(data, metric),
             selection,
-            int(trials),
+            max(int(trials), *(1 + len(each.other_views) for each in candidates)),
             int(repeats),
             int(seed),
             None if budget is None else as_seconds(budget),
@@ -142,8 +147,13 @@ class Plan:
         return self.encoding.data
 
     @cached_property
+    def problems(self) -> dict[View, Problem]:
+        return {problem.view: problem for problem in _problems(self.encoding)}
+
+    @property
     def problem(self) -> Problem:
-        return _problem(self.encoding)
+        """That of the fullest view."""
+        return next(iter(self.problems.values()))
 
     @property
     def selector(self) -> Selector:
@@ -171,8 +181,8 @@ class Plan:
         """Take the featurizers' slow step now. With `ray`, the device is the cluster's and not ours."""
         self.splitter.embed("auto" if ray else str(device), progress)
 
-    def prepare(self, split: Split, form: str) -> PreparedSplit:
-        return self.splitter.prepare(split, self.seed_of(split.repeat), form)
+    def prepare(self, split: Split, form: str, view: View = ()) -> PreparedSplit:
+        return self.splitter.prepare(split, self.seed_of(split.repeat), form, view)
 
     def seed_of(self, turn: int) -> int:
         return derive(self.seed, "repeat", turn // self.links.passes)
@@ -291,12 +301,19 @@ class Plan:
 
     @cached_property
     def _origin(self) -> str:
-        return digest(self.identity, version("elsewhere"), FORMAT, self.keeps_samples, bool(self.probe))
+        return digest(
+            self.identity,
+            self.encoding.sources,
+            version("elsewhere"),
+            FORMAT,
+            self.keeps_samples,
+            bool(self.probe),
+        )
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
         candidate, learner = trial.candidate, trial.candidate.learner
-        method = candidate.name, learner.code, learner.values(), candidate.number
+        method = candidate.name, learner.code, learner.values(), candidate.number, candidate.view
         return digest(self._origin, method, trial.split, self.keeps_whole(trial))
 
     def keeps_whole(self, trial: Trial) -> bool:
@@ -311,9 +328,9 @@ class Plan:
         return is_needed or first.ensemble_size > 1 or "ensemble" in first.searches()
 
 
-def _problem(encoding: Encoding) -> Problem:
+def _problems(encoding: Encoding) -> list[Problem]:
     data = encoding.data
-    return encoding.problem(can_ensemble=len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS)
+    return encoding.problems(can_ensemble=len(data) * max(len(data.task.classes), 1) <= MOST_KEPT_PREDICTIONS)
 
 
 def _metric(data: Data, name: str | None) -> Metric:

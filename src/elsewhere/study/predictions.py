@@ -12,7 +12,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.core.uncertainty import Scored
 from elsewhere.data.dataset import Data
-from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.stages import (
     FOR_A_NEW_SITE,
     Calibration,
@@ -93,7 +93,7 @@ def all_stages(
 ) -> tuple[Stage, ...]:
     """Those of `stages_of`, and those that a model needs at a new site."""
     later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.task) and len(inner.y)]
-    x = preprocessor.flat(some_rows(plan.splitter.embed(), inner.rows))
+    x = preprocessor.flat(preprocessor.rows_of(plan.splitter.embed(), inner.rows))
     return fit_stages([*_to_fit(plan, entry), *later], replace(inner, x=x))
 
 

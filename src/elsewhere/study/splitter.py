@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from elsewhere.core.examples import View
 from elsewhere.core.metrics import Metric, places_by_group
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.splits import ONE_IN, split, split_in_time
 from elsewhere.features.encoding import Encoding
-from elsewhere.features.preprocessing import Preprocessor, some_rows
+from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.io.rows import Columns
 from elsewhere.learners.linear import with_fitted_head
 from elsewhere.study.execution.prepared import (
@@ -66,7 +67,7 @@ class Splitter:
     def embed(self, device: str = "cpu", progress: bool = False) -> Columns:
         """The columns after the slow step that no split changes, which is taken at the first call."""
         self._embedded = self._embedded or {
-            each.name: each.embed_cached(self.data.inputs[each.name], device, progress)
+            each.key: each.embed_cached(self.data.inputs[each.name], device, progress)
             for each in self.encoding.featurizers
         }
         return self._embedded
@@ -80,14 +81,17 @@ class Splitter:
             )
         return self._preprocessors[of]
 
-    def prepare(self, of: Split, seed: int, form: str) -> PreparedSplit:
-        preprocessor, (training, validation) = self.preprocessor(of, seed), self._divide(of, seed)
+    def prepare(self, of: Split, seed: int, form: str, view: View) -> PreparedSplit:
+        preprocessor, (training, validation) = (
+            self.preprocessor(of, seed).of_view(view),
+            self._divide(of, seed),
+        )
         examples = preprocessor.examples(self.embed(), self.data, training, form)
         if (features := self.encoding.frozen_features(training)) is not None:
             examples = with_fitted_head(examples, features)
 
         def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
-            x, y, domain = some_rows(self.embed(), rows), self.data.y[rows], self.data.domain[rows]
+            x, y, domain = preprocessor.rows_of(self.embed(), rows), self.data.y[rows], self.data.domain[rows]
             parts = {
                 name: Part.of(at, y[at], domain[at], self.data.domains, seed) for name, at in scored.items()
             }

@@ -11,7 +11,7 @@ import pandas as pd
 from elsewhere.core.metrics import Metric, metrics_for
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
-from elsewhere.io.kinds import SCALARS
+from elsewhere.io.kinds import SCALARS, TEXT
 from elsewhere.stages import Threshold, find_stage
 from elsewhere.study import estimate
 from elsewhere.study.blending import choose
@@ -49,6 +49,7 @@ def summarise(held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Seri
         "trials": plan.trials,
         "seed": plan.seed,
         "encoder": plan.encoding.name,
+        "views": [list(view) for view in plan.problems if view],
         "ordered": plan.folds.ordered,
         "links": plan.links.describe(),
         "arguments": _arguments(plan, by),
@@ -134,12 +135,16 @@ def _results(held_out: HeldOut, metric: Metric) -> Results:
 def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> Json:
     """How a method's trials went, and its choice on all domains."""
     own = sorted((trial for trial in records if trial.candidate.name == name), key=lambda trial: trial.split)
-    learner = final.candidate.learner if isinstance(final, Choice) else None
+    applied = {}
+    if isinstance(final, Choice):
+        candidate = final.candidate
+        applied = {"inputs": "+".join(candidate.view)} if candidate.view else {}
+        applied |= candidate.learner.values_in_effect(plan.problems[candidate.view])
     return {
         "failed": sum(records[trial].failed for trial in own),
         "error": next(filter(None, (records[trial].error for trial in reversed(own))), None),
         "final": final and describe(final),
-        "applied": learner.values_in_effect(plan.problem) if learner else {},
+        "applied": applied,
     }
 
 
@@ -179,6 +184,7 @@ def describe(choice: Entry) -> Json:
         "checkpoint": choice.checkpoint + 1,
         "settings": choice.candidate.learner.values(),
         "runners_up": [describe(other) for other in choice.runners_up],
+        **({"inputs": list(choice.candidate.view)} if choice.candidate.view else {}),
     }
 
 
@@ -261,10 +267,10 @@ def _describe_data(plan: Plan) -> Json:
         "task": data.task.name,
         "target": data.schema.target,
         "domain": data.schema.domain,
-        "inputs": len(data.schema.columns_of(*SCALARS)),
+        "inputs": len(data.schema.columns_of(*SCALARS, TEXT)),
         "classes": list(data.task.classes),
         "positive": data.task.classes[data.task.positive] if len(data.task.classes) == 2 else None,
         "rows": data.sizes,
         "reserved": list(plan.folds.reserved),
-        "notes": list(data.notes),
+        "notes": [*data.notes, *plan.encoding.notes],
     }

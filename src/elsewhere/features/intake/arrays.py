@@ -3,7 +3,9 @@
 import numpy as np
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.types import Array
 from elsewhere.features.intake.base import Intake, NewRows
+from elsewhere.io.kinds import SIGNAL
 from elsewhere.io.rows import as_typed_array, columns_of
 from elsewhere.io.tables import Table
 
@@ -15,9 +17,28 @@ class ArrayIntake(Intake):
         schema, cells = self.schema, self.cells(rows, all_columns)
         table = cells if isinstance(cells, Table) else None
         x = np.asarray(cells if table is None else table.cells)
+        if is_signal := bool(schema.columns_of(SIGNAL)):
+            _require_signals(x, *schema.shape)
         if x.shape[1:] != schema.shape:
             raise InputError(f"Expected rows of shape {list(schema.shape)}, not {list(x.shape[1:])}.")
+        if is_signal and x.dtype == np.uint8:
+            x = x.astype(np.float32)
         if schema.pixels != (x.dtype == np.uint8):
             wanted = "uint8 pixels from 0 to 255" if schema.pixels else "floats"
             raise InputError(f"The model was trained on {wanted}, and these rows are {x.dtype}.")
         return NewRows(columns_of(as_typed_array(x), schema.columns), table)
+
+
+def _require_signals(x: Array, channels: int, samples: int) -> None:
+    if x.ndim != 3 or x.shape[1:] == (channels, samples):
+        return
+    if x.shape[1:] == (samples, channels):
+        fix = "Make time the last axis: x.transpose(0, 2, 1)."
+    elif x.shape[1] != channels:
+        fix = "Give it the same channels, in the same order."
+    else:
+        fix = "Cut them into windows of that length, at the same rate of sampling."
+    raise InputError(
+        f"The model takes signals of shape [channels, samples] = [{channels}, {samples}], and these have "
+        f"{list(x.shape[1:])}. {fix}"
+    )

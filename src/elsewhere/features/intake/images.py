@@ -61,6 +61,8 @@ def _sources(rows: object, column: str) -> Array:
     """Paths or Pillow images, one for each row."""
     if isinstance(rows, Data) and isinstance(rows.x, Images):
         return rows.x.sources
+    if isinstance(rows, Data) and rows.images:
+        return rows.images.sources
     if isinstance(rows, Table):
         rows = _files_in(rows, column)
     elif not isinstance(rows, pd.Series) and (frame := named_rows(rows)) is not None:

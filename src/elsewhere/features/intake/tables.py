@@ -1,15 +1,21 @@
 """The intake of a model of a table."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from difflib import get_close_matches
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
+from elsewhere.data.photos import locate
 from elsewhere.features.intake.base import Intake, NewRows
+from elsewhere.features.intake.images import readable
 from elsewhere.io.dialect import Dialect, find_column, headless_hint, name_key
 from elsewhere.io.faults import Fault, refusal
+from elsewhere.io.kinds import IMAGE
 from elsewhere.io.notation import Style
 from elsewhere.io.rows import Columns
 from elsewhere.io.tables import Table
@@ -25,6 +31,18 @@ class TableIntake(Intake):
     def read(self, rows: object, all_columns: bool) -> NewRows:
         table = self.table(rows, all_columns)
         return NewRows(self.typed(table)[0], table)
+
+    def are_images(self, paths: Sequence[Path]) -> bool:
+        if self.schema.columns_of(IMAGE) and self._hold_images(paths):
+            raise InputError(
+                f"This model mixes images with other columns. Give a table of: {listing(self.expected)}."
+            )
+        return super().are_images(paths)
+
+    def without_unreadable(self, table: Table) -> Table:
+        for name in self.schema.columns_of(IMAGE):
+            table = table.take(readable(_files(table, self._places(table.names)[name])))
+        return table
 
     def table(self, rows: object, all_columns: bool) -> Table:
         """`cells`, with an array's columns under the model's names."""
@@ -44,7 +62,10 @@ class TableIntake(Intake):
             table.add_zeros(self.expected)
         places = self._places(table.names)
         reader = self.schema.reader(table, places)
-        columns = {name: reader.read(places[name], kind) for name, kind in self.schema.columns.items()}
+        columns = {
+            name: _files(table, places[name]) if kind == IMAGE else reader.read(places[name], kind)
+            for name, kind in self.schema.columns.items()
+        }
         trained, faults = {at: name for name, at in places.items()}, defaultdict(list)
         for fault in reader.faults:
             faults[trained[fault.column]].append(fault)
@@ -71,6 +92,10 @@ class TableIntake(Intake):
                 f"Expected rows of {len(self.schema.columns)} columns, not shape {list(rows.shape)}."
             )
         return Table.of(pd.DataFrame(rows, columns=self.expected), Dialect())
+
+
+def _files(table: Table, name: str) -> Array:
+    return np.array(locate(table.column(name), table.origins), dtype=object)
 
 
 def _lacking(absent: list[str], others: list[str]) -> InputError:

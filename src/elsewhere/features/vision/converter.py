@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.errors import InputError
+from elsewhere.features.libraries import TRANSFORMERS, library, quiet_transformers
 from elsewhere.features.vision.internal_keys import with_checkpoint_keys
-from elsewhere.features.vision.libraries import TRANSFORMERS, library, quiet_transformers
 from elsewhere.tensors.threads import borrowed_generator
 
 Weights = Mapping[str, Tensor]

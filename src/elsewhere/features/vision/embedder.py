@@ -16,7 +16,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.examples import as_floats
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
-from elsewhere.core.streams import Inputs, Stream, chunks
+from elsewhere.core.streams import Inputs, Stream, chunks, read_ahead
 from elsewhere.core.types import Array, Json
 from elsewhere.features.vision import fingerprints, hubs
 from elsewhere.features.vision.backbone import Backbone, Blueprint
@@ -31,10 +31,11 @@ from elsewhere.io.images import Images
 from elsewhere.io.misreads import warn_of_misreads
 from elsewhere.io.scales import Scale
 from elsewhere.tensors.files import as_safetensors, parse_tensors
+from elsewhere.tensors.precision import FULL, fastest
 from elsewhere.tensors.threads import borrowed_generator
 
 PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
-BATCH_PIXELS, MOST_IMAGES = 2**20, 256
+BATCH_PIXELS, MOST_IMAGES, TRIED_IMAGES = 2**20, 256, 4
 ROUNDING = 1e-5  # the most by which two passes may differ, as a share of the features' length
 HALF = float(np.finfo(np.float16).max)
 
@@ -104,7 +105,7 @@ class Embedder:
     def samples(self) -> dict[str, Array]:
         """One row of each stage, which gives its shape and type."""
         with self._refusing_the_size():
-            return self._stages(np.zeros((1, *self.framing.shape), np.uint8))
+            return self._stages(np.zeros((1, *self.framing.shape), np.uint8), self.backbone)
 
     def instructions(self) -> str:
         """How an image becomes the pixels that an exported model takes."""
@@ -135,14 +136,17 @@ class Embedder:
             raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
 
     def uncached(self, sources: Array) -> Inputs:
-        """The learner's inputs for images that are seen once, as in prediction. Nothing is cached."""
+        """The learner's inputs for images that are seen once, as in prediction.
+
+        Nothing is cached, and the backbone runs in float32, so that every machine predicts alike.
+        """
         if sources.dtype == object:
             warn_of_misreads(sources, self.scale)
 
         def read(some: Array) -> Array:
-            pixels = map(self._pixels, self.batches(some))
+            pixels = read_ahead(self._pixels, self.batches(some))
             return np.concatenate(
-                [p if self.stage == PIXELS else self._stages(p)[self.stage] for p in pixels]
+                [p if self.stage == PIXELS else self._stages(p, self.backbone)[self.stage] for p in pixels]
             )
 
         return (
@@ -156,27 +160,35 @@ class Embedder:
         size = np.clip(BATCH_PIXELS // (self.framing.height * self.framing.width), 1, MOST_IMAGES)
         return list(chunks(sources, int(size)))
 
-    def prepare(self, images: Images, device: str = "cpu", progress: bool = False) -> None:
-        """Embed the images that the cache lacks. Fine-tuning needs features too, to fit its head first."""
+    def prepare(self, images: Images, device: str = "cpu", progress: bool = False) -> dict[str, Cache]:
+        """Embed the images that the cache lacks, and return the cache of each stage.
+
+        Fine-tuning needs features too, to fit its head first.
+        """
+        distinct = images[np.sort(np.unique(images.keys, return_index=True)[1])]
         stages = {FEATURES, self.stage} - {PIXELS} if self.backbone else {PIXELS}
-        caches = {stage: self._cache(stage) for stage in stages}
-        first = np.sort(np.unique(images.keys, return_index=True)[1])
-        for stage, cache in caches.items():
-            self._copy_from_format_1(stage, cache, images.keys[first])
-        new = first[~np.all([cache.has(images.keys[first]) for cache in caches.values()], axis=0)]
+        for stage in stages:
+            self._copy_from_format_1(stage, self._cache(stage, FULL), distinct.keys)
+        precision, backbone = self._fastest(distinct, device)
+        caches = {stage: self._cache(stage, precision) for stage in stages}
+        new = np.flatnonzero(~np.all([cache.has(distinct.keys) for cache in caches.values()], axis=0))
         if len(new) == 0:
-            return
-        title = f"{'Embedding' if self.backbone else 'Resizing'} {len(new):,} images"
+            return caches
+        title = (
+            f"Embedding {len(new):,} images in {precision}" if backbone else f"Resizing {len(new):,} images"
+        )
         with bar(title, progress) as tell, ExitStack() as restore:
-            if self.backbone:
+            if backbone:
                 _ = self.samples  # traces the final block while the backbone is on the CPU
-                restore.callback(self.backbone.to(device).cpu)
+                restore.callback(backbone.to(device).cpu)
             batches = self.batches(new)
-            for done, rows in enumerate(batches, 1):
-                found = self._stages(self._pixels(images.sources[rows]))
+            decoded = read_ahead(lambda rows: self._pixels(distinct.sources[rows]), batches)
+            for done, (rows, pixels) in enumerate(zip(batches, decoded, strict=True), 1):
+                found = self._stages(pixels, backbone)
                 for stage, cache in caches.items():
-                    cache.put(images.keys[rows], (row.tobytes() for row in found[stage]))
+                    cache.put(distinct.keys[rows], (row.tobytes() for row in found[stage]))
                 tell(done / len(batches))
+        return caches
 
     def inputs(self, images: Images) -> Inputs:
         """The learner's inputs for training. Features are in memory. Activations and pixels stay on disk."""
@@ -218,10 +230,21 @@ class Embedder:
     def _pixels(self, sources: Array) -> Array:
         return self.framing.read(sources, self.scale)
 
-    def _cache(self, stage: str) -> Cache:
+    def _fastest(self, images: Images, device: str) -> tuple[str, Backbone | None]:
+        """A backbone that is to be tuned stays exact, since its head must fit it."""
+        if not self.backbone or self.finetune != NONE:
+            return FULL, self.backbone
+        return fastest(
+            self.backbone,
+            device,
+            lambda precision: all(self._cache(FEATURES, precision).has(images.keys)),
+            lambda backbone: self._stages(self._pixels(images.sources[:TRIED_IMAGES]), backbone)[FEATURES],
+        )
+
+    def _cache(self, stage: str, precision: str) -> Cache:
         if stage == ACTIVATIONS:  # another version of a library may lay them out in another way
             return Cache.named(f"{stage}-{digest(self.fingerprint, self.samples[stage].shape)}")
-        return Cache.named(f"{stage}-{self.fingerprint}")
+        return Cache.named(f"{stage}-{self.fingerprint}" + ("" if precision == FULL else f"-{precision}"))
 
     def _copy_from_format_1(self, stage: str, cache: Cache, keys: Array) -> None:
         """Take what the cache lacks from one that is named as in format 1, if there is one."""
@@ -235,20 +258,19 @@ class Embedder:
                 cache.put(found.keys(), found.values())
 
     def _stream(self, images: Images, stage: str) -> Stream:
-        self.prepare(images)
-        sample = self.samples[stage]
-        return Stream(images.keys, sample.shape[1:], partial(_read, self._cache(stage), sample[:0]))
+        cache, sample = self.prepare(images)[stage], self.samples[stage]
+        return Stream(images.keys, sample.shape[1:], partial(_read, cache, sample[:0]))
 
-    def _stages(self, pixels: Array) -> dict[str, Array]:
+    def _stages(self, pixels: Array, backbone: Backbone | None) -> dict[str, Array]:
         found = {PIXELS: pixels}
-        if not self.backbone:
+        if not backbone:
             return found
-        batch = torch.from_numpy(as_floats(pixels)).to(self.backbone.mean.device)
+        batch = torch.from_numpy(as_floats(pixels)).to(backbone.mean)
         activations: list[Tensor] = []
         with torch.no_grad(), ExitStack() as hooks:
             if self.final_block:
                 activations = hooks.enter_context(recording_inputs(self.final_block.block))
-            found[FEATURES] = self.backbone(batch).cpu().numpy()
+            found[FEATURES] = backbone(batch).float().cpu().numpy()
         if activations:
             found[ACTIVATIONS] = activations[-1].clamp(-HALF, HALF).half().cpu().numpy()
         return found
@@ -272,7 +294,4 @@ def _load_weights(backbone: Backbone, weights: bytes | None) -> None:
 
 
 def _read(cache: Cache, like: Array, keys: Array) -> Array:
-    values = [value for value in cache.get(keys) if value is not None]
-    if len(values) < len(keys):
-        raise InputError(f"{cache.path} was emptied while in use. The same command fills it and goes on.")
-    return np.frombuffer(bytearray().join(values), like.dtype).reshape(len(keys), *like.shape[1:])
+    return cache.rows(keys, like.dtype).reshape(len(keys), *like.shape[1:])

@@ -14,16 +14,23 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
+from elsewhere.features.libraries import (
+    BUILT_IN,
+    IMPLEMENTATIONS,
+    TRANSFORMERS,
+    first_line,
+    quiet_transformers,
+    require_built_in,
+    self_contained,
+)
+from elsewhere.features.libraries import TIMM as TIMM
+from elsewhere.features.libraries import library as library
 from elsewhere.features.vision.backbone import Backbone, Blueprint
 from elsewhere.features.vision.framing import Framing
-from elsewhere.features.vision.libraries import TIMM as TIMM
-from elsewhere.features.vision.libraries import TRANSFORMERS, quiet_transformers
-from elsewhere.features.vision.libraries import library as library
 from elsewhere.tensors.threads import borrowed_generator
 
 CONFIG = "config.json"
 CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin", CONFIG)
-IMPLEMENTATIONS, BUILT_IN = ("_implementation", "_implementation_internal"), ("eager", "sdpa")
 
 
 def names_a_backbone(name: str) -> bool:
@@ -53,10 +60,9 @@ def pretrained(name: str) -> Backbone:
     except InputError:
         raise
     except Exception as error:  # the hubs' clients share no base class for their errors
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
         raise InputError(
-            f"Cannot load the image model {name!r}: {reason} Check the name and the connection, or give "
-            f"--encoder a folder with the model's {CONFIG} and weights."
+            f"Cannot load the image model {name!r}: {first_line(error)} Check the name and the connection, "
+            f"or give --encoder a folder with the model's {CONFIG} and weights."
         ) from error
 
 
@@ -65,11 +71,11 @@ def untrained(blueprint: Blueprint) -> Backbone:
     config = blueprint.config
     with borrowed_generator():
         if blueprint.library == TIMM:
-            _require_built_in(config["architecture"])
+            require_built_in(config["architecture"])
             options = config["arguments"] | {"pretrained": False, "checkpoint_path": None, "num_classes": 0}
             return Backbone(library(TIMM).create_model(config["architecture"], **options), blueprint)
         with quiet_transformers() as transformers:
-            described = transformers.AutoConfig.for_model(**_self_contained(config["model"]))
+            described = transformers.AutoConfig.for_model(**self_contained(config["model"]))
             model = transformers.AutoModel.from_config(described, trust_remote_code=False).float()
         return Backbone(_image_part(model, config["pooler"]), blueprint)
 
@@ -80,31 +86,6 @@ def _revision(repository: str | None) -> str | None:
         return None
     files = (library("huggingface_hub").try_to_load_from_cache(repository, name) for name in CHECKPOINT_FILES)
     return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
-
-
-def _require_built_in(architecture: str) -> None:
-    """A name such as `hf-hub:owner/model` would send timm to a hub."""
-    if ":" in architecture or not library(TIMM).is_model(architecture):
-        raise InputError(f"This timm has no {architecture!r}. Upgrade it.")
-
-
-def _self_contained(config: Json) -> Json:
-    """A Transformers configuration, and those inside it, without what would make it turn to the Hub.
-
-    An `attn_implementation` or `experts_implementation` may name a repository of kernels, which is code.
-    """
-    backbone = config.get("backbone")
-    if str(config.get("model_type")).startswith("timm"):
-        _require_built_in(str(config.get("architecture") or backbone))
-    elif isinstance(backbone, str) and not config.get("backbone_config"):
-        raise InputError(
-            f"The model's configuration only names its backbone, {backbone!r}, which is not fetched."
-        )
-    return {
-        key: _self_contained(value) if isinstance(value, dict) else value
-        for key, value in config.items()
-        if not key.endswith(IMPLEMENTATIONS) or value in BUILT_IN
-    }
 
 
 def _from_timm(name: str, model: Any, arguments: Json, repository: str | None) -> Backbone:
@@ -157,7 +138,7 @@ def _from_transformers(name: str, source: str, source_config: Json, repository: 
 
 
 def _forget_kernels(config: Any) -> None:
-    """As `_self_contained`, for a configuration that Transformers has already read."""
+    """As `self_contained`, for a configuration that Transformers has already read."""
     for name, value in list(vars(config).items()):
         if name.endswith(IMPLEMENTATIONS) and value not in BUILT_IN:
             vars(config)[name] = None

@@ -10,7 +10,7 @@ from torch import nn
 
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.examples import Examples
-from elsewhere.core.problem import EMBEDDINGS, PIXELS, Problem
+from elsewhere.core.problem import COLUMNS, EMBEDDINGS, PIXELS, SIGNALS, Problem
 from elsewhere.core.searches import Search
 from elsewhere.core.types import Json
 from elsewhere.learners.base import Learner, Run
@@ -20,12 +20,13 @@ from elsewhere.learners.neural.recipe import (
     ImageRecipe,
     LinearRecipe,
     Recipe,
+    SignalRecipe,
     TableRecipe,
     TuningRecipe,
 )
 from elsewhere.learners.neural.run import NetworkRun
 from elsewhere.learners.neural.trainer import Training
-from elsewhere.methods import ERM, Method, Penalised
+from elsewhere.methods import ERM, Method, Penalised, TwinsERM
 from elsewhere.methods.base import CLASSES, FEATURES, GROUPS, SHORTCUT
 from elsewhere.tensors.devices import repeatable
 from elsewhere.tensors.threads import torch_threads
@@ -74,7 +75,7 @@ class NeuralLearner(Learner):
             ("shift", "flip"): problem.inputs == PIXELS,
             ("balance", "emphasis"): bool(problem.task.classes),
             ("shortcut_steps",): recipe.emphasis > 1 or SHORTCUT in self.method.needs(),
-            ("hidden", "width"): self.encoder in ("mlp", "compact-cnn"),
+            ("hidden", "width"): self.encoder in ("mlp", "compact-cnn", "signal-cnn"),
             ("bins",): self.encoder == "mlp",
             ("domain_head",): values.get("objective") != "solved",
             ("precision",): recipe.precision != "full",
@@ -97,6 +98,12 @@ class NeuralLearner(Learner):
     def draw(self, seed: int, trial: int) -> Self:
         return replace(self, objective=self.method.draw(seed, trial), recipe=self.recipe.draw(seed, trial))
 
+    def adapted_to(self, problem: Problem) -> Self:
+        """A mix's columns alone are a table, and get a table's recipe."""
+        if not (problem.view and problem.inputs == COLUMNS):
+            return self
+        return self.of(self.method, problem, None).fix(self.recipe.given())
+
     def obstacles(self, problem: Problem) -> Iterator[str]:
         needs = self.method.needs()
         if CLASSES in needs and not problem.task.classes:
@@ -111,6 +118,10 @@ class NeuralLearner(Learner):
     @property
     def uses_domains(self) -> bool:
         return type(self.method) is not ERM
+
+    @property
+    def changes_inputs(self) -> bool:
+        return isinstance(self.method, TwinsERM) and type(self.method).transform is not TwinsERM.transform
 
     @property
     def weighs_classes(self) -> bool:
@@ -167,4 +178,6 @@ def _usual_recipe(problem: Problem) -> Recipe:
         return LinearRecipe()
     if problem.inputs == PIXELS:
         return ImageRecipe()
+    if problem.inputs == SIGNALS:
+        return SignalRecipe()
     return TableRecipe() if problem.encoder == "mlp" else Recipe()

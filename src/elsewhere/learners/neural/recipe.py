@@ -43,8 +43,8 @@ class Recipe(Settings):
         "mixed trains the encoder in bfloat16; auto does so on CUDA",
         choices=("full", "mixed", "auto"),
     )
-    hidden: int = setting(64, "width of the hidden layers of mlp and compact-cnn", at_least=1)
-    width: int = setting(16, "width of z for mlp and compact-cnn", at_least=1)
+    hidden: int = setting(64, "width of the hidden layers of mlp, compact-cnn and signal-cnn", at_least=1)
+    width: int = setting(16, "width of z for mlp, compact-cnn and signal-cnn", at_least=1)
     bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
 
     def total_steps(self, n_rows: int) -> int:
@@ -95,6 +95,15 @@ class ImageRecipe(Recipe):
     ensemble: int = like(Recipe.ensemble, 1)
     steps: int = like(Recipe.steps, 1000, at_least=1)
     hidden: int = like(Recipe.hidden, 128)
+    width: int = like(Recipe.width, 32)
+
+
+class SignalRecipe(Recipe):
+    """The defaults for a network that trains on signals from scratch."""
+
+    lr: float = like(Recipe.lr, 1e-2, search=(2e-3, 2e-2))
+    steps: int = like(Recipe.steps, 600, at_least=1)
+    checkpoints: int = like(Recipe.checkpoints, 5)
     width: int = like(Recipe.width, 32)
 
 

@@ -36,7 +36,7 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
     A term is a slope `per unit` within its `bounds`, or what a `level` adds. Of a `curve`, it is what a few
     of the values add. An output is the log-odds of the positive class, a class's logit, or the target.
     """
-    (predictor, form), *others = pipeline.members
+    (predictor, *_), *others = pipeline.members
     featurizers, task = pipeline.preprocessor.featurizers, pipeline.task
     if others or not isinstance(predictor, FittedLinear) or not predictor.weight.size:
         return None
@@ -46,12 +46,12 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
         or not all(isinstance(each, READABLE) for each in featurizers)
     ):
         return None
-    training = some_rows(columns, rows)
+    training = pipeline.preprocessor.rows_of(columns, rows)
     reference = {name: _usual(column) for name, column in training.items()}
 
     def scores(changed: Columns, count: int) -> Array:
-        x = pipeline.preprocessor.features(some_rows(reference, np.zeros(count, int)) | changed, form)
-        outputs = pipeline.outputs({form: x}).reshape(count, -1)
+        cells = some_rows(reference, np.zeros(count, int)) | changed
+        outputs = pipeline.outputs(pipeline.features(cells)).reshape(count, -1)
         if len(task.classes) == 2:
             return np.asarray(outputs[:, [task.positive]] - outputs[:, [1 - task.positive]])
         return outputs - outputs.mean(1, keepdims=True) if task.classes else outputs

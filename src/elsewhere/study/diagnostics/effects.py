@@ -14,6 +14,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import side_by_side, some_rows
 from elsewhere.io.cells import key
+from elsewhere.io.kinds import TEXT
 from elsewhere.io.rows import Columns
 from elsewhere.model import Pipeline
 
@@ -34,28 +35,32 @@ class Effects:
         """Images, arrays and very wide tables have no columns to speak of, and so no sample."""
         rows = generator(0, "reliance").permutation(rows)[:RELIANCE_ROWS]
         count = sum(each.has_cells for each in pipeline.preprocessor.featurizers)
-        return cls(pipeline, some_rows(embedded, rows) if 0 < count <= MOST_COLUMNS else {}, data.y[rows])
+        return cls(
+            pipeline,
+            pipeline.preprocessor.rows_of(embedded, rows) if 0 < count <= MOST_COLUMNS else {},
+            data.y[rows],
+        )
 
     def reliance(self) -> dict[str, float]:
         """How far the loss rises when one column is shuffled, largest first."""
         if not self.sample:
             return {}
         pipeline, shuffled = self.pipeline, generator(0, "shuffle").permutation(len(self.y))
-        blocks = {form: pipeline.preprocessor.blocks(self.sample, form) for form in pipeline.forms}
+        featurizers = pipeline.preprocessor.featurizers
+        blocks = {
+            (form, view): pipeline.preprocessor.of_view(view).blocks(self.sample, form)
+            for form, view in pipeline.feeds
+        }
 
         def loss(column: str | None) -> float:
+            keys = {each.key for each in featurizers if each.name == column}
             features = {
-                form: side_by_side(
-                    [taken(x, shuffled) if name == column else x for name, x in of_form.items()]
-                )
-                for form, of_form in blocks.items()
+                feed: side_by_side([taken(x, shuffled) if key in keys else x for key, x in of_feed.items()])
+                for feed, of_feed in blocks.items()
             }
             return loss_for(pipeline.task)(self.y, pipeline.of_features(features), pipeline.task) or 0.0
 
-        before, names = (
-            loss(None),
-            [each.name for each in pipeline.preprocessor.featurizers if each.has_cells],
-        )
+        before, names = loss(None), dict.fromkeys(each.name for each in featurizers)
         return dict(sorted(((name, loss(name) - before) for name in names), key=lambda item: -item[1]))
 
     def shapes(self, names: Sequence[str]) -> dict[str, Json]:
@@ -65,7 +70,8 @@ class Effects:
         """
         pipeline, task, found = self.pipeline, self.pipeline.task, {}
         rows = np.arange(min(len(self.y), SHAPE_ROWS))
-        for name in names[:MOST_SHAPES]:
+        wide = {each.name for each in pipeline.preprocessor.featurizers if each.is_wide or each.kind == TEXT}
+        for name in [name for name in names if name not in wide][:MOST_SHAPES]:
             if self.sample[name].ndim > 1 or len(values := _typical_values(self.sample[name])) < 2:
                 continue
             columns = some_rows(self.sample, np.tile(rows, len(values))) | {name: values.repeat(len(rows))}

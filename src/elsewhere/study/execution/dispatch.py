@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from elsewhere.core.examples import View
 from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.stacks import Job, stacked
@@ -30,7 +31,7 @@ class Dispatcher:
         self.workload, self.folder, self.executor = workload, folder, executor
         self.records: dict[Trial, Record] = {}
         self.paces: dict[str, dict[int, list[Pace]]] = defaultdict(lambda: defaultdict(list))
-        self.prepared_splits: dict[tuple[Split, str], object] = {}
+        self.prepared_splits: dict[tuple[Split, str, View], object] = {}
         self.keeps_splits = False
         # The sizes of the search so far. More trials form new stacks, and leave the earlier ones as they are.
         self.ends = sorted({*folder.recall("stack_ends", []), workload.trials})

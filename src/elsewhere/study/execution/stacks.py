@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from elsewhere.core.examples import View
 from elsewhere.core.seeds import digest
 from elsewhere.learners import Learner
 from elsewhere.study.execution.trials import Split, Trial
@@ -31,9 +32,9 @@ class Job:
         return self.trials[0].candidate.learner
 
     @property
-    def rows(self) -> tuple[Split, str]:
+    def rows(self) -> tuple[Split, str, View]:
         """Names the prepared split that it needs."""
-        return self.split, self.learner.form
+        return self.split, self.learner.form, self.trials[0].candidate.view
 
     @property
     def weight(self) -> float:
@@ -56,7 +57,7 @@ def stacked(
         place: object = number
         if (shape := candidate.learner.stack_key(workload.problem, workload.n_rows(trial.split))) is not None:
             first = [0, *ends][bisect(ends, number)]
-            place = first, (number - first) // LARGEST_STACK, shape
+            place = first, (number - first) // LARGEST_STACK, shape, candidate.view
         groups[trial.split][candidate.name, place].append(trial)
     jobs = []
     for split, stacks in groups.items():

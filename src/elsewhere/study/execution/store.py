@@ -81,6 +81,7 @@ class RunFolder:
             record, checksum = replace(record, outputs=self._outputs(key)), zlib.crc32(content)
         origin = {"method": candidate.name, "trial": candidate.number, "settings": candidate.learner.values()}
         origin |= {"held_out": trial.held_out, "repeat": trial.repeat, "outputs": checksum}
+        origin |= {"inputs": list(candidate.view)} if candidate.view else {}
         write_json(self.path / TRIALS / f"{key}.json", origin | record.dump(), indent=None)
         return record
 
@@ -145,6 +146,13 @@ def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
         _require_nothing_lost(path, claim)  # another process may have finished meanwhile
         yield RunFolder(path)
         write_json(path / RUN_FILE, claim)
+
+
+def encoder_of(path: Path) -> str:
+    """That of the study in a run folder, as its report names it, or "" if there is none."""
+    with suppress(OSError, InputError, KeyError, TypeError):
+        return str(read_json_with_format(path / RUN_FILE)[0]["study"]["encoder"])
+    return ""
 
 
 @contextmanager

@@ -1,24 +1,42 @@
 """What is to be trained, as plain values."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from itertools import cycle
+from typing import NamedTuple
 
+from elsewhere.core.examples import View
 from elsewhere.learners import Learner
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A learner under its name in the results, with the settings of trial `number` of its search."""
+    """A learner under its name in the results, with the settings of trial `number` of its search.
+
+    Attributes:
+        view: the sources of its inputs.
+        other_views: before its search, the same method with the defaults that suit each other view.
+    """
 
     name: str
     learner: Learner
     number: int = 0
+    view: View = ()
+    other_views: tuple["Candidate", ...] = ()
 
-    def search(self, seed: int, trials: int) -> list[Self]:
-        """The trials of a random search. A setting's draws depend on its name, so methods share recipes."""
+    def search(self, seed: int, trials: int) -> list["Candidate"]:
+        """The trials of a random search, which takes the views in turn, each with its defaults first.
+
+        A setting's draws depend on its name, so methods share recipes.
+        """
+        views = [replace(self, other_views=()), *self.other_views]
         if not (self.learner.searches() or self.learner.stepwise):
-            return [self]
-        return [replace(self, learner=self.learner.draw(seed, n), number=n) for n in range(trials)]
+            trials = len(views)
+        elif self.learner.is_quick:
+            trials *= len(views)
+        turns = zip(range(max(trials, len(views))), cycle(views), strict=False)
+        return [
+            replace(each, learner=each.learner.draw(seed, n // len(views)), number=n) for n, each in turns
+        ]
 
 
 class Split(NamedTuple):

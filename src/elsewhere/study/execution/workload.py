@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from elsewhere.core.examples import View
 from elsewhere.core.metrics import Metric
 from elsewhere.core.problem import Problem
 from elsewhere.study.execution.prepared import PreparedSplit
@@ -34,8 +35,8 @@ class Workload(Protocol):
     def n_rows(self, split: Split) -> int:
         """How many rows it has for training and validation."""
 
-    def prepare(self, split: Split, form: str) -> PreparedSplit:
-        """A split's rows, in a form that learners take."""
+    def prepare(self, split: Split, form: str, view: View) -> PreparedSplit:
+        """A split's rows, in a form and a view that learners take."""
 
     def keeps_whole(self, trial: Trial) -> bool:
         """Whether its outputs for every row of a test domain will be needed."""

@@ -1,0 +1,197 @@
+"""From `--encoder`, `--finetune` and `--image-size` to the pretrained models and the network to train."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from elsewhere.core.encoders import ENCODERS, FINETUNING, FOR_IMAGES, FOR_SIGNALS, NONE
+from elsewhere.core.errors import InputError, listing, require_count, unknown
+from elsewhere.core.files import as_path
+from elsewhere.core.types import AnyPath
+from elsewhere.data.dataset import Data
+from elsewhere.data.schema import Schema
+from elsewhere.io.images import Images
+from elsewhere.io.kinds import IMAGE, SIGNAL, TEXT
+from elsewhere.io.scales import Scale
+from elsewhere.io.words import is_english
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from elsewhere.features.language import SentenceModel
+    from elsewhere.features.vision.embedder import Embedder
+
+Encoder: TypeAlias = "AnyPath | nn.Module | Sequence[AnyPath] | None"
+
+DEFAULT_BACKBONE, SMALL_BACKBONE = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+FOR_ENGLISH = "intfloat/e5-small-v2"
+FOR_OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PRETRAINED = {
+    DEFAULT_BACKBONE: "Pretrained (default for image files). Any timm or Hugging Face name or folder works",
+    SMALL_BACKBONE: "Pretrained (default for --finetune). Twice as fast as SigLIP, and less accurate",
+    "resnet18": "Pretrained on ImageNet, from timm. A ninth of SigLIP's cost",
+    "resnet50": "Pretrained on ImageNet, from timm",
+    FOR_ENGLISH: "Pretrained (default for English text). Any Hugging Face sentence model or folder works",
+    FOR_OTHER_LANGUAGES: "Pretrained (default for text in other languages)",
+}
+BUILT_IN_SIZE, OWN_NETWORK_SIZE = 64, 224
+
+
+@dataclass(frozen=True)
+class Encoders:
+    """What stands between the data and the heads of a study's models.
+
+    Attributes:
+        network: the encoder of the neural methods: a built-in one's name, or a module.
+        embedders: what images go through first, if they are files or there is a backbone.
+        sentence_models: what texts go through, beside the counting of their words.
+        are_default: whether the user named none.
+    """
+
+    network: "str | nn.Module"
+    embedders: "tuple[Embedder, ...]" = ()
+    sentence_models: "tuple[SentenceModel, ...]" = ()
+    are_default: bool = False
+
+
+def choose_encoders(data: Data, encoder: Encoder, finetune: str | None, image_size: int | None) -> Encoders:
+    """Check the user's options against the data, and fill in the defaults."""
+    schema = data.schema
+    if finetune is not None and finetune not in FINETUNING:
+        raise unknown("--finetune", finetune, FINETUNING)
+    if image_size is not None:
+        require_count("image_size", image_size, at_least=8)
+    if not are_images(schema) and (finetune or image_size):
+        raise InputError("--finetune and --image-size are for images.")
+    first, *others = named = _listed(encoder) or [_usual(data, finetune)]
+    if not (others or _is_pretrained(first)):
+        return _from_scratch(data, first, finetune, image_size, is_default=encoder is None)
+    if not all(map(_is_pretrained, named)):
+        raise InputError("--encoder can list several pretrained models, but only one network to train.")
+    if schema.columns_of(TEXT) and not are_images(schema):
+        found = Encoders("mlp", (), tuple(map(_sentence_model, map(str, named))))
+    else:
+        found = _with_backbones(data, named, finetune or NONE, image_size, is_default=encoder is None)
+    names = [each.backbone.blueprint.name for each in found.embedders if each.backbone]
+    names += [each.name for each in found.sentence_models]
+    if len(set(names)) < len(names):
+        raise InputError(f"--encoder names a model twice, or two folders of one name: {listing(names)}.")
+    return found
+
+
+def are_images(schema: Schema) -> bool:
+    return _are_files(schema) or len(schema.shape) == 3
+
+
+def _are_files(schema: Schema) -> bool:
+    return bool(schema.columns_of(IMAGE))
+
+
+def _listed(encoder: Encoder) -> "list[str | nn.Module]":
+    if isinstance(encoder, str) and "," in encoder and not as_path(encoder).is_dir():
+        return [name.strip() for name in encoder.split(",") if name.strip()]
+    listed: Sequence[Any] = (
+        encoder if isinstance(encoder, list | tuple) else [] if encoder is None else [encoder]
+    )
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed]
+
+
+def _usual(data: Data, finetune: str | None) -> str:
+    if data.protocol and data.protocol.encoder:
+        return data.protocol.encoder
+    if finetune or _are_files(data.schema):
+        return DEFAULT_BACKBONE if finetune in (None, NONE) else SMALL_BACKBONE
+    return "compact-cnn" if are_images(data.schema) else "mlp"
+
+
+def _is_pretrained(encoder: object) -> bool:
+    return not (hasattr(encoder, "named_parameters") or str(encoder) in ENCODERS)
+
+
+def _from_scratch(
+    data: Data, network: "str | nn.Module", finetune: str | None, image_size: int | None, is_default: bool
+) -> Encoders:
+    schema = data.schema
+    if finetune:
+        raise InputError("--finetune needs a pretrained backbone, such as --encoder resnet18.")
+    if data.images:
+        raise InputError("--mix needs a pretrained backbone, such as --encoder resnet18.")
+    if isinstance(network, str) and network in FOR_IMAGES and not are_images(schema):
+        raise InputError(
+            f"{network} needs images of shape [rows, channels, height, width]. Use mlp or linear."
+        )
+    if isinstance(network, str) and network in FOR_SIGNALS and not schema.columns_of(SIGNAL):
+        raise InputError(f"{network} needs signals, which are floats [rows, channels, time].")
+    if _are_files(schema):
+        usual_size = BUILT_IN_SIZE if isinstance(network, str) else OWN_NETWORK_SIZE
+        return Encoders(network, (_resizing(data, image_size or usual_size),))
+    if image_size:
+        raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
+    return Encoders(network, (), _usual_sentence_models(data) if is_default else (), is_default)
+
+
+def _with_backbones(
+    data: Data, names: Sequence[object], finetune: str, image_size: int | None, is_default: bool
+) -> Encoders:
+    if finetune != NONE and (len(names) > 1 or data.images):
+        raise InputError(
+            "--finetune trains one backbone on images alone. With --mix, or several, they are frozen."
+        )
+    embedders = tuple(_pretrained(data, name, finetune, image_size) for name in names)
+    tuned = embedders[0].tuned
+    return Encoders("mlp" if tuned is None else tuned, embedders, _usual_sentence_models(data), is_default)
+
+
+def _resizing(data: Data, size: int) -> "Embedder":
+    from elsewhere.features.vision.embedder import Embedder
+    from elsewhere.features.vision.framing import Framing
+
+    return Embedder(Framing(size, size), scale=_scale_of(data))
+
+
+def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | None) -> "Embedder":
+    from elsewhere.features.vision import hubs
+    from elsewhere.features.vision.embedder import Embedder
+
+    schema = data.schema
+    if not (are_images(schema) and isinstance(encoder, str)):
+        raise unknown("encoder", encoder, ENCODERS)
+    if not hubs.names_a_backbone(encoder):
+        error = unknown("encoder", encoder, [*ENCODERS, *PRETRAINED])
+        raise InputError(f"{error} Or name another timm or Hugging Face image model, or its folder.")
+    if not (_are_files(schema) or (schema.pixels and schema.shape[0] in (1, 3))):
+        raise InputError(f"{encoder} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
+    backbone = hubs.pretrained(encoder)
+    framing = backbone.blueprint.framing
+    embedder = Embedder(
+        framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data)
+    )
+    embedder.require_usable()
+    return embedder
+
+
+def _scale_of(data: Data) -> Scale | None:
+    return data.x.scale if isinstance(data.x, Images) else data.images.scale if data.images else None
+
+
+def _sentence_model(name: str) -> "SentenceModel":
+    from elsewhere.features.language import SentenceModel
+
+    if "/" not in name and not as_path(name).is_dir():
+        raise unknown("encoder", name, [*ENCODERS, FOR_ENGLISH, FOR_OTHER_LANGUAGES])
+    return SentenceModel.pretrained(name)
+
+
+def _usual_sentence_models(data: Data) -> "tuple[SentenceModel, ...]":
+    """None was asked for, so texts that cannot be embedded here still get a model of their words."""
+    columns = [data.inputs[name].categories for name in data.schema.columns_of(TEXT)]
+    if not (columns and find_spec("transformers")):
+        return ()
+    try:
+        return (_sentence_model(FOR_ENGLISH if all(map(is_english, columns)) else FOR_OTHER_LANGUAGES),)
+    except InputError as error:
+        warnings.warn(f"Texts are taken by their words alone. {error}", stacklevel=7)
+        return ()

@@ -1,0 +1,121 @@
+"""Features of signals `[rows, channels, time]`. Each row's depend on that row alone, so nothing is learnt."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+
+QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
+BANDS = 8  # on each of two scales
+FARTHEST_PAIR = 8  # how many channels apart two may be, to be correlated
+KERNELS, TAPS, DILATIONS, MOST_CHANNELS = 768, 9, 6, 9
+STEEPNESS = 4.0
+TINY = 1e-18  # keeps the logarithm of a flat channel finite; its square is still a float32
+
+
+@torch.no_grad()
+def features_of(module: nn.Module, signals: Array) -> Array:
+    features: Array = module(torch.tensor(signals)).numpy()
+    return features
+
+
+class Statistics(nn.Module):
+    """Levels in the signal's own units, and its shape and spectrum without them."""
+
+    def __init__(self, channels: int, samples: int) -> None:
+        super().__init__()
+        self.ranks = np.round(np.array(QUANTILES) * (samples - 1)).astype(int).tolist()
+        frequencies = samples // 2
+        edges = np.r_[np.geomspace(1, frequencies + 1, BANDS + 1) - 1, np.linspace(0, frequencies, BANDS + 1)]
+        band = np.searchsorted(np.unique(edges.round()), np.arange(frequencies), "right") - 1
+        self.bands = nn.Buffer(torch.tensor(band[:, None] == np.arange(band.max() + 1)).float())
+        self.window = nn.Buffer(torch.hann_window(samples, periodic=False))
+        first, second = np.triu_indices(channels, 1)
+        self.pairs = nn.Buffer(torch.tensor((first * channels + second)[second - first <= FARTHEST_PAIR]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        centred, spread = _centred(x)
+        unit, loudness = centred / spread, spread.log()
+        powers = torch.view_as_real(torch.fft.rfft(unit * self.window)).square().sum(3)[..., 1:] @ self.bands
+        by_channel = [
+            x.mean(2, keepdim=True),
+            x.sort(2).values[..., self.ranks],
+            spread,
+            spread / spread.mean(1, keepdim=True),
+            loudness,
+            loudness - loudness.mean(1, keepdim=True),
+            loudness + _log(unit.abs().mean(2, keepdim=True)),
+            loudness + _log((unit[..., 1:] - unit[..., :-1]).abs().mean(2, keepdim=True)),
+            unit.pow(3).mean(2, keepdim=True),
+            _log(unit.pow(4).mean(2, keepdim=True)),
+            _log(powers / (powers.sum(2, keepdim=True) + TINY)),
+        ]
+        features = torch.cat(by_channel, 2).flatten(1)
+        if len(self.pairs) == 0:
+            return features
+        correlations = (unit @ unit.transpose(1, 2)).flatten(1)[:, self.pairs] / x.shape[2]
+        return torch.cat([features, correlations], 1)
+
+
+def draw_kernels(channels: int, samples: int) -> tuple[Array, Array]:
+    """Kernels `[dilations, kernels, channels, taps]` in MiniRocket's manner, and a level for each.
+
+    Each has three taps of 2 among six of -1, on a few of the channels (Dempster, Schmidt and Webb, 2021).
+    """
+    rng, count = generator(0, "kernels"), len(_dilations(samples))
+    kernels = np.zeros((count, KERNELS // count, channels, TAPS), np.float32)
+    for kernel in kernels.reshape(-1, channels, TAPS):
+        size = int(2 ** rng.uniform(0, np.log2(min(channels, MOST_CHANNELS) + 1)))
+        pattern = rng.permutation([2, 2, 2, -1, -1, -1, -1, -1, -1]) / np.sqrt(18 * size)
+        kernel[rng.choice(channels, size, replace=False)] = rng.choice([-1, 1], (size, 1)) * pattern
+    return kernels, rng.normal(0, 0.8, (*kernels.shape[:2], 1)).astype(np.float32)
+
+
+class Convolutions(nn.Module):
+    """For each kernel, the strength of its response, and the share of the time that this is above its level.
+
+    MiniRocket's levels are quantiles of training rows. These are relative to each window's own response, so
+    they serve every fold, and a site's gain does not move them. The step at a level is a steep ramp, so that
+    rounding cannot change a count.
+    """
+
+    def __init__(self, kernels: Array, levels: Array, samples: int) -> None:
+        super().__init__()
+        self.kernels, self.levels = nn.Buffer(torch.tensor(kernels)), nn.Buffer(torch.tensor(levels))
+        self.dilations = _dilations(samples)
+
+    def forward(self, x: Tensor) -> Tensor:
+        centred, spread = _centred(x)
+        # Channels in one unit tell much by their relative strength, and others would drown each other.
+        scalings = centred / spread.square().mean(1, keepdim=True).sqrt(), centred / spread
+        features = []
+        for place, dilation in enumerate(self.dilations):
+            for half, scaled in enumerate(scalings):
+                padded = nn.functional.pad(scaled, [TAPS // 2 * dilation] * 2)
+                taps = torch.stack(
+                    [padded[..., tap * dilation :][..., : x.shape[2]] for tap in range(TAPS)], 2
+                )
+                response = self.kernels[place, half::2].flatten(1) @ taps.flatten(1, 2)
+                strength = torch.linalg.vector_norm(response, dim=2, keepdim=True) / x.shape[2] ** 0.5 + 1e-4
+                above = response.mul_(STEEPNESS / strength).sub_(STEEPNESS * self.levels[place, half::2])
+                features += [strength[..., 0].log(), above.clamp_(-1, 1).mean(2)]
+        return torch.cat(features, 1)
+
+
+def _dilations(samples: int) -> list[int]:
+    widest = np.clip((samples - 1) // (TAPS - 1), 1, 64)
+    dilations: list[int] = np.unique(np.geomspace(1, widest, DILATIONS).round().astype(int)).tolist()
+    return dilations
+
+
+def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel less its mean, and its standard deviation. A flat one is exactly zero."""
+    moved = x - x[..., :1]
+    centred = moved - moved.mean(2, keepdim=True)
+    return centred, centred.square().mean(2, keepdim=True).sqrt() + TINY
+
+
+def _log(share: Tensor) -> Tensor:
+    return (share + 1e-4).log()
