@@ -6,13 +6,16 @@ from pathlib import Path
 import torch
 
 from perf import (
+    embedding,
     gpu,
     images,
     intervals,
+    kinds,
     large,
     linear,
     monitor,
     noise,
+    pairs,
     photos,
     reading,
     serving,
@@ -34,6 +37,11 @@ WORKS = {
     "reading": reading.measure,
     "serving": serving.measure,
     "sites": sites.measure,
+    "texts": kinds.texts,
+    "signals": kinds.signals,
+    "photos": kinds.images,
+    "pairs": pairs.measure,
+    "kinds-memory": embedding.memory,
     "intervals": intervals.measure,
     "stages": stages.measure,
     "monitor": monitor.measure,
@@ -57,6 +65,7 @@ def main() -> None:
     parser.add_argument("--domainbed", type=checkout, help="your checkout of facebookresearch/DomainBed")
     parser.add_argument("--release", type=checkout, help="a checkout of an earlier release of elsewhere")
     sites.add_options(parser)
+    kinds.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.works) - WORKS.keys():
         parser.error(f"no such work: {', '.join(unknown)}")

@@ -22,13 +22,13 @@ def measure(options: Namespace) -> Iterator[str]:
         table, run = Path(name, "table.csv"), Path(name, "run")
         write(table, ROWS)
         columns = "--target", "y", "--domain", "site"
-        seconds, peak = _command("compare", table, *columns, "--budget", BUDGET, "--out", run)
+        seconds, peak = command("compare", table, *columns, "--budget", BUDGET, "--out", run)
         yield f"compare, {ROWS:,} rows: {seconds / BUDGET:.2f} of its budget, and {peak / 1e9:.2f} GB"
         for rows in (ROWS, 10 * ROWS):
             write(table, rows)
-            seconds, peak = _command("monitor", run, table)
+            seconds, peak = command("monitor", run, table)
             yield f"monitor, {rows:,} rows: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
-            seconds, peak = _command("predict", run, table, "--out", Path(name, f"{rows}.csv"))
+            seconds, peak = command("predict", run, table, "--out", Path(name, f"{rows}.csv"))
             yield f"predict, {rows:,} rows: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
 
 
@@ -45,7 +45,7 @@ def write(path: Path, rows: int, block: int = 100_000) -> None:
             )
 
 
-def _command(*arguments: object) -> tuple[float, int]:
+def command(*arguments: object) -> tuple[float, int]:
     """The seconds, and the peak memory of all its processes together. A page that they share counts once."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen([sys.executable, "-m", "elsewhere", *map(str, arguments)], stdout=sys.stderr)

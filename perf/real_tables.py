@@ -25,6 +25,19 @@ def entries(options: Namespace) -> list[Json]:
     return [by_name[name] | {"path": str(folder / by_name[name]["file"])} for name in names]
 
 
+def of_kind(kind: str, options: Namespace) -> list[Json]:
+    """The same for `text`, `signals` or `paired`."""
+    manifest = Path(os.environ.get("ELSEWHERE_DATA", "."), kind, "manifest.json")
+    if not manifest.is_file():
+        print(f"  {LACKING.replace('sites', kind)}")
+        return []
+    return [
+        entry | {"path": str(manifest.with_name(entry["file"]))}
+        for entry in json.loads(manifest.read_text("utf-8"))
+        if not options.tables or entry["name"] in options.tables.split(",")
+    ]
+
+
 def kept(options: Namespace, work: str, measure: Callable[[Json], Iterable[Json]]) -> pd.DataFrame:
     """The lines that `measure` gives for each table. A table that has been measured is not measured again."""
     lines = []

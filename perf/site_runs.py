@@ -1,6 +1,6 @@
 """One contender on one table, in a process of its own: python site_runs.py CONTENDER ENTRY FILE FOLDER
 
-It imports nothing of `perf`, so that it runs under an earlier release, or in AutoGluon's environment.
+It imports nothing of `perf`, so that it runs under an earlier release, or in a peer's environment.
 It writes each held-out domain's score to `scores.json` in the folder.
 """
 
@@ -8,6 +8,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 
@@ -43,9 +44,21 @@ def autogluon(entry: dict, file: Path, folder: Path) -> dict:
     return {"scores": {"recommended": scores}, "folds": entry["folds"]}
 
 
+def minirocket(entry: dict, file: Path, folder: Path) -> dict:
+    """On the entry's `folds` of an `.npz` of signals, at aeon's defaults."""
+    from aeon.classification.convolution_based import MiniRocketClassifier
+
+    arrays, scores = np.load(file), {}
+    x, y, sites = arrays["x"].astype(np.float32), arrays["y"], arrays["domain"].astype(str)
+    for held_out in entry["folds"]:
+        training = ~np.isin(sites, held_out)
+        classifier = MiniRocketClassifier(random_state=0).fit(x[training], y[training])
+        scores |= {site: classifier.score(x[sites == site], y[sites == site]) for site in held_out}
+    return {"scores": {"minirocket": scores}, "folds": entry["folds"]}
+
+
 if __name__ == "__main__":
     contender, entry, file, folder = sys.argv[1:]
-    result = {"elsewhere": elsewhere, "autogluon": autogluon}[contender](
-        json.loads(entry), Path(file), Path(folder)
-    )
+    run = {"elsewhere": elsewhere, "autogluon": autogluon, "minirocket": minirocket}[contender]
+    result = run(json.loads(entry), Path(file), Path(folder))
     Path(folder, "scores.json").write_text(json.dumps(result))

@@ -72,6 +72,10 @@ def save_transformers(folder, kind):
             t.CLIPModel(t.CLIPConfig(text_config=layers, vision_config=vit)),
             t.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=square),
         ),
+        "siglip": lambda: (
+            t.SiglipModel(t.SiglipConfig(text_config=layers | {"vocab_size": 8}, vision_config=vit)),
+            t.SiglipImageProcessor(size=square),
+        ),
     }[kind]()
     model.save_pretrained(folder)
     processor.save_pretrained(folder)

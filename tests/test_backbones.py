@@ -101,7 +101,16 @@ def test_timms_other_ways_to_crop(tmp_path):
 
 @pytest.mark.parametrize(
     "kind",
-    ["test_resnet", "test_vit", "test_convnext", "dinov2", "vit", "deit", "resnet", "convnext", "clip"],
+    [
+        *(f"test_{name}" for name in ("resnet", "vit", "convnext")),
+        "dinov2",
+        "vit",
+        "deit",
+        "resnet",
+        "convnext",
+        "clip",
+        "siglip",
+    ],
 )
 @pytest.mark.filterwarnings("error:.*has preprocessing beyond")
 def test_a_backbone_gives_its_librarys_features_splits_and_reloads(kind, tmp_path_factory):
@@ -111,7 +120,9 @@ def test_a_backbone_gives_its_librarys_features_splits_and_reloads(kind, tmp_pat
 
 
 @pytest.mark.filterwarnings("error:.*has preprocessing beyond")
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
+@pytest.mark.parametrize(
+    "name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small", "google/siglip-base-patch16-224"]
+)
 def test_so_do_the_real_ones(name, real_data, tmp_path):
     real_data("pacs-sample")  # only those who have set up real data wait for downloads
     check_backbone(name, tmp_path)

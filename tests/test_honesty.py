@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from kinds import notes_table, read_notes, read_waves, save_sentence_model, waves
 from problems import QUICK, clinic_table, contents, plan_of, read_clinic
 from scipy import stats
 
@@ -149,6 +150,39 @@ def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the
 
     (*before, score_before), (*after, score_after) = run(1), run(2)
     assert len(set(before[1])) == 4
+    assert before == after
+    assert score_before != score_after
+
+
+@pytest.mark.parametrize("kind", ["text", "signals", "signal-cnn"])
+def test_scrambling_held_out_texts_or_signals_changes_no_weight_or_choice(kind, tmp_path, monkeypatch):
+    add_checkpoint = Scorer.add_checkpoint
+    encoder = {"text": save_sentence_model(tmp_path), "signals": None}.get(kind, kind)
+
+    def data_of(seed):
+        if kind == "text":
+            own = notes_table("b", seed=seed)
+            return read_notes(pd.concat([notes_table("ac"), own.assign(note=own["note"] + f" word{seed}")]))
+        arrays = waves()
+        arrays["x"][arrays["domain"] == "b"] = seed * waves("b", seed=seed)["x"]
+        return read_waves(arrays)
+
+    def run(seed):
+        weights = []
+
+        def note_weights(self, record, predictor, *rest):
+            if "b" in self.prepared.split.held_out and not self.prepared.split.refit:
+                predictor.dump(attachments := Attachments())
+                weights.extend(attachments.files.values())
+            return add_checkpoint(self, record, predictor, *rest)
+
+        monkeypatch.setattr(Scorer, "add_checkpoint", note_weights)
+        options = QUICK | {"metric": "log-loss", "selection": "training-domain", "test_domains": "b"}
+        summary = ew.compare(data_of(seed), "linear,erm,blend", encoder=encoder, **options).summary
+        return sorted(weights), summary["folds"], summary["recommended"]["mean"]
+
+    (*before, score_before), (*after, score_after) = run(1), run(2)
+    assert len(set(before[0])) > 8
     assert before == after
     assert score_before != score_after
 

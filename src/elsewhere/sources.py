@@ -66,8 +66,7 @@ def read(
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
         positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
-            A group that is in a held-out domain leaves that fold's training rows. In an `.npz` it names an
-            array, as `target` and `domain` may.
+            A group that is in a held-out domain leaves that fold's training rows. In an `.npz`, an array.
         time: a column of dates or numbers. Each fold then trains on the other domains' past, and scores the
             held-out domain's future. It stays an input unless it is dropped.
         drop: columns to leave out, as a list or as `"a,b"`.
@@ -146,8 +145,8 @@ def read(
         _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
         data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
     elif is_npz(paths):
-        _refuse(for_named | {"target": None, "time": time}, "an .npz file")
-        data = _from_npz(paths[0], target or "y", domain or "domain", group, options, dialect)
+        _refuse(for_named | {"domain": domain, "time": time}, "an .npz file")
+        data = _from_npz(paths[0], group, options, dialect)
     else:
         data = of_table(Table.read(paths, dialect, progress))
         pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
@@ -156,13 +155,9 @@ def read(
     )
 
 
-def _from_npz(
-    path: Path, target: str, domain: str, group: str | None, options: Options, dialect: Dialect
-) -> Data:
+def _from_npz(path: Path, group: str | None, options: Options, dialect: Dialect) -> Data:
     """An array that is called `group` is the group, unless another is named."""
-    names = [name.lower() for name in ("x", target, domain, group) if name]
-    if names[1] in (names[0], *names[2:]):
-        raise InputError(f"{target!r} cannot be the target and also the inputs, domain or group.")
+    names = [name.lower() for name in ("x", "y", "domain", group) if name]
     arrays = read_arrays(path, names)
     x, y, domains = (arrays[name] for name in names[:3])
     groups = arrays.get((group or "group").lower())

@@ -32,8 +32,9 @@ def bar(title: str, visible: bool) -> Iterator[Callable[[float], None]]:
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        TextColumn("left:"),
+        TextColumn("so far,"),
         TimeRemainingColumn(),
+        TextColumn("left"),
     )
     progress = Progress(*columns, console=console, redirect_stdout=False, speed_estimate_period=math.inf)
     task = progress.add_task(title, total=1)

@@ -52,7 +52,10 @@ def doubts_of_empty(
     missed = [
         each.name
         for each in featurizers
-        if each.name in names and each.is_used and n_rows >= (FEWEST_EMPTY if each.had_gaps else 1)
+        if each.has_cells
+        and each.name in names
+        and each.is_used
+        and n_rows >= (FEWEST_EMPTY if each.had_gaps else 1)
     ]
     message = f"No row{where} has a value for {listing(missed)}, which the model uses. It may predict worse."
     return [EmptyColumnsWarning(message)] if missed else []

@@ -143,6 +143,9 @@ class Estimator(Learner):
     def searches(self) -> dict[str, Search]:
         return {}
 
+    def draw(self, seed: int, trial: int) -> Self:
+        return self
+
     def obstacles(self, problem: Problem) -> Iterator[str]:
         if problem.fine_tunes:
             yield CANNOT_TUNE

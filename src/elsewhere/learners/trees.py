@@ -9,7 +9,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import RAW, Examples, Predictor, as_matrix
-from elsewhere.core.problem import Problem
+from elsewhere.core.problem import EMBEDDINGS, Problem
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs
@@ -113,6 +113,8 @@ class Trees(Baseline):
     def adapted_to(self, problem: Problem) -> Baseline:
         if type(self) is not Trees:
             return self
+        if problem.inputs == EMBEDDINGS:
+            return EmbeddingTrees(**self.given())
         if problem.is_wide:
             return WideTrees(**self.given())
         return LargerTrees(**self.given()) if problem.n_rows > MOST_FEW_ROWS else self
@@ -183,6 +185,16 @@ class WideTrees(Trees):
     levels: int = like(Trees.levels, 31)
     random_splits: bool = like(Trees.random_splits, False)
     site_intercepts: bool = like(Trees.site_intercepts, False)
+
+
+class EmbeddingTrees(WideTrees):
+    """On an embedding, trees are slow and seldom the best, so nothing is searched."""
+
+    rounds: int = like(Trees.rounds, 200)
+    leaves: int = like(Trees.leaves, 8)
+    leaf_rows: int = like(Trees.leaf_rows, 20)
+    shrinkage: float = like(Trees.shrinkage, 0.1)
+    columns: float = like(Trees.columns, 1.0)
 
 
 class _LossWithSites:

@@ -108,11 +108,14 @@ class SignalRecipe(Recipe):
 
 
 class FeatureRecipe(Recipe):
-    """The defaults for an MLP on a frozen backbone's features."""
+    """The defaults for an MLP on the features of images, texts or signals."""
 
-    lr: float = like(Recipe.lr, 1e-3, search=(3e-4, 3e-3))
-    steps: int = like(Recipe.steps, 500, at_least=1)
-    hidden: int = like(Recipe.hidden, 128)
+    epochs = 6
+    step_range = (200, 2000)
+
+    lr: float = like(Recipe.lr, 2e-3, search=(6e-4, 6e-3))
+    checkpoints: int = like(Recipe.checkpoints, 5)
+    spacing: str = like(Recipe.spacing, "even")
     width: int = like(Recipe.width, 32)
     bins: int = like(Recipe.bins, 0)
 

@@ -1,0 +1,96 @@
+"""The default comparison on real texts, signals and images, beside the usual model for each kind.
+
+What is finished is kept under `--keep`, with our run folders, so a stopped measurement goes on.
+"""
+
+import json
+import os
+import subprocess
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+import elsewhere as ew
+from elsewhere.core.types import Json
+from elsewhere.study import statistics
+from perf import real_tables, text_baselines
+
+PENALISED = ("iib", "twins-erm")
+
+
+def add_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("kinds")
+    group.add_argument("--aeon", help="the Python of an environment that has aeon")
+    group.add_argument("--images", type=Path, nargs="+", default=[], help="folders domain/class/image")
+    group.add_argument("--encoder", help="in place of the default")
+
+
+def texts(options: Namespace) -> Iterator[str]:
+    for entry in real_tables.of_kind("text", options):
+        data = ew.read(entry["path"], target=entry["target"], domain=entry["domain"], progress=False)
+        summary = _compared(entry["name"], data, options)
+        stored = options.keep / entry["name"] / "baselines.json"
+        if not stored.exists():
+            stored.write_text(json.dumps(text_baselines.scores(entry, _folds(summary))))
+        yield from _lines(entry["name"], summary, json.loads(stored.read_text()))
+
+
+def signals(options: Namespace) -> Iterator[str]:
+    for entry in real_tables.of_kind("signals", options):
+        summary = _compared(entry["name"], ew.read(entry["path"], group="recording"), options)
+        folder = options.keep / entry["name"] / "minirocket"
+        if options.aeon and not (folder / "scores.json").exists():
+            folder.mkdir(exist_ok=True)
+            script, task = Path(__file__).with_name("site_runs.py"), json.dumps({"folds": _folds(summary)})
+            subprocess.run(
+                [options.aeon, "-P", script, "minirocket", task, entry["path"], folder],
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                check=True,
+            )
+        peers = json.loads((folder / "scores.json").read_text())["scores"] if folder.exists() else {}
+        yield from _lines(entry["name"], summary, peers)
+
+
+def images(options: Namespace) -> Iterator[str]:
+    for folder in options.images:
+        yield from _lines(folder.name, _compared(folder.name, ew.read(folder), options), {})
+
+
+def _compared(name: str, data: ew.Data, options: Namespace) -> Json:
+    """The seconds leave out what the caches and the run folder already held."""
+    folder = options.keep / name / (Path(options.encoder).name if options.encoder else "default")
+    stored = folder / "measured.json"
+    if not stored.exists():
+        began = time.process_time()
+        study = ew.compare(data, encoder=options.encoder, jobs=1, out=folder / "run", progress=False)
+        stored.write_text(json.dumps(study.summary | {"seconds": time.process_time() - began}))
+    return json.loads(stored.read_text())
+
+
+def _folds(summary: Json) -> list[list[str]]:
+    return [fold["held_out"] for fold in summary["folds"]]
+
+
+def _lines(name: str, summary: Json, peers: dict[str, Json]) -> Iterator[str]:
+    rows = summary["methods"] | {"recommended": summary["recommended"]}
+    scores = {row: found["domains"] for row, found in rows.items()} | peers
+    yield f"{name}, accuracy in %, in {summary['seconds']:.0f} s"
+    for row, own in scores.items():
+        spread = (
+            ", ".join(f"{domain} {100 * score:.1f}" for domain, score in own.items())
+            if len(own) <= 4
+            else f"{100 * min(own.values()):.1f} to {100 * max(own.values()):.1f}"
+        )
+        inputs = rows.get(row, {}).get("applied", {}).get("inputs", "")
+        yield f"  {row}: {100 * fmean(own.values()):.2f} ({spread}) {inputs}"
+    for row, reference in [*((row, "erm") for row in PENALISED), *(("recommended", peer) for peer in peers)]:
+        yield f"  {row} less {reference}: {paired(scores[row], scores[reference], 100)}"
+
+
+def paired(scores: Json, reference: Json, scale: float = 1) -> str:
+    """The mean difference, with its 95% interval over the domains."""
+    differences = [scale * (scores[domain] - reference[domain]) for domain in scores]
+    low, high = statistics.interval(differences)
+    return f"{fmean(differences):+.2f} ({low:+.2f} to {high:+.2f})"

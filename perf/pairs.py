@@ -1,0 +1,77 @@
+"""Twins on real pairs: the same samples on several instruments, with instrument and samples both held out."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import elsewhere as ew
+from elsewhere.core.types import Array
+from elsewhere.study.folds import Folds
+from elsewhere.study.links import Links
+from perf import real_tables
+
+RESAMPLES = 2000
+METHODS = {"linear": "linear", "erm": "erm", "iib": "iib", "twins": ew.TwinsERM(pairs="group")}
+
+
+def measure(options: Namespace) -> Iterator[str]:
+    for entry in real_tables.of_kind("paired", options):
+        table = pd.read_csv(entry["path"])
+        data = ew.read(table, target="target", domain="instrument", group="sample", task="regression")
+        folder = options.keep / entry["name"] / (options.encoder or "default")
+        study = ew.compare(data, METHODS, encoder=options.encoder, jobs=1, out=folder, progress=False)
+        predictions = study.predictions.pivot(index="row", columns="method", values="prediction")
+        errors = predictions.assign(**_references(table, data)).sub(table["target"], axis="index") ** 2
+        yield f"{entry['name']}, RMSE; the ratios have 95% intervals over samples"
+        yield from _lines(errors, table)
+
+
+def _references(table: pd.DataFrame, data: ew.Data) -> dict[str, Array]:
+    """Held-out predictions on the study's own splits, tuned on held-out samples of the training rows."""
+    x, y = table.drop(columns=["target", "instrument", "sample"]).to_numpy(), table["target"].to_numpy()
+    links = Links(data, Folds.of(data, ()), seed=0)  # as `compare` makes them
+    searches = {
+        "tuned ridge": (Ridge(), {"ridge__alpha": np.logspace(-5, 4, 19)}),
+        "tuned pls": (PLSRegression(), {"plsregression__n_components": range(1, 21)}),
+    }
+    found = {name: np.full(len(y), np.nan) for name in searches}
+    for name, (estimator, grid) in searches.items():
+        search = GridSearchCV(
+            make_pipeline(StandardScaler(), estimator),
+            grid,
+            scoring="neg_mean_squared_error",
+            cv=GroupKFold(5),
+        )
+        for fold in links.folds.tests:
+            for turn in range(links.passes):
+                training, scored = links.training(fold.held_out, turn), links.is_scored(fold.held_out, turn)
+                search.fit(x[training], y[training], groups=data.group[training])
+                found[name][scored] = search.predict(x[scored])
+    return found
+
+
+def _lines(errors: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:
+    rmse = {}
+    for name in errors:
+        squares = table.assign(error=errors[name]).pivot(index="sample", columns="instrument", values="error")
+        draws = np.random.default_rng(0).integers(len(squares), size=(RESAMPLES, len(squares)))
+        rmse[name] = squares.mean() ** 0.5, np.sqrt(squares.to_numpy()[draws].mean(1)).mean(1)
+    for name, (by_instrument, resampled) in rmse.items():
+        ratios = [
+            "{:.2f} ({:.2f} to {:.2f}) of {}".format(
+                by_instrument.mean() / rmse[other][0].mean(),
+                *np.quantile(resampled / rmse[other][1], [0.025, 0.975]),
+                other,
+            )
+            for other in ("erm", "tuned ridge", "tuned pls")
+            if other != name
+        ]
+        each = ", ".join(f"{value:.3g}" for value in by_instrument)
+        yield f"  {name}: {by_instrument.mean():.3g} ({each}); {'; '.join(ratios)}"
