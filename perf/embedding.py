@@ -1,57 +1,56 @@
-"""Embedding images beside an earlier release, and the memory that many texts or windows take."""
+"""A backbone in float32 beside bfloat16, and beside ONNX Runtime in float32 and in int8."""
 
+import os
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import onnxruntime
+import torch
+from onnxruntime.quantization import quantize_dynamic
 
-from perf.large import command
+from elsewhere.core.types import Array
+from elsewhere.features.encoders import SMALL_BACKBONE
+from elsewhere.features.vision import hubs
+from perf.timing import in_turn, seconds, spread
 
-COUNT, SITES = 100_000, ["north", "south", "east", "west"]
+COUNT = 16
 
 
-def memory(options: Namespace) -> Iterator[str]:
-    brief = "--trials", 1, "--jobs", 1, "--selection", "training-domain", "--test-domain", SITES[0]
-    with tempfile.TemporaryDirectory() as name:
-        texts, windows = _texts(Path(name, "texts.csv")), _windows(Path(name, "windows.npz"))
+def measure(options: Namespace) -> Iterator[str]:
+    files = sorted(Path(os.environ.get("ELSEWHERE_DATA", "."), "pacs-sample").glob("*/*/*"))
+    if not files:
+        yield "needs pacs-sample in the folder named by ELSEWHERE_DATA"
+        return
+    backbone = hubs.pretrained(options.encoder or SMALL_BACKBONE).eval()
+    some = np.array(list(map(str, files[:: len(files) // COUNT][:COUNT])), object)
+    pixels = torch.from_numpy(backbone.blueprint.framing.read(some)) / 255
+    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+        exact, quantised = Path(folder, "exact.onnx"), Path(folder, "int8.onnx")
+        torch.onnx.export(backbone, (pixels,), exact, input_names=["x"], dynamo=False)
+        quantize_dynamic(exact, quantised, ["MatMul"], per_channel=True, reduce_range=True)
         works = {
-            "texts of 40 words": (
-                texts,
-                "--target",
-                "y",
-                "--domain",
-                "site",
-                "--encoder",
-                options.encoder or "mlp",
-            ),
-            "windows of 6 × 128": (windows,),
+            "float32": lambda: backbone(pixels).numpy(),
+            "ONNX Runtime": _session(exact, pixels.numpy()),
+            "ONNX Runtime, int8": _session(quantised, pixels.numpy()),
         }
-        for title, (file, *reading) in works.items():
-            run = file.with_suffix("")
-            seconds, peak = command(
-                "compare", file, *reading, "--methods", "linear,erm", *brief, "--out", run
-            )
-            yield f"compare, {COUNT:,} {title}: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
-            seconds, peak = command("predict", run, file, "--out", run / "predicted.csv")
-            yield f"predict, {COUNT:,} {title}: {seconds:.0f} s, and {peak / 1e9:.2f} GB"
+        if torch.cpu._is_avx512_bf16_supported():
+            halved = deepcopy(backbone).bfloat16()
+            works["bfloat16"] = lambda: halved(pixels.bfloat16()).float().numpy()
+        features = {name: work() for name, work in works.items()}
+        taken = in_turn({name: partial(seconds, work) for name, work in works.items()}, options.rounds)
+    for name, times in taken.items():
+        error = np.linalg.norm(features[name] - features["float32"]) / np.linalg.norm(features["float32"])
+        speed, each = spread(taken["float32"] / times), 1000 * np.median(times) / COUNT
+        yield f"{name}: {each:.0f} ms an image, {speed}, features off by {error:.1%}"
 
 
-def _texts(path: Path) -> Path:
-    """Of 50,000 words, with frequencies that fall as a language's do."""
-    rng, shares = np.random.default_rng(0), 1 / np.arange(1, 50_001)
-    words = rng.choice(len(shares), (COUNT, 40), p=shares / shares.sum())
-    notes = [" ".join(f"w{word}" for word in row) for row in words.tolist()]
-    y = (words % 7 == 0).sum(1) > (words % 7 == 6).sum(1) + 3
-    pd.DataFrame({"note": notes, "y": y, "site": rng.choice(SITES, COUNT)}).to_csv(path, index=False)
-    return path
-
-
-def _windows(path: Path) -> Path:
-    rng = np.random.default_rng(0)
-    x, y = rng.standard_normal((COUNT, 6, 128), np.float32), rng.integers(2, size=COUNT)
-    x[:, 0] += np.sin(np.arange(128) * (1 + y[:, None]) / 4) / 4
-    np.savez(path, x=x, y=y, domain=rng.choice(SITES, COUNT))
-    return path
+def _session(path: Path, pixels: Array) -> Callable[[], Array]:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, settings)
+    return lambda: session.run(None, {"x": pixels})[0]

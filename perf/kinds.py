@@ -35,6 +35,8 @@ def texts(options: Namespace) -> Iterator[str]:
         if not stored.exists():
             stored.write_text(json.dumps(text_baselines.scores(entry, _folds(summary))))
         yield from _lines(entry["name"], summary, json.loads(stored.read_text()))
+        if len(data.schema.columns) > 1:
+            yield from _parts(entry, list(data.schema.columns), summary, options)
 
 
 def signals(options: Namespace) -> Iterator[str]:
@@ -56,6 +58,19 @@ def signals(options: Namespace) -> Iterator[str]:
 def images(options: Namespace) -> Iterator[str]:
     for folder in options.images:
         yield from _lines(folder.name, _compared(folder.name, ew.read(folder), options), {})
+
+
+def _parts(entry: Json, columns: list[str], mix: Json, options: Namespace) -> Iterator[str]:
+    """The mix beside a comparison of the text alone, and one of the other columns alone."""
+    for part, drop in {"text": [name for name in columns if name != "text"], "columns": ["text"]}.items():
+        data = ew.read(entry["path"], target=entry["target"], domain=entry["domain"], drop=drop)
+        alone = _compared(f"{entry['name']}-{part}", data, options)
+        for metric in ("accuracy", "auroc", "log-loss"):
+            ours, theirs = (each["other_metrics"].get(metric, each)["recommended"] for each in (mix, alone))
+            yield (
+                f"  {metric}: the mix {ours['mean']:.4f}, its {part} {theirs['mean']:.4f}, "
+                f"in hundredths {paired(ours['domains'], theirs['domains'], 100)}"
+            )
 
 
 def _compared(name: str, data: ew.Data, options: Namespace) -> Json:

@@ -6,6 +6,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+from kinds import album, notes_table, read_notes, read_waves, save_sentence_model, waves
 from photos import photo_folder, save_timm, save_transformers
 from PIL import Image
 from problems import QUICK, clinic_table, read_clinic
@@ -18,7 +19,12 @@ NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
 
 
 def inputs(folder, model):
-    if "image" in model.schema.columns.values():
+    kinds = set(model.schema.columns.values())
+    if kinds > {"image"}:
+        return folder / "mixed/album-1.csv"
+    if kinds & {"text", "signal"}:
+        return folder / ("notes.csv" if "text" in kinds else "waves.npz")
+    if "image" in kinds:
         return folder / ("scans" if model.pipeline.preprocessor.featurizers[0].embedder.scale else "photos")
     return folder / ("german.csv" if model.schema.group else "rows.csv")
 
@@ -46,6 +52,11 @@ def store(folder):
     german(table[::15], folder / "german.csv")
     photo_folder(folder / "photos", "n", 1)
     scan_folder(folder / "scans", "n", 1)
+    notes_table("n", 6, seed=1).to_csv(folder / "notes.csv", index=False)
+    np.savez(folder / "waves.npz", x=waves("n", 8, seed=1)["x"])
+    album(folder / "mixed", "n", 4, seed=1)
+    notes, bert = read_notes(notes_table()), save_sentence_model(Path("bert"))
+    mix = ew.read(album(Path("mixed")), target="kind", domain="site", drop="note", mix=True)
     ill, cost, photos = read_clinic(table), read_clinic(table, "cost"), photo_folder(Path("photos"), "ab")
     timm = save_timm(Path("timm"), "test_vit", embed_dim=8, depth=1, num_heads=1, num_classes=0)
     dinov2 = save_transformers(Path("dinov2"), "dinov2")
@@ -71,6 +82,11 @@ def store(folder):
         "timm": (photos, "linear", {"encoder": timm, "settings": {}}),
         "dinov2-last": (photos, "erm", {"encoder": dinov2, "finetune": "last", "trials": 1}),
         "dinov2-all": (photos, "erm", {"encoder": dinov2, "finetune": "all", "trials": 1}),
+        "words": (notes, "linear", {"encoder": "mlp", "settings": {}}),
+        "sentences": (notes, "erm", {"encoder": bert, "settings": NARROW | {"ensemble": 5}}),
+        "signals": (read_waves(waves()), "kernel", {"settings": {"landmarks": 3, "ensemble": 2}}),
+        "signal-cnn": (read_waves(waves()), "iib", {"encoder": "signal-cnn", "trials": 1}),
+        "mix": (mix, "linear", {"encoder": save_transformers(Path("siglip"), "siglip"), "settings": {}}),
     }.items():
         ew.fit(data, method, out=folder / name, **SMALL | {"settings": NARROW} | options)
     ew.load(folder / "kernel").adapt(table[::15].assign(site="new")).save(folder / "adapted")

@@ -6,8 +6,11 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
+from kinds import album, notes_table, save_sentence_model, waves
 from photos import photo_folder, picture, save_transformers
 from problems import QUICK
 
@@ -59,6 +62,9 @@ def test_example_runs(code, monkeypatch):
         "checks",
         "predicting",
         "images",
+        "text",
+        "signals",
+        "mixed",
         "reports",
         "learners",
         "own-method",
@@ -75,6 +81,17 @@ def test_a_pages_commands_run_in_turn(page, cli):
         photo_folder(Path(), ["new", "new-site"], 1)
         picture((9, 9, 9), 0).save("one.jpg")
         brief += f" --encoder {save_transformers(Path('backbone'), 'dinov2')}"
+    names = {"site": "hospital", "ill": "disease", "kind": "disease"}
+    if page == "text":
+        notes_table().rename(columns=names).to_csv("notes.csv", index=False)
+        brief += f" --encoder {save_sentence_model(Path('bert'))}"
+    if page == "signals":
+        np.savez("windows.npz", **waves())
+    if page == "mixed":
+        pd.read_csv(album(Path())).drop(columns="note").rename(columns=names).to_csv(
+            "lesions.csv", index=False
+        )
+        brief += f" --encoder {save_transformers(Path('backbone'), 'siglip')}"
     if page == "reports":  # it goes on from the README's run
         lines = [next(line for line in commands("README") if line[0] == "compare"), *lines]
     assert lines
