@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import count
 import warnings
 
 import numpy as np
@@ -144,8 +145,12 @@ def test_features_are_computed_once_by_content_and_backbone(root, resnet, tmp_pa
 def test_embedding_goes_on_where_it_stopped(root, resnet, decoded, monkeypatch):
     monkeypatch.setattr(embedder, "MOST_IMAGES", 10)
     with monkeypatch.context() as patch:
-        put = embedder.Cache.put
-        patch.setattr(embedder.Cache, "put", lambda *given: put(*given) if len(decoded) < 4 else 1 / 0)
+        put, calls = embedder.Cache.put, count()
+
+        def put_three_batches(cache, *rest):
+            return 1 / 0 if "features" in cache.path.name and next(calls) == 3 else put(cache, *rest)
+
+        patch.setattr(embedder.Cache, "put", put_three_batches)
         with pytest.raises(ZeroDivisionError):
             ew.compare(root, "linear", encoder=resnet, **ONE_FOLD)
     decoded.clear()
@@ -238,8 +243,8 @@ def test_saved_models_predict_offline_as_their_runs_did(root, resnet, tmp_path):
     for n, (encoder, finetune) in enumerate([*ways, ("compact-cnn", None)]):
         options = {"encoder": encoder, "finetune": finetune}
         model = ew.compare(data, "iib", out=tmp_path / f"run{n}", **options, **ONE_FOLD).model
-        cached = model.pipeline.preprocessor.features(plan_of(data, "iib", **options).splitter.embed())
-        expected.append(model.pipeline.of_features({"encoded": cached}))
+        cached = model.pipeline.features(plan_of(data, "iib", **options).splitter.embed())
+        expected.append(model.pipeline.of_features(cached))
     shutil.rmtree(dino)
     shutil.rmtree(tmp_path / "timm")
     script = """

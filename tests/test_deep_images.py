@@ -182,7 +182,7 @@ def test_training_and_predicting_see_the_same_whatever_was_cached_on_another_sca
     for brightest in (48_000, 200_000):
         write(root / "a/bright/last.tif", RAMP * brightest)
         plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune)
-        cached = plan.splitter.embed()["file"]
+        (cached,) = plan.splitter.embed().values()
         assert cached[:] == pytest.approx(plan.encoding.embedder.uncached(plan.data.x.sources)[:], abs=1e-2)
     if finetune == "all":
         varied = cached.augment(plan.data.x.sources, np.random.default_rng(0))

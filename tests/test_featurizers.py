@@ -35,7 +35,7 @@ def test_raw_rows_keep_their_numbers_and_gaps_and_have_codes_for_categories():
 def test_onnx_gives_the_same_features(form):
     preprocessor, graph = preprocessor_of(DATA, np.arange(3)), Graph()
     expected = preprocessor.features(DATA.inputs, form)
-    embedded = [each.onnx_input(graph, []) for each in preprocessor.featurizers]
+    embedded = {each.key: each.onnx_input(graph, []) for each in preprocessor.featurizers}
     graph.output("x", preprocessor.onnx_features(graph, embedded, form), np.float32, expected.shape[1:])
     inputs = {
         "dose": TABLE["dose"].to_numpy(),
