@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from elsewhere.study.links import Links
 from perf import real_tables
 
 RESAMPLES = 2000
-METHODS = {"linear": "linear", "erm": "erm", "iib": "iib", "twins": ew.TwinsERM(pairs="group")}
+METHODS = {name: name for name in ("constant", "linear", "erm", "iib")} | {"twins": ew.TwinsERM(pairs="group")}
 
 
 def measure(options: Namespace) -> Iterator[str]:
@@ -30,11 +31,11 @@ def measure(options: Namespace) -> Iterator[str]:
         predictions = study.predictions.pivot(index="row", columns="method", values="prediction")
         errors = predictions.assign(**_references(table, data)).sub(table["target"], axis="index") ** 2
         yield f"{entry['name']}, RMSE; the ratios have 95% intervals over samples"
-        yield from _lines(errors, table)
+        yield from _lines(errors, table[["sample", "instrument"]])
 
 
 def _references(table: pd.DataFrame, data: ew.Data) -> dict[str, Array]:
-    """Held-out predictions on the study's own splits, tuned on held-out samples of the training rows."""
+    """Held-out predictions on the study's own splits. Each model is tuned on the training rows."""
     x, y = table.drop(columns=["target", "instrument", "sample"]).to_numpy(), table["target"].to_numpy()
     links = Links(data, Folds.of(data, ()), seed=0)  # as `compare` makes them
     searches = {
@@ -42,19 +43,25 @@ def _references(table: pd.DataFrame, data: ew.Data) -> dict[str, Array]:
         "tuned pls": (PLSRegression(), {"plsregression__n_components": range(1, 21)}),
     }
     found = {name: np.full(len(y), np.nan) for name in searches}
-    for name, (estimator, grid) in searches.items():
-        search = GridSearchCV(
-            make_pipeline(StandardScaler(), estimator),
-            grid,
-            scoring="neg_mean_squared_error",
-            cv=GroupKFold(5),
-        )
-        for fold in links.folds.tests:
-            for turn in range(links.passes):
-                training, scored = links.training(fold.held_out, turn), links.is_scored(fold.held_out, turn)
-                search.fit(x[training], y[training], groups=data.group[training])
-                found[name][scored] = search.predict(x[scored])
+    for fold, turn in product(links.folds.tests, range(links.passes)):
+        training, scored = links.training(fold.held_out, turn), links.is_scored(fold.held_out, turn)
+        splits = list(_crossed(data.group[training], data.domain[training]))
+        for name, (estimator, grid) in searches.items():
+            model = make_pipeline(StandardScaler(), estimator)
+            search = GridSearchCV(model, grid, scoring="neg_mean_squared_error", cv=splits)
+            found[name][scored] = search.fit(x[training], y[training]).predict(x[scored])
     return found
+
+
+def _crossed(sample: Array, instrument: Array) -> Iterator[tuple[Array, Array]]:
+    """Splits that hold out samples, and an instrument too if there are several."""
+    instruments = np.unique(instrument)
+    for kept, held_out in GroupKFold(3).split(sample, groups=sample):
+        if len(instruments) == 1:
+            yield kept, held_out
+        else:
+            for each in instruments:
+                yield kept[instrument[kept] != each], held_out[instrument[held_out] == each]
 
 
 def _lines(errors: pd.DataFrame, table: pd.DataFrame) -> Iterator[str]:

@@ -10,7 +10,7 @@ from problems import QUICK, SHORT, clinic_table, easy, examples, last_checkpoint
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.learners.neural.recipe import FeatureRecipe, ImageRecipe, Recipe, TuningRecipe
+from elsewhere.learners.neural.recipe import ImageRecipe, Recipe, SignalRecipe, TuningRecipe
 from elsewhere.learners.neural.sampling import batches, chances
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution.prepared import Scorer
@@ -179,7 +179,7 @@ def test_fit_with_nothing_to_choose_trains_only_what_its_stages_need(sites, opti
     assert ["".join(prepared.split.held_out) or "-" for prepared, _ in units] == held_out.split()
 
 
-@pytest.mark.parametrize("recipe", [ImageRecipe, FeatureRecipe, TuningRecipe])
+@pytest.mark.parametrize("recipe", [ImageRecipe, SignalRecipe, TuningRecipe])
 def test_a_recipe_with_a_fixed_length_refuses_no_steps(recipe):
     with pytest.raises(ew.InputError, match="steps must be a whole number from 1 up"):
         recipe(steps=0)

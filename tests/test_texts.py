@@ -48,6 +48,7 @@ def accuracy(model, table=NEW):
         (["very much agree", "do not agree at all", "neither one nor the other"] * 20, "category"),
         ([f"acute kidney injury {n % 30}" for n in range(120)], "category"),
         ([f"Ward {chr(65 + n // 26)}{chr(65 + n % 26)}" for n in range(60)], "category"),
+        ([f"{n}.5N 13.{n}E" for n in range(60)], "category"),
         ([f"lab-{n}/rack-b/tube-c" for n in range(60)], "category"),
     ],
 )

@@ -12,7 +12,7 @@ from elsewhere.io import cells
 from elsewhere.io.column import Column
 from elsewhere.io.dates import Date
 from elsewhere.io.numbers import Amount, seconds_in
-from elsewhere.io.words import is_one_token, words_of
+from elsewhere.io.words import length_of
 
 NUMBER, DATE, CATEGORY = SCALARS = ("number", "date", "category")
 TEXT, ARRAY, SIGNAL, IMAGE = "text", "array", "signal", "image"
@@ -89,7 +89,7 @@ def _is_free_text(column: Column) -> bool:
     if len(texts) < FEWEST_TEXTS or len(texts) < min(rows / 5, MOST_CATEGORIES):
         return False
     some = texts[:: len(texts) // SAMPLED_TEXTS + 1]
-    lengths = [1 if is_one_token(text) else len(words_of(text)) for text in some]
+    lengths = list(map(length_of, some))
     # Short cells that recur, such as the names of diagnoses, are categories however many they are.
     return bool(np.median(lengths) >= FEWEST_WORDS * (1 if len(texts) >= rows / 2 else 2))
 

@@ -11,7 +11,7 @@ LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
 WORD = regex.compile(rf"{LETTER}+(?:'{LETTER}+)*|(?=[{UNSPACED}\p{{So}}!?])\X", regex.VERSION1)
 # Frequent in English, and rare in other languages.
 ENGLISH = frozenset({"the", "and", "of", "to", "with", "this", "that", "it", "you", "not", "from", "are"})
-BREAK = regex.compile(rf"[\s{UNSPACED}]")
+PIECE = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def words_of(text: str) -> list[str]:
@@ -24,9 +24,13 @@ def words_of(text: str) -> list[str]:
     return words
 
 
-def is_one_token(text: str) -> bool:
-    """Whether it is written in one piece, as a path, an address or a code such as `A-12-X` is."""
-    return BREAK.search(text) is None
+def length_of(text: str) -> int:
+    """In words, where what is written in one piece counts once, as a path, a number or a code is.
+
+    >>> length_of("52.5N 13.4E"), length_of("rack-12/b"), length_of("头痛 again")
+    (2, 1, 3)
+    """
+    return len(PIECE.findall(text))
 
 
 def is_english(texts: Sequence[str]) -> bool:
