@@ -19,7 +19,9 @@ from elsewhere.study.links import Links
 from perf import real_tables
 
 RESAMPLES = 2000
-METHODS = {name: name for name in ("constant", "linear", "erm", "iib")} | {"twins": ew.TwinsERM(pairs="group")}
+METHODS = {name: name for name in ("constant", "linear", "erm", "iib")} | {
+    "twins": ew.TwinsERM(pairs="group")
+}
 
 
 def measure(options: Namespace) -> Iterator[str]:

@@ -160,7 +160,9 @@ def test_a_cache_of_format_1_is_taken_over(finetune, tmp_path, monkeypatch):
         patch.setattr(
             Embedder,
             "_cache",
-            lambda self, stage: cache(self, stage).named(f"{stage}-{self.format_1_fingerprint}"),
+            lambda self, stage, precision: cache(self, stage, precision).named(
+                f"{stage}-{self.format_1_fingerprint}"
+            ),
         )
         expected = embedder_of(CHECKPOINTS / "vit", finetune).inputs(images)[:]
     monkeypatch.setattr(Framing, "read", lambda *_: pytest.fail("embedded an image again"))

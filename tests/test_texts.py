@@ -75,7 +75,7 @@ def test_the_weights_of_terms_are_scikit_learns_tf_idf():
 
 @pytest.mark.parametrize("method", ["linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm"])
 def test_every_default_learner_learns_from_words(method):
-    model = ew.fit(read_notes(notes_table(rows=100)), method, **WORDS_ALONE | {"steps": 60})
+    model = ew.fit(read_notes(notes_table(rows=100)), method, **WORDS_ALONE | {"steps": None})
     assert accuracy(model) > 0.85
 
 
@@ -115,10 +115,11 @@ def test_empty_cells_are_fine_in_training_and_later(bert):
     table.loc[::5, "note"] = None
     model = ew.fit(read_notes(table), "linear", encoder=bert, **ONCE)
     rows = pd.concat([NEW[:1]] * 3).assign(note=[None, "", "  "])
-    with pytest.warns(UserWarning, match="No row has a value for note, which"):
-        first, *others = model.predict_proba(rows)
+    first, *others = model.predict_proba(rows)
     assert np.isfinite(first).all()
     assert others == [pytest.approx(first)] * 2
+    with pytest.warns(UserWarning, match="No row has a value for note, which"):
+        model.predict(NEW.assign(note=None))
 
 
 def test_an_embedding_is_the_mean_of_the_tokens_whatever_else_is_in_the_batch(bert):
