@@ -7,7 +7,7 @@ from problems import SHORT, build, easy, examples, last_checkpoint, outputs
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.core.encoders import ENCODERS
+from elsewhere.core.encoders import FOR_ANY_ROWS, FOR_IMAGES
 from elsewhere.learners.neural.optimizer import Optimizer
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.trainer import Training, describe
@@ -142,7 +142,7 @@ def test_checkpoints_are_spaced_as_asked():
     assert Recipe(steps=2).stops(1) == [1, 2]
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", FOR_ANY_ROWS | FOR_IMAGES)
 def test_every_encoder_learns_from_images(encoder):
     rng = np.random.default_rng(0)
     y = np.arange(64) % 2
