@@ -4,8 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from itertools import count
 import warnings
+from itertools import count
 
 import numpy as np
 import pandas as pd
