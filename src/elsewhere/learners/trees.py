@@ -188,7 +188,7 @@ class WideTrees(Trees):
 
 
 class EmbeddingTrees(WideTrees):
-    """On an embedding, trees are slow and seldom the best, so nothing is searched."""
+    """On an embedding, one fit of trees is slow, so nothing is searched."""
 
     rounds: int = like(Trees.rounds, 200)
     leaves: int = like(Trees.leaves, 8)
