@@ -43,7 +43,8 @@ def signals(options: Namespace) -> Iterator[str]:
     for entry in real_tables.of_kind("signals", options):
         summary = _compared(entry["name"], ew.read(entry["path"], group="recording"), options)
         folder = options.keep / entry["name"] / "minirocket"
-        if options.aeon and not (folder / "scores.json").exists():
+        stored = folder / "scores.json"
+        if options.aeon and not stored.exists():
             folder.mkdir(exist_ok=True)
             script, task = Path(__file__).with_name("site_runs.py"), json.dumps({"folds": _folds(summary)})
             subprocess.run(
@@ -51,7 +52,7 @@ def signals(options: Namespace) -> Iterator[str]:
                 env=os.environ | {"OMP_NUM_THREADS": "1"},
                 check=True,
             )
-        peers = json.loads((folder / "scores.json").read_text())["scores"] if folder.exists() else {}
+        peers = json.loads(stored.read_text())["scores"] if stored.exists() else {}
         yield from _lines(entry["name"], summary, peers)
 
 
@@ -69,7 +70,7 @@ def _parts(entry: Json, columns: list[str], mix: Json, options: Namespace) -> It
             ours, theirs = (each["other_metrics"].get(metric, each)["recommended"] for each in (mix, alone))
             yield (
                 f"  {metric}: the mix {ours['mean']:.4f}, its {part} {theirs['mean']:.4f}, "
-                f"in hundredths {paired(ours['domains'], theirs['domains'], 100)}"
+                f"in hundredths {_paired(ours['domains'], theirs['domains'])}"
             )
 
 
@@ -101,11 +102,11 @@ def _lines(name: str, summary: Json, peers: dict[str, Json]) -> Iterator[str]:
         inputs = rows.get(row, {}).get("applied", {}).get("inputs", "")
         yield f"  {row}: {100 * fmean(own.values()):.2f} ({spread}) {inputs}"
     for row, reference in [*((row, "erm") for row in PENALISED), *(("recommended", peer) for peer in peers)]:
-        yield f"  {row} less {reference}: {paired(scores[row], scores[reference], 100)}"
+        yield f"  {row} less {reference}: {_paired(scores[row], scores[reference])}"
 
 
-def paired(scores: Json, reference: Json, scale: float = 1) -> str:
-    """The mean difference, with its 95% interval over the domains."""
-    differences = [scale * (scores[domain] - reference[domain]) for domain in scores]
+def _paired(scores: Json, reference: Json) -> str:
+    """The mean difference in hundredths, with its 95% interval over the domains."""
+    differences = [100 * (scores[domain] - reference[domain]) for domain in scores]
     low, high = statistics.interval(differences)
     return f"{fmean(differences):+.2f} ({low:+.2f} to {high:+.2f})"

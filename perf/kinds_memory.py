@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from perf.large import command
+from perf.large import SITES, command
 
-COUNT, SITES = 100_000, ["north", "south", "east", "west"]
+COUNT = 100_000
 
 
 def measure(options: Namespace) -> Iterator[str]:

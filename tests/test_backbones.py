@@ -103,7 +103,9 @@ def test_timms_other_ways_to_crop(tmp_path):
 @pytest.mark.parametrize(
     "kind",
     [
-        *(f"test_{name}" for name in ("resnet", "vit", "convnext")),
+        "test_resnet",
+        "test_vit",
+        "test_convnext",
         "dinov2",
         "vit",
         "deit",
