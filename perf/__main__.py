@@ -24,6 +24,7 @@ from perf import (
     stacking,
     stages,
     studies,
+    twins_causes,
 )
 
 WORKS = {
@@ -42,6 +43,7 @@ WORKS = {
     "signals": kinds.signals,
     "photos": kinds.images,
     "pairs": pairs.measure,
+    "twins-causes": twins_causes.measure,
     "kinds-memory": kinds_memory.measure,
     "embedding": embedding.measure,
     "intervals": intervals.measure,

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from problems import examples
+from scipy.special import expit
 
 import elsewhere as ew
-from elsewhere.learners.neural import linear_risks
 from elsewhere.learners.neural.linear import ClosedForm
+from elsewhere.learners.neural.linear_risks import Logistic
 from elsewhere.learners.neural.recipe import LinearRecipe
 from elsewhere.learners.neural.trainer import Training
 
@@ -30,10 +31,10 @@ every_variant = pytest.mark.parametrize(
 both_tasks = pytest.mark.parametrize("task", ["binary", "regression"])
 
 
-def problem(task, sizes=(90, 41, 70)):
+def problem(task, sizes=(90, 41, 70), columns=4):
     rng, domain = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
-    x = rng.normal(size=(len(domain), 4)) + domain[:, None] / 3
-    y = x @ [1, -1, 0.5, 0] + rng.normal(size=len(x))
+    x = rng.normal(size=(len(domain), columns)) + domain[:, None] / 3
+    y = x[:, :3] @ [1, -1, 0.5] + rng.normal(size=len(x))
     return examples(x, y > 0 if task == "binary" else y, domain)
 
 
@@ -44,10 +45,10 @@ def training(method, rows, **recipe):
 
 @every_variant
 @both_tasks
-@pytest.mark.parametrize("sizes", [(90, 41, 70), (30, 1)])
-def test_gradients_and_terms_equal_autograds(method, task, sizes, monkeypatch):
-    monkeypatch.setattr(linear_risks, "BLOCK_ROWS", 16)
-    run = training(method, problem(task, sizes), batch_size=0)
+@pytest.mark.parametrize("sizes", [(900, 41, 70), (30, 1)])
+@pytest.mark.parametrize("columns", [4, 13])
+def test_gradients_and_terms_equal_autograds(method, task, sizes, columns):
+    run = training(method, problem(task, sizes, columns), batch_size=0)
     weights, batch = run.stack.weights, next(run.batches)
     weights.data += torch.randn(weights.shape, generator=torch.Generator().manual_seed(0))
     drawn = method.sample(batch, 1, np.random.default_rng(0))
@@ -91,3 +92,10 @@ def test_a_subclass_keeps_its_own_loss():
 
     *_, (first, *_) = training(Doubled(), problem("binary"), steps=3)
     assert first.terms["loss"] == pytest.approx(2 * first.terms["risk"])
+
+
+def test_the_kernels_sigmoid_keeps_its_digits_in_the_tail():
+    """Adam divides by the gradient's size, so a tiny gradient moves the weights as far as a large one."""
+    margins = np.linspace(-55, 200, 1001)[:, None]
+    gradients = Logistic([(np.ones((1, 1)), np.zeros(1))]).derivatives(margins, False, False)[0]
+    assert gradients[0] == pytest.approx(expit(margins), rel=2e-5, abs=0)

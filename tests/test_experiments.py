@@ -13,7 +13,7 @@ from scipy.special import digamma, gammaln
 
 import elsewhere as ew
 from elsewhere import experiments
-from elsewhere.experiments import EXPERIMENTS, iib, protocols, published, tables
+from elsewhere.experiments import EXPERIMENTS, decisive, iib, protocols, published, tables
 from elsewhere.experiments.entropy import BOTTLENECK, SCALED_BOTTLENECK, bottleneck
 from elsewhere.experiments.estimate import Estimator
 from elsewhere.experiments.measuring import Measurement, Place
@@ -80,19 +80,20 @@ def test_smoke_fills_every_cell_and_shows_no_score(name, cli):
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_the_paper_preset_plans_and_every_reduction_is_named(name):
     paper, laptop = EXPERIMENTS[name].sweeps(True), EXPERIMENTS[name].sweeps(False)
-    assert list(paper) == list(laptop)
-    said = " ".join(reductions(laptop, paper))
     for title, sweep in paper.items():
         small = replace(sweep.smoke(), settings=sweep.settings, trials=sweep.trials)
         for entry in small.plan(small.data(None, 0, False), 0).methods:
             if "our recipe" not in title:
                 recipe = entry.learner.recipe
                 assert (recipe.emphasis, recipe.shift, recipe.averaging, recipe.ensemble) == (1, 0, 0, 1)
-        for field in ("encoder", "seeds", "trials"):
-            if (full := getattr(sweep, field)) != (used := getattr(laptop[title], field)):
-                assert f"{used} (paper: {full})" in said
-        if sweep.settings.get("steps") != laptop[title].settings.get("steps"):
-            assert f"(paper: {sweep.settings['steps']:,})" in said
+    for reduced in (laptop, decisive.PLANS.get(name, dict)(paper)):
+        said = " ".join(reductions(reduced, paper))
+        for title, sweep in reduced.items():
+            for field in ("benchmark", "encoder", "seeds", "trials"):
+                if (full := getattr(paper[title], field)) != (used := getattr(sweep, field)):
+                    assert f"{used} (paper: {full})" in said
+            if sweep.settings.get("steps") != paper[title].settings.get("steps"):
+                assert f"(paper: {paper[title].settings['steps']:,})" in said
 
 
 def test_the_published_tables_add_up():
@@ -259,7 +260,7 @@ def test_the_papers_number_of_trials(monkeypatch):
     monkeypatch.setattr(Estimator, "_seconds", lambda *_: 0)
     count = Estimator(1, "cpu")
     assert count(EXPERIMENTS["iib-cs-cmnist"].sweeps(True)["reference"]).trials == 5 * (
-        1 + 30 + 30 + 36 + 2 + 3 + 6
+        1 + 30 + 30 + 36 + 2 + 3 + 6 + 6 + 1
     )
     # DomainBed holds out each of three domains, and each pair.
     assert count(EXPERIMENTS["iib-domainbed"].sweeps(True)["colored-mnist"]).trials == 15 * 20 * 3 * 6
@@ -270,7 +271,8 @@ def test_the_papers_number_of_trials(monkeypatch):
     [
         ("twins-linaer", "Did you mean 'twins-linear'?"),
         ("twins-mu --preset full", "Choose from: smoke, laptop, paper"),
-        ("twins-mu --methods erm", "twins-irm"),
+        ("twins-mu --methods erm", "twins-erm"),
+        ("twins-photos --preset decisive", "has no decisive preset"),
         ("twins-mu --seed -1", "seed must be"),
         ("twins-mu --seeds 0", "seeds must be"),
         ("twins-mu --dry-run --jobs 0", "jobs must be"),

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from elsewhere.benchmarks import cifar, digits, idx, linear, lines, photos, stand_ins
+from elsewhere.benchmarks import cifar, digits, idx, kmnist_test, linear, lines, photos, stand_ins
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import generator
@@ -87,6 +87,15 @@ BENCHMARKS = {
     ),
     "cs-fashion": _from_images("The same for Fashion-MNIST", idx.FASHION, digits.covariate_shift),
     "cs-kmnist": _from_images("The same for Kuzushiji-MNIST", idx.KMNIST, digits.covariate_shift),
+    "cs-kmnist-reduced": Benchmark(
+        "The same from its 10,000 test images alone",
+        lambda folder, seed, _: digits.covariate_shift(
+            *kmnist_test.load(folder), generator(seed, "benchmark")
+        ),
+        is_in=kmnist_test.is_in,
+        stand_in=partial(stand_ins.digits, digits.covariate_shift),
+        images=kmnist_test.IMAGES,
+    ),
     "colored-mnist": _from_images(
         "Noisy labels, and a colour that reverses in one domain", idx.MNIST, digits.colored
     ),

@@ -17,8 +17,9 @@ def reproduce(
     preset: Annotated[
         str,
         Option(
-            metavar="smoke|laptop|paper",
-            help="Seconds on generated data, about half an hour on two cores, or the published protocol.",
+            metavar="smoke|laptop|decisive|paper",
+            help="Seconds on generated data, about half an hour on two cores, the few cells at full length "
+            "that settle a claim, or the published protocol.",
         ),
     ] = "laptop",
     methods: Annotated[

@@ -27,12 +27,14 @@ class Protocol:
     Attributes:
         reserved: its fixed test domains, which are held out together and never trained on.
         standardise_target: off where the scale of the target is part of the problem.
+        squashes_photos: resize a photo to the network's square as DomainBed does, and crop nothing.
     """
 
     selection: str = "training-domain"
     reserved: tuple[str, ...] = ()
     encoder: str | None = None
     standardise_target: bool = True
+    squashes_photos: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

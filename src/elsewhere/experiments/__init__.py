@@ -11,10 +11,10 @@ import loky
 import torch
 
 from elsewhere.benchmarks import lacking
-from elsewhere.core.errors import require_count, unknown
+from elsewhere.core.errors import InputError, require_count, unknown
 from elsewhere.core.files import require_unused, write_json
 from elsewhere.core.types import Json
-from elsewhere.experiments import iib, twins
+from elsewhere.experiments import decisive, evidence, iib, twins
 from elsewhere.experiments.estimate import Estimate, Estimator
 from elsewhere.experiments.measuring import Measurement, Place
 from elsewhere.experiments.reductions import reductions
@@ -24,7 +24,7 @@ from elsewhere.study.execution.executors import as_jobs
 from elsewhere.tensors.devices import choose_devices
 
 EXPERIMENTS = {experiment.name: experiment for experiment in (*iib.EXPERIMENTS, *twins.EXPERIMENTS)}
-SMOKE, LAPTOP, PAPER = PRESETS = ("smoke", "laptop", "paper")
+SMOKE, LAPTOP, PAPER, DECISIVE = PRESETS = ("smoke", "laptop", "paper", "decisive")
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
             measured[title] = measurement.run(title)
             sentences = (note for note in measurement.plan.data.notes if "\n" not in note)  # not its tables
             notes += [f"{sweep.benchmark}: {sentence}" for sentence in sentences]
-    tables = experiment.tables(Results(sweeps, measured))
-    asked = {row for sweep in sweeps.values() for row in sweep.methods}
-    for table in tables:
-        table["rows"] = {row: cells for row, cells in table["rows"].items() if row in asked}
-    tables = [table for table in tables if table["rows"]]
+    results = Results(sweeps, measured)
+    tables = experiment.tables(results)
     if scope.preset == SMOKE:
         for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
             cell["published"] = None
+    else:
+        tables.append(evidence.margins_table(experiment.margins(results)))
+        notes += evidence.levelling(results)
     result = {
         "experiment": name,
         "source": experiment.source,
@@ -66,7 +66,7 @@ def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
         "methods": sorted(set(scope.methods)),
         "caps": scope.caps,
         "seed": seed,
-        "tables": tables,
+        "tables": [table for table in tables if table["rows"]],
         "reductions": [] if scope.preset == SMOKE else reductions(sweeps, experiment.sweeps(True)),
         "notes": list(dict.fromkeys(notes)),
         "missing": list(dict.fromkeys(missing.values())),
@@ -98,7 +98,13 @@ def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
         raise unknown("preset", scope.preset, PRESETS)
     for what, most in scope.caps.items():
         require_count(what, most)
-    sweeps = EXPERIMENTS[name].sweeps(scope.preset == PAPER)
+    sweeps = EXPERIMENTS[name].sweeps(scope.preset in (PAPER, DECISIVE))
+    if scope.preset == DECISIVE:
+        if name not in decisive.PLANS:
+            raise InputError(
+                f"{name} has no decisive preset, since no small part settles it. Use --preset paper."
+            )
+        sweeps = decisive.PLANS[name](sweeps)
     sweeps = _only(sweeps, scope.methods) if scope.methods else sweeps
     return EXPERIMENTS[name], {
         title: (sweep.smoke() if scope.preset == SMOKE else sweep).capped(**scope.caps)

@@ -1,6 +1,8 @@
 """The experiments of the IIB paper."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -11,20 +13,36 @@ from elsewhere.benchmarks.lines import BRIGHTNESSES
 from elsewhere.benchmarks.photos import PHOTOS
 from elsewhere.core.types import Json
 from elsewhere.experiments import protocols, published
-from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, only, shortened, small_images
+from elsewhere.experiments.protocols import (
+    CS_METHODS,
+    DOMAINBED_METHODS,
+    iib_authors,
+    on_a_laptop,
+    only,
+    reference,
+    shortened,
+    small_images,
+)
 from elsewhere.experiments.sweep import Sweep
-from elsewhere.experiments.tables import ERROR, Experiment, Results, Sweeps, Values, table
+from elsewhere.experiments.tables import ERROR, Experiment, Margin, Results, Sweeps, Values, table
 from elsewhere.learners.neural.recipe import ImageRecipe
+from elsewhere.methods import ERM, Method
 from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.network import build_network
 from elsewhere.study.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 
 PARTS = ("validation", "test")
 COLORED_ERM = "colored-mnist by domain"
-FORM = "IIB has its paper's form: minimax, with the domain's code as an input, and no warm-up."
-BETA = f"The paper's β is multiplied by {protocols.BETA} here, since its code sums the KL divergence."
-AS_DOMAINBED = (
-    "The paper gives no protocol for the line benchmarks, so they follow DomainBed's for small images."
+NECKED_ERM, NECKLESS_IIB = "erm, with the neck", "iib, no neck"
+AUTHORS = "its authors' defaults"
+FORM = (
+    "IIB is as in its authors' code: the joint objective, the domain's code as an input, the KL divergence "
+    "summed over the batch, no warm-up, and a neck of three layers that the baselines lack."
+)
+LINES = "The paper gives no protocol for the line benchmarks, so they follow its authors' code."
+REFERENCE = (
+    "The reference is Ahuja et al., whose schedule and grids the paper's baselines come from. They score the "
+    "last step, and we the best of ten checkpoints by validation."
 )
 
 
@@ -32,32 +50,71 @@ def _parts(results: Results, sweep: str, title: str, printed: published.Publishe
     def values(method: str, part: str) -> Values:
         return results.test(sweep, method) if part == "test" else results.validation(sweep, method)
 
-    return table(f"{title}: accuracy in %", published.IIB_1, PARTS, values, printed)
+    rows = [*published.IIB_1, NECKLESS_IIB, NECKED_ERM]
+    return table(f"{title}: accuracy in %", rows, PARTS, values, printed)
+
+
+def _leads_of_iib(results: Results, sweep: str, printed: published.Published) -> Iterator[Margin]:
+    """Over each other row, and then with the neck on both sides."""
+    ours = results.test(sweep, "iib")
+    for row in printed:
+        if row != "iib":
+            lead = published.mean(printed, "iib", "test") - published.mean(printed, row, "test")
+            yield Margin(f"iib over {row}", ours, results.test(sweep, row), lead)
+    yield Margin("the neck alone, for erm", results.test(sweep, NECKED_ERM), results.test(sweep, "erm"))
 
 
 def _cs_cmnist(full: bool) -> Sweeps:
     names = list(published.IIB_1)
+    recipe = {"our recipe": protocols.our_recipe("cs-cmnist", names, full)}
+    if not full:
+        return {"reference": on_a_laptop(reference("cs-cmnist", only(CS_METHODS, names)), 3)} | recipe
     return {
-        "reference": protocols.reference("cs-cmnist", only(CS_METHODS, names), full),
-        "our recipe": protocols.our_recipe("cs-cmnist", names, full),
-    }
+        "reference": reference("cs-cmnist", only(CS_METHODS, [*names, NECKLESS_IIB, NECKED_ERM])),
+        AUTHORS: iib_authors("cs-cmnist", only(DOMAINBED_METHODS, names), "domainbed-cnn"),
+    } | recipe
 
 
 def _cs_cmnist_tables(results: Results) -> list[Json]:
     return [
         _parts(results, "reference", "cs-cmnist under the reference's schedule", published.IIB_1),
+        _parts(results, AUTHORS, "cs-cmnist under the defaults of IIB's authors", published.IIB_1),
         _parts(results, "our recipe", "cs-cmnist under our recipe, with our form of each method", None),
     ]
 
 
+def _cs_cmnist_margins(results: Results) -> Iterator[Margin]:
+    """The paper's ERM is near chance, so IIB's published lead is taken over the reference's own."""
+    printed = published.IIB_1 | {"erm": {"test": published.TWINS_2["erm"]["cs-cmnist"]}}
+    lead = published.mean(printed, "iib", "test") - published.mean(printed, "erm", "test")
+    yield from _leads_of_iib(results, "reference", printed)
+    for label, rows in {"both with": ("iib", NECKED_ERM), "neither with": (NECKLESS_IIB, "erm")}.items():
+        ahead, behind = (results.test("reference", row) for row in rows)
+        yield Margin(f"iib over erm, {label} the neck", ahead, behind, lead)
+
+
 def _lines(benchmark: str, names: list[str], full: bool, seeds: int, **options: int) -> Sweep:
-    paper = replace(small_images(benchmark, only(DOMAINBED_METHODS, names), "wide-resnet"), options=options)
+    methods = only(DOMAINBED_METHODS, [*names, NECKED_ERM] if full else names)
+    paper = replace(iib_authors(benchmark, methods, "wide-resnet"), options=options)
     return paper if full else shortened(paper, 1000, 128, 2, seeds=seeds)
+
+
+def _cross_lines_margins(results: Results) -> Iterator[Margin]:
+    yield from _leads_of_iib(results, "cross-lines", published.IIB_2)
+    lead = published.mean(published.IIB_2, "iib", "test") - published.mean(published.IIB_2, "erm", "test")
+    ahead, behind = (results.test("cross-lines", row) for row in ("iib", NECKED_ERM))
+    yield Margin("iib over erm, both with the neck", ahead, behind, lead)
 
 
 def _vertical_line(full: bool) -> Sweeps:
     names = ["erm", "irm", "ib-erm", "ib-irm", "iib"]
     return {f"B={b}": _lines("vertical-line", names, full, seeds=2, brightness=b) for b in (4, 0)}
+
+
+def _vertical_line_margins(results: Results) -> Iterator[Margin]:
+    for sweep, row in product(results.sweeps, ("erm", NECKED_ERM)):
+        ahead, behind = (results.test(sweep, each, "B=-4") for each in ("iib", row))
+        yield Margin(f"iib over {row}, from {sweep} to B=-4", ahead, behind)
 
 
 def _vertical_line_tables(results: Results) -> list[Json]:
@@ -83,7 +140,7 @@ def _domainbed(full: bool) -> Sweeps:
     }
     alone = replace(sweeps["colored-mnist"], methods=only(methods, ["erm"]))
     if not full:
-        alone = shortened(alone, 1000, 128, 4, seeds=2)  # long enough to learn the shapes
+        alone = shortened(alone, 1000, 128, 4, seeds=2, encoder="compact-cnn")  # long enough to learn shapes
         sweeps |= {name: replace(sweeps[name], trials=1, seeds=2) for name in PHOTOS}
         sweeps["colored-mnist"] = shortened(sweeps["colored-mnist"], 100, 64, 2, seeds=2, most_rows=5000)
         sweeps["rotated-mnist"] = shortened(sweeps["rotated-mnist"], 300, 60, 2, seeds=1, most_rows=2500)
@@ -96,9 +153,10 @@ def _domainbed_tables(results: Results) -> list[Json]:
         def values(method: str, column: str) -> Values:
             if column != "mean":
                 return results.test(column, method, rule=rule)
-            names = (name for name in printed["erm"] if name != "mean")
-            each = [np.array(results.test(name, method, rule=rule), float) for name in names]
-            return [[scores.mean()] for scores in each] if all(map(len, each)) else []
+            each = [results.test(name, method, rule=rule) for name in printed["erm"] if name != "mean"]
+            if not all(each):
+                return None if None in each else []
+            return [[np.array(scores, float).mean()] for scores in each]
 
         title = f"Mean accuracy in % over held-out domains, {rule} selection"
         return table(title, printed, printed["erm"], values, printed, ERROR)
@@ -115,14 +173,12 @@ def _domainbed_tables(results: Results) -> list[Json]:
 
 
 def _ablation(full: bool) -> Sweeps:
-    methods = {}
+    methods: dict[str, Method] = {"erm": ERM()} if full else {}
     for name in published.IIB_4:
         head, beta, invariance = (part.split()[-1] for part in name.split(","))
-        methods[name] = protocols.iib(
-            head=head, invariance=invariance, compression=float(beta) * protocols.BETA
-        )
+        methods[name] = protocols.iib(head=head, invariance=invariance, compression=beta)
     paper = small_images("rotated-mnist", methods, "domainbed-cnn")
-    settings = {**paper.settings, "steps": 5000, "batch_size": 128}
+    settings = {**paper.settings, "steps": 5000, "batch_size": 5 * 128}
     paper = replace(paper, settings=settings, selection=LEAVE_ONE_OUT)
     # With one trial and one checkpoint, every rule chooses the same.
     laptop = shortened(paper, 600, 128, 1, seeds=1, most_rows=5000, selection=TRAINING_DOMAIN)
@@ -145,15 +201,25 @@ def _ablation_tables(results: Results) -> list[Json]:
     def values(method: str, column: str) -> Values | str:
         if column == "accuracy":
             return results.test(name, method, rule=sweep.selection)
-        parameters, operations = size(sweep.encoder, method.partition(",")[0])
+        parameters, operations = size(sweep.encoder, sweep.methods[method].values().get("head", "linear"))
         return f"{parameters / 1e3:.2f}K" if column == "parameters" else f"{operations / 1e6:.3f}M"
 
     title = "rotated-mnist by head, β and λ: mean accuracy in % over held-out domains"
-    return [table(title, published.IIB_4, ("accuracy", "parameters", "MACs"), values, published.IIB_4, ERROR)]
+    return [table(title, sweep.methods, ("accuracy", "parameters", "MACs"), values, published.IIB_4, ERROR)]
+
+
+def _ablation_margins(results: Results) -> Iterator[Margin]:
+    ((name, sweep),) = results.sweeps.items()
+    pairs = [(f"mlp, β 1e-4, λ {weight}", f"linear, β 1e-4, λ {weight}") for weight in (1, 10, 100)]
+    pairs += [(f"{head}, β 1e-4, λ 100", f"{head}, β 1e-3, λ 100") for head in ("linear", "mlp")]
+    for pair in pairs:
+        ahead, behind = (results.test(name, row, rule=sweep.selection) for row in pair)
+        high, low = (published.mean(published.IIB_4, row, "accuracy") for row in pair)
+        yield Margin(" over ".join(pair), ahead, behind, high - low)
 
 
 DOMAINBED_NOTES = (
-    "Every method has one optimiser and no dropout, and starts its search from our default weight.",
+    "Every method has one optimiser and no dropout, and starts its search from a mild weight.",
     "A fine-tuned network's head is first fitted on the frozen features, which DomainBed does not do.",
 )
 EXPERIMENTS = (
@@ -163,11 +229,8 @@ EXPERIMENTS = (
         "IIB, its ablations and four baselines on tinted digits",
         _cs_cmnist,
         _cs_cmnist_tables,
-        (
-            "The reference is Ahuja et al., whose schedule and grids the paper's baselines come from.",
-            FORM,
-            BETA,
-        ),
+        (REFERENCE, FORM),
+        _cs_cmnist_margins,
     ),
     Experiment(
         "iib-cross-lines",
@@ -175,11 +238,8 @@ EXPERIMENTS = (
         "The same on CIFAR-10 with lines that hint at the class",
         lambda full: {"cross-lines": _lines("cross-lines", list(published.IIB_2), full, seeds=3)},
         lambda results: [_parts(results, "cross-lines", "cross-lines", published.IIB_2)],
-        (
-            AS_DOMAINBED,
-            "Its authors' code tests on the training images. These are CIFAR-10's test images.",
-            FORM,
-        ),
+        (LINES, "That code tests on the training images. These are CIFAR-10's test images.", FORM),
+        _cross_lines_margins,
     ),
     Experiment(
         "iib-vertical-line",
@@ -187,7 +247,8 @@ EXPERIMENTS = (
         "Accuracy as the brightness of a meaningless line changes",
         _vertical_line,
         _vertical_line_tables,
-        (AS_DOMAINBED, "The paper prints no numbers for this figure.", FORM),
+        (LINES, "The paper prints no numbers for this figure.", FORM),
+        _vertical_line_margins,
     ),
     Experiment(
         "iib-domainbed",
@@ -209,9 +270,9 @@ EXPERIMENTS = (
         _ablation,
         _ablation_tables,
         (
-            "Our counts are of the network that predicts, for one image. The paper's MACs are for a batch.",
+            "The counts leave out the neck, as the paper's do. Our MACs are for one image.",
             FORM,
-            BETA,
         ),
+        _ablation_margins,
     ),
 )

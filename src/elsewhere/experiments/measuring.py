@@ -44,12 +44,14 @@ class Measured:
         validation: its mean score on the training domains, in the first fold.
         curves: its chosen trial's checkpoints, in the first fold.
         chosen: the searched settings that it was given there.
+        trials: where seeds search together, each trial's mean test score, under the seeds that search.
     """
 
     scores: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)
     validation: list[float | None] = field(default_factory=list)
     curves: list[list[CheckpointScores]] = field(default_factory=list)
     chosen: list[Json | None] = field(default_factory=list)
+    trials: list[list[float | None]] = field(default_factory=list)
 
 
 class Measurement:
@@ -64,11 +66,24 @@ class Measurement:
             plan.embed(place.device, place.ray, place.progress)
             entrants = sweep.entrants(plan)
             self._train(entrants, executor, title)
-            if sweep.searched:
-                entrants = self._winners(entrants)
-                rest = {contest: each for contest, each in entrants.items() if contest[1] >= sweep.searched}
-                self._train(rest, executor, f"{title}, other seeds")
-        return self._read(entrants)
+            if not sweep.searched:
+                return self._read(entrants)
+            winners = self._winners(entrants)
+            rest = {contest: each for contest, each in winners.items() if contest[1] >= sweep.searched}
+            self._train(rest, executor, f"{title}, other seeds")
+        measured = self._read(winners)
+        for name, search in next(iter(entrants.values())).items():
+            measured[name].trials = [
+                [self._test(each, seed) for seed in range(sweep.searched)] for each in search
+            ]
+        return measured
+
+    def _test(self, candidate: Candidate, repeat: int) -> float | None:
+        """One trial's mean score in the first fold, whether or not it was chosen."""
+        fold = self.plan.folds.tests[0]
+        choice = self.plan.selector.judge(self.records, candidate, (fold.held_out, repeat))
+        scores = scores_at(self.plan, self.records, choice, fold, repeat).values()
+        return None if None in scores else fmean(score or 0 for score in scores)
 
     def _train(self, entrants: Field, executor: Executor, title: str) -> None:
         trials = self.plan.selector.needed(entrants)

@@ -1,7 +1,7 @@
 """The papers' protocols in full, and what the laptop preset makes of each.
 
-The laptop preset runs only the first points of a grid. So each starts with its paper's best, if one is
-named, and goes on with the small weights that validation favours.
+A reduced preset runs only the first trials of a search. So each starts with its paper's best weight, if one
+is named, or else with a mild one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from elsewhere.benchmarks.photos import PHOTOS
+from elsewhere.experiments.authors import AuthorsIIB, NeckedERM, SummedIIB
 from elsewhere.experiments.searches import Complement, From, Odds, grid
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.methods import ERM, IBERM, IBIRM, IIB, IRM, METHODS, Method, TwinsDirect, TwinsERM, TwinsIRM
@@ -17,14 +18,13 @@ from elsewhere.methods import ERM, IBERM, IBIRM, IIB, IRM, METHODS, Method, Twin
 PLAIN = {"averaging": 0, "emphasis": 1, "shift": 0, "ensemble": 1, "clip": 0, "spacing": "even"}
 PLAIN |= {"optimizer": "adam", "schedule": "constant", "weight_decay": 0, "precision": "full"}
 
-BETA = 128  # IIB's authors sum the KL divergence over a batch of so many rows, and we average it
 MU: list[Any] = [1e-2, 1e-4, 1e-3, 1e-1, 1]
 
 
-def iib(**settings: Any) -> IIB:
-    """As in its paper."""
-    searched = {"invariance": From(1, 100, 10), "compression": From(1e-4 * BETA, 1e-3 * BETA, 1e-4 * BETA)}
-    return IIB().fix({"objective": "minimax", "domain_head": "code", "warmup": 0} | searched | settings)
+def iib(kind: type[IIB] = AuthorsIIB, **settings: Any) -> IIB:
+    """As in its authors' code, which made the published figures, with its paper's search."""
+    searched = {"invariance": From(1, 100, 10), "compression": From(1e-4, 1e-3, 1e-4)}
+    return kind().fix({"objective": "joint", "domain_head": "code", "warmup": 0} | searched | settings)
 
 
 def twins(kind: type[Method], **settings: Any) -> Method:
@@ -49,7 +49,7 @@ LINEAR_METHODS: dict[str, Method] = {
     "twins-irm": twins(TwinsIRM, alignment=_PUBLISHED_MU, **_IRM),
     "twins-erm, wide": twins(TwinsERM, alignment=_WIDE_MU),
     "twins-irm, wide": twins(TwinsIRM, alignment=_WIDE_MU, **_IRM),
-    "iib": iib(),
+    "iib": iib(IIB, objective="minimax", compression=From(0.0128, 0.128, 0.0128)),  # β for 128 rows
     "oracle": ERM(),
 }
 
@@ -75,36 +75,50 @@ def unit_test(example: str, environments: int, names: Sequence[str]) -> Sweep:
 _WEIGHTS: list[Any] = [round(f * w, 9) for f in (1, 1.2, 1.4, 1.6, 1.8) for w in (0.1, 1, 10, 100, 1e3, 1e4)]
 _FEW: list[Any] = [0.1, 1, 0.5, 10, 100, 0]
 _LAMBDAS: list[Any] = [10, 1, 100]
-_BETAS: list[Any] = [1e-4 * BETA, 1e-3 * BETA]
+_BETAS: list[Any] = [1e-4, 1e-3]
+
+
+def _divided_if_large(settings: dict[str, Any]) -> dict[str, Any]:
+    """Ahuja et al. divide IRM's loss by 1 + λ only where λ is over 1."""
+    return settings | {"rescale": [weight > 1 for weight in settings["invariance"]]}
+
+
 CS_METHODS: dict[str, Method] = {
     "erm": ERM(),
-    "irm": IRM(warmup=0).fix({"invariance": _WEIGHTS}),
+    "irm": IRM(warmup=0).fix(_divided_if_large({"invariance": _WEIGHTS})),
     "ib-erm": IBERM(warmup=0).fix({"compression": _WEIGHTS}),
-    "ib-irm": IBIRM(warmup=0, variance="pooled").fix(grid(invariance=_FEW, compression=_FEW)),
+    "ib-irm": IBIRM(warmup=0, variance="pooled").fix(
+        _divided_if_large(grid(invariance=_FEW, compression=_FEW))
+    ),
     "iib, no invariance": iib(invariance=0, compression=_BETAS),
     "iib, no compression": iib(invariance=_LAMBDAS, compression=0),
     "iib": iib(**grid(compression=_BETAS, invariance=_LAMBDAS)),
+    "iib, no neck": iib(SummedIIB, **grid(compression=_BETAS, invariance=_LAMBDAS)),
+    "erm, with the neck": NeckedERM(),
     "twins-erm": twins(TwinsERM, alignment=MU),
-    "twins-irm": twins(TwinsIRM, **grid(invariance=_FEW[:-1], alignment=MU)),
+    "twins-irm": twins(TwinsIRM, **_divided_if_large(grid(invariance=_FEW[:-1], alignment=MU))),
     "twins-direct": TwinsDirect(warmup=0).fix({"alignment": MU}),
 }
+SGD = {"optimizer": "sgd", "lr": 0.1, "schedule": "stepped"}
+ADAM = {"optimizer": "adam", "lr": 1e-3, "schedule": "constant"}  # DomainBed's default
 
 
-def reference(benchmark: str, methods: Mapping[str, Method], full: bool) -> Sweep:
-    sgd = {"optimizer": "sgd", "lr": 0.1, "schedule": "stepped", "checkpoints": 1}
-    paper = Sweep(
+def reference(benchmark: str, methods: Mapping[str, Method], optimizer: Mapping[str, object] = SGD) -> Sweep:
+    return Sweep(
         benchmark=benchmark,
         methods=methods,
-        settings=PLAIN | sgd | {"steps": 2001, "batch_size": 256},
+        settings={**PLAIN, **optimizer, "steps": 2001, "batch_size": 256, "checkpoints": 10},
         encoder="ahuja-cnn",
         trials=36,
         seeds=5,
         searched=5,
+        probes_entropy=True,
     )
-    smaller = {**paper.settings, "batch_size": 128}
-    return (
-        paper if full else replace(paper, settings=smaller, encoder="bare-cnn", trials=2, seeds=3, searched=1)
-    )
+
+
+def on_a_laptop(reference: Sweep, seeds: int) -> Sweep:
+    settings = {**reference.settings, "batch_size": 128}
+    return replace(reference, settings=settings, encoder="bare-cnn", trials=2, seeds=seeds, searched=1)
 
 
 def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
@@ -122,21 +136,22 @@ def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
     )
 
 
-# DomainBed. A method's first trial has our default weight, which is not always DomainBed's.
+# DomainBed. Its own first trials have weights of up to 100, which stall a short run.
 
 _ANNEALED = {"warmup": From(2e-4, 0.9, 0.1)}  # DomainBed draws 1 to 10,000 steps, which can outlast the run
-_DOMAINBED_IRM = _ANNEALED | {"invariance": (0.1, 1e5)}
-_DOMAINBED_IB = _ANNEALED | {"compression": (0.1, 1e5)}
+_DOMAINBED_IRM = _ANNEALED | {"invariance": From(0.1, 1e5, 0.1), "rescale": False}
+_DOMAINBED_IB = _ANNEALED | {"compression": From(0.1, 1e5, 0.1)}
 DOMAINBED_METHODS: dict[str, Method] = {kind.name: kind() for kind in METHODS}
 DOMAINBED_METHODS |= {
     "coral": DOMAINBED_METHODS["coral"].fix({"warmup": 0}),
     "irm": IRM().fix(_DOMAINBED_IRM),
-    "vrex": DOMAINBED_METHODS["vrex"].fix(_ANNEALED),
+    "vrex": DOMAINBED_METHODS["vrex"].fix(_ANNEALED | {"invariance": From(0.1, 1e5, 0.1)}),
     "ib-erm": IBERM().fix(_DOMAINBED_IB),
     "ib-irm": IBIRM().fix(_DOMAINBED_IRM | _DOMAINBED_IB),
     "iib": iib(),
     "iib, no invariance": iib(invariance=0),
     "iib, no compression": iib(compression=0),
+    "erm, with the neck": NeckedERM(),
     "twins-irm": twins(TwinsIRM, alignment=[1e-2, 1e-1, 1e-3, 1e-4], **_DOMAINBED_IRM),
 }
 
@@ -151,19 +166,32 @@ def small_images(benchmark: str, methods: Mapping[str, Method], encoder: str) ->
     return Sweep(benchmark=benchmark, methods=methods, settings=settings, encoder=encoder, trials=20, seeds=3)
 
 
+def _large_image_search(domains: int, usual_rows: int, most_rows: int = 45) -> dict[str, object]:
+    """The rows are those that a step takes from each domain."""
+    return {
+        "lr": From(1e-5, 10**-3.5, 5e-5),
+        "weight_decay": From(1e-6, 1e-2, 0),
+        "batch_size": From(8 * domains, most_rows * domains, usual_rows * domains),
+    }
+
+
+def iib_authors(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
+    """Their code does not count their own benchmarks as small images, so those get the photos' search."""
+    steps = 10_001 if benchmark == "cross-lines" else 5001
+    sweep = small_images(benchmark, methods, encoder)
+    return replace(sweep, settings={**sweep.settings, **_large_image_search(2, 64), "steps": steps})
+
+
 def shortened(sweep: Sweep, steps: int, batch_size: int, checkpoints: int, **changes: Any) -> Sweep:
-    """One trial of the compact CNN."""
-    settings = {**sweep.settings, "steps": steps, "batch_size": batch_size, "checkpoints": checkpoints}
-    return replace(sweep, settings=settings, encoder="compact-cnn", trials=1, **changes)
+    """One trial of a small CNN, at the learning rate for small images."""
+    settings = {"steps": steps, "batch_size": batch_size, "checkpoints": checkpoints, "lr": ADAM["lr"]}
+    small = replace(sweep, settings={**sweep.settings, **settings}, encoder="bare-cnn", trials=1)
+    return replace(small, **changes)
 
 
 def photos(benchmark: str, methods: Mapping[str, Method], resnet: int, full: bool) -> Sweep:
     domains, large = len(PHOTOS[benchmark].domains) - 1, benchmark == "domainnet"
-    searched = {
-        "lr": From(1e-5, 10**-3.5, 5e-5),
-        "weight_decay": From(1e-6, 1e-2, 0),
-        "batch_size": From(8 * domains, (32 if large else 45) * domains, 32 * domains),
-    }
+    searched = _large_image_search(domains, 32, 32 if large else 45)
     paper = Sweep(
         benchmark=benchmark,
         methods=methods,

@@ -13,6 +13,10 @@ def _table(text: str) -> Published:
     }
 
 
+def mean(table: Published, row: str, column: str) -> float:
+    return float(table[row][column].split()[0])
+
+
 IIB_1 = _table("""
                     | validation | test
 erm                 | 95.38 0.03 | 11.16 0.31

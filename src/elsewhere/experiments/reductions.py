@@ -12,6 +12,8 @@ from elsewhere.experiments.tables import Sweeps
 WORDS = {
     "trials": "trials, at most",
     "searched": "seeds that search",
+    "unsearched": "one trial for",
+    "test_domains": "test domains",
     "most_rows": "rows of a domain, at most",
     "batch_size": "batch size",
 }
@@ -69,4 +71,6 @@ def _flat(sweep: Sweep) -> dict[str, object]:
 def _shown(value: object) -> str:
     if isinstance(value, Between):
         return f"{value.low:.4g} to {value.high:.4g}"
+    if isinstance(value, tuple):
+        return " / ".join(value) or "not limited"
     return "all" if value is None else f"{value:,}" if type(value) is int else str(value)

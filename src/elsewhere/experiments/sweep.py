@@ -31,6 +31,7 @@ class Sweep:
         options: the benchmark's.
         most_rows: keep no more of each domain.
         trials: the most for a method. One with a grid of fewer points, or nothing to search, has fewer.
+        unsearched: the methods that have their first trial alone.
         searched: how many seeds run all the trials. The best on average is then chosen for all seeds. With 0,
             each seed has its own draws and its own choice, as in DomainBed.
         generated: use a stand-in for the benchmark's images.
@@ -43,6 +44,8 @@ class Sweep:
     trials: int
     seeds: int
     searched: int = 0
+    unsearched: tuple[str, ...] = ()
+    test_domains: tuple[str, ...] = ()
     options: Mapping[str, int] = field(default_factory=dict)
     most_rows: int | None = None
     finetune: str | None = None
@@ -63,9 +66,10 @@ class Sweep:
     def smoke(self) -> "Sweep":
         """The least that still takes every path."""
         small = {"steps": 2, "checkpoints": 1 + self.probes_entropy}
+        small |= {} if self.redraws else {"batch_size": 12}
         return replace(
             self,
-            settings={**self.settings, **small} | ({} if self.redraws else {"batch_size": 12}),
+            settings={**self.settings, **small},
             encoder="bare-cnn" if self.finetune else self.encoder,
             finetune=None,
             trials=min(self.trials, 2),
@@ -79,6 +83,8 @@ class Sweep:
         if self.generated and (stand_in := BENCHMARKS[self.benchmark].stand_in):
             return stand_in(False, **self.options)
         data = benchmark(self.benchmark, data_dir=data_dir, seed=seed, progress=progress, **self.options)
+        if data.protocol and self.finetune:
+            data = replace(data, protocol=replace(data.protocol, squashes_photos=True))
         return data if self.most_rows is None else _thinned(data, self.most_rows)
 
     def plan(self, data: Data, seed: int, encoder: nn.Module | None = None) -> Plan:
@@ -90,7 +96,7 @@ class Sweep:
             methods=self.methods,
             metric=self.metric,
             selection=self.selection,
-            test_domains=data.domains[:1] if is_abridged else (),
+            test_domains=data.domains[:1] if is_abridged else self.test_domains,
             trials=self.trials,
             repeats=self.seeds,
             seed=seed,
@@ -106,6 +112,7 @@ class Sweep:
     def entrants(self, plan: Plan) -> Field:
         """The trials of the seeds that search."""
         sizes = {entry.name: _distinct(entry, self.trials) for entry in plan.methods}
+        sizes |= dict.fromkeys(self.unsearched, 1)
         draws = plan.candidates[:1] * self.searched or plan.candidates
         return {
             (fold.held_out, repeat): {name: search[: sizes[name]] for name, search in searches.items()}

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from elsewhere.experiments.published import Published
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.study.folds import TRAINING_DOMAIN
 
-Values: TypeAlias = list[Sequence[float | None]]  # by domain and seed; empty if there was no data
+# By domain and seed. It is empty if the data was missing, and None if the cell was not to be run.
+Values: TypeAlias = list[Sequence[float | None]] | None
 Sweeps: TypeAlias = dict[str, Sweep]
 
 DEVIATION = "Mean ± standard deviation over seeds."
@@ -31,19 +33,34 @@ class Results:
     def of(self, sweep: str, method: str) -> Measured:
         return self.measured.get(sweep, {}).get(method, Measured())
 
+    def has(self, sweep: str, method: str) -> bool:
+        return sweep in self.sweeps and method in self.sweeps[sweep].methods
+
     def test(self, sweep: str, method: str, domain: str | None = None, rule: str = TRAINING_DOMAIN) -> Values:
         """In %, on all the test domains or on one."""
         scores = self.of(sweep, method).scores.get(rule, {})
-        return [percent(seeds) for name, seeds in scores.items() if domain in (None, name)]
+        found: Values = [percent(seeds) for name, seeds in scores.items() if domain in (None, name)]
+        return found if self.has(sweep, method) else None
 
     def validation(self, sweep: str, method: str) -> Values:
-        return [percent(seeds)] if (seeds := self.of(sweep, method).validation) else []
+        seeds = self.of(sweep, method).validation
+        return [percent(seeds)] if seeds else [] if self.has(sweep, method) else None
+
+
+class Margin(NamedTuple):
+    """A lead that a claim rests on, or that tests its cause, and its size as it was published."""
+
+    label: str
+    ahead: Values
+    behind: Values
+    published: float | None = None
 
 
 @dataclass(frozen=True)
 class Experiment:
     """`sweeps` gives the paper's protocol if it is asked for in full, and else the laptop's under the same
-    names. `notes` say where even the full one differs from the paper's, or had to guess."""
+    names. `notes` say where even the full one differs from the paper's, or had to guess. `margins` are the
+    differences that decide its claims."""
 
     name: str
     source: str
@@ -51,6 +68,7 @@ class Experiment:
     sweeps: Callable[[bool], Sweeps]
     tables: Callable[[Results], list[Json]]
     notes: Sequence[str] = ()
+    margins: Callable[[Results], Iterable[Margin]] = lambda _: ()
 
 
 def percent(shares: Iterable[float | None]) -> list[float | None]:
@@ -68,16 +86,18 @@ def table(
     axes: tuple[str, str] | None = None,
 ) -> Json:
     """`values` fills a cell, given its row and column. With `axes`, each row is also a line of a figure,
-    through the columns' numbers."""
+    through the columns' numbers. Rows and columns in which nothing was to be run are left out."""
     columns = list(columns)
+    found = {pair: value for pair in product(rows, columns) if (value := values(*pair)) is not None}
+    columns = [column for column in columns if any(pair[1] == column for pair in found)]
 
     def cell(row: str, column: str) -> Json:
-        found, printed = values(row, column), (published or {}).get(row, {}).get(column)
-        return ({"text": found} if isinstance(found, str) else _summary(found, spread)) | {
+        value, printed = found.get((row, column)), (published or {}).get(row, {}).get(column)
+        return ({"text": value} if isinstance(value, str) else summary(value, spread)) | {
             "published": printed
         }
 
-    cells = {row: [cell(row, column) for column in columns] for row in rows}
+    cells = {row: [cell(row, column) for column in columns] for row in dict.fromkeys(row for row, _ in found)}
     return {
         "title": title,
         "columns": columns,
@@ -88,9 +108,9 @@ def table(
     }
 
 
-def _summary(values: Values, spread: str) -> Json:
+def summary(values: Values, spread: str) -> Json:
     """A seed that diverged in any domain is null in `seeds`, and left out of the rest."""
-    scores = np.array(values, dtype=float).reshape(len(values), len(values[0]) if values else 0)
+    scores = np.array(values or np.empty((0, 0)), dtype=float)
     by_seed = scores.sum(0) / max(len(scores), 1)
     whole = np.isfinite(by_seed)
     found: Json = {"seeds": [round(s, 4) if math.isfinite(s) else None for s in by_seed.tolist()]}

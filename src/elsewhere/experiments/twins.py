@@ -1,19 +1,46 @@
 """The experiments of the Twins paper."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
 
 from elsewhere.core.types import Json
 from elsewhere.experiments import protocols, published
 from elsewhere.experiments.entropy import BOTTLENECK, SCALED_BOTTLENECK
-from elsewhere.experiments.iib import DOMAINBED_NOTES
-from elsewhere.experiments.protocols import CS_METHODS, DOMAINBED_METHODS, LINEAR_METHODS, only, reference
+from elsewhere.experiments.iib import DOMAINBED_NOTES, REFERENCE
+from elsewhere.experiments.protocols import (
+    CS_METHODS,
+    DOMAINBED_METHODS,
+    LINEAR_METHODS,
+    on_a_laptop,
+    only,
+    reference,
+)
 from elsewhere.experiments.sweep import Sweep
-from elsewhere.experiments.tables import BY_DOMAIN, ERROR, Experiment, Results, Sweeps, Values, table
-from elsewhere.methods import ERM, TwinsERM, TwinsIRM
-from elsewhere.study.folds import TRAINING_DOMAIN
+from elsewhere.experiments.tables import (
+    BY_DOMAIN,
+    ERROR,
+    Experiment,
+    Margin,
+    Results,
+    Sweeps,
+    Values,
+    percent,
+    table,
+)
 
 FORM = "Twins has its paper's form: partners of the same class, and no warm-up."
 TINTED = ("cs-cmnist", "cs-fashion", "cs-kmnist")
+WITH_ADAM, AS_DOMAINBED, OUR_RECIPE = ", with Adam", ", as DomainBed", ", our recipe"
+TINTED_PROTOCOLS = {
+    "": "Under the reference's schedule",
+    WITH_ADAM: "The same network, with DomainBed's Adam in place of SGD",
+    AS_DOMAINBED: "With DomainBed's network, batch and Adam, which the paper says that it used",
+    OUR_RECIPE: "Under our recipe, with our form of each method",
+}
 PHOTOS = {"office-home": published.TWINS_3, "pacs": published.TWINS_4}
 LINEAR_PARTS = {
     "learners": ["erm", "ib-erm", "irm", "ib-irm"],
@@ -49,16 +76,19 @@ def _linear(full: bool) -> Sweeps:
     }
 
 
+def _linear_scores(results: Results, example: str, environments: int, method: str) -> Values:
+    """In %, by environment and seed."""
+    part = next(part for part, names in LINEAR_PARTS.items() if method in names)
+    return results.test(_linear_name(example, environments, part), method)
+
+
 def _linear_tables(results: Results) -> list[Json]:
     def of(environments: int) -> Json:
         def errors(method: str, example: str) -> Values:
-            part = next(part for part, names in LINEAR_PARTS.items() if method in names)
-            scores = results.of(_linear_name(example, environments, part), method).scores.get(
-                TRAINING_DOMAIN, {}
-            )
-            if example.startswith("1"):
-                return list(scores.values())
-            return [[None if score is None else 1 - score for score in seeds] for seeds in scores.values()]
+            if not (scores := _linear_scores(results, example, environments, method)):
+                return scores
+            shares = np.array(scores, float) / 100
+            return list(shares if example.startswith("1") else 1 - shares)
 
         printed = published.TWINS_1[environments]
         title = f"{environments} environments, by example: squared error for 1 and 1s, else the share wrong"
@@ -67,29 +97,63 @@ def _linear_tables(results: Results) -> list[Json]:
     return [of(environments) for environments in published.TWINS_1]
 
 
+def _linear_margins(results: Results) -> Iterator[Margin]:
+    """Each of Twins' published leads over ERM, of five points or more."""
+    for environments, printed in published.TWINS_1.items():
+        for example, method in product(("2", "2s", "3", "3s"), ("twins-erm", "twins-irm")):
+            lead = round(
+                100 * (published.mean(printed, "erm", example) - published.mean(printed, method, example))
+            )
+            if lead >= 5:
+                ahead, behind = (
+                    _linear_scores(results, example, environments, row) for row in (method, "erm")
+                )
+                yield Margin(
+                    f"{method} over erm, example {example}, {environments} environments", ahead, behind, lead
+                )
+
+
 def _mnist(full: bool) -> Sweeps:
     names = list(published.TWINS_2)
-    methods = only(CS_METHODS, names)
-    sweeps = {name: replace(reference(name, methods, full), seeds=5 if full else 2) for name in TINTED}
-    return sweeps | {f"{name}, our recipe": protocols.our_recipe(name, names, full) for name in TINTED}
+    methods, two = only(CS_METHODS, names), only(CS_METHODS, ["erm", "twins-erm"])
+    sweeps = {}
+    for name in TINTED:
+        sweeps[name] = reference(name, methods) if full else on_a_laptop(reference(name, methods), 2)
+        sweeps[name + OUR_RECIPE] = protocols.our_recipe(name, names, full)
+        if full:
+            sweeps[name + WITH_ADAM] = adam = reference(name, two, protocols.ADAM)
+            defaults = {**adam.settings, "steps": 5001, "batch_size": 128}
+            sweeps[name + AS_DOMAINBED] = replace(adam, settings=defaults, encoder="domainbed-cnn")
+    return sweeps
 
 
 def _mnist_tables(results: Results) -> list[Json]:
-    return [
-        table(
-            "Under the reference's schedule: test accuracy in %",
-            published.TWINS_2,
-            TINTED,
-            lambda method, name: results.test(name, method),
-            published.TWINS_2,
-        ),
-        table(
-            "Under our recipe, with our form of each method: test accuracy in %",
-            published.TWINS_2,
-            TINTED,
-            lambda method, name: results.test(f"{name}, our recipe", method),
-        ),
-    ]
+    def under(protocol: str, title: str) -> Json:
+        def values(method: str, name: str) -> Values:
+            return results.test(name + protocol, method)
+
+        printed = None if protocol == OUR_RECIPE else published.TWINS_2
+        made = table(f"{title}: test accuracy in %", published.TWINS_2, TINTED, values, printed)
+        return made | {"columns": [results.sweeps[name + protocol].benchmark for name in made["columns"]]}
+
+    return [under(protocol, title) for protocol, title in TINTED_PROTOCOLS.items()]
+
+
+def _mnist_margins(results: Results) -> Iterator[Margin]:
+    for name, protocol in product(TINTED, ("", WITH_ADAM, AS_DOMAINBED)):
+        for method in ("twins-erm", "twins-irm", "twins-direct"):
+            if results.has(sweep := name + protocol, method):
+                lead = published.mean(published.TWINS_2, method, name) - published.mean(
+                    published.TWINS_2, "erm", name
+                )
+                label = f"{method} over erm, {results.sweeps[sweep].benchmark}{protocol}"
+                yield Margin(label, results.test(sweep, method), results.test(sweep, "erm"), lead)
+    for name in TINTED:
+        yield Margin(
+            f"Adam over SGD, for erm on {name}",
+            results.test(name + WITH_ADAM, "erm"),
+            results.test(name, "erm"),
+        )
 
 
 def _photos(full: bool) -> Sweeps:
@@ -108,11 +172,17 @@ def _photos_tables(results: Results) -> list[Json]:
 
 
 def _entropy(full: bool) -> Sweeps:
-    sweep = reference(
-        "cs-cmnist", {"erm": ERM(), "twins-erm": protocols.twins(TwinsERM, alignment=1e-2)}, full
-    )
-    settings = {**sweep.settings, "checkpoints": 20 if full else 10}
-    return {"cs-cmnist": replace(sweep, settings=settings, trials=1, searched=0, probes_entropy=True)}
+    sweep = reference("cs-cmnist", only(CS_METHODS, ["erm", "twins-erm"]))
+    return {"cs-cmnist": replace(sweep if full else on_a_laptop(sweep, 3), trials=1, searched=0)}
+
+
+def _entropy_margins(results: Results) -> Iterator[Margin]:
+    for term, label in {BOTTLENECK: "z as it is", SCALED_BOTTLENECK: "z standardised"}.items():
+        erm, twins = (
+            [run[-1].terms[term] for run in results.of("cs-cmnist", name).curves]
+            for name in ("erm", "twins-erm")
+        )
+        yield Margin(f"twins-erm below erm at the end, in nats, {label}", [erm], [twins])
 
 
 def _entropy_tables(results: Results) -> list[Json]:
@@ -135,16 +205,36 @@ def _entropy_tables(results: Results) -> list[Json]:
 
 
 def _mu(full: bool) -> Sweeps:
-    methods = {row: protocols.twins(TwinsIRM, invariance=0.1, alignment=row[2:]) for row in published.TWINS_D}
+    """Every seed runs the whole search, whose trials are those of table 2."""
+    sweeps = {name: reference(name, only(CS_METHODS, ["twins-erm"])) for name in TINTED}
+    if full:
+        return sweeps
     return {
-        name: replace(reference(name, methods, full), trials=1, seeds=5 if full else 2, searched=0)
-        for name in TINTED
+        name: replace(on_a_laptop(each, 2), trials=len(protocols.MU), searched=2)
+        for name, each in sweeps.items()
     }
 
 
+def _at_mu(results: Results, row: str, name: str) -> Values:
+    number = protocols.MU.index(float(row.removeprefix("μ ")))
+    if name not in results.sweeps or number >= results.sweeps[name].trials:
+        return None
+    trials = results.of(name, "twins-erm").trials
+    return [percent(trials[number])] if trials else []
+
+
 def _mu_tables(results: Results) -> list[Json]:
-    title, printed = "Twins-IRM by μ: test accuracy in %", published.TWINS_D
-    return [table(title, printed, TINTED, lambda mu, name: results.test(name, mu), printed)]
+    title, printed = "Twins-ERM by μ: test accuracy in %", published.TWINS_D
+    return [table(title, printed, TINTED, partial(_at_mu, results), printed)]
+
+
+def _mu_margins(results: Results) -> Iterator[Margin]:
+    best, printed = "μ 1e-2", published.TWINS_D
+    for name, row in product(TINTED, [row for row in printed if row != best]):
+        lead = published.mean(printed, best, name) - published.mean(printed, row, name)
+        yield Margin(
+            f"{best} over {row}, {name}", _at_mu(results, best, name), _at_mu(results, row, name), lead
+        )
 
 
 EXPERIMENTS = (
@@ -160,6 +250,7 @@ EXPERIMENTS = (
             "Validation has 2,500 rows of each environment, and the paper's 10,000. Weights start at zero.",
             FORM,
         ),
+        _linear_margins,
     ),
     Experiment(
         "twins-mnist",
@@ -167,7 +258,8 @@ EXPERIMENTS = (
         "Twins and four baselines on tinted digits, clothes and characters",
         _mnist,
         _mnist_tables,
-        ("The reference is Ahuja et al., whose schedule and grids the paper's baselines come from.", FORM),
+        (REFERENCE, FORM),
+        _mnist_margins,
     ),
     Experiment(
         "twins-photos",
@@ -189,6 +281,7 @@ EXPERIMENTS = (
             "The paper prints no numbers for this figure.",
             FORM,
         ),
+        _entropy_margins,
     ),
     Experiment(
         "twins-mu",
@@ -197,9 +290,10 @@ EXPERIMENTS = (
         _mu,
         _mu_tables,
         (
-            "The paper names neither the method nor IRM's weight. Two of its figures are Twins-IRM's in "
-            "table 2, so this is Twins-IRM, with a weight of 0.1.",
+            "The paper does not name the method. Two of its figures are Twins-IRM's in table 2, which is "
+            "within half a point of Twins-ERM, and whose other weight it does not give.",
             FORM,
         ),
+        _mu_margins,
     ),
 )

@@ -166,6 +166,8 @@ def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | No
         raise InputError(f"{encoder} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
     backbone = hubs.pretrained(encoder)
     framing = backbone.blueprint.framing
+    if data.protocol and data.protocol.squashes_photos:
+        framing = type(framing)(framing.height, framing.width)
     embedder = Embedder(
         framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data)
     )

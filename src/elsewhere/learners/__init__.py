@@ -7,7 +7,18 @@ from elsewhere.learners.forest import Forest
 from elsewhere.learners.kernel import Kernel
 from elsewhere.learners.linear import Linear
 from elsewhere.learners.trees import Trees
+from elsewhere.learners.twins_solved import TwinsSolved
 
-BASELINES: tuple[type[Baseline], ...] = (Constant, Linear, Trees, Forest, Kernel)
+BASELINES: tuple[type[Baseline], ...] = (Constant, Linear, Trees, Forest, Kernel, TwinsSolved)
 
-__all__ = ["BASELINES", "Baseline", "Constant", "Forest", "Kernel", "Learner", "Linear", "Trees"]
+__all__ = [
+    "BASELINES",
+    "Baseline",
+    "Constant",
+    "Forest",
+    "Kernel",
+    "Learner",
+    "Linear",
+    "Trees",
+    "TwinsSolved",
+]

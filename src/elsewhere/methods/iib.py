@@ -90,7 +90,7 @@ class IIB(Penalised):
         z = step.z + (log_variance / 2).exp() * step.drawn["noise"]
         outputs = head(z)
         risk = step.log("risk", step.risk(outputs))
-        loss = risk + self.compression * step.log("kl", penalties.gaussian_kl(step.z, log_variance))
+        loss = risk + self._kl_weight(step) * step.log("kl", penalties.gaussian_kl(step.z, log_variance))
         if self.objective == "solved":
             n_domains = self._count(step.batch.n_domains)
             gap = penalties.solved_gap(z, outputs, step.batch.y, domain, n_domains=n_domains)
@@ -107,6 +107,9 @@ class IIB(Penalised):
         domain_risk = step.risk(domain_head(z.detach(), domain))
         gap = penalties.invariance_gap(frozen(head, z), frozen(domain_head, z, domain), step.batch.y)
         return loss + domain_risk + invariance * step.log("gap", gap).abs()
+
+    def _kl_weight(self, step: Step) -> float:
+        return self.compression
 
     def _count(self, n_domains: int) -> int:
         return n_domains if self.domains == "given" else 2

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from elsewhere.core.types import Array
 from elsewhere.networks.architecture import Architecture
+from elsewhere.networks.patches import PatchSharingCNN
 
 KNOT_SAMPLE = 20_000
 LARGEST_ROOT = 1e18  # whose square is still a float32
@@ -97,18 +98,24 @@ def domainbed_cnn(shape: Sequence[int]) -> nn.Module:
 
 
 def ahuja_cnn(shape: Sequence[int]) -> nn.Module:
-    return nn.Sequential(ChannelsLast(), *_convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True))
+    layers = _convolutions((shape[0], 64, 128, 128), (1, 2, 1), batch_norm=True)
+    return PatchSharingCNN(ChannelsLast(), *layers)
 
 
 def bare_cnn(shape: Sequence[int]) -> nn.Sequential:
     return _convolutions((shape[0], 16, 32, 64, 64), (2, 2, 1, 2), batch_norm=False)
 
 
+def neck(before: int, hidden: int) -> list[nn.Module]:
+    """The hidden layers that IIB's authors put between their network and z."""
+    first = [nn.Linear(before, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
+    return [*first, nn.Linear(hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
+
+
 def compact_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:
     """Four small convolutions and the neck of IIB's authors, which helps every method alike."""
-    neck = [nn.Linear(64, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
-    neck += [nn.Linear(hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU()]
-    return nn.Sequential(*bare_cnn(shape), *neck, nn.Linear(hidden, width))
+    layers = neck(64, hidden)
+    return nn.Sequential(*bare_cnn(shape), *layers, nn.Linear(hidden, width))
 
 
 def signal_cnn(shape: Sequence[int], width: int, hidden: int) -> nn.Module:

@@ -30,6 +30,7 @@ METHODS = {
     "trees": "gradient-boosted trees",
     "forest": "extremely randomised trees",
     "kernel": "regression with a Gaussian kernel",
+    "twins-solved": "Twins with a linear encoder, in closed form",
     "erm": "a neural network",
     "iib": "a network with the invariant information bottleneck",
     "twins-erm": "a network with the Twins penalty",

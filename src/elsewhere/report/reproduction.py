@@ -41,7 +41,7 @@ def read(folder: Path) -> list[Json]:
     """All that have finished."""
     found = [
         read_json(path)
-        for preset in ("paper", "laptop", "smoke")
+        for preset in ("paper", "decisive", "laptop", "smoke")
         for path in sorted(folder.glob(f"*-{preset}*.json"))
     ]
     if not found:

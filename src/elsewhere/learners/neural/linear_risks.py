@@ -8,14 +8,11 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-import torch
 
 from elsewhere.core.types import Array
 
 Groups: TypeAlias = Sequence[tuple[Array, Array]]
 Derivatives: TypeAlias = tuple[Array, Array | None, Array | None]
-
-BLOCK_ROWS = 10_000  # so that a block's logits stay in the processor's cache between operations
 
 
 class SquaredError:
@@ -36,42 +33,25 @@ class SquaredError:
 
 
 class Logistic:
-    """In one pass over the rows, a block at a time.
-
-    Each row is stored as u = ±x, so that its loss is softplus(u · w) whatever its label.
-    """
+    """Each row is stored as u = ±x, so that its loss is softplus(u · w) whatever its label."""
 
     def __init__(self, groups: Groups) -> None:
+        from elsewhere.learners.neural import logistic_kernel  # Numba is slow to import
+
+        self.kernel = logistic_kernel
         self.sizes = np.array([max(len(y), 1) for _, y in groups])
-        self.blocks = []
-        for group, (x, y) in enumerate(groups):
-            signed = (x * (1 - 2 * y[:, None])).astype(np.float32)
-            for start in range(0, len(y), BLOCK_ROWS):
-                u = signed[start : start + BLOCK_ROWS]
-                self.blocks.append((group, u, np.ascontiguousarray(u.T)))
+        self.signed = [x * (1 - 2 * y[:, None]) for x, y in groups]
+        self.blocks = [logistic_kernel.in_blocks(rows) for rows in self.signed]
 
     def values(self, w: Array) -> Array:
-        sums = np.zeros((len(self.sizes), len(w)))
-        for group, _, columns in self.blocks:
-            margins = torch.from_numpy(w.astype(np.float32) @ columns)
-            sums[group] += torch.nn.functional.softplus(margins).sum(1).numpy()
-        sums /= self.sizes[:, None]
-        return sums
+        sums = np.array([np.logaddexp(0, w @ rows.T).sum(1) for rows in self.signed])
+        risks: Array = sums / self.sizes[:, None]
+        return risks
 
     def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
-        w, count = w.astype(np.float32), 1 + int(scale) + int(offset)
-        sums = np.zeros((len(self.sizes), count * len(w), w.shape[1]))
-        space = np.empty(count * len(w) * BLOCK_ROWS, np.float32)
-        for group, u, columns in self.blocks:
-            # For each row, its weights in the three sums: p = σ(margin), p(1 − p) · margin, and ±p(1 − p).
-            factors = space[: count * len(w) * len(u)].reshape(count, len(w), len(u))
-            margins = np.matmul(w, columns, out=factors[int(scale)])
-            p = torch.sigmoid(torch.from_numpy(margins), out=torch.from_numpy(factors[0]))
-            if scale:
-                slope = torch.addcmul(p, p, p, value=-1).numpy()
-                margins *= slope
-                if offset:
-                    np.multiply(slope, columns[-1], out=factors[2])
-            sums[group] += factors.reshape(-1, len(u)) @ u
-        means = (sums / self.sizes[:, None, None]).reshape(len(sums), count, *w.shape)
+        weights, columns, count = self.kernel.padded(w), w.shape[1], 1 + scale + offset
+        sums = np.array(
+            [self.kernel.weighted_sums(each, weights, columns - 1, count) for each in self.blocks]
+        )
+        means = sums[..., :columns] / self.sizes[:, None, None, None]
         return means[:, 0], means[:, 1] if scale else None, means[:, 2] if offset else None

@@ -22,7 +22,7 @@ from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
 IDLE_SECONDS = 300
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 # glibc would hand each step's activations back to the system, and fault them in again at the next.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
 # loky would take a library that is imported for a later trial, such as PyTorch, for a leak.
 NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
