@@ -25,6 +25,7 @@ from perf import (
     stages,
     studies,
     twins_causes,
+    twins_solved,
 )
 
 WORKS = {
@@ -43,6 +44,9 @@ WORKS = {
     "signals": kinds.signals,
     "photos": kinds.images,
     "pairs": pairs.measure,
+    "solved-linear": twins_solved.linear,
+    "solved-tables": twins_solved.real,
+    "solved-wide": twins_solved.wide,
     "twins-causes": twins_causes.measure,
     "kinds-memory": kinds_memory.measure,
     "embedding": embedding.measure,

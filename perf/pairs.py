@@ -19,7 +19,7 @@ from elsewhere.study.links import Links
 from perf import real_tables
 
 RESAMPLES = 2000
-METHODS = {name: name for name in ("constant", "linear", "erm", "iib")} | {
+METHODS = {name: name for name in ("constant", "linear", "twins-solved", "erm", "iib")} | {
     "twins": ew.TwinsERM(pairs="group")
 }
 

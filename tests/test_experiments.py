@@ -7,20 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from problems import contents
+import torch
+from problems import contents, examples
 from scipy.spatial import KDTree
 from scipy.special import digamma, gammaln
 
 import elsewhere as ew
 from elsewhere import experiments
-from elsewhere.experiments import EXPERIMENTS, decisive, iib, protocols, published, tables
+from elsewhere.experiments import EXPERIMENTS, authors, decisive, evidence, iib, protocols, published, tables
 from elsewhere.experiments.entropy import BOTTLENECK, SCALED_BOTTLENECK, bottleneck
 from elsewhere.experiments.estimate import Estimator
-from elsewhere.experiments.measuring import Measurement, Place
+from elsewhere.experiments.measuring import Measured, Measurement, Place
 from elsewhere.experiments.reductions import reductions
 from elsewhere.experiments.sweep import Sweep
+from elsewhere.learners.neural.recipe import Recipe
+from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution.executors import local
-from elsewhere.study.execution.records import VALIDATION
+from elsewhere.study.execution.records import VALIDATION, CheckpointScores, Score
 from elsewhere.study.execution.trials import Trial
 
 approx = pytest.approx
@@ -309,3 +312,91 @@ def test_the_counts_of_the_ablation():
 def test_the_list(cli):
     assert [entry["name"] for entry in json.loads(cli("list experiments --json").out)] == list(EXPERIMENTS)
     assert len(experiments.EXPERIMENTS) == 10
+
+
+def test_a_lead_is_paired_by_seed_and_held_to_the_published_one():
+    behind = [[50.0, 60, 70, None]]
+    margins = [
+        tables.Margin("steady", [[52.0, 63, 74, 99]], behind, 3),
+        tables.Margin("small", [[49.0, 60, 71]], behind, 10),
+        tables.Margin("noisy", [[45.0, 60, 75]], behind, 10),
+        tables.Margin("one seed", [[99.0]], behind, 10),
+        tables.Margin("not run", None, behind, 10),
+    ]
+    rows = evidence.margins_table(margins)["rows"]
+    assert {label: [cell["text"] for cell in row] for label, row in rows.items()} == {
+        "steady": ["+3.0", "+0.5 to +5.5", "3.0", "ahead"],
+        "small": ["+0.0", "-2.5 to +2.5", "10.0", "no such lead"],
+        "noisy": ["+0.0", "-12.4 to +12.4", "10.0", "cannot tell"],
+    }
+
+
+@pytest.mark.parametrize("name", decisive.PLANS)
+def test_a_decisive_preset_fills_the_cells_that_it_shows_and_its_margins(name, monkeypatch):
+    """Each method scores what its place in the sweep says, so nothing trains."""
+    sweeps = decisive.PLANS[name](EXPERIMENTS[name].sweeps(True))
+    terms = dict.fromkeys([BOTTLENECK, SCALED_BOTTLENECK], 1.0)
+
+    def measured(sweep, place):
+        seeds = [0.5 + 0.01 * place * seed for seed in range(sweep.seeds)]
+        scores = {"training-domain": {f"B={b}": seeds for b in (-4, -2, 0, 2, 4)}}
+        curves = [[CheckpointScores(1, terms, {})]] * sweep.seeds
+        return Measured(scores, seeds, curves, trials=[seeds] * sweep.trials)
+
+    found = {title: {row: measured(s, n) for n, row in enumerate(s.methods)} for title, s in sweeps.items()}
+    results = tables.Results(sweeps, found)
+    shown = cells({"tables": EXPERIMENTS[name].tables(results)})
+    assert shown
+    assert all(cell.get("text") or cell["mean"] is not None for cell in shown)
+    assert evidence.margins_table(EXPERIMENTS[name].margins(results))["rows"]
+
+
+def test_the_late_gain_is_of_the_best_checkpoint():
+    def gain(*scores):
+        return evidence.late_gain([CheckpointScores(0, {}, {VALIDATION: {"a": Score(s, 0)}}) for s in scores])
+
+    assert gain(0.1, 0.5, 0.8, 0.7, 0.7, 0.7, 0.7, 0.75, 0.83, 0.6) == approx(3)
+    assert gain(0.1, 0.9, 0.8, 0.7, 0.7, 0.7, 0.7, 0.75, 0.83, 0.6) == 0
+
+
+def test_every_trial_of_a_search_has_its_test_score(tmp_path):
+    measurement, measured = measure(SMALL, tmp_path)
+    erm, rates = measured["erm"], [each.learner.recipe.lr for each in measurement.plan.candidates[0]["erm"]]
+    by_seed = np.mean(list(erm.scores["training-domain"].values()), axis=0)
+    assert erm.trials[rates.index(erm.chosen[0]["lr"])] == approx(by_seed[:2])
+    assert len({tuple(trial) for trial in erm.trials}) == SMALL.trials
+
+
+def test_iibs_authors_sum_the_divergence_and_add_a_neck():
+    rows = examples(np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2, np.arange(40) // 20)
+
+    def trained(method):
+        run = Training([(method, Recipe(steps=5, batch_size=16), 0)], rows, "mlp", 0)
+        list(run)
+        return run.stack.weights
+
+    summed = trained(protocols.iib(authors.SummedIIB, compression=2**-8))
+    assert torch.equal(summed, trained(protocols.iib(ew.IIB, compression=2**-4)))
+    neck = 3 * (16 * 16 + 16) + 2 * 2 * 16
+    assert trained(protocols.iib()).numel() == summed.numel() + neck
+    assert trained(authors.NeckedERM()).numel() == trained(ew.ERM()).numel() + neck
+
+
+def test_the_reference_divides_irms_loss_only_by_a_large_weight():
+    for name in ("irm", "ib-irm", "twins-irm"):
+        draws = [protocols.CS_METHODS[name].draw(0, trial) for trial in range(25)]
+        assert {(each.invariance > 1, each.rescale) for each in draws} == {(False, False), (True, True)}
+
+
+def test_the_reduced_characters(tmp_path):
+    with pytest.raises(ew.InputError, match=r"Put kmnist-test-imgs\.npz and"):
+        ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path)
+    (folder := tmp_path / "kmnist-test").mkdir()
+    np.savez_compressed(folder / "kmnist-test-imgs.npz", np.ones((10_000, 28, 28), np.uint8))
+    np.savez_compressed(
+        labels := folder / "kmnist-test-labels.npz", (np.arange(10_000) % 10).astype(np.uint8)
+    )
+    assert list(ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path).sizes.values()) == [3334, 3333, 3333]
+    labels.write_bytes(labels.read_bytes()[:100])
+    with pytest.raises(ew.InputError, match=r"labels\.npz is damaged"):
+        ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path)

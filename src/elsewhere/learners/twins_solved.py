@@ -1,8 +1,9 @@
 """Twins for a linear encoder, which needs no gradient steps. This is our extension of the paper.
 
 Rows vary between classes (A), between a class's domains (B), and within a class and domain (W). The encoder
-that minimises the paper's eq. 14 has the leading generalised eigenvectors of A and W + μB. They span the same
-space as a ridge regression of the labels on rows whose B is scaled by μ, and that is how they are found here.
+that minimises the paper's eq. 14 has the leading generalised eigenvectors of A and W + μB, where μ is 1 for
+partners from anywhere, and larger for partners from other domains. Those span the same space as a ridge
+regression of the labels on rows whose B is scaled by μ, and that is how they are found here.
 """
 
 import math
@@ -40,7 +41,7 @@ class TwinsSolved(Baseline):
     is_quick = True
 
     alignment: float = setting(
-        100.0, "weight of the variation between domains (μ)", search=[100.0, 1.0, 10.0, 0.0]
+        1000.0, "weight of the variation between domains (μ)", search=[1000.0, 1.0, 10.0, 0.0]
     )
     l2: float = setting(0.01, "weight of the L2 penalty", search=(0.01, 1e3), at_least=1e-12)
 
