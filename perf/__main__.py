@@ -14,6 +14,7 @@ from perf import (
     kinds_memory,
     large,
     linear,
+    methods,
     monitor,
     noise,
     pairs,
@@ -53,9 +54,11 @@ WORKS = {
     "intervals": intervals.measure,
     "stages": stages.measure,
     "monitor": monitor.measure,
+    "methods": methods.measure,
     "noise": noise.measure,
     "large": large.measure,
     "gpu": gpu.measure,
+    "pauses": gpu.pauses,
 }
 
 

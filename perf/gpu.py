@@ -1,6 +1,8 @@
-"""Training on a GPU: a step beside a plain loop's and a core's, and a search as more trials share the GPU."""
+"""Training on a GPU: a step beside a plain loop's, which keeps it busy, and beside a core's."""
 
+import pickle
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -15,12 +17,14 @@ import elsewhere as ew
 from elsewhere.core.examples import as_floats
 from elsewhere.features.vision import hubs
 from elsewhere.learners.neural.trainer import Training
+from elsewhere.study.execution.dispatch import UNIT_SECONDS
+from elsewhere.study.execution.store import RunFolder
 from elsewhere.study.execution.trials import Split
+from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit, stretch
 from elsewhere.study.plan import Plan
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
 BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
-SEARCH = {"selection": "training-domain", "test_domains": "0", "trials": 16, "progress": False}
 
 
 def measure(options: Namespace) -> Iterator[str]:
@@ -41,10 +45,45 @@ def measure(options: Namespace) -> Iterator[str]:
         for title, (data, steps, network) in works.items():
             taken = in_turn(_steps(data, steps, network), options.rounds)
             yield f"{title}, a step: {compared({name: 1000 * each for name, each in taken.items()}, ' ms')}"
-    search = partial(ew.compare, digits, "erm", steps=500, settings=BARE, **SEARCH)
-    contenders = {f"--jobs {jobs}": partial(seconds, partial(search, jobs=jobs)) for jobs in (1, 4)}
-    taken = in_turn({OURS: contenders.pop("--jobs 4"), **contenders}, options.rounds)
-    yield f"compact-cnn, 16 trials with --jobs 4: {compared(taken)}"
+
+
+def pauses(options: Namespace) -> Iterator[str]:
+    """What it costs to hand a ResNet-50's trial back and take it up again, beside the time between pauses."""
+    with tempfile.TemporaryDirectory() as name:
+        photos, resnet = (
+            _photos(Path(name, "photos"), np.random.default_rng(0)),
+            _untrained("resnet50", Path(name, "resnet50")),
+        )
+        options_of_plan = {
+            "encoder": resnet,
+            "finetune": "all",
+            "image_size": 32,
+            **dict.fromkeys(["metric", "selection", "steps"]),
+        }
+        plan = Plan.of(
+            photos,
+            methods="erm",
+            trials=1,
+            seed=0,
+            test_domains=["0"],
+            settings={"batch_size": 4, "checkpoints": 1000},
+            **options_of_plan,
+        )
+        prepared, folder = plan.prepare(Split(("0",), 0), "encoded"), RunFolder(Path(name))
+
+        def pause() -> Outcome:
+            unit = WorkUnit({"key": plan.methods[0]}, 999, True, folder.read_snapshot("stack"), 0)
+            outcome = pickle.loads(pickle.dumps(run_unit(prepared, pickle.loads(pickle.dumps(unit)), "cpu")))
+            folder.write_snapshot("stack", outcome.snapshot)
+            return outcome
+
+        weights = sum(each.numel() for each in plan.problem.encoder.parameters())
+        pause()
+        for _ in range(options.rounds):
+            began, outcome = time.perf_counter(), pause()
+            cost = time.perf_counter() - began - outcome.pace.training - outcome.pace.scoring
+            between = UNIT_SECONDS * stretch(outcome.pace.setup, weights)
+            yield f"{len(outcome.snapshot.content) / 1e6:.0f} MB in {cost:.1f} s, every {between:.0f} s: {cost / between:.1%}"
 
 
 def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, partial[float]]:

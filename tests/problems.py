@@ -10,8 +10,9 @@ from elsewhere.core.task import Task
 from elsewhere.features.encoding import Encoding
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.learners.neural.recipe import Recipe
-from elsewhere.learners.neural.sampling import batches
-from elsewhere.learners.neural.stack import Stack, Trainee
+from elsewhere.learners.neural.sampling import Sampler
+from elsewhere.learners.neural.stack import Stack
+from elsewhere.learners.neural.trainee import Trainee
 from elsewhere.learners.neural.trainer import Training, describe
 from elsewhere.networks.network import build_network
 from elsewhere.study.plan import Plan
@@ -115,9 +116,11 @@ def outputs(method, rows, recipe=SHORT, encoder="mlp"):
 def build(method, rows, device="cpu", encoder="mlp"):
     torch.manual_seed(0)
     network = build_network(describe(encoder, method, SHORT, rows))
-    stack = Stack([Trainee(network, method.parts(network, rows.n_domains))], [method], torch.device(device))
+    stack = Stack(
+        [Trainee(network, method, rows.n_domains, torch.device(device))], [method], torch.device(device)
+    )
     rng = np.random.default_rng(0)
     shortcut = torch.from_numpy(rng.random(len(rows.y), dtype=np.float32))
-    batch = next(batches(rows, SHORT, rng, shortcut))
+    batch = Sampler(rows, SHORT, shortcut).draw(rng)
     drawn = {name: value.to(device) for name, value in method.sample(batch, network.width, rng).items()}
     return stack, batch.to(torch.device(device)), drawn

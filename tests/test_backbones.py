@@ -20,6 +20,7 @@ import elsewhere as ew
 from elsewhere.features.vision import embedder, hubs
 from elsewhere.features.vision.embedder import Embedder
 from elsewhere.features.vision.framing import Framing
+from elsewhere.learners.linear import fitted_head
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution import dispatch
 from elsewhere.study.execution.trials import Split
@@ -167,6 +168,7 @@ def test_fine_tuning_starts_from_a_fitted_head_and_keeps_batch_norms_statistics(
     training = Training(
         [(erm.learner.method, erm.learner.recipe, 0)], prepared.examples, plan.problem.encoder, 0
     )
+    training._start_head()
     before = training.now(0).state
     x, y = prepared.validation.x, prepared.validation.y
     assert np.mean(training.fitted(before).outputs(x).argmax(1) == y) > 0.9
@@ -185,8 +187,9 @@ def test_only_training_images_are_augmented(root, resnet):
             [(erm.learner.method, erm.learner.recipe, 0)], prepared.examples, plan.problem.encoder, 0
         ).batches
     )
+    assert batch.x.dtype == torch.uint8  # until it is on its device
     plain = prepared.examples.x[batch.index.numpy()] / 255
-    assert (np.abs(batch.x.numpy() - plain).mean((1, 2, 3)) > 0.02).all()
+    assert (np.abs(batch.to(torch.device("cpu")).x.numpy() - plain).mean((1, 2, 3)) > 0.02).all()
     assert np.array_equal(prepared.validation.x[:], prepared.validation.x[:])
 
 
@@ -230,7 +233,7 @@ def test_the_held_out_domains_images_change_nothing_in_its_fold(finetune, root, 
     def run():
         plan = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune)
         prepared = plan.prepare(Split(("a",), 0), "encoded")
-        return prepared.examples.x[:], *(prepared.examples.head or ())
+        return prepared.examples.x[:], *(fitted_head(prepared.examples) or ())
 
     before = run()
     for n, path in enumerate((root / "a").rglob("*.png")):
@@ -336,3 +339,41 @@ def test_a_missing_extra_gives_the_command_that_installs_it(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(ew.InputError, match=r"pip install '\.\[vision\]'"):
         ew.compare(root)
+
+
+@pytest.mark.parametrize("finetune", ["none", "last"])
+def test_several_devices_share_the_embedding_and_give_the_same(finetune, root, resnet, tmp_path, monkeypatch):
+    """Numbered CPU devices stand in for GPUs."""
+    monkeypatch.setattr(embedder, "MOST_IMAGES", 10)
+    images, lent, used, found = ew.read(root).x, embedder.lent, [], []
+    monkeypatch.setattr(
+        embedder, "lent", lambda network, device: used.append(device) or lent(network, device)
+    )
+    for devices in (["cpu"], ["cpu:0", "cpu:1"]):
+        monkeypatch.setenv("ELSEWHERE_CACHE", str(tmp_path / f"cache-{len(devices)}"))
+        own = plan_of(ew.read(root), "erm", encoder=resnet, finetune=finetune).encoding.embedder
+        own.prepare(images, devices)
+        found.append(own.inputs(images)[:])
+    assert sorted(used) == ["cpu", "cpu:0", "cpu:1"]
+    assert np.array_equal(*found)
+
+
+def test_a_final_block_takes_its_rotary_positions_to_its_device(tmp_path):
+    import transformers as t
+
+    layers = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    t.DINOv3ViTModel(t.DINOv3ViTConfig(**layers, image_size=32, patch_size=8)).save_pretrained(tmp_path)
+    t.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
+    backbone = hubs.pretrained(str(tmp_path))
+    own = Embedder(backbone.blueprint.framing, backbone, "last")
+    activations = torch.zeros(2, *own.samples["activations"].shape[1:], device="meta")
+    assert own.final_block.to("meta")(activations).shape == (2, 16)
+
+
+def test_under_the_protocol_photos_are_squashed_and_no_head_is_fitted(root, resnet, units):
+    ew.compare(root, "erm", encoder=resnet, protocol="domainbed", repeats=1, **ONE_FOLD | {"steps": 1})
+    ((prepared, unit),) = units
+    (candidate,) = unit.candidates.values()
+    assert prepared.examples.frozen_features is None
+    assert prepared.examples.x.read.func.__self__.shorter == 0
+    assert (candidate.learner.recipe.lr, candidate.learner.recipe.rows_in_a_step(2)) == (5e-5, 64)

@@ -34,6 +34,9 @@ VARIANTS = [
     ew.IRM(offset=True, unbiased=False, reduction="sum", rescale=False),
     ew.IBERM(variance="per-domain"),
     ew.MLDG(exact=False),
+    ew.MLDG(inner_step="sign"),
+    ew.CausIRL(distance="mmd"),
+    ew.DANN(discriminator_steps=2, discriminator_depth=3, gradient_penalty=0.1),
 ]
 
 
@@ -66,8 +69,8 @@ def images():
     return examples(x, y, np.arange(32) // 16)
 
 
-def test_there_are_twenty_and_each_is_public():
-    assert len({method.name for method in METHODS}) == 20
+def test_each_has_its_own_name_and_is_public():
+    assert len({method.name for method in METHODS}) == len(METHODS) == 27
     assert all(getattr(ew, method.__name__) is method for method in METHODS)
 
 

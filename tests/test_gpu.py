@@ -73,3 +73,5 @@ def test_a_backbone_trained_there_is_saved_for_the_cpu(gpu, kind, finetune, tmp_
     assert np.array_equal(
         ew.load(tmp_path / "run/model").predict_proba(root), study.model.predict_proba(root)
     )
+    there = ew.load(tmp_path / "run/model", device=gpu).predict_proba(root)
+    assert there == pytest.approx(study.model.predict_proba(root), abs=1e-2)

@@ -1,7 +1,6 @@
 """What all methods share: sampling, augmentation, averaging and ensembles."""
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from torch import nn
 
 import elsewhere as ew
 from elsewhere.learners.neural.recipe import ImageRecipe, Recipe, SignalRecipe, TuningRecipe
-from elsewhere.learners.neural.sampling import batches, chances
+from elsewhere.learners.neural.sampling import Sampler, chances
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution.prepared import Scorer
 
@@ -19,7 +18,8 @@ approx = pytest.approx
 
 
 def draw(rows, count=400, shortcut=None, **settings):
-    return list(islice(batches(rows, Recipe(**settings), np.random.default_rng(0), shortcut), count))
+    sampler, rng = Sampler(rows, Recipe(**settings), shortcut), np.random.default_rng(0)
+    return [sampler.draw(rng) for _ in range(count)]
 
 
 def drawn_rows(rows, **options):

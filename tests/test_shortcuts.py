@@ -10,7 +10,7 @@ from problems import QUICK, SHORT, examples, last_checkpoint, slopes
 import elsewhere as ew
 from elsewhere import penalties
 from elsewhere.learners.neural.recipe import LinearRecipe
-from elsewhere.learners.neural.sampling import batches
+from elsewhere.learners.neural.sampling import Sampler
 from elsewhere.learners.neural.trainer import Training
 
 approx = pytest.approx
@@ -143,5 +143,5 @@ def test_a_domain_is_drawn_by_its_mean_emphasis(emphasis, counts):
     shortcut = torch.ones(128, dtype=torch.float64)
     shortcut[64::16] = 1 / 65
     recipe = RECIPE.fix({"emphasis": emphasis, "batch_size": 120})
-    batch = next(batches(rows, recipe, np.random.default_rng(0), shortcut))
+    batch = Sampler(rows, recipe, shortcut).draw(np.random.default_rng(0))
     assert batch.domain.bincount().tolist() == counts

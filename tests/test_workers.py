@@ -10,12 +10,14 @@ from torch import nn
 
 import elsewhere as ew
 from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.learners.neural.optimizer import LossScale
 from elsewhere.networks.fitted import FittedNetwork
 from elsewhere.study.execution import executors
 from elsewhere.study.execution.executors.sharing import Shared
 from elsewhere.study.execution.stacks import stacked
 from elsewhere.study.execution.trials import Split, Trial
-from elsewhere.tensors.devices import choose_devices
+from elsewhere.tensors.devices import choose_devices, fastest_training
+from elsewhere.tensors.loading import chunk_size
 
 
 def stack_sizes(table, ends=(), **options):
@@ -92,3 +94,32 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
     assert places.keys() == {("cpu", "linear"), ("cpu:0", "erm"), ("cpu:1", "erm")}
     monkeypatch.undo()
     assert spread.scores.equals(ew.compare(read_clinic(table), "linear,erm", **options).scores)
+
+
+@pytest.mark.parametrize("jobs", [None, 2, 16])
+def test_every_gpu_gets_one_worker_whatever_the_jobs(jobs, table, monkeypatch):
+    gpus = [f"cuda:{number}" for number in range(4)]
+    monkeypatch.setattr(executors, "_gpus", lambda *_: gpus)
+    with executors.open_executor(plan_of(read_clinic(table), "erm"), jobs, "cuda") as executor:
+        assert [executor.slots()[gpu] for gpu in gpus] == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("cards", "precision"), [([(9, 0), (8, 6)], "mixed"), ([(9, 0), (7, 5)], "half"), ([(6, 1)], "full")]
+)
+def test_the_oldest_card_decides_the_precision(cards, precision, monkeypatch):
+    capabilities = {f"cuda:{number}": card for number, card in enumerate(cards)}
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.get)
+    assert (fastest_training(list(capabilities)), fastest_training(["mps"])) == (precision, "full")
+
+
+def test_float16_skips_a_step_that_overflows_and_keeps_a_tiny_gradient():
+    weights = torch.ones(2, 1, requires_grad=True)
+    scale = LossScale(weights)
+    losses = weights[:, 0].half().float() * torch.tensor([1e-8, 100])
+    assert scale.gradient(losses)[:, 0].tolist() == pytest.approx([1e-8, 0], rel=0.01, abs=0)
+    assert scale.scale[1] < scale.scale[0] / 2
+
+
+def test_a_gpu_scores_photos_in_larger_chunks():
+    assert [chunk_size((3, 224, 224), torch.device(name)) for name in ("cpu", "cuda")] == [8, 111]

@@ -23,20 +23,27 @@ if TYPE_CHECKING:
     from elsewhere.methods import CDANN as CDANN
     from elsewhere.methods import CORAL as CORAL
     from elsewhere.methods import DANN as DANN
+    from elsewhere.methods import EQRM as EQRM
     from elsewhere.methods import ERM as ERM
     from elsewhere.methods import IBERM as IBERM
     from elsewhere.methods import IBIRM as IBIRM
+    from elsewhere.methods import IGA as IGA
     from elsewhere.methods import IIB as IIB
     from elsewhere.methods import IRM as IRM
     from elsewhere.methods import MLDG as MLDG
     from elsewhere.methods import MMD as MMD
     from elsewhere.methods import MTL as MTL
+    from elsewhere.methods import RDM as RDM
     from elsewhere.methods import RSC as RSC
+    from elsewhere.methods import SD as SD
+    from elsewhere.methods import CausIRL as CausIRL
+    from elsewhere.methods import Fishr as Fishr
     from elsewhere.methods import GroupDRO as GroupDRO
     from elsewhere.methods import Method as Method
     from elsewhere.methods import Mixup as Mixup
     from elsewhere.methods import Penalised as Penalised
     from elsewhere.methods import SagNet as SagNet
+    from elsewhere.methods import SelfReg as SelfReg
     from elsewhere.methods import Step as Step
     from elsewhere.methods import TwinsDirect as TwinsDirect
     from elsewhere.methods import TwinsERM as TwinsERM
@@ -59,6 +66,7 @@ _MODULES = {
     "methods": (
         *("ERM", "IIB", "TwinsERM", "TwinsIRM", "TwinsDirect", "IRM", "IBERM", "IBIRM", "VREx", "GroupDRO"),
         *("CORAL", "MMD", "DANN", "CDANN", "Mixup", "MLDG", "MTL", "ARM", "SagNet", "RSC"),
+        *("Fishr", "EQRM", "RDM", "SD", "SelfReg", "IGA", "CausIRL"),
         *("Method", "Penalised", "Step"),
     ),
     "model": ("Model", "load"),

@@ -1,10 +1,12 @@
 """`check`, `compare` and `fit`: they join the parts below."""
 
 import inspect
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -27,10 +29,11 @@ from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
 from elsewhere.study.candidates import BLEND, AnyMethod, Methods
 from elsewhere.study.execution.executors import open_executor
-from elsewhere.study.execution.store import encoder_of, open_run, open_scratch
+from elsewhere.study.execution.store import RunFolder, encoder_of, open_run, open_scratch, open_shard
 from elsewhere.study.folds import require_domains
 from elsewhere.study.plan import Plan
-from elsewhere.study.runner import Runner
+from elsewhere.study.protocol import DOMAINBED_SEEDS, DOMAINBED_TRIALS, under
+from elsewhere.study.runner import Runner, in_its_precision
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,19 +50,25 @@ class Study:
 
     Attributes:
         summary: the content of `summary.json`.
-        model: the recommended model, or the one named by `save`, refitted on all domains.
+        model: the recommended model, or the one named by `save`, refitted on all domains. It is None
+            without a `refit`, and for a `shard`.
         predictions: every method's, and `recommended`'s, for the held-out rows of the first repeat. The
             columns are `row`, which counts the source's rows from 0, `domain`, `method`, `target`,
             `prediction`, and a `probability_<label>` for each class.
+        trials: every trial's loss terms and scores, a line for each. The columns are `method`, `trial`,
+            `repeat`, `held_out`, `step`, `part`, `domain`, `quantity`, `value`, and each `setting.<name>`.
     """
 
     summary: Json
-    model: Model
+    model: Model | None
     predictions: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
+    trials: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
 
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each method and for `recommended`. A column for each test domain, `mean` and `worst`."""
+        if "shard" in self.summary:
+            raise InputError(repr(self))
         rows = wording.rows(self.summary)
         return pd.DataFrame(
             [[*row["domains"].values(), row["mean"], row["worst"]] for row in rows.values()],
@@ -72,11 +81,16 @@ class Study:
         )
 
     def __repr__(self) -> str:
+        if shard := self.summary.get("shard"):
+            return (
+                f"Shard {shard} has its {self.summary['trials']:,} trials. When all have finished, the same "
+                "command without a shard gives the results."
+            )
         console = Console(width=110, force_jupyter=False, color_system=None)
         return text.as_string(console, [text.render(self.summary, console)])
 
-    def _repr_html_(self) -> str:
-        return html.for_notebook(self.summary)
+    def _repr_html_(self) -> str | None:
+        return None if "shard" in self.summary else html.for_notebook(self.summary)
 
 
 def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list[Finding]:
@@ -107,7 +121,7 @@ def compare(
     selection: str | None = None,
     test_domains: Names = (),
     trials: int | None = None,
-    repeats: int = 1,
+    repeats: int | None = None,
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
@@ -126,6 +140,11 @@ def compare(
     by: Names = (),
     one_at_a_time: bool = False,
     threshold: float | str | None = None,
+    protocol: str | None = None,
+    refit: bool | None = None,
+    test_curves: bool = False,
+    keep_weights: bool = False,
+    shard: str | None = None,
     **reading: Any,
 ) -> Study:
     """Hold each domain out in turn, tune every method on the rest, and score it on the held-out one.
@@ -140,15 +159,16 @@ def compare(
         test_domains: hold out only these.
         trials: the size of each method's random search, whose first trial is its defaults. It is 8, or
             under a budget as many as there is time for.
-        repeats: how often it is all done, with new splits, draws and weights.
+        repeats: how often it is all done, with new splits, draws and weights. By default once.
         seed: decides every split, draw and initial weight.
         steps: the training steps of the neural methods.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
         ordered: the domains are periods, so train on the past only. List them if the data shows no order.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
-        encoder: a built-in network's name, a module from rows to `[rows, features]`, or for images or text
-            a pretrained model's name or folder. Given a list of those, each fold chooses among them.
+        encoder: a built-in network's name, a module from rows to `[rows, features]` or `"mine.py:Net"`, or
+            for images or text a pretrained model's name or folder. Given several, each fold chooses.
         finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
+            For a module of your own, it says that this is pretrained.
         image_size: the side, in pixels, that images are scaled to. By default the backbone's own.
         jobs: the number of processes, by default one for each core. It changes no result.
         device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
@@ -162,6 +182,13 @@ def compare(
         one_at_a_time: hold out each domain alone. By default, more than five form five groups.
         threshold: for two classes, the probability from which the positive one is predicted. Or a goal to
             choose it for, such as `"sensitivity=0.9"`, and likewise for `specificity` or `precision`.
+        protocol: `"domainbed"` for its splits, recipe and searches, with 20 trials and 3 repeats. Whatever
+            else you give overrules it.
+        refit: whether to choose a model for all domains, and train it. By default yes, unless a `protocol`.
+        test_curves: add the test domains' scores at every checkpoint to `trials`. They are not for selection.
+        keep_weights: save each method's chosen trial for each fold and repeat, under `weights` in `out`.
+        shard: such as `"2/8"`, to train only that part of the search, into `out`. The same call without it
+            then merges the parts, and gives the results.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -173,6 +200,16 @@ def compare(
     began = time.monotonic()
     data = _as_data(data, progress, reading)
     require_domains(data)
+    if protocol is not None:
+        data = under(protocol, data)
+        trials = DOMAINBED_TRIALS if trials is None and budget is None else trials
+        repeats = DOMAINBED_SEEDS if repeats is None else repeats
+    refit = (protocol is None or save is not None) if refit is None else refit
+    part = None if shard is None else _as_shard(shard, budget)
+    if out is None and (shard or keep_weights):
+        raise InputError("shard and keep_weights need a folder to write to. Give out=.")
+    if save is not None and not refit:
+        raise InputError("--save names the model to refit, so it cannot go with --no-refit.")
     if encoder is None and out is not None and encoder_of(as_path(out)).startswith(f"{SMALL_BACKBONE},"):
         encoder = SMALL_BACKBONE  # release 0.1's default, whose commands must go on working in its folders
     plan = Plan.of(
@@ -182,7 +219,8 @@ def compare(
         selection=selection,
         test_domains=split_names(as_list(test_domains), data.domains),
         trials=trials,
-        repeats=repeats,
+        repeats=1 if repeats is None else repeats,
+        refit=refit,
         seed=seed,
         steps=steps,
         budget=budget,
@@ -197,17 +235,18 @@ def compare(
     apart = subgroups.in_data(data, as_list(by))
     if save is not None and save not in plan.names:
         raise unknown("method to save:", save, plan.names)
-    with (
-        open_executor(plan, jobs, device, ray) as executor,
-        open_scratch() if out is None else open_run(as_path(out), plan.claim) as folder,
-    ):
+    with open_executor(plan, jobs, device, ray) as executor, _folder(plan, out, part) as folder:
+        plan = in_its_precision(replace(plan, test_curves=test_curves), folder, executor)
         findings = _show(plan, progress)
         began += _embed(plan, device, ray, progress)
-        found = Runner(plan, folder, executor, progress, began).compare(findings, save, apart)
+        runner = Runner(plan, folder, executor, progress, began, keep_weights)
+        if part:
+            return Study({"shard": shard, "trials": runner.train_shard(*part)}, None)
+        found = runner.compare(findings, save, apart)
         if out is not None:
             folder.write_results(*found, command)
             write_text(folder.path / "report.html", html.render(found.summary, command))
-    return Study(sealed(found.summary), found.model, found.predictions)
+    return Study(sealed(found.summary), found.model, found.predictions, found.trials)
 
 
 def fit(
@@ -293,12 +332,30 @@ def fit(
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(None if out is None else as_path(out)) as folder,
     ):
+        plan = in_its_precision(plan, folder, executor)
         _show(plan, progress)
         began += _embed(plan, device, ray, progress)
         model = Runner(plan, folder, executor, progress, began).fit()
         if out is not None:
             model.save(out)
     return model
+
+
+def _as_shard(shard: str, budget: Duration | None) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", str(shard).strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"A shard is K/N, with K from 1 to N, such as 2/8. This is {shard!r}.")
+    if budget is not None:
+        raise InputError("A budget drops trials by looking at all of them, so it cannot go with --shard.")
+    return int(found[1]), int(found[2])
+
+
+def _folder(
+    plan: Plan, out: AnyPath | None, shard: tuple[int, int] | None
+) -> AbstractContextManager[RunFolder]:
+    if out is None:
+        return open_scratch()
+    return open_shard(as_path(out), plan.claim, *shard) if shard else open_run(as_path(out), plan.claim)
 
 
 def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from elsewhere.benchmarks import benchmark
 from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.data import subgroups
@@ -27,7 +26,7 @@ from elsewhere.io.tables import Table
 from elsewhere.model import Model
 from elsewhere.model.labelled import Labelled
 from elsewhere.monitoring.batch import Batch
-from elsewhere.sources import as_paths, benchmark_name, is_npz
+from elsewhere.sources import as_paths, benchmark_name, code_in, is_npz, read
 from elsewhere.stages.intervals import NarrowIntervalsWarning
 
 MOST_WARNINGS = 10
@@ -45,15 +44,13 @@ def predict_sources(
 ) -> Iterator[pd.DataFrame]:
     """The columns to `keep`, as they were written, and then the predictions. Large tables come in blocks."""
     paths = as_paths(sources)
-    name, predict = (
-        benchmark_name(paths),
-        partial(model.predict_frame, threshold=threshold, interval=interval),
-    )
+    name = code_in(sources) or benchmark_name(paths)
+    predict = partial(model.predict_frame, threshold=threshold, interval=interval)
     if name or is_npz(paths) or model.intake.are_images(paths):
         if keep:
             raise InputError("--keep applies to tables only.")
         if name or is_npz(paths):
-            yield predict(benchmark(name, data_dir=data_dir) if name else paths[0])
+            yield predict(read(name, data_dir=data_dir) if name else paths[0])
         else:
             files = np.array(find_images(paths), dtype=object)
             yield predict(files[readable(files)] if skip_unreadable else files)
@@ -123,8 +120,8 @@ def monitor_sources(
 ) -> list[Finding]:
     """As `Model.monitor`. Tables are read in blocks, and only a sample of them is kept."""
     paths, monitor = as_paths(sources), model.watcher()
-    if name := benchmark_name(paths):
-        return model.monitor(benchmark(name, data_dir=data_dir))
+    if name := code_in(sources) or benchmark_name(paths):
+        return model.monitor(read(name, data_dir=data_dir))
     if is_npz(paths):
         return model.monitor(paths[0])
     if model.intake.are_images(paths):
@@ -154,8 +151,8 @@ def labelled_sources(
 ) -> Labelled:
     """Rows to evaluate on, or to adapt to. Without a domain column, each file is a domain."""
     paths = as_paths(sources)
-    if name := benchmark_name(paths):
-        return Labelled.of_data(benchmark(name, data_dir=data_dir), by)
+    if name := code_in(sources) or benchmark_name(paths):
+        return Labelled.of_data(read(name, data_dir=data_dir), by)
     if is_npz(paths) or model.intake.are_images(paths):
         subgroups.refuse(by)
     if is_npz(paths):

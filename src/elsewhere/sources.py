@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import pyarrow as pa
 from numpy.typing import ArrayLike
@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from elsewhere.benchmarks import BENCHMARKS, benchmark
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path
+from elsewhere.core.plugins import is_code, made
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.photos import from_folders, locate
-from elsewhere.data.reading import Options, from_arrays, from_table
+from elsewhere.data.reading import Options, from_arrays, from_datasets, from_table
+from elsewhere.io.datasets import are_datasets, is_dataset
 from elsewhere.io.dialect import Dialect, split_names
 from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import holds_classes
@@ -25,7 +27,7 @@ from elsewhere.io.images import Images, scan
 from elsewhere.io.table_folders import holds_tables
 from elsewhere.io.tables import Table
 
-Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame
+Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame | Mapping[str, Any]
 Names: TypeAlias = str | Sequence[str] | None
 
 
@@ -60,7 +62,9 @@ def read(
     Args:
         source: a data frame of pandas, Polars or Arrow, one or more files or folders of tables, a folder
             `domain/class/image`, a folder `class/image` for each domain, an `.npz` of `x`, `y` and `domain`,
-            or a benchmark's name. For arrays in memory, leave it out and give `x`, `y` and `domain`.
+            or a benchmark's name. Or a dict with each domain's PyTorch `Dataset`, or its pair of them for
+            training and for scoring. Or `"mine.py:data"`, which is or returns any of these. For arrays in
+            memory, leave it out and give `x`, `y` and `domain`.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
         task: `classification` or `regression`. Inferred by default; see `Data.notes`.
@@ -134,6 +138,18 @@ def read(
             table, options, target=target, domain=domain, group=group, image=image, time=time, look=look
         )
 
+    if name := code_in(source):
+        source = cast(Source, made(name, "data", lambda _: False))
+        if isinstance(source, Data):
+            _refuse(for_tables | {"task": task, "positive": positive}, "data that is already read")
+            return source
+    if isinstance(source, Mapping) and are_datasets(source):
+        _refuse(for_tables, "Datasets")
+        return replace(from_datasets(source, options), name=name or "data")
+    if is_dataset(source):
+        raise InputError(
+            'Give a Dataset for each domain, by its name: {"photo": photos, "sketch": sketches}.'
+        )
     if (frame := named_rows(source)) is not None:
         _refuse(for_files, "a data frame")
         return of_table(Table.of(frame, dialect))
@@ -153,6 +169,12 @@ def read(
     return replace(
         data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
     )
+
+
+def code_in(source: object) -> str:
+    """`mine.py:data`, if that is all that a source names."""
+    only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
+    return str(only) if is_code(only) else ""
 
 
 def _from_npz(path: Path, group: str | None, options: Options, dialect: Dialect) -> Data:

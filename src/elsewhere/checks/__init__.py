@@ -33,7 +33,7 @@ def examine(
         ordered: whether the domains are already treated as periods.
         tell: takes the share of the work that is done.
     """
-    if data.protocol is not None:
+    if data.is_benchmark:
         return []
     sample = Sample.of(data)
     first = [
@@ -66,7 +66,7 @@ def examine(
 
 def is_slow(data: Data) -> bool:
     """Whether examining it takes long enough to show progress."""
-    return data.protocol is None and len(data) * len(data.schema.columns) > QUICK_CELLS
+    return not data.is_benchmark and len(data) * len(data.schema.columns) > QUICK_CELLS
 
 
 def _run(checks: Sequence[Iterable[Finding]], tell: Callable[[float], None]) -> list[Finding]:

@@ -9,6 +9,7 @@ import elsewhere as ew
 from elsewhere.core.errors import InputError
 
 READING, IMAGES, SEARCH, RUNNING = "Reading a table", "Images", "The search", "Where it runs"
+RESEARCH = "For a paper"
 
 
 def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
@@ -17,7 +18,9 @@ def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
 
 Sources = Annotated[
     list[str],
-    Argument(metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, or a benchmark."),
+    Argument(
+        metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, a benchmark, or FILE.py:NAME."
+    ),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
 
@@ -132,7 +135,21 @@ Trials = Annotated[
 Save = Annotated[
     str | None, option(SEARCH, "--save", "METHOD", "Save this method's model, not the recommended one.")
 ]
-Repeats = Annotated[int, option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights.")]
+Repeats = Annotated[
+    int | None,
+    option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights. Default: 1."),
+]
+Protocol = Annotated[
+    str | None, option(RESEARCH, "--protocol", "domainbed", "DomainBed's splits, recipe, search and seeds.")
+]
+Refit = Annotated[
+    bool | None,
+    option(RESEARCH, "--refit/--no-refit", None, "Train a model on all domains. Default: unless --protocol."),
+]
+Curves = Annotated[
+    bool, option(RESEARCH, "--test-curves", None, "Score the test domains at every checkpoint, for plots.")
+]
+KeepWeights = Annotated[bool, option(RESEARCH, "--keep-weights", None, "Save each fold's chosen trials.")]
 Seed = Annotated[int, option(SEARCH, "--seed", "N", "The same seed gives the same result.")]
 Steps = Annotated[int | None, option(SEARCH, "--steps", "N", "Training steps of the neural methods.")]
 Budget = Annotated[
@@ -149,12 +166,23 @@ Encoder = Annotated[
         SEARCH,
         "--encoder",
         "A,B",
-        "A built-in network, or pretrained models to choose among. See: list encoders",
+        "A built-in network, FILE.py:NAME, or pretrained models to choose among. See: list encoders",
     ),
 ]
 
 Jobs = Annotated[int | None, option(RUNNING, "--jobs", "N", "Processes. Default: one for each core.")]
 Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda (all GPUs), cuda:N or mps.")]
+PredictOn = Annotated[
+    str,
+    option(RUNNING, "--device", "NAME", "Where a network on images or texts runs: cpu, cuda, mps or auto."),
+]
+OwnNetwork = Annotated[
+    str | None, Option("--encoder", metavar="FILE.py:NAME", help="Your own network, if the model has one.")
+]
+Shard = Annotated[
+    str | None,
+    option(RUNNING, "--shard", "K/N", "Train only the K-th of N parts. The command without it merges them."),
+]
 Ray = Annotated[
     str | None, option(RUNNING, "--ray", "ADDRESS", "Run on this Ray cluster: HOST:PORT, or auto on a node.")
 ]

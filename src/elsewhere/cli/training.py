@@ -61,7 +61,7 @@ def compare(
     ordered: o.Ordered = False,
     order: o.Order = None,
     trials: o.Trials = None,
-    repeats: o.Repeats = 1,
+    repeats: o.Repeats = None,
     seed: o.Seed = 0,
     steps: o.Steps = None,
     budget: o.Budget = None,
@@ -77,6 +77,11 @@ def compare(
     by: o.By = None,
     one_at_a_time: o.OneAtATime = False,
     threshold: o.Threshold = None,
+    protocol: o.Protocol = None,
+    refit: o.Refit = None,
+    test_curves: o.Curves = False,
+    keep_weights: o.KeepWeights = False,
+    shard: o.Shard = None,
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
     rows = o.read(context)
@@ -105,8 +110,16 @@ def compare(
         by=by,
         one_at_a_time=one_at_a_time,
         threshold=threshold,
+        protocol=protocol,
+        refit=refit,
+        test_curves=test_curves,
+        keep_weights=keep_weights,
+        shard=shard,
     )
-    _show(study, out)
+    if shard:
+        print(study)
+    else:
+        _show(study, out)
 
 
 @resumable()
@@ -189,5 +202,5 @@ def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:
 
     console = results()
     console.print(text.render(study.summary, console))
-    places = f"Report: {out / 'report.html'}\nModel:  {out / 'model'}"
+    places = f"Report: {out / 'report.html'}" + (f"\nModel:  {out / 'model'}" if study.model else "")
     print(printable("\n" + "\n\n".join([*paragraphs, places])))

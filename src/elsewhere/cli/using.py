@@ -40,6 +40,8 @@ def predict(
         float | None,
         Option(metavar="LEVEL", help="For a regression: add lower and upper, at a level such as 0.9."),
     ] = None,
+    encoder: o.OwnNetwork = None,
+    device: o.PredictOn = "cpu",
 ) -> None:
     """Predict for new rows or images, in their order."""
     from elsewhere.io.dialect import Dialect
@@ -49,7 +51,7 @@ def predict(
     if out is not None:
         require_writable(out, data)
     predictions = predict_sources(
-        ew.load(model),
+        ew.load(model, encoder=encoder, device=device),
         data,
         o.names(keep),
         Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
@@ -79,13 +81,15 @@ def evaluate(
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
     by: o.By = None,
+    encoder: o.OwnNetwork = None,
+    device: o.PredictOn = "cpu",
 ) -> None:
     """Score a model on labelled rows, domain by domain, with intervals."""
     from elsewhere.io.dialect import Dialect
     from elsewhere.report import text
     from elsewhere.scoring import labelled_sources
 
-    loaded = ew.load(model)
+    loaded = ew.load(model, encoder=encoder, device=device)
     given = labelled_sources(
         loaded,
         data,
@@ -113,6 +117,7 @@ def monitor(
     encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
+    encoder: o.OwnNetwork = None,
 ) -> None:
     """Say how unlabelled rows differ from the training sites. The status is 1 if they do, and 0 if not."""
     from elsewhere.io.dialect import Dialect
@@ -122,7 +127,7 @@ def monitor(
     if out is not None:
         monitoring.require_writable(out)
     dialect = Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
-    found = monitor_sources(ew.load(model), data, dialect, data_dir, skip_unreadable)
+    found = monitor_sources(ew.load(model, encoder=encoder), data, dialect, data_dir, skip_unreadable)
     findings = [asdict(finding) for finding in found]
     if out is not None:
         monitoring.write_page(out, findings, data)
@@ -142,6 +147,7 @@ def adapt(
     encoding: o.Encoding = None,
     skip_unreadable: o.SkipUnreadable = False,
     data_dir: o.DataDir = None,
+    encoder: o.OwnNetwork = None,
 ) -> None:
     """Adjust a model to one site, from a few of its labelled rows. The original stays as it is."""
     from elsewhere.core.files import require_unused
@@ -149,7 +155,10 @@ def adapt(
     from elsewhere.scoring import labelled_sources
 
     require_unused(out)
-    original, dialect = ew.load(model), Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
+    original, dialect = (
+        ew.load(model, encoder=encoder),
+        Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
+    )
     adapted = original.adapt_to(
         labelled_sources(original, data, target, None, (), dialect, data_dir, skip_unreadable)
     )
@@ -165,9 +174,10 @@ def adapt(
 def export(
     model: o.ModelFolder,
     out: Annotated[Path, Option(metavar="FILE", help="A new file.")] = Path("model.onnx"),
+    encoder: o.OwnNetwork = None,
 ) -> None:
     """Write a model as ONNX, with its preprocessing."""
-    inputs = ew.load(model).export(out)["inputs"]
+    inputs = ew.load(model, encoder=encoder).export(out)["inputs"]
     print(
         printable(
             "\n  ".join([f"Wrote {out}. Its inputs:", *(f"{name}: {form}" for name, form in inputs.items())])

@@ -18,3 +18,6 @@ SMALL_ENCODERS = tuple(FOR_ANY_ROWS)
 # How much of a pretrained backbone is trained.
 NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
 CUSTOM = "custom"  # stands for a module: the user's own, or a backbone that is tuned
+OWN_NETWORK = (
+    "This model has your own network. Load it with load(path, encoder=network), or --encoder mine.py:Net."
+)

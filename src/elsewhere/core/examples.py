@@ -33,7 +33,7 @@ class Examples:
         x: the inputs `[rows, ...]`, in the form that the learner takes.
         y: indices into `task.classes`, or standardised values.
         domain: an index for each row.
-        head: the weight and bias that a linear head starts from, if not from zero.
+        frozen_features: what a backbone that is to be tuned makes of the rows before that.
         group: an index for each row, such as its subject's, or -1.
         categorical: the columns of raw rows that hold codes of categories.
         values: a regression's targets in their own units. `y` is these less `units[0]`, over `units[1]`.
@@ -43,7 +43,7 @@ class Examples:
     y: Array
     domain: Array
     task: Task
-    head: tuple[Array, Array] | None = None
+    frozen_features: Array | None = None
     group: Array | None = None
     categorical: tuple[int, ...] = ()
     values: Array | None = None

@@ -38,6 +38,8 @@ class Problem:
         can_ensemble: whether the data is small enough to keep every trial's predictions for it.
         takers: the kinds of learner that the view is for.
         has_words: whether the view has sparse counts of words.
+        is_augmented: whether a row is read differently each time that it is trained on.
+        as_domainbed: whether networks are to have DomainBed's recipe and searches.
     """
 
     task: Task
@@ -52,3 +54,5 @@ class Problem:
     view: View = ()
     takers: tuple[str, ...] = EVERYONE
     has_words: bool = False
+    is_augmented: bool = False
+    as_domainbed: bool = False

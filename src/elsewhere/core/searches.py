@@ -34,6 +34,24 @@ class Between:
 
 
 @dataclass(frozen=True)
+class From(Between):
+    """A range whose first trial is `start`, which may lie outside it.
+
+    Attributes:
+        drawn_as: another setting's name. With that setting's range, it then has the same draws.
+    """
+
+    start: float
+    drawn_as: str = ""
+
+    def first(self, default: Value) -> Value:
+        return float(self.start)
+
+    def draw(self, seed: int, name: str, trial: int) -> Value:
+        return super().draw(seed, self.drawn_as or name, trial)
+
+
+@dataclass(frozen=True)
 class OneOf:
     """Options to search. Each is tried once before any twice: first as listed, and then shuffled."""
 

@@ -86,6 +86,10 @@ class Stored:
         """The part that `dump` described."""
         raise NotImplementedError
 
+    def on(self, device: str) -> Self:
+        """The same part, computing on a device if it has a network. Most have none."""
+        return self
+
     def dump_with_kind(self, attachments: Attachments) -> Json:
         """The entry in `model.json`."""
         return {"kind": self.kind, **self.dump(attachments)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -30,6 +31,10 @@ class Stream:
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self), *self.row_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self[:1].dtype
 
     def __getitem__(self, rows: Array | slice) -> Array:
         items = self.items[rows]
@@ -67,3 +72,13 @@ def read_ahead(read: Callable[[Array], Batch], batches: Sequence[Array]) -> Iter
             waiting.append(thread.submit(read, batch))
             yield waiting.pop(0).result()
         yield from (last.result() for last in waiting)
+
+
+def in_step(workers: Sequence[Iterator[Batch]]) -> Iterator[Batch]:
+    """All that some iterators yield. Several take each step at the same time, in threads."""
+    if len(workers) == 1:
+        yield from workers[0]
+        return
+    with ThreadPoolExecutor(len(workers)) as threads:
+        while steps := list(chain(*threads.map(lambda worker: list(islice(worker, 1)), workers))):
+            yield from steps

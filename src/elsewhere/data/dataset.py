@@ -27,14 +27,18 @@ class Protocol:
     Attributes:
         reserved: its fixed test domains, which are held out together and never trained on.
         standardise_target: off where the scale of the target is part of the problem.
-        squashes_photos: resize a photo to the network's square as DomainBed does, and crop nothing.
+        tunes_as_domainbed: squash a photo to the network's square, and start the head from nothing.
+        trains_as_domainbed: give networks DomainBed's recipe and searches, and score every checkpoint.
+        is_published: off for a user's own data, which is still checked for leaks and shared groups.
     """
 
     selection: str = "training-domain"
     reserved: tuple[str, ...] = ()
     encoder: str | None = None
     standardise_target: bool = True
-    squashes_photos: bool = False
+    tunes_as_domainbed: bool = False
+    trains_as_domainbed: bool = False
+    is_published: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +92,10 @@ class Data:
         return (
             f"<Data {printable(self.name)}: {len(self)} rows, {len(self.domains)} domains, {self.task.name}>"
         )
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.protocol is not None and self.protocol.is_published
 
     def overview(self) -> str:
         size = f"{len(self):,} rows from {len(self.domains)} domains ({listing(self.domains, 8)})"

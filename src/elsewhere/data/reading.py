@@ -1,9 +1,10 @@
 """From tables and arrays to `Data`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from elsewhere.data.target import NO_NUMBER, Target
 from elsewhere.data.times import Times
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
+from elsewhere.io.datasets import read_datasets
 from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
 from elsewhere.io.frames import as_column, as_rows, warn_of_other_orders
 from elsewhere.io.images import Images
@@ -164,6 +166,19 @@ def from_arrays(
         return data
     column = as_column(time, "time", len(rows)).to_frame("time")
     return _timed(data, Reader(Table.of(column, dialect).take(kept)), "time")
+
+
+def from_datasets(datasets: Mapping[Any, object], options: Options) -> Data:
+    """PyTorch's, one or a pair for each domain. Their rows are used as they are, whatever their shape."""
+    x, y, domain = read_datasets(datasets, options.progress)
+    data = from_arrays(np.zeros((len(x), 1, 1), np.uint8), y, domain, None, options)  # for labels and notes
+    schema = replace(data.schema, shape=x.row_shape, pixels=x.dtype == np.uint8)
+    about_inputs = notes.of_array(data)
+    told = [note for note in data.notes if note not in about_inputs]
+    told.append(
+        f"The inputs have the shape {list(x.row_shape)}, and are {'' if x.augment else 'not '}augmented."
+    )
+    return replace(data, x=x.take(data.row_numbers), schema=schema, notes=tuple(told))
 
 
 def as_regression(data: Data) -> Data:

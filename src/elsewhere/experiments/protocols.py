@@ -9,10 +9,24 @@ from dataclasses import replace
 from typing import Any
 
 from elsewhere.benchmarks.photos import PHOTOS
+from elsewhere.core.searches import From
 from elsewhere.experiments.authors import AuthorsIIB, NeckedERM, SummedIIB
-from elsewhere.experiments.searches import Complement, From, Odds, grid
+from elsewhere.experiments.searches import Complement, Odds, grid
 from elsewhere.experiments.sweep import Sweep
-from elsewhere.methods import ERM, IBERM, IBIRM, IIB, IRM, METHODS, Method, TwinsDirect, TwinsERM, TwinsIRM
+from elsewhere.learners.neural.domainbed import SEARCHES
+from elsewhere.methods import (
+    ERM,
+    IBERM,
+    IBIRM,
+    IIB,
+    IRM,
+    METHODS,
+    MLDG,
+    Method,
+    TwinsDirect,
+    TwinsERM,
+    TwinsIRM,
+)
 
 # Our recipe's own additions, all turned off.
 PLAIN = {"averaging": 0, "emphasis": 1, "shift": 0, "ensemble": 1, "clip": 0, "spacing": "even"}
@@ -38,6 +52,7 @@ def only(methods: Mapping[str, Method], names: Sequence[str]) -> dict[str, Metho
 # The linear unit tests of Aubin et al.
 
 _IRM = {"invariance": Odds(1e-3, 10**-0.3, 9), "offset": True, "unbiased": False, "reduction": "sum"}
+_IRM |= {"rescale_decay": False}
 _IB = {"compression": Complement(1e-2, 1, 0.1), "warmup": 0}
 _PUBLISHED_MU, _WIDE_MU = From(1e-3, 1e-1, 1e-2), From(1e-3, 1e3, 1)
 LINEAR_METHODS: dict[str, Method] = {
@@ -138,21 +153,23 @@ def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
 
 # DomainBed. Its own first trials have weights of up to 100, which stall a short run.
 
-_ANNEALED = {"warmup": From(2e-4, 0.9, 0.1)}  # DomainBed draws 1 to 10,000 steps, which can outlast the run
-_DOMAINBED_IRM = _ANNEALED | {"invariance": From(0.1, 1e5, 0.1), "rescale": False}
-_DOMAINBED_IB = _ANNEALED | {"compression": From(0.1, 1e5, 0.1)}
-DOMAINBED_METHODS: dict[str, Method] = {kind.name: kind() for kind in METHODS}
+_MILD = From(0.1, 1e5, 0.1)
+DOMAINBED_METHODS: dict[str, Method] = {
+    kind.name: kind().fix(SEARCHES.get(kind.name, {})) for kind in METHODS
+}
 DOMAINBED_METHODS |= {
-    "coral": DOMAINBED_METHODS["coral"].fix({"warmup": 0}),
-    "irm": IRM().fix(_DOMAINBED_IRM),
-    "vrex": DOMAINBED_METHODS["vrex"].fix(_ANNEALED | {"invariance": From(0.1, 1e5, 0.1)}),
-    "ib-erm": IBERM().fix(_DOMAINBED_IB),
-    "ib-irm": IBIRM().fix(_DOMAINBED_IRM | _DOMAINBED_IB),
+    "irm": DOMAINBED_METHODS["irm"].fix({"invariance": _MILD}),
+    "vrex": DOMAINBED_METHODS["vrex"].fix({"invariance": _MILD}),
+    "ib-erm": DOMAINBED_METHODS["ib-erm"].fix({"compression": _MILD}),
+    "ib-irm": DOMAINBED_METHODS["ib-irm"].fix({"invariance": _MILD, "compression": _MILD}),
+    "mldg": MLDG(),  # DomainBed's trial step needs its recipe's rate
     "iib": iib(),
     "iib, no invariance": iib(invariance=0),
     "iib, no compression": iib(compression=0),
     "erm, with the neck": NeckedERM(),
-    "twins-irm": twins(TwinsIRM, alignment=[1e-2, 1e-1, 1e-3, 1e-4], **_DOMAINBED_IRM),
+    "twins-irm": twins(
+        TwinsIRM, alignment=[1e-2, 1e-1, 1e-3, 1e-4], **SEARCHES["irm"] | {"invariance": _MILD}
+    ),
 }
 
 

@@ -1,20 +1,9 @@
 """The published searches, which differ from ours in their first trial or in their shape."""
 
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from elsewhere.core.searches import Between, Value
-
-
-@dataclass(frozen=True)
-class From(Between):
-    """A range whose first trial is `start`, which may lie outside it."""
-
-    start: float
-
-    def first(self, default: Value) -> Value:
-        return float(self.start)
+from elsewhere.core.searches import From, Value
 
 
 class Complement(From):

@@ -84,8 +84,8 @@ class Sweep:
             return stand_in(False, **self.options)
         data = benchmark(self.benchmark, data_dir=data_dir, seed=seed, progress=progress, **self.options)
         if data.protocol and self.finetune:
-            data = replace(data, protocol=replace(data.protocol, squashes_photos=True))
-        return data if self.most_rows is None else _thinned(data, self.most_rows)
+            data = replace(data, protocol=replace(data.protocol, tunes_as_domainbed=True))
+        return data if self.most_rows is None else thinned(data, self.most_rows)
 
     def plan(self, data: Data, seed: int, encoder: nn.Module | None = None) -> Plan:
         """`encoder` stands in for a pretrained one."""
@@ -126,7 +126,7 @@ def _distinct(entry: Candidate, trials: int) -> int:
     return max(sizes, default=1)
 
 
-def _thinned(data: Data, most: int) -> Data:
+def thinned(data: Data, most: int) -> Data:
     rng = generator(0, "thinning")
     rows = np.sort(np.concatenate([rng.permutation(data.rows_of((name,)))[:most] for name in data.domains]))
     group = None if data.group is None else data.group[rows]

@@ -4,6 +4,7 @@ from elsewhere.features.array import ArrayFeaturizer
 from elsewhere.features.base import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
 from elsewhere.features.date import DateFeaturizer
+from elsewhere.features.frozen import FrozenFeaturizer
 from elsewhere.features.image import ImageFeaturizer
 from elsewhere.features.number import NumberFeaturizer
 from elsewhere.features.sentences import SentenceFeaturizer
@@ -16,6 +17,7 @@ __all__ = [
     "CategoryFeaturizer",
     "DateFeaturizer",
     "Featurizer",
+    "FrozenFeaturizer",
     "ImageFeaturizer",
     "NumberFeaturizer",
     "SentenceFeaturizer",

@@ -3,13 +3,15 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from elsewhere.core.encoders import ENCODERS, FINETUNING, FOR_IMAGES, FOR_SIGNALS, NONE
+from elsewhere.core.encoders import ALL, ENCODERS, FINETUNING, FOR_IMAGES, FOR_SIGNALS, LAST, NONE
 from elsewhere.core.errors import InputError, listing, require_count, unknown
 from elsewhere.core.files import as_path
+from elsewhere.core.plugins import is_code
+from elsewhere.core.streams import Stream
 from elsewhere.core.types import AnyPath
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import Schema
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 Encoder: TypeAlias = "AnyPath | nn.Module | Sequence[AnyPath] | None"
 
 DEFAULT_BACKBONE, SMALL_BACKBONE = "google/siglip-base-patch16-224", "facebook/dinov2-small"
+DOMAINBED_BACKBONE = "resnet50.tv_in1k"
 FOR_ENGLISH = "intfloat/e5-small-v2"
 FOR_OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PRETRAINED = {
@@ -49,12 +52,18 @@ class Encoders:
         embedders: what images go through first, if they are files or there is a backbone.
         sentence_models: what texts go through, beside the counting of their words.
         are_default: whether the user named none.
+        own: a pretrained module of the user's, which is frozen unless it is the `network` too.
     """
 
     network: "str | nn.Module"
     embedders: "tuple[Embedder, ...]" = ()
     sentence_models: "tuple[SentenceModel, ...]" = ()
     are_default: bool = False
+    own: "nn.Module | None" = None
+
+    @property
+    def frozen(self) -> "nn.Module | None":
+        return None if self.own is self.network else self.own
 
 
 def choose_encoders(data: Data, encoder: Encoder, finetune: str | None, image_size: int | None) -> Encoders:
@@ -64,9 +73,11 @@ def choose_encoders(data: Data, encoder: Encoder, finetune: str | None, image_si
         raise unknown("--finetune", finetune, FINETUNING)
     if image_size is not None:
         require_count("image_size", image_size, at_least=8)
+    first, *others = named = [own_network(each) for each in _listed(encoder)] or [_usual(data, finetune)]
+    if finetune and not (others or isinstance(first, str)):
+        return _own_pretrained(data, first, finetune, image_size)
     if not are_images(schema) and (finetune or image_size):
         raise InputError("--finetune and --image-size are for images.")
-    first, *others = named = _listed(encoder) or [_usual(data, finetune)]
     if not (others or _is_pretrained(first)):
         return _from_scratch(data, first, finetune, image_size, is_default=encoder is None)
     if not all(map(_is_pretrained, named)):
@@ -74,12 +85,22 @@ def choose_encoders(data: Data, encoder: Encoder, finetune: str | None, image_si
     if schema.columns_of(TEXT) and not are_images(schema):
         found = Encoders("mlp", (), tuple(map(_sentence_model, map(str, named))))
     else:
-        found = _with_backbones(data, named, finetune or NONE, image_size, is_default=encoder is None)
+        usual = ALL if data.protocol and data.protocol.trains_as_domainbed else NONE
+        found = _with_backbones(data, named, finetune or usual, image_size, is_default=encoder is None)
     names = [each.backbone.blueprint.name for each in found.embedders if each.backbone]
     names += [each.name for each in found.sentence_models]
     if len(set(names)) < len(names):
         raise InputError(f"--encoder names a model twice, or two folders of one name: {listing(names)}.")
     return found
+
+
+def own_network(encoder: "str | nn.Module") -> "str | nn.Module":
+    """The module that `mine.py:Net` stands for. Anything else stays as it is."""
+    if not is_code(encoder):
+        return encoder
+    from elsewhere.tensors.frozen import network_in
+
+    return network_in(str(encoder))
 
 
 def are_images(schema: Schema) -> bool:
@@ -102,6 +123,15 @@ def _listed(encoder: Encoder) -> "list[str | nn.Module]":
 def _usual(data: Data, finetune: str | None) -> str:
     if data.protocol and data.protocol.encoder:
         return data.protocol.encoder
+    if data.protocol and data.protocol.trains_as_domainbed and are_images(data.schema):
+        is_photo = _are_files(data.schema) or finetune
+        return (
+            DOMAINBED_BACKBONE
+            if is_photo
+            else "domainbed-cnn"
+            if data.schema.shape[1] < 32
+            else "wide-resnet"
+        )
     if finetune or _are_files(data.schema):
         return DEFAULT_BACKBONE if finetune in (None, NONE) else SMALL_BACKBONE
     return "compact-cnn" if are_images(data.schema) else "mlp"
@@ -117,6 +147,8 @@ def _from_scratch(
     schema = data.schema
     if finetune:
         raise InputError("--finetune needs a pretrained backbone, such as --encoder resnet18.")
+    if not isinstance(network, str):
+        _warn_if_pretrained(network)
     if data.images:
         raise InputError("--mix needs a pretrained backbone, such as --encoder resnet18.")
     if isinstance(network, str) and network in FOR_IMAGES and not are_images(schema):
@@ -131,6 +163,34 @@ def _from_scratch(
     if image_size:
         raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
     return Encoders(network, (), _usual_sentence_models(data) if is_default else (), is_default)
+
+
+def _warn_if_pretrained(network: "nn.Module") -> None:
+    from elsewhere.tensors.frozen import looks_pretrained
+
+    if looks_pretrained(network):
+        warnings.warn(
+            "Your network looks pretrained, but gets the recipe for training from scratch, whose learning "
+            "rate would undo that. If it is, give finetune='all' or 'none' (--finetune).",
+            stacklevel=7,
+        )
+
+
+def _own_pretrained(data: Data, network: "nn.Module", finetune: str, image_size: int | None) -> Encoders:
+    schema = data.schema
+    if finetune == LAST:
+        raise InputError(
+            "--finetune last is for a named backbone. In your own network, freeze the other layers with "
+            "requires_grad_(False), and use --finetune all."
+        )
+    if data.images or not (are_images(schema) or schema.shape):
+        raise InputError("--finetune takes a network of your own on images alone, arrays or Datasets.")
+    if image_size and not _are_files(schema):
+        raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
+    embedders: tuple[Embedder, ...] = ()
+    if _are_files(schema):
+        embedders = (replace(_resizing(data, image_size or OWN_NETWORK_SIZE), finetune=finetune),)
+    return Encoders(network if finetune == ALL else "mlp", embedders, own=network)
 
 
 def _with_backbones(
@@ -162,14 +222,23 @@ def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | No
     if not hubs.names_a_backbone(encoder):
         error = unknown("encoder", encoder, [*ENCODERS, *PRETRAINED])
         raise InputError(f"{error} Or name another timm or Hugging Face image model, or its folder.")
+    if isinstance(data.x, Stream):
+        raise InputError(
+            f"A Dataset brings its own transforms, so it needs its own network and not {encoder}. Give "
+            "that as encoder=, or as --encoder mine.py:Net, with finetune 'all' or 'none'."
+        )
     if not (_are_files(schema) or (schema.pixels and schema.shape[0] in (1, 3))):
         raise InputError(f"{encoder} needs image files, or uint8 arrays [rows, 1 or 3, height, width].")
     backbone = hubs.pretrained(encoder)
     framing = backbone.blueprint.framing
-    if data.protocol and data.protocol.squashes_photos:
+    if as_domainbed := bool(data.protocol and data.protocol.tunes_as_domainbed):
         framing = type(framing)(framing.height, framing.width)
     embedder = Embedder(
-        framing.at(image_size) if image_size else framing, backbone, finetune, _scale_of(data)
+        framing.at(image_size) if image_size else framing,
+        backbone,
+        finetune,
+        _scale_of(data),
+        fits_head=not as_domainbed,
     )
     embedder.require_usable()
     return embedder

@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from elsewhere.core import problem
-from elsewhere.core.encoders import FOR_SIGNALS, NONE
+from elsewhere.core.encoders import ALL, FOR_SIGNALS, NONE
 from elsewhere.core.examples import View
 from elsewhere.core.problem import BASELINES, COLUMNS, EVERYONE, NETWORKS, PIPELINES, Problem
+from elsewhere.core.streams import Stream
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.features import (
     ArrayFeaturizer,
     Featurizer,
+    FrozenFeaturizer,
     ImageFeaturizer,
     SentenceFeaturizer,
     SignalConvolutions,
@@ -30,6 +32,8 @@ from elsewhere.io.images import Images
 from elsewhere.io.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from elsewhere.features.vision.embedder import Embedder
 
 MOST_NARROW_COLUMNS = 1000
@@ -62,8 +66,8 @@ class Encoding:
         return [self._problem(view, takers, can_ensemble) for view, takers in self._views().items()]
 
     def frozen_features(self, rows: Array) -> Array | None:
-        """What a backbone that is to be tuned makes of some rows before that. None if nothing is tuned."""
-        if not (self.embedder and self._fine_tunes):
+        """What a backbone that is to be tuned makes of some rows before that, if a head starts from it."""
+        if not (self.embedder and self.embedder.starts_a_head):
             return None
         return self.embedder.features(self._images[rows])
 
@@ -88,15 +92,19 @@ class Encoding:
     def name(self) -> str:
         """As the report gives it."""
         names = [self._name_with(embedder) for embedder in self.encoders.embedders] or [self._network_name]
-        return " or ".join(names)
+        return " or ".join(names) + (
+            f", finetune {self._own_finetune}" if self.encoders.own is not None else ""
+        )
 
     @property
     def arguments(self) -> Json:
         """Those of `compare` that give it. A user's own network is None."""
         encoders, embedder = self.encoders, self.embedder
-        if embedder and embedder.backbone:
+        if encoders.own is not None:
+            found: Json = {"encoder": None, "finetune": self._own_finetune}
+        elif embedder and embedder.backbone:
             names = [each.backbone.blueprint.name for each in encoders.embedders if each.backbone]
-            found: Json = {"encoder": ",".join(names), "finetune": embedder.finetune}
+            found = {"encoder": ",".join(names), "finetune": embedder.finetune}
         elif encoders.sentence_models:
             found = {"encoder": ",".join(each.name for each in encoders.sentence_models)}
         elif self._has_signal_features and encoders.are_default:
@@ -127,6 +135,8 @@ class Encoding:
 
     def _featurizers_of(self, name: str, kind: str) -> list[Featurizer]:
         encoders, shape = self.encoders, self.data.schema.shape
+        if encoders.frozen is not None:
+            return [self._frozen(name, encoders.frozen)]
         if kind in (IMAGE, ARRAY) and encoders.embedders:
             return [ImageFeaturizer(name, embedder) for embedder in encoders.embedders]
         if kind == TEXT:
@@ -136,6 +146,19 @@ class Encoding:
             samples = [SignalFeaturizer(name, shape)] if self._trains_on_samples else []
             return [*samples, SignalStatistics(name, shape), SignalConvolutions.drawn(name, shape)]
         return [ArrayFeaturizer(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
+
+    def _frozen(self, name: str, network: "nn.Module") -> Featurizer:
+        from elsewhere.tensors.frozen import FrozenModule
+
+        schema, embedder = self.data.schema, self.embedder
+        rows = (
+            ImageFeaturizer(name, embedder)
+            if embedder
+            else ArrayFeaturizer(name, schema.shape, schema.pixels)
+        )
+        return FrozenFeaturizer(
+            name, rows, FrozenModule.of(network, embedder.framing.shape if embedder else schema.shape)
+        )
 
     def _views(self) -> dict[View, tuple[str, ...]]:
         """Each view, and who takes it. A mix competes with its parts, so that it cannot do much worse."""
@@ -187,6 +210,8 @@ class Encoding:
             view=view,
             takers=takers,
             has_words=WORDS in view,
+            is_augmented=self._is_augmented,
+            as_domainbed=bool(data.protocol and data.protocol.trains_as_domainbed),
         )
 
     def _size_of(self, featurizer: Featurizer) -> int:
@@ -201,7 +226,8 @@ class Encoding:
 
     @property
     def _network_name(self) -> str:
-        if isinstance(network := self.encoders.network, str):
+        network = self.encoders.network if self.encoders.own is None else self.encoders.own
+        if isinstance(network, str):
             return network
         from elsewhere.tensors.digests import module_digest
 
@@ -220,7 +246,20 @@ class Encoding:
 
     @property
     def _fine_tunes(self) -> bool:
-        return self.embedder is not None and self.embedder.finetune != NONE
+        return self.encoders.own is self.encoders.network or bool(
+            self.embedder and self.embedder.finetune != NONE
+        )
+
+    @property
+    def _own_finetune(self) -> str:
+        return ALL if self._fine_tunes else NONE
+
+    @property
+    def _is_augmented(self) -> bool:
+        by_its_dataset = (
+            isinstance(self.data.x, Stream) and self.data.x.augment and self.encoders.frozen is None
+        )
+        return bool(by_its_dataset or (self.embedder and self.embedder.finetune == ALL))
 
     @cached_property
     def _images(self) -> Images:

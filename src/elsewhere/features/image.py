@@ -52,8 +52,11 @@ class ImageFeaturizer(EmbeddingFeaturizer):
         from elsewhere.tensors.devices import choose_devices
 
         images = as_images(column)
-        self.embedder.prepare(images, choose_devices(device, worth_a_gpu=True)[0], progress)
+        self.embedder.prepare(images, choose_devices(device, worth_a_gpu=True), progress)
         return self.embedder.inputs(images)
+
+    def on(self, device: str) -> Self:
+        return replace(self, embedder=self.embedder.on(device))
 
     def dump(self, attachments: Attachments) -> Json:
         embedder, weights = self.embedder.dump()

@@ -22,6 +22,7 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import chunks
 from elsewhere.core.types import Array, Json
 from elsewhere.features.libraries import first_line, library, quiet_transformers, self_contained
+from elsewhere.tensors.devices import lent
 from elsewhere.tensors.files import parse_tensors
 from elsewhere.tensors.precision import FULL, fastest
 from elsewhere.tensors.threads import borrowed_generator
@@ -89,9 +90,10 @@ class SentenceModel:
     def are_cut_off(self, texts: list[str]) -> Array:
         return np.array([bool(each.overflowing) for each in self._encodings(texts)], bool)
 
-    def uncached(self, texts: list[str]) -> Array:
+    def uncached(self, texts: list[str], device: str = "cpu") -> Array:
         """For texts that are seen once, as in prediction. In float32, so every machine predicts alike."""
-        return self._features(texts, self._network)
+        with lent(self._network, device) as network:
+            return self._features(texts, network)
 
     def cached(self, texts: list[str], device: str, progress: bool) -> Array:
         """For a study's texts, in the fastest precision. Only those that the cache lacks are embedded."""
@@ -104,15 +106,15 @@ class SentenceModel:
         )
         cache = self._cache(precision)
         new = np.flatnonzero(np.logical_not(cache.has(keys)))
-        with bar(f"Embedding {len(new):,} texts in {precision}", progress and len(new) > 0) as tell:
-            try:
-                for start in range(0, len(new), BLOCK):
-                    rows = new[start : start + BLOCK]
-                    features = self._features([texts[row] for row in rows], network.to(device))
-                    cache.put(keys[rows], (each.tobytes() for each in features))
-                    tell((start + BLOCK) / len(new))
-            finally:
-                network.cpu()
+        with (
+            bar(f"Embedding {len(new):,} texts in {precision}", progress and len(new) > 0) as tell,
+            lent(network, device if len(new) else "cpu") as there,
+        ):
+            for start in range(0, len(new), BLOCK):
+                rows = new[start : start + BLOCK]
+                features = self._features([texts[row] for row in rows], there)
+                cache.put(keys[rows], (each.tobytes() for each in features))
+                tell((start + BLOCK) / len(new))
         return np.concatenate([cache.rows(some, np.float32) for some in chunks(keys, BLOCK)])
 
     def dump(self, attachments: Attachments) -> Json:

@@ -10,7 +10,7 @@ import pandas as pd
 from elsewhere.core.examples import ENCODED, RAW, SPARSE, TABLE, Examples, View, as_floats
 from elsewhere.core.problem import COLUMNS
 from elsewhere.core.sparse import SparseRows
-from elsewhere.core.streams import Inputs, taken
+from elsewhere.core.streams import Inputs, Stream, taken
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.features.base import Featurizer
@@ -124,10 +124,10 @@ def some_rows(columns: Columns, rows: Array) -> Columns:
 
 
 def side_by_side(blocks: Sequence[Any]) -> Any:
-    """Blocks `[rows, width]` as one matrix. A lone block of more axes stays as it is, on disk too."""
+    """Blocks `[rows, width]` as one matrix. A lone block that has more axes, or is on disk, stays so."""
     if isinstance(blocks[0], pd.DataFrame):
         return pd.concat([block.reset_index(drop=True) for block in blocks], axis="columns")
-    if len(blocks) == 1 and len(blocks[0].shape) > 2:
+    if len(blocks) == 1 and (len(blocks[0].shape) > 2 or isinstance(blocks[0], Stream)):
         return blocks[0]
     if any(isinstance(block, SparseRows) for block in blocks):
         return SparseRows.side_by_side(blocks)

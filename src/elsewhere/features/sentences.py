@@ -1,6 +1,6 @@
 """A text as a pretrained model's embedding of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
@@ -19,6 +19,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
     """Gives what a frozen sentence model makes of each text. It knows words that training never had."""
 
     model: "SentenceModel"
+    device: str = "cpu"  # in prediction
 
     kind = "sentences"
 
@@ -28,7 +29,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
 
     def embed(self, column: pd.Categorical) -> Array:
         texts, places = distinct_texts(column)
-        features: Array = self.model.uncached(texts)[places]
+        features: Array = self.model.uncached(texts, self.device)[places]
         return features
 
     def embed_cached(self, column: pd.Categorical, device: str, progress: bool) -> Array:
@@ -39,6 +40,9 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
             places
         ]
         return features
+
+    def on(self, device: str) -> Self:
+        return replace(self, device=device)
 
     def notes(self, column: pd.Categorical) -> list[str]:
         """How many of the texts are too long for the model."""

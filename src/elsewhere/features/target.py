@@ -93,4 +93,4 @@ class TargetCoder:
 
 def _training_targets(data: Data, rows: Array) -> Array:
     """A regression's wild targets are tamed, unless they are a benchmark's."""
-    return data.y[rows] if data.task.classes or data.protocol else tamed(data.y[rows])
+    return data.y[rows] if data.task.classes or data.is_benchmark else tamed(data.y[rows])

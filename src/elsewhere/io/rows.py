@@ -1,4 +1,4 @@
-"""Typed rows, whichever source they came from: a frame of columns, one array, or images."""
+"""Typed rows, whichever source they came from: a frame of columns, an array, images, or a Dataset's."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, row_listing
+from elsewhere.core.streams import Stream
 from elsewhere.core.types import Array
 from elsewhere.io.images import Images
 
-Rows: TypeAlias = pd.DataFrame | Array | Images
+Rows: TypeAlias = pd.DataFrame | Array | Images | Stream
 # Each input's cells, by its name: floats, times, a `pd.Categorical`, an array `[rows, ...]` or `Images`.
 Columns: TypeAlias = dict[str, Any]
 
@@ -24,7 +25,13 @@ def columns_of(rows: Rows, names: Iterable[str]) -> Columns:
 
 
 def take(rows: Rows, places: Array) -> Rows:
-    return rows.iloc[places] if isinstance(rows, pd.DataFrame) else rows[places]
+    return (
+        rows.iloc[places]
+        if isinstance(rows, pd.DataFrame)
+        else rows.take(places)
+        if isinstance(rows, Stream)
+        else rows[places]
+    )
 
 
 def hashes_of(rows: Rows) -> Array:
@@ -33,6 +40,8 @@ def hashes_of(rows: Rows) -> Array:
         return pd.util.hash_pandas_object(rows, index=False).to_numpy()
     if isinstance(rows, Images):
         return rows.keys
+    if isinstance(rows, Stream):
+        return rows.items["hash"]
     digests = (hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
     return np.frombuffer(b"".join(digests), np.uint64)
 

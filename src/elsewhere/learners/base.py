@@ -174,6 +174,10 @@ class Learner:
         """A learner of the same pace, whose checkpoints no warm-up postpones."""
         return self
 
+    def in_precision(self, fastest: str) -> Self:
+        """The same learner, which trains in the `fastest` precision if it had left that open."""
+        return self
+
     def stack_key(self, problem: Problem, n_rows: int) -> Hashable | None:
         """Trials with equal keys train faster in one run. With None, each has its own."""
         return None

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.plugins import imported
 from elsewhere.core.problem import Problem
 from elsewhere.learners import BASELINES, Baseline, Learner
-from elsewhere.learners.plugins import imported
 
 if TYPE_CHECKING:
     from elsewhere.methods import Method

@@ -1,7 +1,7 @@
 """The linear baseline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
@@ -138,16 +138,16 @@ class SparseLinear(WideLinear):
         return [FittedLinear(each.weight, each.bias) for each in solutions]
 
 
-def with_fitted_head(examples: Examples, features: Array) -> Examples:
-    """Examples for fine-tuning, with a linear head that is fitted on the frozen backbone's `features`.
+def fitted_head(examples: Examples) -> tuple[Array, Array] | None:
+    """The weight and bias that fine-tuning starts from, if the examples have a frozen backbone's features.
 
     The errors of a head that starts from nothing would distort the backbone (Kumar et al., 2022).
     """
-    if len(examples.task.classes) == 1:
-        return examples
+    if (features := examples.frozen_features) is None:
+        return None
     centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
     baseline.import_library()
     with threads(1):
         fitted = glm.solve((features - centre) / spread, examples, baseline.l2, by_site=False)
     weight = fitted.weight / spread
-    return replace(examples, head=(weight, fitted.bias - weight @ centre))
+    return weight, fitted.bias - weight @ centre

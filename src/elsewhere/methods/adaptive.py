@@ -1,6 +1,9 @@
 """Methods that minimise the plain risk of a network that looks at a domain's other inputs."""
 
+from elsewhere.core.settings import setting
 from elsewhere.methods.erm import ERM
+
+CONTEXT_ROWS = "in prediction, how many rows share a summary; 0 for all of a domain's"
 
 
 class MTL(ERM):
@@ -18,6 +21,8 @@ class MTL(ERM):
     name = "mtl"
     context = "embedding"
 
+    context_rows: int = setting(0, CONTEXT_ROWS)
+
 
 class ARM(ERM):
     """Adaptive risk minimisation (Zhang et al., 2021): the encoder also sees a summary of the domain.
@@ -34,3 +39,5 @@ class ARM(ERM):
 
     name = "arm"
     context = "input"
+
+    context_rows: int = setting(0, CONTEXT_ROWS)

@@ -1,8 +1,11 @@
 """Methods whose encoder hides the domain from a discriminator."""
 
 import math
+from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
+from torch.optim import Adam, Optimizer
 
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import CLASSES, Step
@@ -25,27 +28,51 @@ class DANN(ERM):
     """
 
     name = "dann"
-    stacks = True
 
     confusion: float = setting(1.0, "weight of the reversed gradient (λ)", search=(0.01, 100))
-    discriminator_width: int = setting(64, "width of the discriminator's two hidden layers", at_least=1)
+    discriminator_width: int = setting(
+        64, "width of the discriminator's hidden layers", search=(32, 256), at_least=1
+    )
+    discriminator_depth: int = setting(
+        2, "number of the discriminator's hidden layers", search=[2, 3, 4], at_least=1
+    )
+    discriminator_lr: float = setting(
+        3e-3, "learning rate of the discriminator's own Adam", search=(3e-4, 1e-2)
+    )
+    discriminator_steps: int = setting(
+        1, "the discriminator's steps for each of the network's", search=[1, 2, 4], at_least=1
+    )
+    gradient_penalty: float = setting(
+        0.0, "weight of the discriminator's squared gradient by z", search=(0.01, 10)
+    )
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
         return {"discriminator": self._discriminator(network.width, n_domains)}
 
+    def optimizers(self, parts: nn.ModuleDict) -> dict[str, Optimizer]:
+        # Little momentum, as in DomainBed, since its target moves.
+        return {"discriminator": Adam(parts["discriminator"].parameters(), self.discriminator_lr, (0.5, 0.9))}
+
     def loss(self, step: Step) -> Tensor:
+        z = step.z.detach().requires_grad_()
+        for _ in range(self.discriminator_steps):
+            loss = self._domain_loss(z, step)
+            (slopes,) = torch.autograd.grad(loss * len(z), z, create_graph=True)
+            step.update("discriminator", loss + self.gradient_penalty * slopes.square().sum(1).mean())
         # The paper's schedule spares the encoder while the discriminator is still poor.
         weight = self.confusion * math.tanh(5 * step.progress)
-        reversed_z = step.z.detach() - weight * (step.z - step.z.detach())
-        return super().loss(step) + step.log("discriminator", self._domain_loss(reversed_z, step))
+        return super().loss(step) - weight * step.log("discriminator", self._domain_loss(step.z, step))
 
     def _domain_loss(self, z: Tensor, step: Step) -> Tensor:
         return _surprise(step.parts["discriminator"](z), step.batch.domain).mean()
 
     def _discriminator(self, width: int, n_outputs: int) -> nn.Module:
-        hidden = self.discriminator_width
-        layers = nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU()
-        return nn.Sequential(*layers, nn.Linear(hidden, n_outputs))
+        layers: list[nn.Module] = []
+        for before, after in pairwise(
+            [width, *[self.discriminator_width] * self.discriminator_depth, n_outputs]
+        ):
+            layers += [nn.Linear(before, after), nn.ReLU()]
+        return nn.Sequential(*layers[:-1])
 
 
 class CDANN(DANN):

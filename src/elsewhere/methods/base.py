@@ -1,20 +1,32 @@
 """The contract between a method, which says what to minimise, and the trainer, which does it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.settings import Settings
 from elsewhere.methods.batch import Batch
 from elsewhere.networks.network import Network
 from elsewhere.penalties.moments import means, membership
 from elsewhere.tensors.losses import row_losses
 
-# What a method may need: class labels, a z that is more than the output, `Batch.shortcut`, `Batch.partner`.
-CLASSES, FEATURES, SHORTCUT, GROUPS = "classes", "features", "shortcut", "groups"
+# What a method may need. See `Method.needs`.
+CLASSES, FEATURES, SHORTCUT, GROUPS, VIEWS = NEEDS = ("classes", "features", "shortcut", "groups", "views")
+
+_OWN_CODE = {"loss", "sample", "transform", "optimizers"}
+
+Term = TypeVar("Term")
+
+
+def weights_of(optimizer: Optimizer) -> list[Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 @dataclass
@@ -31,6 +43,8 @@ class Step:
         drawn: the tensors from `Method.sample`.
         progress: the share of the run that is done.
         terms: what `log` has kept.
+        state: a dict of tensors and numbers that lasts from step to step, and survives a resume.
+        optimizers: those from `Method.optimizers`, which `update` steps.
 
     >>> import elsewhere as ew
     >>> class Worst(ew.Method):
@@ -47,6 +61,8 @@ class Step:
     drawn: dict[str, Tensor]
     progress: float
     terms: dict[str, Tensor] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    optimizers: Mapping[str, Optimizer] = field(default_factory=dict)
 
     @cached_property
     def z(self) -> Tensor:
@@ -67,10 +83,32 @@ class Step:
         """The mean loss `[domains]` of outputs `[n, k]` in each domain."""
         return means(self._members, row_losses(outputs, self.batch.y)[:, None])[:, 0]
 
-    def log(self, name: str, term: Tensor) -> Tensor:
-        """Put a scalar on the report's training curves under this name, and return it."""
-        self.terms[name] = term.detach()
+    def log(self, name: str, term: Term) -> Term:
+        """Put a number on the training curves, or a vector as `name[0]` and so on, and return it."""
+        values = term.detach() if isinstance(term, Tensor) else torch.tensor(term, dtype=torch.float32)
+        values = values.to(self.batch.x.device, values.dtype if values.is_floating_point() else torch.float32)
+        if values.ndim > 1:
+            raise InputError(
+                f"step.log takes a number or a vector, and {name!r} has shape {list(values.shape)}."
+            )
+        self.terms |= (
+            {f"{name}[{n}]": each for n, each in enumerate(values)} if values.ndim else {name: values}
+        )
         return term
+
+    def update(self, name: str, loss: Tensor) -> None:
+        """Take one step of the optimiser of this name, against a loss of its own. Nothing else moves.
+
+        Do so before its parts enter the loss that you return, which then sees their new weights.
+        """
+        if name not in self.optimizers:
+            raise unknown("optimiser", name, self.optimizers)
+        optimizer = self.optimizers[name]
+        weights = [weight for weight in weights_of(optimizer) if weight.requires_grad]
+        gradients = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+        optimizer.step()
 
     @cached_property
     def _members(self) -> Tensor:
@@ -84,14 +122,14 @@ class Method(Settings):
     """The base class of the neural methods, and of your own: it says what to minimise.
 
     Declare settings with `setting`, and override `loss`. The method then gets the same encoder, recipe,
-    search and report as the others. `parts`, `sample` and `needs` are optional. While `loss` runs, each float
-    setting is a scalar tensor.
+    search and report as the others. `parts`, `optimizers`, `sample` and `needs` are optional. While `loss`
+    runs, each float setting is a scalar tensor.
 
     Attributes:
         name: its name in results and after `--set`. By default the class's, in lower case.
         stacks: set it to train many trials at once under `vmap`. Then `loss` must not branch on a float
-            setting, read values, draw random numbers or change a buffer, and `sample` must use no float
-            setting.
+            setting, read values, draw random numbers, change a buffer, keep `state` or `update`, and `sample`
+            must use no float setting.
         context: where the network is given a summary of the domain: `none`, `input` or `embedding`.
 
     >>> import elsewhere as ew
@@ -113,14 +151,14 @@ class Method(Settings):
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
         if "stacks" not in vars(cls):  # each class promises for its own code alone
-            authors = (kind for kind in cls.__mro__ if {"loss", "sample", "transform"} & vars(kind).keys())
+            authors = (kind for kind in cls.__mro__ if _OWN_CODE & vars(kind).keys())
             cls.stacks = all(vars(kind).get("stacks") for kind in authors if kind is not Method)
 
     def needs(self) -> set[str]:
         """What the method requires of the data and the network. A lack is refused before training.
 
         It is a set of `classes` (no regression), `features` (a z that is more than the output), `shortcut`
-        (fills `batch.shortcut`) and `groups` (fills `batch.partner`).
+        (fills `batch.shortcut`), `groups` (fills `batch.partner`) and `views` (fills `batch.second_view`).
         """
         return set()
 
@@ -136,6 +174,17 @@ class Method(Settings):
             n_domains: the number of training domains.
         """
         return {}
+
+    def optimizers(self, parts: nn.ModuleDict) -> dict[str, Optimizer]:
+        """Give some of the `parts` optimisers of their own, by name.
+
+        Their weights then move only when `loss` calls `step.update`, and not with the loss that it returns.
+        """
+        return {}
+
+    def _decay_divisor(self, progress: float) -> float:
+        """What the loss is divided by at this point. An L2 weight decay is part of it, so it is too."""
+        return 1.0
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
         """Draw what a step needs at random, such as pairs or noise. Stacked trials share the result.

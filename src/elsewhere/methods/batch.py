@@ -1,5 +1,6 @@
 """The rows of one training step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from elsewhere.core.types import Json
+from elsewhere.tensors.loading import floats_on
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Batch:
         shortcut: what a briefly trained model makes of each row `[n]`, if the method needs that: the
             probability that it gives the row's class, or its error in a regression.
         partner: the inputs `[n, ...]` of another row of each row's group, if the method needs those.
+        second_view: the same rows `[n, ...]` under another draw of the augmentation, if it needs that.
 
     >>> import torch
     >>> from elsewhere.methods.batch import Batch
@@ -40,7 +43,16 @@ class Batch:
     n_domains: int
     shortcut: Tensor | None = None
     partner: Tensor | None = None
+    second_view: Tensor | None = None
 
     def to(self, device: torch.device) -> Self:
-        moved: Json = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
-        return replace(self, **moved)
+        """On a device, with any pixels that came as bytes turned into floats there."""
+        return self._with(lambda part: floats_on(part, device))
+
+    def pin_memory(self) -> Self:
+        """In memory from which a GPU copies by itself. PyTorch's loader calls this."""
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: Json = {name: change(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **changed)

@@ -30,6 +30,10 @@ class IRM(Penalised):
     unbiased: bool = setting(True, "multiply the gradients of two half batches instead of squaring")
     reduction: str = setting("mean", "how the domains' penalties combine", choices=("mean", "sum"))
     rescale: bool = setting(True, "divide risk and penalty by 1 + invariance")
+    rescale_decay: bool = setting(True, "with rescale, divide the weight decay of adam and sgd too")
+
+    def _decay_divisor(self, progress: float) -> float:
+        return 1 + self.invariance * (progress >= self.warmup) * (self.rescale and self.rescale_decay)
 
     def loss(self, step: Step) -> Tensor:
         batch = step.batch

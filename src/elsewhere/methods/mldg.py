@@ -29,6 +29,11 @@ class MLDG(Method):
     transfer: float = setting(1.0, "weight of the risk on the domain left out (β)", search=(0.1, 10))
     inner_lr: float = setting(5e-4, "size of the trial step (α)", search=(1e-4, 0.1))
     exact: bool = setting(True, "differentiate through the trial step; DomainBed does not")
+    inner_step: str = setting(
+        "gradient",
+        "the trial step follows the gradient, or only its sign, as DomainBed's new Adam does",
+        choices=("gradient", "sign"),
+    )
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
         """Split the batch by leaving one domain out, so two are enough. A single domain is halved."""
@@ -50,6 +55,8 @@ class MLDG(Method):
         gradients = torch.autograd.grad(
             before, list(weights.values()), retain_graph=True, create_graph=self.exact, materialize_grads=True
         )
+        if self.inner_step == "sign":
+            gradients = tuple(gradient.sign() for gradient in gradients)
         stepped = {
             name: weights[name] - self.inner_lr * g for name, g in zip(weights, gradients, strict=True)
         }

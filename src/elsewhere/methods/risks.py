@@ -27,12 +27,17 @@ class VREx(Penalised):
 
     invariance: float = setting(10.0, "weight of the risks' variance", search=(0.1, 1e5))
     warmup: float = like(Penalised.warmup, 0.1, search=(0.01, 0.5))
+    # Undivided, the loss leaps when the warm-up ends, past what Adam's moments expect.
+    rescale: bool = setting(True, "divide risk, penalty and an L2 weight decay by 1 + invariance")
+
+    def _decay_divisor(self, progress: float) -> float:
+        return 1 + self.invariance * (progress >= self.warmup) * self.rescale
 
     def loss(self, step: Step) -> Tensor:
         batch, weight = step.batch, self.warmed(self.invariance, step)
         penalty = penalties.risk_variance(step.outputs, batch.y, batch.domain, n_domains=batch.n_domains)
-        # Undivided, the loss would leap when the warm-up ends, past what Adam's moments expect.
-        return (super().loss(step) + weight * step.log("vrex", penalty)) / (1 + weight)
+        loss: Tensor = super().loss(step) + weight * step.log("vrex", penalty)
+        return loss / (1 + weight) if self.rescale else loss
 
 
 class DomainWeights(nn.Module):
@@ -73,4 +78,5 @@ class GroupDRO(Method):
     def loss(self, step: Step) -> Tensor:
         risks = step.domain_risks(step.outputs)
         step.log("risk", risks.mean())
-        return step.log("weighted risk", step.parts["weights"](self.rate * risks) @ risks)
+        weights: Tensor = step.parts["weights"](self.rate * risks)
+        return step.log("weighted risk", weights @ risks)

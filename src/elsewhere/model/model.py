@@ -24,6 +24,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_targets
 from elsewhere.data.schema import Schema
 from elsewhere.features.doubts import doubts
+from elsewhere.features.encoders import own_network
 from elsewhere.features.intake import Intake, NewRows, TableIntake, intake_for
 from elsewhere.features.intake.images import labelled_images
 from elsewhere.io.tables import Table
@@ -223,7 +224,7 @@ class Model:
         """Write a new ONNX file, preprocessing included, and return the description of its inputs."""
         from elsewhere.model.export import export
 
-        return export(self.pipeline, self.schema, self.about, as_path(path))
+        return export(self.pipeline.on("cpu"), self.schema, self.about, as_path(path))
 
     @property
     def _is_adapted(self) -> bool:
@@ -314,15 +315,22 @@ def _needs_refitting(what: str) -> InputError:
     )
 
 
-def load(folder: AnyPath, *, encoder: "nn.Module | None" = None, trusted: Sequence[str] = ()) -> Model:
+def load(
+    folder: AnyPath,
+    *,
+    encoder: "nn.Module | str | None" = None,
+    trusted: Sequence[str] = (),
+    device: str = "cpu",
+) -> Model:
     """Open a model that was saved, ready to predict.
 
     Args:
         folder: a model's folder, or a run folder, as written by this release or an earlier one.
-        encoder: your own network, if the model was trained with one. Its weights are in the folder, but
-            its code is not.
+        encoder: your own network, or `"mine.py:Net"`, if the model was trained with one. Its weights are
+            in the folder, but its code is not.
         trusted: the types and functions from outside scikit-learn that a saved estimator of yours may use,
             by their full names. A refusal lists them.
+        device: where networks on images or texts predict: `cpu`, `cuda`, `cuda:N`, `mps`, or `auto`.
 
     >>> import elsewhere as ew, pandas as pd, tempfile
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -331,12 +339,18 @@ def load(folder: AnyPath, *, encoder: "nn.Module | None" = None, trusted: Sequen
     ...     ew.load(folder)
     <Model constant: classification of ill>
     """
+    network = None if encoder is None else own_network(encoder)
+    if isinstance(network, str):
+        raise InputError(f"encoder is for a network of your own, such as mine.py:Net, and not {encoder!r}.")
+    if device != "cpu":
+        from elsewhere.tensors.devices import choose_devices
+
+        device = choose_devices(device, worth_a_gpu=True)[0]
     try:
         stored, attachments = read_folder(as_path(folder))
-        attachments.encoder, attachments.trusted = encoder, trusted
+        attachments.encoder, attachments.trusted = network, trusted
         profile = Profile.restore(stored["profile"]) if stored.get("profile") else None
-        return Model(
-            Schema.restore(stored["schema"]), Pipeline.restore(stored, attachments), stored["about"], profile
-        )
+        pipeline = Pipeline.restore(stored, attachments).on(device)
+        return Model(Schema.restore(stored["schema"]), pipeline, stored["about"], profile)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

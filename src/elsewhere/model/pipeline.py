@@ -72,6 +72,14 @@ class Pipeline:
     def _needs_inputs(self) -> bool:
         return any(stage.needs_inputs for stage in self.stages)
 
+    def on(self, device: str) -> Self:
+        """The same pipeline, with its networks on a device."""
+        featurizers = tuple(each.on(device) for each in self.preprocessor.featurizers)
+        members = tuple(each._replace(predictor=each.predictor.on(device)) for each in self.members)
+        return replace(
+            self, preprocessor=replace(self.preprocessor, featurizers=featurizers), members=members
+        )
+
     def unadapted(self) -> Self:
         """With the outputs that it had before it was adapted to a site."""
         return replace(

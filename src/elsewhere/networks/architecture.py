@@ -17,6 +17,7 @@ class Architecture:
         width, hidden: the widths of z and of the hidden layers, for the encoders that take them.
         knots: for each column of an `mlp`, the edges of its quantile bins.
         context: `none`, or the summary of its domain that each row is shown: `embedding` or `input`.
+        context_rows: in prediction, how many rows share a summary. With 0, all of a domain's do.
     """
 
     encoder: str
@@ -27,6 +28,7 @@ class Architecture:
     hidden: int
     knots: tuple[tuple[float, ...], ...] = ()
     context: str = "none"
+    context_rows: int = 0
 
     def dump(self) -> Json:
         return {
@@ -38,7 +40,7 @@ class Architecture:
             "hidden": self.hidden,
             "knots": [list(edges) for edges in self.knots],
             "context": self.context,
-        }
+        } | ({"context_rows": self.context_rows} if self.context_rows else {})
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
@@ -51,4 +53,5 @@ class Architecture:
             hidden=stored["hidden"],
             knots=tuple(map(tuple, stored["knots"])),
             context=stored["context"],
+            context_rows=stored.get("context_rows", 0),
         )

@@ -1,7 +1,6 @@
 """A trained network as a predictor, in PyTorch."""
 
 import copy
-import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,20 +14,21 @@ from torch.func import functional_call
 
 from elsewhere.core.encoders import CUSTOM
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Predictor, as_floats
+from elsewhere.core.examples import Predictor
+from elsewhere.core.seeds import generator
 from elsewhere.core.stored import WEIGHTS_FILE, Attachments
-from elsewhere.core.streams import Inputs, chunks
+from elsewhere.core.streams import Inputs, taken
 from elsewhere.core.types import Array, Json
 from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.context import Pool, over_all_rows
 from elsewhere.networks.network import Network, build_network, own_state
 from elsewhere.tensors.files import Portable, as_safetensors, parse_tensors
+from elsewhere.tensors.loading import chunk_size, chunks_on
 from elsewhere.tensors.threads import borrowed_generator
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
-CHUNK_VALUES = 2**20
 # Kept beside the networks, since a module that holds a lock can be neither copied nor pickled.
 _LOCKS: WeakKeyDictionary[nn.Module, threading.Lock] = WeakKeyDictionary()
 
@@ -48,10 +48,17 @@ class FittedNetwork(Predictor):
         return self.architecture.context != "none"
 
     def outputs(self, x: Inputs) -> Array:
-        return self._apply(x, True, self._pool(x))
+        return self._in_context(x, with_head=True)
 
     def z(self, x: Inputs) -> Array:
-        return self._apply(x, False, self._pool(x))
+        return self._in_context(x, with_head=False)
+
+    def _in_context(self, x: Inputs, with_head: bool) -> Array:
+        if not (size := self.architecture.context_rows):
+            return self._apply(x, with_head, self._pool(x))
+        order = generator(0, "context").permutation(len(x))  # rows often come class by class
+        outputs: Array = self._apply(taken(x, order), with_head, over_all_rows, size)[order.argsort()]
+        return outputs
 
     def _pool(self, x: Inputs) -> Pool:
         """A first pass takes the mean over all rows, so that neither their order nor the chunks matter."""
@@ -66,18 +73,19 @@ class FittedNetwork(Predictor):
         self._apply(x, False, add_up)
         return lambda values: (sums[0] / len(x)).to(values)
 
-    def _apply(self, x: Inputs, with_head: bool, pool: Pool) -> Array:
+    def _apply(self, x: Inputs, with_head: bool, pool: Pool, size: int = 0) -> Array:
+        """The results stay on the device until the end, so that a GPU never waits for the next chunk."""
         first = next(iter(self.state.values()))
         precision = torch.float64 if first.dtype == torch.float64 else torch.float32
-        chunk = min(max(CHUNK_VALUES // math.prod(x.shape[1:]), 8), 256 if len(x.shape) > 2 else 1024)
+        size = size or chunk_size(x.shape[1:], first.device)
         # Twice as fast for small CNNs, but a user's own layers may not expect it.
         channels_last = len(x.shape) == 4 and self.architecture.encoder != CUSTOM
         parts = []
-        for rows in chunks(x, chunk):
-            batch = torch.tensor(as_floats(rows), dtype=precision, device=first.device)
+        for rows in chunks_on(x, size, first.device):
+            batch = rows.to(precision)
             batch = batch.contiguous(memory_format=torch.channels_last) if channels_last else batch
-            parts.append(self._forward(batch, with_head, pool).cpu())
-        return torch.cat(parts).numpy()
+            parts.append(self._forward(batch, with_head, pool))
+        return torch.cat(parts).cpu().numpy()
 
     def _forward(self, batch: Tensor, with_head: bool, pool: Pool) -> Tensor:
         """One thread at a time: the weights are swapped into the network, and a layer may keep state."""
@@ -87,9 +95,11 @@ class FittedNetwork(Predictor):
             )
         return outputs
 
-    def cpu(self) -> Self:
-        state = {name: value.cpu() for name, value in self.state.items()}
-        return replace(self, network=self.network.cpu(), state=state)
+    def on(self, device: str) -> Self:
+        if next(iter(self.state.values())).device == torch.device(device):
+            return self
+        state = {name: value.to(device) for name, value in self.state.items()}
+        return replace(self, network=copy.deepcopy(self.network).to(device), state=state)
 
     def onnx(self, graph: "Graph", x: str) -> str:
         from elsewhere.tensors.export import add_module

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from elsewhere.core.encoders import CUSTOM
+from elsewhere.core.encoders import CUSTOM, OWN_NETWORK
 from elsewhere.core.errors import InputError
 from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.context import CONTEXTS, Context, Pool, over_all_rows
@@ -21,7 +21,7 @@ class Network(nn.Module):
     def __init__(self, encoder: nn.Module, head: nn.Sequential, width: int, context: Context) -> None:
         super().__init__()
         self.encoder, self.head, self.width, self.context = encoder, head, width, context
-        self.mixed = False
+        self.training_type: torch.dtype | None = None  # that of the encoder, if not float32
 
     @property
     def n_outputs(self) -> int:
@@ -34,7 +34,8 @@ class Network(nn.Module):
 
     def encode(self, x: Tensor, pool: Pool = over_all_rows) -> Tensor:
         """Mixed precision is for training the encoder only: penalties and predictions keep every digit."""
-        with torch.autocast(x.device.type, torch.bfloat16) if self.mixed and self.training else nullcontext():
+        is_mixed = self.training and self.training_type
+        with torch.autocast(x.device.type, self.training_type) if is_mixed else nullcontext():
             z: Tensor = self.encoder(self.context.before(x, pool))
         return self.context.after(z.to(x.dtype), pool)
 
@@ -44,15 +45,17 @@ class Network(nn.Module):
         return outputs
 
 
-def build_network(architecture: Architecture, custom: nn.Module | None = None) -> Network:
-    """A new network. A custom encoder is copied with its weights, and never changed."""
+def build_network(
+    architecture: Architecture, custom: nn.Module | None = None, device: torch.device | None = None
+) -> Network:
+    """A new network. A custom encoder is copied with its weights, never changed, and tried on the device."""
     if architecture.encoder != CUSTOM:
         encoder = BUILDERS[architecture.encoder](architecture)
     elif custom is None:
-        raise InputError("This model has your own network. Load it with load(path, encoder=network).")
+        raise InputError(OWN_NETWORK)
     else:
-        encoder = _copy(custom)
-    width = _output_width(encoder, architecture.shape)
+        encoder = _copy(custom).to(device or "cpu")
+    width = _output_width(encoder, architecture.shape, device if architecture.encoder == CUSTOM else None)
     head = make_head(architecture.head, width, architecture.n_outputs)
     # With its last layer at zero, a network stopped early holds no random function beside what it learnt.
     for weight in (head[-1] if head else encoder).parameters():
@@ -60,10 +63,12 @@ def build_network(architecture: Architecture, custom: nn.Module | None = None) -
     return Network(encoder, head, width, CONTEXTS[architecture.context](architecture.shape, width))
 
 
-def _output_width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
+def _output_width(encoder: nn.Module, shape: tuple[int, ...], device: torch.device | None) -> int:
     try:
         with torch.no_grad():
-            z = encoder.eval()(torch.zeros(2, *shape))
+            z = encoder.eval()(torch.zeros(2, *shape, device=device))
+    except torch.OutOfMemoryError:
+        raise
     except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
         raise InputError(
             f"The encoder cannot take float32 rows of shape {list(shape)}: {error}. A table grows "
@@ -77,7 +82,7 @@ def _output_width(encoder: nn.Module, shape: tuple[int, ...]) -> int:
 
 def _copy(encoder: nn.Module) -> nn.Module:
     try:
-        return copy.deepcopy(encoder).cpu()
+        return copy.deepcopy(encoder)
     except (RuntimeError, ValueError, TypeError) as error:
         raise InputError(
             f"Each trial needs a copy of the encoder, and copy.deepcopy failed: {error} Lazy batch norm and "

@@ -22,7 +22,8 @@ CHUNK_ROWS = 1024
 
 def is_for_tables(architecture: Architecture) -> bool:
     """Whether a `TableNetwork` can stand for a network of this architecture."""
-    return architecture.encoder in SMALL_ENCODERS and len(architecture.shape) == 1
+    is_small = architecture.encoder in SMALL_ENCODERS and len(architecture.shape) == 1
+    return is_small and not architecture.context_rows
 
 
 @dataclass(frozen=True)

@@ -52,13 +52,17 @@ def mmd(z: Tensor, domain: Tensor, *, n_domains: int | None = None) -> Tensor:
     """
     require_rows(z)
     members = membership(domain, n_domains, z)
+    likeness, present = means(members, means(members, gaussian_kernels(z)).T), members.amax(1).sum()
+    return 2 * (present * likeness.diagonal().sum() - likeness.sum()) / (present * (present - 1)).clamp(min=1)
+
+
+def gaussian_kernels(z: Tensor) -> Tensor:
+    """How alike each two rows are, `[n, n]`, summed over the bandwidths."""
     z = z - z.mean(0)
     products = z @ z.T
     distances = (products.diagonal() + products.diagonal()[:, None] - 2 * products).clamp(min=0)
     # Without the limit, far rows give denormal numbers, which slow a CPU many times over.
-    kernel = torch.stack([(-(gamma * distances).clamp(max=30)).exp() for gamma in BANDWIDTHS]).sum(0)
-    likeness, present = means(members, means(members, kernel).T), members.amax(1).sum()
-    return 2 * (present * likeness.diagonal().sum() - likeness.sum()) / (present * (present - 1)).clamp(min=1)
+    return torch.stack([(-(gamma * distances).clamp(max=30)).exp() for gamma in BANDWIDTHS]).sum(0)
 
 
 def _between_pairs(values: Tensor, present: Tensor) -> Tensor:

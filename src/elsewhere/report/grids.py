@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from elsewhere.core.text import for_latex, for_markdown, for_spreadsheets
@@ -13,12 +13,16 @@ from elsewhere.report.verdict import verdict
 
 @dataclass(frozen=True)
 class Grid:
-    """A row's first cell names it. `numbers` is the same table with every digit, one number to a cell."""
+    """A row's first cell names it. `numbers` is the same table with every digit, one number to a cell.
+
+    LaTeX sets the cells at the rows and columns of `bold` so.
+    """
 
     title: str
     cells: list[list[str]]
     numbers: list[list[str | float | None]]
     notes: Sequence[str] = ()
+    bold: Collection[tuple[int, int]] = ()
 
 
 def of_study(summary: Json) -> Grid:
@@ -70,7 +74,10 @@ def markdown(grid: Grid) -> str:
 
 def latex(grid: Grid) -> str:
     """It needs booktabs and graphicx. A table that is wider than the text shrinks to fit."""
-    header, *rows = (" & ".join(map(for_latex, row)) + r" \\" for row in grid.cells)
+    cells = [list(map(for_latex, row)) for row in grid.cells]
+    for row, column in grid.bold:
+        cells[row][column] = rf"{{\bfseries\boldmath {cells[row][column]}}}"
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
     columns = "l" + "r" * (len(grid.cells[0]) - 1)
     lines = [
         r"\begin{table}",

@@ -8,7 +8,7 @@ from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import read_json, sealed
 from elsewhere.core.text import printable_json
 from elsewhere.core.types import Json
-from elsewhere.report import domainbed, grids, html, reproduction, text, wording
+from elsewhere.report import domainbed, grids, html, paper, reproduction, text, wording
 from elsewhere.study.execution.store import COMMAND_FILE, OTHER_SELECTIONS, RUN_FILE, SUMMARY_FILE
 from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
 
@@ -37,6 +37,8 @@ def render(
     if form == "json":
         return printable_json(sealed(summary)) + "\n"
     tables = [grids.of_study(summary), *grids.of_subgroups(summary)] if is_ours else domainbed.grids(summary)
+    if form == "latex" and is_ours:
+        tables = [paper.scores(summary), *tables[1:], *paper.settings(summary)]
     if form == "html":
         return html.render(summary, _command(folder)) if is_ours else html.page("A DomainBed sweep", tables)
     if form == "text":
@@ -67,7 +69,8 @@ def _summary(folder: Path, selection: str | None) -> Json:
     if (other := folder / OTHER_SELECTIONS / f"{selection}.json").is_file():
         return read_json(other)
     command = _command(folder)
-    again = f"{command} --selection {selection} --out NEW_FOLDER" if command else None
+    elsewhere = " --out NEW_FOLDER" if wording.is_format_1(summary) else ""
+    again = f"{command} --selection {selection}{elsewhere}" if command else None
     again = again or wording.python_call(summary | {"selection": selection})
     raise InputError(f"{selection} selection needs runs that {folder} lacks. This makes them: {again}")
 

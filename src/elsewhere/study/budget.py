@@ -132,7 +132,8 @@ class BudgetedSearch:
     def _closing(self, forecast: Forecast, field: Field, checkpoint: int) -> float:
         """The time for the random split, the refits for the tests, and the final refit at its slowest."""
         reserved = self.plan.folds.reserved
-        leaders = [search[0] for search in field[reserved, 0].values() if search]
+        final = field[reserved, 0] if self.plan.folds.has_final else {}
+        leaders = [search[0] for search in final.values() if search]
         splits = [Trial(leader, reserved, 0) for leader in leaders]
         searched = set(self.plan.selector.needed(_cut(field, 1, all_kinds=True)))
         splits = [trial for trial in splits if trial not in searched]

@@ -58,7 +58,7 @@ def _problems_for(learner: Learner, problems: Sequence[Problem]) -> list[Problem
 
 
 def _default_methods(problem: Problem) -> tuple[str, ...]:
-    if problem.inputs in (PIXELS, ACTIVATIONS):
+    if problem.inputs in (PIXELS, ACTIVATIONS) or problem.fine_tunes or problem.as_domainbed:
         return "constant", "erm", "iib", "twins-erm"
     if len(problem.task.classes) <= MOST_CLASSES_FOR_TREES:
         return "constant", "linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm", BLEND

@@ -5,22 +5,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from urllib.parse import quote
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.metrics import places_by_group
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
-from elsewhere.core.types import Array
+from elsewhere.core.types import Array, Json
 from elsewhere.model import Member, Model, Pipeline, load
 from elsewhere.monitoring.profile import Profile
 from elsewhere.stages import Threshold, apply_stages, find_stage
 from elsewhere.study.diagnostics.effects import Effects
 from elsewhere.study.execution.dispatch import Dispatcher
 from elsewhere.study.execution.executors import CPU
-from elsewhere.study.execution.store import MODEL
+from elsewhere.study.execution.store import MODEL, WEIGHTS
 from elsewhere.study.execution.trials import Trial
+from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import all_stages, final_predictions, trials_for_stages
+from elsewhere.study.predictions import all_stages, final_predictions, stages_of, trials_for_stages
 from elsewhere.study.selection import Blend, Entry
 from elsewhere.study.summary import describe
 
@@ -39,24 +43,43 @@ class Refitter:
         ends = {
             Trial(member.candidate, reserved, 0, refit=True): member.checkpoint for member in entry.members
         }
-        about = {
+        about, stored = self._about(entry, ends), self._stored_model(self.dispatcher.folder.path / MODEL)
+        trained = stored.pipeline if stored and stored.about == about else self._train(entry, ends)
+        return self._with_stages(entry, Model(plan.data.schema, trained, about))
+
+    def save_tested(self, held_out: HeldOut) -> None:
+        """Write the model behind each score. Only scores were kept, so each chosen trial trains once more."""
+        plan, folder = self.plan, self.dispatcher.folder.path / WEIGHTS
+        for entry, fold, turn in product(plan.methods, plan.folds.tests, range(len(plan.candidates))):
+            if (choice := held_out.entry(entry.name, fold, turn)) is None:
+                continue
+            contest, place = (
+                (fold.held_out, turn),
+                folder / quote(f"{entry.name}_{fold.scored[0]}_{turn}", safe=" +"),
+            )
+            ends = {Trial(m.candidate, *contest, plan.refits_for_tests): m.checkpoint for m in choice.members}
+            about = self._about(choice, ends)
+            if (stored := self._stored_model(place)) is None or stored.about != about:
+                pipeline = self._train(choice, ends)
+                stages = (pipeline.stages[0], *stages_of(plan, held_out.records, choice, contest)[1:])
+                Model(plan.data.schema, replace(pipeline, stages=stages), about).write(place, replace=True)
+
+    def _about(self, entry: Entry, ends: dict[Trial, int]) -> Json:
+        plan = self.plan
+        parts = (
+            {"parts": {part.name: describe(part) for part in entry.parts}} if isinstance(entry, Blend) else {}
+        )
+        return {
             "method": entry.name,
             **describe(entry),
-            **(
-                {"parts": {part.name: describe(part) for part in entry.parts}}
-                if isinstance(entry, Blend)
-                else {}
-            ),
+            **parts,
             "metric": plan.metric.name,
             "selection": plan.selection,
             "seed": plan.seed,
-            "domains": list(plan.folds.training(reserved)),
+            "domains": list(plan.folds.training(next(iter(ends)).held_out)),
             "version": version("elsewhere"),
             "key": digest(list(map(plan.key, ends)), plan.encoding.scale),
         }
-        stored = self._stored_model()
-        trained = stored.pipeline if stored and stored.about == about else self._train(entry, ends)
-        return self._with_stages(entry, Model(plan.data.schema, trained, about))
 
     def _train(self, entry: Entry, ends: dict[Trial, int]) -> Pipeline:
         plan = self.plan
@@ -71,7 +94,8 @@ class Refitter:
             reason = outcomes[0].records[0].error or "It diverged: try a lower --set lr=..."
             raise InputError(f"{entry.name} failed when refitted on all rows. {reason}")
         ensemble = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes])
-        preprocessor = plan.splitter.preprocessor(next(iter(ends)).split, plan.seed_of(0))
+        split = next(iter(ends)).split
+        preprocessor = plan.splitter.preprocessor(split, plan.seed_of(split.repeat))
         return Pipeline(preprocessor.for_views([member.view for member in members]), members, (ensemble,))
 
     def _with_stages(self, entry: Entry, model: Model) -> Model:
@@ -95,11 +119,11 @@ class Refitter:
             warnings.warn(threshold.shortfall, stacklevel=6)
         return replace(model, pipeline=pipeline, profile=profile)
 
-    def _stored_model(self) -> Model | None:
-        encoder = self.plan.problem.encoder
+    def _stored_model(self, folder: Path) -> Model | None:
+        encoders = self.plan.encoding.encoders
         with suppress(InputError):
             return load(
-                self.dispatcher.folder.path / MODEL, encoder=None if isinstance(encoder, str) else encoder
+                folder, encoder=encoders.own if isinstance(encoders.network, str) else encoders.network
             )
         return None
 

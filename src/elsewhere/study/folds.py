@@ -30,6 +30,7 @@ class Folds:
         reserved: a benchmark's fixed test domains, which not even the final model is trained on.
         ordered: the groups are periods, and one is held out with all that come after it.
         singly: the tests were taken apart, so that each scores one domain.
+        has_final: whether a model is chosen for all the domains too.
     """
 
     domains: Domains
@@ -38,6 +39,7 @@ class Folds:
     tests: tuple[Fold, ...]
     ordered: bool = False
     singly: bool = False
+    has_final: bool = True
 
     @classmethod
     def of(cls, data: Data, test_domains: Sequence[str] | None) -> Self:
@@ -96,7 +98,8 @@ class Folds:
     @property
     def choices(self) -> list[Domains]:
         """The domains that each choice of a model must do without: each test's, and the final model's."""
-        return list(dict.fromkeys([*(fold.held_out for fold in self.tests), self.reserved]))
+        final = [self.reserved] if self.has_final else []
+        return list(dict.fromkeys([*(fold.held_out for fold in self.tests), *final]))
 
     def training(self, held_out: Domains) -> Domains:
         absent = set(held_out)

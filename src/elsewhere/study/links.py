@@ -34,7 +34,7 @@ class Links:
     @cached_property
     def shares_groups(self) -> bool:
         """A benchmark keeps to its published protocol."""
-        return self.data.protocol is None and bool(self.data.is_in_several_domains.any())
+        return not self.data.is_benchmark and bool(self.data.is_in_several_domains.any())
 
     @property
     def exist(self) -> bool:

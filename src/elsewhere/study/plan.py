@@ -37,6 +37,7 @@ from elsewhere.study.folds import (
     require_possible,
 )
 from elsewhere.study.links import Links
+from elsewhere.study.protocol import DOMAINBED
 from elsewhere.study.selection import Field, Selector
 from elsewhere.study.splitter import Splitter
 
@@ -60,6 +61,8 @@ class Plan:
         is_open_ended: whether the budget alone limits the trials, since no number was asked for.
         keeps_samples: whether trials keep outputs for inner predictions, which no experiment needs.
         probe: a further measurement at each checkpoint.
+        test_curves: whether the test domains' scores at every checkpoint are wanted.
+        precision: what `precision=auto` stands for.
     """
 
     encoding: Encoding
@@ -76,6 +79,8 @@ class Plan:
     is_open_ended: bool = False
     keeps_samples: bool = True
     probe: Probe | None = None
+    test_curves: bool = False
+    precision: str = "full"
 
     @classmethod
     def of(
@@ -97,6 +102,7 @@ class Plan:
         ordered: bool | Sequence[str] = False,
         one_at_a_time: bool = False,
         threshold: float | str | None = None,
+        refit: bool = True,
         test_domains: Sequence[str] | None,
     ) -> Self:
         """Check a user's options, and fill in the defaults. With `test_domains=None`, nothing is tested."""
@@ -127,7 +133,7 @@ class Plan:
             encoding,
             candidates,
             blend,
-            folds.one_at_a_time() if one_at_a_time else folds,
+            replace(folds.one_at_a_time() if one_at_a_time else folds, has_final=refit),
             _metric(data, metric),
             selection,
             max(int(trials), *(1 + len(each.other_views) for each in candidates)),
@@ -171,11 +177,17 @@ class Plan:
             self.folds,
             self.links,
             self.metric,
-            tests_throughout=self.selection == LEAVE_ONE_OUT,
+            tests_throughout=self.tests_throughout,
+            refits_for_tests=self.refits_for_tests,
             keeps_samples=self.keeps_samples,
             cross_validates=self.cross_validates,
             probe=self.probe,
         )
+
+    @property
+    def tests_throughout(self) -> bool:
+        """Whether held-out domains are scored at every checkpoint. Every selection rule can use such runs."""
+        return self.selection == LEAVE_ONE_OUT or self.test_curves or self.problem.as_domainbed
 
     def embed(self, device: str, ray: str | None, progress: bool) -> None:
         """Take the featurizers' slow step now. With `ray`, the device is the cluster's and not ours."""
@@ -241,7 +253,13 @@ class Plan:
     def candidates(self) -> list[dict[str, list[Candidate]]]:
         """For each turn, each method's search."""
         seeds = map(self.seed_of, range(self.repeats * self.links.passes))
-        return [{entry.name: entry.search(seed, self.trials) for entry in self.methods} for seed in seeds]
+        return [
+            {
+                entry.name: [each.in_precision(self.precision) for each in entry.search(seed, self.trials)]
+                for entry in self.methods
+            }
+            for seed in seeds
+        ]
 
     @property
     def entrants(self) -> Field:
@@ -274,6 +292,7 @@ class Plan:
             "criterion": None if self.metric.decides else self.metric.criterion(self.data.task).name,
             "time": time and hashlib.sha256(time.values.tobytes()).hexdigest(),
             "folds": "one at a time" if self.folds.singly else None,
+            "protocol": DOMAINBED if self.problem.as_domainbed else None,
         }
         return {
             "data": self.data.fingerprint,
@@ -297,12 +316,15 @@ class Plan:
                 "repeats": self.repeats,
                 "seconds": self.budget,
             },
-        }
+        } | ({} if self.folds.has_final else {"refit": False})
 
     @cached_property
     def _origin(self) -> str:
+        """What all trials' keys share. A split's rows depend on the other tests only through links."""
+        of_the_tests = () if self.links.exist else ("selection", "test domains", "folds")
         return digest(
-            self.identity,
+            {name: value for name, value in self.identity.items() if name not in of_the_tests},
+            self.folds.reserved,
             self.encoding.sources,
             version("elsewhere"),
             FORMAT,
@@ -312,9 +334,18 @@ class Plan:
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
+        return self._key(trial, self.tests_throughout)
+
+    def keys(self, trial: Trial) -> list[str]:
+        """Its `key`, and that of the same training with scores at every checkpoint."""
+        return [self.key(trial)] if self.tests_throughout else [self.key(trial), self._key(trial, True)]
+
+    def _key(self, trial: Trial, tests_throughout: bool) -> str:
         candidate, learner = trial.candidate, trial.candidate.learner
         method = candidate.name, learner.code, learner.values(), candidate.number, candidate.view
-        return digest(self._origin, method, trial.split, self.keeps_whole(trial))
+        is_tested = bool(trial.held_out) and not trial.refit
+        scoring = self.keeps_whole(trial), self.splitter.is_inner(trial.split), tests_throughout and is_tested
+        return digest(self._origin, method, trial.split, scoring)
 
     def keeps_whole(self, trial: Trial) -> bool:
         """Whether it keeps its outputs for every row of a test domain. In large data, only if needed.

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from elsewhere.model import Model
 from elsewhere.study import new_site
 from elsewhere.study.blending import choose
 from elsewhere.study.budget import BudgetedSearch
+from elsewhere.study.curves import trials_frame
 from elsewhere.study.diagnostics import diagnose
 from elsewhere.study.execution.dispatch import Dispatcher
 from elsewhere.study.execution.executors import Executor
@@ -37,48 +39,77 @@ class Comparison(NamedTuple):
 
     summary: Json
     others: dict[str, Json]
-    model: Model
+    model: Model | None
     predictions: pd.DataFrame
+    trials: pd.DataFrame
+
+
+def in_its_precision(plan: Plan, folder: RunFolder, executor: Executor) -> Plan:
+    """A folder keeps to the precision that it began in, so that a run that changes machines mixes none."""
+    if not any(entry.learner.values().get("precision") == "auto" for entry in plan.methods):
+        return plan
+    folder.remember("precision", precision := folder.recall("precision", None) or executor.precision())
+    return replace(plan, precision=precision)
 
 
 class Runner:
     """`began` is the `time.monotonic` from which a budget counts."""
 
     def __init__(
-        self, plan: Plan, folder: RunFolder, executor: Executor, progress: bool, began: float
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        executor: Executor,
+        progress: bool,
+        began: float,
+        keeps_weights: bool = False,
     ) -> None:
         self.plan, self.progress, self.began = plan, progress, began
-        self.dispatcher = Dispatcher(plan, folder, executor)
+        self.dispatcher, self.keeps_weights = Dispatcher(plan, folder, executor), keeps_weights
         self.budget: Json | None = None
 
     def compare(self, findings: list[Json], save: str | None, by: Sequence[pd.Series]) -> Comparison:
         """The model is the recommended one, or `save`. Each of `by` gives every row's subgroup."""
         plan, records = self.plan, self.dispatcher.records
         held_out, recommended = self.test()
-        final = held_out.entries[plan.folds.reserved, 0]
+        versions = {package: version(package) for package in PACKAGES}
+        shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
+        model, of_model = self._final(held_out, recommended, save) if recommended else (None, {"saved": None})
+        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
+        summary = summarise(held_out, recommended, by) | shared | of_model
+        return Comparison(summary, others, model, held_out.frame(), trials_frame(plan, records))
+
+    def _final(self, held_out: HeldOut, recommended: Entry, save: str | None) -> tuple[Model, Json]:
+        """The model for all domains, and what the summary says of it."""
+        final = held_out.entries[self.plan.folds.reserved, 0]
         if (saved := final[save] if save else recommended) is None:
             raise InputError(f"Every trial of {save} failed, so it cannot be saved.")
         model = self._refit(saved)
         with on_one_thread(saved):
             diagnostics = diagnose(held_out, model)
             at_new_sites = new_site.describe(held_out, saved, model.pipeline.stages)
-        versions = {package: version(package) for package in PACKAGES}
-        shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
-        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
-        summary = (
-            summarise(held_out, recommended, by)
-            | shared
-            | {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
-        )
-        return Comparison(summary, others, model, held_out.frame())
+        return model, {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
 
-    def test(self) -> tuple[HeldOut, Entry]:
-        """Search, and train what the choices are tested by. With the entry that is recommended."""
-        entries, recommended = self._search()
-        jobs = [*self._random_split(entries[self.plan.folds.reserved, 0]), *self._refits_for_tests(entries)]
+    def test(self) -> tuple[HeldOut, Entry | None]:
+        """Search, and train what the choices are tested by. With the recommended entry, if one is chosen."""
+        plan, (entries, recommended) = self.plan, self._search()
+        jobs = list(self._refits_for_tests(entries))
+        if plan.folds.has_final:
+            jobs = [*self._random_split(entries[plan.folds.reserved, 0]), *jobs]
         with bar("Testing", self.progress and bool(jobs)) as tell:
             self.dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
-        return HeldOut(self.plan, self.dispatcher.records, entries), recommended
+        held_out = HeldOut(plan, self.dispatcher.records, entries)
+        if self.keeps_weights:
+            Refitter(plan, self.dispatcher, self.progress).save_tested(held_out)
+        return held_out, recommended if plan.folds.has_final else None
+
+    def train_shard(self, number: int, count: int) -> int:
+        """Every shard deals the same jobs, and takes its own. Returns how many trials that is."""
+        jobs = self.dispatcher.jobs(self.plan.selector.needed(self.plan.entrants))[number - 1 :: count]
+        size = sum(len(job.trials) for job in jobs)
+        with bar(f"Searching ({size} trials)", self.progress) as tell:
+            self.dispatcher.run(jobs, tell)
+        return size
 
     def fit(self) -> Model:
         """The model of the plan's one method, or of its blend."""
@@ -100,7 +131,9 @@ class Runner:
                 dispatcher.run(dispatcher.jobs(trials), tell)
         dispatcher.prepared_splits.clear()
         entries = choose(plan, dispatcher.records, field)
-        recommended = recommend(entries[plan.folds.reserved, 0].values())
+        # With no final choice to make, any fold's shows that something has trained.
+        contests = [(plan.folds.reserved, 0)] if plan.folds.has_final else list(entries)
+        recommended = next(filter(None, (recommend(entries[contest].values()) for contest in contests)), None)
         if recommended is None:
             if error := next((record.error for record in dispatcher.records.values() if record.error), None):
                 raise InputError(f"Every trial failed. {error}")
@@ -132,6 +165,6 @@ class Runner:
             warnings.warn(
                 f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "
                 "one trial in each fold: try fewer --methods, or --selection training-domain.",
-                stacklevel=4,
+                stacklevel=5,
             )
         return model

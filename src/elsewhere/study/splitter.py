@@ -1,6 +1,6 @@
 """From the data to each split's rows, preprocessed with what its own training rows have taught."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -14,7 +14,6 @@ from elsewhere.data.splits import ONE_IN, split, split_in_time
 from elsewhere.features.encoding import Encoding
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.io.rows import Columns
-from elsewhere.learners.linear import with_fitted_head
 from elsewhere.study.execution.prepared import (
     Part,
     PreparedSplit,
@@ -47,6 +46,7 @@ class Splitter:
 
     Attributes:
         tests_throughout: whether held-out domains are scored at every checkpoint.
+        refits_for_tests: see `Plan`.
         keeps_samples: whether trials keep the outputs from which inner predictions are made.
         cross_validates: whether the random split's trials keep their outputs for all validation rows.
     """
@@ -57,6 +57,7 @@ class Splitter:
     links: Links
     metric: Metric
     tests_throughout: bool
+    refits_for_tests: bool
     keeps_samples: bool
     cross_validates: bool
     probe: Probe | None
@@ -87,8 +88,7 @@ class Splitter:
             self._divide(of, seed),
         )
         examples = preprocessor.examples(self.embed(), self.data, training, form)
-        if (features := self.encoding.frozen_features(training)) is not None:
-            examples = with_fitted_head(examples, features)
+        examples = replace(examples, frozen_features=self.encoding.frozen_features(training))
 
         def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
             x, y, domain = preprocessor.rows_of(self.embed(), rows), self.data.y[rows], self.data.domain[rows]
@@ -97,10 +97,7 @@ class Splitter:
             }
             return ScoredRows(preprocessor.features(x, form), y, domain, rows, parts, kept)
 
-        # A run that is neither a test nor the final choice's is only asked how it does on the held-out 80%.
-        # So is a refit without leave-one-out selection, which serves the saved model's stages.
-        is_inner = of.held_out not in self.folds.choices or (of.refit and not self.tests_throughout)
-        is_final = of.refit and of.held_out == self.folds.reserved
+        is_inner, is_final = self.is_inner(of), of.refit and of.held_out == self.folds.reserved
         return PreparedSplit(
             of,
             seed,
@@ -113,6 +110,17 @@ class Splitter:
             probes_domains=of == Split(self.folds.reserved, 0, part=self.random_parts[0]),
             probe=self.probe,
         )
+
+    def is_inner(self, of: Split) -> bool:
+        """Whether a run is only asked how it does on the held-out 80%.
+
+        A run that could serve a test is scored as one, so that a later study can add that test. A refit that
+        serves none is for the saved model's stages.
+        """
+        if of.refit:
+            return of.held_out not in self.folds.choices or not self.refits_for_tests
+        could_be_tested = () if self.folds.reserved or self.links.exist else self.folds.groups
+        return of.held_out not in (*self.folds.choices, self.folds.reserved, *could_be_tested)
 
     @property
     def random_parts(self) -> range:

@@ -21,6 +21,7 @@ from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import scored
+from elsewhere.study.protocol import DOMAINBED
 from elsewhere.study.random_split import random_split_scores
 from elsewhere.study.results import Results
 from elsewhere.study.selection import Blend, Choice, Entry
@@ -145,6 +146,7 @@ def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> J
         "error": next(filter(None, (records[trial].error for trial in reversed(own))), None),
         "final": final and describe(final),
         "applied": applied,
+        "searched": next((list(each.learner.searches()) for each in plan.methods if each.name == name), []),
     }
 
 
@@ -223,7 +225,7 @@ def _simple_and_as_good(held_out: HeldOut, results: Results) -> str | None:
 def _is_near_perfect(plan: Plan, results: Results) -> bool:
     """Whether the procedure scores so well that a leak is the likelier cause. Benchmarks are trusted."""
     data, metric, mean = plan.data, results.metric, results.row(RESERVED_NAME)["mean"]
-    if mean is None or data.protocol:
+    if mean is None or data.is_benchmark:
         return False
     constant = fmean(
         _score_of_a_constant(metric, data.task, data.y[data.rows_of((name,))]) for name in results.defined
@@ -254,6 +256,8 @@ def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
         | ({plan.blend: BLEND} if plan.blend else {}),
         **plan.encoding.arguments,
         **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
+        **({"protocol": DOMAINBED} if plan.problem.as_domainbed else {}),
+        **({"refit": plan.folds.has_final} if plan.folds.has_final == plan.problem.as_domainbed else {}),
         **({"one_at_a_time": True} if plan.folds.singly else {}),
         **({"threshold": rule.asked} if (rule := find_stage(plan.stages, Threshold)) else {}),
         **({"by": [column.name for column in by]} if by else {}),

@@ -1,13 +1,21 @@
 """Where training runs."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from typing import TypeVar
 
 import torch
+from torch import nn
 
 from elsewhere.core.errors import InputError
 from elsewhere.tensors.threads import borrowed_generator
+
+TRAINING_TYPES = {"mixed": torch.bfloat16, "half": torch.float16}
+FIRST_WITH_FLOAT16, FIRST_WITH_BFLOAT16 = (7, 0), (8, 0)  # compute capabilities: Volta and Ampere
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
@@ -27,8 +35,9 @@ def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
-    """Make a seed give the same bits on this device, and put the global generators back afterwards."""
+    """Make this device the current one, and a seed give the same bits on it. The generators are put back."""
     with (
+        torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
         borrowed_generator([device] if device.type == "cuda" else []),
         nullcontext() if device.type == "cpu" else _summing_in_a_fixed_order(),
     ):
@@ -54,7 +63,22 @@ def _summing_in_a_fixed_order() -> Iterator[None]:
         torch.set_deterministic_debug_mode(mode)
 
 
-def is_mixed(precision: str, device: torch.device) -> bool:
-    if precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return precision == "mixed"
+def fastest_training(devices: Sequence[str]) -> str:
+    """What `precision=auto` means on these devices. The oldest decides, so that a study has one precision."""
+    on_cuda = all(name.startswith("cuda") for name in devices)
+    oldest = min(map(torch.cuda.get_device_capability, devices)) if devices and on_cuda else (0, 0)
+    return "mixed" if oldest >= FIRST_WITH_BFLOAT16 else "half" if oldest >= FIRST_WITH_FLOAT16 else "full"
+
+
+@contextmanager
+def lent(module: Module, device: str) -> Iterator[Module]:
+    """A copy of a frozen module on a GPU, whose memory is afterwards free for the processes that train."""
+    if device == "cpu":
+        yield module
+        return
+    copy = deepcopy(module).to(device)
+    try:
+        yield copy
+    finally:
+        copy.to("meta")
+        torch.cuda.empty_cache()

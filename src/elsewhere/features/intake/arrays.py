@@ -3,8 +3,11 @@
 import numpy as np
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.streams import Stream
 from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
 from elsewhere.features.intake.base import Intake, NewRows
+from elsewhere.io.datasets import is_dataset, unlabelled
 from elsewhere.io.kinds import SIGNAL
 from elsewhere.io.rows import as_typed_array, columns_of
 from elsewhere.io.tables import Table
@@ -14,9 +17,17 @@ class ArrayIntake(Intake):
     """Takes rows of the shape and type that training's had."""
 
     def read(self, rows: object, all_columns: bool) -> NewRows:
-        schema, cells = self.schema, self.cells(rows, all_columns)
+        given = unlabelled(rows) if is_dataset(rows) else rows.x if isinstance(rows, Data) else rows
+        if isinstance(given, Stream):
+            self._fitted(given[:1])
+            return NewRows(columns_of(given, self.schema.columns))
+        cells = self.cells(rows, all_columns)
         table = cells if isinstance(cells, Table) else None
-        x = np.asarray(cells if table is None else table.cells)
+        x = self._fitted(np.asarray(cells if table is None else table.cells))
+        return NewRows(columns_of(x, self.schema.columns), table)
+
+    def _fitted(self, x: Array) -> Array:
+        schema = self.schema
         if is_signal := bool(schema.columns_of(SIGNAL)):
             _require_signals(x, *schema.shape)
         if x.shape[1:] != schema.shape:
@@ -26,7 +37,7 @@ class ArrayIntake(Intake):
         if schema.pixels != (x.dtype == np.uint8):
             wanted = "uint8 pixels from 0 to 255" if schema.pixels else "floats"
             raise InputError(f"The model was trained on {wanted}, and these rows are {x.dtype}.")
-        return NewRows(columns_of(as_typed_array(x), schema.columns), table)
+        return as_typed_array(x)
 
 
 def _require_signals(x: Array, channels: int, samples: int) -> None:

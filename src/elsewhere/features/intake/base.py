@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
+from elsewhere.core.streams import Stream
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
@@ -84,6 +85,8 @@ class Intake:
         if isinstance(rows, Data):
             if isinstance(rows.x, Images):
                 raise InputError(NO_IMAGES)
+            if isinstance(rows.x, Stream):
+                return rows.x[:]
             _compare_units(rows.schema, self.schema)
             return Table.of(rows.x, Dialect()) if isinstance(rows.x, pd.DataFrame) else rows.x
         if isinstance(rows, str | os.PathLike):

@@ -1,9 +1,11 @@
 """What a learner sees of an image: its pixels, a backbone's features, or its final block's input."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.examples import as_floats
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
-from elsewhere.core.streams import Inputs, Stream, chunks, read_ahead
+from elsewhere.core.streams import Inputs, Stream, chunks, in_step, read_ahead
 from elsewhere.core.types import Array, Json
 from elsewhere.features.vision import fingerprints, hubs
 from elsewhere.features.vision.backbone import Backbone, Blueprint
@@ -30,6 +32,7 @@ from elsewhere.features.vision.framing import Framing
 from elsewhere.io.images import Images
 from elsewhere.io.misreads import warn_of_misreads
 from elsewhere.io.scales import Scale
+from elsewhere.tensors.devices import lent
 from elsewhere.tensors.files import as_safetensors, parse_tensors
 from elsewhere.tensors.precision import FULL, fastest
 from elsewhere.tensors.threads import borrowed_generator
@@ -51,12 +54,18 @@ class Embedder:
             with `last` the final block's input, and with `all` the pixels.
         scale: turns images of more than 8 bits into bytes, if training had any. The images' keys reflect
             it, so the `fingerprint` need not.
+        fits_head: whether fine-tuning starts from a head that is fitted on the frozen features.
     """
 
     framing: Framing
     backbone: Backbone | None = None
     finetune: str = NONE
     scale: Scale | None = None
+    fits_head: bool = True
+
+    @property
+    def starts_a_head(self) -> bool:
+        return self.fits_head and self.backbone is not None and self.finetune != NONE
 
     @property
     def stage(self) -> str:
@@ -144,7 +153,9 @@ class Embedder:
             warn_of_misreads(sources, self.scale)
 
         def read(some: Array) -> Array:
-            pixels = read_ahead(self._pixels, self.batches(some))
+            pixels = read_ahead(
+                self._pixels, self.batches(some, self.backbone.mean.device.type if self.backbone else "cpu")
+            )
             return np.concatenate(
                 [p if self.stage == PIXELS else self._stages(p, self.backbone)[self.stage] for p in pixels]
             )
@@ -155,40 +166,58 @@ class Embedder:
             else Stream(sources, self.samples[self.stage].shape[1:], read)
         )
 
-    def batches(self, sources: Array) -> list[Array]:
-        """Split images into batches of about a million pixels."""
-        size = np.clip(BATCH_PIXELS // (self.framing.height * self.framing.width), 1, MOST_IMAGES)
-        return list(chunks(sources, int(size)))
+    def batches(self, sources: Array, device: str = "cpu") -> list[Array]:
+        """Split images into batches of about a million pixels, or for a GPU eight."""
+        pixels = BATCH_PIXELS * (1 if device == "cpu" else 8)
+        return list(
+            chunks(
+                sources, int(np.clip(pixels // (self.framing.height * self.framing.width), 1, MOST_IMAGES))
+            )
+        )
 
-    def prepare(self, images: Images, device: str = "cpu", progress: bool = False) -> dict[str, Cache]:
-        """Embed the images that the cache lacks, and return the cache of each stage.
-
-        Fine-tuning needs features too, to fit its head first.
-        """
+    def prepare(
+        self, images: Images, devices: Sequence[str] = ("cpu",), progress: bool = False
+    ) -> dict[str, Cache]:
+        """Embed the images that the cache lacks, on all the devices at once. Returns each stage's cache."""
         distinct = images[np.sort(np.unique(images.keys, return_index=True)[1])]
-        stages = {FEATURES, self.stage} - {PIXELS} if self.backbone else {PIXELS}
+        stages = (set() if self.finetune == ALL else {self.stage}) | (
+            {FEATURES} if self.starts_a_head else set()
+        )
         for stage in stages:
             self._copy_from_format_1(stage, self._cache(stage, FULL), distinct.keys)
-        precision, backbone = self._fastest(distinct, device)
+        precision, backbone = self._fastest(distinct, devices[0])
         caches = {stage: self._cache(stage, precision) for stage in stages}
-        new = np.flatnonzero(~np.all([cache.has(distinct.keys) for cache in caches.values()], axis=0))
+        new = np.flatnonzero(
+            np.any([np.logical_not(cache.has(distinct.keys)) for cache in caches.values()], axis=0)
+        )
         if len(new) == 0:
             return caches
         title = (
             f"Embedding {len(new):,} images in {precision}" if backbone else f"Resizing {len(new):,} images"
         )
-        with bar(title, progress) as tell, ExitStack() as restore:
-            if backbone:
-                _ = self.samples  # traces the final block while the backbone is on the CPU
-                restore.callback(backbone.to(device).cpu)
-            batches = self.batches(new)
-            decoded = read_ahead(lambda rows: self._pixels(distinct.sources[rows]), batches)
-            for done, (rows, pixels) in enumerate(zip(batches, decoded, strict=True), 1):
-                found = self._stages(pixels, backbone)
-                for stage, cache in caches.items():
-                    cache.put(distinct.keys[rows], (row.tobytes() for row in found[stage]))
-                tell(done / len(batches))
+        _ = self.samples  # traces the final block while no other thread runs the backbone
+        batches, done = self.batches(new, devices[0]), count(1)
+
+        def embed(device: str, own: list[Array]) -> Iterator[int]:
+            with lent(backbone, device) if backbone else nullcontext() as network:
+                decoded = read_ahead(lambda rows: self._pixels(distinct.sources[rows]), own)
+                for rows, pixels in zip(own, decoded, strict=True):
+                    found = self._stages(pixels, network)
+                    for stage, cache in caches.items():
+                        cache.put(distinct.keys[rows], (row.tobytes() for row in found[stage]))
+                    yield next(done)
+
+        shares = [embed(device, batches[place :: len(devices)]) for place, device in enumerate(devices)]
+        with bar(title, progress) as tell:
+            for finished in in_step(shares):
+                tell(finished / len(batches))
         return caches
+
+    def on(self, device: str) -> Self:
+        """For prediction there."""
+        if not self.backbone or self.finetune == ALL or self.backbone.mean.device == torch.device(device):
+            return self
+        return replace(self, backbone=deepcopy(self.backbone).to(device))
 
     def inputs(self, images: Images) -> Inputs:
         """The learner's inputs for training. Features are in memory. Activations and pixels stay on disk."""
@@ -269,7 +298,8 @@ class Embedder:
         activations: list[Tensor] = []
         with torch.no_grad(), ExitStack() as hooks:
             if self.final_block:
-                activations = hooks.enter_context(recording_inputs(self.final_block.block))
+                block = backbone.get_submodule(self.final_block.paths["block"])
+                activations = hooks.enter_context(recording_inputs(block))
             found[FEATURES] = backbone(batch).float().cpu().numpy()
         if activations:
             found[ACTIVATIONS] = activations[-1].clamp(-HALF, HALF).half().cpu().numpy()

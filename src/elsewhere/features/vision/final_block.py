@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from elsewhere.core.errors import InputError
 from elsewhere.features.vision.backbone import Backbone, FrozenStatistics
@@ -91,7 +92,11 @@ class FinalBlock(FrozenStatistics):
         return key.removesuffix(".weight")
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs = self.block(x, *self.arguments, **self.options)
+        # Some blocks take tensors within tuples, such as rotary positions, which `to` would not move.
+        arguments, options = tree_map_only(
+            Tensor, lambda each: each.to(x.device), (self.arguments, self.options)
+        )
+        outputs = self.block(x, *arguments, **options)
         features: Tensor = self.rest(outputs[0] if isinstance(outputs, tuple) else outputs)
         return features.flatten(1)
 
@@ -123,7 +128,8 @@ def recording_inputs(module: nn.Module) -> Iterator[list[Tensor]]:
 @torch.no_grad()
 def final_block_of(backbone: Backbone, shape: tuple[int, ...]) -> FinalBlock:
     """Find a backbone's final block for images of this shape, and check that it gives the same features."""
-    calls, features = _trace(backbone, torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)))
+    pixels = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
+    calls, features = _trace(backbone, pixels.to(backbone.mean.device))
     containers = (m for m in backbone.modules() if isinstance(m, nn.Sequential | nn.ModuleList))
     blocks = {child for container in containers for child in container if _is_composite(child)}
     for start in [index for index, call in enumerate(calls) if call.module in blocks][-1:]:

@@ -9,11 +9,13 @@ import torch
 from torch import nn
 
 from elsewhere.core.encoders import SMALL_ENCODERS
+from elsewhere.core.errors import listing
 from elsewhere.core.examples import Examples
 from elsewhere.core.problem import COLUMNS, EMBEDDINGS, PIXELS, SIGNALS, Problem
 from elsewhere.core.searches import Search
 from elsewhere.core.types import Json
 from elsewhere.learners.base import Learner, Run
+from elsewhere.learners.neural import domainbed
 from elsewhere.learners.neural.checkpoints import checkpoint_steps
 from elsewhere.learners.neural.recipe import (
     FeatureRecipe,
@@ -27,7 +29,7 @@ from elsewhere.learners.neural.recipe import (
 from elsewhere.learners.neural.run import NetworkRun
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import ERM, Method, Penalised, TwinsERM
-from elsewhere.methods.base import CLASSES, FEATURES, GROUPS, SHORTCUT
+from elsewhere.methods.base import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.tensors.devices import repeatable
 from elsewhere.tensors.threads import torch_threads
 
@@ -44,11 +46,13 @@ class NeuralLearner(Learner):
         objective: the method, which says what to minimise.
         recipe: how to minimise it. All of a study's methods have the same one, and the same draws from it.
         encoder: a built-in encoder's name, or a module.
+        as_domainbed: whether the method's search is to be DomainBed's.
     """
 
     objective: Method
     recipe: Recipe
     encoder: str | nn.Module
+    as_domainbed: bool = False
 
     stepwise = True
 
@@ -60,7 +64,10 @@ class NeuralLearner(Learner):
             recipe = recipe.fix({"ensemble": 1})
         if recipe.emphasis > 1 and not problem.task.classes:  # it would chase the outliers
             recipe = recipe.fix({"emphasis": 1})
-        return cls(method, recipe if steps is None else recipe.fix({"steps": steps}), problem.encoder)
+        if recipe.shift and problem.is_augmented:
+            recipe = recipe.fix({"shift": 0})
+        recipe = recipe if steps is None else recipe.fix({"steps": steps})
+        return cls(method, recipe, problem.encoder, problem.as_domainbed)
 
     @property
     def method(self) -> Method:
@@ -88,7 +95,11 @@ class NeuralLearner(Learner):
         return self.method.given() | self.recipe.given()
 
     def searches(self) -> dict[str, Search]:
-        return self.method.searches() | self.recipe.searches()
+        return self._searched.searches() | self.recipe.searches()
+
+    @property
+    def _searched(self) -> Method:
+        return domainbed.searched_as_there(self.method, self.recipe) if self.as_domainbed else self.method
 
     def fix(self, values: Mapping[str, object]) -> Self:
         own = {name: value for name, value in values.items() if name in self.method.declared()}
@@ -96,7 +107,10 @@ class NeuralLearner(Learner):
         return replace(self, objective=self.method.fix(own), recipe=self.recipe.fix(others))
 
     def draw(self, seed: int, trial: int) -> Self:
-        return replace(self, objective=self.method.draw(seed, trial), recipe=self.recipe.draw(seed, trial))
+        return replace(self, objective=self._searched.draw(seed, trial), recipe=self.recipe.draw(seed, trial))
+
+    def in_precision(self, fastest: str) -> Self:
+        return self.fix({"precision": fastest}) if self.recipe.precision == "auto" else self
 
     def adapted_to(self, problem: Problem) -> Self:
         """A mix's columns alone are a table, and get a table's recipe."""
@@ -106,6 +120,10 @@ class NeuralLearner(Learner):
 
     def obstacles(self, problem: Problem) -> Iterator[str]:
         needs = self.method.needs()
+        if strange := sorted(needs - set(NEEDS)):
+            yield f"needs {listing(strange)}, which is none of {listing(NEEDS)}."
+        if VIEWS in needs and not (problem.is_augmented or self.recipe.shift or self.recipe.flip):
+            yield "needs a second view of each row, and nothing augments these. Give a Dataset for training."
         if CLASSES in needs and not problem.task.classes:
             yield "is defined for classes only, and this is a regression."
         if FEATURES in needs and self.encoder == "linear":
@@ -170,6 +188,8 @@ class NeuralLearner(Learner):
 
 
 def _usual_recipe(problem: Problem) -> Recipe:
+    if problem.as_domainbed:
+        return domainbed.recipe_for(problem)
     if problem.inputs == EMBEDDINGS:
         return FeatureRecipe()
     if problem.fine_tunes:

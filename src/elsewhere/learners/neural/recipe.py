@@ -13,6 +13,7 @@ class Recipe(Settings):
 
     epochs: ClassVar[int] = 60
     step_range: ClassVar[tuple[int, int]] = (300, 2000)
+    is_for_tuning: ClassVar[bool] = False
 
     lr: float = setting(3e-3, "peak learning rate", search=(3e-4, 1e-2))
     weight_decay: float = setting(0.1, "decoupled for adamw, an L2 term otherwise", search=(0.01, 3))
@@ -40,8 +41,8 @@ class Recipe(Settings):
     spacing: str = setting("quadratic", "of the checkpoints", choices=("quadratic", "even"))
     precision: str = setting(
         "full",
-        "mixed trains the encoder in bfloat16; auto does so on CUDA",
-        choices=("full", "mixed", "auto"),
+        "mixed trains the encoder in bfloat16, and half in float16; auto takes what the GPUs are fast in",
+        choices=("full", "mixed", "half", "auto"),
     )
     hidden: int = setting(64, "width of the hidden layers of mlp, compact-cnn and signal-cnn", at_least=1)
     width: int = setting(16, "width of z for mlp, compact-cnn and signal-cnn", at_least=1)
@@ -50,6 +51,9 @@ class Recipe(Settings):
     def total_steps(self, n_rows: int) -> int:
         fewest, most = self.step_range
         return self.steps or min(max(self.epochs * n_rows // (self.batch_size or 1), fewest), most)
+
+    def rows_in_a_step(self, n_domains: int) -> int:
+        return self.batch_size
 
     def stops(self, n_rows: int) -> list[int]:
         """The checkpoints' steps. By default they are closer early on, where a small table peaks."""
@@ -122,6 +126,8 @@ class FeatureRecipe(Recipe):
 
 class TuningRecipe(Recipe):
     """The defaults for fine-tuning. The learning rate is DomainBed's."""
+
+    is_for_tuning = True
 
     lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 3e-4))
     weight_decay: float = like(Recipe.weight_decay, 0.01, search=(1e-3, 0.3))

@@ -34,7 +34,7 @@ class NetworkRun(Run):
         return self.training.now(row)
 
     def served(self, row: int) -> Predictor:
-        fitted = self.predictor(row).cpu()
+        fitted = self.predictor(row).on("cpu")
         if not is_for_tables(fitted.architecture):
             return fitted
         with borrowed_generator():

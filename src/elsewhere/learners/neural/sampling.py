@@ -1,8 +1,8 @@
 """Which rows each step sees."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import replace
-from itertools import repeat
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,50 +11,105 @@ from torch import Tensor
 from elsewhere import penalties
 from elsewhere.core.examples import Examples, as_floats
 from elsewhere.core.seeds import generator
-from elsewhere.core.streams import drawn
+from elsewhere.core.streams import Stream, drawn
 from elsewhere.core.types import Array
 from elsewhere.learners.neural.augmentation import flipped, shifted
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.shortcuts import emphases
+from elsewhere.methods.base import GROUPS, VIEWS
 from elsewhere.methods.batch import Batch
 
 GROUP_PAIRINGS = 8
 
 
-def batches(
-    examples: Examples, recipe: Recipe, rng: np.random.Generator, shortcut: Tensor | None = None
-) -> Iterator[Batch]:
-    """Draw from each domain by its mean emphasis, so equally if there is none, and at least two rows each.
+class Sampler:
+    """Draws from each domain by its mean emphasis, so equally if there is none, and at least two rows each.
 
     Rows are drawn with replacement. Size 0 takes every row, or if rows are weighted, draws as many from each
-    domain as it has.
+    domain as it has. `needs` are the method's.
     """
-    n_domains, weights = examples.n_domains, _emphases(examples, recipe, shortcut)
 
-    def batch(index: Array) -> Batch:
+    def __init__(
+        self,
+        examples: Examples,
+        recipe: Recipe,
+        shortcut: Tensor | None = None,
+        needs: Collection[str] = (),
+        seed: int = 0,
+    ) -> None:
+        self.examples, self.recipe, self.shortcut, self.needs, self.seed = (
+            examples,
+            recipe,
+            shortcut,
+            needs,
+            seed,
+        )
+        self.by_domain: Array = np.argsort(examples.domain, kind="stable")
+        sizes = np.bincount(examples.domain)
+        # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.
+        means = np.bincount(examples.domain, _emphases(examples, recipe, shortcut)) / sizes
+        counts = np.maximum(recipe.rows_in_a_step(len(sizes)) * means // means.sum(), 2).astype(int)
+        # Each place in a batch has its domain, and so a stretch of `by_domain`.
+        self.slots = np.arange(len(sizes)).repeat(counts if recipe.batch_size else sizes)
+        self.starts, self.sizes = (sizes.cumsum() - sizes)[self.slots], sizes[self.slots]
+        shares = chances(examples, recipe, shortcut)
+        self.edges = None if shares is None else shares[self.by_domain].cumsum()  # domain d: from d to d + 1
+
+    def draw(self, rng: np.random.Generator, for_partners: np.random.Generator | None = None) -> Batch:
+        is_fixed = self.recipe.repeats_one_batch and not isinstance(self.examples.x, Stream)
+        batch = self._everything if is_fixed else self._batch(self._rows(rng), rng)
+        if GROUPS in self.needs:
+            rng = for_partners or rng
+            rows = self._pairings[rng.integers(GROUP_PAIRINGS, size=len(batch.y)), batch.index.numpy()]
+            batch = replace(batch, partner=self._inputs(rows, rng))
+        if VIEWS in self.needs:
+            batch = replace(batch, second_view=self._inputs(batch.index.numpy(), rng))
+        return batch
+
+    def at(self, step: int) -> Batch:
+        """A batch that depends on no earlier one, so that any process can read it ahead of its step."""
+        return self.draw(generator(self.seed, "batch", step))
+
+    def _rows(self, rng: np.random.Generator) -> Array:
+        if self.edges is not None:
+            found = np.searchsorted(self.edges, self.slots + rng.random(len(self.slots)))
+            places: Array = found.clip(self.starts, self.starts + self.sizes - 1)
+        elif self.recipe.batch_size:
+            places = self.starts + rng.integers(self.sizes)
+        else:
+            return np.arange(len(self.examples.y))
+        return self.by_domain[places]
+
+    def _batch(self, index: Array, rng: np.random.Generator) -> Batch:
+        examples = self.examples
         y, domain, rows = map(torch.from_numpy, (examples.y[index], examples.domain[index], index))
-        x = _inputs(examples, index, recipe, rng)
-        return Batch(x, y, domain, rows, n_domains, None if shortcut is None else shortcut[rows])
+        shortcut = None if self.shortcut is None else self.shortcut[rows]
+        return Batch(self._inputs(index, rng), y, domain, rows, examples.n_domains, shortcut)
 
-    everything = np.arange(len(examples.y))
-    if recipe.repeats_one_batch:
-        yield from repeat(batch(everything))
-    by_domain = np.argsort(examples.domain, kind="stable")
-    sizes = np.bincount(examples.domain)
-    starts = sizes.cumsum() - sizes
-    # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.
-    means = np.bincount(examples.domain, weights) / sizes
-    counts = np.maximum(recipe.batch_size * means // means.sum(), 2).astype(int)
-    slots = np.arange(n_domains).repeat(counts if recipe.batch_size else sizes)
-    if (shares := chances(examples, recipe, shortcut)) is None:
-        while True:
-            yield batch(
-                by_domain[starts[slots] + rng.integers(sizes[slots])] if recipe.batch_size else everything
-            )
-    edges = shares[by_domain].cumsum()  # domain d takes up the stretch from d to d + 1
-    while True:
-        found = np.searchsorted(edges, slots + rng.random(len(slots)))
-        yield batch(by_domain[found.clip(starts[slots], (starts + sizes - 1)[slots])])
+    def _inputs(self, rows: Array, rng: np.random.Generator) -> Tensor:
+        """Pixels from disk stay bytes until they are on their device."""
+        x = drawn(self.examples.x, rows, rng)
+        x = shifted(x, self.recipe.shift, rng) if self.recipe.shift else x
+        x = flipped(x, rng) if self.recipe.flip else x
+        stays_bytes = x.dtype == np.uint8 and isinstance(self.examples.x, Stream)
+        # A copy, since a matrix product rounds by where its rows lie in memory, and only PyTorch aligns them.
+        return torch.tensor(x if stays_bytes else as_floats(x))
+
+    @cached_property
+    def _everything(self) -> Batch:
+        return self._batch(np.arange(len(self.examples.y)), generator(self.seed, "unused"))
+
+    @cached_property
+    def _pairings(self) -> Array:
+        """Each gives a row another of its group and class, from another domain if it can, or else itself."""
+        examples, shuffles = self.examples, generator(self.seed, "groups")
+        assert examples.group is not None
+        group = np.where(examples.group < 0, -1 - np.arange(len(examples.y)), examples.group)
+        kin = torch.tensor(
+            group * len(examples.task.classes) + examples.y if examples.task.classes else group
+        )
+        domain = torch.tensor(examples.domain)
+        return np.stack([penalties.partners(kin, domain, rng=shuffles) for _ in range(GROUP_PAIRINGS)])
 
 
 def chances(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Array | None:
@@ -71,28 +126,7 @@ def chances(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Arra
     return shares
 
 
-def with_partners(
-    source: Iterator[Batch], examples: Examples, recipe: Recipe, rng: np.random.Generator, seed: int
-) -> Iterator[Batch]:
-    """Give each row another of its group and class, from another domain if there is one, or else itself."""
-    assert examples.group is not None
-    group = np.where(examples.group < 0, -1 - np.arange(len(examples.y)), examples.group)
-    kin = torch.tensor(group * len(examples.task.classes) + examples.y if examples.task.classes else group)
-    domain, shuffles = torch.tensor(examples.domain), generator(seed, "groups")
-    pairings = np.stack([penalties.partners(kin, domain, rng=shuffles) for _ in range(GROUP_PAIRINGS)])
-    for batch in source:
-        rows = pairings[rng.integers(GROUP_PAIRINGS, size=len(batch.y)), batch.index.numpy()]
-        yield replace(batch, partner=_inputs(examples, rows, recipe, rng))
-
-
 def _emphases(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Array:
     if recipe.emphasis == 1 or shortcut is None:
         return np.ones(len(examples.y))
     return emphases(shortcut.numpy(), bool(examples.task.classes), recipe.emphasis)
-
-
-def _inputs(examples: Examples, rows: Array, recipe: Recipe, rng: np.random.Generator) -> Tensor:
-    x = drawn(examples.x, rows, rng)
-    x = shifted(x, recipe.shift, rng) if recipe.shift else x
-    # A copy, since a matrix product rounds by where its rows lie in memory, and only PyTorch aligns them.
-    return torch.tensor(as_floats(flipped(x, rng) if recipe.flip else x))

@@ -4,37 +4,14 @@ import copy
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call, vmap
 
-from elsewhere.methods.base import Method, Step
+from elsewhere.core.types import Array
+from elsewhere.learners.neural.trainee import Trainee
+from elsewhere.methods.base import Method
 from elsewhere.methods.batch import Batch
-from elsewhere.networks.network import Network, has_tied_weights, own_state
-
-
-class Trainee(nn.Module):
-    """A network and its method's own modules: all that one trial trains."""
-
-    def __init__(self, network: Network, parts: dict[str, nn.Module]) -> None:
-        super().__init__()
-        self.network, self.parts = network, nn.ModuleDict(parts)
-
-    def start_training(self) -> None:
-        """A frozen layer stays in evaluation mode, so that a frozen batch norm keeps its statistics."""
-        self.train()
-        for layer in self.modules():
-            own = list(layer.parameters(recurse=False))
-            if own and not any(weight.requires_grad for weight in own):
-                layer.training = False
-
-    def trainable(self) -> dict[str, Tensor]:
-        return {name: value for name, value in self.named_parameters() if value.requires_grad}
-
-    def forward(
-        self, method: Method, batch: Batch, drawn: dict[str, Tensor], progress: float
-    ) -> dict[str, Tensor]:
-        step = Step(batch, self.network, self.parts, drawn, progress)
-        return {"loss": method.loss(step), **step.terms}
+from elsewhere.networks.network import has_tied_weights, own_state
 
 
 class Stack:
@@ -45,7 +22,7 @@ class Stack:
             torch.cat([value.flatten() for value in trainee.trainable().values()]) for trainee in trainees
         ]
         self.weights = torch.stack(rows).detach().to(device).requires_grad_()
-        self.trainee, self.method = trainees[0].to(device), copy.copy(methods[0])
+        self.trainee, self.method = trainees[0], copy.copy(methods[0])
         self.shapes = {name: value.shape for name, value in self.trainee.trainable().items()}
         self.is_tied = has_tied_weights(self.trainee)
         self.floats = {
@@ -69,6 +46,19 @@ class Stack:
             return stacked
         floats = {name: values[0] for name, values in self.floats.items()}
         return {name: term[None] for name, term in of_one(self._named(self.weights[0]), floats).items()}
+
+    def decay_divisors(self, progress: float) -> Tensor:
+        """For each trial, as a column."""
+        vars(self.method).update(self.floats)
+        return torch.as_tensor(self.method._decay_divisor(progress), device=self.weights.device).reshape(
+            -1, 1
+        )
+
+    def start_head(self, weight: Array, bias: Array) -> None:
+        """Set every trial's linear head."""
+        named = self._named(self.weights.detach())
+        for name, values in {"weight": weight, "bias": bias}.items():
+            named[f"network.head.0.{name}"].copy_(torch.from_numpy(values))
 
     def network_state(self, weights: Tensor, statistics: dict[str, Tensor]) -> dict[str, Tensor]:
         """A copy of the network's part of one trial's weights and statistics, and of its other buffers."""

@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import count
 from typing import TypeAlias
 
 import numpy as np
@@ -13,23 +15,27 @@ from torch import Tensor, nn
 from elsewhere.core.encoders import CUSTOM
 from elsewhere.core.examples import Examples
 from elsewhere.core.seeds import derive, generator
+from elsewhere.core.streams import Stream
 from elsewhere.core.types import Json
 from elsewhere.learners.base import Checkpoint
+from elsewhere.learners.linear import fitted_head
 from elsewhere.learners.neural.checkpoints import checkpoint_steps, ending_its_warmup
 from elsewhere.learners.neural.linear import ClosedForm, has_closed_form
-from elsewhere.learners.neural.optimizer import Optimizer
+from elsewhere.learners.neural.optimizer import LossScale, Optimizer
 from elsewhere.learners.neural.recipe import Recipe
-from elsewhere.learners.neural.sampling import batches, with_partners
+from elsewhere.learners.neural.sampling import Sampler
 from elsewhere.learners.neural.shortcuts import verdicts
-from elsewhere.learners.neural.stack import Stack, Trainee
-from elsewhere.methods import ERM, Method, TwinsERM
-from elsewhere.methods.base import GROUPS, SHORTCUT
+from elsewhere.learners.neural.stack import Stack
+from elsewhere.learners.neural.trainee import Trainee
+from elsewhere.methods import ERM, METHODS, Method, TwinsERM
+from elsewhere.methods.base import SHORTCUT
 from elsewhere.methods.batch import Batch
 from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.encoders import quantile_knots
 from elsewhere.networks.fitted import FittedNetwork
 from elsewhere.networks.network import build_network
-from elsewhere.tensors.devices import is_mixed, repeatable
+from elsewhere.tensors.devices import TRAINING_TYPES, repeatable
+from elsewhere.tensors.loading import prefetched
 from elsewhere.tensors.threads import borrowed_generator
 
 CPU = torch.device("cpu")
@@ -61,23 +67,20 @@ class Training:
         self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
         self.examples, self.encoder = examples, encoder
         self.shortcut: Tensor | None = None
-        trainees = []
-        with borrowed_generator():
-            for number in numbers:
-                torch.default_generator.manual_seed(derive(seed, "weights", number))
-                network = build_network(self.architecture, None if isinstance(encoder, str) else encoder)
-                if examples.head and self.architecture.head == "linear":
-                    weight, bias = map(torch.tensor, examples.head)
-                    network.head[0].load_state_dict({"weight": weight, "bias": bias})
-                network.mixed = is_mixed(self.recipe.precision, device)
-                trainees.append(Trainee(network, self.method.parts(network, examples.n_domains)))
+        with borrowed_generator([device] if device.type == "cuda" else []):
+            trainees = [self._trainee(number) for number in numbers]
         self.stack = Stack(trainees, [ending_its_warmup(m, self.total_steps) for m in methods], device)
         self.optimizer = Optimizer(self.stack.weights, recipes, self.stack.trainee.named_buffers())
+        self.loss_scale = LossScale(self.stack.weights) if self.recipe.precision == "half" else None
         self.terms: Tensors = {}  # each trial's means over the steps up to its next checkpoint, so far
         self.step_seconds: list[float] = []
 
         shape = examples.x.shape[1:], examples.task.n_outputs, examples.n_domains
-        self.in_closed_form = encoder == "linear" and device == CPU and has_closed_form(self.method, *shape)
+        self.in_closed_form = (
+            (encoder, device) == ("linear", CPU)
+            and not isinstance(examples.x, Stream)
+            and has_closed_form(self.method, *shape)
+        )
         self.floats = {name: values.cpu().numpy() for name, values in self.stack.floats.items()}
         self.full_batch: ClosedForm | None = None
 
@@ -103,28 +106,48 @@ class Training:
                 brief, self.examples, self.encoder, derive(self.seed, SHORTCUT), self.device
             )
             self.shortcut = verdicts(found.predictor, self.examples)
-        drawn = batches(self.examples, self.recipe, self.generators["batches"], self.shortcut)
-        if GROUPS in needs:
-            return with_partners(drawn, self.examples, self.recipe, self.generators["partners"], self.seed)
-        return drawn
+        sampler = Sampler(self.examples, self.recipe, self.shortcut, needs, self.seed)
+        if isinstance(self.examples.x, Stream):
+            return prefetched(sampler.at, range(self.step, self.total_steps), self.device)
+        return (sampler.draw(self.generators["batches"], self.generators["partners"]) for _ in count())
+
+    def _trainee(self, number: int) -> Trainee:
+        self._reseed(derive(self.seed, "weights", number))
+        custom = None if isinstance(self.encoder, str) else self.encoder
+        network = build_network(self.architecture, custom, self.device)
+        network.training_type = TRAINING_TYPES.get(self.recipe.precision)
+        return Trainee(network, self.method, self.examples.n_domains, self.device)
+
+    def _reseed(self, seed: int) -> None:
+        (torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed)(seed)
+
+    def _start_head(self) -> None:
+        """Here, and not where the split is prepared, since all other work would wait for it there."""
+        if self.architecture.head == "linear" and (head := fitted_head(self.examples)):
+            self.stack.start_head(*head)
+            self.optimizer.average.copy_(self.optimizer.weights)
 
     def advance(self, deadline: float = math.inf) -> list[Checkpoint] | None:
         """Train until some trials are at a checkpoint. None if `time.perf_counter` passes the deadline."""
         starts = [max((step for step in stops if step <= self.step), default=0) for stops in self.stops]
         ends = [min(step for step in stops if step > self.step) for stops in self.stops]
         stop, share = min(ends), 1 / torch.tensor(np.subtract(ends, starts), device=self.device)
-        self.stack.trainee.start_training()
+        if self.step == 0:
+            self._start_head()
         drawn = self.batches
+        self.stack.trainee.start_training(keeps_statistics=self.recipe.is_for_tuning)
         dropout, now = derive(self.seed, "dropout"), time.perf_counter()
-        reseed = torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed
         with repeatable(self.device), torch.enable_grad(), np.errstate(all="ignore"):
             while True:
                 if self.in_closed_form:
                     gradient = self._closed_gradient(next(drawn), logged=self.step + 1 == stop)
                 else:
-                    reseed(dropout + self.step)
+                    self._reseed(dropout + self.step)
                     gradient = self._gradient(next(drawn), share)
-                self.optimizer.step(gradient, self.recipe.lr_factor(self.progress))
+                divisors = (
+                    self.stack.decay_divisors(self.progress) if self.recipe.optimizer != "adamw" else None
+                )
+                self.optimizer.step(gradient, self.recipe.lr_factor(self.progress), divisors)
                 before, now = now, time.perf_counter()
                 self.step_seconds.append(now - before)
                 if self.step == stop:
@@ -144,33 +167,43 @@ class Training:
         """All that `restore` needs."""
         counters = {name: rng.bit_generator.state for name, rng in self.generators.items()}
         terms = {f"term.{name}": term for name, term in self.terms.items()}
-        tensors = self.optimizer.tensors() | terms | self._buffers()
+        numbers, of_method = self.stack.trainee.own_state()
+        tensors = self._by_trial() | terms | of_method
         if self.shortcut is not None:
             tensors[SHORTCUT] = self.shortcut
-        return {"step": self.step, "terms": list(self.terms), **counters}, tensors
+        return {"step": self.step, "terms": list(self.terms), "method": numbers, **counters}, tensors
 
     def restore(self, counters: Json, tensors: Tensors, rows: Sequence[int]) -> None:
         """Go on from a state in which these trials were the given rows."""
         self.optimizer.count, self.shortcut = counters["step"], tensors.get(SHORTCUT)
         for name, rng in self.generators.items():
             rng.bit_generator.state = counters[name]
-        for name, value in self.optimizer.tensors().items():
+        for name, value in self._by_trial().items():
             value.copy_(tensors[name][list(rows)])
-        for name, value in self._buffers().items():
-            value.copy_(tensors[name])
+        self.stack.trainee.restore(tensors | counters.get("method", {}), self.device)
         self.terms = {name: tensors[f"term.{name}"][list(rows)].to(self.device) for name in counters["terms"]}
 
-    def _buffers(self) -> Tensors:
-        return dict(self.stack.trainee.named_buffers(prefix="buffer"))
+    def _by_trial(self) -> Tensors:
+        return self.optimizer.tensors() | ({"loss scale": self.loss_scale.scale} if self.loss_scale else {})
 
     def _sample(self, batch: Batch, rng: np.random.Generator) -> Tensors:
+        """NumPy draws in float64, which the network does not use, and MPS lacks."""
         drawn = self.method.sample(batch, self.stack.trainee.network.width, rng)
-        return {name: value.to(self.device) for name, value in drawn.items()}
+        tensors = {name: torch.as_tensor(value) for name, value in drawn.items()}
+        return {n: (t.float() if t.dtype == torch.float64 else t).to(self.device) for n, t in tensors.items()}
 
     def _gradient(self, batch: Batch, share: Tensor) -> Tensor:
-        drawn = self._sample(batch, self.generators["noise"])
-        terms = self.stack.terms(batch.to(self.device), drawn, self.progress)
-        self.terms = {name: self.terms.get(name, 0) + share * term.detach() for name, term in terms.items()}
+        moved = batch.to(self.device)
+        if self.device == CPU:
+            batch = moved
+        elif type(self.method) in METHODS:  # their draws read no inputs, which may so stay bytes here
+            batch = replace(batch, partner=moved.partner)
+        else:
+            batch = batch.to(CPU)
+        terms = self.stack.terms(moved, self._sample(batch, self.generators["noise"]), self.progress)
+        self.terms |= {name: self.terms.get(name, 0) + share * term.detach() for name, term in terms.items()}
+        if self.loss_scale:
+            return self.loss_scale.gradient(terms["loss"])
         return torch.autograd.grad(terms["loss"].sum(), self.stack.weights)[0]
 
     def _closed_gradient(self, batch: Batch, logged: bool) -> Tensor:
@@ -191,6 +224,8 @@ class Training:
         )
 
     def _checkpoint(self) -> list[Checkpoint]:
+        if self.progress == 1:
+            self.stack.trainee.require_updates(self.method)
         terms, due = self.terms, [self.step in stops for stops in self.stops]
         restarts = torch.tensor(due, device=self.device)
         self.terms = {name: term.masked_fill(restarts, 0) for name, term in terms.items()}
@@ -223,4 +258,5 @@ def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples:
         hidden=recipe.hidden,
         knots=quantile_knots(x, recipe.bins) if name == "mlp" and isinstance(x, np.ndarray) else (),
         context=method.context,
+        context_rows=method.values().get("context_rows", 0),
     )

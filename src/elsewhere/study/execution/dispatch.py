@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from elsewhere.core.errors import InputError
 from elsewhere.core.examples import View
 from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.records import Record
@@ -41,14 +42,32 @@ class Dispatcher:
         return stacked(self.workload, trials, self.ends, until, last)
 
     def run(self, jobs: Sequence[Job], tell: Tell) -> None:
-        """Bring the records up to date, from the folder where it can serve."""
-        for job, outcome in self._units([job for job in jobs if not self._recall(job)], tell):
-            for trial, record in zip(job.trials, outcome.records, strict=True):
-                self.records[trial] = self.folder.write(self.workload.key(trial), trial, record).upto(
-                    job.until
-                )
-            if outcome.snapshot is None:
-                self.folder.drop_snapshot(job.stack)
+        """Bring the records up to date, from the folder where it can serve.
+
+        A stack that raises runs again in halves, until the trials that are to blame stand alone.
+        """
+        while jobs:
+            lacking, jobs = [job for job in jobs if not self._recall(job)], []
+            for job, outcome in self._units(lacking, tell):
+                if outcome.snapshot is None:
+                    self.folder.drop_snapshot(job.stack)
+                if outcome.records[0].error and len(job.trials) > 1:
+                    jobs = [*jobs, *job.halves()]
+                    continue
+                for trial, record in zip(job.trials, outcome.records, strict=True):
+                    self.records[trial] = self.folder.write(self.workload.key(trial), trial, record).upto(
+                        job.until
+                    )
+                if outcome.traceback:
+                    self._stop_if_all_raise(job.trials[0], outcome.traceback)
+
+    def _stop_if_all_raise(self, trial: Trial, traceback: str) -> None:
+        """A whole search of trials that raise is a fault in the code, which no one wants to hear of last."""
+        name = trial.candidate.name
+        own = {each: record for each, record in self.records.items() if each.candidate.name == name}
+        numbers = {each.candidate.number for each in own}
+        if len(numbers) >= self.workload.trials and all(record.error for record in own.values()):
+            raise InputError(f"Every trial of {name} has raised. The last one:\n{traceback.rstrip()}")
 
     def time(self, jobs: Sequence[Job], tell: Tell) -> None:
         """Run jobs for their paces alone."""
@@ -56,16 +75,22 @@ class Dispatcher:
 
     def refit(self, ends: dict[Trial, int], tell: Tell) -> list[Outcome]:
         """Take each trial to its own checkpoint. They run apart, and keep apart snapshots."""
-        jobs = [Job(self.workload.key(trial), [trial], until, True) for trial, until in ends.items()]
+        jobs = [
+            Job(self.workload.key(trial), [trial], until, True, serves=True) for trial, until in ends.items()
+        ]
         outcomes = dict(self._units(jobs, tell))
         return [outcomes[job] for job in jobs]
 
     def _recall(self, job: Job) -> bool:
-        """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would."""
+        """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would.
+
+        A trial that raised runs again, since its machine or a library may have changed.
+        """
         records = {}
         for trial in job.trials:
-            record = self.folder.read(self.workload.key(trial))
-            if record is None or not record.serves(job.until, job.last, self.workload.metric):
+            stored = filter(None, map(self.folder.read, self.workload.keys(trial)))
+            record = next((r for r in stored if r.serves(job.until, job.last, self.workload.metric)), None)
+            if record is None or record.error:
                 return False
             records[trial] = record.upto(job.until)
         self.records |= records
@@ -118,4 +143,4 @@ class Dispatcher:
         # A backbone's refit is long and runs alone. The machine sets its threads, so `jobs` changes nothing.
         threads = self.executor.cores if job.split.refit and self.workload.problem.fine_tunes else 1
         keeps = self.workload.keeps_whole(job.trials[0])
-        return WorkUnit(candidates, job.until, job.last, start, UNIT_SECONDS, threads, keeps)
+        return WorkUnit(candidates, job.until, job.last, start, UNIT_SECONDS, threads, keeps, job.serves)

@@ -88,11 +88,6 @@ class PreparedSplit:
     probes_domains: bool
     probe: Probe | None
 
-    @property
-    def is_final(self) -> bool:
-        """Whether its trials train the model that is saved, and so have nothing to be scored on."""
-        return self.split.refit and self.held_out is None
-
 
 @dataclass(frozen=True)
 class Scorer:

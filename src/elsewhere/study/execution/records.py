@@ -85,7 +85,7 @@ class Record:
     Attributes:
         failed: whether it diverged after the last of its `checkpoints`.
         finished: false if it was dropped, or taken no further than something needed.
-        error: what a user's estimator raised, if that is why it failed.
+        error: what it raised, if that is why it failed.
         outputs: the arrays behind `outputs_at`. Once the record is stored, they are read from disk as needed.
     """
 

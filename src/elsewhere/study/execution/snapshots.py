@@ -25,7 +25,10 @@ class Snapshot:
     def of(cls, about: Json, arrays: dict[str, Array]) -> Self:
         text = json.dumps({"checksum": BLANK, "format": FORMAT, **about})
         content = safetensors.numpy.save(arrays, {"about": text})
-        return cls.parse(content.replace(BLANK.encode(), _checksum(content).encode(), 1))
+        checksum = _checksum(content)
+        return cls(
+            json.loads(text) | {"checksum": checksum}, content.replace(BLANK.encode(), checksum.encode(), 1)
+        )
 
     @classmethod
     def parse(cls, content: bytes) -> Self:

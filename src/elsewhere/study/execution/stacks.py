@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elsewhere.core.examples import View
 from elsewhere.core.seeds import digest
@@ -16,12 +16,21 @@ LARGEST_STACK = 32
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Trials of one stack, to be taken to checkpoint `until`, which may be their `last`."""
+    """Trials of one stack, to be taken to checkpoint `until`, which may be their `last`.
+
+    A job that `serves` has one trial, whose predictor is wanted.
+    """
 
     stack: str
     trials: list[Trial]
     until: int
     last: bool
+    serves: bool = False
+
+    def halves(self) -> list["Job"]:
+        middle = len(self.trials) // 2
+        parts = self.trials[:middle], self.trials[middle:]
+        return [replace(self, stack=digest(self.stack, n), trials=part) for n, part in enumerate(parts)]
 
     @property
     def split(self) -> Split:

@@ -35,7 +35,7 @@ from elsewhere.study.execution.trials import Trial
 RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
 DECISIONS_FILE, TRIALS, OUTPUTS, SNAPSHOTS = "decisions.json", "trials", "outputs", "snapshots"
 COMMAND_FILE, OTHER_SELECTIONS, MODEL = "command.txt", "selections", "model"
-PREDICTIONS_FILE = "predictions.parquet"
+PREDICTIONS_FILE, TRIALS_FILE, SHARDS, WEIGHTS = "predictions.parquet", "trials.parquet", "shards", "weights"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,10 @@ class ArrayFile(Mapping[str, Array]):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A shard's folder has its run's as a `parent`, whose trials and decisions it reads too."""
+
     path: Path
+    parent: "RunFolder | None" = None
 
     def read(self, key: str) -> Record | None:
         """A trial's record, unless it is missing or damaged. Then the trial runs again."""
@@ -70,7 +73,7 @@ class RunFolder:
                 return Record.restore(stored, {})
             if stored["outputs"] == zlib.crc32(outputs.path.read_bytes()):
                 return Record.restore(stored, outputs)
-        return None
+        return self.parent.read(key) if self.parent else None
 
     def write(self, key: str, trial: Trial, record: Record) -> Record:
         """Store a record, and return it with its outputs left on disk."""
@@ -98,7 +101,7 @@ class RunFolder:
 
     def recall(self, name: str, default: Any) -> Any:
         """A decision that a resumed run must take in the same way."""
-        return self._decisions().get(name, default)
+        return self._decisions().get(name, self.parent.recall(name, default) if self.parent else default)
 
     def remember(self, name: str, decision: object) -> None:
         write_json(self.path / DECISIONS_FILE, self._decisions() | {name: decision})
@@ -107,16 +110,20 @@ class RunFolder:
         self,
         summary: Json,
         others: dict[str, Json],
-        model: Model,
+        model: Model | None,
         predictions: pd.DataFrame,
+        trials: pd.DataFrame,
         command: str | None,
     ) -> None:
         """Replace the earlier results, and nothing that a user has put beside them."""
-        model.write(self.path / MODEL, replace=True)
+        if model:
+            model.write(self.path / MODEL, replace=True)
         for rule, other in others.items():
             write_json(self.path / OTHER_SELECTIONS / f"{rule}.json", other)
-        with atomically(self.path / PREDICTIONS_FILE) as draft:
-            predictions.to_parquet(draft, index=False)
+        remove(self.path / OTHER_SELECTIONS / f"{summary['selection']}.json")
+        for name, frame in {PREDICTIONS_FILE: predictions, TRIALS_FILE: trials}.items():
+            with atomically(self.path / name) as draft:
+                frame.to_parquet(draft, index=False)
         write_text(self.path / COMMAND_FILE, f"{command or ''}\n")
         write_json(self.path / SUMMARY_FILE, summary)
         remove(self.path / SNAPSHOTS)
@@ -134,18 +141,54 @@ class RunFolder:
 
 @contextmanager
 def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
-    """Take a new folder, or one of the same study. More trials, repeats or methods are the same study.
+    """Take a new folder, or one of the same study. It takes in what its shards have trained.
 
+    More trials, repeats, methods or test domains are the same study, and so is another selection rule.
     The `claim` has what identifies the `study`, the `fixed` settings of each method, and its `size`.
     """
     if not (path / RUN_FILE).is_file():
-        require_unused(path)
+        _require_only_shards(path)
         write_json(path / RUN_FILE, claim)
     _require_nothing_lost(path, claim)  # before the lock, which leaves a file behind
     with _locked(path, path):
         _require_nothing_lost(path, claim)  # another process may have finished meanwhile
+        _merge_shards(RunFolder(path))
         yield RunFolder(path)
         write_json(path / RUN_FILE, claim)
+
+
+@contextmanager
+def open_shard(path: Path, claim: Json, number: int, count: int) -> Iterator[RunFolder]:
+    """A folder within the run's, so that shards can run at once, or be copied there from other machines."""
+    if (path / RUN_FILE).is_file():
+        _require_nothing_lost(path, claim)
+    else:
+        _require_only_shards(path)
+    own = path / SHARDS / f"{number}-of-{count}"
+    with open_trials(own, own):
+        yield RunFolder(own, RunFolder(path))
+
+
+def _require_only_shards(path: Path) -> None:
+    if not (path.is_dir() and [each.name for each in path.iterdir()] == [SHARDS]):
+        require_unused(path)
+
+
+def _merge_shards(run: RunFolder) -> None:
+    """A trial's key covers its data and settings, so a shard of another study can spoil nothing."""
+    for shard in sorted((run.path / SHARDS).glob("*-of-*")):
+        with _locked(shard, shard):
+            for name, decision in RunFolder(shard)._decisions().items():
+                run.remember(name, run.recall(name, decision))
+            for folder in (SNAPSHOTS, OUTPUTS, TRIALS):
+                for file in (shard / folder).glob("*"):
+                    (run.path / folder).mkdir(exist_ok=True)
+                    file.replace(run.path / folder / file.name)
+        for name in (SNAPSHOTS, OUTPUTS, TRIALS, DECISIONS_FILE, LOCK_FILE):
+            remove(shard / name)
+        with suppress(OSError):  # a user's own file, such as a log, stays
+            shard.rmdir()
+            shard.parent.rmdir()
 
 
 def encoder_of(path: Path) -> str:
@@ -206,6 +249,8 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
             study["criterion"] = claim["study"].get("criterion")  # its own command must go on working there
         names = study | claim["study"] if finished else ["data"]
         differences = [name for name in names if study.get(name) != claim["study"].get(name)]
+        if written_in > 1 and set(study["test domains"]) <= set(claim["study"]["test domains"]):
+            differences = [name for name in differences if name not in ("test domains", "selection")]
     except (InputError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} already holds something else. Choose a new or empty folder. ({error})"
@@ -214,6 +259,7 @@ def _require_nothing_lost(path: Path, claim: Json) -> None:
         differences += [
             f"settings of {name}" for name in fixed if claim["fixed"].get(name, fixed[name]) != fixed[name]
         ]
+        differences += ["final model"] if (path / MODEL).exists() and not claim.get("refit", True) else []
         differences += [f"method {name}" for name in fixed if name not in claim["fixed"]]
         differences += [
             "larger budget" if name == "seconds" else f"larger number of {name}"

@@ -23,6 +23,9 @@ class Candidate:
     view: View = ()
     other_views: tuple["Candidate", ...] = ()
 
+    def in_precision(self, fastest: str) -> "Candidate":
+        return replace(self, learner=self.learner.in_precision(fastest))
+
     def search(self, seed: int, trials: int) -> list["Candidate"]:
         """The trials of a random search, which takes the views in turn, each with its defaults first.
 

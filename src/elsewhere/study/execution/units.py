@@ -4,11 +4,14 @@ Workers keep nothing and write nothing, so one mechanism serves resuming, prunin
 ends changes no result.
 """
 
+import re
 import time
 from dataclasses import dataclass
+from traceback import format_exc, format_exception_only
 
 import numpy as np
 
+from elsewhere.core.errors import InputError
 from elsewhere.core.examples import Predictor
 from elsewhere.learners import Constant, Learner
 from elsewhere.learners.base import Checkpoint, TrialError
@@ -17,8 +20,7 @@ from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.snapshots import Snapshot
 from elsewhere.study.execution.trials import Candidate
 
-# A unit is longer for a network that is slow to build or large to send, so that neither costs much.
-SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.5, 1e6
+SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.2, 4e5
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class WorkUnit:
         start: where they are now. It may hold other trials too, which are dropped.
         seconds: after about so many, they pause.
         keeps_whole: whether their outputs for every row of a test domain are kept.
+        serves: whether the first one's predictor is wanted, in place of scores.
     """
 
     candidates: dict[str, Candidate]
@@ -39,6 +42,7 @@ class WorkUnit:
     seconds: float
     threads: int = 1
     keeps_whole: bool = False
+    serves: bool = False
 
 
 @dataclass
@@ -55,13 +59,22 @@ class Pace:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`share` is how much of the way to `until` is done. A refit that has got there has a `predictor`."""
+    """`share` is how much of the way to `until` is done. A unit that `serves` then has a `predictor`.
+
+    If training has raised, every record has failed. Unless memory ran out, there is the `traceback`.
+    """
 
     records: list[Record]
     share: float
     pace: Pace
     snapshot: Snapshot | None = None
     predictor: Predictor | None = None
+    traceback: str | None = None
+
+
+def stretch(setup_seconds: float, n_weights: int) -> float:
+    """How much longer a unit is for a network that is slow to build or large to send."""
+    return 1 + setup_seconds / SLOW_SETUP_SECONDS + n_weights / MANY_WEIGHTS
 
 
 def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
@@ -71,7 +84,21 @@ def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
         try:
             return _Worker(prepared, unit, trials, device).work()
         except TrialError as error:
-            return Outcome([Record(failed=True, finished=True, error=str(error)) for _ in trials], 1, Pace(0))
+            message, traceback = str(error), None
+        except (InputError, OSError):  # the data or the machine is at fault, and no trial
+            raise
+        except Exception as error:  # a method or a network may be the user's code
+            message = format_exception_only(error)[0].splitlines()[0]
+            traceback = None if _is_lack_of_memory(error) else format_exc()
+    failed = [Record(failed=True, finished=True, error=message) for _ in trials]
+    return Outcome(failed, 1, Pace(0), traceback=traceback)
+
+
+def _is_lack_of_memory(error: Exception) -> bool:
+    """PyTorch has a class for it only on CUDA."""
+    return isinstance(error, MemoryError) or bool(
+        re.search("out of memory|can't allocate memory", str(error))
+    )
 
 
 class _Worker:
@@ -92,14 +119,13 @@ class _Worker:
 
     def work(self) -> Outcome:
         run, records, until = self.run, self.records, self.unit.until
-        stretch = 1 + self.pace.setup / SLOW_SETUP_SECONDS + run.n_weights / MANY_WEIGHTS
-        deadline = time.perf_counter() + self.unit.seconds * stretch
+        deadline = time.perf_counter() + self.unit.seconds * stretch(self.pace.setup, run.n_weights)
         while run.progress(until) < 1 and not all(record.failed for record in records):
             if run.step_seconds and time.perf_counter() > deadline:
                 return Outcome(records, run.progress(until), self._pace(), self._snapshot())
             for checkpoint in run.advance(deadline):
                 self._score(checkpoint)
-        if self.prepared.is_final:
+        if self.unit.serves:
             return Outcome(records, 1, self._pace(), predictor=None if records[0].failed else run.served(0))
         if self.unit.last or run.is_finished:
             self._test()

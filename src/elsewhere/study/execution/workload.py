@@ -32,6 +32,9 @@ class Workload(Protocol):
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""
 
+    def keys(self, trial: Trial) -> list[str]:
+        """Its `key`, and those of the same training with more scores, which can stand in for it."""
+
     def n_rows(self, split: Split) -> int:
         """How many rows it has for training and validation."""
 

@@ -26,7 +26,7 @@ def as_jobs(jobs: int | None) -> int | None:
 def open_executor(
     workload: Workload, jobs: int | None, device: str, ray: str | None = None
 ) -> Iterator[Executor]:
-    """By default there is a process for each core, and one for each GPU that is used."""
+    """There are `jobs` processes for the CPU, and one for each GPU. One job runs in this process."""
     worth_a_gpu = workload.problem.encoder not in SMALL_ENCODERS
     jobs = as_jobs(jobs)
     manager: AbstractContextManager[Executor]
@@ -38,8 +38,7 @@ def open_executor(
         if cores == 1 and (jobs or len(gpus) < 2):
             manager = InProcess(dict.fromkeys([CPU, *gpus[:1]], 1))
         else:
-            shares = {gpu: len(range(n, jobs or len(gpus), len(gpus))) for n, gpu in enumerate(gpus[:jobs])}
-            manager = Pools({CPU: cores, **shares})
+            manager = Pools({CPU: cores, **dict.fromkeys(gpus, 1)})
     with manager as executor:
         yield executor
 

@@ -25,6 +25,14 @@ class Executor:
     def uses_gpus(self) -> bool:
         return len(self.places) > 1
 
+    def precision(self) -> str:
+        """The fastest that networks can train in here."""
+        if not self.uses_gpus:
+            return "full"
+        from elsewhere.tensors.devices import fastest_training
+
+        return fastest_training([place for place in self.places if place != CPU])
+
     def slots(self) -> dict[str, int]:
         """How many units can run at once in each place: `cpu`, and the GPUs if networks train on those."""
         return self.places

@@ -59,6 +59,10 @@ class Cluster(Executor):
             for task in self.pending.values():
                 ray.cancel(task, force=True)
 
+    def precision(self) -> str:
+        """The driver cannot see the nodes' cards. Those before Ampere emulate bfloat16."""
+        return "mixed" if self.uses_gpus else "full"
+
     def slots(self) -> dict[str, int]:
         """Asked anew each time, since nodes come and go. A GPU's unit takes a core too."""
         resources = ray.cluster_resources()

@@ -1,8 +1,9 @@
-"""A user's own method, from `file.py:Name` or `package.module:Name`."""
+"""A user's own method, network or data, from `file.py:Name` or `package.module:Name`."""
 
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -12,14 +13,31 @@ import cloudpickle
 from elsewhere.core.code import PREFIX
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
-from elsewhere.core.settings import Settings
 
 
-def imported(path: str) -> object:
+def is_code(text: object) -> bool:
+    """Whether text names something in a Python file, as `mine.py:data` does."""
+    return isinstance(text, str) and text.rpartition(":")[0].endswith(".py")
+
+
+def made(path: str, what: str, is_ready: Callable[[object], bool]) -> object:
+    """What a path names, or else what that function or class returns when it is called with nothing."""
+    found = imported(path, what)
+    if is_ready(found) or not callable(found):
+        return found
+    try:
+        return found()
+    except InputError:
+        raise
+    except Exception as error:  # it is the user's code, which may raise anything
+        raise InputError(f"Calling {path}() raised {type(error).__name__}: {error}") from error
+
+
+def imported(path: str, what: str = "method") -> object:
     place, _, name = path.rpartition(":")
     file = as_path(place if place.endswith(".py") else place.replace(".", "/") + ".py")
     if place.endswith(".py") and not file.is_file():
-        raise InputError(f"There is no file {place} with the method {name}.")
+        raise InputError(f"There is no file {place} with the {what} {name}.")
     try:
         module = _run(file) if file.is_file() else importlib.import_module(place)
     except Exception as error:  # it is the user's code, which may raise anything
@@ -30,9 +48,9 @@ def imported(path: str) -> object:
         own = (
             key
             for key, value in vars(module).items()
-            if isinstance(value, type) and issubclass(value, Settings)
+            if not key.startswith("_") and not isinstance(value, ModuleType)
         )
-        raise unknown(f"method in {place}:", name, own)
+        raise unknown(f"{what} in {place}:", name, own)
     return getattr(module, name)
 
 
