@@ -83,7 +83,8 @@ def pauses(options: Namespace) -> Iterator[str]:
             began, outcome = time.perf_counter(), pause()
             cost = time.perf_counter() - began - outcome.pace.training - outcome.pace.scoring
             between = UNIT_SECONDS * stretch(outcome.pace.setup, weights)
-            yield f"{len(outcome.snapshot.content) / 1e6:.0f} MB in {cost:.1f} s, every {between:.0f} s: {cost / between:.1%}"
+            size = len(outcome.snapshot.content) / 1e6
+            yield f"{size:.0f} MB in {cost:.1f} s, every {between:.0f} s: {cost / between:.1%}"
 
 
 def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, partial[float]]:

@@ -68,6 +68,7 @@ def test_example_runs(code, monkeypatch):
         "reports",
         "learners",
         "own-method",
+        "own-data",
         "new-site",
         "monitoring",
     ],
@@ -76,6 +77,7 @@ def test_example_runs(code, monkeypatch):
 def test_a_pages_commands_run_in_turn(page, cli):
     brief, lines = "--trials 1 --steps 2 --jobs 1", commands(page)
     Path("decoupling.py").write_text(blocks("own-method", "python")[0])
+    Path("mine.py").write_text(blocks("own-data", "python")[0])
     if page == "images":
         photo_folder(Path("photos"))
         photo_folder(Path(), ["new", "new-site"], 1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 
@@ -22,10 +23,10 @@ def scores(summary: Json) -> Grid:
             _by_seed(row, domain if column <= len(domains) else None)
             for row in wording.rows(summary).values()
         ]
-        means = [float(cells[place][column]) for place, own in enumerate(seeds[:-1], 1) if own]
-        best = (max if summary["higher_is_better"] else min)(means, default=None)
+        means = [fmean(own) for own in seeds[:-1] if own]
+        best = write((max if summary["higher_is_better"] else min)(means, default=None))
         for place, own in enumerate(seeds, 1):
-            if own and place < len(seeds) and float(cells[place][column]) == best:
+            if own and place < len(seeds) and write(fmean(own)) == best:
                 bold.add((place, column))
             if len(own) > 1:
                 cells[place][column] += f" ± {write(float(np.std(own)) / math.sqrt(freedom))}"
@@ -34,7 +35,7 @@ def scores(summary: Json) -> Grid:
 
 
 def _by_seed(row: Json, domain: str | None) -> list[float]:
-    """A row's scores on a domain, or their means over all where they are defined. None if one is lacking."""
+    """A row's scores on a domain, or their means over all where they are defined. Empty if one is lacking."""
     if (row["mean"] if domain is None else row["domains"][domain]) is None:
         return []
     chosen = [
