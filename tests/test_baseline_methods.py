@@ -1,5 +1,6 @@
 """Each of DomainBed's methods against an independent calculation of what defines it."""
 
+import copy
 from itertools import combinations
 
 import numpy as np
@@ -27,7 +28,7 @@ def step_of(method, task="classes", progress=1.0):
         weight.data += 0.2 * torch.randn_like(weight)
     batch = type(batch)(batch.x.double(), batch.y, batch.domain, batch.index, batch.n_domains)
     drawn = {name: value.double() if value.is_floating_point() else value for name, value in drawn.items()}
-    return ew.Step(batch, trainee.network, trainee.parts, drawn, progress)
+    return ew.Step(batch, trainee.network, trainee.parts, drawn, progress, optimizers=trainee.optimizers)
 
 
 def gradient(loss, module):
@@ -94,7 +95,24 @@ def test_dann_reverses_the_discriminators_gradient_on_the_papers_schedule(progre
     detection = F.cross_entropy(discriminator(step.z), step.batch.domain)
     weight = 3 * (2 / (1 + np.exp(-10 * progress)) - 1)
     assert gradient(loss, encoder) == approx(gradient(risk - weight * detection, encoder))
-    assert gradient(loss, discriminator) == approx(gradient(detection, discriminator))
+
+
+def test_danns_discriminator_takes_its_own_steps_against_its_loss_and_its_gradient_penalty():
+    method = ew.DANN(
+        discriminator_steps=3, discriminator_lr=0.01, gradient_penalty=0.5, discriminator_depth=3
+    )
+    step = step_of(method)
+    twin, z = copy.deepcopy(step.parts["discriminator"]), step.z.detach().requires_grad_()
+    optimizer = torch.optim.Adam(twin.parameters(), 0.01, (0.5, 0.9))
+    for _ in range(3):
+        optimizer.zero_grad()
+        summed = F.cross_entropy(twin(z), step.batch.domain, reduction="sum")
+        penalty = torch.autograd.grad(summed, z, create_graph=True)[0].square().sum()
+        ((summed + 0.5 * penalty) / len(z)).backward()
+        optimizer.step()
+    method.loss(step)
+    assert sum(isinstance(layer, nn.Linear) for layer in twin) == 4
+    torch.testing.assert_close(step.parts["discriminator"].state_dict(), twin.state_dict())
 
 
 @pytest.mark.parametrize("task", ["binary", "classes"])

@@ -43,7 +43,7 @@ def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(target, ta
         study = ew.compare(data, METHODS, out=tmp_path, save=name, **QUICK)
         models[name] = ew.load(tmp_path)
         assert study.summary["saved"] == models[name].about["method"] == name
-    assert all(prepared.is_final for prepared, _ in units)
+    assert all(unit.serves for _, unit in units)
 
     def outputs(model):
         return np.diff(np.log(model.predict_proba(table)))[:, 0] if model.classes else model.predict(table)

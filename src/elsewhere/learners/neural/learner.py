@@ -170,7 +170,8 @@ class NeuralLearner(Learner):
         activations = (recipe.batch_size or n_rows) * recipe.hidden
         # With the linear encoder, all trials share one pass over the rows.
         is_small = self.encoder == "linear" or (weights <= MOST_WEIGHTS and activations <= MOST_ACTIVATIONS)
-        if not (self.method.stacks and self.encoder in SMALL_ENCODERS and is_small):
+        stacks = self.method.stacks and type(self.method).optimizers is Method.optimizers
+        if not (stacks and self.encoder in SMALL_ENCODERS and is_small):
             return None
         return tuple(value for value in self.values().values() if not isinstance(value, float))
 
