@@ -41,6 +41,20 @@ def test_outputs_gradients_and_statistics_equal_the_plain_layers(networks):
     torch.testing.assert_close(*found, rtol=1e-6, atol=1e-7)
 
 
+def test_mixed_precision_stays_near_the_full_one(networks):
+    shared, plain = (network.float() for network in networks)
+    with torch.autocast("cpu", torch.bfloat16):
+        z = shared._shared(bars().float())
+    exact = plain(bars().float())
+    assert z.dtype == torch.float32
+    assert 0 < (z - exact).norm() < 0.01 * exact.norm()
+    slopes = [
+        torch.cat([slope.flatten() for slope in torch.autograd.grad(each.sin().sum(), network.parameters())])
+        for each, network in ((z, shared), (exact, plain))
+    ]
+    assert torch.cosine_similarity(*slopes, dim=0) > 0.99
+
+
 def test_photos_and_inputs_that_need_a_gradient_take_the_plain_layers(networks):
     shared, plain = networks
     for x in (torch.rand(4, 3, 21, 18).double(), bars().requires_grad_()):

@@ -1,7 +1,7 @@
 """The decisive preset: the few cells of each experiment that a claim rests on, trained to their full length.
 
 These cells, seeds and grids are fixed before they run, and all that they give is reported. Each plan cuts the
-paper preset's sweeps, so a later run of that preset adds to the same trials.
+paper preset's sweeps, and the output lists how.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import Sweeps
 from elsewhere.experiments.twins import AS_DOMAINBED, WITH_ADAM
 from elsewhere.study.folds import TRAINING_DOMAIN
+from elsewhere.tensors.precision import cpu_has_bfloat16
 
 SEEDS, DATA_SEEDS = 3, 10
 MU_TRIALS = 3  # 1e-2, 1e-4 and 1e-3. The paper itself has the larger ones behind
@@ -28,6 +29,8 @@ def _cut(sweep: Sweep, rows: Sequence[str], **changes: Any) -> Sweep:
         "seeds": SEEDS,
         "searched": min(sweep.searched, SEEDS),
     }
+    if sweep.encoder == "ahuja-cnn" and cpu_has_bfloat16():  # which saves a third of the time
+        usual["settings"] = {**sweep.settings, "precision": "mixed"}
     return replace(sweep, **usual | changes)
 
 

@@ -30,8 +30,8 @@ class PatchSharingCNN(nn.Sequential):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        is_plain_cpu = x.is_cpu and not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
-        if is_plain_cpu and len(x) and not x.requires_grad and (shared := self._shared(x)) is not None:
+        may_share = x.is_cpu and len(x) and not (x.requires_grad or torch.compiler.is_compiling())
+        if may_share and (shared := self._shared(x)) is not None:
             return shared
         for layer in self:
             x = layer(x)
@@ -85,9 +85,11 @@ def _convolved(values: Tensor, patches: Array, layer: nn.Conv2d) -> Tensor:
     """Multiply each value, and a last one of zeros for the padding, by every tap. A patch then adds nine."""
     by_tap = functional.pad(values, (0, 0, 0, 1)) @ layer.weight.permute(1, 2, 3, 0).flatten(1)
     sums: Tensor = _RowSums.apply(by_tap.view(-1, layer.out_channels), patches * TAPS + np.arange(TAPS))
+    sums = sums.to(values.dtype)  # mixed precision ends here
     return sums if layer.bias is None else sums.add_(layer.bias)
 
 
+@torch.autocast("cpu", enabled=False)
 def _centred(values: Tensor, places: Array, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The values less batch norm's mean, and its factor. Each value counts as often as it occurs."""
     assert norm.running_mean is not None

@@ -40,11 +40,15 @@ def fastest(
     return FULL, network
 
 
-def _gains_from_halving(network: nn.Module, device: str) -> bool:
+def cpu_has_bfloat16() -> bool:
     """Without instructions for bfloat16, a CPU is slower in it than in float32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _gains_from_halving(network: nn.Module, device: str) -> bool:
     if asked := os.environ.get("ELSEWHERE_PRECISION"):
         if asked not in PRECISIONS:
             raise unknown("ELSEWHERE_PRECISION", asked, PRECISIONS)
         return asked == HALVED
     is_large = sum(weights.numel() for weights in network.parameters()) >= FEWEST_WEIGHTS
-    return is_large and device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return is_large and device == "cpu" and cpu_has_bfloat16()
