@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -128,10 +129,16 @@ def test_help_does_not_import_pytorch():
     assert not {"torch", "pandas"} & set(done.stderr.split())
 
 
-def test_the_demo_shows_the_promise_and_the_failure(cli, tmp_path):
-    outcome = cli("demo --jobs 2")
+def test_the_demo_shows_the_whole_job(cli, tmp_path):
+    said = cli("demo --jobs 2").out
     methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2
     assert methods["iib"]["domains"]["west"] > methods["erm"]["domains"]["west"] + 0.2
-    assert "what happens at west" in outcome.out
+    for part in ("is generated", "80% prediction interval", "what happens at west", "likely factor is 10"):
+        assert part in said
+    before, after = map(int, re.findall(r"(\d+)% right", said))
+    assert after > before
+    report, command = (line.partition(":")[2].strip() for line in said.splitlines()[-2:])
+    assert (tmp_path / report).is_file()
+    assert cli(command.removeprefix("elsewhere ")).status == 1
     assert len(cli("predict demo-run demo-run/clinics.csv").out.splitlines()) == 1201

@@ -18,88 +18,78 @@ import elsewhere as ew
 from elsewhere.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+EXAMPLE = re.compile(r"(?:`(\w+\.py)`:\n\n)?```(python|sh)\n(.*?)```", re.DOTALL)  # perhaps a file to save
+# Their commands take a cluster, a download or many minutes.
+TOO_LARGE = {"clusters", "domainbed", "index", "reproduction", "results"}
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.DOTALL)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+def command_lines(code):
+    lines = code.replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("elsewhere ")]
 
 
-EXAMPLES = {f"{page}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"))}
+def commands(page):
+    return command_lines("".join(blocks(page, "sh")))
 
 
-@pytest.fixture
-def _users_files(table, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    table = table.rename(columns={"site": "hospital", "ill": "disease"})
+def write_users_files(page, table):
+    """Returns the pretrained model that stands in for a download, if the page needs one."""
+    names = {"site": "hospital", "ill": "disease", "kind": "disease"}
+    table = table.rename(columns=names)
     table.to_csv("patients.csv", index=False)
     table.to_csv("labelled.csv", index=False)
-    table.replace({"hospital": {"a": "cleveland"}}).assign(chol=table["cost"] % 7).to_csv(
-        "heart.csv", index=False
-    )
-    exec(blocks("new-site", "python")[0], {})
+    table[:20].assign(hospital="new").to_csv("local.csv", index=False)
     table.drop(columns=["disease", "hospital"]).to_csv("new.csv", index_label="patient_id")
-
-
-@pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)
-@pytest.mark.usefixtures("_users_files")
-def test_example_runs(code, monkeypatch):
-    for name in ("compare", "fit"):
-        monkeypatch.setattr(ew, name, partial(getattr(ew, name), **QUICK))
-    exec(code, {"__name__": "__main__"})
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README",
-        "tables",
-        "checks",
-        "predicting",
-        "images",
-        "text",
-        "signals",
-        "mixed",
-        "reports",
-        "learners",
-        "own-method",
-        "own-data",
-        "new-site",
-        "monitoring",
-    ],
-)
-@pytest.mark.usefixtures("_users_files")
-def test_a_pages_commands_run_in_turn(page, cli):
-    brief, lines = "--trials 1 --steps 2 --jobs 1", commands(page)
-    Path("decoupling.py").write_text(blocks("own-method", "python")[0])
-    Path("mine.py").write_text(blocks("own-data", "python")[0])
+    if page == "new-site":
+        rng = np.random.default_rng(0)
+        for hospital in ("cleveland", "hungarian", "switzerland", "va"):
+            np.savetxt(f"processed.{hospital}.data", rng.integers(3, size=(60, 14)), "%d", ",")
+    if page == "signals":
+        np.savez("windows.npz", **waves())
     if page == "images":
         photo_folder(Path("photos"))
         photo_folder(Path(), ["new", "new-site"], 1)
         picture((9, 9, 9), 0).save("one.jpg")
-        brief += f" --encoder {save_transformers(Path('backbone'), 'dinov2')}"
-    names = {"site": "hospital", "ill": "disease", "kind": "disease"}
+        return save_transformers(Path("backbone"), "dinov2")
     if page == "text":
         notes_table().rename(columns=names).to_csv("notes.csv", index=False)
-        brief += f" --encoder {save_sentence_model(Path('bert'))}"
-    if page == "signals":
-        np.savez("windows.npz", **waves())
+        return save_sentence_model(Path("bert"))
     if page == "mixed":
-        pd.read_csv(album(Path())).drop(columns="note").rename(columns=names).to_csv(
-            "lesions.csv", index=False
-        )
-        brief += f" --encoder {save_transformers(Path('backbone'), 'siglip')}"
+        lesions = pd.read_csv(album(Path())).drop(columns="note")
+        lesions.rename(columns=names).to_csv("lesions.csv", index=False)
+        return save_transformers(Path("backbone"), "siglip")
+    return None
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") or (commands(page) and page not in TOO_LARGE)]
+)
+def test_a_pages_examples_run_in_turn(page, table, cli, monkeypatch):
+    for name in ("compare", "fit"):
+        monkeypatch.setattr(ew, name, partial(getattr(ew, name), **QUICK))
+    encoder = write_users_files(page, table)
+    brief = ["--trials", 1, "--steps", 2, "--jobs", 1, *(["--encoder", encoder] if encoder else [])]
+
+    def run(line):
+        outcome = cli("", *line, *(brief if line[0] in ("compare", "fit") else []))
+        assert outcome.status == 0 or (line[0], outcome.status) == ("monitor", 1), outcome.err
+
     if page == "reports":  # it goes on from the README's run
-        lines = [next(line for line in commands("README") if line[0] == "compare"), *lines]
-    assert lines
-    for line in lines:
-        outcome = cli("", *line, *brief.split() * (line[0] == "compare"))
-        assert outcome.status == 0, outcome.err
+        run(commands("README")[0])
+    for file, language, code in EXAMPLE.findall(PAGES[page].read_text("utf-8")):
+        if file:
+            Path(file).write_text(code, "utf-8")
+        if language == "python":
+            exec(code, {"__name__": "__main__"})
+        elif page not in TOO_LARGE:
+            for line in command_lines(code):
+                if line[0] != "prepare":
+                    run(line)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])

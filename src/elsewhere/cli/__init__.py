@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from elsewhere.cli import catalogue, reporting, reproducing, training, using
+from elsewhere.cli import catalogue, demo, reporting, reproducing, training, using
 from elsewhere.core.errors import InputError
 from elsewhere.core.text import printable
 
@@ -27,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    training.demo,
+    demo.demo,
     reporting.check,
     training.compare,
     training.fit,

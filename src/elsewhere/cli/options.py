@@ -22,6 +22,9 @@ Sources = Annotated[
         metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, a benchmark, or FILE.py:NAME."
     ),
 ]
+RunFolder = Annotated[
+    Path, Option(metavar="DIR", help="The folder for the report, the trials and the model.")
+]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
 
 Target = Annotated[str | None, option(READING, "--target", "COL", "The column to predict.")]

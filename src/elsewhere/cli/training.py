@@ -1,6 +1,5 @@
-"""The commands that train: demo, compare and fit."""
+"""The commands that train: compare and fit."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,30 +11,12 @@ from elsewhere.cli.output import results, resumable
 from elsewhere.core.errors import listing
 from elsewhere.core.text import printable
 
-RunFolder = Annotated[
-    Path, Option(metavar="DIR", help="The folder for the report, the trials and the model.")
-]
-
-
-@resumable()
-def demo(context: Context, out: RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None) -> None:
-    """See why this exists: a comparison on a generated table with a shortcut. About a minute, offline."""
-    from elsewhere.benchmarks import clinics
-    from elsewhere.core.files import write_text
-
-    print(clinics.STORY, end="\n\n", flush=True)
-    table = clinics.table()
-    data = replace(ew.read(table, target=clinics.TARGET, domain=clinics.DOMAIN), name=clinics.FILE)
-    study = ew.compare(data, seed=seed, jobs=jobs, out=out, command=context.obj, **clinics.OPTIONS)
-    write_text(out / clinics.FILE, table.to_csv(index=False, lineterminator="\n"))
-    _show(study, out, clinics.moral(study.summary))
-
 
 @resumable()
 def compare(
     context: Context,
     data: o.Sources,
-    out: RunFolder = Path("run"),
+    out: o.RunFolder = Path("run"),
     target: o.Target = None,
     domain: o.Domain = None,
     task: o.Task = None,
@@ -197,10 +178,10 @@ def fit(
     print("For an estimate of how it does at a new domain, use elsewhere compare.")
 
 
-def _show(study: "ew.Study", out: Path, *paragraphs: str) -> None:
+def _show(study: "ew.Study", out: Path) -> None:
     from elsewhere.report import text
 
     console = results()
     console.print(text.render(study.summary, console))
     places = f"Report: {out / 'report.html'}" + (f"\nModel:  {out / 'model'}" if study.model else "")
-    print(printable("\n" + "\n\n".join([*paragraphs, places])))
+    print(printable(f"\n{places}"))

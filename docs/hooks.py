@@ -1,0 +1,57 @@
+"""MkDocs calls this, to make the reference pages."""
+
+import re
+import subprocess
+import sys
+
+import griffe
+
+from elsewhere.core.settings import Settings
+from elsewhere.learners.catalogue import built_in
+from elsewhere.learners.neural.recipe import TableRecipe
+
+
+class FencedExamples(griffe.Extension):
+    """Shows a docstring's doctest as code. Markdown would take its prompts for quotations."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        if obj.docstring:
+            obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", obj.docstring.value)
+
+
+def commands() -> str:
+    typer = [
+        sys.executable,
+        "-X",
+        "utf8",
+        "-m",
+        "typer",
+        "elsewhere.cli",
+        "utils",
+        "docs",
+        "--name",
+        "elsewhere",
+    ]
+    return subprocess.check_output(typer, encoding="utf-8").partition("\n")[2]  # the page has its own title
+
+
+def settings() -> str:
+    sections = [f"## The recipe\n\nEvery neural method has these.\n\n{table(TableRecipe)}"]
+    sections += [f"## `{name}`\n\n{kind.purpose()}\n\n{table(kind)}" for name, kind in built_in().items()]
+    return "\n\n".join(sections)
+
+
+def table(kind: type[Settings]) -> str:
+    rows = [
+        (f"`{name}`", spec.about, f"`{spec.default}`", ", ".join(spec.choices), str(spec.search or ""))
+        for name, spec in kind.declared().items()
+    ]
+    head = [("Setting", "Meaning", "Default", "Choices", "Searched"), ["---"] * 5] if rows else []
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in head + rows
+    )
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    makers = {"commands": commands, "settings": settings}
+    return re.sub(r"<!-- generated: (\w+) -->", lambda mark: makers[mark[1]](), markdown)
