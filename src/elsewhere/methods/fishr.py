@@ -24,7 +24,7 @@ class Fishr(Penalised):
 
     name = "fishr"
 
-    invariance: float = setting(10.0, "weight of the distance between the variances (λ)", search=(0.1, 1e4))
+    invariance: float = setting(1.0, "weight of the distance between the variances (λ)", search=(0.1, 1e4))
     memory: float = setting(
         0.95, "share of the earlier steps in the variances (γ)", search=(0.9, 0.99), at_most=0.999
     )
