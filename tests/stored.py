@@ -10,6 +10,8 @@ from kinds import album, notes_table, read_notes, read_waves, save_sentence_mode
 from photos import photo_folder, save_timm, save_transformers
 from PIL import Image
 from problems import QUICK, clinic_table, read_clinic
+from sklearn.linear_model import LogisticRegression
+from torch import nn
 
 import elsewhere as ew
 from elsewhere.core.files import FORMAT
@@ -18,10 +20,20 @@ SMALL = QUICK | {"selection": "training-domain", "steps": 30}
 NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
 
 
+def own_network():
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 3))
+
+
+def load(folder):
+    return ew.load(folder, encoder=own_network() if folder.name in ("own", "frozen") else None)
+
+
 def inputs(folder, model):
     kinds = set(model.schema.columns.values())
     if kinds > {"image"}:
         return folder / "mixed/album-1.csv"
+    if kinds == {"array"}:
+        return np.load(folder / "waves.npz")["x"][..., None]
     if kinds & {"text", "signal"}:
         return folder / ("notes.csv" if "text" in kinds else "waves.npz")
     if "image" in kinds:
@@ -86,13 +98,26 @@ def store(folder):
         "sentences": (notes, "erm", {"encoder": bert, "settings": NARROW | {"ensemble": 5}}),
         "signals": (read_waves(waves()), "kernel", {"settings": {"landmarks": 3, "ensemble": 2}}),
         "signal-cnn": (read_waves(waves()), "iib", {"encoder": "signal-cnn", "trials": 1}),
+        "twins-solved": (ill, "twins-solved", {"settings": {}}),
+        "estimator": (ill, LogisticRegression(), {"settings": {}}),
+        "own": (read_waves(waves()), "erm", {"encoder": own_network(), "trials": 1}),
+        "frozen": (
+            read_waves(waves()),
+            "linear",
+            {"encoder": own_network(), "finetune": "none", "settings": {}},
+        ),
+        "array": (
+            ew.read(x=waves()["x"][..., None], y=waves()["y"], domain=waves()["domain"]),
+            "erm",
+            {"encoder": "mlp", "trials": 1},
+        ),
         "mix": (mix, "linear", {"encoder": save_transformers(Path("siglip"), "siglip"), "settings": {}}),
     }.items():
         ew.fit(data, method, out=folder / name, **SMALL | {"settings": NARROW} | options)
     ew.load(folder / "kernel").adapt(table[::15].assign(site="new")).save(folder / "adapted")
     (folder / "expected").mkdir()
     for path in folder.glob("**/model.json"):
-        name, model = path.relative_to(folder).parts[0], ew.load(path.parent)
+        name, model = path.relative_to(folder).parts[0], load(path.parent)
         frame = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
         frame.to_csv(folder / "expected" / f"{name}.csv", index=False)
 

@@ -6,63 +6,159 @@ import multiprocessing
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from problems import QUICK, clinic_table, contents, read_clinic
+from kinds import notes_table, read_notes, save_sentence_model
+from photos import photo_folder, save_timm
+from problems import ONCE, QUICK, clinic_table, contents, plan_of, read_clinic
 
 import elsewhere as ew
+from elsewhere.cli import main
+from elsewhere.features import language
 from elsewhere.study.execution import dispatch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and capabilities")
+resource = pytest.importorskip("resource")
 
 STUDY = QUICK | {"steps": 3, "selection": "training-domain", "test_domains": "a"}
-CHANGES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir")
+CHANGES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.connect")
 
 
-def compare(out, methods="linear,iib", **options):
+def compare(out, methods="linear,iib,blend", **options):
     return ew.compare(read_clinic(clinic_table()), methods, out=out, **STUDY | options)
 
 
-def compare_until(moment, out):
+def run_until(moment, job, out, shelf):
     """Only what is on disk survives a kill, so the moments that differ are those before a file is touched."""
     moments = itertools.count()
 
     def watch(event, arguments):
-        if event in CHANGES and str(arguments[0]).startswith(str(out)) and next(moments) == moment:
+        if event in CHANGES and str(arguments[0]).startswith(str(out.parent)) and next(moments) == moment:
             os.kill(os.getpid(), signal.SIGKILL)
 
     dispatch.UNIT_SECONDS = 0  # a snapshot after every step
+    os.environ["ELSEWHERE_CACHE"] = str(out.with_name("cache"))
     sys.addaudithook(watch)
+    job(out, shelf)
+    (shelf / "moments").write_text(str(next(moments)))
+
+
+def killed_runs(job, count, shelf):
+    """Yields the job's output when left alone, and then that of runs killed at different moments."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["elsewhere.api", "sklearn.linear_model", "pytest", "timm", "transformers"]
+    )
+
+    def status(moment):
+        out = shelf / f"at-{moment}" / "out"
+        out.parent.mkdir()
+        process = context.Process(target=run_until, args=(moment, job, out, shelf))
+        process.start()
+        process.join()
+        assert process.exitcode == (0 if moment is None else -signal.SIGKILL)
+        return out
+
+    yield status(None)
+    rng, total = np.random.default_rng(0), int((shelf / "moments").read_text())
+    for stretch in np.array_split(
+        np.arange(total), min(total, int(os.environ.get("ELSEWHERE_CASES", count)))
+    ):
+        yield status(rng.choice(stretch))
+
+
+def blend(out, shelf):
     compare(out)
-    out.with_suffix(".moments").write_text(str(next(moments)))
 
 
 def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, units):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["elsewhere.api", "sklearn.linear_model", "pytest"])
-
-    def status(moment, out):
-        process = context.Process(target=compare_until, args=(moment, out))
-        process.start()
-        process.join()
-        return process.exitcode
-
-    assert status(None, tmp_path / "whole") == 0
-    whole, total = contents(tmp_path / "whole"), int((tmp_path / "whole.moments").read_text())
-    rng, survivors = np.random.default_rng(0), set()
-    for stretch in np.array_split(np.arange(total), int(os.environ.get("ELSEWHERE_CASES", 20))):
-        moment = rng.choice(stretch)
-        out = tmp_path / str(moment)
-        assert status(moment, out) == -signal.SIGKILL
+    runs, survivors = killed_runs(blend, 20, tmp_path), set()
+    whole = contents(next(runs))
+    for out in runs:
         stored = {path.stem for path in out.glob("trials/*.json")}
         units.clear()
         compare(out)
-        assert not any(unit.candidates.keys() <= stored for _, unit in units), moment
-        assert contents(out) == whole, moment
+        assert not any(unit.candidates.keys() <= stored for _, unit in units), out
+        assert contents(out) == whole, out
         survivors.add(len(stored))
     assert len(survivors) > 3
+
+
+def embed_photos(out, shelf):
+    plan_of(data := ew.read(shelf / "photos"), "linear", encoder=str(shelf / "net")).embed("cpu", None, False)
+    return data
+
+
+def embed_texts(out, shelf):
+    data = read_notes(notes_table())
+    with mock.patch.object(language, "BLOCK", 32):
+        plan_of(data, "linear", encoder=str(shelf / "net")).embed("cpu", None, False)
+    return data
+
+
+@pytest.mark.parametrize("job", [embed_photos, embed_texts])
+def test_after_a_killed_embedding_the_model_is_the_same(job, tmp_path, monkeypatch):
+    photo_folder(tmp_path / "photos")
+    net = (
+        save_sentence_model(tmp_path / "net")
+        if job is embed_texts
+        else save_timm(tmp_path / "net", "test_resnet")
+    )
+    found, kept = [], set()
+    for out in killed_runs(job, 4, tmp_path):
+        monkeypatch.setenv("ELSEWHERE_CACHE", str(cache := out.with_name("cache")))
+        kept.add(sum(map(len, contents(cache).values())))
+        data = job(out, tmp_path)
+        model = ew.fit(data, "linear", encoder=str(net), selection="training-domain", **ONCE)
+        found.append(model.predict_proba(data))
+    assert len(kept) > 1
+    assert np.allclose(found[1:], found[0], atol=1e-5)
+
+
+def adapt(out, shelf):
+    with suppress(SystemExit):
+        main(["adapt", str(shelf / "model"), str(shelf / "local.csv"), "--out", str(out)])
+
+
+def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_path):
+    ew.fit(read_clinic(clinic_table()), "linear", out=tmp_path / "model", **QUICK)
+    clinic_table("n", 30, seed=1).to_csv(tmp_path / "local.csv", index=False)
+    original, runs = contents(tmp_path / "model"), killed_runs(adapt, 8, tmp_path)
+    whole = contents(next(runs).parent)
+    for out in runs:
+        adapt(out, tmp_path)
+        assert contents(out.parent) == whole, out
+    assert contents(tmp_path / "model") == original
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "adapt run local.csv --out new/model",
+        "predict run local.csv --out new/rows.parquet",
+        "predict run local.csv --out new/rows.xlsx",
+        "monitor run local.csv --out new/page.html",
+        "export run --out new/model.onnx",
+    ],
+)
+def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(line, cli, table):
+    ew.fit(read_clinic(table), "linear", out="run", **ONCE)
+    table[:30].to_csv("local.csv", index=False)
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
+    try:
+        outcome = cli(line)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert outcome.status == 2
+    assert "too large" in outcome.err or "has room" in outcome.err
+    assert contents(Path("new")) == {}
+    assert cli(line).status in (0, 1)
 
 
 def test_after_a_killed_worker_the_same_call_goes_on(tmp_path):

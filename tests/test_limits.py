@@ -114,6 +114,24 @@ def test_a_small_file_that_would_make_a_vast_table(text, said, tmp_path):
         ew.read(tmp_path / "rows")
 
 
+def vast_arrow(new_writer):
+    """Columns of nothing take no bytes."""
+    table, content = pa.table({"1": pa.nulls(2 * 10**9), "label": pa.nulls(2 * 10**9)}), io.BytesIO()
+    with new_writer(content, table.schema) as writer:
+        writer.write(table)
+    return content.getvalue()
+
+
+def vast_stata():
+    pd.DataFrame({"label": [0.0, 1.0]}).to_stata(content := io.BytesIO(), version=118)
+    return content.getvalue().replace(b"<N>" + struct.pack("<Q", 2), b"<N>" + struct.pack("<Q", 2 * 10**9))
+
+
+def vast_arff():
+    attributes = "".join(f"@attribute c{n} numeric\n" for n in range(40_000))
+    return (f"@relation rows\n{attributes}@data\n" + "{0 1}\n" * 40_000).encode()
+
+
 CAPPED = """
 import resource, sys
 import elsewhere as ew
@@ -138,6 +156,10 @@ def test_the_real_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         "ragged.csv": (b"1,label\n" + b"a,0\n" * 50_000 + b"," * 50_000 + b"1", "not a regular table"),
         "rows.jsonl": (b"".join(b'{"c%d": 1}\n' % n for n in range(50_000)), "past the limit"),
         "classes.csv": (b"1,2,label\n" + b"".join(b"a,0,p%d\n" % n for n in range(90_000)), "past the limit"),
+        "rows.feather": (vast_arrow(pa.ipc.new_file), "past the limit"),
+        "rows.arrows": (vast_arrow(pa.ipc.new_stream), "past the limit"),
+        "rows.dta": (vast_stata(), "not a readable Stata file"),
+        "rows.arff": (vast_arff(), "past the limit"),
         "photos/a/cat/vast.png": (png_header(100_000), "past the limit"),
     }
     photo_folder(tmp_path / "photos", each=1)

@@ -2,15 +2,22 @@
 
 import io
 import json
+import pkgutil
+import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import surface
-from stored import inputs
+from problems import ONCE, contents, read_clinic
+from stored import inputs, load
 
 import elsewhere as ew
+from elsewhere.core.examples import Predictor
 from elsewhere.core.files import FORMAT
+from elsewhere.features.base import Featurizer
+from elsewhere.stages import Stage
 
 FORMATS = sorted(Path(__file__).with_name("promises").glob("format-*"))
 EXPECTED = [path for folder in FORMATS for path in sorted(folder.glob("expected/*.csv"))]
@@ -24,14 +31,17 @@ def test_the_public_surface_has_not_shrunk_and_is_on_record():
 @pytest.mark.parametrize(
     ("changed", "said"),
     [
-        (lambda folder, *, trusted=(): None, ["ew.load lost encoder"]),
-        (lambda folder, *, encoder, trusted=(): None, ["ew.load needs encoder!"]),
-        (lambda mode=None, folder=None, *, encoder=None, trusted=(): None, ["ew.load lost folder@0"]),
-        (lambda folder=".", mode=None, *, encoder=None, trusted=(): None, []),
+        (lambda folder, *, trusted=(), device="cpu": None, ["ew.load lost encoder"]),
+        (lambda folder, *, encoder, trusted=(), device="cpu": None, ["ew.load needs encoder!"]),
+        (
+            lambda mode=None, folder=None, *, encoder=None, trusted=(), device="cpu": None,
+            ["ew.load lost folder@0"],
+        ),
+        (lambda folder=".", mode=None, *, encoder=None, trusted=(), device="cpu": None, []),
     ],
 )
 def test_a_signature_may_only_grow(changed, said, monkeypatch):
-    monkeypatch.setattr("elsewhere.model.load", changed)
+    monkeypatch.setattr(ew, "load", changed)
     assert list(surface.breaches(surface.recorded(), surface.current())) == said
 
 
@@ -42,10 +52,59 @@ def test_every_format_has_its_fixtures():
 @pytest.mark.parametrize("expected", EXPECTED, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
 def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
     folder = expected.parents[1]
-    ew.load(folder / expected.stem).save(tmp_path / "again")
-    for model in map(ew.load, [folder / expected.stem, tmp_path / "again"]):
+    load(folder / expected.stem).save(tmp_path / expected.stem)
+    for model in map(load, [folder / expected.stem, tmp_path / expected.stem]):
         found = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
         pd.testing.assert_frame_equal(found, pd.read_csv(expected), check_dtype=False, rtol=1e-4, atol=1e-5)
+
+
+def test_the_newest_format_has_a_fixture_of_every_kind_of_part():
+    package = Path(ew.__file__).parent
+    for module in pkgutil.walk_packages([str(package)], "elsewhere."):
+        if module.name.split(".")[1] in ("features", "learners", "networks", "stages"):
+            import_module(module.name)
+    models = [json.loads(path.read_text("utf-8")) for path in FORMATS[-1].glob("*/model.json")]
+    for key, family in {"featurizers": Featurizer, "members": Predictor, "stages": Stage}.items():
+        ours = {name for name, kind in family.kinds.items() if kind.__module__.startswith("elsewhere.")}
+        stored = {part.get("predictor", part)["kind"] for model in models for part in model[key]}
+        assert ours - stored == set(), key
+
+
+DAMAGES = {
+    "cut-off": lambda content: content[: len(content) // 2],
+    "edited": lambda content: content.replace(b"1", b"2") + b"\n",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_a_model_with_any_damaged_file_is_refused_by_that_files_name(damage, tmp_path):
+    for description in FORMATS[-1].glob("*/model.json"):
+        folder = shutil.copytree(description.parent, tmp_path / description.parent.name)
+        for path in sorted(folder.iterdir()):
+            path.write_bytes(damage(content := path.read_bytes()))
+            with pytest.raises(ew.InputError, match=f"{path.name} is .*damaged"):
+                load(folder)
+            path.write_bytes(content)
+
+
+def test_a_run_with_any_edited_file_is_mended_or_refused_by_that_files_name(table, tmp_path):
+    data = read_clinic(table[:120])
+
+    def compare(out):
+        ew.compare(data, "constant,linear,blend", out=out, **ONCE)
+
+    compare(whole := tmp_path / "whole")
+    for name in {(path.parts[0], path.suffix): path for path in sorted(contents(whole))}.values():
+        if name.name == ".lock":
+            continue
+        run = shutil.copytree(whole, tmp_path / "-".join(name.parts))
+        (run / name).write_bytes(DAMAGES["edited"]((run / name).read_bytes()))
+        if name.name in ("run.json", "decisions.json"):  # what they hold cannot be worked out again
+            with pytest.raises(ew.InputError, match=f"{name} is damaged"):
+                compare(run)
+        else:
+            compare(run)
+            assert contents(run) == contents(whole), name
 
 
 @pytest.mark.parametrize("line", ["monitor", "adapt --target dose --out new", "predict --interval 0.9"])

@@ -7,19 +7,26 @@ import os
 import shutil
 import warnings
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from problems import clinic_table, features_of, plan_of, preprocessor_of, read_clinic
+from kinds import FILLERS
+from problems import clinic_table, features_of, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.benchmarks import archives, idx
 from elsewhere.core.durations import as_seconds
+from elsewhere.core.stored import Attachments
+from elsewhere.core.task import Task, decide
 from elsewhere.data.splits import split
-from elsewhere.features.preprocessing import some_rows
+from elsewhere.features.base import Featurizer
+from elsewhere.features.encoding import Encoding
+from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.io import delimited, files, formats
 from elsewhere.report import domainbed, grids
+from elsewhere.stages import Adaptation, Calibration, InnerPredictions, Intervals, Stage, Threshold
 from elsewhere.study.execution.records import CheckpointScores, Record, Score
 from elsewhere.study.selection import recommend
 
@@ -57,6 +64,8 @@ SAMPLES = {
     "gzip": gzip.compress(TABLE.to_csv().encode()),
     "parquet": TABLE.to_parquet(),
     "xlsx": written(TABLE.to_excel),
+    "ods": written(lambda file: TABLE.to_excel(file, engine="odf")),
+    "feather": written(TABLE.to_feather),
     "npz": written(
         lambda file: np.savez(file, x=np.eye(16, 3), y=np.arange(16) % 2, domain=np.arange(16) // 4)
     ),
@@ -213,14 +222,85 @@ def test_a_table_reads_alike_in_every_format(tmp_path):
         assert all(np.array_equal(x, used[0]) for x in used), case
 
 
-def test_preprocessing_is_finite_and_takes_each_row_by_itself():
+def random_texts(rng):
+    table, words = random_table(rng), [*FILLERS, "", "\t", "痛い", "ไข้", "🙂", "é", "4.5", "\0", "x" * 500]
+    notes = [" ".join(rng.choice(words, rng.integers(12))) or None for _ in table.index]
+    return ew.read(table.assign(note=notes), target="y", domain="site", text="note")
+
+
+def random_signals(rng):
+    n, channels = rng.integers(12, 30), rng.integers(1, 4)
+    scales = 10.0 ** rng.integers(-20, 20, (channels, 1)) * (rng.random((channels, 1)) < 0.8)  # some are flat
+    x = scales * (rng.normal(size=(n, channels, rng.integers(16, 70))) + rng.choice([0, 1000]))
+    return ew.read(x=x * (rng.random((n, 1, 1)) < 0.9), y=np.arange(n) % 2, domain=np.arange(n) % 3)
+
+
+def restored(part, family):
+    """As it comes back from a model's folder."""
+    stored = json.dumps(part.dump_with_kind(attachments := Attachments()), allow_nan=False)
+    return family.restore_by_kind(json.loads(stored), attachments)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda rng: read(random_table(rng)), random_texts, random_signals],
+    ids=["table", "texts", "signals"],
+)
+def test_features_are_finite_of_each_row_by_itself_and_the_same_once_stored(draw):
     for case in range(CASES):
-        rng = np.random.default_rng(case)
-        data = read(random_table(rng))
-        preprocessor, rows = preprocessor_of(data, np.arange(8)), rng.permutation(len(data))[:5]
-        features = preprocessor.features(data.inputs)
+        data = draw(rng := np.random.default_rng(case))
+        featurizers = Encoding.of(data, "mlp" if draw is random_texts else None, None, None).featurizers
+        embedded = Preprocessor(featurizers, None).embed(data.inputs)
+        preprocessor = Preprocessor.fit(featurizers, embedded, data, np.arange(8))
+        features, rows = preprocessor.features(embedded), rng.permutation(len(data))[:5]
         assert np.isfinite(features).all(), case
-        assert np.array_equal(preprocessor.features(some_rows(data.inputs, rows)), features[rows]), case
+        alone = preprocessor.features(preprocessor.embed(some_rows(data.inputs, rows)))
+        assert np.allclose(alone, features[rows], rtol=0, atol=1e-3 if draw is random_signals else 0), case
+        again = replace(
+            preprocessor, featurizers=tuple(restored(each, Featurizer) for each in preprocessor.featurizers)
+        )
+        assert np.array_equal(again.features(again.embed(data.inputs)), features), case
+
+
+def random_inner_predictions(rng, classes):
+    """From useless to perfect, from timid to wild, and of few rows or domains."""
+    n, scale, skill = rng.integers(4, 300), 10.0 ** rng.integers(-6, 4), rng.choice([-1, 0, 1, 100])
+    y = rng.permutation(np.arange(n) % classes) if classes else scale * rng.standard_t(2, n)
+    truth = np.eye(classes)[y] * scale if classes else y
+    outputs = skill * truth + scale * rng.normal(size=truth.shape) * (rng.random() < 0.9)
+    domain, x = rng.integers(rng.integers(1, 6), size=n), rng.normal(size=(n, 3)) * [1, 1, 0]
+    return InnerPredictions(outputs, y, domain, Task(tuple(range(classes))), False, np.arange(n), x)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_stages_stay_finite_keep_the_rows_order_and_are_the_same_once_stored(classes):
+    for case in range(3 * CASES):
+        inner = random_inner_predictions(np.random.default_rng(case), classes)
+        for stage in (Adaptation(), Calibration() if classes else Intervals()):
+            fitted = stage.fit(inner)
+            outputs = fitted.apply(inner.outputs, inner.x)
+            assert np.isfinite(outputs).all(), case
+            assert np.array_equal(restored(fitted, Stage).apply(inner.outputs, inner.x), outputs), case
+        if classes:
+            margins = [each[:, 1] - each[:, 0] for each in (inner.outputs, outputs)]
+            assert (np.diff(margins[1][np.argsort(margins[0])]) >= -1e-9).all(), case
+        else:
+            covered = inner.weights @ (np.abs(inner.y - inner.outputs) <= fitted.half_width(0.75))
+            assert covered >= 0.75 - 1e-9, case
+
+
+@pytest.mark.parametrize(("measure", "label"), [("sensitivity", 1), ("specificity", 0)])
+def test_a_threshold_meets_its_goal_on_the_rows_that_chose_it(measure, label):
+    for case in range(3 * CASES):
+        inner = random_inner_predictions(np.random.default_rng(case), 2)
+        threshold = Threshold.parse(f"{measure}=0.8", inner.task).fit(inner)
+        is_right = (
+            decide(inner.task.predictions(inner.outputs), threshold.value, inner.task.positive) == label
+        )
+        shares = pd.Series(is_right).groupby(np.where(inner.y == label, inner.domain, np.nan)).mean()
+        assert (shares.mean() >= 0.8 - 1e-9) == (threshold.shortfall is None) or threshold.reached is None, (
+            case
+        )
 
 
 def test_a_split_loses_no_row_and_parts_no_group():

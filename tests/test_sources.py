@@ -127,6 +127,14 @@ def test_a_format_reads_as_the_frame_that_was_saved(save, tmp_path):
     assert is_the_table(read_clinic(tmp_path / "rows"))
 
 
+@pytest.mark.parametrize("kind", ["stata", "spss", "sas-transport", "xls", "ods", "feather"])
+def test_a_binary_file_that_was_cut_off_loses_no_row_in_silence(kind, tmp_path):
+    SAVERS[kind](path := tmp_path / "rows")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3 + 1])
+    with pytest.raises(ew.InputError, match=r"not a readable|cut off"):
+        read_clinic(path)
+
+
 FRAMES = {
     "polars": pl.from_pandas,
     "lazy-polars": lambda table: pl.from_pandas(table).lazy(),

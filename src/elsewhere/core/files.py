@@ -1,5 +1,6 @@
 """Stored files: written atomically, and read only in a format that this version knows."""
 
+import glob
 import hashlib
 import json
 import os
@@ -43,9 +44,9 @@ def atomically(path: Path, first: str = "") -> Iterator[Path]:
         remove(draft)
 
 
-def drafts(folder: Path) -> list[Path]:
-    """What `atomically` has left in a folder when its process was killed."""
-    return list(folder.glob(f".*.{'[0-9a-f]' * 8}.partial"))
+def drafts(folder: Path, of: str | None = None) -> list[Path]:
+    """What `atomically` has left in a folder when its process was killed: for any name, or for one."""
+    return list(folder.glob(f".{'*' if of is None else glob.escape(of)}.{'[0-9a-f]' * 8}.partial"))
 
 
 def remove(path: Path) -> None:

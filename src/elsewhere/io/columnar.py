@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.ipc
 import pyarrow.parquet
@@ -15,7 +16,7 @@ from elsewhere.io.dialect import Dialect, Part, named_frame
 from elsewhere.io.files import File
 
 BLOCK_CELLS = 2**20
-ARROW_STREAM = b"\xff\xff\xff\xff"
+ARROW_STREAM, ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
 # Few of PyArrow's functions take the views that Polars hands over.
 WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 
@@ -36,10 +37,13 @@ def parquet_blocks(file: File, dialect: Dialect) -> Iterator[Part]:
 
 def read_feather(file: File, dialect: Dialect) -> Part:
     with _explained(file, "Feather or Arrow"):
-        content = pa.BufferReader(file.read())
+        content = pa.py_buffer(file.read())
         if file.start.startswith(ARROW_STREAM):
             return _part(pyarrow.ipc.open_stream(content).read_all(), file)
-        return _part(pyarrow.feather.read_table(content), file)
+        if file.start.startswith(ARROW_FILE):  # it may be compressed, so count before unpacking
+            packed = pyarrow.dataset.IpcFileFormat().make_fragment(content)
+            require_cells(packed.count_rows(), len(packed.physical_schema), file.path)
+        return _part(pyarrow.feather.read_table(pa.BufferReader(content)), file)
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
@@ -63,6 +67,7 @@ def _dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
 
 
 def _part(table: pa.Table, file: File) -> Part:
+    require_cells(table.num_rows, table.num_columns, file.path)
     table.validate(full=True)  # PyArrow does not check a file's text as it reads it
     return Part(named_frame(as_frame(table), file.path), file.path)
 

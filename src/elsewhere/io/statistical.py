@@ -17,12 +17,15 @@ READERS = {
     "SAS": "read_sas7bdat",
     "SAS transport": "read_xport",
 }
+TRANSPORT_RECORD = 80  # bytes
 
 
 def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
     """A column whose values all have labels is read as those. A value that is declared missing is so."""
     import pyreadstat
 
+    if program == "SAS transport" and file.size % TRANSPORT_RECORD:  # it does not say how many rows it has
+        raise InputError(f"{file.path} is not a readable {program} file: it is cut off. Copy it again.")
     read = partial(getattr(pyreadstat, READERS[program]), io.BytesIO(file.read()), encoding=dialect.encoding)
     try:
         with ProcessPoolExecutor(1) as apart:  # a damaged file can crash ReadStat, and its process with it

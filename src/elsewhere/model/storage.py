@@ -35,6 +35,8 @@ def write_folder(folder: Path, description: Json, attachments: Attachments, repl
         write_json(draft / MODEL_FILE, description | {"files": files})
     for name in stale:
         remove(folder / name)
+    for abandoned in drafts(folder.resolve().parent, of=folder.resolve().name):
+        remove(abandoned)
 
 
 def read_folder(folder: Path) -> tuple[Json, Attachments]:
