@@ -21,6 +21,7 @@ class SummedIIB(IIB):
     """IIB with the KL divergence summed over the batch, so that `compression` is the paper's β."""
 
     name = "iib"
+    initial_log_variance = 0.0  # as theirs. Ours starts with a KL so large that, summed, it derails SGD
 
     def _kl_weight(self, step: Step) -> float:
         return self.compression * len(step.batch.y)

@@ -13,9 +13,6 @@ from elsewhere.methods.erm import Penalised
 from elsewhere.networks.heads import HeadPerDomain, HeadWithDomainCode, frozen, identity_head
 from elsewhere.networks.network import Network
 
-# Unit noise would drown the small z of a new network.
-INITIAL_LOG_VARIANCE = -4.0
-
 
 class IIB(Penalised):
     """Invariant information bottleneck: a compressed z, given which the domain says nothing of the label.
@@ -32,6 +29,7 @@ class IIB(Penalised):
     """
 
     name = "iib"
+    initial_log_variance = -4.0  # unit noise would drown the small z of a new network
     stacks = True
 
     invariance: float = setting(
@@ -86,7 +84,7 @@ class IIB(Penalised):
     def loss(self, step: Step) -> Tensor:
         head: nn.Module = step.network.head
         domain, invariance = step.drawn["domain"], self.warmed(self.invariance, step)
-        log_variance = (step.parts["log_variance"](step.z) + INITIAL_LOG_VARIANCE).clamp(-20, 10)
+        log_variance = (step.parts["log_variance"](step.z) + self.initial_log_variance).clamp(-20, 10)
         z = step.z + (log_variance / 2).exp() * step.drawn["noise"]
         outputs = head(z)
         risk = step.log("risk", step.risk(outputs))

@@ -9,7 +9,7 @@ from typing import Self
 
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.encoders import SMALL_ENCODERS
-from elsewhere.core.errors import InputError, listing, require_count
+from elsewhere.core.errors import InputError, require_count
 from elsewhere.core.examples import View
 from elsewhere.core.files import FORMAT
 from elsewhere.core.metrics import METRICS, Metric, metric_for
@@ -18,7 +18,6 @@ from elsewhere.core.seeds import derive, digest
 from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
-from elsewhere.data.splits import split
 from elsewhere.features.encoders import Encoder
 from elsewhere.features.encoding import Encoding
 from elsewhere.io.kinds import SIGNAL
@@ -27,15 +26,8 @@ from elsewhere.stages import STAGES, Calibration, Stage, Threshold
 from elsewhere.study.candidates import Methods, resolve
 from elsewhere.study.execution.prepared import PreparedSplit, Probe
 from elsewhere.study.execution.trials import Candidate, Split, Trial
-from elsewhere.study.folds import (
-    LEAVE_ONE_OUT,
-    ORACLE,
-    Fold,
-    Folds,
-    choose_selection,
-    order_of,
-    require_possible,
-)
+from elsewhere.study.feasibility import require_feasible
+from elsewhere.study.folds import LEAVE_ONE_OUT, Fold, Folds, choose_selection, order_of
 from elsewhere.study.links import Links
 from elsewhere.study.protocol import DOMAINBED
 from elsewhere.study.selection import Field, Selector
@@ -143,9 +135,7 @@ class Plan:
             _stages(data, _metric(data, metric), threshold),
             is_open_ended,
         )
-        require_possible(plan.selection, plan.folds)
-        _require_rows_beyond_links(plan)
-        _require_validation_rows(plan)
+        require_feasible(plan)
         return plan
 
     @property
@@ -379,41 +369,3 @@ def _stages(data: Data, metric: Metric, threshold: float | str | None) -> tuple[
     if data.task.classes and not data.protocol:
         stages.append(Calibration(keeps_decisions=metric.decides and metric.of_labels and threshold is None))
     return (*stages, *([] if threshold is None else [Threshold.parse(threshold, data.task)]))
-
-
-def _require_rows_beyond_links(plan: Plan) -> None:
-    """Refuse a study in which holding out groups or the future leaves some run nothing to train on."""
-    links, time = plan.links, plan.data.time
-    if not links.exist:
-        return
-    tests = [fold.held_out for fold in plan.folds.tests]
-    inner = [fold.held_out for each in plan.folds.choices for fold in plan.selector.evidence(each)[1]]
-    for held_out in dict.fromkeys([*tests, *inner]):
-        if all(len(links.training(held_out, turn)) for turn in range(len(plan.candidates))):
-            continue
-        if held_out not in tests:
-            fix = "Use --selection training-domain, which holds out less."
-        elif time:
-            fix = "If the domains follow each other in time, use --ordered in place of --time."
-        else:
-            fix = "There are too few groups to hold some out."
-        linked = f"the later rows of {time.name!r}" if time else "their groups"
-        raise InputError(
-            f"Holding out {listing(held_out, 6)} with {linked} leaves nothing to train on. {fix}"
-        )
-
-
-def _require_validation_rows(plan: Plan) -> None:
-    """Refuse a search that would have nothing to choose by."""
-    if plan.selection == LEAVE_ONE_OUT:
-        return
-    if plan.selection == ORACLE:
-        judged = [fold.scored for fold in plan.folds.tests]
-    else:
-        judged = [plan.folds.training(held_out) for held_out in plan.folds.choices]
-    for domains in judged:
-        if len(split(plan.data, plan.data.rows_of(domains), plan.seed_of(0))[1]) == 0:
-            raise InputError(
-                f"No rows of {listing(domains)} can be set aside for validation: a class needs more than "
-                "one distinct row or --group. Add rows, or use --selection leave-one-out."
-            )
