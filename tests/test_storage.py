@@ -107,7 +107,9 @@ def rerun(tmp_path, table):
     data = read_clinic(table)
     models = [ew.fit(data, method, **FAST) for method in ("linear", "constant", "trees")]
     folder = RunFolder(tmp_path)
-    return lambda number: folder.write_results({}, {}, models[number], pd.DataFrame(), None)
+    return lambda number: folder.write_results(
+        {"selection": "oracle"}, {}, models[number], pd.DataFrame(), pd.DataFrame(), None
+    )
 
 
 def test_at_each_step_of_a_rerun_the_old_model_or_the_new_one_loads(rerun, tmp_path, monkeypatch):
