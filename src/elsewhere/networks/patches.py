@@ -47,7 +47,9 @@ class PatchSharingCNN(nn.Sequential):
             places, patches = _patches(places, len(values), convolution.stride[0])
             if convolution is convolutions[0] and len(patches) > MOST_DISTINCT * places.size:
                 return None
-            values, scale = _centred(_convolved(values, patches, convolution).relu_(), places, norm)
+            values = _convolved(values, patches, convolution).relu_()
+            with torch.autocast("cpu", enabled=False):  # batch norm's statistics keep every digit
+                values, scale = _centred(values, places, norm)
             if norm is norms[-1]:  # the mean comes first, since scaling it is less work
                 values = _RowSums.apply(values, places.reshape(len(x), -1)) / places[0].size
             values = torch.addcmul(norm.bias, values, scale)
@@ -89,7 +91,6 @@ def _convolved(values: Tensor, patches: Array, layer: nn.Conv2d) -> Tensor:
     return sums if layer.bias is None else sums.add_(layer.bias)
 
 
-@torch.autocast("cpu", enabled=False)
 def _centred(values: Tensor, places: Array, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
     """The values less batch norm's mean, and its factor. Each value counts as often as it occurs."""
     assert norm.running_mean is not None
