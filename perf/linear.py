@@ -58,7 +58,10 @@ def measure(options: Namespace) -> Iterator[str]:
 
 
 def ours(method: Method, examples: Examples, steps: int) -> float:
-    recipe = LinearRecipe(steps=steps, batch_size=0, optimizer="adam", schedule="constant", clip=0)
+    """With one checkpoint, as in the protocol."""
+    recipe = LinearRecipe(
+        steps=steps, batch_size=0, optimizer="adam", schedule="constant", clip=0, checkpoints=1
+    )
     trials = [(method.draw(0, n), recipe.draw(0, n), n) for n in range(TRIALS)]
     return seconds(lambda: list(Training(trials, examples, "linear", 0))) / (TRIALS * steps)
 
