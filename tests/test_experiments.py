@@ -367,7 +367,9 @@ def test_every_trial_of_a_search_has_its_test_score(tmp_path):
     assert len({tuple(trial) for trial in erm.trials}) == SMALL.trials
 
 
-def test_iibs_authors_sum_the_divergence_and_add_a_neck():
+def test_iibs_authors_sum_the_divergence_and_add_a_neck(monkeypatch):
+    monkeypatch.setattr(ew.IIB, "initial_log_variance", 0.0)  # the authors' start
+
     rows = examples(np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2, np.arange(40) // 20)
 
     def trained(method):
