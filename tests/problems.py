@@ -1,5 +1,8 @@
 """Small problems that several test files share."""
 
+import signal
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
 import torch
@@ -81,6 +84,20 @@ def features_of(data):
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def files_of_at_most(size):
+    """A longer write fails, as on a full disk."""
+    import resource  # not on Windows
+
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
 
 
 def examples(x, y, domain):

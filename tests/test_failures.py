@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from kinds import notes_table, read_notes, save_sentence_model
 from photos import photo_folder, save_timm
-from problems import ONCE, QUICK, clinic_table, contents, plan_of, read_clinic
+from problems import ONCE, QUICK, clinic_table, contents, files_of_at_most, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.cli import main
@@ -22,7 +22,6 @@ from elsewhere.features import language
 from elsewhere.study.execution import dispatch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and capabilities")
-resource = pytest.importorskip("resource")
 
 STUDY = QUICK | {"steps": 3, "selection": "training-domain", "test_domains": "a"}
 CHANGES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.connect")
@@ -148,13 +147,8 @@ def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_pat
 def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(line, cli, table):
     ew.fit(read_clinic(table), "linear", out="run", **ONCE)
     table[:30].to_csv("local.csv", index=False)
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))
-    try:
+    with files_of_at_most(300):
         outcome = cli(line)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
     assert outcome.status == 2
     assert "too large" in outcome.err or "has room" in outcome.err
     assert contents(Path("new")) == {}

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import sqlite3
 import stat
 import sys
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from photos import photo_folder, save_timm
-from problems import QUICK, clinic_table, plan_of, read_clinic
+from problems import QUICK, clinic_table, files_of_at_most, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.core.cache import Cache
@@ -87,16 +86,8 @@ def test_files_get_the_umasks_mode(fitted, tmp_path):
 @posix
 @pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_a_write_that_fails_raises_an_os_error_and_leaves_nothing(fitted, tmp_path):
-    import resource
-
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
-    try:
-        with pytest.raises(OSError, match="model") as error:
-            fitted[0].save(tmp_path / "model")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
+    with files_of_at_most(100), pytest.raises(OSError, match="model") as error:
+        fitted[0].save(tmp_path / "model")
     assert error.value.errno == errno.EFBIG
     assert not any(tmp_path.iterdir())
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
 import pyarrow.feather
 import pyarrow.ipc
 import pyarrow.parquet
@@ -41,7 +40,9 @@ def read_feather(file: File, dialect: Dialect) -> Part:
         if file.start.startswith(ARROW_STREAM):
             return _part(pyarrow.ipc.open_stream(content).read_all(), file)
         if file.start.startswith(ARROW_FILE):  # it may be compressed, so count before unpacking
-            packed = pyarrow.dataset.IpcFileFormat().make_fragment(content)
+            from pyarrow.dataset import IpcFileFormat  # slow to import
+
+            packed = IpcFileFormat().make_fragment(content)
             require_cells(packed.count_rows(), len(packed.physical_schema), file.path)
         return _part(pyarrow.feather.read_table(pa.BufferReader(content)), file)
 
