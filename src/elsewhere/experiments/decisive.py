@@ -17,7 +17,7 @@ from elsewhere.study.folds import TRAINING_DOMAIN
 from elsewhere.tensors.precision import cpu_has_bfloat16
 
 SEEDS, DATA_SEEDS = 3, 10
-MU_TRIALS = 3  # 1e-2, 1e-4 and 1e-3. The paper itself has the larger ones behind
+MU_TRIALS = 2  # the paper's best, 1e-2, and its least, 1e-4
 PAIR = ("erm", "twins-erm")
 
 
@@ -29,7 +29,7 @@ def _cut(sweep: Sweep, rows: Sequence[str], **changes: Any) -> Sweep:
         "seeds": SEEDS,
         "searched": min(sweep.searched, SEEDS),
     }
-    if sweep.encoder == "ahuja-cnn" and cpu_has_bfloat16():  # which saves a third of the time
+    if sweep.encoder in ("ahuja-cnn", "domainbed-cnn") and cpu_has_bfloat16():  # which saves a third of the time
         usual["settings"] = {**sweep.settings, "precision": "mixed"}
     return replace(sweep, **usual | changes)
 
@@ -83,8 +83,8 @@ def _twins_mnist(paper: Sweeps) -> Sweeps:
         "cs-cmnist": _cut(paper["cs-cmnist"], PAIR, trials=MU_TRIALS),
         "cs-cmnist" + WITH_ADAM: _cut(paper["cs-cmnist" + WITH_ADAM], PAIR),
         "cs-cmnist" + AS_DOMAINBED: _cut(larger, ["erm"], seeds=1, searched=1),
-        "cs-fashion": _cut(paper["cs-fashion"], PAIR),
-        "cs-kmnist": _cut(paper["cs-kmnist"], PAIR, benchmark="cs-kmnist-reduced"),
+        "cs-fashion": _cut(paper["cs-fashion"], PAIR, seeds=2, searched=2),
+        "cs-kmnist": _cut(paper["cs-kmnist"], PAIR, seeds=2, searched=2, benchmark="cs-kmnist-reduced"),
     }
 
 
