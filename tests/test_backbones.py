@@ -337,7 +337,7 @@ def test_mistakes_are_explained(options, message, root, resnet):
 
 def test_a_missing_extra_gives_the_command_that_installs_it(root, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ew.InputError, match=r"pip install '\.\[vision\]'"):
+    with pytest.raises(ew.InputError, match=r"vision extra: pip install 'timm>=.* 'transformers>="):
         ew.compare(root)
 
 

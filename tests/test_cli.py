@@ -1,12 +1,15 @@
 import io
 import json
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from problems import contents
 
 import elsewhere as ew
 
@@ -129,9 +132,12 @@ def test_help_does_not_import_pytorch():
     assert not {"torch", "pandas"} & set(done.stderr.split())
 
 
-def test_the_demo_shows_the_whole_job(cli, tmp_path):
+def test_the_demo_shows_the_whole_job_and_keeps_a_run_of_the_release(cli, tmp_path):
+    old = Path(__file__).parent / "promises/format-1/run"
+    shutil.copytree(old, tmp_path / "demo-run")
     said = cli("demo --jobs 2").out
-    methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
+    assert contents(old).items() <= contents(tmp_path / "demo-run").items()
+    methods = json.loads((tmp_path / "demo-run/new-demo/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2
     assert methods["iib"]["domains"]["west"] > methods["erm"]["domains"]["west"] + 0.2
     for part in ("is generated", "80% prediction interval", "what happens at west", "likely factor is 10"):
@@ -141,4 +147,4 @@ def test_the_demo_shows_the_whole_job(cli, tmp_path):
     report, command = (line.partition(":")[2].strip() for line in said.splitlines()[-2:])
     assert (tmp_path / report).is_file()
     assert cli(command.removeprefix("elsewhere ")).status == 1
-    assert len(cli("predict demo-run demo-run/clinics.csv").out.splitlines()) == 1201
+    assert len(cli("predict demo-run/new-demo demo-run/new-demo/clinics.csv").out.splitlines()) == 1201

@@ -102,5 +102,5 @@ def test_a_dead_address_is_explained(table):
 def test_a_missing_extra_gives_the_command_that_installs_it(table, monkeypatch):
     monkeypatch.delitem(sys.modules, "elsewhere.study.execution.executors.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ew.InputError, match=r"pip install '\.\[ray\]'"):
+    with pytest.raises(ew.InputError, match="ray extra: pip install 'ray>="):
         ew.compare(read_clinic(table), ray="auto")

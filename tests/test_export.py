@@ -103,4 +103,4 @@ def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, table, mon
     assert "already exists" in cli("export m --out m.onnx").err
     monkeypatch.delitem(sys.modules, "elsewhere.model.export")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    assert "pip install '.[onnx]'" in cli("export m --out other.onnx").err
+    assert "onnx extra: pip install 'onnx>=" in cli("export m --out other.onnx").err

@@ -155,6 +155,20 @@ def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(l
     assert cli(line).status in (0, 1)
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("predict run rows.csv", "out.csv"), ("monitor run rows.csv", "out.html"), ("export run", "out.onnx")],
+)
+def test_a_write_clears_its_own_drafts_that_a_kill_has_left(command, name, cli, table):
+    ew.fit(read_clinic(table), "linear", out="run", **ONCE)
+    table[:30].to_csv("rows.csv", index=False)
+    own, other = Path(f".{name}.0123abcd.partial"), Path(f".{name}.gz.0123abcd.partial")
+    own.touch()
+    other.touch()
+    cli(f"{command} --out {name}")
+    assert (own.exists(), other.exists()) == (False, True)
+
+
 def test_after_a_killed_worker_the_same_call_goes_on(tmp_path):
     fuse, parent = tmp_path / "fuse", os.getpid()
 

@@ -143,7 +143,7 @@ def test_the_trials_of_format_1_are_trained_anew(table, tmp_path, monkeypatch, u
         return len(units)
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("elsewhere.study.plan.FORMAT", 1)
+        earlier.setattr("elsewhere.study.identity.FORMAT", 1)
         whole = count_units()
     assert count_units() == whole
     assert count_units() == 0

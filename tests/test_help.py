@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pydoc
 import re
+from pathlib import Path
 
 import cloudpickle
 import pytest
@@ -83,3 +84,10 @@ def test_a_users_method_lists_its_own_and_its_inherited_settings():
 
 def test_the_list_of_methods_gives_only_their_purposes(cli):
     assert '"about": "IRM with the Twins penalty.",' in cli("list methods --json").out
+
+
+def test_finding_names_every_kind_that_the_source_gives():
+    source = "".join(path.read_text("utf-8") for path in Path(ew.__file__).parent.glob("[cm]*/*.py"))
+    given = set(re.findall(r'(?:Finding|Departure|_of_share)\(\s*"([a-z-]+)"', source))
+    documented = ew.Finding.__doc__.partition("kind:")[2].partition("columns:")[0]
+    assert given == set(re.findall(r"`([a-z-]+)`", documented)) - {"monitor"}

@@ -188,7 +188,7 @@ def test_without_a_sentence_model_texts_are_taken_by_their_words(monkeypatch, tm
     monkeypatch.setattr(encoders, "find_spec", lambda name: None)
     with warnings.catch_warnings(action="error"):
         notes = ew.compare(data, "linear", **ONCE).summary["data"]["notes"]
-    assert "pip install '.[text]'" in notes[-1]
+    assert "text extra: pip install 'transformers>=" in notes[-1]
     with pytest.raises(ew.InputError, match="Cannot load the sentence model"):
         ew.fit(data, "linear", encoder=tmp_path / "absent", **ONCE)
 

@@ -28,9 +28,11 @@ from elsewhere.model import Model
 from elsewhere.report import html, text, wording
 from elsewhere.sources import Names, Source, as_list, read
 from elsewhere.study.candidates import BLEND, AnyMethod, Methods
+from elsewhere.study.execution.claims import encoder_of
 from elsewhere.study.execution.executors import open_executor
-from elsewhere.study.execution.store import RunFolder, encoder_of, open_run, open_scratch, open_shard
+from elsewhere.study.execution.store import RunFolder, open_run, open_scratch, open_shard
 from elsewhere.study.folds import require_domains
+from elsewhere.study.identity import claim_of
 from elsewhere.study.plan import Plan
 from elsewhere.study.protocol import DOMAINBED_SEEDS, DOMAINBED_TRIALS, under
 from elsewhere.study.runner import Runner, in_its_precision
@@ -355,7 +357,8 @@ def _folder(
 ) -> AbstractContextManager[RunFolder]:
     if out is None:
         return open_scratch()
-    return open_shard(as_path(out), plan.claim, *shard) if shard else open_run(as_path(out), plan.claim)
+    path, claim = as_path(out), claim_of(plan)
+    return open_shard(path, claim, *shard) if shard else open_run(path, claim)
 
 
 def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
@@ -368,7 +371,7 @@ def _show(plan: Plan, progress: bool) -> list[Json]:
     findings = [asdict(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
         overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
-        print(overview, *[wording.findings(findings)] * bool(findings), sep="\n\n", file=sys.stderr)
+        print(f"{overview}\n\n{wording.findings(findings)}" if findings else overview, file=sys.stderr)
         if plan.folds.ordered:
             print(printable(wording.order(plan.folds.periods)), file=sys.stderr)
     return findings

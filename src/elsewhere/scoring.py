@@ -90,7 +90,9 @@ def _by_block(
         empty = {name for name in empty if pd.isna(columns[name]).all()}
         for warning in (caught or [])[: max(MOST_WARNINGS - warned, 0) if start else None]:
             warnings.warn(f"{warning.message}{where}", stacklevel=2)
-        start, warned = start + len(predictions), warned + len(caught or []) * bool(start)
+        if start:  # the first block's warnings are all shown
+            warned += len(caught or [])
+        start += len(predictions)
         yield predictions
     if warned > MOST_WARNINGS:
         warnings.warn(f"{path} gave {warned - MOST_WARNINGS:,} more warnings.", stacklevel=2)

@@ -100,14 +100,18 @@ def read(
     options = Options(
         task, positive, as_list(drop), as_list(categorical), _marks(na), progress, text=as_list(text), mix=mix
     )
-    names = (
-        split_names([columns]) if isinstance(columns, str) else None if columns is None else as_list(columns)
-    )
+    names = split_names([columns]) if isinstance(columns, str) else as_list(columns)
     expected = [name for name in (target, domain, group) if isinstance(name, str)]
     declared = [*options.categorical, *options.text]
     labels = [*expected, *declared, *split_names(declared)]
     dialect = Dialect(
-        names, sheet, decimal, dates, encoding, expected, as_written=None if decimal else labels
+        None if columns is None else names,
+        sheet,
+        decimal,
+        dates,
+        encoding,
+        expected,
+        as_written=None if decimal else labels,
     )
     for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
     for_named = {"target": target, "image": image, "mix": mix or None, **for_files}

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import atomically, drafts, remove
+from elsewhere.core.files import atomically, remove, remove_drafts_of
 from elsewhere.core.limits import require_expansion
 
 CHUNK_BYTES = 2**20
@@ -42,8 +42,7 @@ def install(
         return
     if not (sources or urls):
         raise InputError(f"There is no stable address to download from. {by_hand}")
-    for stale in (path for path in drafts(target.parent) if path.name.startswith(f".{target.name}.")):
-        remove(stale)
+    remove_drafts_of(target)
     # Finished downloads are kept until all is in place, so that a failure repeats none of them.
     downloads = target.with_name(f".{target.name}.downloads")
     sources = sources or [_download(url, downloads, by_hand, md5) for url in urls]

@@ -37,7 +37,8 @@ def sizes(data: Data) -> Iterator[Finding]:
     ]
     if rare:
         fix = "Read those domains' scores with care, or merge rare classes."
-        fix += " If they are amounts, use --task regression." * (data.task_is_a_guess and counts.shape[1] > 2)
+        if data.task_is_a_guess and counts.shape[1] > 2:
+            fix += " If they are amounts, use --task regression."
         yield Finding(
             "tiny-class", (target,), f"Classes of {target} are rare or absent: {listing(rare, 6)}.", fix
         )

@@ -10,6 +10,7 @@ from elsewhere.checks.finding import drop
 from elsewhere.checks.sample import Sample
 from elsewhere.core.finding import Finding
 from elsewhere.core.limits import MOST_CATEGORIES
+from elsewhere.core.metrics import places_by_group
 from elsewhere.core.types import Array
 from elsewhere.data.outliers import known_in_order
 from elsewhere.io.kinds import CATEGORY, NUMBER
@@ -22,7 +23,7 @@ ID_NAME = r"(?i:(^|[\W_])(id|key|uuid|mrn|nr|no))$|[a-z]I[Dd]$"
 def columns(sample: Sample) -> Iterator[Finding]:
     data = sample.data
     # Numbering may start again in each domain.
-    domains = np.split(np.argsort(data.domain, kind="stable"), np.cumsum(np.bincount(data.domain))[:-1])
+    domains = places_by_group(data.domain)
     for name, x in sample.whole.items():
         kind, is_named = data.schema.columns[name], bool(re.search(ID_NAME, name))
         count = int(np.count_nonzero(~np.isnan(x)))

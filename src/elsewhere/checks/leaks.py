@@ -126,4 +126,4 @@ def _formula(terms: dict[str, float]) -> str:
     parts = [
         f"{'−' if w < 0 else '+'} {abs(w):.3g} × {name}".replace(" 1 × ", " ") for name, w in terms.items()
     ]
-    return " ".join(parts[:8]).removeprefix("+ ") + " and so on" * (len(parts) > 8)
+    return " ".join(parts[:8]).removeprefix("+ ") + (" and so on" if len(parts) > 8 else "")

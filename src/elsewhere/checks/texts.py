@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from elsewhere.core.finding import Finding
+from elsewhere.core.streams import spaced
 from elsewhere.data.dataset import Data
 from elsewhere.features.text import distinct_texts
 from elsewhere.features.words import terms_of
@@ -17,7 +18,7 @@ TELLING = 0.95  # the share of a class's rows that have a term, less that of the
 
 def telling_terms(data: Data) -> Iterator[Finding]:
     """A note that was written after the outcome was known often names it."""
-    rows = np.arange(len(data))[:: len(data) // MOST_ROWS + 1]
+    rows = spaced(np.arange(len(data)), MOST_ROWS)
     for name in data.schema.columns_of(TEXT) if data.task.classes else ():
         texts, places = distinct_texts(data.inputs[name][rows])
         by_class, overall = defaultdict[int, Counter[str]](Counter), Counter[str]()

@@ -52,7 +52,9 @@ def prepare(
 
 
 def _cell(value: object) -> str:
-    return "" if value is None else ", ".join(value) if isinstance(value, list) else str(value)
+    if isinstance(value, list):
+        return ", ".join(value)
+    return "" if value is None else str(value)
 
 
 def _entries(kind: Kind) -> list[dict[str, Any]]:

@@ -32,10 +32,14 @@ def demo(
 ) -> None:
     """See the whole job on generated clinics: compare, monitor and adapt. It needs no network."""
     from elsewhere.benchmarks import clinics
-    from elsewhere.core.files import write_text
+    from elsewhere.core.files import as_path, write_text
     from elsewhere.report import text
+    from elsewhere.study.execution.claims import is_of_format_1
 
     print(STORY)
+    if is_of_format_1(as_path(out)):
+        _say(f"{out} holds a run of release 0.1, whose demo had another table. That stays as it is.")
+        out = as_path(out) / "new-demo"
     _say("1. compare holds each clinic out in turn, and does all its tuning without it.", "")
     known, new = clinics.table(*clinics.KNOWN), clinics.table(clinics.NEW)
     data = replace(ew.read(known, target=clinics.TARGET, domain=clinics.DOMAIN), name=KNOWN_FILE)

@@ -155,10 +155,8 @@ def adapt(
     from elsewhere.scoring import labelled_sources
 
     require_unused(out)
-    original, dialect = (
-        ew.load(model, encoder=encoder),
-        Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
-    )
+    original = ew.load(model, encoder=encoder)
+    dialect = Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
     adapted = original.adapt_to(
         labelled_sources(original, data, target, None, (), dialect, data_dir, skip_unreadable)
     )

@@ -49,6 +49,12 @@ def drafts(folder: Path, of: str | None = None) -> list[Path]:
     return list(folder.glob(f".{'*' if of is None else glob.escape(of)}.{'[0-9a-f]' * 8}.partial"))
 
 
+def remove_drafts_of(path: Path) -> None:
+    """Those that killed processes have left beside it. This lists the whole folder, so few writes do it."""
+    for draft in drafts(path.resolve().parent, of=path.resolve().name):
+        remove(draft)
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

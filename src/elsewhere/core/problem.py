@@ -10,13 +10,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 # What the numbers of a row are. Activations are the input of a backbone's final block.
-COLUMNS, PIXELS, EMBEDDINGS, ACTIVATIONS, SIGNALS = (
-    "columns",
-    "pixels",
-    "embeddings",
-    "activations",
-    "signals",
-)
+COLUMNS, PIXELS, SIGNALS = "columns", "pixels", "signals"
+EMBEDDINGS, ACTIVATIONS = "embeddings", "activations"
 # Who takes a view. A pipeline is a user's own, and encodes a table's cells itself.
 NETWORKS, BASELINES, PIPELINES = EVERYONE = ("networks", "baselines", "pipelines")
 

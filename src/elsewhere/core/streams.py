@@ -54,6 +54,15 @@ def taken(x: Indexable, rows: Array) -> Indexable:
     return cast(Indexable, x[rows] if isinstance(x, np.ndarray) else x.take(rows))
 
 
+def spaced(rows: Indexable, most: int) -> Indexable:
+    """Up to `most` of the rows, at equal distances from the first on.
+
+    >>> spaced("abcdefgh", 3)
+    'adg'
+    """
+    return cast(Indexable, rows[:: len(rows) // most + 1])
+
+
 def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
     """Rows as a training step sees them."""
     return x.augment(x.items[rows], rng) if isinstance(x, Stream) and x.augment else x[rows]

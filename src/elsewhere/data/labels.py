@@ -35,19 +35,16 @@ def with_positive(classes: tuple[Label, ...], positive: object, target: object) 
 
 def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -> tuple[str, ...]:
     """The labels to read as yes, where `positive` is to make two classes of more."""
-    if (
-        positive is None
-        or len(present := {_folded(key) for key in cells.names(target, marks).dropna().unique()}) <= 2
-    ):
+    if positive is None:
         return ()
-    several = isinstance(positive, str) and _folded(positive) not in present
-    labels = (
-        positive
-        if isinstance(positive, list | tuple)
-        else str(positive).split(",")
-        if several
-        else [positive]
-    )
+    present = {_folded(key) for key in cells.names(target, marks).dropna().unique()}
+    if len(present) <= 2:
+        return ()
+    labels: Sequence[object] = [positive]
+    if isinstance(positive, list | tuple):
+        labels = positive
+    elif isinstance(positive, str) and _folded(positive) not in present:
+        labels = positive.split(",")
     for label in labels:
         if _folded(label) not in present:
             raise unknown("--positive label", label, sorted(present, key=natural_order))

@@ -45,9 +45,9 @@ def by_names(names: Sequence[str], domain: Array | None = None) -> tuple[str, ..
     if len(cycles) > 1:
         return ()
     start: int | None = 0
-    if (cycle := cycles.pop()) and rising[-1, 0] <= cycle + (
-        cycle == CYCLES["week"]
-    ):  # some years have a week 53
+    cycle = cycles.pop()
+    last = cycle + 1 if cycle == CYCLES["week"] else cycle  # some years have a week 53
+    if cycle and rising[-1, 0] <= last:
         if rising.shape[1] == 1:
             start = _start_in_year(rising[:, 0], cycle, _start_in_rows(order, domain))
         elif not _are_days_of_one_year(*rising.T[:2]):

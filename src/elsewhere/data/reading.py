@@ -83,10 +83,8 @@ def from_table(
     schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), group=group)
 
     reader = Reader(table, schema.marks_of)
-    domains, groups = (
-        reader.labels(domain) if domain else table.files,
-        reader.labels(group) if group else None,
-    )
+    domains = reader.labels(domain) if domain else table.files
+    groups = reader.labels(group) if group else None
     if domain is None:
         domains, merged = without_splits(domains)
         told += merged

@@ -29,7 +29,9 @@ def _cut(sweep: Sweep, rows: Sequence[str], **changes: Any) -> Sweep:
         "seeds": SEEDS,
         "searched": min(sweep.searched, SEEDS),
     }
-    if sweep.encoder in ("ahuja-cnn", "domainbed-cnn") and cpu_has_bfloat16():  # which saves a third of the time
+    if (
+        sweep.encoder in ("ahuja-cnn", "domainbed-cnn") and cpu_has_bfloat16()
+    ):  # which saves a third of the time
         usual["settings"] = {**sweep.settings, "precision": "mixed"}
     return replace(sweep, **usual | changes)
 

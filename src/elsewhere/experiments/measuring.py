@@ -16,6 +16,7 @@ from elsewhere.study.execution.records import CheckpointScores, Record
 from elsewhere.study.execution.store import open_trials
 from elsewhere.study.execution.trials import Candidate, Trial
 from elsewhere.study.folds import TRAINING_DOMAIN
+from elsewhere.study.identity import identity_of
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import scores_at
 from elsewhere.study.selection import Choice, Field
@@ -90,7 +91,7 @@ class Measurement:
         with bar(f"{title} ({len(trials):,} trials)", self.place.progress and bool(trials)) as tell:
             for plan, part, tell_part in self._parts(trials, tell):
                 # Experiments that make the same comparison share its trials.
-                path = self.place.out / STUDIES / digest(plan.identity)
+                path = self.place.out / STUDIES / digest(identity_of(plan))
                 with open_trials(path, self.place.out) as folder:
                     dispatcher = Dispatcher(plan, folder, executor)
                     dispatcher.run(dispatcher.jobs(part), tell_part)

@@ -114,9 +114,9 @@ def _are_files(schema: Schema) -> bool:
 def _listed(encoder: Encoder) -> "list[str | nn.Module]":
     if isinstance(encoder, str) and "," in encoder and not as_path(encoder).is_dir():
         return [name.strip() for name in encoder.split(",") if name.strip()]
-    listed: Sequence[Any] = (
-        encoder if isinstance(encoder, list | tuple) else [] if encoder is None else [encoder]
-    )
+    if encoder is None:
+        return []
+    listed: Sequence[Any] = encoder if isinstance(encoder, list | tuple) else [encoder]
     return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed]
 
 
@@ -124,14 +124,9 @@ def _usual(data: Data, finetune: str | None) -> str:
     if data.protocol and data.protocol.encoder:
         return data.protocol.encoder
     if data.protocol and data.protocol.trains_as_domainbed and are_images(data.schema):
-        is_photo = _are_files(data.schema) or finetune
-        return (
-            DOMAINBED_BACKBONE
-            if is_photo
-            else "domainbed-cnn"
-            if data.schema.shape[1] < 32
-            else "wide-resnet"
-        )
+        if _are_files(data.schema) or finetune:
+            return DOMAINBED_BACKBONE
+        return "domainbed-cnn" if data.schema.shape[1] < 32 else "wide-resnet"
     if finetune or _are_files(data.schema):
         return DEFAULT_BACKBONE if finetune in (None, NONE) else SMALL_BACKBONE
     return "compact-cnn" if are_images(data.schema) else "mlp"
@@ -245,7 +240,8 @@ def _pretrained(data: Data, encoder: object, finetune: str, image_size: int | No
 
 
 def _scale_of(data: Data) -> Scale | None:
-    return data.x.scale if isinstance(data.x, Images) else data.images.scale if data.images else None
+    images = data.x if isinstance(data.x, Images) else data.images
+    return None if images is None else images.scale
 
 
 def _sentence_model(name: str) -> "SentenceModel":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 from elsewhere.core import problem
 from elsewhere.core.encoders import ALL, FOR_SIGNALS, NONE
 from elsewhere.core.examples import View
+from elsewhere.core.extras import how_to_install
 from elsewhere.core.problem import BASELINES, COLUMNS, EVERYONE, NETWORKS, PIPELINES, Problem
 from elsewhere.core.streams import Stream
 from elsewhere.core.types import Array, Json
@@ -84,7 +85,7 @@ class Encoding:
             and self.encoders.are_default
             and not self.encoders.sentence_models
         ):
-            return ["Texts get no sentence embedding. That needs the text extra: pip install '.[text]'"]
+            return [f"Texts get no sentence embedding. {how_to_install('text')}"]
         sentences = (each for each in self.featurizers if isinstance(each, SentenceFeaturizer))
         return [note for each in sentences for note in each.notes(self.data.inputs[each.name])]
 

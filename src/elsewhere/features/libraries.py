@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.extras import how_to_install
 from elsewhere.core.types import Json
 
 TIMM, TRANSFORMERS = "timm", "transformers"
@@ -17,11 +18,11 @@ def library(name: str) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"Pretrained backbones need {error.name}. Install it with the vision extra, in elsewhere's "
-            "folder: pip install '.[vision]'. For a small network without it, use --encoder compact-cnn. "
-            "For text alone, pip install '.[text]' is enough."
-        ) from error
+        if name.startswith(TIMM):
+            fix = f"Without it, --encoder compact-cnn trains from scratch. {how_to_install('vision')}"
+        else:
+            fix = how_to_install("text")
+        raise InputError(f"Pretrained models need {error.name}. {fix}") from error
 
 
 @contextmanager

@@ -36,9 +36,8 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         from elsewhere.tensors.devices import choose_devices
 
         texts, places = distinct_texts(column)
-        features: Array = self.model.cached(texts, choose_devices(device, worth_a_gpu=True)[0], progress)[
-            places
-        ]
+        device = choose_devices(device, worth_a_gpu=True)[0]
+        features: Array = self.model.cached(texts, device, progress)[places]
         return features
 
     def on(self, device: str) -> Self:

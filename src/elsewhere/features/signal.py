@@ -7,6 +7,7 @@ import numpy as np
 
 from elsewhere.core.progress import bar
 from elsewhere.core.stored import Attachments
+from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array, Json
 from elsewhere.features.base import Featurizer
 from elsewhere.io.kinds import SIGNAL
@@ -42,7 +43,7 @@ class SignalFeaturizer(Featurizer):
         return SAMPLES
 
     def fit(self, column: Array) -> Self:
-        sample = column[:: len(column) // SAMPLED_ROWS + 1]
+        sample = spaced(column, SAMPLED_ROWS)
         return self._standardising(sample.mean((0, 2), float)[:, None], sample.std((0, 2), float)[:, None])
 
     def transform(self, column: Array) -> Array:
@@ -52,7 +53,7 @@ class SignalFeaturizer(Featurizer):
 
     def gauges(self, cells: Array) -> dict[str, float]:
         """Other units change both a channel's spread and its size, and an offset only its size."""
-        sizes = np.abs(cells[:: len(cells) // GAUGED_ROWS + 1]).mean((0, 2), float)
+        sizes = np.abs(spaced(cells, GAUGED_ROWS)).mean((0, 2), float)
         return {
             f"{what} of channel {channel}": value
             for what, values in {"spread": spreads_of(cells), "size": sizes}.items()
@@ -114,7 +115,7 @@ class SignalStatistics(SignalFeaturizer):
 
     def fit(self, column: Array) -> Self:
         """A few wild windows, such as those of a dead sensor, do not set a feature's scale."""
-        sample = column[:: len(column) // SAMPLED_ROWS + 1]
+        sample = spaced(column, SAMPLED_ROWS)
         rising = np.sort(sample, axis=0)
         tamed = sample.clip(rising[len(sample) // 100], rising[-1 - len(sample) // 100])
         return self._standardising(tamed.mean(0, float), tamed.std(0, float))
@@ -167,5 +168,5 @@ class SignalConvolutions(SignalStatistics):
 
 def spreads_of(signals: Array) -> Array:
     """Each channel's mean standard deviation within a window."""
-    spreads: Array = signals[:: len(signals) // GAUGED_ROWS + 1].std(2, float).mean(0)
+    spreads: Array = spaced(signals, GAUGED_ROWS).std(2, float).mean(0)
     return spreads

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
+from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array
 from elsewhere.io.cells import MISSING_NUMBER
 from elsewhere.io.dates import Date
@@ -152,7 +153,7 @@ class Column:
         places, counts = np.arange(len(self.distinct)), self.counts
         if len(places) > SAMPLE_CELLS:
             present = self.codes[self.by_row([bool(text) for text in self.texts], False)]
-            places, counts = np.unique(present[:: len(present) // SAMPLE_CELLS + 1], return_counts=True)
+            places, counts = np.unique(spaced(present, SAMPLE_CELLS), return_counts=True)
         sample: dict[str, int] = {}
         for place, count in zip(places.tolist(), counts.tolist(), strict=True):
             sample[self.texts[place]] = sample.get(self.texts[place], 0) + count
@@ -202,9 +203,8 @@ def _cast(text: pa.Array, to: pc.CastOptions) -> Array | None:
     except pa.ArrowException:
         return None
     array = np.asarray(values.to_numpy(zero_copy_only=False))
-    return (
-        array if np.count_nonzero(np.isnan(array)) == values.null_count else None
-    )  # PyArrow takes "nan(1)" too
+    only_blanks_are_nan = np.count_nonzero(np.isnan(array)) == values.null_count  # PyArrow takes "nan(1)" too
+    return array if only_blanks_are_nan else None
 
 
 def _with_points(text: pa.Array) -> pa.Array:

@@ -138,9 +138,8 @@ def _tried(rows: _Rows, items: Array, y: list[Any], first: Array) -> Array:
     """A few rows as training sees them."""
     found = []
     for source, name in enumerate(rows.names):
-        for row in generator(0, "tried rows").permutation(np.flatnonzero(items["source"] == source))[
-            :TRIED_ROWS
-        ]:
+        own = np.flatnonzero(items["source"] == source)
+        for row in generator(0, "tried rows").permutation(own)[:TRIED_ROWS]:
             with _own_generators():
                 x, label = rows.pair(source, int(items["index"][row]), 0, first)
             if str(label) != str(y[row]):

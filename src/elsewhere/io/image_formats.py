@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from elsewhere.core.streams import spaced
+
 # HEIC is listed so that a phone's photos are reported as unreadable, and not passed over.
 SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff")
 SUFFIXES += (".webp", ".avif", ".ppm", ".pgm", ".heic", ".heif")
@@ -49,6 +51,6 @@ def unread_format(file: str) -> str | None:
 
 def unread_formats(files: Sequence[str]) -> str:
     """A sentence that names the known formats among some files, or nothing."""
-    names = set(map(unread_format, files[:: len(files) // MOST_OPENED + 1]))
+    names = set(map(unread_format, spaced(files, MOST_OPENED)))
     found = " and ".join(sorted(name for name in names if name))
     return f"Files in {found} are not read. {CONVERT}." if found else ""

@@ -156,7 +156,9 @@ def is_cut_off(file: str) -> bool:
 
 
 def unreadable(faults: Sequence[str], total: int) -> InputError:
-    advice = "Replace or remove them" + ", or add --skip-unreadable" * (len(faults) < total)
+    advice = "Replace or remove them"
+    if len(faults) < total:
+        advice += ", or add --skip-unreadable"
     lines = "".join(f"\n  {fault}" for fault in faults)
     return InputError(f"{len(faults):,} of {total:,} images cannot be read. {advice}.{lines}")
 

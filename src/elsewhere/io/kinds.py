@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.limits import MOST_CATEGORIES
+from elsewhere.core.streams import spaced
 from elsewhere.io import cells
 from elsewhere.io.column import Column
 from elsewhere.io.dates import Date
@@ -88,7 +89,7 @@ def _is_free_text(column: Column) -> bool:
     texts, rows = list(column.sample), sum(column.sample.values())
     if len(texts) < FEWEST_TEXTS or len(texts) < min(rows / 5, MOST_CATEGORIES):
         return False
-    some = texts[:: len(texts) // SAMPLED_TEXTS + 1]
+    some = spaced(texts, SAMPLED_TEXTS)
     lengths = list(map(length_of, some))
     # Short cells that recur, such as the names of diagnoses, are categories however many they are.
     return bool(np.median(lengths) >= FEWEST_WORDS * (1 if len(texts) >= rows / 2 else 2))

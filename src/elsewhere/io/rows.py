@@ -25,13 +25,9 @@ def columns_of(rows: Rows, names: Iterable[str]) -> Columns:
 
 
 def take(rows: Rows, places: Array) -> Rows:
-    return (
-        rows.iloc[places]
-        if isinstance(rows, pd.DataFrame)
-        else rows.take(places)
-        if isinstance(rows, Stream)
-        else rows[places]
-    )
+    if isinstance(rows, pd.DataFrame):
+        return rows.iloc[places]
+    return rows.take(places) if isinstance(rows, Stream) else rows[places]
 
 
 def hashes_of(rows: Rows) -> Array:

@@ -68,13 +68,22 @@ def with_partitions(part: Part, folder: Path) -> Part:
     return replace(part, cells=part.cells.assign(**found), in_folder=True)
 
 
+def pieces_of(name: str) -> list[str]:
+    """A file's name as its words and the marks between them.
+
+    >>> pieces_of("wine-red.csv")
+    ['wine', '-', 'red', '.', 'csv']
+    """
+    return re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name)
+
+
 def without_splits(files: pd.Series) -> tuple[pd.Series, list[str]]:
     """Files such as `north_train` and `north_test` are one domain. With a note.
 
     >>> without_splits(pd.Series(["a/train", "a/test", "b/train"]))[0].tolist()
     ['a', 'a', 'b']
     """
-    words = {name: re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name) for name in files.unique()}
+    words = {name: pieces_of(name) for name in files.unique()}
     sites = {name: "".join(filterfalse(names_a_split, each)).strip("-_./\\ ") for name, each in words.items()}
     if not all(sites.values()) or not 1 < len(set(sites.values())) < len(sites):
         return files, []

@@ -15,7 +15,7 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
 from elsewhere.io.dialect import Dialect, Part, headless_hint, name_key, named_frame
 from elsewhere.io.formats import is_unicode, read_blocks, read_part
-from elsewhere.io.table_folders import tables_in, with_partitions
+from elsewhere.io.table_folders import pieces_of, tables_in, with_partitions
 
 SAMPLE_ROWS = 200
 ENDING = re.compile(r"\.[a-z]{2}|\.j2k|dicomdir", re.IGNORECASE)
@@ -183,7 +183,7 @@ def _distinguishing(names: list[str]) -> list[str]:
     >>> _distinguishing(["wine-red.csv", "wine-white.csv"]), _distinguishing(["site_1", "site_2"])
     (['red', 'white'], ['site_1', 'site_2'])
     """
-    words = [re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name) for name in names]
+    words = list(map(pieces_of, names))
     start, end = (_shared([each[::step] for each in words]) for step in (1, -1))
     cores = ["".join(each[start : len(each) - end]) for each in words]
     return cores if all(re.search(r"[^\W\d_]", core) for core in cores) else names

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import regex
 
+from elsewhere.core.streams import spaced
+
 # Chinese, Japanese, Thai and their neighbours put no spaces between words, so there each sign counts as one.
 UNSPACED = r"\p{Line_Break=Ideographic}\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}"
 LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
@@ -35,5 +37,5 @@ def length_of(text: str) -> int:
 
 def is_english(texts: Sequence[str]) -> bool:
     """Whether English is likely, judging by a sample's commonest words."""
-    words = [word for text in texts[:: len(texts) // 500 + 1] for word in words_of(text)]
+    words = [word for text in spaced(texts, 500) for word in words_of(text)]
     return sum(word in ENGLISH for word in words) >= 0.03 * len(words)

@@ -88,9 +88,8 @@ def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
     domain, sizes = examples.domain, np.bincount(examples.domain)
     rows = np.column_stack([x, examples.y]).astype(float)
     site_means = site_sums(rows, domain) / sizes[:, None] if by_site else rows.mean(0, keepdims=True)
-    kept = (
-        SITE_L2 / (sizes + SITE_L2) if by_site else np.ones(1)
-    )  # the share of a mean that no intercept takes
+    # The share of a site's mean that no intercept takes.
+    kept = SITE_L2 / (sizes + SITE_L2) if by_site else np.ones(1)
     means = np.average(site_means, 0, kept * sizes if by_site else None)
     rows -= means
     if by_site:

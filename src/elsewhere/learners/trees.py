@@ -141,12 +141,9 @@ class Trees(Baseline):
 
     def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> FittedTrees:
         task = examples.task
+        of_classes = "binary" if task.n_outputs == 1 else "multiclass"
         parameters = FIXED | {
-            "objective": "regression"
-            if not task.classes
-            else "binary"
-            if task.n_outputs == 1
-            else "multiclass",
+            "objective": of_classes if task.classes else "regression",
             "num_class": task.n_outputs,
             "learning_rate": self.shrinkage,
             "num_leaves": self.leaves,

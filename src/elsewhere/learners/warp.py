@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class Warp:
         """`clip` bounds each column, and `ranks` makes it about normal. One of two values stays as it is."""
         if how == NONE:
             return UNWARPED
-        rising = np.sort(x[:: len(x) // SAMPLE_ROWS + 1].T.astype(float), axis=1)
+        rising = np.sort(spaced(x, SAMPLE_ROWS).T.astype(float), axis=1)
         ends = rising[:, [0, -1]]
         is_binary = ((rising == ends[:, :1]) | (rising == ends[:, 1:])).all(1, keepdims=True)
         if how == CLIP:

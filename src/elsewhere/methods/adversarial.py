@@ -1,7 +1,6 @@
 """Methods whose encoder hides the domain from a discriminator."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch.optim import Adam, Optimizer
 from elsewhere.core.settings import setting
 from elsewhere.methods.base import CLASSES, Step
 from elsewhere.methods.erm import ERM
+from elsewhere.networks.heads import perceptron
 from elsewhere.networks.network import Network
 from elsewhere.tensors.losses import one_hot
 
@@ -67,12 +67,7 @@ class DANN(ERM):
         return _surprise(step.parts["discriminator"](z), step.batch.domain).mean()
 
     def _discriminator(self, width: int, n_outputs: int) -> nn.Module:
-        layers: list[nn.Module] = []
-        for before, after in pairwise(
-            [width, *[self.discriminator_width] * self.discriminator_depth, n_outputs]
-        ):
-            layers += [nn.Linear(before, after), nn.ReLU()]
-        return nn.Sequential(*layers[:-1])
+        return perceptron([width, *[self.discriminator_width] * self.discriminator_depth, n_outputs])
 
 
 class CDANN(DANN):
@@ -100,10 +95,8 @@ class CDANN(DANN):
     def _domain_loss(self, z: Tensor, step: Step) -> Tensor:
         batch = step.batch
         logits = step.parts["discriminator"](z).unflatten(1, (-1, batch.n_domains))
-        classes, domains = (
-            one_hot(batch.y, logits.shape[1] - 1, z.dtype),
-            one_hot(batch.domain, batch.n_domains, z.dtype),
-        )
+        classes = one_hot(batch.y, logits.shape[1] - 1, z.dtype)
+        domains = one_hot(batch.domain, batch.n_domains, z.dtype)
         of_own_class = (logits[:, 1:] * classes[:, :, None]).sum(1)
         # Each class counts equally in each domain, so that a change of prevalence gives nothing away.
         weights = 1 / (classes @ (classes.T @ domains) * domains).sum(1)

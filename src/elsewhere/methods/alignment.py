@@ -13,6 +13,11 @@ from elsewhere.methods.erm import Penalised
 KERNEL_ROWS = 512
 
 
+def kernel_rows(batch: Batch, rng: np.random.Generator) -> Tensor:
+    """Some of a batch's rows, since a kernel's cost grows with the square of their number."""
+    return torch.from_numpy(rng.permutation(len(batch.y))[:KERNEL_ROWS])
+
+
 class CORAL(Penalised):
     """Correlation alignment (Sun and Saenko, 2016): z should have one covariance in all domains.
 
@@ -55,7 +60,7 @@ class MMD(Penalised):
     alignment: float = setting(1.0, "weight of the distance between domains", search=(0.1, 10))
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        rows = torch.from_numpy(rng.permutation(len(batch.y))[:KERNEL_ROWS])
+        rows = kernel_rows(batch, rng)
         return super().sample(batch, width, rng) | {"kernel_rows": rows}
 
     def loss(self, step: Step) -> Tensor:

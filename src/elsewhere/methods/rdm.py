@@ -1,11 +1,10 @@
 """Risk distribution matching (Nguyen et al., 2024)."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from elsewhere.core.settings import like, setting
-from elsewhere.methods.alignment import KERNEL_ROWS
+from elsewhere.methods.alignment import kernel_rows
 from elsewhere.methods.base import Step
 from elsewhere.methods.batch import Batch
 from elsewhere.methods.erm import Penalised
@@ -32,7 +31,7 @@ class RDM(Penalised):
     warmup: float = like(Penalised.warmup, 0.3, search=(0.16, 0.54))
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        rows = torch.from_numpy(rng.permutation(len(batch.y))[:KERNEL_ROWS])
+        rows = kernel_rows(batch, rng)
         return super().sample(batch, width, rng) | {"kernel_rows": rows}
 
     def loss(self, step: Step) -> Tensor:

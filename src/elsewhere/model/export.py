@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import FORMAT, write_bytes
+from elsewhere.core.extras import how_to_install
+from elsewhere.core.files import FORMAT, remove_drafts_of, write_bytes
 from elsewhere.core.types import Json
 from elsewhere.data.schema import Schema
 from elsewhere.model.pipeline import Pipeline
@@ -17,9 +18,7 @@ try:
 
     from elsewhere.core.graph import Graph
 except ModuleNotFoundError as error:
-    raise InputError(
-        "export needs ONNX. Install it with the onnx extra, in elsewhere's folder: pip install '.[onnx]'"
-    ) from error
+    raise InputError(f"export needs ONNX. {how_to_install('onnx')}") from error
 
 LARGEST_FILE = 2**31
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -52,6 +51,7 @@ def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
     if proto.ByteSize() >= LARGEST_FILE:
         raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
     write_bytes(path, proto.SerializeToString())
+    remove_drafts_of(path)
     return description
 
 

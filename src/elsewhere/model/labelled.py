@@ -47,10 +47,8 @@ class Labelled(NamedTuple):
     @classmethod
     def of_data(cls, data: Data, by: Sequence[str]) -> Self:
         y = np.array(data.task.classes, dtype=object)[data.y] if data.task.classes else data.y
-        targets, domains = (
-            pd.Series(y, data.row_numbers, name=data.schema.target),
-            pd.Series(np.array(data.domains)[data.domain]),
-        )
+        targets = pd.Series(y, data.row_numbers, name=data.schema.target)
+        domains = pd.Series(np.array(data.domains)[data.domain])
         return cls(data, targets, domains, None, data.subject, subgroups.in_data(data, by))
 
     @classmethod

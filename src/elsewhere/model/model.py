@@ -112,10 +112,8 @@ class Model:
             interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
                 should hold that share of the targets at a new site.
         """
-        threshold, half_width = (
-            self._threshold(threshold),
-            None if interval is None else self._half_width(interval),
-        )
+        threshold = self._threshold(threshold)
+        half_width = None if interval is None else self._half_width(interval)
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         new = self._read(rows)
         predictions = self._predictions(new, rows.domain if isinstance(rows, Data) else None)

@@ -12,6 +12,7 @@ from elsewhere.core.files import (
     read_json,
     read_json_with_format,
     remove,
+    remove_drafts_of,
     require_unused,
     write_json,
 )
@@ -35,8 +36,7 @@ def write_folder(folder: Path, description: Json, attachments: Attachments, repl
         write_json(draft / MODEL_FILE, description | {"files": files})
     for name in stale:
         remove(folder / name)
-    for abandoned in drafts(folder.resolve().parent, of=folder.resolve().name):
-        remove(abandoned)
+    remove_drafts_of(folder)
 
 
 def read_folder(folder: Path) -> tuple[Json, Attachments]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array
 from elsewhere.networks.architecture import Architecture
 from elsewhere.networks.patches import PatchSharingCNN
@@ -27,7 +28,7 @@ def quantile_knots(x: Array, bins: int) -> tuple[tuple[float, ...], ...]:
     bins = min(bins, len(x) // ROWS_PER_BIN)
     if x.ndim != 2 or bins < 2:
         return ()
-    sample = x[:: len(x) // KNOT_SAMPLE + 1]
+    sample = spaced(x, KNOT_SAMPLE)
     quantiles = np.quantile(sample, np.linspace(0, 1, bins + 1), axis=0, method="nearest")
     edges = [np.unique(column) for column in quantiles.T]
     return tuple(tuple(column.tolist()) if len(column) > 2 else () for column in edges)

@@ -1,6 +1,7 @@
 """Heads: the shared one that predicts, and IIB's, which also know the domain."""
 
 import copy
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -16,8 +17,13 @@ def make_head(kind: str, width: int, n_outputs: int) -> nn.Sequential:
         return nn.Sequential()
     # A narrower ReLU layer is often dead within a few steps.
     hidden = [max(width // 2, 16), max(width // 4, 16)] if kind == "mlp" else []
+    return perceptron([width, *hidden, n_outputs])
+
+
+def perceptron(widths: Sequence[int]) -> nn.Sequential:
+    """Linear layers from each width to the next, with a ReLU between any two."""
     layers: list[nn.Module] = []
-    for before, after in pairwise([width, *hidden, n_outputs]):
+    for before, after in pairwise(widths):
         layers += [nn.Linear(before, after), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 

@@ -137,6 +137,8 @@ def _parsed(text: str) -> Json:
 def grids(summary: Json) -> list[Grid]:
     selection, found = summary["selection"], []
     notes = ["Mean ± standard error over trial seeds, which divides by n as DomainBed's does."]
+    if selection == ORACLE:
+        notes.append(ORACLE_WARNING)
     for dataset, rows in summary["datasets"].items():
         domains = list(next(iter(rows.values()))["domains"])
         cells = [["algorithm", *domains, "mean"]]
@@ -153,5 +155,5 @@ def grids(summary: Json) -> list[Grid]:
             numbers += [[dataset, name, selection, *each, row["seeds"][each[0]]] for each in scores]
             numbers.append([dataset, name, selection, "mean", row["mean"], None, None])
         title = f"{dataset}: accuracy in % on held-out domains, {selection} selection"
-        found.append(Grid(title, cells, numbers, notes + [ORACLE_WARNING] * (selection == ORACLE)))
+        found.append(Grid(title, cells, numbers, notes))
     return found

@@ -26,11 +26,9 @@ class Grid:
 
 
 def of_study(summary: Json) -> Grid:
-    write, rows, domains = (
-        wording.formatter(summary),
-        wording.rows(summary),
-        summary["recommended"]["domains"],
-    )
+    write = wording.formatter(summary)
+    rows = wording.rows(summary)
+    domains = summary["recommended"]["domains"]
     totals = wording.totals(summary)
     cells = [["method", *domains, *totals.values()]]
     numbers: list[list[str | float | None]] = [

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.files import write_text
+from elsewhere.core.files import remove_drafts_of, write_text
 from elsewhere.core.types import Json
 from elsewhere.report import html, wording
 from elsewhere.report.charts import Axis
@@ -51,14 +51,6 @@ def require_writable(out: Path) -> None:
 
 def write_page(out: Path, findings: list[Json], sources: Sequence[str]) -> None:
     gauges = list(map(Gauge.of, findings))
-    write_text(
-        out,
-        html.template(
-            "monitor.html",
-            mark=MARK,
-            source=listing(sources, 3),
-            findings=findings,
-            gauges=gauges,
-            nothing=NOTHING,
-        ),
-    )
+    values = {"source": listing(sources, 3), "findings": findings, "gauges": gauges}
+    write_text(out, html.template("monitor.html", mark=MARK, nothing=NOTHING, **values))
+    remove_drafts_of(out)

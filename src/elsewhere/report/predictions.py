@@ -15,7 +15,7 @@ import pandas as pd
 
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import as_path, atomically
+from elsewhere.core.files import as_path, atomically, remove_drafts_of
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.formats import read_blocks
 from elsewhere.io.writing import write_delimited, writer_for
@@ -52,6 +52,7 @@ def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int
         writer_for(out)(counted(), draft)
         _require_replaceable(out, columns)
         keys = _keys(out, draft)
+    remove_drafts_of(out)
     with suppress(InputError, OSError):  # predicting needs no cache
         Cache.named(CACHE).put(keys, [b""] * len(keys))
     return count

@@ -97,9 +97,8 @@ def _grid(result: Json, table: Json) -> Grid:
             numbers.append([*origin, column, *found, cell[PUBLISHED]])
     label = NOT_A_RESULT if is_smoke else f"{result['preset']} preset"
     has_spread = any(cell.get("spread") is not None for row in table["rows"].values() for cell in row)
-    return Grid(
-        f"{table['title']} ({label})", cells, numbers, [table["spread"]] * (has_spread and not is_smoke)
-    )
+    notes = [table["spread"]] if has_spread and not is_smoke else []
+    return Grid(f"{table['title']} ({label})", cells, numbers, notes)
 
 
 def remarks(result: Json) -> list[str]:

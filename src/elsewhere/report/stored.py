@@ -9,7 +9,8 @@ from elsewhere.core.files import read_json, sealed
 from elsewhere.core.text import printable_json
 from elsewhere.core.types import Json
 from elsewhere.report import domainbed, grids, html, paper, reproduction, text, wording
-from elsewhere.study.execution.store import COMMAND_FILE, OTHER_SELECTIONS, RUN_FILE, SUMMARY_FILE
+from elsewhere.study.execution.claims import RUN_FILE, SUMMARY_FILE
+from elsewhere.study.execution.store import COMMAND_FILE, OTHER_SELECTIONS
 from elsewhere.study.folds import SELECTIONS, TRAINING_DOMAIN
 
 FORMATS = ("text", "markdown", "latex", "csv", "json", "html")

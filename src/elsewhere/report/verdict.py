@@ -175,8 +175,7 @@ def _far_from_the_estimate(summary: Json) -> list[str]:
     counts = Counter(filter(None, procedure["chosen"].values())).most_common()
     return [
         f"{name}'s own row has mean {write(means[0])}, far from the {write(means[1])} above. That figure is "
-        "for "
-        "the whole procedure, which chose anew without each held-out domain: "
+        "for the whole procedure, which chose anew without each held-out domain: "
         f"{listing(f'{method} for {count}' for method, count in counts)}. "
         "The choice depends on the domains at hand, so the saved model may well do as its own row did."
     ]

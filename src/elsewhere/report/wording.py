@@ -39,7 +39,8 @@ def writer(metric: str, typical: Iterable[float | None], digits: int = 3) -> Cal
         if score is None or math.isnan(score):
             return "–"
         is_long = decimals > MOST_DIGITS or abs(score) >= 10**MOST_DIGITS
-        return format(score, "+" * signed + (f"z.{digits - 1}e" if is_long else f"z.{decimals}f"))
+        form = f"z.{digits - 1}e" if is_long else f"z.{decimals}f"
+        return format(score, f"+{form}" if signed else form)
 
     return write
 
@@ -174,9 +175,8 @@ def links(summary: Json) -> list[str]:
     if found.get("passes", 1) > 1:
         sentences.append(
             f"Most values of {found['group']} are in several domains, so they were dealt into "
-            f"{found['passes']} "
-            "blocks. A held-out domain was scored one block at a time, by models that had seen that block "
-            "in no domain."
+            f"{found['passes']} blocks. A held-out domain was scored one block at a time, by models that had "
+            "seen that block in no domain."
         )
     elif found.get("shares_groups"):
         sentences.append(

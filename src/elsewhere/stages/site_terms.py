@@ -85,11 +85,9 @@ class Site:
                 shift = shift + (design @ step[..., None])[..., 0].swapaxes(1, 2)
             if np.abs((shift - start) / np.sqrt(noise)).max() < TOLERANCE:
                 break
-        information, evidence, variances = (
-            self.information(shift) / noise,
-            self._log_likelihood(shift, noise[:, 0]),
-            [],
-        )
+        information = self.information(shift) / noise
+        evidence = self._log_likelihood(shift, noise[:, 0])
+        variances = []
         for design, own, prior in zip(designs, coefficients, priors.T[..., None, None], strict=True):
             narrowing = 1 + prior * _project(information, design**2)
             variances.append(prior / narrowing)

@@ -10,6 +10,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.stored import Attachments
+from elsewhere.core.streams import spaced
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Local, Rule
@@ -173,7 +174,7 @@ def choose(goal: Goal, chances: Array, events: Array, domains: list[Array]) -> t
     """
     distinct = np.unique(chances)
     between = (distinct[1:] + distinct[:-1]) / 2
-    candidates = np.r_[0, between[:: len(between) // MOST_CANDIDATES + 1], 1]
+    candidates = np.r_[0, spaced(between, MOST_CANDIDATES), 1]
     if goal.measure == SENSITIVITY:
         candidates = candidates[::-1]
     if goal.measure == PRECISION:

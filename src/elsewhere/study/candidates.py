@@ -52,7 +52,9 @@ def resolve(
 
 def _problems_for(learner: Learner, problems: Sequence[Problem]) -> list[Problem]:
     """The views that it searches. A constant needs one, and the last is the cheapest."""
-    taker = NETWORKS if learner.stepwise else PIPELINES if learner.form == TABLE else BASELINES
+    taker = NETWORKS if learner.stepwise else BASELINES
+    if learner.form == TABLE:
+        taker = PIPELINES
     own = [problem for problem in problems if taker in problem.takers]
     return own[-1:] if isinstance(learner, Constant) else own
 

@@ -18,9 +18,10 @@ from elsewhere.model import Member, Model, Pipeline, load
 from elsewhere.monitoring.profile import Profile
 from elsewhere.stages import Threshold, apply_stages, find_stage
 from elsewhere.study.diagnostics.effects import Effects
+from elsewhere.study.execution.claims import MODEL
 from elsewhere.study.execution.dispatch import Dispatcher
 from elsewhere.study.execution.executors import CPU
-from elsewhere.study.execution.store import MODEL, WEIGHTS
+from elsewhere.study.execution.store import WEIGHTS
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
@@ -53,10 +54,8 @@ class Refitter:
         for entry, fold, turn in product(plan.methods, plan.folds.tests, range(len(plan.candidates))):
             if (choice := held_out.entry(entry.name, fold, turn)) is None:
                 continue
-            contest, place = (
-                (fold.held_out, turn),
-                folder / quote(f"{entry.name}_{fold.scored[0]}_{turn}", safe=" +"),
-            )
+            contest = (fold.held_out, turn)
+            place = folder / quote(f"{entry.name}_{fold.scored[0]}_{turn}", safe=" +")
             ends = {Trial(m.candidate, *contest, plan.refits_for_tests): m.checkpoint for m in choice.members}
             about = self._about(choice, ends)
             if (stored := self._stored_model(place)) is None or stored.about != about:

@@ -92,10 +92,8 @@ def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
 
 def draws(plan: Plan, site: HeldOutSite, labels: int, count: int) -> Iterator[tuple[Array, Array]]:
     """The places of some rows to label, and of others to score, which share no group with them."""
-    rng, subject = (
-        generator(plan.seed, "local labels", site.name, labels),
-        np.unique(plan.data.subject[site.rows], return_inverse=True)[1],
-    )
+    rng = generator(plan.seed, "local labels", site.name, labels)
+    subject = np.unique(plan.data.subject[site.rows], return_inverse=True)[1]
     for _ in range(count):
         order = np.argsort(rng.permutation(subject.max() + 1)[subject], kind="stable")
         local, others = order[:labels], order[labels:]

@@ -1,21 +1,17 @@
 """Everything that decides a study's results, settled before any training."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
 from typing import Self
 
 from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, require_count
 from elsewhere.core.examples import View
-from elsewhere.core.files import FORMAT
 from elsewhere.core.metrics import METRICS, Metric, metric_for
 from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import derive, digest
-from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
 from elsewhere.features.encoders import Encoder
@@ -28,8 +24,8 @@ from elsewhere.study.execution.prepared import PreparedSplit, Probe
 from elsewhere.study.execution.trials import Candidate, Split, Trial
 from elsewhere.study.feasibility import require_feasible
 from elsewhere.study.folds import LEAVE_ONE_OUT, Fold, Folds, choose_selection, order_of
+from elsewhere.study.identity import origin_of
 from elsewhere.study.links import Links
-from elsewhere.study.protocol import DOMAINBED
 from elsewhere.study.selection import Field, Selector
 from elsewhere.study.splitter import Splitter
 
@@ -274,53 +270,14 @@ class Plan:
     def _learners(self) -> list[Learner]:
         return [c.learner for repeat in self.candidates for search in repeat.values() for c in search]
 
-    @cached_property
-    def identity(self) -> Json:
-        """What the trials of one run folder have in common."""
-        time = self.data.time
-        unusual = {
-            "criterion": None if self.metric.decides else self.metric.criterion(self.data.task).name,
-            "time": time and hashlib.sha256(time.values.tobytes()).hexdigest(),
-            "folds": "one at a time" if self.folds.singly else None,
-            "protocol": DOMAINBED if self.problem.as_domainbed else None,
-        }
-        return {
-            "data": self.data.fingerprint,
-            "metric": self.metric.name,
-            "selection": self.selection,
-            "test domains": list(self.folds.scored),
-            "order": [list(group) for group in self.folds.groups] if self.folds.ordered else None,
-            "encoder": self.encoding.identity,
-            "seed": self.seed,
-        } | {name: value for name, value in unusual.items() if value}
-
     @property
-    def claim(self) -> Json:
-        """What a run folder must agree with, for this study to go on there."""
-        return {
-            "study": self.identity,
-            "fixed": {entry.name: entry.learner.given() for entry in self.methods}
-            | ({self.blend: {}} if self.blend else {}),
-            "size": {
-                "trials": TRIALS if self.is_open_ended else self.trials,
-                "repeats": self.repeats,
-                "seconds": self.budget,
-            },
-        } | ({} if self.folds.has_final else {"refit": False})
+    def trials_asked_for(self) -> int:
+        """Under a budget alone, any beyond the usual number are a bonus."""
+        return TRIALS if self.is_open_ended else self.trials
 
     @cached_property
     def _origin(self) -> str:
-        """What all trials' keys share. A split's rows depend on the other tests only through links."""
-        of_the_tests = () if self.links.exist else ("selection", "test domains", "folds")
-        return digest(
-            {name: value for name, value in self.identity.items() if name not in of_the_tests},
-            self.folds.reserved,
-            self.encoding.sources,
-            version("elsewhere"),
-            FORMAT,
-            self.keeps_samples,
-            bool(self.probe),
-        )
+        return origin_of(self)
 
     def key(self, trial: Trial) -> str:
         """Equal keys mean equal results."""

@@ -123,7 +123,8 @@ class Runner:
         plan, dispatcher = self.plan, self.dispatcher
         field = plan.entrants
         trials = plan.selector.needed(field)
-        with bar(f"Searching ({'up to ' * bool(plan.budget)}{len(trials)} trials)", self.progress) as tell:
+        count = f"up to {len(trials)}" if plan.budget else len(trials)
+        with bar(f"Searching ({count} trials)", self.progress) as tell:
             if plan.budget:
                 search = BudgetedSearch(plan, dispatcher, plan.budget, self.began, tell)
                 field, self.budget = search.run(), {"seconds": plan.budget, "kept": search.kept}

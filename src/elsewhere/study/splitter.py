@@ -83,10 +83,8 @@ class Splitter:
         return self._preprocessors[of]
 
     def prepare(self, of: Split, seed: int, form: str, view: View) -> PreparedSplit:
-        preprocessor, (training, validation) = (
-            self.preprocessor(of, seed).of_view(view),
-            self._divide(of, seed),
-        )
+        preprocessor = self.preprocessor(of, seed).of_view(view)
+        (training, validation) = self._divide(of, seed)
         examples = preprocessor.examples(self.embed(), self.data, training, form)
         examples = replace(examples, frozen_features=self.encoding.frozen_features(training))
 

@@ -20,7 +20,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
     """`cuda` is every CUDA device. `auto` takes the GPUs for networks large enough to gain from one."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = [f"cuda:{index}" for index in range(count)]
     available = {"cpu": ["cpu"]}
     if torch.backends.mps.is_available():
         available["mps"] = ["mps"]
@@ -67,7 +68,9 @@ def fastest_training(devices: Sequence[str]) -> str:
     """What `precision=auto` means on these devices. The oldest decides, so that a study has one precision."""
     on_cuda = all(name.startswith("cuda") for name in devices)
     oldest = min(map(torch.cuda.get_device_capability, devices)) if devices and on_cuda else (0, 0)
-    return "mixed" if oldest >= FIRST_WITH_BFLOAT16 else "half" if oldest >= FIRST_WITH_FLOAT16 else "full"
+    if oldest >= FIRST_WITH_BFLOAT16:
+        return "mixed"
+    return "half" if oldest >= FIRST_WITH_FLOAT16 else "full"
 
 
 @contextmanager

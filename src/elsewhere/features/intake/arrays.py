@@ -17,7 +17,9 @@ class ArrayIntake(Intake):
     """Takes rows of the shape and type that training's had."""
 
     def read(self, rows: object, all_columns: bool) -> NewRows:
-        given = unlabelled(rows) if is_dataset(rows) else rows.x if isinstance(rows, Data) else rows
+        given = rows.x if isinstance(rows, Data) else rows
+        if is_dataset(rows):
+            given = unlabelled(rows)
         if isinstance(given, Stream):
             self._fitted(given[:1])
             return NewRows(columns_of(given, self.schema.columns))

@@ -38,10 +38,9 @@ class NetworkRun(Run):
         if not is_for_tables(fitted.architecture):
             return fitted
         with borrowed_generator():
-            if repr(fitted.network) != repr(
-                build_network(fitted.architecture)
-            ):  # a method's `parts` changed it
-                return fitted
+            as_built = build_network(fitted.architecture)
+        if repr(fitted.network) != repr(as_built):  # a method's `parts` changed it
+            return fitted
         return TableNetwork(
             fitted.architecture, {name: value.numpy() for name, value in fitted.state.items()}
         )

@@ -37,13 +37,11 @@ class Sampler:
         needs: Collection[str] = (),
         seed: int = 0,
     ) -> None:
-        self.examples, self.recipe, self.shortcut, self.needs, self.seed = (
-            examples,
-            recipe,
-            shortcut,
-            needs,
-            seed,
-        )
+        self.examples = examples
+        self.recipe = recipe
+        self.shortcut = shortcut
+        self.needs = needs
+        self.seed = seed
         self.by_domain: Array = np.argsort(examples.domain, kind="stable")
         sizes = np.bincount(examples.domain)
         # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.

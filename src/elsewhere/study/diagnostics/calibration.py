@@ -12,10 +12,11 @@ from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Z
 from elsewhere.data.dataset import Data
+from elsewhere.stages.site_terms import SUREST
 from elsewhere.study.predictions import Part
 
 BINS, ROWS_IN_A_BIN, FEWEST_ROWS = 10, 25, 5
-THRESHOLDS, NEWTON_STEPS, SUREST = 25, 50, 1e-7
+THRESHOLDS, NEWTON_STEPS = 25, 50
 
 
 def at_domains(data: Data, part: Part | None) -> Json:

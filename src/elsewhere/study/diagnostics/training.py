@@ -4,6 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
+from elsewhere.core.streams import spaced
 from elsewhere.core.types import Json
 from elsewhere.study.execution.probes import domain_accuracy
 from elsewhere.study.execution.records import MAJOR, VALIDATION, Records
@@ -38,7 +39,7 @@ def domain_information(plan: Plan, records: Records, final: dict[str, Choice]) -
     """A z that only knows the label still tells domains apart if their labels differ."""
     data, domains = plan.data, plan.folds.training(plan.folds.reserved)
     rows = data.rows_of(domains)
-    rows = rows[:: len(rows) // LABEL_ROWS + 1]
+    rows = spaced(rows, LABEL_ROWS)
     y = data.y[rows]
     labels = (
         y if data.task.classes else np.searchsorted(np.quantile(y, np.arange(1, LABEL_BINS) / LABEL_BINS), y)

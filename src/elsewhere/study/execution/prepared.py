@@ -9,7 +9,7 @@ import numpy as np
 from elsewhere.core.examples import Examples, Predictor
 from elsewhere.core.metrics import Groups, Metric, defined, loss_for, places_by_group
 from elsewhere.core.seeds import generator
-from elsewhere.core.streams import Inputs, taken
+from elsewhere.core.streams import Inputs, spaced, taken
 from elsewhere.core.types import Array
 from elsewhere.features.target import TargetCoder
 from elsewhere.study.execution.probes import domain_accuracy
@@ -151,7 +151,7 @@ class Scorer:
     def _probe(self, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows) -> None:
         prepared, count = self.prepared, len(rows.y)
         if prepared.probes_domains and count:
-            some = np.arange(count)[:: count // DOMAIN_PROBE_ROWS + 1]
+            some = spaced(np.arange(count), DOMAIN_PROBE_ROWS)
             scores.domain_accuracy = domain_accuracy(predictor.z(taken(rows.x, some)), rows.domain[some])
         if prepared.probe and count:
             some = np.sort(generator(prepared.seed, "entropy").permutation(count)[:EXTRA_PROBE_ROWS])

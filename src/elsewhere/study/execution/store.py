@@ -1,6 +1,5 @@
 """The run folder: it belongs to one study, and keeps each trial as far as it has got."""
 
-import math
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,12 +13,11 @@ import safetensors
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
 from elsewhere.core.files import (
     atomically,
     drafts,
     read_json,
-    read_json_with_format,
     remove,
     require_unused,
     write_bytes,
@@ -28,13 +26,14 @@ from elsewhere.core.files import (
 )
 from elsewhere.core.types import Array, Json
 from elsewhere.model import Model
+from elsewhere.study.execution.claims import MODEL, RUN_FILE, SUMMARY_FILE, require_nothing_lost
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.snapshots import Snapshot
 from elsewhere.study.execution.trials import Trial
 
-RUN_FILE, SUMMARY_FILE, LOCK_FILE = "run.json", "summary.json", ".lock"
+LOCK_FILE = ".lock"
 DECISIONS_FILE, TRIALS, OUTPUTS, SNAPSHOTS = "decisions.json", "trials", "outputs", "snapshots"
-COMMAND_FILE, OTHER_SELECTIONS, MODEL = "command.txt", "selections", "model"
+COMMAND_FILE, OTHER_SELECTIONS = "command.txt", "selections"
 PREDICTIONS_FILE, TRIALS_FILE, SHARDS, WEIGHTS = "predictions.parquet", "trials.parquet", "shards", "weights"
 
 
@@ -149,9 +148,9 @@ def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
     if not (path / RUN_FILE).is_file():
         _require_only_shards(path)
         write_json(path / RUN_FILE, claim)
-    _require_nothing_lost(path, claim)  # before the lock, which leaves a file behind
+    require_nothing_lost(path, claim)  # before the lock, which leaves a file behind
     with _locked(path, path):
-        _require_nothing_lost(path, claim)  # another process may have finished meanwhile
+        require_nothing_lost(path, claim)  # another process may have finished meanwhile
         _merge_shards(RunFolder(path))
         yield RunFolder(path)
         write_json(path / RUN_FILE, claim)
@@ -161,7 +160,7 @@ def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
 def open_shard(path: Path, claim: Json, number: int, count: int) -> Iterator[RunFolder]:
     """A folder within the run's, so that shards can run at once, or be copied there from other machines."""
     if (path / RUN_FILE).is_file():
-        _require_nothing_lost(path, claim)
+        require_nothing_lost(path, claim)
     else:
         _require_only_shards(path)
     own = path / SHARDS / f"{number}-of-{count}"
@@ -189,13 +188,6 @@ def _merge_shards(run: RunFolder) -> None:
         with suppress(OSError):  # a user's own file, such as a log, stays
             shard.rmdir()
             shard.parent.rmdir()
-
-
-def encoder_of(path: Path) -> str:
-    """That of the study in a run folder, as its report names it, or "" if there is none."""
-    with suppress(OSError, InputError, KeyError, TypeError):
-        return str(read_json_with_format(path / RUN_FILE)[0]["study"]["encoder"])
-    return ""
 
 
 @contextmanager
@@ -236,43 +228,3 @@ def _locked(path: Path, shown: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _require_nothing_lost(path: Path, claim: Json) -> None:
-    """Only results can be lost, never trials. Until there are results, only the data must match."""
-    finished = (path / SUMMARY_FILE).exists()
-    try:
-        stored, written_in = read_json_with_format(path / RUN_FILE)
-        study, fixed, size = stored["study"], stored["fixed"], stored["size"]
-        if written_in == 1:
-            study["encoder"] = _encoder_of_format_1(study["encoder"], claim["study"]["encoder"])
-            study["criterion"] = claim["study"].get("criterion")  # its own command must go on working there
-        names = study | claim["study"] if finished else ["data"]
-        differences = [name for name in names if study.get(name) != claim["study"].get(name)]
-        if written_in > 1 and set(study["test domains"]) <= set(claim["study"]["test domains"]):
-            differences = [name for name in differences if name not in ("test domains", "selection")]
-    except (InputError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} already holds something else. Choose a new or empty folder. ({error})"
-        ) from error
-    if finished:
-        differences += [
-            f"settings of {name}" for name in fixed if claim["fixed"].get(name, fixed[name]) != fixed[name]
-        ]
-        differences += ["final model"] if (path / MODEL).exists() and not claim.get("refit", True) else []
-        differences += [f"method {name}" for name in fixed if name not in claim["fixed"]]
-        differences += [
-            "larger budget" if name == "seconds" else f"larger number of {name}"
-            for name in size
-            if (size[name] or math.inf) > (claim["size"][name] or math.inf)
-        ]
-    if differences:
-        raise InputError(
-            f"{path} holds another study, which differs in its {listing(differences)}. Choose another --out."
-        )
-
-
-def _encoder_of_format_1(stored: str, claimed: str) -> str:
-    """Format 1 gave a backbone a fingerprint that changed with its library, so there its name must do."""
-    name, separator, _ = claimed.partition(" pixels ")
-    return claimed if separator and stored.startswith(name + separator) else stored

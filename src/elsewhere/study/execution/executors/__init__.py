@@ -7,6 +7,7 @@ import loky
 
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, require_count
+from elsewhere.core.extras import how_to_install
 from elsewhere.study.execution.executors.base import CPU, Executor
 from elsewhere.study.execution.executors.local import InProcess, Pools
 from elsewhere.study.execution.workload import Workload
@@ -55,7 +56,5 @@ def _cluster(workload: Workload, address: str, jobs: int | None, device: str, wo
     try:
         from elsewhere.study.execution.executors.cluster import Cluster
     except ModuleNotFoundError as error:
-        raise InputError(
-            "--ray needs Ray. Install it with the ray extra, in elsewhere's folder: pip install '.[ray]'"
-        ) from error
+        raise InputError(f"--ray needs Ray. {how_to_install('ray')}") from error
     return Cluster(workload, address, jobs, device, worth_a_gpu)
