@@ -176,6 +176,28 @@ def test_a_resumed_run_replays_its_decisions_whatever_the_clock_says(table, tmp_
     assert (contents(tmp_path), clock.now) == (finished, then)
 
 
+@pytest.mark.parametrize("limit", [None, "3h"])
+def test_on_a_budget_a_large_table_is_searched_on_a_sample_and_refitted_whole(
+    limit, table, units, monkeypatch
+):
+    monkeypatch.setattr("elsewhere.study.plan.MOST_JUDGING_ROWS", 60)
+    monkeypatch.setattr("elsewhere.study.splitter.FEWEST_SAMPLED", 5)
+    options = STUDY | {"methods": "linear,erm", "trials": 2, "selection": "leave-one-out"}
+    study = ew.compare(read_clinic(table), budget=limit, **options)
+    assert study.scores.notna().all(axis=None)
+    sizes = defaultdict(set)
+    for prepared, _ in units:
+        split = prepared.split
+        at_hand = (~table["site"].isin(split.held_out)).sum()
+        kind = "refit" if split.refit else "search" if split.held_out else "random split"
+        sizes[kind].add(len(prepared.examples.y) / at_hand)
+        if limit and kind == "search":
+            assert len(prepared.examples.y) == pytest.approx(60, abs=20)
+    assert sizes["refit"] == {1}
+    assert min(sizes["random split"]) > 0.75
+    assert (min(sizes["search"]) > 0.75) == (limit is None)
+
+
 @pytest.mark.parametrize("text", ["soon", "0", "-5m", "5ms", "", "5 parsecs"])
 def test_a_budget_must_be_a_time(text, table):
     with pytest.raises(ew.InputError, match="a length of time such as 90s"):

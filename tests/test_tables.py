@@ -181,6 +181,7 @@ def test_several_sheets_and_damaged_files_are_explained(table, tmp_path):
         (gzip.compress(csv(table).encode())[:-20], "cut off"),
         (workbook(table)[:-200], "cut off"),
         (f"{json.dumps({'a': 1})}\n{{'a'".encode(), "Line 2 of .* is not JSON"),
+        (b'[\n{"a": 1},\n{"a": 2 3}\n]', "Line 3 of .* is not JSON"),
         (csv(table, header=False).encode(), "--columns"),
     ]:
         (tmp_path / "t").write_bytes(content)

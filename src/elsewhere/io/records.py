@@ -31,8 +31,10 @@ def read_json(path: Path, text: str) -> pd.DataFrame:
         try:
             found = json.loads(line) if line.strip() else []
         except (ValueError, RecursionError) as error:
+            place = getattr(error, "lineno", 1) if is_one else number
             raise InputError(
-                f"Line {number} of {path} is not JSON: {error}. Put a record on each line."
+                f"Line {place} of {path} is not JSON: {getattr(error, 'msg', error)}. Mend it, or put a "
+                "record on each line."
             ) from error
         records += found if isinstance(found, list) else [found]
     if len(records) == 1 and isinstance(records[0], dict):

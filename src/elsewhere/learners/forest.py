@@ -100,13 +100,14 @@ class FittedForest(Predictor):
 
     def _means(self, x: Array) -> Array:
         """Send every row down every tree at once, a level at a time."""
-        node, row = np.repeat(self.roots, len(x)), np.tile(np.arange(len(x)), len(self.roots))
-        moving = np.arange(len(node))
-        while len(moving := moving[self.children[node[moving], 0] >= 0]):
-            at = node[moving]
-            node[moving] = self.children[
-                at, (x[row[moving], self.column[at]] > self.threshold[at]).view(np.int8)
-            ]
+        cells, children = x.ravel(), self.children.ravel()  # `take` on one axis is the fastest lookup
+        at, row_start = self.roots.repeat(len(x)), np.tile(np.arange(len(x)) * x.shape[1], len(self.roots))
+        node, moving = at.copy(), np.arange(len(at))
+        while len(branches := np.flatnonzero(children.take(2 * at) >= 0)):
+            if len(branches) < len(at):
+                moving, at, row_start = moving.take(branches), at.take(branches), row_start.take(branches)
+            goes_right = cells.take(row_start + self.column.take(at)) > self.threshold.take(at)
+            node[moving] = at = children.take(2 * at + goes_right).astype(np.intp)
         leaves = self.values[self.children[node, 1]].reshape(len(self.roots), len(x), self.values.shape[1])
         means: Array = leaves.mean(0, dtype=float)
         return means

@@ -32,7 +32,7 @@ from elsewhere.study.splitter import Splitter
 TRIALS, MOST_TRIALS = 8, 64  # by default, and with time to spare
 # For an ensemble, every checkpoint may keep its predictions. Past this many, it is no longer the default.
 MOST_KEPT_PREDICTIONS = 100_000
-MOST_CROSS_VALIDATED_ROWS = 20_000
+MOST_CROSS_VALIDATED_ROWS, MOST_JUDGING_ROWS = 20_000, 200_000
 MOST_GROUPS_FOR_STAGES = 4  # with more, whoever declines leave-one-out selection wants to save time
 MOST_HELD_OUT_PREDICTIONS = 20_000_000  # rows times classes; every method's are in memory at once
 
@@ -165,6 +165,7 @@ class Plan:
             self.metric,
             tests_throughout=self.tests_throughout,
             refits_for_tests=self.refits_for_tests,
+            most_judging_rows=MOST_JUDGING_ROWS if self.judges_on_samples else None,
             keeps_samples=self.keeps_samples,
             cross_validates=self.cross_validates,
             probe=self.probe,
@@ -216,6 +217,17 @@ class Plan:
         """
         is_cheap = self.problem.encoder in SMALL_ENCODERS
         return self.selection == LEAVE_ONE_OUT and is_cheap and not self.data.protocol
+
+    @property
+    def judges_on_samples(self) -> bool:
+        """Whether the search trains on a sample, to keep to a budget. What is tested or saved never does."""
+        return self.budget is not None and self.refits_for_tests and len(self.data) > MOST_JUDGING_ROWS
+
+    def growth(self, split: Split) -> float:
+        """At most how many times as long a fit on this split takes as one of the search."""
+        if self.judges_on_samples and not self.splitter.is_inner(split):
+            return max(self.n_rows(split) / MOST_JUDGING_ROWS, 1)
+        return 2 if split.refit else 1
 
     @cached_property
     def folds_for_stages(self) -> list[Fold]:
@@ -292,7 +304,8 @@ class Plan:
         method = candidate.name, learner.code, learner.values(), candidate.number, candidate.view
         is_tested = bool(trial.held_out) and not trial.refit
         scoring = self.keeps_whole(trial), self.splitter.is_inner(trial.split), tests_throughout and is_tested
-        return digest(self._origin, method, trial.split, scoring)
+        key = digest(self._origin, method, trial.split, scoring)
+        return digest(key, MOST_JUDGING_ROWS) if self.splitter.is_sampled(trial.split) else key
 
     def keeps_whole(self, trial: Trial) -> bool:
         """Whether it keeps its outputs for every row of a test domain. In large data, only if needed.

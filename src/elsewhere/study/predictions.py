@@ -126,7 +126,7 @@ def scores_at(
     scores: dict[str, float | None] = {}
     if entry and len(entry.members) == 1 and not plan.stages:
         (run,) = runs_for_test(plan, records, entry, (fold.held_out, turn))
-        own = run.at(entry.members[0].checkpoint).scores[_scored_part(plan)]
+        own = run.at(entry.members[0].checkpoint).scores.get(_scored_part(plan), {})
         scores = {name: score.metric for name, score in own.items()}
     elif entry and (found := predictions_at(plan, records, entry, fold, turn)):
         scores = scores_by_domain(plan.data, plan.metric, [found.part(plan.data.task, plan.metric)])

@@ -8,6 +8,7 @@ import numpy as np
 
 from elsewhere.core.examples import View
 from elsewhere.core.metrics import Metric, places_by_group
+from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.splits import ONE_IN, split, split_in_time
@@ -34,6 +35,7 @@ from elsewhere.study.folds import Domains, Folds
 from elsewhere.study.links import Links
 
 MOST_INNER_ROWS = 50_000  # of a domain that only judges; their accuracy has a standard error of 0.2 points
+FEWEST_SAMPLED = 500  # rows of a domain, where the search trains on a sample
 # The bounds on the sample whose outputs a checkpoint keeps. The domains share it equally.
 MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES = 20_000, 200_000
 
@@ -47,6 +49,7 @@ class Splitter:
     Attributes:
         tests_throughout: whether held-out domains are scored at every checkpoint.
         refits_for_tests: see `Plan`.
+        most_judging_rows: about how many rows a run of the search trains on, if not all.
         keeps_samples: whether trials keep the outputs from which inner predictions are made.
         cross_validates: whether the random split's trials keep their outputs for all validation rows.
     """
@@ -58,6 +61,7 @@ class Splitter:
     metric: Metric
     tests_throughout: bool
     refits_for_tests: bool
+    most_judging_rows: int | None
     keeps_samples: bool
     cross_validates: bool
     probe: Probe | None
@@ -117,8 +121,14 @@ class Splitter:
         """
         if of.refit:
             return of.held_out not in self.folds.choices or not self.refits_for_tests
+        if self.is_sampled(of):
+            return True
         could_be_tested = () if self.folds.reserved or self.links.exist else self.folds.groups
         return of.held_out not in (*self.folds.choices, self.folds.reserved, *could_be_tested)
+
+    def is_sampled(self, of: Split) -> bool:
+        """Whether a run trains on a sample. The random split does not, since it stands beside the refits."""
+        return bool(self.most_judging_rows) and not of.refit and of.held_out != self.folds.reserved
 
     @property
     def random_parts(self) -> range:
@@ -135,9 +145,19 @@ class Splitter:
         rows = self.links.training(of.held_out, of.repeat)
         if of.refit:
             return rows, rows[:0]
+        if self.is_sampled(of):
+            return self._thinned(rows, seed), rows[:0]
         if of.part in self.random_parts:
             return split(self.data, rows, seed, of.part % ONE_IN)
         return split_in_time(self.data, rows, seed)
+
+    def _thinned(self, rows: Array, seed: int) -> Array:
+        """The same share of each domain, but more of a small one. A subject's rows stay together."""
+        assert self.most_judging_rows
+        domain, subject = self.data.domain[rows], self.data.subject[rows]
+        shares = np.maximum(self.most_judging_rows / len(rows), FEWEST_SAMPLED / np.bincount(domain)[domain])
+        kept: Array = rows[generator(seed, "judging rows").random(len(self.data))[subject] < shares]
+        return kept if len(kept) else rows
 
     def _validation(self, of: Split, rows: Array, seed: int) -> tuple[Array, Places, Places]:
         """The rows, and the places of those that are scored and kept."""

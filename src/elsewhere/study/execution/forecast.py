@@ -42,7 +42,7 @@ class Forecast:
         if name not in self.setup:  # all of it came from the folder
             return 0
         if not self.step[name]:  # it is fitted in one go
-            return self.total[name] * size * (1 + job.split.refit)  # a refit has up to twice the rows
+            return self.total[name] * size * self.dispatcher.workload.growth(job.split)
         rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
         slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
         steps = [0, *slowest][: job.until + 2]

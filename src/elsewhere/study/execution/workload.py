@@ -38,6 +38,9 @@ class Workload(Protocol):
     def n_rows(self, split: Split) -> int:
         """How many rows it has for training and validation."""
 
+    def growth(self, split: Split) -> float:
+        """At most how many times as long a fit on it takes as one of the search."""
+
     def prepare(self, split: Split, form: str, view: View) -> PreparedSplit:
         """A split's rows, in a form and a view that learners take."""
 
