@@ -78,13 +78,13 @@ def _twins_linear(paper: Sweeps) -> Sweeps:
 
 
 def _twins_mnist(paper: Sweeps) -> Sweeps:
-    """One short run of DomainBed's own network shows what that network alone is worth."""
+    """One short seed of DomainBed's own network shows what that network alone is worth."""
     larger = paper["cs-cmnist" + AS_DOMAINBED]
     larger = replace(larger, settings={**larger.settings, "steps": 2001})
     return {
         "cs-cmnist": _cut(paper["cs-cmnist"], PAIR, trials=MU_TRIALS),
         "cs-cmnist" + WITH_ADAM: _cut(paper["cs-cmnist" + WITH_ADAM], PAIR),
-        "cs-cmnist" + AS_DOMAINBED: _cut(larger, ["erm"], seeds=1, searched=1),
+        "cs-cmnist" + AS_DOMAINBED: _cut(larger, PAIR, seeds=1, searched=1),
         "cs-fashion": _cut(paper["cs-fashion"], PAIR, seeds=2, searched=2),
         "cs-kmnist": _cut(paper["cs-kmnist"], PAIR, seeds=2, searched=2, benchmark="cs-kmnist-reduced"),
     }
