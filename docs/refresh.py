@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from elsewhere.core.files import read_json
+from elsewhere.core.text import for_markdown
 from elsewhere.report import grids, reproduction
 
 PAGE, RESULTS = Path(__file__).with_name("reproduction.md"), Path(__file__).with_name("reproduction")
@@ -20,7 +21,7 @@ def section(stem: str) -> str:
     if any(table["axes"] for table in result["tables"]):
         parts = [f"![{result['source']}]({RESULTS.name}/{result['experiment']}.svg)\n"]
     notes = [*dict.fromkeys(note for table in tables for note in table.notes), *reproduction.remarks(result)]
-    return "\n".join([*parts, *(f"- {note}" for note in notes)])
+    return "\n".join([*parts, *(f"- {for_markdown(note)}" for note in notes)])
 
 
 def page() -> str:

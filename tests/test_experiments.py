@@ -239,6 +239,25 @@ def test_some_methods_alone_give_their_rows_of_the_whole(cli, units):
     assert part["tables"][0]["rows"] == {row: whole["tables"][0]["rows"][row] for row in ("irm", "iib")}
 
 
+def test_some_comparisons_alone_give_their_columns_of_the_whole(cli, units):
+    command = "reproduce twins-linear --preset smoke --methods erm --jobs 1 --out run"
+    cli(command, "--only", "example 2*, 3 env*", "--only", "example 3, 3 environments, learners")
+    needed = len(units)
+    cli(command)
+    assert len(units) == 4 * needed  # 5 of the 20 comparisons, the oracle's among them, and none twice
+    part, whole = (
+        json.loads(path.read_text("utf-8")) for path in sorted(Path("run").glob("twins-linear-smoke*.json"))
+    )
+    assert [table["columns"] for table in part["tables"]] == [["2", "2s", "3"]]
+    assert part["tables"][0]["rows"]["erm"] == whole["tables"][0]["rows"]["erm"][2:5]
+
+
+def test_a_part_of_an_experiment_gives_the_command_that_repeats_it(cli, partial):
+    said = " ".join(cli("reproduce partial --jobs 1 --only", "lin*").out.split())
+    assert "Made by elsewhere reproduce partial --preset laptop --only 'lin*'," in said
+    assert "missing" not in said
+
+
 def test_a_capped_preset_says_so_and_its_trials_serve_the_whole(cli, partial, units):
     command = "reproduce partial --jobs 1 --data-dir absent --out run --preset"
     said = " ".join(cli(command, "paper", "--seeds", "1", "--trials", "2").out.split())
@@ -275,6 +294,7 @@ def test_the_papers_number_of_trials(monkeypatch):
         ("twins-linaer", "Did you mean 'twins-linear'?"),
         ("twins-mu --preset full", "Choose from: smoke, laptop, paper"),
         ("twins-mu --methods erm", "twins-erm"),
+        ("twins-mu --only fashion", "Did you mean 'cs-fashion'?"),
         ("twins-photos --preset decisive", "has no decisive preset"),
         ("twins-mu --seed -1", "seed must be"),
         ("twins-mu --seeds 0", "seeds must be"),

@@ -22,6 +22,13 @@ def reproduce(
             "that settle a claim, or the published protocol.",
         ),
     ] = "laptop",
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TITLE",
+            help="Only this comparison, as --dry-run names it. * stands for any text. Repeatable.",
+        ),
+    ] = None,
     methods: Annotated[
         list[str] | None, Option("--methods", metavar="A,B", help="Only these methods' rows. Default: all.")
     ] = None,
@@ -49,7 +56,7 @@ def reproduce(
 
     place, console = Place(as_path(out), data_dir, jobs, device, ray), results()
     caps = {what: most for what, most in {"seeds": seeds, "trials": trials}.items() if most is not None}
-    scope = experiments.Scope(preset, o.names(methods), caps)
+    scope = experiments.Scope(preset, o.names(methods), caps, only or ())
     if not dry_run:
         result = experiments.reproduce(experiment, scope, seed, place)
         print(reproduction.render(result, "text", console))

@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from importlib.metadata import version
 from pathlib import Path
 
@@ -29,11 +30,17 @@ SMOKE, LAPTOP, PAPER, DECISIVE = PRESETS = ("smoke", "laptop", "paper", "decisiv
 
 @dataclass(frozen=True)
 class Scope:
-    """How much of an experiment to run. `caps` has the most `seeds` or `trials`, where they are limited."""
+    """How much of an experiment to run.
+
+    Attributes:
+        caps: the most `seeds` or `trials`, where they are limited.
+        only: shell patterns for the titles of the sweeps to run. With none, all run.
+    """
 
     preset: str
     methods: Sequence[str] = ()
     caps: dict[str, int] = field(default_factory=dict)
+    only: Sequence[str] = ()
 
 
 def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
@@ -65,6 +72,7 @@ def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
         "preset": scope.preset,
         "methods": sorted(set(scope.methods)),
         "caps": scope.caps,
+        "only": sorted(set(scope.only)),
         "seed": seed,
         "tables": [table for table in tables if table["rows"]],
         "reductions": [] if scope.preset == SMOKE else reductions(sweeps, experiment.sweeps(True)),
@@ -105,14 +113,22 @@ def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
                 f"{name} has no decisive preset, since no small part settles it. Use --preset paper."
             )
         sweeps = decisive.PLANS[name](sweeps)
-    sweeps = _only(sweeps, scope.methods) if scope.methods else sweeps
+    sweeps = _matching(sweeps, scope.only) if scope.only else sweeps
+    sweeps = _of_methods(sweeps, scope.methods) if scope.methods else sweeps
     return EXPERIMENTS[name], {
         title: (sweep.smoke() if scope.preset == SMOKE else sweep).capped(**scope.caps)
         for title, sweep in sweeps.items()
     }
 
 
-def _only(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
+def _matching(sweeps: Sweeps, patterns: Sequence[str]) -> Sweeps:
+    for pattern in patterns:
+        if not any(fnmatchcase(title, pattern) for title in sweeps):
+            raise unknown("comparison of this experiment", pattern, sweeps)
+    return {title: sweep for title, sweep in sweeps.items() if any(fnmatchcase(title, p) for p in patterns)}
+
+
+def _of_methods(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
     """A method's name stands for all its rows, such as its ablations."""
     known = dict.fromkeys(method.name for sweep in sweeps.values() for method in sweep.methods.values())
     for name in names:

@@ -1,5 +1,6 @@
 """The result of `reproduce`, beside the published figures, in each format."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from rich.console import Console
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import read_json, write_bytes, write_json, write_text
+from elsewhere.core.seeds import digest
 from elsewhere.core.text import for_latex
 from elsewhere.core.types import Json
 from elsewhere.report import grids, html, text
@@ -20,10 +22,11 @@ WIDTH = 140
 
 
 def stem(result: Json) -> str:
-    """So that no preset, seed, cap or choice of methods overwrites another's files."""
+    """So that no preset, seed, cap or choice of methods or comparisons overwrites another's files."""
     seed = f"-seed{result['seed']}" if result["seed"] else ""
     caps = "".join(f"-{most}{what}" for what, most in result.get("caps", {}).items())
-    return "_".join([f"{result['experiment']}-{result['preset']}{caps}{seed}", *result["methods"]])
+    part = f"-part{digest(result['only'])[:6]}" if result.get("only") else ""
+    return "_".join([f"{result['experiment']}-{result['preset']}{part}{caps}{seed}", *result["methods"]])
 
 
 def write(result: Json, folder: Path) -> None:
@@ -105,6 +108,7 @@ def remarks(result: Json) -> list[str]:
     if result["preset"] == "smoke":
         return [f"{NOT_A_RESULT}: two steps on generated data, to show that the code runs."]
     command = f"elsewhere reproduce {result['experiment']} --preset {result['preset']}"
+    command += "".join(f" --only {shlex.quote(pattern)}" for pattern in result.get("only", ()))
     command += f" --methods {','.join(result['methods'])}" if result["methods"] else ""
     command += "".join(f" --{what} {most}" for what, most in result.get("caps", {}).items())
     command += f" --seed {result['seed']}" if result["seed"] else ""
