@@ -245,8 +245,8 @@ EXPERIMENTS = (
         _linear,
         _linear_tables,
         (
-            "Twins draws μ from the published 1e-3 to 1e-1, and in the wide rows from 1e-3 to 1e3.",
-            "IIB is our addition. The oracle is ERM on rows whose spurious columns are shuffled.",
+            "Twins draws μ from the published 1e-3 to 1e-1, and in any wide rows from 1e-3 to 1e3.",
+            "The oracle is ERM on rows whose spurious columns are shuffled. Any row of IIB is our addition.",
             "Validation has 2,500 rows of each environment, and the paper's 10,000. Weights start at zero.",
             FORM,
         ),
