@@ -17,9 +17,12 @@ PAGE, RESULTS = Path(__file__).with_name("reproduction.md"), Path(__file__).with
 def section(stem: str) -> str:
     result = read_json(RESULTS / f"{stem}.json")
     tables = reproduction.tables(result)
-    parts = [grids.markdown(replace(table, notes=())) for table in tables]
-    if any(table["axes"] for table in result["tables"]):
-        parts = [f"![{result['source']}]({RESULTS.name}/{result['experiment']}.svg)\n"]
+    is_drawn = [bool(table["axes"]) for table in result["tables"]]
+    parts = [
+        grids.markdown(replace(t, notes=())) for t, drawn in zip(tables, is_drawn, strict=True) if not drawn
+    ]
+    if any(is_drawn):
+        parts.insert(0, f"![{result['source']}]({RESULTS.name}/{result['experiment']}.svg)\n")
     notes = [*dict.fromkeys(note for table in tables for note in table.notes), *reproduction.remarks(result)]
     return "\n".join([*parts, *(f"- {for_markdown(note)}" for note in notes)])
 
