@@ -51,7 +51,9 @@ def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:
     if by_site:
         sites = eye_array(examples.n_domains, dtype=np.float32, format="csr")[examples.domain]
         x = hstack([x, sites * np.float32(np.sqrt(l2 / SITE_L2))], "csr")
-    logistic = LogisticRegression(C=1 / l2, tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
+    # scikit-learn 1.10 replaces C by its inverse, alpha.
+    penalty = {"alpha": l2} if "alpha" in LogisticRegression().get_params() else {"C": 1 / l2}
+    logistic = LogisticRegression(**penalty, tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fitted = (logistic if examples.task.classes else Ridge(l2)).fit(x, examples.y)
     weight = np.atleast_2d(fitted.coef_)[:, :width].astype(np.float32)
