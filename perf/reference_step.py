@@ -1,4 +1,4 @@
-"""One training step of the reference's network on tinted digits, in each of the ways to make it cheaper."""
+"""A forward and backward pass of the reference's network on tinted digits, in each way to make it cheaper."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
