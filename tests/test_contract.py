@@ -1,6 +1,8 @@
 """What holds for every method."""
 
+import gc
 import json
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -238,3 +240,17 @@ def test_a_gpu_agrees_with_the_cpu(device):
         trials = [(method, SHORT.fix({"optimizer": "sgd"}), n) for n in range(1 + method.stacks)]
         cpu, gpu = (list(Training(trials, rows, "mlp", 0, torch.device(d)))[-1][-1] for d in ("cpu", device))
         assert gpu.predictor.outputs(rows.x) == pytest.approx(cpu.predictor.outputs(rows.x), abs=1e-3)
+
+
+@every_variant
+def test_a_run_frees_its_rows_and_weights_as_soon_as_it_is_dropped(method):
+    """A worker would otherwise hold those of many earlier runs, until Python next looks for cycles."""
+    training = Training([(method, replace(SHORT, steps=4), 0)], easy("classes"), "mlp", 0)
+    gc.disable()
+    try:
+        training.advance()
+        held = [weakref.ref(each) for each in (training, training.examples, training.stack.weights)]
+        del training
+        assert [each() for each in held] == [None] * 3
+    finally:
+        gc.enable()

@@ -61,23 +61,26 @@ class Preprocessor:
         """The columns of new rows, after the step that learns nothing."""
         return {each.key: each.embed(columns[each.name]) for each in self.featurizers}
 
-    def blocks(self, embedded: Columns, form: str) -> dict[str, Any]:
-        """Each featurizer's numbers, by its key, in a form that learners take."""
+    def blocks(self, embedded: Columns, form: str, rows: Array | None = None) -> dict[str, Any]:
+        """Each featurizer's numbers, by its key, in a form that learners take.
+
+        Any `rows` are taken from one column at a time, which spares a copy of the whole table.
+        """
         blocks = {}
         for each in self.featurizers:
             encode = {ENCODED: each.transform, SPARSE: each.sparse, RAW: each.raw, TABLE: each.table}[form]
-            block: Any = encode(embedded[each.key])
+            block: Any = encode(embedded[each.key] if rows is None else taken(embedded[each.key], rows))
             blocks[each.key] = block * BOOST if self._is_boosted(each, form) else block
         return blocks
 
-    def features(self, embedded: Columns, form: str = ENCODED) -> Inputs:
-        """The rows as a learner takes them."""
-        x: Inputs = side_by_side(list(self.blocks(embedded, form).values()))
+    def features(self, embedded: Columns, form: str = ENCODED, rows: Array | None = None) -> Inputs:
+        """All the rows, or some, as a learner takes them."""
+        x: Inputs = side_by_side(list(self.blocks(embedded, form, rows).values()))
         return x
 
     def flat(self, embedded: Columns) -> Array | None:
         """The encoded rows, if they are a matrix narrow enough for each column to get a weight."""
-        first = self.blocks(self.rows_of(embedded, np.arange(1)), ENCODED).values()
+        first = self.blocks(embedded, ENCODED, np.arange(1)).values()
         if (
             any(len(block.shape) > 2 for block in first)
             or sum(block.shape[1] for block in first) > MOST_FLAT_COLUMNS
@@ -91,7 +94,7 @@ class Preprocessor:
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
         """Some `rows` of the data, for a learner to train on."""
-        blocks = list(self.blocks(self.rows_of(embedded, rows), form).values())
+        blocks = list(self.blocks(embedded, form, rows).values())
         starts = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
         coded = tuple(
             start for start, each in zip(starts, self.featurizers, strict=False) if each.gives_codes

@@ -88,7 +88,7 @@ def site_sums(values: Array, domain: Array) -> Array:
 def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
     """Taking a share of each site's mean from its rows leaves plain ridge regression."""
     domain, sizes = examples.domain, np.bincount(examples.domain)
-    rows = np.column_stack([x, examples.y]).astype(float)
+    rows = np.column_stack([x, examples.y.astype(float)])
     site_means = site_sums(rows, domain) / sizes[:, None] if by_site else rows.mean(0, keepdims=True)
     # The share of a site's mean that no intercept takes.
     kept = SITE_L2 / (sizes + SITE_L2) if by_site else np.ones(1)

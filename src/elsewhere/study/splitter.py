@@ -93,11 +93,11 @@ class Splitter:
         examples = replace(examples, frozen_features=self.encoding.frozen_features(training))
 
         def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
-            x, y, domain = preprocessor.rows_of(self.embed(), rows), self.data.y[rows], self.data.domain[rows]
+            x, y, domain = preprocessor.features(self.embed(), form, rows), self.data.y[rows], self.data.domain[rows]
             parts = {
                 name: Part.of(at, y[at], domain[at], self.data.domains, seed) for name, at in scored.items()
             }
-            return ScoredRows(preprocessor.features(x, form), y, domain, rows, parts, kept)
+            return ScoredRows(x, y, domain, rows, parts, kept)
 
         is_inner, is_final = self.is_inner(of), of.refit and of.held_out == self.folds.reserved
         return PreparedSplit(

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import TypeAlias
 
@@ -109,7 +109,9 @@ class Training:
         sampler = Sampler(self.examples, self.recipe, self.shortcut, needs, self.seed)
         if isinstance(self.examples.x, Stream):
             return prefetched(sampler.at, range(self.step, self.total_steps), self.device)
-        return (sampler.draw(self.generators["batches"], self.generators["partners"]) for _ in count())
+        # With `self` in it, the generator would form a cycle, and keep the rows and weights after the run.
+        draw = partial(sampler.draw, self.generators["batches"], self.generators["partners"])
+        return (draw() for _ in count())
 
     def _trainee(self, number: int) -> Trainee:
         self._reseed(derive(self.seed, "weights", number))
