@@ -144,7 +144,7 @@ def test_the_real_tables_traps(real_data):
         "--na chol=0",
         "--na trestbps=0",
         "36% in 'hungarian' to 93% in 'switzerland'",
-        "'switzerland' has 8 of 'no'",
+        "'switzerland' has 8 of class 'no'",
     ):
         assert trap in said
     bike = ew.read(real_data("tables/bike-sharing/hour.csv"), target="cnt", domain="season")

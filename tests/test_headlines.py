@@ -213,3 +213,35 @@ def test_a_ruinous_penalty_cannot_hide_behind_its_warm_up(selection, table, tmp_
     for name in ("erm", "ruinous"):  # a refit stops at the chosen checkpoint
         assert max(len(trial["readings"]) for trial in trials if trial["method"] == name) == 10
     assert ew.fit(data, Ruinous, **options).evaluate(table)["auroc"].mean() < 0.5
+
+
+def test_the_verdict_blames_classes_that_a_fold_never_saw():
+    table = one_relation(rows=40).replace({True: "yes", False: "no"})
+    usual = ew.compare(ew.read(table, target="y", domain="site"), **LINEAR).summary
+    assert "never trained on" not in " ".join(verdict(usual))
+    table.loc[:9, "y"] = "other"
+    summary = ew.compare(ew.read(table, target="y", domain="site"), **LINEAR).summary
+    assert summary["unseen_classes"] == {"a": 0.25}
+    assert "no method could get them right: 25% of 'a'." in " ".join(verdict(summary))
+
+
+def test_a_winner_that_is_not_recommended_is_offered():
+    data = ew.read(one_relation(rows=100), target="y", domain="site")
+    summary = ew.compare(data, **LINEAR | {"methods": "constant,linear", "metric": "auroc"}).summary
+    assert "linear is better than every other method." in verdict(summary)
+    assert "--save" not in " ".join(verdict(summary))
+    summary["recommended"]["method"] = summary["saved"] = "constant"
+    assert "run the same command with --save linear" in " ".join(verdict(summary))
+
+
+def test_prices_are_written_without_exponents():
+    table = one_relation(rows=100).assign(y=lambda rows: 2e5 + 5e4 * (rows["x"] + np.sin(rows.index)))
+    data = ew.read(table, target="y", domain="site")
+    (shift,) = (found.message for found in ew.check(data) if found.kind == "label-shift")
+    assert f"from {table['y'][:100].mean():.0f} in 'a'" in shift
+    adapted = ew.fit(data, "linear", trials=1, jobs=1, progress=False).adapt(
+        table[:30].assign(x=table["x"] + 1)
+    )
+    changes = " ".join(adapted.about["adapted"]["changes"])
+    assert f"Their mean y is {table['y'][:30].mean():.0f}." in changes
+    assert "e+" not in changes

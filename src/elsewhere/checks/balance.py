@@ -8,6 +8,7 @@ from scipy import stats
 from elsewhere.checks.sample import SIGNIFICANT
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
+from elsewhere.core.numerals import number
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 
@@ -30,7 +31,7 @@ def sizes(data: Data) -> Iterator[Finding]:
         return
     counts, target = data.class_counts, data.schema.target
     rare = [
-        f"{name!r} has {counts[domain, index] or 'none'} of {label!r}"
+        f"{name!r} has {counts[domain, index] or 'none'} of class {label!r}"
         for domain, name in enumerate(data.domains)
         for index, label in enumerate(data.task.classes)
         if counts[domain, index] < FEWEST_IN_A_CLASS and data.sizes[name] >= FEWEST_IN_A_DOMAIN
@@ -39,9 +40,7 @@ def sizes(data: Data) -> Iterator[Finding]:
         fix = "Read those domains' scores with care, or merge rare classes."
         if data.task_is_a_guess and counts.shape[1] > 2:
             fix += " If they are amounts, use --task regression."
-        yield Finding(
-            "tiny-class", (target,), f"Classes of {target} are rare or absent: {listing(rare, 6)}.", fix
-        )
+        yield Finding("tiny-class", (target,), f"Some classes are rare or absent: {listing(rare, 6)}.", fix)
 
 
 def rare_outcome(data: Data) -> Iterator[Finding]:
@@ -65,19 +64,19 @@ def label_shift(data: Data) -> Iterator[Finding]:
         counts = data.class_counts[large]
         shares = counts / sizes[large, None]
         label = data.task.positive if shares.shape[1] == 2 else shares.std(0).argmax()
-        values, what, form = shares[:, label], f"The share of {target} = {data.task.classes[label]}", ".0%"
+        values, what = shares[:, label], f"The share of {target} = {data.task.classes[label]}"
         events, others = counts[:, label] + 0.5, sizes[large] - counts[:, label] + 0.5
         shifted = _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
         shifted |= _is_spread(values, events * others / (events + others) ** 3, SHARE_SHIFT)
     else:
         groups = [data.y[data.domain == index] for index in large]
-        values, what, form = np.array([group.mean() for group in groups]), f"The mean of {target}", ".4g"
+        values, what = np.array([group.mean() for group in groups]), f"The mean of {target}"
         within = np.mean([group.var() for group in groups]) or data.y.var() * 1e-9 or 1
         shifted = _is_spread(values / np.sqrt(within), 1 / sizes[large], MEAN_SHIFT)
     if shifted:
+        written = [f"{value:.0%}" if data.task.classes else number(value, 4) for value in values]
         ends = (
-            f"{values[end]:{form}} in {data.domains[large[end]]!r}"
-            for end in (values.argmin(), values.argmax())
+            f"{written[end]} in {data.domains[large[end]]!r}" for end in (values.argmin(), values.argmax())
         )
         fix = (
             "Unless the columns explain that, predictions will be off at a new domain: see the report's "

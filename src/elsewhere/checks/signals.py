@@ -8,6 +8,7 @@ from elsewhere.checks.finding import MOST_SHOWN
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.metrics import places_by_group
+from elsewhere.core.numerals import number
 from elsewhere.data.dataset import Data
 from elsewhere.features.signal import spreads_of
 from elsewhere.io.kinds import SIGNAL
@@ -22,7 +23,7 @@ def channels(data: Data) -> Iterator[Finding]:
         usual, found = np.sort(spreads, axis=0)[len(spreads) // 2], []
         for domain, channel in np.argwhere((spreads > FACTOR * usual) | (FACTOR * spreads < usual)):
             own, others = spreads[domain, channel], usual[channel]
-            how = "flat" if own == 0 else f"a spread of {own:.3g}, against {others:.3g}"
+            how = "flat" if own == 0 else f"a spread of {number(own)}, against {number(others)}"
             found.append(f"channel {channel} at {data.domains[domain]!r} ({how})")
         if found:
             message = f"These channels are unlike those of the other domains: {listing(found, MOST_SHOWN)}."

@@ -1,5 +1,6 @@
 """How far a score could be off by the luck of its rows, and the scale on which such errors are normal."""
 
+import math
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
@@ -95,6 +96,17 @@ class Estimates(NamedTuple):
         """The 95% interval of each score, `[scores, 2]`."""
         low, high = (as_scores(self.metric, self.values + side * Z * self.errors) for side in (-1, 1))
         return np.column_stack([np.minimum(low, self.scores), np.maximum(high, self.scores)])
+
+
+def wilson(share: float, rows: int, z: float = Z) -> tuple[float, float]:
+    """Wilson's interval for a share of some rows, `z` standard errors wide on each side.
+
+    >>> [round(end, 3) for end in wilson(0.1, 10)]
+    [0.018, 0.404]
+    """
+    z2 = z**2 / rows
+    centre, reach = share + z2 / 2, math.sqrt(max(z2 * share * (1 - share), 0) + z2**2 / 4)
+    return (centre - reach) / (1 + z2), (centre + reach) / (1 + z2)
 
 
 def is_share(metric: Metric) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.examples import ENCODED
+from elsewhere.core.numerals import number
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import some_rows
@@ -86,8 +87,8 @@ class _Changes:
         old, new = (task.predictions(each).mean(0) for each in (self.outputs, adapted))
         if not task.classes:
             return (
-                f"Intercept: the mean prediction for these rows went from {old:.5g} to {new:.5g}. "
-                f"Their mean {self.target} is {y.mean():.5g}."
+                f"Intercept: the mean prediction for these rows went from {number(old, 5)} to "
+                f"{number(new, 5)}. Their mean {self.target} is {number(y.mean(), 5)}."
             )
         place = task.positive if len(task.classes) == 2 else int(np.abs(new - old).argmax())
         return (
@@ -110,7 +111,7 @@ class _Changes:
         largest = list(dict.fromkeys(names[key] for key in ranked))[:MOST_NAMED]
         size = np.sum(list(effects.values()), 0).std(0).mean()
         return (
-            f"Columns: they move a row's {self._score} by about {size:.2g} more, "
+            f"Columns: they move a row's {self._score} by about {number(size, 2)} more, "
             f"most of all {listing(largest)}."
         )
 
@@ -124,7 +125,7 @@ class _Changes:
     def _intervals(self) -> Iterator[str]:
         old, new = (find_stage(each.stages, Intervals) for each in (self.before, self.after))
         if old and new and old.reaches(USUAL_LEVEL):
-            widths = (f"±{each.half_width(USUAL_LEVEL):.3g}" for each in (old, new))
+            widths = (f"±{number(each.half_width(USUAL_LEVEL))}" for each in (old, new))
             yield f"Intervals: at {USUAL_LEVEL:.0%}, from {' to '.join(widths)}."
         if new and self.local.error_ratio > ALARMING:
             yield (

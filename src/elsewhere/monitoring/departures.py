@@ -15,6 +15,7 @@ import numpy as np
 
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
+from elsewhere.core.uncertainty import wilson
 from elsewhere.features import Featurizer
 from elsewhere.monitoring.measures import (
     FAR,
@@ -104,7 +105,7 @@ class Watched:
             return False
         usual = self.profile.usual[name]
         margin = self._leniency * (LEAST_MARGINS[name] + _room(usual))
-        return _least_share(self._found[name], self._count(name)) > usual.high + margin
+        return wilson(self._found[name], self._count(name), LUCK)[0] > usual.high + margin
 
     def _is_everywhere(self, name: str) -> bool:
         """Whether all cells are affected, where most of training's were not."""
@@ -155,9 +156,3 @@ def gauge_departure(column: str, found: Mapping[str, float], usual: Mapping[str,
 
 def _room(usual: Usual) -> float:
     return DEVIATIONS * usual.deviation / usual.sites
-
-
-def _least_share(share: float, rows: int) -> float:
-    """The low end of Wilson's interval."""
-    z2 = LUCK**2 / rows
-    return (share + z2 / 2 - math.sqrt(max(z2 * share * (1 - share), 0) + z2**2 / 4)) / (1 + z2)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
+from elsewhere.core.numerals import number, percent
 from elsewhere.core.task import Label
 from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
@@ -73,13 +74,13 @@ class Words:
         usual = self.profile.usual[SIZE]
         typical, mean, low, high = map(math.exp, (self.found[SIZE], usual.mean, usual.low, usual.high))
         ratio = (
-            f"{_rounded(typical / mean)} times larger"
+            f"{number(typical / mean)} times larger"
             if typical > mean
-            else f"{_rounded(mean / typical)} times smaller"
+            else f"{number(mean / typical)} times smaller"
         )
         message = (
-            f"{self._name} is about {ratio} than at the training sites: typically {_rounded(typical)}, "
-            f"against {_span(_rounded(low), _rounded(high))}. "
+            f"{self._name} is about {ratio} than at the training sites: typically {number(typical)}, "
+            f"against {_span(number(low), number(high))}. "
             f"{likely_factor(typical, mean, usual.deviation, self.profile.known.range[0] < 0)}"
         )
         fix = "If it is in other units, convert it to those of training."
@@ -194,8 +195,8 @@ def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -
     value, low, high = (
         0.0 if each <= math.log(FLOOR) else math.exp(each) for each in (logarithm, usual.low, usual.high)
     )
-    span = _span(f"{low:.3g}", f"{high:.3g}")
-    message = f"In {column}, the {gauges[0]} is {value:.3g}, against {span} at the training sites."
+    span = _span(number(low), number(high))
+    message = f"In {column}, the {gauges[0]} is {number(value)}, against {span} at the training sites."
     if gauges[1:]:
         message += f" Also unusual: {listing(gauges[1:], MOST_EXAMPLES)}."
     fix = "Check that it was recorded as in training: whole, and in the same language or units."
@@ -206,7 +207,7 @@ def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -
 
 def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Departure:
     what = f"mean predicted {target}" if label is None else f"mean probability of {label}"
-    write = _rounded if label is None else percent
+    write = number if label is None else percent
     return Departure(
         "prediction-shift",
         (),
@@ -219,14 +220,6 @@ def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Depa
         (usual.low, usual.high),
         is_share=label is not None,
     )
-
-
-def percent(share: float) -> str:
-    return format(share, "z.1%" if 0.0005 < share < 0.01 else "z.0%")
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if 999 < abs(value) < 1e15 else f"{value:.3g}"
 
 
 def _span(low: str, high: str) -> str:

@@ -2,9 +2,10 @@
 
 from statistics import fmean
 
+from elsewhere.core.numerals import number, percent
 from elsewhere.core.types import Json
 from elsewhere.report import wording
-from elsewhere.report.page_tables import Cells, number, percent
+from elsewhere.report.page_tables import Cells
 
 RATES = {
     "sensitivity": "sensitivity",

@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from elsewhere.core.numerals import number, percent
 from elsewhere.core.types import Json
 from elsewhere.report import wording
 
@@ -57,21 +58,8 @@ def metrics(summary: Json) -> Cells:
     return cells
 
 
-def number(value: float) -> str:
-    """With three digits, or all those of a whole number that is not huge.
-
-    >>> [number(value) for value in (0.012345, 2015.2, 1.5e12)]
-    ['0.0123', '2015', '1.5e+12']
-    """
-    return f"{value:.0f}" if 999 < abs(value) < 1e9 else f"{value:z.3g}"
-
-
 def _by_domain(domains: list[str], columns: Cells) -> Cells:
     return [list(row) for row in zip(["domain", *domains], *columns, strict=True)]
-
-
-def percent(share: float | None) -> str:
-    return "–" if share is None else format(share, ".1%" if 0 < share < 0.1 else ".0%")
 
 
 def _quartiles(values: list[float] | None) -> str:

@@ -4,11 +4,13 @@ from collections import Counter
 from statistics import fmean
 
 from elsewhere.core.errors import listing
+from elsewhere.core.numerals import percent
 from elsewhere.core.types import Json
 from elsewhere.report.new_site import of_threshold
 from elsewhere.report.wording import ORACLE_WARNING, formatter, in_metric, is_format_1, quoted
 
 FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1
+NOTABLE_SHARE = 0.01  # of a domain's rows
 
 
 def verdict(summary: Json) -> list[str]:
@@ -17,6 +19,7 @@ def verdict(summary: Json) -> list[str]:
         _warnings,
         _expected,
         _held_out,
+        _unseen_classes,
         _rare_outcome,
         _winner,
         _saved,
@@ -95,6 +98,17 @@ def _promise(summary: Json, scored: list[str]) -> str:
     return f"{promise}."
 
 
+def _unseen_classes(summary: Json) -> list[str]:
+    shares = summary.get("unseen_classes", {})
+    where = [f"{percent(share)} of '{domain}'" for domain, share in shares.items() if share >= NOTABLE_SHARE]
+    if not where:
+        return []
+    return [
+        f"Some held-out rows are of classes that their fold never trained on, so no method could get them "
+        f"right: {listing(where, 6)}."
+    ]
+
+
 def _rare_outcome(summary: Json) -> list[str]:
     rare = [finding["message"] for finding in summary["findings"] if finding["kind"] == "rare-outcome"]
     if not rare or summary["metric"] != "accuracy":
@@ -161,7 +175,20 @@ def _saved(summary: Json) -> list[str]:
             f"{simple} alone was about as good ({alone} against {blended}), and is easier to explain. "
             f"To save it instead, run the same command with --save {simple}, which needs no new search."
         )
+    elif (winner := _clear_winner(summary)) not in (None, name):
+        sentences.append(
+            f"It is chosen by the selection rule, and not by the table's scores, in which {winner} leads. "
+            f"To save that instead, run the same command with --save {winner}, which needs no new search."
+        )
     return sentences
+
+
+def _clear_winner(summary: Json) -> str | None:
+    comparisons = summary["comparisons"]
+    if is_format_1(summary) or not comparisons or comparisons["not_separable_from_leader"]:
+        return None
+    leader: str = comparisons["leader"]
+    return leader if summary["methods"][leader]["interval"] else None
 
 
 def _far_from_the_estimate(summary: Json) -> list[str]:

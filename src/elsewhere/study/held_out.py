@@ -67,14 +67,15 @@ class HeldOut:
         found = {name: part for name in self.names if (part := self.predictions(name))}
         nothing = np.zeros(0, int), np.zeros((0, len(classes)) if classes else 0)
         rows, predictions = map(np.concatenate, zip(nothing, *found.values(), strict=True))
-        methods = np.arange(len(found)).repeat([len(own) for own, _ in found.values()])
+        sizes = {name: len(own) for name, (own, _) in found.items()}
+        del found  # a second copy of every prediction
         labels = pd.Series(classes).array
         columns = {
             "row": data.row_numbers[rows],
             "domain": pd.Series(data.domains).array[data.domain[rows]],
-            "method": pd.Series(list(found), dtype=str).array[methods],
+            "method": pd.Series(list(sizes), dtype=str).array.repeat(list(sizes.values())),
             "target": labels[data.y[rows]] if classes else data.y[rows],
-            "prediction": labels[np.concatenate([rows[:0], *map(self.decisions, found)])]
+            "prediction": labels[np.concatenate([rows[:0], *map(self.decisions, sizes)])]
             if classes
             else predictions,
             **{f"probability_{label}": predictions[:, place] for place, label in enumerate(classes)},

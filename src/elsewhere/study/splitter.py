@@ -93,7 +93,11 @@ class Splitter:
         examples = replace(examples, frozen_features=self.encoding.frozen_features(training))
 
         def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
-            x, y, domain = preprocessor.features(self.embed(), form, rows), self.data.y[rows], self.data.domain[rows]
+            x, y, domain = (
+                preprocessor.features(self.embed(), form, rows),
+                self.data.y[rows],
+                self.data.domain[rows],
+            )
             parts = {
                 name: Part.of(at, y[at], domain[at], self.data.domains, seed) for name, at in scored.items()
             }

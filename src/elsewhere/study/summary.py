@@ -61,6 +61,7 @@ def summarise(held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Seri
         },
         "data": _describe_data(plan),
         "folds": _folds(held_out),
+        "unseen_classes": _unseen_classes(plan),
         "other_metrics": {
             metric.name: _scores(held_out, final, recommended, metric, by)
             for metric in others
@@ -175,6 +176,16 @@ def _folds(held_out: HeldOut) -> list[Json]:
         for number, turn in enumerate(plan.turns(repeat))
         for fold in plan.folds.tests
     ]
+
+
+def _unseen_classes(plan: Plan) -> dict[str, float]:
+    """The share of a test domain's rows whose class its fold's training domains lack, where there are any."""
+    data, shares = plan.data, {}
+    for fold in plan.folds.tests if data.task.classes else ():
+        known = np.unique(data.y[data.rows_of(plan.folds.training(fold.held_out))])
+        for name in fold.scored:
+            shares[name] = float(np.isin(data.y[data.rows_of((name,))], known, invert=True).mean())
+    return {name: share for name, share in shares.items() if share}
 
 
 def describe(choice: Entry) -> Json:

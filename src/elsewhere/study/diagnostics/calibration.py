@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from elsewhere.core.metrics import places_by_group
 from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array, Json
-from elsewhere.core.uncertainty import Z
+from elsewhere.core.uncertainty import Z, wilson
 from elsewhere.data.dataset import Data
 from elsewhere.stages.site_terms import SUREST
 from elsewhere.study.predictions import Part
@@ -120,9 +120,7 @@ def _mean(values: Array) -> list[float]:
 
 
 def _wilson(events: Array) -> list[float]:
-    rows, share = len(events), events.mean()
-    centre = (events.sum() + Z**2 / 2) / (rows + Z**2)
-    return _estimate(centre, np.sqrt(rows * share * (1 - share) + Z**2 / 4) / (rows + Z**2))[1:]
+    return list(wilson(float(events.mean()), len(events)))
 
 
 def _estimate(value: float, error: float) -> list[float]:
