@@ -11,7 +11,13 @@ from elsewhere.core.types import Json
 from elsewhere.features.language import SentenceModel
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-GRID = {"C": [0.1, 0.3, 1, 3, 10, 30]}
+INVERSE_PENALTIES = np.array([0.1, 0.3, 1, 3, 10, 30])
+# scikit-learn 1.10 replaces C by its inverse, alpha.
+GRID = (
+    {"alpha": 1 / INVERSE_PENALTIES}
+    if "alpha" in LogisticRegression().get_params()
+    else {"C": INVERSE_PENALTIES}
+)
 
 
 def scores(entry: Json, folds: list[list[str]]) -> dict[str, Json]:

@@ -1,5 +1,7 @@
 """The baselines, each against a reference or a problem that only it should solve."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from problems import QUICK, easy, examples, read_clinic
@@ -8,6 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import elsewhere as ew
 from elsewhere.core.metrics import METRICS, Groups
+from elsewhere.core.sparse import SparseRows
 from elsewhere.core.task import Task
 from elsewhere.learners import Forest, Kernel, glm
 from elsewhere.learners.forest import FittedForest
@@ -15,6 +18,16 @@ from elsewhere.learners.warp import Warp
 
 TASKS = ["binary", "classes", "regression"]
 ONE = QUICK | {"trials": 1, "selection": "training-domain"}
+
+
+@pytest.mark.filterwarnings("error")  # scikit-learn has renamed its penalty
+@pytest.mark.parametrize("by_site", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_sparse_rows_get_the_weights_of_dense_ones(task, by_site):
+    rows = easy(task)
+    sparse = replace(rows, x=SparseRows.side_by_side([rows.x]))
+    expected = glm.solve(rows.x, rows, 4.0, by_site).weight
+    assert glm.solve_sparse(sparse, 4.0, by_site).weight == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("by_site", [False, True])

@@ -225,17 +225,22 @@ def test_another_format_is_refused_by_its_name(content, name, tmp_path):
             read_clinic(source)
 
 
-def test_files_that_break_their_library_are_refused(tmp_path):
+def test_an_spss_file_that_breaks_its_library_is_refused_or_read_right(tmp_path):
     save_labelled_spss(tmp_path / "rows")
-    content = bytearray((tmp_path / "rows").read_bytes())
-    content[180] = 68  # the first column's width, on which ReadStat has crashed
-    for damaged, said in [
-        (content, "not a readable SPSS"),
-        (b"@relation r\n@attribute a real\n@data\n1,5%n\n", "line 4"),
-    ]:
-        (tmp_path / "rows").write_bytes(damaged)
-        with pytest.raises(ew.InputError, match=said):
-            read_clinic(tmp_path / "rows")
+    whole, content = read_clinic(tmp_path / "rows"), bytearray((tmp_path / "rows").read_bytes())
+    content[180] = 68  # the first column's width, on which some versions of ReadStat crash
+    (tmp_path / "rows").write_bytes(content)
+    try:
+        outcome = read_clinic(tmp_path / "rows").sizes
+    except ew.InputError as error:
+        outcome = str(error)
+    assert outcome == whole.sizes or "not a readable SPSS" in outcome
+
+
+def test_an_arff_file_that_breaks_its_library_is_refused(tmp_path):
+    (tmp_path / "rows").write_bytes(b"@relation r\n@attribute a real\n@data\n1,5%n\n")
+    with pytest.raises(ew.InputError, match="line 4"):
+        read_clinic(tmp_path / "rows")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
