@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import pkgutil
 import zipfile
+from unittest.mock import patch
 
 import arff
 import numpy as np
@@ -297,3 +299,18 @@ def test_formulas_count_only_once_they_were_calculated(tmp_path):
         ):
             read_clinic(path)
         assert len(ew.read(path, target="ill", domain="site", drop="dose")) == 60
+
+
+@pytest.mark.parametrize(
+    ("reader", "write"),
+    [
+        ("pyarrow.csv.open_csv", lambda table, path: table.to_csv(path, index=False, encoding="utf-16")),
+        ("pyarrow.parquet.ParquetFile", pd.DataFrame.to_parquet),
+    ],
+)
+def test_pyarrows_threads_get_no_python_stream_of_a_small_file(reader, write, table, tmp_path):
+    """Letting go of one while the program ends would abort it, now and then."""
+    write(table, tmp_path / "rows")
+    with patch(reader, wraps=pkgutil.resolve_name(reader)) as read:
+        assert len(read_clinic(tmp_path / "rows")) == len(table)
+    assert {type(call.args[0]) for call in read.call_args_list} == {pa.BufferReader}

@@ -12,7 +12,7 @@ import pyarrow.parquet
 from elsewhere.core.errors import InputError
 from elsewhere.core.limits import require_cells, require_columns
 from elsewhere.io.dialect import Dialect, Part, named_frame
-from elsewhere.io.files import File
+from elsewhere.io.files import File, for_pyarrow
 
 BLOCK_CELLS = 2**20
 ARROW_STREAM, ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
@@ -36,7 +36,7 @@ def parquet_blocks(file: File, dialect: Dialect) -> Iterator[Part]:
 
 def read_feather(file: File, dialect: Dialect) -> Part:
     with _explained(file, "Feather or Arrow"):
-        content = pa.py_buffer(file.read())
+        content = for_pyarrow(file.read()).read_buffer()
         if file.start.startswith(ARROW_STREAM):
             return _part(pyarrow.ipc.open_stream(content).read_all(), file)
         if file.start.startswith(ARROW_FILE):  # it may be compressed, so count before unpacking
@@ -76,7 +76,10 @@ def _part(table: pa.Table, file: File) -> Part:
 @contextmanager
 def _parquet(file: File, dialect: Dialect) -> Iterator[tuple[pyarrow.parquet.ParquetFile, list[str]]]:
     """The open file, and the names of the columns to read."""
-    with _explained(file, "Parquet"), file.seekable() as stream:
+    with (
+        _explained(file, "Parquet"),
+        file.seekable() if file.is_large else for_pyarrow(file.read()) as stream,
+    ):
         parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         require_columns(parquet.metadata.num_columns, file.path)
         names = parquet.schema_arrow.names

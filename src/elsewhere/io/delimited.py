@@ -18,6 +18,7 @@ from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
 from elsewhere.core.types import Array
 from elsewhere.io.column import USUAL_BLANKS, stored_bytes
 from elsewhere.io.dialect import Dialect, Part, name_key, named_frame
+from elsewhere.io.files import for_pyarrow
 from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, shown
 from elsewhere.io.text import Text
 
@@ -116,8 +117,13 @@ class Delimited:
             raise pa.ArrowInvalid
         positions = [str(position) for position in range(len(first))]
         types = {name: FLOAT if position in floats else TEXT for position, name in enumerate(positions)}
-        reading = {"skip_rows": self.skipped_lines, "encoding": self.text.encoding, "block_size": block_bytes}
-        with self.text.file.open() as stream:
+        file, encoding = self.text.file, self.text.encoding
+        if file.is_large:
+            source = file.open()
+        else:
+            source, encoding = for_pyarrow(file.read().decode(encoding).encode()), "utf-8"
+        reading = {"skip_rows": self.skipped_lines, "encoding": encoding, "block_size": block_bytes}
+        with source as stream:
             batches = pyarrow.csv.open_csv(
                 stream,
                 pyarrow.csv.ReadOptions(column_names=positions, use_threads=False, **reading),
@@ -131,7 +137,7 @@ class Delimited:
                 if not all(_is_blank(extra).all() for extra in table.columns[width:]):
                     raise pa.ArrowInvalid
                 yield table.select(range(width))
-                tell(number * block_bytes / self.text.file.size)
+                tell(number * block_bytes / file.size)
 
     def _by_csv(self) -> Iterator[pa.Table]:
         width, count = len(self.layout.header), 0

@@ -102,6 +102,17 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
         yield stream
 
 
+def for_pyarrow(content: bytes) -> pa.BufferReader:
+    """A copy in PyArrow's own memory.
+
+    Its threads let go of a Python object some time after a read. If the program has ended by then, as it may
+    after a small file, that aborts it (apache/arrow#34314).
+    """
+    copy = pa.BufferOutputStream()
+    copy.write(content)
+    return pa.BufferReader(copy.getvalue())
+
+
 def read_arrays(path: Path, required: Sequence[str]) -> dict[str, Array]:
     _require_file(path)
     try:
