@@ -137,3 +137,12 @@ def test_scores_by_group_are_each_groups_own(n_classes):
         alone = np.array([metric(y[index == n], predictions[index == n], task) for n in range(6)], float)
         assert metric.by_group(y, predictions, task, Groups(index, 6)) == pytest.approx(alone, nan_ok=True)
         assert 3 <= np.isfinite(alone).sum() <= 4
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_single_precision_of_many_rows_gives_the_same_linear_model(task, monkeypatch):
+    rows, learner = easy(task, 5000), ew.Linear(warp="ranks", site_intercepts=True)
+    (exact,) = learner.fit_all([learner], rows, 0)
+    monkeypatch.setattr(glm, "MOST_EXACT_ROWS", 100)
+    (found,) = learner.fit_all([learner], rows, 0)
+    assert found.weight == pytest.approx(exact.weight, abs=0.01)

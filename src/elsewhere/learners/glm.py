@@ -17,7 +17,7 @@ from elsewhere.core.types import Array
 
 SITE_L2 = 1.0  # the penalty on a site's intercept: as if the site had a few more rows, at the overall rate
 TOLERANCE, MOST_ITERATIONS = 1e-4, 1000
-MOST_EXACT_COLUMNS = 300
+MOST_EXACT_COLUMNS, MOST_EXACT_ROWS = 300, 200_000
 
 
 class Solution(NamedTuple):
@@ -112,7 +112,8 @@ def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
     n_sites = examples.n_domains if by_site else 0
     centre = x.mean(0, dtype=float)
     # The time goes into reading the rows, and many columns' strong penalty needs few digits.
-    precision = np.float32 if width > MOST_EXACT_COLUMNS else np.float64
+    # Of many rows, doubles would also take the most memory of any learner.
+    precision = np.float32 if width > MOST_EXACT_COLUMNS or count > MOST_EXACT_ROWS else np.float64
     x = np.subtract(x, centre, dtype=precision)
     penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None]
     # Each parameter is measured in units of its own curvature, so that the search takes few steps.
