@@ -74,20 +74,20 @@ def real(options: Namespace) -> Iterator[str]:
 
 
 def wide(options: Namespace) -> Iterator[str]:
-    """Signals, images and spectra. Every method has its first trial, since a search of them all is slow."""
+    """Signals and images. Every method has its first trial, since a search of them all is slow."""
     sets = {
         each["name"]: ew.read(each["path"], group="recording")
         for each in real_tables.of_kind("signals", options)
     }
-    sets |= {folder.name: ew.read(folder) for folder in options.images}
-    for name, data in sets.items():
+    images = {folder.name: ew.read(folder) for folder in options.images}
+    for name, data in (sets | images).items():
         methods = {"linear": "linear"} | _each_weight()
         study = ew.compare(
             data,
             methods,
             trials=1,
             selection="training-domain",
-            encoder=options.encoder,
+            encoder=options.encoder if name in images else None,
             save="linear",
             **QUIET,
         )

@@ -38,11 +38,16 @@ def finding(low: float, high: float, published: float | None) -> str:
 
     >>> finding(1, 9, 5), finding(1, 3, 5), finding(-1, 3, 5), finding(-1, 9, 5), finding(-3, -1, 5)
     ('ahead', 'ahead, by less', 'no such lead', 'cannot tell', 'behind')
+
+    A lead that is too small to print is none.
+
+    >>> finding(-0.02, -0.01, 5)
+    'no such lead'
     """
     is_smaller = published is not None and high < published
-    if low > 0:
+    if round(low, 1) > 0:
         return "ahead, by less" if is_smaller else "ahead"
-    if high < 0:
+    if round(high, 1) < 0:
         return "behind"
     return "no such lead" if is_smaller else "cannot tell"
 
