@@ -86,7 +86,8 @@ def wide(options: Namespace) -> Iterator[str]:
             data,
             methods,
             trials=1,
-            selection="training-domain",
+            # The quicker rule. The bearings' four domains have no recording to spare for validation.
+            selection="training-domain" if len(data.domains) > 4 else None,
             encoder=options.encoder if name in images else None,
             save="linear",
             **QUIET,

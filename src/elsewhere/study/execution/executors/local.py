@@ -1,6 +1,8 @@
 """Executors on this machine."""
 
+import ctypes
 import os
+import platform
 import shutil
 import signal
 import tempfile
@@ -19,7 +21,7 @@ from elsewhere.study.execution.executors.sharing import Shared
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
 
-IDLE_SECONDS = 300
+IDLE_SECONDS, LONG_UNIT_SECONDS = 300, 1
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 # glibc would hand each step's activations back to the system, and fault them in again at the next.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
@@ -73,7 +75,10 @@ class Pools(Executor):
 
 
 def _run(prepared: Shared, unit: WorkUnit, device: str) -> Outcome:
-    return run_unit(prepared.open(), unit, device)
+    outcome = run_unit(prepared.open(), unit, device)
+    if outcome.pace.total > LONG_UNIT_SECONDS and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # what `KEEP_MEMORY` has kept, which the next unit may not need
+    return outcome
 
 
 def _serve(parent: int) -> None:
