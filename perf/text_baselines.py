@@ -9,15 +9,10 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from elsewhere.core.types import Json
 from elsewhere.features.language import SentenceModel
+from elsewhere.learners.glm import scikit_penalty
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-INVERSE_PENALTIES = np.array([0.1, 0.3, 1, 3, 10, 30])
-# scikit-learn 1.10 replaces C by its inverse, alpha.
-GRID = (
-    {"alpha": 1 / INVERSE_PENALTIES}
-    if "alpha" in LogisticRegression().get_params()
-    else {"C": INVERSE_PENALTIES}
-)
+GRID = scikit_penalty(1 / np.array([0.1, 0.3, 1, 3, 10, 30]))
 
 
 def scores(entry: Json, folds: list[list[str]]) -> dict[str, Json]:

@@ -40,6 +40,15 @@ def solve(x: Array, examples: Examples, l2: float, by_site: bool, start: Solutio
     return _logistic(x, examples, l2, by_site, start)
 
 
+def precision_for(x: Array) -> type[np.floating]:
+    """Large inputs are kept in single precision.
+
+    The time goes into reading the rows, and many columns' strong penalty needs few digits. Of many rows,
+    doubles would also take the most memory of any learner.
+    """
+    return np.float32 if x.shape[1] > MOST_EXACT_COLUMNS or len(x) > MOST_EXACT_ROWS else np.float64
+
+
 def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:
     """`solve` for sparse rows, in which a column for every site costs nothing."""
     from scipy.sparse import eye_array, hstack
@@ -51,13 +60,18 @@ def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:
     if by_site:
         sites = eye_array(examples.n_domains, dtype=np.float32, format="csr")[examples.domain]
         x = hstack([x, sites * np.float32(np.sqrt(l2 / SITE_L2))], "csr")
-    # scikit-learn 1.10 replaces C by its inverse, alpha.
-    penalty = {"alpha": l2} if "alpha" in LogisticRegression().get_params() else {"C": 1 / l2}
-    logistic = LogisticRegression(**penalty, tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
+    logistic = LogisticRegression(**scikit_penalty(l2), tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fitted = (logistic if examples.task.classes else Ridge(l2)).fit(x, examples.y)
     weight = np.atleast_2d(fitted.coef_)[:, :width].astype(np.float32)
     return Solution(weight, np.atleast_1d(fitted.intercept_).astype(float), np.zeros((0, len(weight))))
+
+
+def scikit_penalty(l2: float | Array) -> dict[str, float | Array]:
+    """As an argument of `LogisticRegression`. scikit-learn 1.10 replaces C by its inverse, alpha."""
+    from sklearn.linear_model import LogisticRegression
+
+    return {"alpha": l2} if "alpha" in LogisticRegression().get_params() else {"C": 1 / l2}
 
 
 def summed_loss(outputs: Array, y: Array) -> float:
@@ -110,10 +124,7 @@ def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
 
     (count, width), n_outputs, domain = x.shape, examples.task.n_outputs, examples.domain
     n_sites = examples.n_domains if by_site else 0
-    centre = x.mean(0, dtype=float)
-    # The time goes into reading the rows, and many columns' strong penalty needs few digits.
-    # Of many rows, doubles would also take the most memory of any learner.
-    precision = np.float32 if width > MOST_EXACT_COLUMNS or count > MOST_EXACT_ROWS else np.float64
+    centre, precision = x.mean(0, dtype=float), precision_for(x)
     x = np.subtract(x, centre, dtype=precision)
     penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None]
     # Each parameter is measured in units of its own curvature, so that the search takes few steps.

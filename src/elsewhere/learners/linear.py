@@ -109,8 +109,7 @@ class Linear(Baseline):
         x, fitted = as_matrix(examples.x), dict[Linear, Predictor]()
         for how in {trial.warp for trial in trials}:
             warp = Warp.fit(x, how)
-            is_long = len(x) > glm.MOST_EXACT_ROWS
-            warped = np.vstack([as_matrix(warp(rows)) for rows in chunks(x, 4096)]) if is_long else warp(x)
+            warped = warp(x, glm.precision_for(x))
             for by_site in (False, True):
                 alike = [trial for trial in trials if (trial.warp, trial.site_intercepts) == (how, by_site)]
                 path = glm.along_a_path(warped, examples, (trial.l2 for trial in alike), by_site)

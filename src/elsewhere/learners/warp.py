@@ -56,12 +56,16 @@ class Warp:
         levels = np.vectorize(normal.inv_cdf)(ranks).clip(-CLIPPED_AT, CLIPPED_AT)
         return cls(knots, np.where(is_binary, knots, levels))
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, precision: type[np.floating] = np.float64) -> Array:
+        """The warped rows in that `precision`. With no points, it is `x` itself."""
         if self.knots.size == 0:
             return x
+        warped = np.empty(x.shape, precision)
         if self.knots.shape[1] == 2:
-            return x.clip(*self.knots.T)
-        return np.column_stack([np.interp(*each) for each in zip(x.T, self.knots, self.levels, strict=True)])
+            return x.clip(self.knots[:, 0], self.knots[:, 1], warped)
+        for place, column in enumerate(x.T):
+            warped[:, place] = np.interp(column, self.knots[place], self.levels[place])
+        return warped
 
     def onnx(self, graph: "Graph", x: str) -> str:
         """From doubles to doubles, as a sum of ramps."""
