@@ -1,6 +1,7 @@
 """How far a score could be off by the luck of its rows, and the scale on which such errors are normal."""
 
 import math
+from itertools import islice
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
@@ -11,7 +12,7 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 
-DRAWS = 200
+DRAWS, VALUES_AT_ONCE = 200, 10_000
 # Of large data a part is resampled, and its errors are scaled down to those of the whole.
 MOST_VALUES, FEWEST_ROWS, FEWEST_SUBJECTS = 20_000, 200, 100
 Z = NormalDist().inv_cdf(0.975)
@@ -44,11 +45,11 @@ class Scored(NamedTuple):
         shares = self._shares(subject)
         part = np.flatnonzero(rng.random(len(subjects))[subject] < shares[self.cells.index_of])
         kept, of_row = np.unique(subject[part], return_inverse=True)
-        draws = np.empty((DRAWS, self.cells.size))
-        for draw in draws:
-            rows = part[rng.integers(2, size=len(kept), dtype=bool)[of_row]]
-            cells = Groups(self.cells.index_of[rows], self.cells.size)
-            draw[:] = metric.by_group(self.y[rows], self.predictions[rows], self.task, cells)
+        halves = (part[rng.integers(2, size=len(kept), dtype=bool)[of_row]] for _ in range(DRAWS))
+        at_once = max(VALUES_AT_ONCE // max(len(part) * self.task.n_outputs, 1), 1)
+        draws = np.vstack(
+            [self._scores_of(list(islice(halves, at_once)), metric) for _ in range(0, DRAWS, at_once)]
+        )
         counts = np.isfinite(draws).sum(0).clip(1)
         # A draw in which a score is undefined counts as no deviation, and the others make up for it.
         deviations: Array = np.nan_to_num(draws - np.nansum(draws, 0) / counts)
@@ -57,6 +58,13 @@ class Scored(NamedTuple):
 
     def estimates(self, metric: Metric) -> "Estimates":
         return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.sums())
+
+    def _scores_of(self, draws: list[Array], metric: Metric) -> Array:
+        """`[draws, cells]`, for some sets of rows. Small ones are scored much faster together."""
+        rows, size = np.concatenate(draws), self.cells.size
+        draw = np.arange(len(draws)).repeat([len(each) for each in draws])
+        cells = Groups(draw * size + self.cells.index_of[rows], len(draws) * size)
+        return metric.by_group(self.y[rows], self.predictions[rows], self.task, cells).reshape(-1, size)
 
     def _shares(self, subject: Array) -> Array:
         """The share of each cell's subjects that is resampled."""

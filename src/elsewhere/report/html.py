@@ -11,6 +11,10 @@ from elsewhere.report.forest import forest
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
 
+TEMPLATES = Environment(
+    loader=PackageLoader("elsewhere.report", "templates"), autoescape=True, undefined=StrictUndefined
+)
+
 
 def render(summary: Json, command: str | None = None) -> str:
     return _fill(
@@ -39,12 +43,7 @@ def page(title: str, grids: Sequence[Grid], drawing: str | None = None) -> str:
 
 
 def template(name: str, **values: object) -> str:
-    loader = PackageLoader("elsewhere.report", "templates")
-    return (
-        Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-        .get_template(name)
-        .render(values)
-    )
+    return TEMPLATES.get_template(name).render(values)
 
 
 def _fill(name: str, summary: Json, **more: object) -> str:

@@ -84,17 +84,20 @@ class _Regression:
     """A logistic regression for the amount of each move, with each domain counting equally.
 
     Attributes:
+        inner, sizes: the rows in the order of their domains, and how many each has.
         design: what a unit of each move adds to the logits, `[rows, classes, 1 or 2]`.
     """
 
     def __init__(self, inner: InnerPredictions, moves: Array) -> None:
-        self.inner, self.domains = inner, inner.by_domain()
+        domains = inner.by_domain()
+        self.inner = inner = inner.take(np.concatenate(domains))
+        self.sizes = np.array([len(own) for own in domains])
         logits = np.nan_to_num(inner.outputs, neginf=0)
         is_second = np.broadcast_to(np.arange(logits.shape[1]) == 1, logits.shape)
         self.design = np.stack([logits, is_second], axis=2) @ moves.T
         # A model whose logits hardly vary may need a slope far from 1.
         scales = [np.clip(logits.var(0).max(), LEAST_VARIANCE, 1), 1][: len(moves)]
-        self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(self.domains) / len(inner.y)
+        self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(domains) / len(inner.y)
 
     def solve(self) -> tuple[Array, Array]:
         """The amounts, and by how much it would lower each domain's loss if that had been left out."""
@@ -123,5 +126,6 @@ class _Regression:
             -centred[rows, inner.y],
             np.einsum("nck,ncl->nkl", chances[..., None] * centred, centred),
         )
-        losses, gradients, curvatures = (np.stack([of[own].mean(0) for own in self.domains]) for of in by_row)
+        starts = self.sizes.cumsum() - self.sizes
+        losses, gradients, curvatures = ((np.add.reduceat(of, starts).T / self.sizes).T for of in by_row)
         return losses, gradients, curvatures

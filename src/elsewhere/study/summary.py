@@ -181,10 +181,13 @@ def _folds(held_out: HeldOut) -> list[Json]:
 def _unseen_classes(plan: Plan) -> dict[str, float]:
     """The share of a test domain's rows whose class its fold's training domains lack, where there are any."""
     data, shares = plan.data, {}
-    for fold in plan.folds.tests if data.task.classes else ():
-        known = np.unique(data.y[data.rows_of(plan.folds.training(fold.held_out))])
+    if not data.task.classes:
+        return {}
+    counts = dict(zip(data.domains, data.class_counts, strict=True))
+    for fold in plan.folds.tests:
+        is_unseen = sum(counts[name] for name in plan.folds.training(fold.held_out)) == 0
         for name in fold.scored:
-            shares[name] = float(np.isin(data.y[data.rows_of((name,))], known, invert=True).mean())
+            shares[name] = float(counts[name][is_unseen].sum() / counts[name].sum())
     return {name: share for name, share in shares.items() if share}
 
 

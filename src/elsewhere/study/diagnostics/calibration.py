@@ -54,7 +54,10 @@ def of_rows(said: Array, seen: Array, are_chances: bool) -> Json:
         measures |= _of_chances(said, seen) if are_chances else _of_values(said, seen)
     return measures | {
         "profile": [[float(said[own].mean()), float(seen[own].mean()), len(own)] for own in bins],
-        "bars": [_wilson(seen[own]) if are_chances else _mean(seen[own])[1:] for own in bins],
+        "bars": [
+            list(wilson(float(seen[own].mean()), len(own))) if are_chances else _mean(seen[own])[1:]
+            for own in bins
+        ],
     }
 
 
@@ -117,10 +120,6 @@ def _last_coefficient(x: Array, y: Array, offset: Array | float) -> list[float] 
 
 def _mean(values: Array) -> list[float]:
     return _estimate(values.mean(), values.std() / np.sqrt(max(len(values) - 1, 1)))
-
-
-def _wilson(events: Array) -> list[float]:
-    return list(wilson(float(events.mean()), len(events)))
 
 
 def _estimate(value: float, error: float) -> list[float]:
