@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import closing
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -36,8 +37,9 @@ def write_workbook(blocks: Iterable[pd.DataFrame], path: Path) -> None:
         typed.data_type = "s" if isinstance(value, str) else "n"
         return typed
 
-    for row in zip(*columns, strict=True):
-        sheet.append([cell(value) for value in row])
+    with closing(sheet):  # left open by a full disk, it would print tracebacks when the program ends
+        for row in zip(*columns, strict=True):
+            sheet.append([cell(value) for value in row])
     book.save(path)
 
 
