@@ -110,10 +110,10 @@ class _Changes:
         ranked = sorted(effects, key=lambda key: -effects[key].std(0).mean())
         largest = list(dict.fromkeys(names[key] for key in ranked))[:MOST_NAMED]
         size = np.sum(list(effects.values()), 0).std(0).mean()
-        return (
-            f"Columns: they move a row's {self._score} by about {number(size, 2)} more, "
-            f"most of all {listing(largest)}."
-        )
+        move = f"a row's {self._score} by about {number(size, 2)} more"
+        if len(largest) == 1:  # such as a folder's images, whose one column has no name that the user gave
+            return f"Inputs: they move {move}."
+        return f"Columns: they move {move}, most of all {listing(largest)}."
 
     def _threshold(self) -> Iterator[str]:
         old, new = (find_stage(each.stages, Threshold) for each in (self.before, self.after))
