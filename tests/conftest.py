@@ -44,6 +44,13 @@ def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ELSEWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(autouse=True)
+def _one_draw_of_labels(request, monkeypatch):
+    """Further draws of a site's labels are much of a tiny comparison's time, and few tests read them."""
+    if not request.node.get_closest_marker("every_draw"):
+        monkeypatch.setattr("elsewhere.study.new_site.MOST_DRAWS_AT_A_SITE", 1)
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """A loopback server's address, and the folder that it serves."""

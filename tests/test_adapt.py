@@ -88,6 +88,11 @@ def test_enough_labels_teach_a_columns_own_effect():
     assert "most of all" in adapted.about["adapted"]["changes"][2]
 
 
+def test_a_lone_input_is_not_ranked():
+    model = ew.fit(read_clinic(shifted_sites().drop(columns=["age", "ward"]), "cost"), "linear", **ONCE)
+    assert model.adapt(new_site(0)[:50]).about["adapted"]["changes"][2].startswith("Inputs: they move")
+
+
 def test_the_regression_finds_the_exact_posterior_of_a_linear_model():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(20, 1)) + 0.3, rng.normal(2, 1, 20)
@@ -251,6 +256,7 @@ def test_no_file_of_a_model_holds_a_row_that_it_learnt_from(tmp_path):
     assert repr(float(table["dose"].max())).encode() in stored
 
 
+@pytest.mark.every_draw
 @pytest.mark.parametrize("target", ["cost", "ill"])
 def test_the_report_shows_what_labels_would_have_bought(target):
     def curve(spread):

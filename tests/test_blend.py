@@ -37,10 +37,11 @@ def test_a_small_domain_counts_as_much_as_a_large_one():
 @pytest.mark.usefixtures("_bare_training")
 def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(target, table, tmp_path, units):
     data, models = read_clinic(table, target), {}
-    ew.compare(data, METHODS, out=tmp_path, **QUICK)
+    options = QUICK | {"test_domains": "a", "out": tmp_path}
+    ew.compare(data, METHODS, **options)
     units.clear()
     for name in METHODS.split(","):
-        study = ew.compare(data, METHODS, out=tmp_path, save=name, **QUICK)
+        study = ew.compare(data, METHODS, save=name, **options)
         models[name] = ew.load(tmp_path)
         assert study.summary["saved"] == models[name].about["method"] == name
     assert all(unit.serves for _, unit in units)

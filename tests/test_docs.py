@@ -12,7 +12,7 @@ import pytest
 import typer
 from kinds import album, notes_table, save_sentence_model, waves
 from photos import photo_folder, picture, save_transformers
-from problems import QUICK
+from problems import ONCE, clinic_table
 
 import elsewhere as ew
 from elsewhere.cli import app
@@ -69,10 +69,10 @@ def write_users_files(page, table):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") or (commands(page) and page not in TOO_LARGE)]
 )
-def test_a_pages_examples_run_in_turn(page, table, cli, monkeypatch):
+def test_a_pages_examples_run_in_turn(page, cli, monkeypatch):
     for name in ("compare", "fit"):
-        monkeypatch.setattr(ew, name, partial(getattr(ew, name), **QUICK))
-    encoder = write_users_files(page, table)
+        monkeypatch.setattr(ew, name, partial(getattr(ew, name), **ONCE))
+    encoder = write_users_files(page, clinic_table("abc"))
     brief = ["--trials", 1, "--steps", 2, "--jobs", 1, *(["--encoder", encoder] if encoder else [])]
 
     def run(line):

@@ -1,6 +1,7 @@
 """Killed processes and folders that cannot be written to lose nothing."""
 
 import ctypes
+import gc
 import itertools
 import multiprocessing
 import os
@@ -19,6 +20,7 @@ from problems import ONCE, QUICK, clinic_table, contents, files_of_at_most, plan
 import elsewhere as ew
 from elsewhere.cli import main
 from elsewhere.features import language
+from elsewhere.study import new_site
 from elsewhere.study.execution import dispatch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and capabilities")
@@ -40,6 +42,7 @@ def run_until(moment, job, out, shelf):
             os.kill(os.getpid(), signal.SIGKILL)
 
     dispatch.UNIT_SECONDS = 0  # a snapshot after every step
+    new_site.MOST_DRAWS_AT_A_SITE = 1  # as in the tests' own process
     os.environ["ELSEWHERE_CACHE"] = str(out.with_name("cache"))
     sys.addaudithook(watch)
     job(out, shelf)
@@ -144,11 +147,13 @@ def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_pat
         "export run --out new/model.onnx",
     ],
 )
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(line, cli, table):
     ew.fit(read_clinic(table), "linear", out="run", **ONCE)
     table[:30].to_csv("local.csv", index=False)
     with files_of_at_most(300):
         outcome = cli(line)
+        gc.collect()  # whatever was left open would now print a traceback
     assert outcome.status == 2
     assert "too large" in outcome.err or "has room" in outcome.err
     assert contents(Path("new")) == {}

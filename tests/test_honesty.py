@@ -1,8 +1,10 @@
 """The rules of an honest comparison."""
 
 import json
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -50,6 +52,22 @@ def scramble(table, site):
     return pd.concat([twins, rows, kept], ignore_index=True)
 
 
+@contextmanager
+def weights_trained_without(site, *, refits):
+    """A list that fills with every file of weights whose training held the site out."""
+    weights, add_checkpoint = [], Scorer.add_checkpoint
+
+    def note(self, record, predictor, *rest):
+        split = self.prepared.split
+        if site in split.held_out and (refits or not split.refit):
+            predictor.dump(attachments := Attachments())
+            weights.extend(attachments.files.values())
+        return add_checkpoint(self, record, predictor, *rest)
+
+    with mock.patch.object(Scorer, "add_checkpoint", note):
+        yield weights
+
+
 @pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize("target", ["ill", "cost"])
 @pytest.mark.parametrize(
@@ -66,26 +84,15 @@ def scramble(table, site):
     ],
 )
 def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
-    selection, methods, recipe, target, monkeypatch
+    selection, methods, recipe, target
 ):
-    add_checkpoint = Scorer.add_checkpoint
-
     def run(table):
         """Every file of weights that was trained without site b, and what the fold chose and scored."""
-        weights = []
-
-        def note_weights(self, record, predictor, *rest):
-            split = self.prepared.split
-            is_for_saved_model = split.refit and selection == "training-domain"
-            if "b" in split.held_out and not is_for_saved_model:
-                predictor.dump(attachments := Attachments())
-                weights.extend(attachments.files.values())
-            return add_checkpoint(self, record, predictor, *rest)
-
-        monkeypatch.setattr(Scorer, "add_checkpoint", note_weights)
         data = read_clinic(table, target, group="patient")
         options = QUICK | {"steps": 4, "settings": {"rounds": 5, "shortcut_steps": 4} | recipe}
-        summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
+        # Under training-domain selection, a refit serves the saved model, which may see every site.
+        with weights_trained_without("b", refits=selection == "leave-one-out") as weights:
+            summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
         return (
             sorted(weights),
             summary["folds"],
@@ -155,8 +162,7 @@ def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the
 
 
 @pytest.mark.parametrize("kind", ["text", "signals", "signal-cnn"])
-def test_scrambling_held_out_texts_or_signals_changes_no_weight_or_choice(kind, tmp_path, monkeypatch):
-    add_checkpoint = Scorer.add_checkpoint
+def test_scrambling_held_out_texts_or_signals_changes_no_weight_or_choice(kind, tmp_path):
     encoder = {"text": save_sentence_model(tmp_path), "signals": None}.get(kind, kind)
 
     def data_of(seed):
@@ -168,17 +174,9 @@ def test_scrambling_held_out_texts_or_signals_changes_no_weight_or_choice(kind, 
         return read_waves(arrays)
 
     def run(seed):
-        weights = []
-
-        def note_weights(self, record, predictor, *rest):
-            if "b" in self.prepared.split.held_out and not self.prepared.split.refit:
-                predictor.dump(attachments := Attachments())
-                weights.extend(attachments.files.values())
-            return add_checkpoint(self, record, predictor, *rest)
-
-        monkeypatch.setattr(Scorer, "add_checkpoint", note_weights)
         options = QUICK | {"metric": "log-loss", "selection": "training-domain", "test_domains": "b"}
-        summary = ew.compare(data_of(seed), "linear,erm,blend", encoder=encoder, **options).summary
+        with weights_trained_without("b", refits=False) as weights:
+            summary = ew.compare(data_of(seed), "linear,erm,blend", encoder=encoder, **options).summary
         return sorted(weights), summary["folds"], summary["recommended"]["mean"]
 
     (*before, score_before), (*after, score_after) = run(1), run(2)

@@ -68,7 +68,12 @@ def test_the_page_stands_alone_fits_and_keeps_text_as_text(run, browser, width):
 def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, browser, tmp_path):
     table = clinic_table([f"clinic {n}" for n in range(count)], rows=40)
     study = ew.compare(
-        read_clinic(table), "constant,linear,trees", metric="auroc", by="ward", out=tmp_path, **QUICK
+        read_clinic(table),
+        ["constant", "linear", ew.Trees(rounds=5)],
+        metric="auroc",
+        by="ward",
+        out=tmp_path,
+        **QUICK,
     )
     page = browser.new_page()
     page.goto((tmp_path / "report.html").as_uri())

@@ -229,14 +229,14 @@ def test_another_format_is_refused_by_its_name(content, name, tmp_path):
 
 def test_an_spss_file_that_breaks_its_library_is_refused_or_read_right(tmp_path):
     save_labelled_spss(tmp_path / "rows")
-    whole, content = read_clinic(tmp_path / "rows"), bytearray((tmp_path / "rows").read_bytes())
+    content = bytearray((tmp_path / "rows").read_bytes())
     content[180] = 68  # the first column's width, on which some versions of ReadStat crash
     (tmp_path / "rows").write_bytes(content)
     try:
-        outcome = read_clinic(tmp_path / "rows").sizes
+        is_right = is_the_table(read_clinic(tmp_path / "rows"))
     except ew.InputError as error:
-        outcome = str(error)
-    assert outcome == whole.sizes or "not a readable SPSS" in outcome
+        is_right = "not a readable SPSS" in str(error)
+    assert is_right
 
 
 def test_an_arff_file_that_breaks_its_library_is_refused(tmp_path):

@@ -185,6 +185,20 @@ LOUD = loud_background, [1, 1], LinearRecipe(steps=600, batch_size=256, lr=0.3)
 VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_size=0, lr=0.1)
 
 
+def accuracy_once_the_shortcut_is_reversed(method, problem, seed):
+    (make, agreement, recipe), rng = problem, np.random.default_rng(seed)
+    x, sign, domain = make(rng, agreement)
+    reversed_x, reversed_sign, _ = make(rng, [0.0])
+    predictor = last_checkpoint(method, recipe, examples(x, sign > 0, domain), seed=seed).predictor
+    return np.mean(np.sign(predictor.outputs(reversed_x.astype(np.float32))[:, 0]) == reversed_sign)
+
+
+@SEEDS
+@pytest.mark.parametrize("problem", [LOUD, VARYING], ids=["loud", "varying"])
+def test_erm_takes_the_shortcut(problem, seed):
+    assert accuracy_once_the_shortcut_is_reversed(ew.ERM(), problem, seed) < 0.65
+
+
 @SEEDS
 @pytest.mark.parametrize(
     ("method", "problem", "at_least"),
@@ -203,15 +217,5 @@ VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_siz
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_each_method_ignores_a_shortcut_that_erm_takes(method, problem, at_least, seed):
-    (make, agreement, recipe), rng = problem, np.random.default_rng(seed)
-    x, sign, domain = make(rng, agreement)
-    reversed_x, reversed_sign, _ = make(rng, [0.0])
-    rows = examples(x, sign > 0, domain)
-
-    def accuracy(method):
-        predictor = last_checkpoint(method, recipe, rows, seed=seed).predictor
-        return np.mean(np.sign(predictor.outputs(reversed_x.astype(np.float32))[:, 0]) == reversed_sign)
-
-    assert accuracy(ew.ERM()) < 0.65
-    assert accuracy(method) > at_least
+def test_each_method_ignores_the_shortcut(method, problem, at_least, seed):
+    assert accuracy_once_the_shortcut_is_reversed(method, problem, seed) > at_least
