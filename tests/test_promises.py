@@ -52,6 +52,8 @@ def test_every_format_has_its_fixtures():
 @pytest.mark.parametrize("expected", EXPECTED, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
 def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
     folder = expected.parents[1]
+    if expected.stem == "estimator":  # scikit-learn does not read what a later version of it has stored
+        pytest.importorskip("sklearn", minversion="1.9")
     load(folder / expected.stem).save(tmp_path / expected.stem)
     for model in map(load, [folder / expected.stem, tmp_path / expected.stem]):
         found = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
