@@ -22,7 +22,7 @@ def section(stem: str) -> str:
         grids.markdown(replace(t, notes=())) for t, drawn in zip(tables, is_drawn, strict=True) if not drawn
     ]
     if any(is_drawn):
-        parts.insert(0, f"![{result['source']}]({RESULTS.name}/{result['experiment']}.svg)\n")
+        parts.insert(0, f"![{result['source']}]({RESULTS.name}/{stem}.svg)\n")
     notes = [*dict.fromkeys(note for table in tables for note in table.notes), *reproduction.remarks(result)]
     return "\n".join([*parts, *(f"- {for_markdown(note)}" for note in notes)])
 
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     PAGE.write_text(page(), "utf-8")
     for result in reproduction.read(RESULTS):
         if picture := reproduction.figure(result, "svg"):
-            (RESULTS / f"{result['experiment']}.svg").write_bytes(picture)
+            (RESULTS / f"{reproduction.stem(result)}.svg").write_bytes(picture)

@@ -12,7 +12,7 @@ from elsewhere.experiments.iib import NECKED_ERM, NECKLESS_IIB
 from elsewhere.experiments.protocols import only, shortened
 from elsewhere.experiments.sweep import Sweep
 from elsewhere.experiments.tables import Sweeps
-from elsewhere.experiments.twins import AS_DOMAINBED, WITH_ADAM
+from elsewhere.experiments.twins import NETWORKS, WITH_ADAM
 from elsewhere.study.folds import TRAINING_DOMAIN
 from elsewhere.tensors.precision import cpu_has_bfloat16
 
@@ -77,14 +77,18 @@ def _twins_linear(paper: Sweeps) -> Sweeps:
     }
 
 
-def _twins_mnist(paper: Sweeps) -> Sweeps:
-    """One short seed of DomainBed's own network shows what that network alone is worth."""
-    larger = paper["cs-cmnist" + AS_DOMAINBED]
-    larger = replace(larger, settings={**larger.settings, "steps": 2001})
+def _tinted_digits(paper: Sweeps, rows: Sequence[str], trials: int) -> Sweeps:
+    """On both networks, for as many steps as the reference takes."""
+    sweeps = {"cs-cmnist" + network: paper["cs-cmnist" + network] for network in NETWORKS}
     return {
-        "cs-cmnist": _cut(paper["cs-cmnist"], PAIR, trials=MU_TRIALS),
+        title: _cut(replace(sweep, settings={**sweep.settings, "steps": 2001}), rows, trials=trials)
+        for title, sweep in sweeps.items()
+    }
+
+
+def _twins_mnist(paper: Sweeps) -> Sweeps:
+    return _tinted_digits(paper, PAIR, MU_TRIALS) | {
         "cs-cmnist" + WITH_ADAM: _cut(paper["cs-cmnist" + WITH_ADAM], PAIR),
-        "cs-cmnist" + AS_DOMAINBED: _cut(larger, PAIR, seeds=1, searched=1),
         "cs-fashion": _cut(paper["cs-fashion"], PAIR, seeds=2, searched=2),
         "cs-kmnist": _cut(paper["cs-kmnist"], PAIR, seeds=2, searched=2, benchmark="cs-kmnist-reduced"),
     }
@@ -97,6 +101,6 @@ PLANS: dict[str, Callable[[Sweeps], Sweeps]] = {
     "iib-ablation": _iib_ablation,
     "twins-linear": _twins_linear,
     "twins-mnist": _twins_mnist,
-    "twins-entropy": lambda paper: {"cs-cmnist": _cut(paper["cs-cmnist"], PAIR)},
-    "twins-mu": lambda paper: {"cs-cmnist": _cut(paper["cs-cmnist"], ["twins-erm"], trials=MU_TRIALS)},
+    "twins-entropy": lambda paper: _tinted_digits(paper, PAIR, trials=1),
+    "twins-mu": lambda paper: _tinted_digits(paper, ["twins-erm"], MU_TRIALS),
 }

@@ -131,6 +131,12 @@ def reference(benchmark: str, methods: Mapping[str, Method], optimizer: Mapping[
     )
 
 
+def as_domainbed(reference: Sweep) -> Sweep:
+    """The same cells under DomainBed's defaults for small images."""
+    settings = {**reference.settings, **ADAM, "steps": 5001, "batch_size": 128}
+    return replace(reference, settings=settings, encoder="domainbed-cnn")
+
+
 def on_a_laptop(reference: Sweep, seeds: int) -> Sweep:
     settings = {**reference.settings, "batch_size": 128}
     return replace(reference, settings=settings, encoder="bare-cnn", trials=2, seeds=seeds, searched=1)

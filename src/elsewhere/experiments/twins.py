@@ -15,6 +15,7 @@ from elsewhere.experiments.protocols import (
     CS_METHODS,
     DOMAINBED_METHODS,
     LINEAR_METHODS,
+    as_domainbed,
     on_a_laptop,
     only,
     reference,
@@ -41,7 +42,9 @@ TINTED_PROTOCOLS = {
     AS_DOMAINBED: "With DomainBed's network, batch and Adam, which the paper says that it used",
     OUR_RECIPE: "Under our recipe, with our form of each method",
 }
+NETWORKS = ("", AS_DOMAINBED)  # that of the paper's baselines, and that of the code which it names
 PHOTOS = {"office-home": published.TWINS_3, "pacs": published.TWINS_4}
+ENTROPY_TERMS = {BOTTLENECK: "z as it is", SCALED_BOTTLENECK: "z standardised"}
 LINEAR_PARTS = {
     "learners": ["erm", "ib-erm", "irm", "ib-irm"],
     "twins": [name for name in LINEAR_METHODS if name.startswith("twins")],
@@ -121,9 +124,8 @@ def _mnist(full: bool) -> Sweeps:
         sweeps[name] = reference(name, methods) if full else on_a_laptop(reference(name, methods), 2)
         sweeps[name + OUR_RECIPE] = protocols.our_recipe(name, names, full)
         if full:
-            sweeps[name + WITH_ADAM] = adam = reference(name, two, protocols.ADAM)
-            defaults = {**adam.settings, "steps": 5001, "batch_size": 128}
-            sweeps[name + AS_DOMAINBED] = replace(adam, settings=defaults, encoder="domainbed-cnn")
+            sweeps[name + WITH_ADAM] = reference(name, two, protocols.ADAM)
+            sweeps[name + AS_DOMAINBED] = as_domainbed(reference(name, two))
     return sweeps
 
 
@@ -172,69 +174,69 @@ def _photos_tables(results: Results) -> list[Json]:
 
 
 def _entropy(full: bool) -> Sweeps:
-    sweep = reference("cs-cmnist", only(CS_METHODS, ["erm", "twins-erm"]))
-    return {"cs-cmnist": replace(sweep if full else on_a_laptop(sweep, 3), trials=1, searched=0)}
+    sweep = replace(reference("cs-cmnist", only(CS_METHODS, ["erm", "twins-erm"])), trials=1, searched=0)
+    if full:
+        return {"cs-cmnist": sweep, "cs-cmnist" + AS_DOMAINBED: as_domainbed(sweep)}
+    return {"cs-cmnist": replace(on_a_laptop(sweep, 3), trials=1, searched=0)}
 
 
 def _entropy_margins(results: Results) -> Iterator[Margin]:
-    for term, label in {BOTTLENECK: "z as it is", SCALED_BOTTLENECK: "z standardised"}.items():
+    for network, (term, label) in product(NETWORKS, ENTROPY_TERMS.items()):
         erm, twins = (
-            [run[-1].terms[term] for run in results.of("cs-cmnist", name).curves]
+            [run[-1].terms[term] for run in results.of("cs-cmnist" + network, name).curves]
             for name in ("erm", "twins-erm")
         )
-        yield Margin(f"twins-erm below erm at the end, in nats, {label}", [erm], [twins])
+        yield Margin(f"twins-erm below erm at the end, in nats, {label}{network}", [erm], [twins])
 
 
 def _entropy_tables(results: Results) -> list[Json]:
-    methods = results.sweeps["cs-cmnist"].methods
-    curves = {name: results.of("cs-cmnist", name).curves for name in methods}
-    steps = [str(scores.step) for runs in curves.values() for run in runs for scores in run]
+    def of(sweep: str, term: str) -> Json:
+        curves = {name: results.of(sweep, name).curves for name in results.sweeps[sweep].methods}
+        steps = [str(scores.step) for runs in curves.values() for run in runs for scores in run]
 
-    def of(term: str, title: str) -> Json:
         def values(method: str, step: str) -> Values:
             found = [r.terms[term] for run in curves[method] for r in run if r.step == int(step)]
             return [found] if found else []
 
         axes = "step", "H(Z|Y) − λ H(Z), in nats"
-        return table(title, methods, dict.fromkeys(steps), values, axes=axes)
+        return table(f"{sweep}: {ENTROPY_TERMS[term]}", curves, dict.fromkeys(steps), values, axes=axes)
 
-    return [
-        of(BOTTLENECK, "The bottleneck objective by step, of z as it is"),
-        of(SCALED_BOTTLENECK, "The same, with z's columns standardised"),
-    ]
+    return [of(sweep, term) for sweep in results.sweeps for term in ENTROPY_TERMS]
 
 
 def _mu(full: bool) -> Sweeps:
     """Every seed runs the whole search, whose trials are those of table 2."""
     sweeps = {name: reference(name, only(CS_METHODS, ["twins-erm"])) for name in TINTED}
     if full:
-        return sweeps
+        return sweeps | {name + AS_DOMAINBED: as_domainbed(each) for name, each in sweeps.items()}
     return {
         name: replace(on_a_laptop(each, 2), trials=len(protocols.MU), searched=2)
         for name, each in sweeps.items()
     }
 
 
-def _at_mu(results: Results, row: str, name: str) -> Values:
-    number = protocols.MU.index(float(row.removeprefix("μ ")))
-    if name not in results.sweeps or number >= results.sweeps[name].trials:
+def _at_mu(results: Results, network: str, row: str, name: str) -> Values:
+    sweep, number = name + network, protocols.MU.index(float(row.removeprefix("μ ")))
+    if sweep not in results.sweeps or number >= results.sweeps[sweep].trials:
         return None
-    trials = results.of(name, "twins-erm").trials
+    trials = results.of(sweep, "twins-erm").trials
     return [percent(trials[number])] if trials else []
 
 
 def _mu_tables(results: Results) -> list[Json]:
-    title, printed = "Twins-ERM by μ: test accuracy in %", published.TWINS_D
-    return [table(title, printed, TINTED, partial(_at_mu, results), printed)]
+    def under(network: str) -> Json:
+        title, printed = f"Twins-ERM by μ{network}: test accuracy in %", published.TWINS_D
+        return table(title, printed, TINTED, partial(_at_mu, results, network), printed)
+
+    return [under(network) for network in NETWORKS]
 
 
 def _mu_margins(results: Results) -> Iterator[Margin]:
     best, printed = "μ 1e-2", published.TWINS_D
-    for name, row in product(TINTED, [row for row in printed if row != best]):
+    for network, name, row in product(NETWORKS, TINTED, [row for row in printed if row != best]):
         lead = published.mean(printed, best, name) - published.mean(printed, row, name)
-        yield Margin(
-            f"{best} over {row}, {name}", _at_mu(results, best, name), _at_mu(results, row, name), lead
-        )
+        ahead, behind = (_at_mu(results, network, each, name) for each in (best, row))
+        yield Margin(f"{best} over {row}, {name}{network}", ahead, behind, lead)
 
 
 EXPERIMENTS = (
