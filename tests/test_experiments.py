@@ -258,6 +258,11 @@ def test_a_part_of_an_experiment_gives_the_command_that_repeats_it(cli, partial)
     assert "missing" not in said
 
 
+def test_a_result_counts_the_cores_that_it_could_use(cli, partial, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert ", 1 core." in " ".join(cli("reproduce partial --jobs 1 --device cpu --only", "lin*").out.split())
+
+
 def test_a_capped_preset_says_so_and_its_trials_serve_the_whole(cli, partial, units):
     command = "reproduce partial --jobs 1 --data-dir absent --out run --preset"
     said = " ".join(cli(command, "paper", "--seeds", "1", "--trials", "2").out.split())

@@ -151,8 +151,8 @@ def _hardware(place: Place) -> str:
         return "a Ray cluster"
     described = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", described.read_text()) if described.exists() else None
-    processor = (
-        f"{named[1] if named else platform.processor() or platform.machine()}, {loky.cpu_count()} cores"
-    )
+    processor = named[1] if named else platform.processor() or platform.machine()
+    cores = "1 core" if (count := loky.cpu_count()) == 1 else f"{count} cores"
     gpus = [name for name in choose_devices(place.device, True) if name != "cpu"]
-    return ", ".join([processor, *(torch.cuda.get_device_name(gpu) if gpu != "mps" else gpu for gpu in gpus)])
+    cards = [torch.cuda.get_device_name(gpu) if gpu != "mps" else gpu for gpu in gpus]
+    return ", ".join([processor, cores, *cards])
