@@ -56,7 +56,7 @@ def predict(request, models, cli, table):
 
 def text_rows(path):
     if path.suffix == ".xlsx":
-        rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+        rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
         return [[f"{cell:.0f}" if isinstance(cell, float) else cell for cell in row] for row in rows]
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.reader(file, delimiter="\t" if path.suffix == ".tsv" else ","))

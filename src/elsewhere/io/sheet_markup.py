@@ -17,13 +17,13 @@ class Markup:
     """A sheet's size, which is known before its memory is claimed, and its formulas that have no value.
 
     Attributes:
-        merged: the corners of merged cells, in an ods workbook.
+        merged: the corners of merged cells in an ods workbook, and None in those where Calamine finds them.
     """
 
     height: int = 0
     width: int = 0
     uncalculated: list[Place] = field(default_factory=list)
-    merged: list[tuple[Place, Place]] = field(default_factory=list)
+    merged: list[tuple[Place, Place]] | None = None
 
     def reach(self, row: int, column: int) -> None:
         self.height, self.width = max(self.height, row + 1), max(self.width, column + 1)
@@ -67,12 +67,13 @@ def _of_xlsx(archive: zipfile.ZipFile, sheet: str) -> Markup:
 
 def _of_ods(archive: zipfile.ZipFile, sheet: str) -> Markup:
     tables = ElementTree.fromstring(archive.read("content.xml")).iterfind(".//{*}table")
-    markup, row = Markup(), 0
+    merged: list[tuple[Place, Place]] = []
+    markup, row = Markup(merged=merged), 0
     for element in next(t for t in tables if _attribute(t, "name") == sheet).iterfind(".//{*}table-row"):
         column = 0
         for cell in element:
             if span := _attribute(cell, "number-rows-spanned"):
-                markup.merged.append(((row, column), (row + int(span) - 1, column)))
+                merged.append(((row, column), (row + int(span) - 1, column)))
             if _attribute(cell, "formula") and not (_attribute(cell, "value-type") or len(cell)):
                 markup.reach(row, column)
                 markup.uncalculated.append((row, column))

@@ -54,13 +54,13 @@ def _rows(book: CalamineWorkbook, content: bytes, name: str, path: Path) -> list
     """Cells that were merged down the rows hold their value in each."""
     markup = survey(content, name)
     require_cells(markup.height, markup.width, path, MOST_LOOSE_CELLS)
-    sheet = book.get_sheet_by_name(name)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=markup.merged is None)
     rows = [[_plain(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     width = max(markup.width, len(rows[0]) if rows else 0)
     rows = [row + [""] * (width - len(row)) for row in rows + [[]] * (markup.height - len(rows))]
     for row, column in markup.uncalculated:
         rows[row][column] = NO_VALUE
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or markup.merged:
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if markup.merged is None else markup.merged:
         for below in rows[top + 1 : bottom + 1] if left < width else ():
             if below[left] != "":  # pandas merges too many rows of an ods
                 break
