@@ -80,8 +80,9 @@ def _twins_linear(paper: Sweeps) -> Sweeps:
 def _tinted_digits(paper: Sweeps, rows: Sequence[str], trials: int) -> Sweeps:
     """On both networks, for as many steps as the reference takes."""
     sweeps = {"cs-cmnist" + network: paper["cs-cmnist" + network] for network in NETWORKS}
+    length = {"steps": paper["cs-cmnist"].settings["steps"]}
     return {
-        title: _cut(replace(sweep, settings={**sweep.settings, "steps": 2001}), rows, trials=trials)
+        title: _cut(replace(sweep, settings={**sweep.settings, **length}), rows, trials=trials)
         for title, sweep in sweeps.items()
     }
 
