@@ -4,6 +4,8 @@ A person is a group, such as a patient with all their visits, or else a row. `pe
 each row, as in `Data.subject`. Without it, every row is a person.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -22,3 +24,50 @@ def count_people(codes: Array, person: Array | None, n_codes: int = 0) -> Array:
         span = int(person.max()) + 1
         codes = pd.unique(codes.astype(np.int64) * span + person) // span
     return np.bincount(codes, minlength=n_codes)
+
+
+def n_people(rows: Array, person: Array | None) -> int:
+    """Return how many people the rows belong to. `rows` has a flag for each row."""
+    return int(np.count_nonzero(rows)) if person is None else len(pd.unique(person[rows]))
+
+
+def first_people(rows: Array, person: Array) -> Array:
+    """Return the first of these row numbers for each of the first five people that they belong to.
+
+    >>> first_people(np.arange(8), person=np.array([3, 3, 1, 3, 2, 4, 5, 6])).tolist()
+    [0, 2, 4, 5, 6]
+    """
+    firsts: dict[int, int] = {}
+    for row in rows:
+        firsts.setdefault(person[row], row)
+        if len(firsts) == FEWEST_PEOPLE:
+            break
+    return np.array(list(firsts.values()), int)
+
+
+def pooled_quantiles(values: Array, shares: Sequence[float] | Array, person: Array | None) -> Array:
+    """Return quantiles that are nobody's own value: each is the mean of the five people nearest to it.
+
+    `values` is `[rows]` or `[rows, columns]`, with none missing. The result has a row for each of the rising
+    `shares`. Where there are fewer than five people, each quantile is a mean over all of them.
+
+    >>> pooled_quantiles(np.array([*range(20), 1000]), [0, 0.5, 1], None).tolist()
+    [2.0, 10.0, 214.0]
+    """
+    columns, count = values.reshape(len(values), -1).T, len(values)
+    places = np.round(np.asarray(shares) * (count - 1)).astype(int)
+    if person is None:
+        width = min(FEWEST_PEOPLE, count)
+        starts = (places - width // 2).clip(0, count - width)
+        nearest = np.sort(columns)[:, starts[:, None] + np.arange(width)].astype(float)
+    else:
+        outwards = [np.argsort(np.abs(np.arange(count) - place), kind="stable") for place in places]
+        by_column = []
+        for column in columns:
+            order = np.argsort(column, kind="stable")
+            owners = person[order]
+            by_column.append([column[order[first_people(near, owners)]] for near in outwards])
+        nearest = np.array(by_column, float)
+    # A mean of differences gives a value that all five share exactly.
+    means = nearest[:, :, 0] + (nearest - nearest[:, :, :1]).mean(2)
+    return np.sort(means).T.reshape(len(places), *values.shape[1:])
