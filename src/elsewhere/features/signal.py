@@ -42,7 +42,7 @@ class SignalFeaturizer(Featurizer):
     def source(self) -> str:
         return SAMPLES
 
-    def fit(self, column: Array) -> Self:
+    def fit(self, column: Array, person: Array | None = None) -> Self:
         sample = spaced(column, SAMPLED_ROWS)
         return self._standardising(sample.mean((0, 2), float)[:, None], sample.std((0, 2), float)[:, None])
 
@@ -113,7 +113,7 @@ class SignalStatistics(SignalFeaturizer):
                 tell((start + size) / len(column))
         return features
 
-    def fit(self, column: Array) -> Self:
+    def fit(self, column: Array, person: Array | None = None) -> Self:
         """A few wild windows, such as those of a dead sensor, do not set a feature's scale."""
         sample = spaced(column, SAMPLED_ROWS)
         rising = np.sort(sample, axis=0)
