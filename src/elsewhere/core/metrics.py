@@ -15,6 +15,9 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array
 
+DOMINANT_LEAD = 0.2  # of the commonest class's share over the next one's, as with 60% and 40%
+MOST_RANKED_CLASSES = 20  # AUROC sorts the rows once for each class
+
 
 class Groups(NamedTuple):
     """Rows in `size` groups, some of which may be empty. `index_of` gives each row's."""
@@ -194,6 +197,23 @@ def metric_for(task: Task, name: str | None = None) -> Metric:
         fitting = listing(metric.name for metric in metrics_for(task))
         raise InputError(f"The metric {name} is for {METRICS[name].task}. For {task.name}, use: {fitting}.")
     return METRICS[name]
+
+
+def telling_metric(class_counts: Array) -> Metric:
+    """Return a metric that can tell a useful classifier from a constant, from counts `[domains, classes]`.
+
+    Where one class dominates, always predicting it has nearly the accuracy of a good model. AUROC is then
+    the metric, or log-loss if most domains have a single class.
+
+    >>> [telling_metric(np.array(each)).name for each in ([[55, 45]], [[94, 6]], [[94, 0], [0, 6]])]
+    ['accuracy', 'auroc', 'log-loss']
+    """
+    second, first = np.sort(class_counts.sum(0))[-2:]
+    if first - second < DOMINANT_LEAD * class_counts.sum():
+        return METRICS["accuracy"]
+    can_rank = np.count_nonzero(class_counts, axis=1) > 1
+    is_ranked = can_rank.mean() > 0.5 and class_counts.shape[1] <= MOST_RANKED_CLASSES
+    return METRICS["auroc" if is_ranked else "log-loss"]
 
 
 def metrics_for(task: Task) -> list[Metric]:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.limits import MOST_CATEGORIES
+from elsewhere.core.quoting import quoting
 from elsewhere.core.task import Task
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
@@ -80,7 +81,7 @@ def of_groups(data: Data, name: object) -> list[str]:
 def of_times(times: Times) -> list[str]:
     """The span of the times, and the rows that have none."""
     first, last = (times.written(end(times.values)) for end in (np.nanmin, np.nanmax))
-    notes = [f"Time {times.name}: {first} to {last}."]
+    notes = [quoting(f"Time {times.name}: {first} to {last}.", stored=f"Time: {times.name}.")]
     if blank := np.count_nonzero(np.isnan(times.values)):
         notes.append(
             f"Rows with no {times.name}: {blank:,}. The saved model trains on them, but no fold uses them."

@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
+from elsewhere.core.rounding import from_days, rounded
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import Schema
 from elsewhere.io import cells
@@ -16,7 +19,7 @@ from elsewhere.io.reader import Reader
 from elsewhere.io.tables import Table
 
 MOST_NUMBERS, MOST_SUBGROUPS, QUARTERS = 10, 100, 4
-MISSING = "(missing)"
+MISSING, OTHERS = "(missing)", "(others)"
 
 
 def in_data(data: Data, by: Sequence[str]) -> list[pd.Series]:
@@ -43,6 +46,14 @@ def refuse(by: Sequence[str]) -> None:
         raise InputError("Subgroups need a table's column, and this data has none.")
 
 
+def with_small_ones_joined(subgroups: pd.Series, person: Array | None) -> pd.Series:
+    """Return each row's subgroup, with `OTHERS` for those of so few people that a name would point to one."""
+    names = subgroups.cat.categories
+    people = count_people(subgroups.cat.codes.to_numpy(int), person, len(names))
+    common = subgroups.cat.set_categories(list(dict.fromkeys([*names[people >= FEWEST_PEOPLE], OTHERS])))
+    return common.fillna(OTHERS).cat.remove_unused_categories()
+
+
 def _found(by: Sequence[str], names: list[str]) -> list[str]:
     return list(dict.fromkeys(find_column(name, names) for name in split_names(by, names)))
 
@@ -56,18 +67,16 @@ def _read(table: Table, name: str, schema: Schema) -> pd.Series:
 
 
 def _subgroups(name: str, typed: Any) -> pd.Series:
-    """A column's own values as categories, or the quarters of one with many numbers or dates."""
+    """Return a column's own values as categories, or the quarters of one with many numbers or dates."""
     column = pd.Series(typed, name=name)
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes, distinct = pd.factorize(column, sort=True)
         names = list(distinct)
+    elif column.nunique() > MOST_NUMBERS:
+        codes, names = _quarters(column.to_numpy())
     else:
-        values = (
-            pd.qcut(column, QUARTERS, False, duplicates="drop") if column.nunique() > MOST_NUMBERS else column
-        )
-        codes = pd.factorize(values, sort=True)[0]
-        ends = column[codes >= 0].groupby(codes[codes >= 0]).agg(["min", "max"])
-        names = [" to ".join(dict.fromkeys(map(cells.key, pair))) for pair in ends.itertuples(index=False)]
+        codes, distinct = pd.factorize(column, sort=True)
+        names = list(map(cells.key, distinct))
     if len(names) > MOST_SUBGROUPS:
         raise InputError(
             f"{name!r} has {len(names):,} values, too many for subgroups: {MOST_SUBGROUPS} at most."
@@ -76,3 +85,29 @@ def _subgroups(name: str, typed: Any) -> pd.Series:
         names = list(dict.fromkeys([*names, MISSING]))
         codes = np.where(codes < 0, names.index(MISSING), codes)
     return pd.Series(pd.Categorical.from_codes(codes, pd.Index(names)), name=name)
+
+
+def _quarters(column: Array) -> tuple[Array, list[str]]:
+    """Return each row's quarter, or -1 if its cell is missing, and the quarters' names.
+
+    A value that fills a quarter by itself, as zero often does, is a subgroup of its own. The names give
+    rounded bounds, since a lowest or highest value would be one person's.
+
+    >>> _quarters(np.r_[np.zeros(80), 1:21])[1]
+    ['0', 'over 0']
+    """
+    are_dates = column.dtype.kind == "M"
+    values = cells.days(column) if are_dates else column
+    known = values[~np.isnan(values)]
+    cuts = np.unique(rounded(np.quantile(known, np.arange(1, QUARTERS) / QUARTERS), known, None))
+    ends = from_days(cuts) if are_dates else cuts
+    is_alone = [np.mean(known == cut) >= 1 / QUARTERS for cut in cuts]
+    names, above = [], ""
+    for end, alone in zip(map(cells.key, pd.Series(ends)), is_alone, strict=True):
+        below = f"under {end}" if alone else f"up to {end}"
+        names += [f"{above}, {below}" if above else below, end]
+        above = f"over {end}"
+    names.append(above)
+    places = 2 * np.searchsorted(cuts, values) + np.isin(values, cuts[is_alone])
+    codes, used = pd.factorize(np.where(np.isnan(values), np.nan, places), sort=True)
+    return codes, [names[int(place)] for place in used]

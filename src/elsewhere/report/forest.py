@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from elsewhere.core.types import Json
 from elsewhere.report.charts import Axis
+from elsewhere.report.wording import headline
 
 MOST_LABELLED = 40
 
@@ -25,7 +26,8 @@ class Forest(NamedTuple):
 
 
 def forest(summary: Json) -> Forest | None:
-    row = summary["recommended"]
+    """Return the plot of the headline's scores, or None if no domain has one."""
+    row = headline(summary)
     intervals = row.get("domain_intervals", {})
     domains = [
         Line(name, score, intervals.get(name)) for name, score in row["domains"].items() if score is not None

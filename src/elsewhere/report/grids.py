@@ -55,7 +55,7 @@ def of_study(summary: Json) -> Grid:
 def of_subgroups(summary: Json) -> list[Grid]:
     """One table for a reader, if any subgroups were asked for."""
     cells = wording.subgroups(summary)
-    return [Grid("The recommended procedure in subgroups", cells, [])] if cells else []
+    return [Grid(f"Subgroups, for {wording.headline_name(summary)}", cells, [])] if cells else []
 
 
 def joined(tables: Sequence[Grid]) -> Grid:

@@ -18,7 +18,7 @@ def characteristics(summary: Json) -> Cells:
             [
                 "events",
                 *(
-                    f"{count:,}\N{NO-BREAK SPACE}({percent(count / of)})"
+                    "–" if count is None else f"{count:,}\N{NO-BREAK SPACE}({percent(count / of)})"
                     for count, of in zip(events, rows, strict=True)
                 ),
             ]
@@ -48,11 +48,11 @@ def calibration(summary: Json) -> Cells:
 
 
 def metrics(summary: Json) -> Cells:
-    """The recommended procedure by every metric, with a row for each of those."""
+    """Return the headline's scores, with a row for each metric."""
     cells = [["metric", "mean", "worst", "at a new domain"]]
     for name in [summary["metric"], *summary["other_metrics"]]:
         scored = wording.in_metric(summary, name)
-        write, row = wording.formatter(scored), scored["recommended"]
+        write, row = wording.formatter(scored), wording.headline(scored)
         expected = row["expect"] and [row["expect"]["low"], row["expect"]["high"]]
         cells.append([name, write(row["mean"]), write(row["worst"]), write(expected)])
     return cells

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from elsewhere.core.errors import listing
 from elsewhere.core.metrics import METRICS
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 from elsewhere.report import new_site, wording
@@ -95,9 +96,12 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
             for name, score, size, _, *interval in part.itertuples()
         ]
         if part.index.nlevels == 1:
-            values = part[metric.name]
-            rows.append(["mean", write(values.mean()), "", ""])
-            rows.append(["worst", write(values.min() if metric.higher_is_better else values.max()), "", ""])
+            is_large = part["rows"] >= FEWEST_PEOPLE  # the score of a row or two is mostly luck
+            values = part[metric.name][is_large] if is_large.mean() >= 0.5 else part[metric.name]
+            left_out = f" of {len(values)}" if len(values) < len(part) else ""
+            worst = values.min() if metric.higher_is_better else values.max()
+            rows.append([f"mean{left_out}", write(values.mean()), "", ""])
+            rows.append([f"worst{left_out}", write(worst), "", ""])
         return table([*map(str, part.index.names), metric.name, "rows", "95% interval"], rows)
 
     new = [] if is_seen.all() else [tabled(scores[~is_seen])]

@@ -7,7 +7,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.numerals import percent
 from elsewhere.core.types import Json
 from elsewhere.report.new_site import of_threshold
-from elsewhere.report.wording import ORACLE_WARNING, formatter, in_metric, is_format_1, quoted
+from elsewhere.report.wording import ORACLE_WARNING, formatter, headline, in_metric, is_format_1, quoted
 
 FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1
 NOTABLE_SHARE = 0.01  # of a domain's rows
@@ -35,7 +35,7 @@ def _warnings(summary: Json) -> list[str]:
         warning.append(
             f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
         )
-    if summary["recommended"].get("near_perfect"):
+    if headline(summary).get("near_perfect"):
         warning.append(
             "The held-out score is near perfect, which is rare at a new domain. Check that nothing in the "
             "inputs gives the target away, and that the domains do not share rows or subjects."
@@ -44,22 +44,28 @@ def _warnings(summary: Json) -> list[str]:
 
 
 def _expected(summary: Json) -> list[str]:
-    if not (expect := summary["recommended"].get("expect")):
+    """Say what to expect at a new domain, if the scores allow a prediction interval."""
+    if not (expect := headline(summary).get("expect")):
         return []
     write, where = formatter(summary), "In a new period" if summary["ordered"] else "At a new domain"
     return [
         f"{where}, expect {summary['metric']} from {write([expect['low'], expect['high']])}. This is an "
-        f"{expect['level']:.0%} prediction interval: that share of new ones should score within it, if they "
-        "are like these."
+        f"{expect['level']:.0%} prediction interval: four of five similar domains should score in this range."
     ]
 
 
 def _held_out(summary: Json) -> list[str]:
-    write, metric, row = formatter(summary), summary["metric"], summary["recommended"]
+    """Say what the held-out domains scored, and what a random split would have promised."""
+    write, metric, row = formatter(summary), summary["metric"], headline(summary)
     if row["mean"] is None:
+        if set(row["domains"]) <= set(summary.get("small_domains", ())):
+            return ["There is no estimate: the test domains have too few rows or groups."]
         return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
-    scored = [domain for domain, score in row["domains"].items() if score is not None]
-    if len(scored) == 1:
+    shown = [domain for domain, score in row["domains"].items() if score is not None]
+    scored = summary.get("mean_over", shown)
+    if len(shown) < len(scored):
+        sentences = [f"Over {len(scored)} held-out domains, {metric} had mean {write(row['mean'])}."]
+    elif len(scored) == 1:
         seen = f"On the held-out domain '{scored[0]}', {metric} was {write(row['mean'])}."
         sentences = [f"{seen} One domain says little about the next."]
     elif len(scored) == 2:
@@ -81,8 +87,8 @@ def _held_out(summary: Json) -> list[str]:
 
 
 def _promise(summary: Json, scored: list[str]) -> str:
-    """What a random split scored, and on which rows if they are not those of the held-out mean."""
-    write, row = formatter(summary), summary["recommended"]
+    """Say what a random split scored, and on which rows if they are not those of the held-out mean."""
+    write, row = formatter(summary), headline(summary)
     promise = f"A random split would have promised {write(row['random_split'])}"
     if is_format_1(summary):
         return f"{promise} on pooled rows, which cannot be compared with a mean over domains."
@@ -90,11 +96,9 @@ def _promise(summary: Json, scored: list[str]) -> str:
         return f"{promise} on the training domains."
     over = summary["random_split_over"]
     if left_out := [domain for domain in scored if domain not in over]:
-        held_out = fmean(row["domains"][domain] for domain in over)
-        return (
-            f"{promise} without {listing(quoted(left_out))}, where it has too few rows to score. "
-            f"Held out, the same domains have mean {write(held_out)}."
-        )
+        promise += f" without {listing(quoted(left_out))}, where it has too few rows to score"
+        if None not in (held_out := [row["domains"][domain] for domain in over]):
+            promise += f". Held out, the same domains have mean {write(fmean(held_out))}"
     return f"{promise}."
 
 
@@ -110,6 +114,13 @@ def _unseen_classes(summary: Json) -> list[str]:
 
 
 def _rare_outcome(summary: Json) -> list[str]:
+    """Say why accuracy does not lead, or warn of it where it does."""
+    if _leads_in_place_of_accuracy(summary):
+        asks = len(summary["data"]["classes"]) == 2 and "threshold" not in summary["arguments"]
+        return [
+            "One class is so common that a constant has a good accuracy, so the score is auroc."
+            + (" To turn probabilities into decisions, choose a --threshold." if asks else "")
+        ]
     rare = [finding["message"] for finding in summary["findings"] if finding["kind"] == "rare-outcome"]
     if not rare or summary["metric"] != "accuracy":
         return []
@@ -117,10 +128,15 @@ def _rare_outcome(summary: Json) -> list[str]:
     if "auroc" in summary["other_metrics"]:
         ranked = in_metric(summary, "auroc")
         sentence += (
-            f" Held out, auroc has mean {formatter(ranked)(ranked['recommended']['mean'])}, where 0.5 is "
-            "chance."
+            f" Held out, auroc has mean {formatter(ranked)(headline(ranked)['mean'])}, where 0.5 is chance."
         )
     return [sentence]
+
+
+def _leads_in_place_of_accuracy(summary: Json) -> bool:
+    """Return whether the metric is AUROC by default. A metric that is named makes the choices itself."""
+    is_unnamed = summary.get("criterion", "auroc") != "auroc" and "searched_as" not in summary
+    return summary["metric"] == "auroc" and is_unnamed
 
 
 def _winner(summary: Json) -> list[str]:
@@ -161,14 +177,18 @@ def _winner(summary: Json) -> list[str]:
 
 
 def _saved(summary: Json) -> list[str]:
+    """Say which model was saved, and offer a simpler or better one if there is one."""
     if summary["recommended"]["method"] is None:
         return []
     reserved = summary["data"]["reserved"]
     domains = f"all domains but {listing(quoted(reserved))}" if reserved else "all domains"
     name, write = summary["recommended"]["method"], formatter(summary)
     sentences = [f"The recommended model is {name}, chosen and refitted on {domains}."]
-    if (saved := summary.get("saved", name)) != name:
-        return [f"The recommended model is {name}. As asked, {saved} was refitted on {domains} and saved."]
+    if (saved := summary.get("saved", name)) != name or summary.get("headline"):
+        whose = ", and the estimate above is its own" if summary.get("headline") else ""
+        return [
+            f"As asked, {saved} was refitted on {domains} and saved{whose}. The recommended model is {name}."
+        ]
     if simple := summary["recommended"].get("as_good"):
         alone, blended = (write(summary["methods"][each]["mean"]) for each in (simple, name))
         sentences.append(
@@ -192,7 +212,8 @@ def _clear_winner(summary: Json) -> str | None:
 
 
 def _far_from_the_estimate(summary: Json) -> list[str]:
-    procedure, write = summary["recommended"], formatter(summary)
+    """Explain a saved method whose own row is far from the headline of the whole procedure."""
+    procedure, write = headline(summary), formatter(summary)
     name = summary.get("saved", procedure["method"])
     if name is None or None in (means := [summary["methods"][name]["mean"], procedure["mean"]]):
         return []

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 
 from elsewhere.core.errors import listing
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.text import printable
 from elsewhere.core.types import Json
 
@@ -47,6 +48,23 @@ def writer(metric: str, typical: Iterable[float | None], digits: int = 3) -> Cal
 
 def rows(summary: Json) -> dict[str, Json]:
     return {**summary["methods"], "recommended": summary["recommended"]}
+
+
+def headline(summary: Json) -> Json:
+    """Return the scores of what was saved: the method named by `--save`, or the recommended procedure."""
+    row: Json = summary.get("headline") or summary["recommended"]
+    return row
+
+
+def headline_name(summary: Json) -> str:
+    """Return what the headline's scores belong to, in words."""
+    row = summary.get("headline")
+    return f"the saved method, {row['method']}" if row else "the recommended procedure"
+
+
+def count(rows: int | None) -> str:
+    """Return a count as a table shows it, with a dash if it is withheld."""
+    return "–" if rows is None else f"{rows:,}"
 
 
 def totals(summary: Json) -> dict[str, str]:
@@ -102,7 +120,7 @@ def subgroups(summary: Json) -> list[list[str]]:
     lines = [
         [
             f"{column}: {name}",
-            *(f"{row[key]:,}" for key in ["rows", *events]),
+            *(count(row[key]) for key in ["rows", *events]),
             write(row["score"]),
             write(row["interval"]),
         ]
@@ -147,7 +165,8 @@ def footnotes(summary: Json) -> list[str]:
         )
     if summary["budget"]:
         notes.append(_budget(summary["budget"]["kept"], summary["trials"]))
-    domains = summary["recommended"]["domains"]
+    notes += small_domains(summary)
+    domains = [d for d in summary["recommended"]["domains"] if d not in summary.get("small_domains", ())]
     if undefined := [
         d for d in domains if all(row["domains"][d] is None for row in summary["methods"].values())
     ]:
@@ -167,6 +186,19 @@ def footnotes(summary: Json) -> list[str]:
             )
             notes.append(f"{name} is weighted anew in each fold. On all domains: {', '.join(shares)}.")
     return notes
+
+
+def small_domains(summary: Json) -> list[str]:
+    """Return a sentence on the test domains that are too small to show, if there are any."""
+    small = [name for name in summary.get("small_domains", ()) if name in summary["recommended"]["domains"]]
+    if not small:
+        return []
+    counted = set(small) & set(summary["mean_over"])
+    return [
+        f"A domain of fewer than {FEWEST_PEOPLE} rows or groups gets no figures, which would describe a "
+        f"person: {listing(quoted(small), 8)}. "
+        + ("Most domains are that small, so the means include them." if counted else "No mean includes them.")
+    ]
 
 
 def links(summary: Json) -> list[str]:

@@ -1,18 +1,24 @@
 """The recommended procedure's score at each domain, at the next one, and in subgroups."""
 
+from statistics import fmean
+
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import Groups, Metric, defined
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
+from elsewhere.core.rounding import counts_to_show
 from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Estimates, as_scores
 from elsewhere.data.dataset import Data
+from elsewhere.data.subgroups import with_small_ones_joined
 from elsewhere.study import random_effects
 from elsewhere.study.predictions import Part, scored
+from elsewhere.study.small_domains import small_domains
 
 
 def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None) -> Json:
-    """Each domain's interval, the pooled score, and what to `expect` at a new domain.
+    """Return each domain's interval, the pooled score, and what to `expect` at a new domain.
 
     Without the predictions in `part`, the data is so large that its sampling errors do not matter.
     """
@@ -21,8 +27,11 @@ def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], 
     sizes = np.bincount(data.domain[part[0]] if part else data.domain, minlength=len(data.domains))
     deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
     each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
+    intervals = dict(zip(known, each.intervals().tolist(), strict=True)) if part else {}
+    for name in small_domains(data):
+        intervals.pop(name, None)
     found: Json = {
-        "domain_intervals": dict(zip(known, each.intervals().tolist(), strict=True)) if part else {},
+        "domain_intervals": intervals,
         "pooled": None,
         "expect": None,
     }
@@ -35,6 +44,8 @@ def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], 
         each.values, each.errors, random_effects.PRIORS[metric.name]
     )
     low, high = as_scores(metric, np.array(expected)).tolist()
+    # A noisy domain counts little here but fully in the plain mean, which is shown beside this interval.
+    low, high = min(low, fmean(known.values())), max(high, fmean(known.values()))
     return found | {
         "pooled": {"score": mean, "interval": interval, "tau2": tau2},
         "expect": {"level": random_effects.LEVEL, "low": low, "high": high},
@@ -42,13 +53,15 @@ def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], 
 
 
 def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -> dict[str, Json]:
-    """Each subgroup's counts, score and interval.
+    """Return each subgroup's counts, score and interval. A figure of too few people is None.
 
     Pooled rows would earn AUROC from base rates, so it is scored in each domain. In some it is tiny, so the
     mean over them is weighted by rows.
     """
-    rows, names = part[0], subgroups.cat.categories
-    subgroup, shape = subgroups.cat.codes.to_numpy(int)[rows], (len(data.domains), len(names))
+    rows, person = part[0], data.subject[part[0]]
+    subgroups = with_small_ones_joined(subgroups.iloc[rows], person)
+    names = subgroups.cat.categories
+    subgroup, shape = subgroups.cat.codes.to_numpy(int), (len(data.domains), len(names))
     cells = Groups(data.domain[rows] * len(names) + subgroup, len(data.domains) * len(names))
     apart = scored(data, *part)._replace(cells=cells)
     scores, sizes = apart.scores(metric).reshape(shape), cells.sums().reshape(shape)
@@ -62,13 +75,19 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
     deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
     found = Estimates.of(metric, over_domains(scores), deviations, weights.sum(0))
     intervals = found.intervals().tolist()
-    events = np.bincount(subgroup, data.y[rows] == data.task.positive, len(names))
+    is_scored = weights.ravel()[cells.index_of] > 0
+    people = count_people(subgroup, person, len(names))
+    scored_people = count_people(subgroup[is_scored], person[is_scored], len(names))
+    events = counts_to_show(subgroup, data.y[rows] == data.task.positive, person, len(names))
     return {
         name: {
             "rows": int(sizes[:, place].sum()),
-            "events": int(events[place]) if len(data.task.classes) == 2 else None,
+            "events": events[place] if len(data.task.classes) == 2 else None,
             "score": score,
             "interval": None if score is None else intervals[place],
         }
-        for place, (name, score) in enumerate(zip(names, defined(found.scores), strict=True))
+        for place, (name, score) in enumerate(
+            zip(names, defined(np.where(scored_people < FEWEST_PEOPLE, np.nan, found.scores)), strict=True)
+        )
+        if people[place] >= FEWEST_PEOPLE
     }

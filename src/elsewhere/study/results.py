@@ -1,6 +1,6 @@
 """A table of held-out scores: its means and intervals, and which of its rows differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -21,21 +21,25 @@ class Results:
 
     Attributes:
         deviations: how a row's mean moves over bootstrap samples, which are the same for all rows.
+        hidden: the domains that are too small for their own scores to be shown.
     """
 
     scores: dict[str, Scores]
     defined: list[str]
     metric: Metric
     deviations: Callable[[str], Array] = lambda _: np.zeros(1)
+    hidden: Collection[str] = ()
 
     @property
     def unit(self) -> str:
         return "domains" if len(self.defined) >= FEWEST_DOMAINS_FOR_AN_INTERVAL else "repeats"
 
     def by_domain(self, name: str) -> dict[str, float | None]:
+        """Return the score in each domain that the mean is over, even if the domain is hidden."""
+        own = {domain: self.scores[name][domain] for domain in self.defined}
         return {
             domain: None if None in repeats else fmean(score or 0 for score in repeats)
-            for domain, repeats in self.scores[name].items()
+            for domain, repeats in own.items()
         }
 
     def samples(self, name: str) -> list[float]:
@@ -46,15 +50,20 @@ class Results:
         return [fmean(row) for row in (table if self.unit == "domains" else table.T)]
 
     def row(self, name: str) -> Json:
-        domains, samples = self.by_domain(name), self.samples(name)
-        values = sorted(score for score in domains.values() if samples and score is not None)
+        """Return a row of the table. A hidden domain has no score there, and is never the worst."""
+        counted, samples = self.by_domain(name), self.samples(name)
+        shown = {domain: score for domain, score in counted.items() if domain not in self.hidden}
+        values = sorted(score for score in shown.values() if samples and score is not None)
         return {
-            "domains": domains,
-            "mean": fmean(values) if values else None,
+            "domains": {domain: shown.get(domain) for domain in self.scores[name]},
+            "mean": fmean(score or 0 for score in counted.values()) if samples else None,
             "worst": values[0 if self.metric.higher_is_better else -1] if values else None,
             "range": [values[0], values[-1]] if values else None,
             "interval": statistics.interval(samples, self.metric.bounds),
-            "by_repeat": self.scores[name],
+            "by_repeat": {
+                domain: [None] * len(repeats) if domain in self.hidden else repeats
+                for domain, repeats in self.scores[name].items()
+            },
         }
 
     def against(self, reference: str, others: list[str]) -> dict[str, Json]:

@@ -7,9 +7,10 @@ from typing import Self, TypeAlias
 
 from elsewhere.core.metrics import Metric
 from elsewhere.stages import Ensemble
-from elsewhere.study.execution.records import MAJOR, MINOR, VALIDATION, Merit, Records
+from elsewhere.study.execution.records import MAJOR, MINOR, VALIDATION, Merit, Records, Score
 from elsewhere.study.execution.trials import Candidate, Trial
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold, Folds
+from elsewhere.study.statistics import standard_error
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ Entries: TypeAlias = dict[Contest, dict[str, Entry | None]]
 
 # In standard errors. Those count the luck of the rows and not of the domains, so a smaller lead seldom lasts.
 CLEAR_LEAD = 3
+MOST_WITHOUT_NOISE = 0.25  # the share of the domains that may lack a standard error of their own
 BLIND_ORACLE = "the oracle's runs, by their training domains"
 
 
@@ -126,9 +128,7 @@ class Selector:
                 of[name] for of, fold in zip(parts, folds, strict=True) for name in fold.scored if name in of
             ]
             if merit := Merit.of(scores, self.metric):
-                noises = [score.noise or 0 for score in scores if score.metric is not None]
-                noise = math.hypot(*noises) / len(noises) if noises else -math.inf
-                choices.append(Choice(candidate, checkpoint, merit, noise))
+                choices.append(Choice(candidate, checkpoint, merit, self._noise(scores)))
         return max(choices, key=lambda choice: choice.merit, default=None)
 
     def ranked(self, records: Records, field: Field) -> Field:
@@ -147,6 +147,21 @@ class Selector:
             contest: {name: _best(self._standings(records, of, contest)) for name, of in searches.items()}
             for contest, searches in field.items()
         }
+
+    def _noise(self, scores: list[Score]) -> float:
+        """Return the standard error of the mean score that decides, or -inf if no domain has that score.
+
+        A domain of a few rows cannot be cut into samples that each have an AUROC, so it has no error of its
+        own. Where many domains lack one, the spread between the domains gives the error.
+        """
+        pairs = [(score.metric if self.metric.decides else score.loss, score.noise or 0) for score in scores]
+        noises = [noise for value, noise in pairs if value is not None]
+        if not noises:
+            return -math.inf
+        within = math.hypot(*noises) / len(noises)
+        if len(noises) < 2 or noises.count(0) <= MOST_WITHOUT_NOISE * len(noises):
+            return within
+        return max(within, standard_error([value for value, _ in pairs if value is not None]))
 
     def _is_a_test(self, held_out: Domains) -> bool:
         return any(fold.held_out == held_out for fold in self.folds.tests)
@@ -174,7 +189,7 @@ def recommend(entries: Iterable[Entry | None]) -> Entry | None:
     present = list(filter(None, entries))
     choices = [entry for entry in present if isinstance(entry, Choice)]
     if not choices:
-        return None
+        return next(iter(present), None)
     best = max(choices, key=lambda choice: choice.merit)
     simple = [choice for choice in choices if choice.candidate.learner.simplicity is not None]
     noise = max((choice.noise for choice in simple), default=0)

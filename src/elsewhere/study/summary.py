@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import Metric, metrics_for
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
+from elsewhere.core.quoting import without_quotes
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.io.kinds import SCALARS, TEXT
@@ -25,6 +27,7 @@ from elsewhere.study.protocol import DOMAINBED
 from elsewhere.study.random_split import random_split_scores
 from elsewhere.study.results import Results
 from elsewhere.study.selection import Blend, Choice, Entry
+from elsewhere.study.small_domains import small_domains
 
 SIMPLE = (1, 2)  # the `simplicity` of a linear model and of trees
 AS_GOOD = 1.02  # a ratio of errors
@@ -32,11 +35,16 @@ NEAR_PERFECT_SCORE = 0.99  # of a metric whose best is 1
 NEAR_PERFECT_ERROR = 0.1  # as a share of a constant's
 
 
-def summarise(held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Series]) -> Json:
-    """With nothing `recommended`, it tells of the folds alone: of no final choice, and in no other metric."""
+def summarise(
+    held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Series], save: str | None = None
+) -> Json:
+    """Return the summary of a study. The method that was named to `save` gets the `headline`.
+
+    With nothing `recommended`, it tells of the folds alone: of no final choice, and in no other metric.
+    """
     plan = held_out.plan
     final = held_out.entries[plan.folds.reserved, 0] if recommended else dict.fromkeys(plan.names)
-    scores = _scores(held_out, final, recommended, plan.metric, by)
+    scores = _scores(held_out, final, recommended, plan.metric, by, save)
     for name, row in scores["methods"].items():
         row |= _training(plan, held_out.records, name, final[name])
     scores[RESERVED_NAME] |= {"method": recommended and recommended.name, "chosen": _chosen(held_out)}
@@ -62,8 +70,9 @@ def summarise(held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Seri
         "data": _describe_data(plan),
         "folds": _folds(held_out),
         "unseen_classes": _unseen_classes(plan),
+        "small_domains": small_domains(plan.data),
         "other_metrics": {
-            metric.name: _scores(held_out, final, recommended, metric, by)
+            metric.name: _scores(held_out, final, recommended, metric, by, save)
             for metric in others
             if recommended and plan.keeps_predictions
         },
@@ -88,27 +97,26 @@ def _scores(
     recommended: Entry | None,
     metric: Metric,
     by: Sequence[pd.Series],
+    save: str | None,
 ) -> Json:
-    """All of a summary that depends on the metric."""
+    """Return all of a summary that depends on the metric."""
     plan, results = held_out.plan, _results(held_out, metric)
     split_domains, promised = _random_split(plan, held_out.records, final, results)
     rows = {name: {**results.row(name), "random_split": promised.get(name)} for name in plan.names}
-    procedure, part = results.row(RESERVED_NAME), held_out.predictions(RESERVED_NAME, metric)
-    complete = {} if procedure["mean"] is None else procedure["domains"]
+    part = held_out.predictions(save or RESERVED_NAME, metric)
     return {
         "metric": metric.name,
         "higher_is_better": metric.higher_is_better,
         "interval_over": results.unit,
+        "mean_over": results.defined,
         "random_split_over": split_domains,
         "methods": rows,
         RESERVED_NAME: {
-            **procedure,
-            **estimate.across_domains(plan.data, metric, complete, part),
+            **_at_a_new_domain(held_out, results, RESERVED_NAME),
             "random_split": recommended and rows[recommended.name]["random_split"],
             "as_good": _simple_and_as_good(held_out, results) if isinstance(recommended, Blend) else None,
-            "beats_constant": results.beats(RESERVED_NAME, "constant"),
-            "near_perfect": _is_near_perfect(plan, results),
         },
+        "headline": save and {"method": save, **rows[save], **_at_a_new_domain(held_out, results, save)},
         "comparisons": results.comparisons(plan.names),
         "subgroups": {
             column.name: estimate.in_subgroups(plan.data, metric, part, column) for column in by if part
@@ -116,13 +124,34 @@ def _scores(
     }
 
 
+def _at_a_new_domain(held_out: HeldOut, results: Results, name: str) -> Json:
+    """Return a row of the table, with what its scores say about the next domain."""
+    plan, row, part = held_out.plan, results.row(name), held_out.predictions(name, results.metric)
+    complete = {} if row["mean"] is None else results.by_domain(name)
+    return {
+        **row,
+        **estimate.across_domains(plan.data, results.metric, complete, part),
+        "beats_constant": results.beats(name, "constant"),
+        "near_perfect": _is_near_perfect(plan, results, name),
+    }
+
+
 def _results(held_out: HeldOut, metric: Metric) -> Results:
+    """Return the table of scores.
+
+    A small domain's score is mostly luck, so the means leave it out. Only where small domains are the rule
+    do they count, since the next domain will then be small too.
+    """
     data, scores = held_out.plan.data, {name: held_out.scores(name, metric) for name in held_out.names}
     defined = [
         domain
         for domain in held_out.plan.folds.scored
         if any(score is not None for of in scores.values() for score in of[domain])
     ]
+    hidden = set(small_domains(data))
+    small = tuple(domain for domain in defined if domain in hidden)
+    if len(small) <= len(defined) / 2 or len(np.unique(data.subject[data.rows_of(small)])) < FEWEST_PEOPLE:
+        defined = [domain for domain in defined if domain not in hidden]
 
     @cache
     def deviations(name: str) -> Array:
@@ -131,7 +160,7 @@ def _results(held_out: HeldOut, metric: Metric) -> Results:
         means: Array = scored(data, *part).deviations(metric)[:, np.isin(data.domains, defined)].mean(1)
         return means
 
-    return Results(scores, defined, metric, deviations)
+    return Results(scores, defined, metric, deviations, hidden)
 
 
 def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> Json:
@@ -179,16 +208,19 @@ def _folds(held_out: HeldOut) -> list[Json]:
 
 
 def _unseen_classes(plan: Plan) -> dict[str, float]:
-    """The share of a test domain's rows whose class its fold's training domains lack, where there are any."""
+    """Return the share of a test domain's rows whose class its fold lacked, if several people have one."""
     data, shares = plan.data, {}
     if not data.task.classes:
         return {}
     counts = dict(zip(data.domains, data.class_counts, strict=True))
     for fold in plan.folds.tests:
         is_unseen = sum(counts[name] for name in plan.folds.training(fold.held_out)) == 0
+        rows = np.flatnonzero(is_unseen[data.y])
+        people = count_people(data.domain[rows], data.subject[rows], len(data.domains))
         for name in fold.scored:
-            shares[name] = float(counts[name][is_unseen].sum() / counts[name].sum())
-    return {name: share for name, share in shares.items() if share}
+            if people[data.domains.index(name)] >= FEWEST_PEOPLE:
+                shares[name] = float(counts[name][is_unseen].sum() / counts[name].sum())
+    return shares
 
 
 def describe(choice: Entry) -> Json:
@@ -215,6 +247,8 @@ def _random_split(
     }
     wanted = plan.folds.training(plan.folds.reserved) if plan.folds.reserved else results.defined
     domains = [domain for domain in wanted if scores and all(domain in of for of in scores.values())]
+    if len(domains) < FEWEST_PEOPLE:  # a mean over so few would give a small domain's score away
+        domains = [domain for domain in domains if domain not in results.hidden]
     return domains, {name: fmean(of[domain] for domain in domains) for name, of in scores.items() if domains}
 
 
@@ -236,9 +270,9 @@ def _simple_and_as_good(held_out: HeldOut, results: Results) -> str | None:
     return next((name for _, name in simple if all(is_as_good(name, table) for table in tables)), None)
 
 
-def _is_near_perfect(plan: Plan, results: Results) -> bool:
-    """Whether the procedure scores so well that a leak is the likelier cause. Benchmarks are trusted."""
-    data, metric, mean = plan.data, results.metric, results.row(RESERVED_NAME)["mean"]
+def _is_near_perfect(plan: Plan, results: Results, row: str) -> bool:
+    """Return whether a row scores so well that a leak is the likelier cause. Benchmarks are trusted."""
+    data, metric, mean = plan.data, results.metric, results.row(row)["mean"]
     if mean is None or data.is_benchmark:
         return False
     constant = fmean(
@@ -290,5 +324,5 @@ def _describe_data(plan: Plan) -> Json:
         "positive": data.task.classes[data.task.positive] if len(data.task.classes) == 2 else None,
         "rows": data.sizes,
         "reserved": list(plan.folds.reserved),
-        "notes": [*data.notes, *plan.encoding.notes],
+        "notes": list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
     }

@@ -9,8 +9,8 @@ from elsewhere.study.held_out import HeldOut
 from elsewhere.study.selection import Choice
 
 
-def diagnose(held_out: HeldOut, model: Model) -> Json:
-    """All from the first repeat. `model` is the one that is saved."""
+def diagnose(held_out: HeldOut, model: Model, save: str | None = None) -> Json:
+    """Return the evidence from the first repeat. `model` is the saved one, whose method `save` may name."""
     plan, records, pipeline = held_out.plan, held_out.records, model.pipeline
     entries = held_out.entries[plan.folds.reserved, 0]
     final = {name: entry for name, entry in entries.items() if isinstance(entry, Choice)}
@@ -18,10 +18,12 @@ def diagnose(held_out: HeldOut, model: Model) -> Json:
     effects = Effects.of(pipeline, plan.data, plan.splitter.embed(), trained_on)
     reliance = model.profile.reliance if model.profile else {}
     return {
-        **calibration.at_domains(plan.data, held_out.predictions(RESERVED_NAME)),
+        **calibration.at_domains(plan.data, held_out.predictions(save or RESERVED_NAME)),
         "sites": sites.describe(plan.data, list(reliance)),
         "reliance": reliance,
-        "coefficients": coefficients.equation(pipeline, plan.splitter.embed(), trained_on),
+        "coefficients": coefficients.equation(
+            pipeline, plan.splitter.embed(), trained_on, plan.data.subject[trained_on]
+        ),
         "shapes": effects.shapes([name for name, rise in reliance.items() if rise > 0]),
         "curves": {
             name: training.curve(plan, records, choice)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from elsewhere.core.metrics import places_by_group
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
 from elsewhere.core.task import Task, decide
 from elsewhere.core.types import Array, Json
 from elsewhere.core.uncertainty import Z, wilson
@@ -15,23 +16,25 @@ from elsewhere.data.dataset import Data
 from elsewhere.stages.site_terms import SUREST
 from elsewhere.study.predictions import Part
 
-BINS, ROWS_IN_A_BIN, FEWEST_ROWS = 10, 25, 5
+BINS, ROWS_IN_A_BIN = 10, 25
 THRESHOLDS, NEWTON_STEPS = 25, 50
 
 
 def at_domains(data: Data, part: Part | None) -> Json:
-    """At each held-out domain, and over all their rows."""
+    """Return the calibration at each held-out domain that has people enough, and over all their rows."""
     found: Json = {"profiles": {}, "calibration": {}, "overall_calibration": None, "decision_curve": None}
-    if part is None or len(part[0]) == 0 or not np.isfinite(part[1]).all():
+    if part is None or not np.isfinite(part[1]).all():
         return found
-    rows, are_chances = part[0], bool(data.task.classes)
+    rows, person, are_chances = part[0], data.subject[part[0]], bool(data.task.classes)
+    if len(np.unique(person)) < FEWEST_PEOPLE:
+        return found
     said, seen = said_and_seen(data.y[rows], part[1], data.task)
     for name, own in zip(data.domains, places_by_group(data.domain[rows]), strict=False):
-        if len(own):
-            found["calibration"][name] = of_rows(said[own], seen[own], are_chances)
+        if len(np.unique(person[own])) >= FEWEST_PEOPLE:
+            found["calibration"][name] = of_rows(said[own], seen[own], are_chances, person[own])
             found["profiles"][name] = found["calibration"][name].pop("profile")
     return found | {
-        "overall_calibration": of_rows(said, seen, are_chances),
+        "overall_calibration": of_rows(said, seen, are_chances, person),
         "decision_curve": decision_curve(said, seen) if len(data.task.classes) == 2 else None,
     }
 
@@ -45,13 +48,11 @@ def said_and_seen(y: Array, predictions: Array, task: Task) -> tuple[Array, Arra
     return predictions.astype(float), y.astype(float)
 
 
-def of_rows(said: Array, seen: Array, are_chances: bool) -> Json:
-    """The `profile` has each bin's mean prediction, mean outcome and rows. `bars` are intervals."""
-    edges = np.quantile(said, np.linspace(0, 1, np.clip(len(said) // ROWS_IN_A_BIN, 1, BINS) + 1)[1:-1])
-    bins = [own for own in places_by_group(np.searchsorted(edges, said)) if len(own)]
+def of_rows(said: Array, seen: Array, are_chances: bool, person: Array | None = None) -> Json:
+    """Return the measures, a `profile` of each bin's mean prediction, mean outcome and rows, and `bars`."""
+    bins = _bins(said, person)
     measures = dict.fromkeys(["slope", "intercept", "ratio"])
-    if len(said) >= FEWEST_ROWS:
-        measures |= _of_chances(said, seen) if are_chances else _of_values(said, seen)
+    measures |= _of_chances(said, seen) if are_chances else _of_values(said, seen)
     return measures | {
         "profile": [[float(said[own].mean()), float(seen[own].mean()), len(own)] for own in bins],
         "bars": [
@@ -74,6 +75,16 @@ def decision_curve(risks: Array, events: Array) -> Json:
         ],
         "all": (events.mean() - (1 - events.mean()) * odds).tolist(),
     }
+
+
+def _bins(said: Array, person: Array | None) -> list[Array]:
+    """Return the places of the rows in each bin, for as many bins as can all have `FEWEST_PEOPLE`."""
+    for count in range(min(len(said) // ROWS_IN_A_BIN, BINS), 1, -1):
+        index = np.searchsorted(np.quantile(said, np.linspace(0, 1, count + 1)[1:-1]), said)
+        people = count_people(index, person)
+        if people[people > 0].min() >= FEWEST_PEOPLE:
+            return [own for own in places_by_group(index) if len(own)]
+    return [np.arange(len(said))]
 
 
 def _of_chances(said: Array, seen: Array) -> Json:

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.people import FEWEST_PEOPLE
+from elsewhere.core.rounding import common_values
 from elsewhere.core.types import Array, Json
 from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
@@ -21,17 +23,18 @@ from elsewhere.io.cells import key
 from elsewhere.io.rows import Columns
 from elsewhere.learners.linear import FittedLinear
 from elsewhere.model import Pipeline
+from elsewhere.study.diagnostics.effects import typical_values
 
 READABLE = NumberFeaturizer, CategoryFeaturizer, DateFeaturizer
 MOST_COLUMNS, MOST_CLASSES = 200, 8
-PERCENTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+POINTS = 5  # of a curve
 STEP = 0.1  # standard deviations from the mean, which no bound is as near as
 
 Score = Callable[[Any], Array]  # from a column's cells to what each adds, `[cells, outputs]`
 
 
-def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
-    """The `intercept` and `terms`, with a value for each of the `outputs`, if the model is linear.
+def equation(pipeline: Pipeline, columns: Columns, rows: Array, person: Array) -> Json | None:
+    """Return the `intercept` and `terms`, with a value for each of the `outputs`, if the model is linear.
 
     A term is a slope `per unit` within its `bounds`, or what a `level` adds. Of a `curve`, it is what a few
     of the values add. An output is the log-odds of the positive class, a class's logit, or the target.
@@ -65,12 +68,13 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array) -> Json | None:
     is_ranked = predictor.warp.knots.shape[1] > 2
     for each in (each for each in featurizers if each.is_used):
         add, column = partial(added, each.name), training[each.name]
-        if isinstance(each, NumberFeaturizer) and not (is_ranked or _levels(each, column)):
+        if isinstance(each, NumberFeaturizer) and not (is_ranked or _levels(each, column, person)):
             found, at_zero = _line(each, add)
         else:
-            found, at_zero = list(_points(each, column, add)), np.zeros(1)
+            found, at_zero = list(_points(each, column, person, add)), np.zeros(1)
         intercept = intercept + at_zero
-        if len(gaps := column[pd.isna(column)]):
+        if len(np.unique(person[pd.isna(column)])) >= FEWEST_PEOPLE:
+            gaps = column[pd.isna(column)]
             found.append({"kind": "missing", "level": None, "values": add(gaps[:1])[0] - at_zero})
         terms += [{"column": each.name} | term | {"values": term["values"].tolist()} for term in found]
     outputs = [task.classes[task.positive]] if len(task.classes) == 2 else list(task.classes)
@@ -87,10 +91,13 @@ def _usual(column: Any) -> Any:
     return np.sort(known)[[0 if len(np.unique(known)) == 2 else len(known) // 2]]
 
 
-def _levels(featurizer: NumberFeaturizer, column: Array) -> list[float]:
-    """The values of a number that has a term for each."""
-    distinct: list[float] = np.unique(column[~np.isnan(column)]).tolist()
-    return distinct if len(distinct) == 2 else list(featurizer.levels)
+def _levels(featurizer: NumberFeaturizer, column: Array, person: Array) -> list[float]:
+    """Return the values of a number that has a term for each, without those of too few people."""
+    is_known = ~np.isnan(column)
+    if not featurizer.levels and len(np.unique(column[is_known])) != 2:
+        return []
+    levels: list[float] = common_values(column[is_known], person[is_known]).tolist()
+    return levels
 
 
 def _line(featurizer: NumberFeaturizer, add: Score) -> tuple[list[Json], Array]:
@@ -106,13 +113,17 @@ def _line(featurizer: NumberFeaturizer, add: Score) -> tuple[list[Json], Array]:
     return [{"kind": "per unit", "level": None, "values": slope, "bounds": bounds}], at_mean - slope * mean
 
 
-def _points(featurizer: Featurizer, column: Any, add: Score) -> Iterator[Json]:
-    kind, cells = "level", column[~pd.isna(column)]
+def _points(featurizer: Featurizer, column: Any, person: Array, add: Score) -> Iterator[Json]:
+    """Yield what each level of a column adds, or some points of its curve."""
+    kind = "level"
+    cells: Any
     if isinstance(featurizer, CategoryFeaturizer):
         cells = pd.Categorical([spelling for spelling in featurizer.spellings if spelling])
-    elif isinstance(featurizer, NumberFeaturizer) and (levels := _levels(featurizer, column)):
+    elif isinstance(featurizer, NumberFeaturizer) and (levels := _levels(featurizer, column, person)):
         cells = np.array(levels)
     else:
-        kind, cells = "curve", np.unique(np.sort(cells)[(np.array(PERCENTILES) * len(cells)).astype(int)])
+        kind, cells = "curve", typical_values(column, person, POINTS)
+    if len(cells) == 0:
+        return
     for cell, values in zip(pd.Series(cells), add(cells), strict=True):
         yield {"kind": kind, "level": key(cell), "values": values}

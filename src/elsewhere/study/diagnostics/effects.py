@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import loss_for
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
+from elsewhere.core.rounding import common_values, from_days, inner_range, rounded
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import taken
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import side_by_side, some_rows
-from elsewhere.io.cells import key
+from elsewhere.io.cells import days, key
 from elsewhere.io.kinds import TEXT
 from elsewhere.io.rows import Columns
 from elsewhere.model import Pipeline
@@ -29,6 +31,7 @@ class Effects:
     pipeline: Pipeline
     sample: Columns
     y: Array
+    person: Array
 
     @classmethod
     def of(cls, pipeline: Pipeline, data: Data, embedded: Columns, rows: Array) -> Self:
@@ -39,6 +42,7 @@ class Effects:
             pipeline,
             pipeline.preprocessor.rows_of(embedded, rows) if 0 < count <= MOST_COLUMNS else {},
             data.y[rows],
+            data.subject[rows],
         )
 
     def reliance(self) -> dict[str, float]:
@@ -72,7 +76,8 @@ class Effects:
         rows = np.arange(min(len(self.y), SHAPE_ROWS))
         wide = {each.name for each in pipeline.preprocessor.featurizers if each.is_wide or each.kind == TEXT}
         for name in [name for name in names if name not in wide][:MOST_SHAPES]:
-            if self.sample[name].ndim > 1 or len(values := _typical_values(self.sample[name])) < 2:
+            column = self.sample[name]
+            if column.ndim > 1 or len(values := typical_values(column, self.person, POINTS)) < 2:
                 continue
             columns = some_rows(self.sample, np.tile(rows, len(values))) | {name: values.repeat(len(rows))}
             means = (
@@ -89,14 +94,21 @@ class Effects:
         return found
 
 
-def _typical_values(column: Any) -> Any:
-    """The most frequent categories, or numbers and dates from the 5th to the 95th percentile."""
-    known = column[~pd.isna(column)]
+def typical_values(column: Any, person: Array, count: int) -> Any:
+    """Return the most frequent categories, or numbers and dates from the 5th to the 95th percentile.
+
+    No value is one person's: it is either rounded, or `FEWEST_PEOPLE` have it.
+    """
+    known, person = column[~pd.isna(column)], person[~pd.isna(column)]
     if isinstance(column, pd.Categorical):
-        counts = np.bincount(known.codes)
-        frequent = np.argsort(-counts, kind="stable")[: min(POINTS, np.count_nonzero(counts))]
+        people = count_people(known.codes, person)
+        frequent = np.argsort(-people, kind="stable")[: min(count, np.count_nonzero(people >= FEWEST_PEOPLE))]
         return pd.Categorical.from_codes(np.sort(frequent), dtype=column.dtype)
-    rising = np.sort(known)
-    if len(distinct := np.unique(rising)) <= POINTS:
-        return distinct
-    return np.unique(rising[np.round(np.linspace(0.05, 0.95, POINTS) * (len(rising) - 1)).astype(int)])
+    are_dates = known.dtype.kind == "M"
+    values = days(known) if are_dates else known
+    if len(np.unique(values)) > count and (ends := inner_range(values, person)):
+        exact = np.quantile(values, np.linspace(0.05, 0.95, count), method="nearest").clip(*ends)
+        points = np.unique(rounded(exact, values, person))
+    else:
+        points = common_values(values, person)
+    return from_days(points) if are_dates else points

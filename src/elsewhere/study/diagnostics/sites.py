@@ -5,15 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.metrics import defined, places_by_group
+from elsewhere.core.people import FEWEST_PEOPLE
+from elsewhere.core.rounding import counts_to_show, rounded
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.io.kinds import CATEGORY, NUMBER, SCALARS
+from elsewhere.study.small_domains import small_domains
 
 MOST_CHARACTERISTICS = 6
 
 
 def describe(data: Data, important: Sequence[str]) -> Json:
-    """Each entry's `values` follow `domains`. The characteristics are the most `important` columns."""
+    """Return the figures of each domain, for the most `important` columns. Their `values` follow `domains`.
+
+    A figure that would rest on too few people is None.
+    """
     suitable = data.schema.columns_of(NUMBER, CATEGORY)
     names = [name for name in dict.fromkeys([*important, *suitable]) if name in suitable]
     columns, sizes = data.schema.columns_of(*SCALARS), np.bincount(data.domain)
@@ -24,32 +31,46 @@ def describe(data: Data, important: Sequence[str]) -> Json:
         if data.task.classes
         else data.y
     )
-    is_binary = len(data.task.classes) == 2
+    is_binary, is_small = len(data.task.classes) == 2, np.isin(data.domains, small_domains(data))
+    events = counts_to_show(data.domain, data.y == data.task.positive, data.subject, len(sizes))
+
+    def shown(shares: Array) -> list[float | None]:
+        return defined(np.where(is_small, np.nan, shares))
+
     return {
         "domains": list(data.domains),
-        "events": data.class_counts[:, data.task.positive].tolist() if is_binary else None,
-        "target": None if is_binary else _characteristic(pd.Series(target), data.domain),
+        "events": events if is_binary else None,
+        "target": None if is_binary else _characteristic(pd.Series(target), data),
         "characteristics": {
-            name: _characteristic(pd.Series(data.inputs[name]), data.domain)
+            name: found
             for name in names[:MOST_CHARACTERISTICS]
+            if (found := _characteristic(pd.Series(data.inputs[name]), data))
         },
-        "missing_cells": np.mean(list(gaps.values()), 0).tolist() if gaps else None,
-        "missing": {name: gaps[name].tolist() for name in worst[:MOST_CHARACTERISTICS]},
+        "missing_cells": shown(np.mean(list(gaps.values()), 0)) if gaps else None,
+        "missing": {name: shown(gaps[name]) for name in worst[:MOST_CHARACTERISTICS]},
         "columns_with_gaps": len(worst),
     }
 
 
-def _characteristic(column: pd.Series, domain: Array) -> Json:
-    """Among the known cells: the share of one `level`, or else the quartiles."""
-    is_category = isinstance(column.dtype, pd.CategoricalDtype)
-    if column.notna().any() and (is_category or column.nunique() <= 2):
+def _characteristic(column: pd.Series, data: Data) -> Json | None:
+    """Return, among the known cells, each domain's share of one `level`, or else its quartiles."""
+    is_known = column.notna().to_numpy()
+    column, domain, person = column[is_known], data.domain[is_known], data.subject[is_known]
+    is_category, n_domains = isinstance(column.dtype, pd.CategoricalDtype), len(data.domains)
+    if len(column) and (is_category or column.nunique() <= 2):
         level = column.mode()[0] if is_category else column.max()
-        shares = (column == level).astype(float).where(column.notna()).groupby(domain).mean()
+        has_level = (column == level).to_numpy()
+        if len(np.unique(person[has_level])) < FEWEST_PEOPLE:
+            return None
+        counts = np.array(counts_to_show(domain, has_level, person, n_domains), float)
+        sizes = np.bincount(domain, minlength=n_domains)
         return {
             "level": str(level) if is_category else f"{level:g}",
-            "values": [None if np.isnan(share) else share for share in shares.tolist()],
+            "values": defined(counts / np.where(sizes, sizes, np.nan)),
         }
-    quartiles = (
-        column.astype(float).groupby(domain).quantile(np.array([0.25, 0.5, 0.75])).to_numpy().reshape(-1, 3)
-    )
-    return {"level": None, "values": [None if np.isnan(row).any() else row.tolist() for row in quartiles]}
+    values, quartiles = column.to_numpy(float), [None] * n_domains
+    for place, own in enumerate(places_by_group(domain)):
+        if len(np.unique(person[own])) >= FEWEST_PEOPLE:
+            exact = np.quantile(values[own], [0.25, 0.5, 0.75])
+            quartiles[place] = rounded(exact, values[own], person[own]).tolist()
+    return {"level": None, "values": quartiles}
