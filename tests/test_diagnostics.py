@@ -93,7 +93,7 @@ def test_a_ranked_column_or_a_date_is_given_as_a_curve(table):
     found = ew.compare(read_clinic(table, "cost"), [ew.Linear(warp="ranks")], **QUICK).summary["diagnostics"]
     kinds = {(term["column"], term["kind"]) for term in found["coefficients"]["terms"]}
     assert {("dose", "curve"), ("seen", "curve")} <= kinds
-    assert found["shapes"]["seen"]["values"][0] == "2020-01-13"
+    assert found["shapes"]["seen"]["values"][0] == "2020-01-09"  # 01-13, to the nearest ten days
 
 
 def test_shapes_show_a_bend_and_a_categorys_effect():
@@ -114,7 +114,7 @@ def test_each_site_is_described(table):
     first = table[table["site"] == "a"]
     assert found["events"][0] == (first["ill"] == "yes").sum()
     assert found["characteristics"]["age"]["values"][:2] == [
-        approx(list(first["age"].quantile([0.25, 0.5, 0.75]))),
+        list(first["age"].quantile([0.25, 0.5, 0.75]).round()),
         None,
     ]
     ward = found["characteristics"]["ward"]

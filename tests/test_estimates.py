@@ -187,7 +187,10 @@ def test_predictions_name_the_sources_rows_and_give_every_metrics_scores(table, 
 
 def test_subgroups_may_be_of_a_dropped_column_or_of_numbers(table):
     found = ew.compare(read_clinic(table), "linear", by="cost,age", **QUICK).summary["subgroups"]
-    assert [row["rows"] for row in found["cost"].values()] == [60] * 4
+    cuts = table["cost"].quantile([0.25, 0.5, 0.75]).round().tolist()
+    assert next(iter(found["cost"])) == f"up to {cuts[0]:g}"
+    quarters = pd.cut(table["cost"], [-np.inf, *cuts, np.inf]).value_counts(sort=False)
+    assert [row["rows"] for row in found["cost"].values()] == quarters.tolist()
     assert found["age"]["(missing)"]["rows"] == table["age"].isna().sum()
     with pytest.raises(ew.InputError, match="wardd"):
         ew.compare(read_clinic(table), "linear", by="wardd", **QUICK)

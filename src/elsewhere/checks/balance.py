@@ -9,6 +9,8 @@ from elsewhere.checks.sample import SIGNIFICANT
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.numerals import number
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
+from elsewhere.core.quoting import quoting
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 
@@ -18,12 +20,17 @@ DOMINANT = 0.85  # the share of the commonest class
 LOG_ODDS_SHIFT, SHARE_SHIFT, MEAN_SHIFT = 0.9, 0.2, 0.5
 
 
+def large_domains(data: Data, sizes: Array) -> Array:
+    """Return the domains that have enough rows to be compared, and enough people to be described."""
+    people = count_people(data.domain, data.subject, len(sizes))
+    return np.flatnonzero((sizes >= FEWEST_IN_A_DOMAIN) & (people >= FEWEST_PEOPLE))
+
+
 def sizes(data: Data) -> Iterator[Finding]:
+    """Yield findings of domains, and of classes within a domain, that have too few rows to score well."""
     tiny = [f"{name!r} ({size})" for name, size in data.sizes.items() if size < FEWEST_IN_A_DOMAIN]
     if tiny:
-        message = (
-            f"Some domains have few rows: {listing(tiny, 8)}. Their scores are noisy, yet count in full."
-        )
+        message = f"Some domains have few rows: {listing(tiny, 8)}. Their scores are noisy."
         yield Finding(
             "tiny-domain", _named(data.schema.domain), message, "Merge them with others, or add rows."
         )
@@ -40,24 +47,29 @@ def sizes(data: Data) -> Iterator[Finding]:
         fix = "Read those domains' scores with care, or merge rare classes."
         if data.task_is_a_guess and counts.shape[1] > 2:
             fix += " If they are amounts, use --task regression."
-        yield Finding("tiny-class", (target,), f"Some classes are rare or absent: {listing(rare, 6)}.", fix)
+        message = quoting(
+            f"Some classes are rare or absent: {listing(rare, 6)}.",
+            stored=f"Some classes have fewer than {FEWEST_IN_A_CLASS} rows in a domain.",
+        )
+        yield Finding("tiny-class", (target,), message, fix)
 
 
 def rare_outcome(data: Data) -> Iterator[Finding]:
+    """Yield a finding if nearly all rows are of one class."""
     if not data.task.classes:
         return
     shares, target = data.class_counts.sum(0) / len(data), data.schema.target
     if shares.max() >= DOMINANT:
         usual = data.task.classes[shares.argmax()]
-        message = f"{target} is {usual!r} in all but {1 - shares.max():.1%} of the rows."
+        message = f"{shares.max():.1%} of the rows have {target} = {usual}."
         fix = f"A constant has an accuracy of {shares.max():.3f}, so AUROC and log-loss tell more."
         yield Finding("rare-outcome", (target,), message, fix)
 
 
 def label_shift(data: Data) -> Iterator[Finding]:
-    """Among the domains that are large enough to tell. Real sites always differ a little."""
+    """Yield a finding if the target differs much between the domains that are large enough to tell."""
     sizes, target = np.bincount(data.domain), data.schema.target
-    large = np.flatnonzero(sizes >= FEWEST_IN_A_DOMAIN)
+    large = large_domains(data, sizes)
     if len(large) < 2:
         return
     if data.task.classes:

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy import stats
 
-from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
+from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN, large_domains
 from elsewhere.checks.finding import MOST_SHOWN
 from elsewhere.checks.sample import SIGNIFICANT, Sample
 from elsewhere.core.errors import listing
@@ -25,7 +25,7 @@ def changes(sample: Sample) -> Iterator[Finding]:
     A correlation also shrinks where a category or a class is rare, though the relation is the same. So a
     change must remain when that is undone.
     """
-    data, large = sample.data, np.flatnonzero(np.bincount(sample.domain) >= FEWEST_IN_A_DOMAIN)
+    data, large = sample.data, large_domains(sample.data, np.bincount(sample.domain))
     if len(large) < 2 or not sample.columns:
         return
     names, (correlations, sizes, variety) = _in_domains(sample, large)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import stats
 
-from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN
+from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN, large_domains
 from elsewhere.checks.finding import MOST_SHOWN
 from elsewhere.checks.sample import SIGNIFICANT, Sample, binned
 from elsewhere.core.errors import listing
@@ -43,7 +43,7 @@ def _recognition(bins: Array, domain: Array, n_domains: int) -> Array:
 
 def missing_patterns(sample: Sample) -> Iterator[Finding]:
     sizes, found = np.bincount(sample.domain), {}
-    large = np.flatnonzero(sizes >= FEWEST_IN_A_DOMAIN)
+    large = large_domains(sample.data, sizes)
     for name, x in sample.columns.items() if len(large) > 1 else ():
         counts = np.bincount(sample.domain, np.isnan(x))[large]
         shares = counts / sizes[large]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from elsewhere.core.finding import Finding
+from elsewhere.core.people import FEWEST_PEOPLE, n_people
+from elsewhere.core.quoting import quoting
 from elsewhere.core.streams import spaced
 from elsewhere.data.dataset import Data
 from elsewhere.features.text import distinct_texts
@@ -40,7 +42,10 @@ def telling_terms(data: Data) -> Iterator[Finding]:
         ]
         if leads and (best := max(leads))[0] >= TELLING:
             term, told = best[2], data.task.classes[best[3]]
-            message = f"{name} has {term!r} in nearly every row of {told}, and in hardly any other."
+            where = f"in nearly every row of {told}, and in hardly any other."
+            message = f"{name} has {term!r} {where}"
+            if n_people(data.y == best[3], data.subject) < FEWEST_PEOPLE:  # it may be one patient's name
+                message = quoting(message, stored=f"{name} has one term {where}")
             fix = (
                 "If the text was written once the outcome was known, remove that part, or --drop the column."
             )

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 
 from elsewhere.core.people import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
@@ -28,20 +27,6 @@ def common_values(values: Array, person: Array | None) -> Array:
     distinct, codes = np.unique(values, return_inverse=True)
     common: Array = distinct[count_people(codes, person) >= FEWEST_PEOPLE]
     return common
-
-
-def inner_range(values: Array, person: Array | None) -> tuple[float, ...]:
-    """Return the lowest and highest number that `FEWEST_PEOPLE` reach, or nothing if there are too few.
-
-    >>> inner_range(np.arange(100.0), None)
-    (4.0, 95.0)
-    """
-    order = np.argsort(values, kind="stable")
-    people = pd.Series(order if person is None else person[order])
-    first, last = (order[~people.duplicated(keep=end).to_numpy()] for end in ("first", "last"))
-    if len(first) < FEWEST_PEOPLE:
-        return ()
-    return tuple(sorted((float(values[first[FEWEST_PEOPLE - 1]]), float(values[last[-FEWEST_PEOPLE]]))))
 
 
 def rounded(figures: Array, values: Array, person: Array | None) -> Array:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ import pandas as pd
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import places_by_group
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.seeds import generator
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
+from elsewhere.data.dataset import Data, subjects_of
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.files import read_arrays
@@ -63,19 +64,19 @@ class Monitor:
         refused.sort(key=lambda finding: -self.profile.importance(finding.columns[0]))
         return refused + [
             each
-            for each in self.of_rows(batch.columns, batch.sites)
+            for each in self.of_rows(batch.columns, batch.sites, subjects_of(pd.factorize(batch.groups)[0]))
             if each.kind != "empty-column" or (each.columns[0], each.domain) not in explained
         ]
 
-    def of_rows(self, columns: Columns, sites: Array) -> list[Departure]:
-        """Sites that are too small to be judged alone are judged together."""
+    def of_rows(self, columns: Columns, sites: Array, person: Array | None = None) -> list[Departure]:
+        """Return the findings, worst first. Sites that are too small to judge alone are judged together."""
         if len(sites) == 0:
             raise InputError("There are no rows to monitor.")
         sizes = pd.Series(sites).value_counts()
         if len(small := sizes.index[sizes < FEWEST_ROWS]) > 1:
             sites = np.where(pd.Series(sites).isin(small), f"{len(small):,} small sites", sites)
         codes, names = pd.factorize(sites)
-        found = []
+        found, person = [], np.arange(len(sites)) if person is None else person
         for name, rows in zip(names, places_by_group(codes), strict=True):
             if len(rows) < FEWEST_ROWS:
                 where = f" at '{name}'" if len(names) > 1 else ""
@@ -86,20 +87,22 @@ class Monitor:
                     ),
                     stacklevel=3,
                 )
-            for finding, harm in self._at_site(some_rows(columns, rows), len(rows)):
+            for finding, harm in self._at_site(some_rows(columns, rows), person[rows]):
+                if len(np.unique(person[rows])) < FEWEST_PEOPLE:
+                    finding = finding.of_few_people()
                 if len(names) > 1:
-                    finding = replace(finding, message=f"At '{name}': {finding.message}", domain=str(name))
+                    finding = finding.at_site(str(name))
                 found.append((harm, finding))
         return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
 
-    def _at_site(self, columns: Columns, n_rows: int) -> Iterator[tuple[Departure, float]]:
-        """Each finding, with a rough measure of its harm."""
-        profile, pipeline = self.profile, self.pipeline
+    def _at_site(self, columns: Columns, person: Array) -> Iterator[tuple[Departure, float]]:
+        """Yield each finding, with a rough measure of its harm."""
+        profile, pipeline, n_rows = self.profile, self.pipeline, len(person)
         for each in pipeline.preprocessor.featurizers:
             if each.has_cells and each.name in profile.columns:
                 importance = profile.importance(each.name)
                 if found := Watched(
-                    each, columns[each.name], profile.columns[each.name], importance
+                    each, columns[each.name], person, profile.columns[each.name], importance
                 ).departure():
                     yield found[0], found[1] * (importance + 0.01)
         for name, gauges in gauged(pipeline.preprocessor.featurizers, columns).items():

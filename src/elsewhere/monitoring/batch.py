@@ -48,10 +48,12 @@ class Batch:
         rows: how many it was given.
         obstacles: by column, and by whether that was absent.
         sites: that of each row of the sample.
+        groups: that of each row of the sample, or None where a row has none.
     """
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.rows, self.sites = schema, 0, np.zeros(0, object)
+        self.groups = np.zeros(0, object)
         self.obstacles: dict[tuple[str, bool], Obstacle] = {}
         self._most = int(np.clip(MOST_CELLS // len(schema.columns), FEWEST_ROWS, MOST_ROWS))
         self._rng, self._draws = generator(0, "monitor"), np.zeros(0)
@@ -99,7 +101,7 @@ class Batch:
             count = sum(len(rows) for fault in of_column for rows in fault.cells.values())
             self._note(name, Obstacle(of_column[0].problem, None, where), count or len(table), sites)
             columns[name] = _readable(columns[name], schema.columns[name], of_column)
-        self._sample(columns, sites)
+        self._sample(columns, sites, _groups_of(table, schema))
         return shown
 
     def _note(self, name: str, first: Obstacle, count: int, sites: Array) -> None:
@@ -107,13 +109,14 @@ class Batch:
         obstacle.cells += count
         obstacle.sites |= set(sites)
 
-    def _sample(self, columns: Columns, sites: Array) -> None:
-        """Each row draws a number, and each site's lowest stay. So a small site is kept whole."""
+    def _sample(self, columns: Columns, sites: Array, groups: Array) -> None:
+        """Keep each site's rows that draw the lowest numbers, so that a small site is kept whole."""
         self.rows += len(sites)
         draws, sites = np.r_[self._draws, self._rng.random(len(sites))], np.r_[self.sites, sites]
         ranks = pd.Series(draws).groupby(sites).rank().to_numpy()
         kept = np.sort(np.lexsort((draws, ranks))[: self._most])
         self._draws, self.sites = draws[kept], sites[kept]
+        self.groups = np.r_[self.groups, groups][kept]
         for name, old in self._cells.items():
             self._cells[name] = np.concatenate([old, np.asarray(columns[name])])[kept]
 
@@ -132,6 +135,14 @@ def _sites_of(table: Table, schema: Schema) -> Array:
         for part in table.parts
     ]
     return np.array(names, object).repeat([len(part.cells) for part in table.parts])
+
+
+def _groups_of(table: Table, schema: Schema) -> Array:
+    """Return each row's cell in training's column of groups, or None where there is none."""
+    for name in table.names if schema.group else ():
+        if name_key(name) == name_key(str(schema.group)):
+            return cells.names(table.column(name)).to_numpy(object)
+    return np.full(len(table), None)
 
 
 def _readable(column: Array, kind: str, faults: list[Fault]) -> Array:

@@ -52,10 +52,11 @@ LEAST_SHIFT, LEAST_SHIFT_OF_A_SHARE = 0.5, 0.02  # in deviations of the predicti
 
 @dataclass(frozen=True)
 class Watched:
-    """One column of a new site, beside its profile."""
+    """Holds one column of a new site, and whose each row is, against the column's profile."""
 
     featurizer: Featurizer
     column: Any
+    person: Array
     profile: ColumnProfile
     importance: float
 
@@ -82,11 +83,11 @@ class Watched:
 
     @property
     def _words(self) -> Words:
-        return Words(self.featurizer, self.column, self.profile, self._found)
+        return Words(self.featurizer, self.column, self.person, self.profile, self._found)
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells.of(self.featurizer, self.column)
+        return Cells.of(self.featurizer, self.column, np.arange(len(self.column)))
 
     @cached_property
     def _found(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.features import Featurizer
@@ -42,8 +43,9 @@ class ColumnProfile:
     usual: dict[str, Usual]
 
     @classmethod
-    def of(cls, featurizer: Featurizer, column: Any, sites: Sequence[Array]) -> Self:
-        cells = [Cells.of(featurizer, column[rows]) for rows in sites]
+    def of(cls, featurizer: Featurizer, column: Any, sites: Sequence[Array], person: Array) -> Self:
+        """Return a column's profile, from each site's rows. `person` says whose each row of the column is."""
+        cells = [Cells.of(featurizer, column[rows], person[rows]) for rows in sites]
         known, of_others = known_of(featurizer, cells)
         found = [
             measure(own, others if others != Known() else known)
@@ -60,7 +62,7 @@ class Profile:
     Attributes:
         columns: for those that have cells, and that varied in training.
         reliance: how far the loss rises when a column is shuffled. A very wide table has none.
-        predictions: the mean prediction at a site that was held out, for each class or for the one value.
+        predictions: the mean prediction at a site, held out or not, for each class or for the one value.
         gauges: for each text or signal, the logarithms of the figures that sum it up.
     """
 
@@ -78,14 +80,18 @@ class Profile:
         sites: Sequence[Array],
         reliance: Mapping[str, float],
         predictions: Sequence[Array],
+        person: Array | None = None,
     ) -> Self:
-        """`sites` has each one's rows, and `predictions` each one's held-out predictions."""
-        rng = generator(0, "profile")
-        samples = [rng.permutation(rows)[:MOST_ROWS] for rows in _large_enough(sites)[:MOST_SITES]]
-        means = np.array([each.reshape(len(each), -1).mean(0) for each in _large_enough(predictions)])
+        """Return the profile, from each site's rows and held-out predictions, and whose each row is."""
+        person = np.arange(len(next(iter(cells.values())))) if person is None else person
+        rng, large = generator(0, "profile"), large_enough(sites, person)
+        if len(large) > MOST_SITES:  # the smaller ones still show which codes and values are known
+            large[MOST_SITES:] = [np.concatenate(large[MOST_SITES:])]
+        samples = [rng.permutation(rows)[:MOST_ROWS] for rows in large]
+        means = np.array([each.reshape(len(each), -1).mean(0) for each in predictions if len(each)])
         return cls(
             {
-                each.name: ColumnProfile.of(each, embedded[each.key], samples)
+                each.name: ColumnProfile.of(each, embedded[each.key], samples, person)
                 for each in featurizers
                 if each.has_cells and each.is_used
             },
@@ -141,10 +147,15 @@ def _usual_gauges(
     return {column: {name: Usual.of(each) for name, each in own.items()} for column, own in values.items()}
 
 
-def _large_enough(sites: Sequence[Array]) -> list[Array]:
-    """Largest first. The figures of a tiny site would be its rows, so those count together as one."""
-    small = [own for own in sites if len(own) < FEWEST_ROWS]
-    large = sorted((own for own in sites if len(own) >= FEWEST_ROWS), key=len, reverse=True)
-    if sum(map(len, small)) >= FEWEST_ROWS or (small and not large):
-        return [*large, np.concatenate(small)]
-    return large
+def large_enough(sites: Sequence[Array], person: Array) -> list[Array]:
+    """Return each site's rows, largest first. A tiny site's figures would be a person's, so those are joined.
+
+    `person` says whose each row is.
+    """
+
+    def is_large(rows: Array) -> bool:
+        return len(rows) >= FEWEST_ROWS and len(np.unique(person[rows])) >= FEWEST_PEOPLE
+
+    large = sorted(filter(is_large, sites), key=len, reverse=True)
+    small = np.concatenate([np.zeros(0, int), *(rows for rows in sites if not is_large(rows))])
+    return [*large, small] if is_large(small) or (len(small) and not large) else large

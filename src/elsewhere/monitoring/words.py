@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,11 @@ import pandas as pd
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.numerals import number, percent
+from elsewhere.core.people import FEWEST_PEOPLE, n_people
+from elsewhere.core.quoting import quoting, without_quotes
+from elsewhere.core.rounding import from_days
 from elsewhere.core.task import Label
+from elsewhere.core.types import Array
 from elsewhere.features import Featurizer
 from elsewhere.features.category import CategoryFeaturizer
 from elsewhere.io.cells import key
@@ -22,6 +26,7 @@ from elsewhere.monitoring.profile import ColumnProfile, Usual
 from elsewhere.monitoring.units import likely_factor
 
 MOST_EXAMPLES, MOST_CODES = 3, 8
+WITHHELD = f"The figures would rest on fewer than {FEWEST_PEOPLE} people, so only the terminal gives them."
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,17 @@ class Departure(Finding):
     is_share: bool = True
     domain: str | None = None
 
+    def at_site(self, name: str) -> "Departure":
+        """Return the same finding, said of one site among several."""
+        message = quoting(
+            f"At '{name}': {self.message}", stored=f"At '{name}': {without_quotes(self.message)}"
+        )
+        return replace(self, message=message, domain=name)
+
+    def of_few_people(self) -> "Departure":
+        """Return the same finding, marked so that a page gives none of its figures."""
+        return replace(self, message=quoting(self.message, stored=WITHHELD))
+
 
 @dataclass(frozen=True)
 class Words:
@@ -48,6 +64,7 @@ class Words:
 
     featurizer: Featurizer
     column: Any
+    person: Array
     profile: ColumnProfile
     found: dict[str, float]
 
@@ -61,12 +78,18 @@ class Words:
         )
 
     def filled(self) -> Departure:
+        """Say that one value is far more frequent than any was in training."""
+        value, share = pd.Series(self.column).mode()[0], self._against(SAME, "its cells")
+        message = self._quoting(
+            [value],
+            f"{self._name} is {_written(value)} in {share} for any one value.",
+            f"{self._name} has the same value in {share}.",
+        )
         return self._of_share(
             "repeated-value",
             SAME,
             "cells with the most frequent value",
-            f"{self._name} is {pd.Series(self.column).mode()[0]:g} in {self._against(SAME, 'its cells')} "
-            "for any one value.",
+            message,
             "If that stands for a missing cell, leave those cells empty.",
         )
 
@@ -96,25 +119,28 @@ class Words:
         )
 
     def unknown_codes(self) -> Departure:
+        """Say that many cells have codes which training did not have."""
         known, cells = self.profile.known, self.column[~pd.isna(self.column)]
         codes = as_values(self.featurizer, cells)
         unknown = pd.Series(
             cells[(codes < 0) & self.featurizer.gives_codes | ~np.isin(codes, known.codes)]
         ).value_counts()
-        examples = listing(map(key, unknown[unknown > 0].index[:MOST_EXAMPLES]))
+        examples, share = list(unknown[unknown > 0].index[:MOST_EXAMPLES]), self._against(UNSEEN, "its cells")
+        said = f"{self._name} has codes that the model does not know"
         used = [self._spelled(code) for code in known.codes if known.range or code >= 0]
         return self._of_share(
             "other-codes",
             UNSEEN,
             "cells with unknown codes",
-            f"{self._name} has codes that the model does not know, such as {examples}, "
-            f"in {self._against(UNSEEN, 'its cells')}.",
+            self._quoting(
+                examples, f"{said}, such as {listing(map(key, examples))}, in {share}.", f"{said} in {share}."
+            ),
             f"If they mean the same, write them as training did: {listing(used, MOST_CODES)}.",
         )
 
     def other_mix(self) -> Departure:
         known = self.profile.known
-        own = shares_of(Cells.of(self.featurizer, self.column).values, np.array(known.codes))
+        own = shares_of(Cells.of(self.featurizer, self.column, self.person).values, np.array(known.codes))
         place = int(np.abs(own - known.shares).argmax())
         return self._of_share(
             "other-codes",
@@ -127,21 +153,31 @@ class Words:
         )
 
     def out_of_range(self, measure: str) -> Departure:
-        (low, high), how = self.profile.known.range, "far outside" if measure == FAR else "outside"
-        farthest = self.column[np.nanargmax(np.abs(self.column - (low + high) / 2))]
+        """Say that many numbers or dates lie outside the range of training."""
+        ends, how = np.array(self.profile.known.range), "far outside" if measure == FAR else "outside"
+        cells = self.column[~pd.isna(self.column)]
+        farthest = cells[np.abs(as_values(self.featurizer, cells) - ends.mean()).argmax()]
+        low, high = map(_written, from_days(ends.round()) if cells.dtype.kind == "M" else ends)
+        said = (
+            f"{self._name} is {how} the {low} to {high} of training in {self._against(measure, 'its cells')}."
+        )
         return self._of_share(
             "out-of-range",
             measure,
             f"values {how} the known range",
-            f"{self._name} is {how} the {low:g} to {high:g} of training in "
-            f"{self._against(measure, 'its cells')}. It goes as far as {farthest:g}.",
-            "Look for a number that stands for a missing cell. If the values are real, "
+            self._quoting([farthest], f"{said} It goes as far as {_written(farthest)}.", said),
+            "Look for a value that stands for a missing cell. If the values are real, "
             "the model can only guess there.",
         )
 
     @property
     def _name(self) -> str:
         return self.featurizer.name
+
+    def _quoting(self, values: Sequence[Any], sentence: str, without: str) -> str:
+        """Return a sentence that quotes values. A page gives it `without` them, unless they are common."""
+        people = (n_people(np.asarray(self.column == value), self.person) for value in values)
+        return sentence if min(people, default=0) >= FEWEST_PEOPLE else quoting(sentence, stored=without)
 
     def _spelled(self, code: float) -> str:
         if not self.featurizer.gives_codes:
@@ -168,7 +204,10 @@ def refused(name: str, obstacle: Obstacle, rows: int, empty: Usual | None) -> De
     """Of a column that is absent or unreadable in some of the `rows`. `empty` is as it was in training."""
     share = obstacle.cells / rows
     if obstacle.problem:
-        message = f"{name} {obstacle.problem}{obstacle.where}"
+        message = quoting(
+            f"{name} {obstacle.problem}{obstacle.where}",
+            stored=f"{name} has cells that cannot be read, which the terminal lists.",
+        )
         fix = "Correct those cells, or leave them empty. Until then, predict refuses these rows."
         return Departure(
             "unreadable-cells", (name,), message, fix, "cells that cannot be read", share, (0, 0)
@@ -220,6 +259,11 @@ def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Depa
         (usual.low, usual.high),
         is_share=label is not None,
     )
+
+
+def _written(value: Any) -> str:
+    """Return a number or a date as a message gives it."""
+    return f"{value:g}" if isinstance(value, float) else key(pd.Timestamp(value))
 
 
 def _span(low: str, high: str) -> str:

@@ -6,7 +6,9 @@ from typing import NamedTuple, Self
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import remove_drafts_of, write_text
+from elsewhere.core.quoting import without_quotes
 from elsewhere.core.types import Json
+from elsewhere.monitoring.words import WITHHELD
 from elsewhere.report import html, wording
 from elsewhere.report.charts import Axis
 
@@ -50,7 +52,9 @@ def require_writable(out: Path) -> None:
 
 
 def write_page(out: Path, findings: list[Json], sources: Sequence[str]) -> None:
-    gauges = list(map(Gauge.of, findings))
+    """Write the findings as a page to forward, which holds no figure of a few people."""
+    findings = [finding | {"message": without_quotes(finding["message"])} for finding in findings]
+    gauges = [None if finding["message"].endswith(WITHHELD) else Gauge.of(finding) for finding in findings]
     values = {"source": listing(sources, 3), "findings": findings, "gauges": gauges}
     write_text(out, html.template("monitor.html", mark=MARK, nothing=NOTHING, **values))
     remove_drafts_of(out)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import loss_for
-from elsewhere.core.people import FEWEST_PEOPLE, count_people
-from elsewhere.core.rounding import common_values, from_days, inner_range, rounded
+from elsewhere.core.people import FEWEST_PEOPLE, count_people, pooled_quantiles
+from elsewhere.core.rounding import common_values, from_days, rounded
 from elsewhere.core.seeds import generator
 from elsewhere.core.streams import taken
 from elsewhere.core.types import Array, Json
@@ -97,7 +97,7 @@ class Effects:
 def typical_values(column: Any, person: Array, count: int) -> Any:
     """Return the most frequent categories, or numbers and dates from the 5th to the 95th percentile.
 
-    No value is one person's: it is either rounded, or `FEWEST_PEOPLE` have it.
+    No value is one person's: `FEWEST_PEOPLE` have it, or it is their mean.
     """
     known, person = column[~pd.isna(column)], person[~pd.isna(column)]
     if isinstance(column, pd.Categorical):
@@ -106,9 +106,9 @@ def typical_values(column: Any, person: Array, count: int) -> Any:
         return pd.Categorical.from_codes(np.sort(frequent), dtype=column.dtype)
     are_dates = known.dtype.kind == "M"
     values = days(known) if are_dates else known
-    if len(np.unique(values)) > count and (ends := inner_range(values, person)):
-        exact = np.quantile(values, np.linspace(0.05, 0.95, count), method="nearest").clip(*ends)
-        points = np.unique(rounded(exact, values, person))
+    if len(np.unique(values)) > count:
+        quantiles = pooled_quantiles(values, np.linspace(0.05, 0.95, count), person)
+        points = np.unique(rounded(quantiles, values, person))
     else:
         points = common_values(values, person)
     return from_days(points) if are_dates else points
