@@ -1,7 +1,5 @@
 """Prediction intervals for a regression."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,12 +70,11 @@ def test_they_hold_at_new_sites_that_differ_by_twice_the_noise(count, least, mon
     assert np.mean([coverage(seed, selection="training-domain") for seed in range(12)]) < least - 0.1
 
 
-def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli, monkeypatch):
+def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli):
     TABLE.to_csv("t.csv", index=False)
     ew.fit(read_clinic(TABLE, "cost"), "linear", out="model", **ONCE)
     widths = []
     for level in (0.5, 0.925):
-        monkeypatch.setenv("ELSEWHERE_CACHE", str(Path(f"cache-{level}").resolve()))  # as on another machine
         assert cli(f"predict model t.csv --keep site --interval {level} --out p.csv").status == 0
         found = pd.read_csv("p.csv")
         assert list(found) == ["site", "prediction", "lower", "upper"]

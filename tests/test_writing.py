@@ -1,8 +1,8 @@
 """`predict` writes the format that is asked for, changes no cell, and replaces only its own files."""
 
 import csv
+import io
 import json
-import shutil
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -161,13 +161,18 @@ def test_predictions_that_were_edited_are_the_users(predict):
     assert Path("p.csv").read_text() == edited
 
 
-@pytest.mark.parametrize("name", ["p.csv", "p.parquet", "p.xlsx", "p.json"])
-def test_predictions_are_known_without_the_cache(name, predict, monkeypatch):
-    monkeypatch.setenv("ELSEWHERE_CACHE", "gone")
-    assert predict(f"--keep id --out {name}").status == 0
-    shutil.rmtree("gone")
+def test_another_programs_file_with_our_columns_is_not_replaced(predict):
+    theirs = pd.read_csv(io.StringIO(predict("--keep id").out))[::-1]
+    theirs.to_csv("theirs.csv", index=False)
+    before = Path("theirs.csv").read_bytes()
+    assert "no record that predict wrote it" in predict("--keep id --out theirs.csv").err
+    assert Path("theirs.csv").read_bytes() == before
+
+
+def test_without_a_cache_a_new_file_is_written_and_none_is_replaced(predict, monkeypatch):
     monkeypatch.setenv("ELSEWHERE_CACHE", "rows.csv/unusable")
-    assert predict(f"--keep id --out {name}").status == 0
+    assert predict("--out p.csv").status == 0
+    assert "no record that predict wrote it" in predict("--out p.csv").err
 
 
 def test_kept_cells_go_from_file_to_file_unchanged(models, cli, table):

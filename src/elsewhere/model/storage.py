@@ -21,12 +21,24 @@ from elsewhere.core.types import Json
 from elsewhere.model import format1
 
 MODEL_FILE = "model.json"
+IN_A_RUN = "model"  # the folder in which a run keeps its model
+
+
+def require_free(folder: Path) -> None:
+    """Refuse a folder that holds something, or whose model would be taken for that of the folder above."""
+    require_unused(folder)
+    place = folder.resolve()
+    if place.name.lower() == IN_A_RUN and (place.parent / MODEL_FILE).exists():
+        raise InputError(
+            f"{folder} is inside the folder of another model, and would be mistaken for that model. "
+            "Choose a folder beside it."
+        )
 
 
 def write_folder(folder: Path, description: Json, attachments: Attachments, replace: bool = False) -> None:
     """Write to a new or empty folder, or `replace` the model there and nothing that a user put beside it."""
     if not replace:
-        require_unused(folder)
+        require_free(folder)
     stale = _own_files(folder) - attachments.files.keys()
     with atomically(folder, first=MODEL_FILE) as draft:
         draft.mkdir()
@@ -41,8 +53,8 @@ def write_folder(folder: Path, description: Json, attachments: Attachments, repl
 
 def read_folder(folder: Path) -> tuple[Json, Attachments]:
     """Read a model folder, or the one inside a run folder. The description is in today's format."""
-    if (folder / "model" / MODEL_FILE).is_file():
-        folder /= "model"
+    if not (folder / MODEL_FILE).is_file() and (folder / IN_A_RUN / MODEL_FILE).is_file():
+        folder /= IN_A_RUN
     if not (folder / MODEL_FILE).is_file():
         raise InputError(f"There is no model in {folder}. Give a folder that fit or compare wrote.")
     description, written_in, files = _read_files(folder)

@@ -1,12 +1,12 @@
 """Files of predictions, which replace earlier predictions and nothing else.
 
-A table of the user's may have a column named `prediction` too, and may even have begun as one of ours.
+Another program's file may have the same columns as ours, and a user's table may have begun as one of ours.
 So the cache remembers each file that was written, by its place and by its checksum.
 """
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
@@ -16,14 +16,9 @@ import pandas as pd
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path, atomically, remove_drafts_of
-from elsewhere.io.dialect import Dialect
-from elsewhere.io.formats import read_blocks
 from elsewhere.io.writing import write_delimited, writer_for
 
-PREDICTION, PROBABILITY = "prediction", "probability_"
-INTERVAL = ["lower", "upper"]
 CACHE = "predictions"
-TYPED_DIGITS = 6
 
 
 def require_writable(out: Path, sources: Sequence[str]) -> None:
@@ -31,18 +26,17 @@ def require_writable(out: Path, sources: Sequence[str]) -> None:
     writer_for(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in map(as_path, sources)):
         raise InputError(f"--out {out} would overwrite the input. Choose another file.")
-    _require_replaceable(out, None)
+    _require_replaceable(out)
 
 
 def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int:
-    """To a file in the format that its name asks for, or to a stream as CSV. Returns the number of rows."""
-    count, columns = 0, set[str]()
+    """Write a file in the format that its name asks for, or a stream as CSV, and count the rows."""
+    count = 0
 
     def counted() -> Iterator[pd.DataFrame]:
         nonlocal count
         for block in blocks:
             count += len(block)
-            columns.update(block.columns)
             yield block
 
     if not isinstance(out, Path):
@@ -50,7 +44,7 @@ def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int
         return count
     with atomically(out) as draft:
         writer_for(out)(counted(), draft)
-        _require_replaceable(out, columns)
+        _require_replaceable(out)
         keys = _keys(out, draft)
     remove_drafts_of(out)
     with suppress(InputError, OSError):  # predicting needs no cache
@@ -58,8 +52,8 @@ def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int
     return count
 
 
-def _require_replaceable(out: Path, columns: Collection[str] | None) -> None:
-    """`columns` are those of the new predictions, once they are known."""
+def _require_replaceable(out: Path) -> None:
+    """Refuse a file that has content, unless the cache shows that `write_predictions` wrote that content."""
     if not out.exists() or (out.is_file() and out.stat().st_size == 0):
         return
     wrote_there = wrote_this = False
@@ -68,44 +62,16 @@ def _require_replaceable(out: Path, columns: Collection[str] | None) -> None:
             wrote_there, wrote_this = Cache.named(CACHE).has(_keys(out, out))
     if wrote_this:
         return
-    if wrote_there:
-        raise InputError(
-            f"--out {out} holds something other than predictions: it has changed since they were written. "
-            "Name a new file, or delete it."
-        )
-    if not _looks_like_predictions(out, columns):
-        raise InputError(f"--out {out} holds something other than predictions. Name a new file.")
+    reason = (
+        "it has changed since they were written"
+        if wrote_there
+        else "there is no record that predict wrote it"
+    )
+    raise InputError(
+        f"--out {out} holds something other than predictions: {reason}. Name a new file, or delete it."
+    )
 
 
 def _keys(place: Path, content: Path) -> list[int]:
     with content.open("rb") as file:
         return [key_of(os.fsencode(place.resolve())), key_of(hashlib.file_digest(file, "sha256").digest())]
-
-
-def _looks_like_predictions(path: Path, columns: Collection[str] | None) -> bool:
-    """For a file that the cache does not know, as one from another machine or an earlier version.
-
-    It must end in the columns that a model gives, and have no other that the new predictions lack.
-    """
-    try:
-        cells = next(read_blocks(path, Dialect())).cells if path.is_file() else pd.DataFrame()
-    except InputError:
-        return False
-    if PREDICTION not in (names := list(cells.columns)):
-        return False
-    probabilities = names[names.index(PREDICTION) + 1 :]
-    if probabilities == INTERVAL:
-        probabilities = []
-    if not all(name.startswith(PROBABILITY) for name in probabilities):
-        return False
-    if columns is None:
-        return True
-    if probabilities:
-        return {*names} <= {*columns}
-    return {*names} == {*columns} and _were_computed(cells[PREDICTION])
-
-
-def _were_computed(cells: pd.Series) -> bool:
-    """Whether most are numbers with more digits than anyone would type."""
-    significant = cells.astype(str).str.extract(r"^-?[0.]*(\d[\d.]*)(?:e[+-]\d+)?$")[0]
-    return bool((significant.str.count(r"\d") > TYPED_DIGITS).mean() > 0.5)
