@@ -67,18 +67,18 @@ def test_where_sites_agree_ten_labels_do_no_harm(target):
 def test_the_same_labels_move_a_model_further_if_its_sites_differed():
     site = new_site(1)
     moves = [
-        model.adapt(site[:2]).predict(site).mean() - model.predict(site).mean()
+        model.adapt(site[:5]).predict(site).mean() - model.predict(site).mean()
         for model in (model_of("cost", 0), model_of("cost"))
     ]
-    assert 0 < 3 * moves[0] < moves[1]
+    assert 0 < moves[0] < 0.9 * moves[1]
 
 
-def test_an_intercept_comes_first_then_a_slope_then_the_columns():
+def test_five_rows_give_an_intercept_and_a_slope_and_ten_the_columns():
     def terms(labels):
         stage = find_stage(model_of("cost").adapt(new_site(1)[:labels]).pipeline.stages, Adaptation)
-        return bool(stage.intercept.any()), bool(stage.slope.any()), stage.weights is not None
+        return sum(each is not None for each in (stage.intercept, stage.slope, stage.weights))
 
-    assert [sum(terms(labels)) for labels in (1, 4, 5, 9, 10)] == [1, 1, 2, 2, 3]
+    assert [terms(labels) for labels in (1, 4, 5, 9, 10)] == [0, 0, 2, 2, 3]
 
 
 def test_enough_labels_teach_a_columns_own_effect():
@@ -104,17 +104,17 @@ def test_the_regression_finds_the_exact_posterior_of_a_linear_model():
     assert np.ravel(found.coefficients) == pytest.approx(exact, abs=2e-3)
 
 
-@pytest.mark.parametrize("labels", [1, 2, 10, 100])
+@pytest.mark.parametrize("labels", [6, 10, 100])
 @pytest.mark.parametrize("wild", [1e6, -999])
 def test_one_wild_label_is_left_out_and_named(labels, wild):
     rows, model = new_site(1)[:labels], model_of("cost")
     adapted = model.adapt(rows.assign(cost=[*rows["cost"][:-1], wild]))
-    without = model.adapt(rows[:-1]) if labels > 1 else model
+    without = model.adapt(rows[:-1])
     assert adapted.predict(rows) == pytest.approx(without.predict(rows))
     assert f"Left out row {labels}," in adapted.about["adapted"]["changes"][0]
 
 
-@pytest.mark.parametrize("labels", [1, 2, 3, 10])
+@pytest.mark.parametrize("labels", [6, 10])
 def test_a_label_that_is_ten_deviations_off_does_no_harm(labels):
     def spoil(rows):
         return rows.assign(cost=rows["cost"] + 50 * (np.arange(labels) == 0))
@@ -137,10 +137,12 @@ def test_labels_in_other_units_give_wide_intervals_and_are_questioned():
     assert "Check the units of cost" in adapted.about["adapted"]["changes"][-1]
 
 
-def test_one_sites_labels_may_be_in_several_files(cli):
+def test_several_files_are_one_site_only_if_they_say_so(cli):
     model_of("cost").save("model")
     for week in (0, 1):
-        new_site(1)[week:20:2].drop(columns="site").to_csv(f"week{week}.csv", index=False)
+        new_site(1)[week:20:2].to_csv(f"week{week}.csv", index=False)
+        new_site(week)[:10].drop(columns="site").to_csv(f"clinic{week}.csv", index=False)
+    assert "from 2: clinic0, clinic1" in cli("adapt model clinic0.csv clinic1.csv --out ours").err
     assert "rows used: 20" in cli("adapt model week0.csv week1.csv --out ours").out
 
 
@@ -148,7 +150,7 @@ def test_a_site_that_is_far_off_in_every_row_is_believed():
     assert gain(model_of("cost"), new_site(30), 10) < 0.05
 
 
-@pytest.mark.parametrize("labels", [1, 30])
+@pytest.mark.parametrize("labels", [5, 30])
 def test_rows_of_one_class_change_nothing(labels):
     site, model = new_site(0), model_of("ill", threshold="sensitivity=0.9")
     adapted = model.adapt(site[site["ill"] == "yes"][:labels])

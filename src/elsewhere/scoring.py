@@ -13,6 +13,7 @@ import pandas as pd
 from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.data import subgroups
+from elsewhere.data.dataset import subjects_of
 from elsewhere.features.doubts import EmptyColumnsWarning, doubts_of_empty
 from elsewhere.features.intake import NewRows, TableIntake, announced
 from elsewhere.features.intake.images import labelled_images, readable
@@ -58,7 +59,7 @@ def predict_sources(
         table = _whole_table(model, paths, model.intake.dialect(dialect, keep), skip_unreadable)
         yield _beside_kept(predict(table), table, keep)
     else:
-        blocks = Table.blocks(paths, model.intake.dialect(dialect, keep, only=True))
+        blocks = Table.blocks(paths, model.intake.dialect(dialect, keep, only=not model.reads_domains))
         for _, of_one_file in groupby(blocks, lambda table: table.parts[0].path):
             yield from _by_block(model, predict, of_one_file, keep, len(paths) > 1 or paths[0].is_dir())
 
@@ -83,7 +84,7 @@ def _by_block(
                 warnings.simplefilter("ignore" if start else "always", NarrowIntervalsWarning)
                 intake = TableIntake(replace(model.schema, styles=settled.styles))
                 columns, styles = intake.typed(announced(table))
-                predictions = _beside_kept(predict(NewRows(columns)), table, keep)
+                predictions = _beside_kept(predict(NewRows(columns, table)), table, keep)
         except InputError as error:
             raise InputError(f"{error}{where}") from error
         settled.add(styles, path)
@@ -151,7 +152,7 @@ def labelled_sources(
     data_dir: Path | None,
     skip_unreadable: bool,
 ) -> Labelled:
-    """Rows to evaluate on, or to adapt to. Without a domain column, each file is a domain."""
+    """Return rows to evaluate on, or to adapt to. Without a domain column, each file is a domain."""
     paths = as_paths(sources)
     if name := code_in(sources) or benchmark_name(paths):
         return Labelled.of_data(read(name, data_dir=data_dir), by)
@@ -161,11 +162,15 @@ def labelled_sources(
         arrays = read_arrays(paths[0], ["x", "y"])
         x = as_rows(arrays["x"])
         domains = as_column(arrays.get("domain", [paths[0].stem] * len(x)), "domain", len(x))
-        return Labelled(x, as_column(arrays["y"], "y", len(x)), domains)
+        group = (model.schema.group or "group").lower()
+        groups = as_column(arrays[group], group, len(x)) if group in arrays else None
+        subjects = None if groups is None else subjects_of(pd.factorize(groups)[0])
+        y = as_column(arrays["y"], "y", len(x))
+        return Labelled(x, y, domains, subjects=subjects, are_files="domain" not in arrays)
     if model.intake.are_images(paths):
         images, targets, domains = labelled_images(paths, model.classes)
         kept = readable(images) if skip_unreadable else slice(None)
-        return Labelled(images[kept], targets[kept], domains[kept])
+        return Labelled(images[kept], targets[kept], domains[kept], are_files=True)
     dialect = model.intake.dialect(dialect, [target or model.schema.target])
     return model.labelled(_whole_table(model, paths, dialect, skip_unreadable), target, domain, by)
 

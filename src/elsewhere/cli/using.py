@@ -51,7 +51,7 @@ def predict(
     if out is not None:
         require_writable(out, data)
     predictions = predict_sources(
-        ew.load(model, encoder=encoder, device=device),
+        _announced(ew.load(model, encoder=encoder, device=device)),
         data,
         o.names(keep),
         Dialect(o.names(columns) or None, sheet, decimal, dates, encoding),
@@ -89,7 +89,7 @@ def evaluate(
     from elsewhere.report import text
     from elsewhere.scoring import labelled_sources
 
-    loaded = ew.load(model, encoder=encoder, device=device)
+    loaded = _announced(ew.load(model, encoder=encoder, device=device))
     given = labelled_sources(
         loaded,
         data,
@@ -150,11 +150,11 @@ def adapt(
     encoder: o.OwnNetwork = None,
 ) -> None:
     """Adjust a model to one site, from a few of its labelled rows. The original stays as it is."""
-    from elsewhere.core.files import require_unused
     from elsewhere.io.dialect import Dialect
+    from elsewhere.model.storage import require_free
     from elsewhere.scoring import labelled_sources
 
-    require_unused(out)
+    require_free(out)
     original = ew.load(model, encoder=encoder)
     dialect = Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
     adapted = original.adapt_to(
@@ -181,3 +181,11 @@ def export(
             "\n  ".join([f"Wrote {out}. Its inputs:", *(f"{name}: {form}" for name, form in inputs.items())])
         )
     )
+
+
+def _announced(model: "ew.Model") -> "ew.Model":
+    """Return the model, after saying if it is adapted, since rows need not name their site."""
+    if (account := model.about.get("adapted", {})).get("rows"):
+        site = printable(account.get("site", "one site"))
+        print(f"This model is adapted to {site}, and suits no other site.", file=sys.stderr)
+    return model

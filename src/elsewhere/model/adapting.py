@@ -6,18 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from elsewhere.core.errors import listing, row_listing
+from elsewhere.core.errors import InputError, listing, row_listing
 from elsewhere.core.examples import ENCODED
 from elsewhere.core.numerals import number
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
+from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.io.rows import Columns
+from elsewhere.model.labelled import Labelled
+from elsewhere.model.local_rows import LocalRows
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.stages import Adaptation, Intervals, Threshold, find_stage
-from elsewhere.stages.adaptation import ROWS_FOR_A_SLOPE, adapted_stages
+from elsewhere.stages.adaptation import ONE_CLASS, REVERSED, Adapted, adapted_stages
 from elsewhere.stages.base import Local
 from elsewhere.stages.intervals import USUAL_LEVEL
+from elsewhere.stages.site_terms import Site
 from elsewhere.stages.spread import bounded
 
 MOST_ROWS = 20_000
@@ -26,46 +31,88 @@ MOST_NAMED = 3  # columns
 
 
 def adapt(
-    pipeline: Pipeline, columns: Columns, y: Array, labelled: Array, numbers: Array, target: str
+    pipeline: Pipeline, schema: Schema, columns: Columns, given: Labelled, y: Array, labelled: Array
 ) -> tuple[Pipeline, Json]:
-    """The new pipeline and its account, from those rows that are `labelled`. `numbers` name the rows."""
-    rows = np.sort(generator(0, "adapt").permutation(np.flatnonzero(labelled))[:MOST_ROWS])
+    """Return the pipeline for a site and an account of it, from the rows that are `labelled`."""
+    seen = LocalRows.of(some_rows(columns, np.flatnonzero(labelled)), y[labelled], schema)
+    some = np.sort(generator(0, "adapt").permutation(len(seen.y))[:MOST_ROWS])
+    person = seen.people(None if given.subjects is None else given.subjects[labelled])[some]
+    rows = np.flatnonzero(labelled)[some]
     embedded = pipeline.preprocessor.embed(some_rows(columns, rows))
-    outputs, x = pipeline.outputs(pipeline.features(embedded)), pipeline.preprocessor.flat(embedded)
-    stages, local = adapted_stages(pipeline.stages, outputs, y[rows], x)
-    adapted, used, changes = replace(pipeline, stages=stages), np.flatnonzero(local.is_used), []
-    if pipeline.task.classes and len(used) == 0:
-        only = pipeline.task.classes[y[rows[0]]]
+    features, x = pipeline.features(embedded), pipeline.preprocessor.flat(embedded)
+
+    def solve(start: Pipeline) -> tuple[Site, Adapted]:
+        """Return the rows with a pipeline's outputs for them, and its stages once adapted to them."""
+        site = Site(start.outputs(features), y[rows], start.task, person)
+        return site, adapted_stages(start.stages, site, x)
+
+    site, found = solve(pipeline)
+    changes = []
+    if found.is_wild.any():
+        wild = row_listing(given.targets.index.to_numpy()[rows[found.is_wild]])
         changes.append(
+            f"Left out {wild}, whose {schema.target} is far beyond the model's usual errors. Check the label."
+        )
+    bounds = pipeline.bounds
+    if found.local and bounds and (wider := bounds.admitting(site.y[~found.is_wild])) != bounds:
+        changes.append(
+            f"Bounds: {schema.target} goes beyond its bounds of training here, so predictions may too."
+        )
+        pipeline = replace(
+            pipeline, stages=tuple(wider if each is bounds else each for each in pipeline.stages)
+        )
+        site, found = solve(pipeline)
+    used = np.flatnonzero(~found.is_wild)
+    site = site.take(used)
+    if found.local is None:
+        reason = _obstacle(found.obstacle, site, schema.target)
+        return pipeline, {"rows": 0, "changes": [*changes, reason, "Nothing was changed."]}
+    if site.n_people < len(used):
+        changes.append(
+            f"The {len(used):,} rows count as {site.n_people:,}, since the rows of one group, and rows with "
+            "the same inputs, count as one."
+        )
+    adapted = replace(pipeline, stages=found.stages)
+    changes += _Changes(pipeline, adapted, some_rows(embedded, used), site, found.local, schema.target)
+    seen.remember()
+    return adapted, {"rows": len(used), "changes": changes, "checksum": seen.checksum}
+
+
+def _obstacle(obstacle: str | None, site: Site, target: str) -> str:
+    """Return a sentence on why nothing was learnt. Labels that look reversed are refused instead."""
+    if obstacle == REVERSED:
+        first, second = site.task.classes
+        raise InputError(
+            f"These labels run against the model, and fit it far better with {first} and {second} swapped. "
+            f"Check how {target} is coded at this site. If the labels are right, the model does not hold "
+            "here: train a new one that includes these rows."
+        )
+    if obstacle == ONE_CLASS:
+        only = site.task.classes[site.y[0]]
+        return (
             f"Every row is {only}, and rows of one class may have been picked for it. Label more, at random."
         )
-    elif len(used) < len(rows):
-        wild = row_listing(numbers[rows[~local.is_used]])
-        changes.append(
-            f"Left out {wild}, whose {target} is far beyond the model's usual errors. Check the label."
-        )
-    if len(used):
-        changes += _Changes(pipeline, adapted, some_rows(embedded, used), outputs[used], local, target)
-    else:
-        changes.append("Nothing was changed.")
-    return adapted, {"rows": len(used), "changes": changes}
+    return (
+        f"Adapting takes {FEWEST_PEOPLE} independent rows or groups, and these count as {site.n_people}. "
+        "With fewer, the model would follow their luck and disclose their labels. Label more, at random."
+    )
 
 
 @dataclass(frozen=True)
 class _Changes:
-    """A sentence for each thing that changed. `embedded` and `outputs` are of the rows that were used."""
+    """Yields a sentence for each thing that changed. `embedded` and `site` are of the rows that were used."""
 
     before: Pipeline
     after: Pipeline
     embedded: Columns
-    outputs: Array
+    site: Site
     local: Local
     target: str
 
     def __iter__(self) -> Iterator[str]:
         yield self._intercept()
         yield self._slope()
-        if self._stage.weights is not None:
+        if self._stage.weights is not None and self._stage.weights.any():
             yield self._columns(self._stage.weights)
         yield from self._threshold()
         yield from self._intervals()
@@ -81,24 +128,25 @@ class _Changes:
         return "log-odds" if self.after.task.classes else "prediction"
 
     def _intercept(self) -> str:
-        """Of many classes, it tells of the one that moved most."""
-        task, y = self.after.task, self.local.y
-        adapted = self._stage.apply(self.outputs, self.after.preprocessor.flat(self.embedded))
-        old, new = (task.predictions(each).mean(0) for each in (self.outputs, adapted))
+        """Return the change in the mean prediction. Of many classes, it is of the one that moved most."""
+        task, site = self.after.task, self.site
+        adapted = self._stage.apply(site.outputs, self.after.preprocessor.flat(self.embedded))
+        if bounds := self.after.bounds:
+            adapted = bounds.apply(adapted)
+        old, new = (site.mean(task.predictions(each)) for each in (site.outputs, adapted))
         if not task.classes:
             return (
-                f"Intercept: the mean prediction for these rows went from {number(old, 5)} to "
-                f"{number(new, 5)}. Their mean {self.target} is {number(y.mean(), 5)}."
+                f"Intercept: the mean prediction for these rows went from {number(float(old), 5)} to "
+                f"{number(float(new), 5)}. Their mean {self.target} is {number(float(site.mean(site.y)), 5)}."
             )
         place = task.positive if len(task.classes) == 2 else int(np.abs(new - old).argmax())
         return (
             f"Intercept: the mean probability of {task.classes[place]} for these rows went from "
-            f"{old[place]:.1%} to {new[place]:.1%}. Its share of them is {np.mean(y == place):.1%}."
+            f"{old[place]:.1%} to {new[place]:.1%}. Its share of them is {site.mean(site.y == place):.1%}."
         )
 
     def _slope(self) -> str:
-        if len(self.local.y) < ROWS_FOR_A_SLOPE:
-            return f"Slope: unchanged, since that takes {ROWS_FOR_A_SLOPE} rows."
+        """Return the factor on the differences between rows."""
         factor = f"{self.local.slope.mean():.2f}{' on average' if len(self.local.slope) > 1 else ''}"
         return f"Slope: differences in the {self._score} between rows were multiplied by {factor}."
 

@@ -8,6 +8,7 @@ import numpy as np
 from elsewhere.core.errors import InputError
 from elsewhere.core.extras import how_to_install
 from elsewhere.core.files import FORMAT, remove_drafts_of, write_bytes
+from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Json
 from elsewhere.data.schema import Schema
 from elsewhere.model.pipeline import Pipeline
@@ -47,6 +48,8 @@ def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
         description["half_widths"] = {
             str(level): intervals.half_width(level) for level in LEVELS if intervals.reaches(level)
         }
+    if pipeline.bounds:
+        description["bounds"] = pipeline.bounds.dump(Attachments())
     proto = graph.model({"elsewhere": json.dumps(description, ensure_ascii=False)})
     if proto.ByteSize() >= LARGEST_FILE:
         raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")

@@ -17,7 +17,7 @@ from elsewhere.data.labels import filled_from_groups
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import read_as_trained
 from elsewhere.io import cells
-from elsewhere.io.dialect import find_column
+from elsewhere.io.dialect import find_column, name_key
 from elsewhere.io.stray_rows import without_strays
 from elsewhere.io.tables import Table
 
@@ -29,7 +29,7 @@ class Labelled(NamedTuple):
         origins: each row's domain as training would have named it, if that is not in `domains`.
         subjects: a number for each row, equal for those of one group.
         subgroups: for each column to score apart, each row's subgroup.
-        are_files: no column gave the `domains`, and each file stands for one.
+        are_files: no column gave the `domains`, and each file or folder stands for one.
     """
 
     rows: object
@@ -41,8 +41,8 @@ class Labelled(NamedTuple):
     are_files: bool = False
 
     def sites(self, kept: Array) -> list[str]:
-        """The domains that some rows are said to be from."""
-        return [] if self.are_files else list(cells.names(self.domains[kept]).dropna().unique())
+        """Return the domains or the files that the `kept` rows are from."""
+        return list(cells.names(self.domains[kept]).dropna().unique())
 
     @classmethod
     def of_data(cls, data: Data, by: Sequence[str]) -> Self:
@@ -71,8 +71,8 @@ class Labelled(NamedTuple):
         targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)
         origins = reader.labels(own) if own else table.files
         subjects = None
-        if schema.group and schema.group in table.names:
-            groups = reader.labels(schema.group)
+        if schema.group and name_key(schema.group) in map(name_key, table.names):
+            groups = reader.labels(find_column(schema.group, table.names))
             origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(pd.factorize(groups)[0])
         domains = reader.labels(find_column(domain, table.names)) if domain else origins
         if own is None:

@@ -29,9 +29,10 @@ from elsewhere.features.intake import Intake, NewRows, TableIntake, intake_for
 from elsewhere.features.intake.images import labelled_images
 from elsewhere.io.tables import Table
 from elsewhere.model.adapting import adapt
-from elsewhere.model.evaluation import scores_of
+from elsewhere.model.evaluation import scores_of, usual_metric
 from elsewhere.model.labelled import Labelled
 from elsewhere.model.monitor import Monitor, sites_told_by
+from elsewhere.model.own_site import require_own_domain, require_own_site, without_adaptation
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.storage import read_folder, write_folder
 from elsewhere.monitoring.batch import Batch
@@ -60,7 +61,8 @@ class Model:
 
     Attributes:
         about: the method, settings, metric and domains that it was trained with. After `adapt`, the key
-            `adapted` has the number of `rows` that it learnt from, and the `changes` in words.
+            `adapted` has the number of `rows` that it learnt from, the `changes` in words, and the `site`
+            if the rows named it.
         profile: how its training sites differed, for `monitor`.
     """
 
@@ -81,6 +83,11 @@ class Model:
     def adapts(self) -> bool:
         """Whether a row's prediction depends on the other rows of its domain."""
         return any(member.predictor.adapts for member in self.pipeline.members)
+
+    @property
+    def reads_domains(self) -> bool:
+        """Return whether it must see a table's column of domains, beside its inputs."""
+        return self.adapts or self._is_adapted
 
     @cached_property
     def intake(self) -> Intake:
@@ -103,7 +110,7 @@ class Model:
     def predict_frame(
         self, rows: object, *, threshold: float | str | None = None, interval: float | None = None
     ) -> pd.DataFrame:
-        """The columns `prediction` and `probability_<label>`, with the index of a frame of rows.
+        """Return the columns `prediction` and `probability_<label>`, with the index of a frame of rows.
 
         For images, a first column names the `file`.
 
@@ -113,13 +120,14 @@ class Model:
                 should hold that share of the targets at a new site.
         """
         threshold = self._threshold(threshold)
-        half_width = None if interval is None else self._half_width(interval)
+        intervals = None if interval is None else self._intervals(interval)
         index = rows.index if isinstance(rows, pd.DataFrame) else None
         new = self._read(rows)
         predictions = self._predictions(new, rows.domain if isinstance(rows, Data) else None)
         columns = {f"probability_{label}": predictions[:, place] for place, label in enumerate(self.classes)}
-        if half_width is not None:
-            columns = {"lower": predictions - half_width, "upper": predictions + half_width}
+        if intervals and interval:
+            lower, upper = intervals.around(predictions, interval, self.pipeline.bounds)
+            columns = {"lower": lower, "upper": upper}
         return pd.DataFrame(
             {**new.names, "prediction": self._labels(predictions, threshold), **columns}, index=index
         )
@@ -147,10 +155,11 @@ class Model:
         return Monitor(self.profile, self.pipeline, self.schema)
 
     def adapt(self, rows: object, *, target: str | None = None) -> "Model":
-        """A new model for one site, from a few of its labelled rows, which should be drawn at random.
+        """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
 
-        It gets the site's own intercept, from five rows a slope, and from ten a weight for each column. Each
-        is shrunk by how little the training sites differed in it. Its `about["adapted"]` says what changed.
+        From five rows it gets the site's own intercept and slope, and from ten a weight for each column. Each
+        is shrunk by how little the training sites differed in it. The rows of a group count as one, and so
+        do copies. The new model's `about["adapted"]` says what changed. It refuses rows of any other site.
 
         Args:
             rows: as for `evaluate`.
@@ -159,7 +168,7 @@ class Model:
         return self.adapt_to(self.labelled(rows, target, None, ()))
 
     def adapt_to(self, given: Labelled) -> "Model":
-        """`adapt`, for rows whose targets and domains are already apart."""
+        """Return what `adapt` does, for rows whose targets and domains are already apart."""
         if find_stage(self.pipeline.stages, Adaptation) is None:
             raise _needs_refitting("adapt")
         if self._is_adapted:
@@ -168,14 +177,22 @@ class Model:
             )
         y, labelled = self._targets(given)
         if len(sites := given.sites(labelled)) > 1:
+            fix = " If they are all of one site, join them into one, or add a column that names the site."
             raise InputError(
                 f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. "
-                "Adapt to each apart."
+                f"Adapt to each apart.{fix if given.are_files else ''}"
             )
-        columns, numbers = self._read(given.rows).columns, given.targets.index.to_numpy()
+        if self.schema.group and given.subjects is None:
+            raise InputError(
+                f"The model was trained with {self.schema.group} as the group, and these rows lack it. Add "
+                "it, so that the rows of one group do not count as independent evidence."
+            )
+        columns = self._read(given.rows).columns
         for doubt in doubts(self.pipeline.preprocessor.featurizers, columns, None):
             warnings.warn(doubt, stacklevel=3)
-        pipeline, account = adapt(self.pipeline, columns, y, labelled, numbers, self.schema.target)
+        pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, labelled)
+        if account["rows"] and sites and not given.are_files:
+            account["site"] = sites[0]
         return replace(self, pipeline=pipeline, about=self.about | {"adapted": account})
 
     def evaluate(
@@ -189,9 +206,12 @@ class Model:
     ) -> pd.DataFrame:
         """Score labelled rows in each domain.
 
-        The metric and the target and domain columns default to those of training. A table with no domain
-        column is one domain. The result has the metric, the number of `rows` that had a target, whether the
-        model was `trained_on` the domain, and the `low` and `high` ends of the score's 95% interval.
+        The metric and the target and domain columns default to those of training. Unless it was named there,
+        accuracy gives way to AUROC or log-loss where one class dominates the rows. Rows that the model was
+        adapted to are left out. A table with no domain column is one domain.
+
+        The result has the metric, the number of `rows` that had a target, whether the model was `trained_on`
+        the domain, and the `low` and `high` ends of the score's 95% interval.
 
         With columns to go `by`, each of their subgroups has a line, indexed by domain, column and subgroup.
         """
@@ -200,10 +220,14 @@ class Model:
         )
 
     def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
-        """`evaluate`, for rows whose targets and domains are already apart."""
-        task = self.pipeline.task
-        score, (y, labelled) = metric_for(task, metric or self.about["metric"]), self._targets(given)
-        predictions = self._predictions(given.rows, pd.factorize(given.domains)[0])
+        """Return what `evaluate` does, for rows whose targets and domains are already apart."""
+        task, (y, labelled) = self.pipeline.task, self._targets(given)
+        new = self._read(given.rows)
+        if self._is_adapted:
+            require_own_domain(self.about["adapted"], given, labelled)
+            labelled = without_adaptation(self.about["adapted"], self.schema, new.columns, given, y, labelled)
+        score = metric_for(task, metric) if metric else usual_metric(self.about, task, given, y, labelled)
+        predictions = self._predictions(new, pd.factorize(given.domains)[0])
         predictions = score.view(predictions, task, self.pipeline.threshold)
         return scores_of(given, y, labelled, predictions, task, score, self.about["domains"])
 
@@ -229,7 +253,15 @@ class Model:
         return bool(self.about.get("adapted", {}).get("rows"))
 
     def _read(self, rows: object) -> NewRows:
-        return rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.adapts)
+        """Return the rows as the model's columns. An adapted model refuses those of another site."""
+        new = rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.reads_domains)
+        if self._is_adapted:
+            sites = sites_told_by(rows)
+            if sites is None and new.table and (name := self.schema.domain_among(new.table.names)):
+                sites = new.table.column(name).to_numpy()
+            if sites is not None:
+                require_own_site(self.about["adapted"], pd.Series(sites))
+        return new
 
     def _predictions(self, rows: object, domain: Array | None = None) -> Array:
         if domain is None and isinstance(rows, Data):
@@ -259,14 +291,15 @@ class Model:
             )
         return rule.value
 
-    def _half_width(self, level: float) -> float:
+    def _intervals(self, level: float) -> Intervals:
+        """Return the stage that gives intervals, or refuse a level that it cannot give."""
         if self.classes:
             raise InputError(
                 "Intervals are for a regression. This model predicts classes, with their probabilities."
             )
         if (intervals := find_stage(self.pipeline.stages, Intervals)) is None:
             raise _needs_refitting("an interval")
-        half_width = intervals.half_width(level)
+        intervals.half_width(level)
         if intervals.from_validation and not self._is_adapted:
             warnings.warn(
                 "These intervals come from errors at the model's own domains, since none was held out. "
@@ -274,7 +307,7 @@ class Model:
                 NarrowIntervalsWarning,
                 stacklevel=3,
             )
-        return half_width
+        return intervals
 
     def _targets(self, given: Labelled) -> tuple[Array, Array]:
         """The targets, and which rows have one."""
@@ -291,7 +324,7 @@ class Model:
         is_path = isinstance(rows, str | os.PathLike)
         if isinstance(rows, str | os.PathLike) and self.intake.is_labelled_folder(as_path(rows)):
             subgroups.refuse(by)
-            return Labelled(*labelled_images([as_path(rows)], self.classes))
+            return Labelled(*labelled_images([as_path(rows)], self.classes), are_files=True)
         if isinstance(rows, Data):
             if target or domain:
                 raise InputError("Data already has its target and domain. Name them only for a table.")

@@ -16,7 +16,7 @@ from elsewhere.features import Featurizer
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.features.target import TargetCoder
 from elsewhere.io.rows import Columns
-from elsewhere.stages import Adaptation, Stage, Threshold, apply_stages, find_stage
+from elsewhere.stages import Adaptation, Bounds, Stage, Threshold, apply_stages, find_stage
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
@@ -67,6 +67,11 @@ class Pipeline:
         """The probability from which it says the positive class, if that is not just the likelier one."""
         stage = find_stage(self.stages, Threshold)
         return stage.value if stage else None
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """Return the bounds that a regression's predictions keep to."""
+        return find_stage(reversed(self.stages), Bounds)
 
     @property
     def _needs_inputs(self) -> bool:

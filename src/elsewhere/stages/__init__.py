@@ -2,6 +2,7 @@
 
 from elsewhere.stages.adaptation import Adaptation
 from elsewhere.stages.base import InnerPredictions, Stage, apply_stages, find_stage, fit_stages
+from elsewhere.stages.bounds import Bounds
 from elsewhere.stages.calibration import Calibration
 from elsewhere.stages.ensemble import Ensemble
 from elsewhere.stages.intervals import Intervals
@@ -16,6 +17,7 @@ __all__ = [
     "FOR_A_NEW_SITE",
     "STAGES",
     "Adaptation",
+    "Bounds",
     "Calibration",
     "Ensemble",
     "InnerPredictions",

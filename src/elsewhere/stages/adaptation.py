@@ -3,26 +3,42 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from elsewhere.core.people import FEWEST_PEOPLE, n_people
+from elsewhere.core.seeds import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Local, Stage, find_stage
+from elsewhere.stages.bounds import Bounds
+from elsewhere.stages.label_checks import are_reversed, are_wild
 from elsewhere.stages.site_terms import SUREST, Site, moved, scores_of
-from elsewhere.stages.spread import FARTHEST_INPUT, SiteSpread, bounded, line_designs
+from elsewhere.stages.spread import FARTHEST_INPUT, STRANGENESS, SiteSpread, bounded
 
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
-ROWS_FOR_A_SLOPE, ROWS_FOR_COLUMNS = 5, 10
-# A site may be plainer or stranger than those of training: factors on their variances, and their chances.
-STRANGENESS = {0.25: 0.3, 1: 0.5, 4: 0.15, 16: 0.05}
+PEOPLE_FOR_COLUMNS = 10
 LOG_NOISES = np.linspace(-4, 4, 17)  # a site's noise over the usual
-# The deviations from which a label is wild. The fewer there are, the more harm one of them can do.
-WILD_ALONE, WILD_AMONG_FEW, WILD_AMONG_MANY, MANY_ROWS = 3, 4, 6, 30
+TOO_FEW, ONE_CLASS, REVERSED = "too few", "one class", "reversed"
+
+
+class Adapted(NamedTuple):
+    """A model's stages for one site.
+
+    Attributes:
+        is_wild: for each labelled row, whether its label was left out.
+        local: what the labels have shown, if they were learnt from.
+        obstacle: why they were not, in which case the stages are as they were.
+    """
+
+    stages: tuple[Stage, ...]
+    is_wild: Array
+    local: Local | None = None
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,23 +72,20 @@ class Adaptation(Stage):
     def fit(self, inner: InnerPredictions) -> Self:
         return type(self)(SiteSpread.of(inner), len(inner.task.classes))
 
-    def adapted(self, outputs: Array, y: Array, x: Array | None) -> tuple[Self, Local]:
-        """The posterior mean, given labelled rows of one site."""
+    def adapted(self, site: Site, x: Array | None) -> tuple[Self, Local]:
+        """Return the stage at the posterior mean for a site's labelled rows, and what those have shown."""
         assert self.spread
-        is_used = _are_usable(outputs, y, self.spread, self.task)
-        outputs, y = outputs[is_used], y[is_used]
-        scores = scores_of(outputs, self.task)
-        if len(y) == 0:
-            return self, Local(is_used, y, scores, scores, np.ones(self.task.n_outputs), 1.0)
-        has_columns = x is not None and self.spread.columns > 0 and len(y) >= ROWS_FOR_COLUMNS
-        inputs = bounded(x[is_used]) if x is not None and has_columns else None
-        intercept, slope, weights, error = _posterior(Site(outputs, y, self.task), inputs, self.spread)
+        has_columns = self.spread.columns > 0 and site.n_people >= PEOPLE_FOR_COLUMNS
+        inputs = _shared(bounded(x), site) if x is not None and has_columns else None
+        intercept, slope, weights, error = _posterior(site, inputs, self.spread)
         stage = replace(self, intercept=intercept, slope=slope, weights=weights)
-        after = scores_of(stage.apply(outputs, inputs), self.task)
+        before, after = (scores_of(each, self.task) for each in (site.outputs, stage.apply(site.outputs, x)))
         if not self.task.classes:  # the site may be stranger than any prior allows
-            error = max(error, float(np.sqrt(np.mean((y - after[:, 0]) ** 2))))
-        usual_error = np.sqrt(self.spread.noise + self.spread.intercept)
-        return stage, Local(is_used, y, scores, after, 1 + slope, float(error / usual_error))
+            error = max(error, float(np.sqrt(site.mean((site.y - after[:, 0]) ** 2))))
+        ratio = float(error / np.sqrt(self.spread.noise + self.spread.intercept))
+        order = generator(0, "a row of each person").permutation(len(site.y))
+        some = order[np.unique(site.people[order], return_index=True)[1]]
+        return stage, Local(site.y[some], before[some], after[some], 1 + slope, ratio)
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
         if self.intercept is None:
@@ -124,25 +137,42 @@ class Adaptation(Stage):
         )
 
 
-def adapted_stages(
-    stages: Sequence[Stage], outputs: Array, y: Array, x: Array | None
-) -> tuple[tuple[Stage, ...], Local]:
-    """The stages for one site, given what they make of its labelled rows. One must be an `Adaptation`."""
+def adapted_stages(stages: Sequence[Stage], site: Site, x: Array | None) -> Adapted:
+    """Return the stages for one site, given its labelled rows. One of the stages must be an `Adaptation`."""
     original = find_stage(stages, Adaptation)
     assert original
-    adaptation, local = original.adapted(outputs, y, x)
-    return tuple(adaptation if stage is original else stage.follow(local) for stage in stages), local
+    assert original.spread
+    is_wild = np.zeros(len(site.y), bool)
+    if not site.task.classes and site.n_people >= FEWEST_PEOPLE:
+        is_wild = are_wild(site.y - site.outputs, original.spread)
+    site = site.take(~is_wild)
+    if obstacle := _obstacle(site, original.spread):
+        return Adapted(tuple(stages), is_wild, obstacle=obstacle)
+    adaptation, local = original.adapted(site, None if x is None else x[~is_wild])
+    found = [adaptation if stage is original else stage.follow(local) for stage in stages]
+    if bounds := find_stage(stages, Bounds):  # the site's terms may push a prediction past them again
+        found.insert(found.index(adaptation) + 1, bounds.admitting(site.y))
+    return Adapted(tuple(found), is_wild, local)
+
+
+def _obstacle(site: Site, spread: SiteSpread) -> str | None:
+    """Return why the labels are not to be learnt from, if there is a reason."""
+    if site.n_people < FEWEST_PEOPLE:  # the terms would tell their labels
+        return TOO_FEW
+    if site.task.classes and np.ptp(site.y) == 0:  # they may have been picked for it
+        return ONE_CLASS
+    return REVERSED if are_reversed(site, spread) else None
 
 
 def _posterior(
     site: Site, inputs: Array | None, spread: SiteSpread
 ) -> tuple[Array, Array, Array | None, float]:
-    """The means of the intercept, slope and weights, and the root-mean-square error to expect after them."""
-    scores = scores_of(site.outputs, site.task)
-    designs = line_designs(scores)[: 1 if len(scores) < ROWS_FOR_A_SLOPE else 2]
+    """Return the means of the intercept, slope and weights, and the root-mean-square error to expect."""
+    designs = site.line_designs()
     if inputs is not None:  # along their principal axes, the columns are orthogonal
-        left, sizes, axes = np.linalg.svd(inputs - inputs.mean(0), full_matrices=False)
-        designs.append((left * sizes)[None])
+        centred = inputs - site.mean(inputs)
+        axes = np.linalg.svd(centred * np.sqrt(site.weights)[:, None], full_matrices=False)[2]
+        designs.append((centred @ axes.T)[None])
     factors, noises, log_chances = _kinds_of_site(spread, site.task)
     priors = np.outer(factors, [spread.intercept, spread.slope, spread.columns][: len(designs)])
     found = site.solve(designs, priors, noises)
@@ -151,13 +181,15 @@ def _posterior(
 
     # The terms were fitted around the rows' means, which now go into the intercept.
     level, *others = (np.tensordot(belief, each, 1) for each in found.coefficients)
-    slope = others[0][:, 0].clip(-1) if others else np.zeros(site.task.n_outputs)
-    intercept, weights = level[:, 0] - slope * scores.mean(0), None
+    slope = others[0][:, 0].clip(-1)
+    intercept, weights = level[:, 0] - slope * site.mean(scores_of(site.outputs, site.task)), None
     if inputs is not None:
-        weights = axes.T @ others[1].T
-        intercept -= inputs.mean(0) @ weights
+        weights = np.where(inputs.any(0)[:, None], axes.T @ others[1].T, 0)
+        intercept -= site.mean(inputs) @ weights
     pairs = zip(found.variances, designs, strict=True)
-    doubts = sum((variance * (design**2).mean(1)).sum((1, 2)) for variance, design in pairs)
+    doubts = sum(
+        (variance * np.average(design**2, 1, site.weights)).sum((1, 2)) for variance, design in pairs
+    )
     return intercept, slope, weights, float(np.sqrt(belief @ (noises + doubts)))
 
 
@@ -168,15 +200,11 @@ def _kinds_of_site(spread: SiteSpread, task: Task) -> tuple[Array, Array, Array]
     return factors, spread.noise * np.exp(logs), log_chances
 
 
-def _are_usable(outputs: Array, y: Array, spread: SiteSpread, task: Task) -> Array:
-    """Which labels to learn from."""
-    if task.classes:  # rows of one class may have been picked for it, and say nothing of how common it is
-        return np.full(len(y), np.ptp(y) > 0)
-    errors = y - outputs
-    if len(errors) < 3:  # they have no majority, so the model has a vote, and a veto
-        is_near = np.abs(errors - np.median([0, *errors])) <= WILD_AMONG_FEW * np.sqrt(spread.noise)
-        is_plausible = np.abs(errors) <= WILD_ALONE * np.sqrt(spread.noise + spread.intercept)
-        return np.asarray(is_plausible & (is_near | (len(errors) == 1)))
-    distances = np.abs(errors - np.median(errors))
-    farthest = WILD_AMONG_FEW if len(errors) < MANY_ROWS else WILD_AMONG_MANY
-    return np.asarray(distances <= farthest * max(np.sqrt(spread.noise), 1.5 * np.median(distances)))
+def _shared(inputs: Array, site: Site) -> Array:
+    """Return the inputs, with zeros for each column that is unusual in fewer than five people.
+
+    The weight of such a column, like that of a rare category, would tell those people's labels.
+    """
+    is_unusual = inputs != np.sort(inputs, axis=0)[len(inputs) // 2]
+    counts = np.array([n_people(column, site.people) for column in is_unusual.T])
+    return np.where(counts >= FEWEST_PEOPLE, inputs, 0)

@@ -29,6 +29,8 @@ class InnerPredictions:
             model's own domains, so its errors there are smaller than at a new one.
         rows: their places in the data.
         x: the rows' encoded inputs `[rows, columns]`, for a stage that may use them.
+        subject: a number for each row, equal for the rows of one group. None if every row stands alone.
+        extremes: the least and greatest target in the training domains, of whose rows these are a sample.
     """
 
     outputs: Array
@@ -38,6 +40,8 @@ class InnerPredictions:
     from_validation: bool
     rows: Array
     x: Array | None = None
+    subject: Array | None = None
+    extremes: tuple[float, float] | None = None
 
     @property
     def weights(self) -> Array:
@@ -47,8 +51,8 @@ class InnerPredictions:
         return weights
 
     def take(self, kept: Array) -> "InnerPredictions":
-        """Some of the rows, after the first stage."""
-        x = None if self.x is None else self.x[kept]
+        """Return some of the rows, after the first stage."""
+        x, subject = (None if each is None else each[kept] for each in (self.x, self.subject))
         return replace(
             self,
             outputs=self.outputs[kept],
@@ -56,6 +60,7 @@ class InnerPredictions:
             domain=self.domain[kept],
             rows=self.rows[kept],
             x=x,
+            subject=subject,
         )
 
     def by_domain(self) -> list[Array]:
@@ -67,14 +72,12 @@ class Local(NamedTuple):
     """What a site's labels have shown, for the stages that follow the adapted model and for its account.
 
     Attributes:
-        is_used: for each row, whether it was learnt from.
-        y: the targets of those rows.
-        before, after: their scores, `[rows, outputs]`.
+        y: a target for each person who was learnt from, since further rows of theirs are no new evidence.
+        before, after: the scores of those rows, `[people, outputs]`.
         slope: by how much each output's score now rises for each unit of its former score.
         error_ratio: the root-mean-square error to expect of a regression here, over that at an unknown site.
     """
 
-    is_used: Array
     y: Array
     before: Array
     after: Array

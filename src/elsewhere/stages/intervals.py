@@ -11,6 +11,7 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Local, Rule
+from elsewhere.stages.bounds import Bounds
 
 LEVELS = np.sort([*np.arange(1, 100) / 100, 0.975, 0.995, 0.999])  # part of the stored format
 USUAL_LEVEL = 0.9  # that which is reported
@@ -73,6 +74,11 @@ class Intervals(Rule):
                 f"The highest level that it can give is {highest:g}."
             )
         return float(np.interp(level, [0, *LEVELS[: len(self.half_widths)]], [0, *self.half_widths]))
+
+    def around(self, predictions: Array, level: float, bounds: Bounds | None) -> tuple[Array, Array]:
+        """Return the lower and upper ends of the predictions' intervals, within the target's bounds."""
+        half_width, bounds = self.half_width(level), bounds or Bounds()
+        return bounds.apply(predictions - half_width), bounds.apply(predictions + half_width)
 
     def dump(self, attachments: Attachments) -> Json:
         return {"half_widths": list(self.half_widths), "from_validation": self.from_validation}

@@ -5,6 +5,7 @@ prior. The regression is solved under several sets of priors at once, so that it
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,24 +55,59 @@ class Solution(NamedTuple):
 
 @dataclass(frozen=True)
 class Site:
-    """Labelled rows of one site, with a model's outputs for them."""
+    """Labelled rows of one site, with a model's outputs for them.
+
+    Attributes:
+        person: a number for each row, equal for the rows of one person. None if every row stands alone.
+    """
 
     outputs: Array
     y: Array
     task: Task
+    person: Array | None = None
+
+    @cached_property
+    def people(self) -> Array:
+        """Return each row's person, numbered from 0."""
+        return (
+            np.arange(len(self.y)) if self.person is None else np.unique(self.person, return_inverse=True)[1]
+        )
+
+    @property
+    def n_people(self) -> int:
+        """Return how many people the rows belong to."""
+        return int(self.people.max(initial=-1)) + 1
+
+    @cached_property
+    def weights(self) -> Array:
+        """Return each row's weight. A person's rows may err alike, so together they count as one row."""
+        return np.asarray(1 / np.bincount(self.people)[self.people])
+
+    def mean(self, values: Array) -> Array:
+        """Return the mean over the rows, which are the first axis, with every person counting equally."""
+        return np.asarray(np.average(values, 0, self.weights))
+
+    def take(self, kept: Array) -> "Site":
+        """Return some of the rows."""
+        return Site(self.outputs[kept], self.y[kept], self.task, self.people[kept])
+
+    def line_designs(self) -> list[Array]:
+        """Return the designs of an intercept, and of a slope around the rows' mean score."""
+        scores = scores_of(self.outputs, self.task)
+        return [np.ones((1, len(scores), 1)), (scores - self.mean(scores)).T[..., None]]
 
     def solve(self, designs: list[Array], priors: Array, noise: Array) -> Solution:
         """Fit the terms in turn, until none moves.
 
         Args:
-            designs: each term's `[outputs or 1, rows, width]`, whose columns are orthogonal.
+            designs: each term's `[outputs or 1, rows, width]`, whose columns are orthogonal under `weights`.
             priors: the variances of the terms' coefficients, `[sets, terms]`.
             noise: the variance of a regression's errors in each set. For classes it is 1.
         """
         n_outputs, noise = self.task.n_outputs, noise[:, None, None]
         # A bound on the loss's curvature (Böhning, 1992) makes every step safe.
         bound = (0.25 if n_outputs == 1 else 0.5) if self.task.classes else 1.0
-        sizes = [bound * (design**2).sum(1) / noise for design in designs]
+        sizes = [bound * (self.weights @ design**2) / noise for design in designs]
         coefficients = [np.zeros((len(priors), n_outputs, design.shape[2])) for design in designs]
         shift = np.zeros((len(priors), len(self.y), n_outputs))
         for _ in range(MOST_ROUNDS):
@@ -95,29 +131,32 @@ class Site:
         return Solution(coefficients, variances, evidence, shift)
 
     def errors(self, shift: Array) -> Array:
-        """The targets less the predictions after a shift, and shaped like it."""
+        """Return the weighted residuals after a shift, and shaped like it."""
+        weights = self.weights[:, None]
         if not self.task.classes:
-            return np.asarray((self.y - self.outputs)[:, None] - shift)
+            return np.asarray(weights * ((self.y - self.outputs)[:, None] - shift))
         is_true = self.y[:, None] == np.arange(len(self.task.classes))
-        return np.asarray((is_true - self._chances(shift))[..., -self.task.n_outputs :])
+        return np.asarray(weights * (is_true - self._chances(shift))[..., -self.task.n_outputs :])
 
     def information(self, shift: Array) -> Array:
-        """How much each row tells about its score, at a noise of 1."""
+        """Return how much each row tells about its score, at a noise of 1."""
         if not self.task.classes:
-            return np.ones_like(shift)
+            return np.asarray(self.weights[:, None] * np.ones_like(shift))
         chances = self._chances(shift)[..., -self.task.n_outputs :]
-        return np.asarray(chances * (1 - chances))
+        return np.asarray(self.weights[:, None] * chances * (1 - chances))
 
     def _chances(self, shift: Array) -> Array:
         logits = moved(self.outputs, shift)
         return self.task.predictions(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
 
     def _log_likelihood(self, shift: Array, noise: Array) -> Array:
+        """Return the weighted log-likelihood of the targets under each set's shift and noise."""
         if self.task.classes:
             return np.asarray(
-                np.log(self._chances(shift)[:, np.arange(len(self.y)), self.y].clip(SUREST)).sum(1)
+                np.log(self._chances(shift)[:, np.arange(len(self.y)), self.y].clip(SUREST)) @ self.weights
             )
-        return np.asarray(-(self.errors(shift)[..., 0] ** 2 / noise + np.log(noise)).sum(1) / 2)
+        residuals = self.y - self.outputs - shift[..., 0]
+        return np.asarray(-(residuals**2 / noise + np.log(noise)) @ self.weights / 2)
 
 
 def _project(values: Array, design: Array) -> Array:

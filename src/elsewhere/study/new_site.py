@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.metrics import defined, loss_for, places_by_group
+from elsewhere.core.people import FEWEST_PEOPLE, n_people
 from elsewhere.core.seeds import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.stages import Adaptation, Intervals, Stage, Threshold, find_stage
+from elsewhere.stages import Adaptation, Bounds, Intervals, Stage, Threshold, find_stage
 from elsewhere.stages.adaptation import adapted_stages
 from elsewhere.stages.intervals import USUAL_LEVEL
+from elsewhere.stages.site_terms import Site
 from elsewhere.stages.threshold import rates
 from elsewhere.study.candidates import RESERVED_NAME
 from elsewhere.study.execution.trials import Split
@@ -26,6 +28,7 @@ from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import Predicted, all_stages, final_predictions, inner_predictions
 from elsewhere.study.selection import Entry
+from elsewhere.study.small_domains import small_domains
 
 LABELS = (10, 30, 100)
 FEWEST_LEFT, MOST_ROWS = 10, 2000  # of a domain's rows, to score what labels have bought
@@ -41,12 +44,14 @@ class HeldOutSite(NamedTuple):
     stages: tuple[Stage, ...]
     preprocessor: Preprocessor
     x: Array | None = None
+    subject: Array | None = None
 
     def sampled(self, plan: Plan) -> "HeldOutSite":
-        """Rows enough to try labels on, with their encoded inputs as `x`."""
+        """Return rows enough to try labels on, with their encoded inputs and their subjects."""
         some = np.sort(generator(plan.seed, "rows to label").permutation(len(self.rows))[:MOST_ROWS])
         x = self.preprocessor.flat(self.preprocessor.rows_of(plan.splitter.embed(), self.rows[some]))
-        return self._replace(rows=self.rows[some], outputs=self.outputs[some], x=x)
+        rows = self.rows[some]
+        return self._replace(rows=rows, outputs=self.outputs[some], x=x, subject=plan.data.subject[rows])
 
 
 def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
@@ -73,8 +78,9 @@ def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
 
 
 def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
-    """The summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
-    plan, sites = held_out.plan, held_out_sites(held_out)
+    """Return the summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
+    plan, small = held_out.plan, small_domains(held_out.plan.data)
+    sites = [site for site in held_out_sites(held_out) if site.name not in small]
     by_name: dict[str, list[HeldOutSite]] = defaultdict(list)
     for site in sites:
         by_name[site.name].append(site)
@@ -103,10 +109,16 @@ def draws(plan: Plan, site: HeldOutSite, labels: int, count: int) -> Iterator[tu
 
 
 def adapted(site: HeldOutSite, local: Array, others: Array, y: Array) -> tuple[Predicted, tuple[Stage, ...]]:
-    """For the `others` of a `sampled` site's rows, after adapting to the `local` ones, with labels `y`."""
+    """Return predictions for the `others` of a `sampled` site's rows, and the stages that made them.
+
+    The stages are adapted to the `local` rows, whose labels are `y`.
+    """
     x_local, x_others = (None, None) if site.x is None else (site.x[local], site.x[others])
-    stages, _ = adapted_stages(site.stages, site.outputs[local], y, x_local)
+    person = None if site.subject is None else site.subject[local]
+    labelled = Site(site.outputs[local], y, site.preprocessor.target.task, person)
+    stages = adapted_stages(site.stages, labelled, x_local).stages
     later = [stage for stage in stages if isinstance(stage, Adaptation | Threshold)]
+    later += [stage for stage in stages if isinstance(stage, Bounds)][-1:]
     return Predicted.of(site.rows[others], site.outputs[others], later, x_others), stages
 
 
@@ -124,24 +136,34 @@ def _in_brief(stages: Sequence[Stage]) -> Json:
 
 
 def _decisions(plan: Plan, parts: list[HeldOutSite]) -> Json:
-    """What each part's own threshold gave."""
+    """Return what each part's own threshold gave. A rate among too few people is None."""
     task, margins = plan.data.task, []
     thresholds = [stage.value for part in parts if (stage := find_stage(part.stages, Threshold))]
     for part, threshold in zip(parts, thresholds, strict=True):
         margins.append(task.predictions(part.outputs)[:, task.positive] - threshold)
-    events = np.concatenate([plan.data.y[part.rows] == task.positive for part in parts])
-    found = rates(np.concatenate(margins), events, np.zeros(1))
-    return {"threshold": fmean(thresholds), **{name: defined(values)[0] for name, values in found.items()}}
+    rows, margin = np.concatenate([part.rows for part in parts]), np.concatenate(margins)
+    events, flagged = plan.data.y[rows] == task.positive, margin >= 0
+    among = {
+        "sensitivity": events,
+        "specificity": ~events,
+        "precision": flagged,
+        "negative_predictive_value": ~flagged,
+    }
+    found = {name: defined(values)[0] for name, values in rates(margin, events, np.zeros(1)).items()}
+    few = [name for name, own in among.items() if n_people(own, plan.data.subject[rows]) < FEWEST_PEOPLE]
+    return {"threshold": fmean(thresholds), **found, **dict.fromkeys(few)}
 
 
 def _coverage(plan: Plan, parts: list[HeldOutSite]) -> Json | None:
+    """Return the share of a domain's targets that its intervals held, and their mean width."""
     is_held, widths = [], []
     for part in parts:
         intervals = find_stage(part.stages, Intervals)
         if not (intervals and intervals.reaches(USUAL_LEVEL)):
             return None
-        widths.append(2 * intervals.half_width(USUAL_LEVEL))
-        is_held.append(np.abs(plan.data.y[part.rows] - part.outputs) <= widths[-1] / 2)
+        lower, upper = intervals.around(part.outputs, USUAL_LEVEL, find_stage(part.stages, Bounds))
+        widths.append(float(np.mean(upper - lower)))
+        is_held.append((lower <= plan.data.y[part.rows]) & (plan.data.y[part.rows] <= upper))
     return {"coverage": float(np.concatenate(is_held).mean()), "width": fmean(widths)}
 
 
