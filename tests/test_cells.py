@@ -213,7 +213,7 @@ def test_a_last_row_with_the_diagnosis_all_stays(domain, tmp_path):
     [
         (
             [HEADER, *BODY, "site,cost,x,ill", *BODY],
-            "Row 31 of a.csv is a header with the columns in another",
+            "Row 31 of a.csv .* is a header with the columns in another",
         ),
         (
             [HEADER, *BODY[:5], 'a,1,"big,0', *BODY[5:9], 'b,2,5 in",1', *BODY[9:]],

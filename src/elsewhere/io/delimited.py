@@ -5,7 +5,8 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -20,12 +21,12 @@ from elsewhere.io.column import USUAL_BLANKS, stored_bytes
 from elsewhere.io.dialect import Dialect, Part, name_key, named_frame
 from elsewhere.io.files import for_pyarrow
 from elsewhere.io.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, shown
+from elsewhere.io.quotes import cells_of, hides_rows, quote_within_lines
 from elsewhere.io.text import Text
 
 DELIMITERS, SPACE = ",;\t|", " "
 DECLARED = re.compile(r'"?sep=(.)"?\s*')  # Excel's own hint
 SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled one within a cell
-PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
 HEAD_CHARACTERS, LONGEST_CELL = 2**19, 2**31 - 1
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks of text ahead
 TEXT, FLOAT = pa.large_string(), pa.float64()
@@ -50,6 +51,7 @@ class Delimited:
         if declared := DECLARED.fullmatch(lines[0]) if lines else None:
             lines[0] = "\n"
         self.delimiter = declared[1] if declared else _delimiter(lines, dialect)
+        self.line_quote = self._quote_within_lines(lines)
         ends, head = [0], []
         for row, end in islice(self._rows(lines), HEAD_ROWS):
             head.append(row)
@@ -59,7 +61,8 @@ class Delimited:
         row_names = self.delimiter != "," or is_counted or "".join(lines[:1]).startswith('"')
         self.layout = Layout.of(head, self.path, dialect, row_names)
         self.skipped_lines, self.head = ends[self.layout.start], head[self.layout.start :]
-        self.suits_pyarrow = self.delimiter != SPACE and not any(map(SPACED_QUOTE.search, lines))
+        is_standard = self.delimiter != SPACE and self.line_quote is None
+        self.suits_pyarrow = is_standard and not any(map(SPACED_QUOTE.search, lines))
 
     def whole(self, tell: Callable[[float], None]) -> Part:
         """`tell` is given the share that has been read."""
@@ -98,14 +101,28 @@ class Delimited:
             and name_key(name) not in kept
         }
 
+    def _quote_within_lines(self, head: list[str]) -> str | None:
+        """Return the quotation mark of a file that is no standard CSV. A large one is judged by its head."""
+        if self.delimiter == SPACE:
+            return None
+        with self.text.open() as stream:
+            rest = list(islice(stream, len(head), len(head) + 1 if self.text.file.is_large else None))
+        return quote_within_lines(
+            head + rest, self.delimiter, is_whole=not (rest and self.text.file.is_large)
+        )
+
     def _rows(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
-        """Each row's cells, and the number of lines up to its end."""
+        """Yield each row's cells, and the number of lines up to its end."""
+        if self.line_quote:
+            for number, line in enumerate(lines, 1):
+                yield [_bare(cell) for cell in cells_of(line, self.delimiter, self.line_quote)], number
+            return
         if self.delimiter == SPACE:  # or one at the end would stand in for a cell that is left blank
             lines = (line.rstrip(" \r\n") + "\n" for line in lines)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         try:
             for row in reader:
-                yield [cell.strip().strip("\x1a") for cell in row], reader.line_num
+                yield [_bare(cell) for cell in row], reader.line_num
         except csv.Error as error:
             raise InputError(f"{self.path} is not a regular table: {error}.") from error
 
@@ -157,7 +174,10 @@ class Delimited:
         waiting: list[pa.Table] = []
         for table in tables:
             table = pa.concat_tables([*waiting, table]) if waiting else table
-            if (repeats := _repeats(self.layout.header, table)).any():
+            repeats = np.zeros(len(table), bool)
+            for header in self.layout.repeated:
+                repeats |= _repeats(header, table)
+            if repeats.any():
                 table = table.filter(pa.array(~repeats))
             end = _end_of_content(table)
             waiting = [table.slice(end)] if end < len(table) else []
@@ -181,22 +201,27 @@ class Delimited:
         return Part(cells, self.path, self.delimiter, notes=notes, head=head, pointed=pointed)
 
     def _require_closed(self, table: pa.Table) -> None:
-        """A stray quotation mark takes the rows up to the next one, or to the file's end, for its cell."""
-        width = table.num_columns
-        last = (str(table.column(width - 1)[-1].as_py()).strip().splitlines()[1:], False)
-        spanning = (
-            (cell.splitlines()[1:-1], True)
-            for column in table.columns
-            if column.type == TEXT and any((text == ord("\n")).any() for text in stored_bytes(column))
-            for cell in column.filter(pc.match_substring_regex(column, r"\n.*\n")).to_pylist()
-        )
-        for lines, may_be_prose in chain([last], spanning):
-            rows = [line.split(self.delimiter) for line in lines if line]
-            are_rows = rows and all(len(row) == width > 2 for row in rows)
-            if are_rows and (not may_be_prose or all(any(map(PLAIN_NUMBER.fullmatch, row)) for row in rows)):
-                raise InputError(
-                    f"{self.path} has a quotation mark that is left open, before {shown(lines)}."
-                )
+        """Refuse a stray quotation mark, which takes the rows up to the next one for its cell."""
+
+        @cache
+        def usual(position: int) -> list[str]:
+            """Return some cells of a column."""
+            return [str(cell) for cell in table.column(position)[:HEAD_ROWS].to_pylist()]
+
+        for position, column in enumerate(table.columns):
+            if column.type != TEXT or not any(map(_has_line_ends, stored_bytes(column))):
+                continue
+            # Only a cell that holds a delimiter and a line's end can hold rows.
+            spans = pc.match_substring_regex(column, r"[\r\n]")
+            for record in table.filter(
+                pc.and_(spans, pc.match_substring(column, self.delimiter))
+            ).to_pylist():
+                row = [str(cell) for cell in record.values()]
+                if hides_rows(row, position, self.delimiter, usual):
+                    raise InputError(
+                        f"{self.path} has a quotation mark that is left open, before "
+                        f"{shown(row[position].splitlines())}. Close it or remove it."
+                    )
 
 
 def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
@@ -217,6 +242,16 @@ def _delimiter(lines: Sequence[str], dialect: Dialect) -> str:
         return fits, width > 1, count, delimiter != ",", width  # a comma may also be a decimal one
 
     return max(DELIMITERS + SPACE, key=merit)
+
+
+def _bare(cell: str) -> str:
+    """Return a cell without the spaces around it, or the mark with which DOS ends a file."""
+    return cell.strip().strip("\x1a")
+
+
+def _has_line_ends(text: Array) -> bool:
+    """Tell whether these bytes hold the end of a line."""
+    return bool((text == ord("\n")).any() or (text == ord("\r")).any())
 
 
 def _cells(column: pa.ChunkedArray) -> Array | pd.arrays.ArrowStringArray:
@@ -246,9 +281,9 @@ def _repeats(header: Sequence[object], table: pa.Table) -> Array:
 
 
 def _spellings(name: object) -> pa.Array:
-    """Files that were joined may each begin with a byte order mark."""
+    """Return the forms of a name in a repeated header, which may begin with a byte order mark."""
     key = name_key(name)
-    return pa.array([key, f"\ufeff{key}", f'\ufeff"{key}"'])
+    return pa.array([key, str(name).lower(), f"\ufeff{key}", f'\ufeff"{key}"'])
 
 
 def _end_of_content(table: pa.Table) -> int:

@@ -24,7 +24,7 @@ READERS: dict[bytes, Callable[[File, Dialect], Part]] = {
     rb"PAR1[^\w\t ,;|]": columnar.read_parquet,
     rb"ARROW1\0|FEA1[\0-\x08]|\xff{4}.{3}\0": columnar.read_feather,
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": read_workbook,
-    rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\0": partial(read_statistical, "Stata"),
+    rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": partial(read_statistical, "Stata"),
     rb"\$FL[23]@": partial(read_statistical, "SPSS"),
     rb"\0{12}\xc2\xea\x81\x60": partial(read_statistical, "SAS"),
     rb"HEADER RECORD\*{7}LIB": partial(read_statistical, "SAS transport"),

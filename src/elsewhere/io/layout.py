@@ -3,17 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from statistics import median
 from typing import Self, TypeAlias
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_columns
+from elsewhere.core.quoting import quoting
 from elsewhere.io.dialect import Dialect, name_key
 
 Row: TypeAlias = Sequence[object]  # an empty cell is ""
 
 HEAD_ROWS, SAMPLE_ROWS, MOST_SHOWN = 1000, 50, 3
+NUMBER = re.compile(r"[+-]?[\d.,]*\d")
+IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:.*\}""")  # Qualtrics ends its header with a row of these
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Layout:
         start: the first row of data.
         header: a cell for each position that a row may fill, which is "" if it has no name.
         names: the columns' names, by position. An unnamed position that is empty so far has none.
+        repeated: the header's rows, which are no data if they come again, as in files that were joined.
     """
 
     path: Path
@@ -31,6 +36,7 @@ class Layout:
     header: Row
     names: dict[int, str]
     notes: list[str]
+    repeated: Sequence[Row]
 
     @classmethod
     def of(cls, head: Sequence[Row], path: Path, dialect: Dialect, row_names: bool = False) -> Self:
@@ -48,14 +54,19 @@ class Layout:
             width = max(len(given), *(_extent(row) for row in [header, *body]))
             if width > len(given):
                 raise InputError(f"--columns names {len(given)} columns, but {path} has {width}.")
-            return cls(path, used[first] + is_repeat(given, header), given, dict(enumerate(given)), notes)
+            start = used[first] + (is_repeat(given, header) and bool(_unlike_data(given, rows)))
+            return cls(path, start, given, dict(enumerate(given)), notes, _unlike_data(given, rows))
         if row_names and _starts_with_row_names(header, body):
             notes.append(f"Left out the row names in {path.name}, which its header has no place for.")
             names = {position: str(name) for position, name in enumerate(header, 1)}
-            return cls(path, used[first] + 1, [None, *header], names, notes)
+            return cls(path, used[first] + 1, [None, *header], names, notes, [])
         filled = [p for p, name in enumerate(header) if name != "" or any(_has(row, p) for row in body)]
         names = {p: str(header[p]) if header[p] != "" else f"column {n}" for n, p in enumerate(filled, 1)}
-        return cls(path, used[first] + 1, header, names, notes)
+        below = _survey_header(body)
+        if below:
+            notes.append(f"Skipped Qualtrics' further header rows in {path.name}: {len(below)}.")
+        repeated = [*_unlike_data(header, rows[first:]), *below]
+        return cls(path, used[first + len(below)] + 1, header, names, notes, repeated)
 
     @property
     def unnamed(self) -> list[int]:
@@ -65,9 +76,11 @@ class Layout:
     def require_regular(self, row: Row, number: int) -> None:
         """Refuse a row that ends too soon or too late, unless it is empty."""
         if _extent(row) > 0 and not (max(self.names) < len(row) and _extent(row) <= len(self.header)):
+            is_open = any(re.search(r"[\r\n]", str(cell)) for cell in row)
+            fix = "It may have a quotation mark that is left open." if is_open else "Mend or remove it."
             raise InputError(
                 f"{self.path} is not a regular table: every row must have as many cells as the header's "
-                f"{len(self.header)}, but row {number} has {len(row)}: {shown(row)}. Mend or remove it."
+                f"{len(self.header)}, but row {number} has {len(row)}: {shown(row)}. {fix}"
             )
 
     def repeats_note(self, count: int) -> list[str]:
@@ -94,6 +107,24 @@ def shown(row: Row) -> str:
     return repr(", ".join(str(cell) for cell in row if cell != "")[:80])
 
 
+def _unlike_data(header: Row, rows: Sequence[Row]) -> list[Row]:
+    """Return the header in a list, or nothing if each of its names is also a value of its column."""
+    data = [row for row in rows if not is_repeat(header, row)]
+    is_value = (
+        any(_has(row, position) and name_key(row[position]) == name_key(name) for row in data)
+        for position, name in enumerate(header)
+    )
+    return [] if all(is_value) else [header]
+
+
+def _survey_header(body: Sequence[Row]) -> Sequence[Row]:
+    """Return the rows under the header, if they are Qualtrics' questions and their identifiers."""
+    for end, row in enumerate(body[:2], 1):
+        if 2 * sum(bool(IMPORT_ID.fullmatch(str(cell))) for cell in row) > _count(row):
+            return body[:end]
+    return []
+
+
 def _count(row: Row) -> int:
     return len(row) - row.count("")
 
@@ -108,7 +139,12 @@ def _extent(row: Row) -> int:
 
 
 def _below_titles(rows: Sequence[Row], has_header: bool) -> int:
-    """A title has far fewer cells than the rows below it. With no header, a first row may lack many too."""
+    """Return the first row below the titles, which have far fewer cells than the table's rows.
+
+    With no header, the first row of data may lack many too, and a title is one text in the first column.
+    """
+    if not has_header and (_extent(rows[0]) > 1 or _has_numbers(rows[0])) and len(rows[0]) == len(rows[-1]):
+        return 0
     if not (below := [row for row in rows if _count(row) > 1][:SAMPLE_ROWS]):
         return 0
     usual_count, usual_length = median(map(_count, below)), median(map(len, below))
@@ -124,7 +160,7 @@ def _below_titles(rows: Sequence[Row], has_header: bool) -> int:
 
 
 def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
-    """The row with the most expected names, and of those the fullest. Else the `likely` one."""
+    """Return the row with the most expected names, and of those the fullest, or else the `likely` one."""
     near = range(min(likely + SAMPLE_ROWS // 2, len(rows)))
     counts = {number: count for number in near if (count := expected_in(rows[number], expected))}
     if not counts:  # an instrument may write hundreds of lines of settings first
@@ -132,14 +168,35 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
             number: count for number, row in enumerate(rows) if (count := expected_in(row, expected)) > 1
         }
 
+    def is_data(number: int) -> bool:
+        """Tell whether a row's names are only values, under a header that has as many of the names."""
+        row = rows[number]
+        above = [n for n in counts if n < number and counts[n] >= counts[number]]
+        above = [n for n in above if _extent(rows[n]) >= _extent(row)]
+        if not above:
+            return False
+        header, body = rows[above[0]], rows[above[0] + 1 :]
+        return _shares_a_cell(row, body) or (_has_numbers(row) and not _has_numbers(header))
+
     def merit(number: int) -> tuple[int, int, int, bool]:
         as_typed = len(set(expected).intersection(cell for cell in rows[number] if isinstance(cell, str)))
         return counts[number], _count(rows[number]), as_typed, number == likely
 
-    best = max(counts, key=merit, default=likely)
+    best = max(filterfalse(is_data, counts), key=merit, default=likely)
     others = {tuple(rows[number]) for number in counts if number > best and counts[number] == counts[best]}
     is_a_value = len(others - {tuple(rows[best])}) > 1  # a cell that recurs is data, named by mistake
     return likely if is_a_value else best
+
+
+def _has_numbers(row: Row) -> bool:
+    """Tell whether any cell is a number."""
+    return any(NUMBER.fullmatch(str(cell)) for cell in row)
+
+
+def _shares_a_cell(row: Row, rows: Sequence[Row]) -> bool:
+    """Tell whether a row has the same cell as a different row, in the same column."""
+    others = (other for other in rows if not is_repeat(row, other))
+    return any(cell == theirs != "" for other in others for cell, theirs in zip(row, other, strict=False))
 
 
 def _starts_with_row_names(header: Row, body: Sequence[Row]) -> bool:
@@ -152,6 +209,8 @@ def _starts_with_row_names(header: Row, body: Sequence[Row]) -> bool:
 
 
 def _skipped(titles: Sequence[Row], path: Path) -> list[str]:
+    """Return a note that quotes the titles, if there are any."""
     if not titles:
         return []
-    return [f"Skipped above the table in {path.name}: {listing(map(shown, titles), MOST_SHOWN)}."]
+    told = f"Skipped above the table in {path.name}: {listing(map(shown, titles), MOST_SHOWN)}."
+    return [quoting(told, stored=f"Lines skipped above the table in {path.name}: {len(titles):,}.")]

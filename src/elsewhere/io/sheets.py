@@ -78,11 +78,13 @@ def _plain(cell: object) -> object:
 
 
 def _table_in(rows: list[list[object]], path: Path, dialect: Dialect) -> Part:
+    """Return the table among a sheet's rows."""
     layout = Layout.of(rows[:HEAD_ROWS], path, dialect)
     body = rows[layout.start :]
     while body and not any(cell != "" for cell in body[-1]):
         body.pop()
-    kept = [row for row in body if len(layout.header) == 1 or not is_repeat(layout.header, row)]
+    headers = layout.repeated if len(layout.header) > 1 else ()
+    kept = [row for row in body if not any(is_repeat(header, row) for header in headers)]
     if not kept:
         raise InputError(f"{path} has no rows.")
     for number, row in enumerate(kept, 1):

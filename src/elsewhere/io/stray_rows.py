@@ -1,163 +1,290 @@
-"""Rows that are no data: a spreadsheet's totals, and headers below the first."""
+"""Rows that are no data: a spreadsheet's totals, and headers below the first.
+
+A row is left out only when its cells prove what it is. A row that merely looks like one of these is refused.
+"""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.quoting import quoting
 from elsewhere.core.types import Array
 from elsewhere.io import kinds
 from elsewhere.io.cells import names as categories_of
 from elsewhere.io.column import Column, NestedError
-from elsewhere.io.dialect import name_key
+from elsewhere.io.dates import Date
+from elsewhere.io.dialect import Part, name_key
 from elsewhere.io.layout import expected_in, shown
-from elsewhere.io.numbers import DECIMAL_MARKS
+from elsewhere.io.numbers import DECIMAL_MARKS, Amount, seconds_in
 from elsewhere.io.tables import Table
 
 TOTAL = re.compile(
-    r"(?:.*\W)?(?:sub)?totals?(?:\W.*)?|(?:sum|mean|median|overall|gesamt|summe)\W*(?:\(.*\))?"
+    r"(?:(?:.*\W)?(?:(?:sub)?totals?|average)|(?:sub)?totals? (?:for|of) .*"
+    r"|sum|mean|median|overall|gesamt|summe)\W*(?:\(.*\))?"
 )
-# These may as well be a diagnosis or a rating.
-STATISTIC = re.compile(
-    r"(?:all(?: \w+)?|average|avg|s\.?d|std(?:\.? ?dev)?|min|max|minimum|maximum|count|n)\W*"
-)
-LAST_ROWS, FEWEST_ROWS, MOST_SUSPECTS, MOST_COLUMNS, NAMING_COLUMNS = 8, 6, 500, 20, 3
+# These may as well be a diagnosis, a rating or a state.
+STATISTIC = re.compile(r"(?:all(?: \w+)?|avg|s\.?d|std(?:\.? ?dev)?|min|max|minimum|maximum|count|n)\W*")
+FIRST_ROWS, LAST_ROWS, FEWEST_ROWS = 3, 8, 6
+FEWEST_TERMS = 6  # small whole numbers often add up by chance, but seldom this many
+MOST_SUSPECTS, MOST_COLUMNS, NAMING_COLUMNS = 500, 20, 3
 MOST_ROWS = 100_000  # no longer table is made by hand
 
 
 def without_strays(table: Table, target: str, domain: str | None) -> tuple[Table, list[str]]:
-    """The table's other rows, and notes that quote what was left out."""
+    """Return the table's rows of data, and notes that quote what was left out."""
     kept, notes = [], []
     for part in table.parts:
-        cells, where = part.cells, f" of {part.path.name}" if part.path else ""
-        found = {"headers": _headers(cells, target, where), "totals": _totals(cells, domain)}
-        kept.append(~(found["headers"] | found["totals"]))
-        for kind, is_stray in found.items():
-            if len(rows := np.flatnonzero(is_stray)):
-                others = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-                quoted = shown(cells.iloc[rows[0]].dropna().tolist())
-                notes.append(f"Left out as {kind}: row {rows[0] + 1}{where} ({quoted}){others}.")
+        rows, is_kept = _Rows(part, target, domain), np.ones(len(part.cells), bool)
+        for kind, find in (("headers", _headers), ("totals", _totals)):
+            with suppress(NestedError):  # such a target or domain is refused when it is read
+                if len(part.cells) >= FEWEST_ROWS and (found := find(rows)):
+                    is_kept[found] = False
+                    others = f", and {len(found) - 1:,} more" if len(found) > 1 else ""
+                    told = f"Left out as {kind}: row {rows.quote(found[0])}{others}."
+                    notes.append(quoting(told, stored=f"Rows left out as {kind}: {len(found):,}."))
+        kept.append(is_kept)
     return table.take(np.concatenate(kept)), notes
 
 
 def refuse_totals(domains: pd.Series) -> None:
-    """For rows that come apart from their domains, and of which none can be left out unasked."""
+    """Refuse a total among rows that come apart from their domains, of which none can be left out unasked."""
     for name, count in categories_of(domains).value_counts(sort=False).items():
         if count == 1 and len(domains) >= FEWEST_ROWS and TOTAL.fullmatch(name_key(name)):
             raise InputError(f"The one row of the domain {name!r} looks like a total. Remove it.")
 
 
-def _headers(cells: pd.DataFrame, target: str, where: str) -> Array:
-    """Rows that hold names of columns, in the target's place too. In another order, they are refused."""
-    is_header, names, column = np.zeros(len(cells), bool), list(cells.columns), Column(cells[target])
-    try:
-        keys = set(map(name_key, names))
-        is_name = is_header if column.plain else column.by_row([text in keys for text in column.texts], False)
-    except NestedError:
-        return is_header
-    rows = np.flatnonzero(is_name)
-    for row in rows if len(rows) <= min(MOST_SUSPECTS, len(cells) / 3) else ():
-        written = cells.iloc[row].tolist()
-        count = expected_in(written, names)
-        in_place = sum(name_key(cell) == name_key(name) for cell, name in zip(written, names, strict=True))
-        if count > in_place and count > max(len(names) - 2, 2):
-            raise InputError(
-                f"Row {row + 1}{where} is a header with the columns in another order: {shown(written)}. "
-                "Give its table as a file of its own."
-            )
-        is_header[row] = in_place > 1
-    return is_header
+class _Rows:
+    """Holds the rows of one file, of which the target, the domain and the first columns are examined."""
 
+    def __init__(self, part: Part, target: str, domain: str | None) -> None:
+        self.cells, self.path, self.target, self.domain = part.cells, part.path, target, domain
+        names = [target, *([domain] if domain else []), *self.cells.columns[:MOST_COLUMNS]]
+        self.columns = {name: Column(self.cells[name]) for name in names}
 
-def _totals(cells: pd.DataFrame, domain: str | None) -> Array:
-    """A total is called one, or sums its columns. And it belongs to none of the domains."""
-    is_total = np.zeros(len(cells), bool)
-    if len(cells) < FEWEST_ROWS:
-        return is_total
-    edges = [0, *range(max(len(cells) - LAST_ROWS, 1), len(cells))]
-    has_no_domain = _has_no_domain(cells, domain)
-    suspects = edges if has_no_domain is None else np.flatnonzero(has_no_domain).tolist()
-    if len(suspects) > MOST_SUSPECTS:
-        suspects = [row for row in edges if row in suspects]
-    for row in suspects:
-        is_total[row] = _is_called_a_total(cells, row, domain, is_doubtful=has_no_domain is None)
-    if len(cells) <= MOST_ROWS:
-        is_total |= _sums(cells, edges)
-    return is_total
+    def quote(self, row: int) -> str:
+        """Return a row's number, file and cells, for a message."""
+        where = f" of {self.path.name}" if self.path else ""
+        return f"{row + 1}{where} ({shown(self.cells.iloc[row].dropna().tolist())})"
 
+    def text(self, row: int, name: str) -> str:
+        """Return a cell in lower case, which is empty if the cell is missing."""
+        cell = self.cells[name].iloc[row]
+        return "" if pd.isna(cell) is True else name_key(cell)
 
-def _has_no_domain(cells: pd.DataFrame, domain: str | None) -> Array | None:
-    """The rows whose domain is blank or their own alone. None if the table does not tell."""
-    if domain is None:
-        return None
-    column = Column(cells[domain], encoding=None)
-    try:
-        return column.by_row(
-            [cell == "" or count == 1 for cell, count in zip(column.distinct, column.counts, strict=True)],
-            True,
-        )
-    except NestedError:
-        return None
+    def is_alone(self, row: int, name: str) -> bool:
+        """Tell whether no other row has the same cell in this column."""
+        column = self.columns[name]
+        return bool(column.codes[row] >= 0 and column.counts[column.codes[row]] == 1)
 
+    def label(self, row: int) -> tuple[str, str]:
+        """Return the column and the text that would name a total: the domain, or else the first word."""
+        if self.domain and (text := self.text(row, self.domain)):
+            return self.domain, text
+        for name, cell in self.cells.iloc[row, :NAMING_COLUMNS].items():
+            if isinstance(cell, str) and cell[:1].isalpha():
+                return str(name), name_key(cell)
+        return self.target, ""
 
-def _is_called_a_total(cells: pd.DataFrame, row: int, domain: str | None, is_doubtful: bool) -> bool:
-    """By its first word or its domain, which is no usual value of that column."""
-    written = cells.iloc[row, :MOST_COLUMNS]
-    words = [str(name) for name, cell in written.items() if isinstance(cell, str) and cell[:1].isalpha()]
-    # Where no domain speaks for it, a row must at least lack the words that the others have.
-    is_suspect = not is_doubtful or (words == [cells.columns[0]] and _has_other_texts(cells))
-    for name in [*words[:1], domain] if domain else words[:1]:
-        text = name_key(cell := cells[name].iloc[row])
-        is_bare_total = TOTAL.fullmatch(text) and " " not in text.removeprefix("grand ")
-        is_called_so = is_bare_total or (is_suspect and (TOTAL.fullmatch(text) or STATISTIC.fullmatch(text)))
-        if is_called_so and (cells[name].astype(str) == cell).sum() == 1:
+    def stands_apart(self, row: int) -> bool:
+        """Tell whether a row's label belongs to no other row, or its domain is blank."""
+        if self.domain and not self.text(row, self.domain):
             return True
-    return False
+        return self.is_alone(row, self.label(row)[0])
+
+    @cached_property
+    def numbers(self) -> Array:
+        """Return `[rows, columns]`, with zero for what is no number."""
+        return np.column_stack([_rough_numbers(column) for column in self.columns.values()])
 
 
-def _has_other_texts(cells: pd.DataFrame) -> bool:
-    """Whether a usual row has words beyond the first column, which a total would leave blank."""
-    usual = cells.iloc[len(cells) // 2, 1:MOST_COLUMNS]
-    return any(isinstance(cell, str) and cell[:1].isalpha() for cell in usual)
+def _headers(rows: _Rows) -> list[int]:
+    """Return the rows that describe the columns: those at the top, and repeats of the columns' names."""
+    names, target = list(rows.cells.columns), rows.columns[rows.target]
+    if target.plain is not None:  # a header has a word in the target's place
+        return []
+    keys = set(map(name_key, names))
+    named = np.flatnonzero(target.by_row([text in keys for text in target.texts], False)).tolist()
+    if len(named) > min(MOST_SUSPECTS, len(rows.cells) / 3):
+        named = []
+    named = [row for row in named if expected_in(rows.cells.iloc[row].tolist(), names) > 1]
 
-
-def _sums(cells: pd.DataFrame, edges: list[int]) -> Array:
-    """Subtotals, which are called totals and sum the rows since the last, and edge rows that sum the rest."""
-    values = np.column_stack(
-        [_rough_numbers(Column(column)) for _, column in cells.iloc[:, :MOST_COLUMNS].items()]
-    )
-    is_total, start = np.zeros(len(cells), bool), 0
-    for row in _rows_that_say_total(cells)[:MOST_SUSPECTS]:
-        above = values[start:row]
-        if _sums_in(values[row], above, 2) > 1 or _sums_in(values[row], above, FEWEST_ROWS):
-            is_total[row], values[row], start = True, 0, row + 1
-    for row in edges:
-        is_total[row] |= _sums_in(values[row], values[:row] if row else values[1:], FEWEST_ROWS - 1) > 1
-    return is_total
-
-
-def _sums_in(row: Array, others: Array, fewest_terms: int) -> int:
-    """How many of a row's numbers are sums. They must stand out, or the likes of ±1 would match by chance."""
-    with np.errstate(all="ignore"):
-        is_sum = np.isclose(others.sum(0), row, rtol=1e-4, atol=0) & (
-            np.abs(row) > np.abs(others).max(0, initial=0)
+    found = []
+    for row in range(FIRST_ROWS):
+        alike = np.flatnonzero(target.codes == target.codes[row]).tolist()
+        amounts, categories = (
+            _foreign_cells(rows, row, alike) if len(alike) <= len(target.codes) / 3 else (0, 0)
         )
-    return int(np.count_nonzero(is_sum & (np.count_nonzero(others, axis=0) >= fewest_terms)))
+        is_clear = amounts > 0 and amounts + categories > 2
+        if not is_clear and (len(alike) > 1 or amounts + categories < 2):
+            break
+        if not is_clear or len(alike) > 1:
+            raise InputError(
+                f"Row {rows.quote(row)} looks like a second header, since its cells are unlike those of the "
+                "data. Remove it, and any repeats of it."
+            )
+        found.append(row)
+    for row in (row for row in named if row not in found):
+        is_repeat = all(rows.text(row, name) in ("", name_key(name)) for name in rows.columns)
+        if is_repeat and any(_fits(column, row, named) is False for column in rows.columns.values()):
+            found.append(row)
+        elif sum(_foreign_cells(rows, row, named)) > 1:
+            raise InputError(
+                f"Row {rows.quote(row)} is a header with the columns in another order, or with other names. "
+                "Remove it, or give its table as a file of its own."
+            )
+    return found
 
 
-def _rows_that_say_total(cells: pd.DataFrame) -> Array:
-    says = np.zeros(len(cells), bool)
-    for _, written in cells.iloc[:, :NAMING_COLUMNS].items():
+def _foreign_cells(rows: _Rows, row: int, suspects: list[int]) -> tuple[int, int]:
+    """Count a row's words among numbers or dates, and its categories that only the `suspects` have.
+
+    Both are zero if any cell of the row could be data, or if its target could.
+    """
+    amounts = categories = 0
+    for name, column in rows.columns.items():
+        fits = _fits(column, row, suspects)
+        if fits or (fits is None and name == rows.target):
+            return 0, 0
+        if fits is False:
+            amounts += _holds_amounts(column)
+            categories += not _holds_amounts(column)
+    return amounts, categories
+
+
+def _fits(column: Column, row: int, suspects: list[int]) -> bool | None:
+    """Tell whether a cell is like those of the rows that are no `suspects`. Blanks and texts give None."""
+    if column.plain is not None:
+        return None if np.isnan(column.plain.values[row]) else True
+    try:
+        code = column.codes[row]
+    except NestedError:
+        return None
+    if code < 0 or not (text := column.texts[code]):
+        return None
+    if column.counts[code] > np.count_nonzero(column.codes[suspects] == code):
+        return True
+    if Amount.of(text) or Date.of(text) or seconds_in(text) is not None:
+        return True
+    # Where many cells occur once, one more says nothing.
+    is_varied = np.count_nonzero(column.counts == 1) > FIRST_ROWS
+    return None if is_varied and not _holds_amounts(column) else False
+
+
+def _holds_amounts(column: Column) -> bool:
+    """Tell whether most cells are numbers or dates."""
+    return kinds.is_numeric(column) or kinds.is_dates(column)
+
+
+def _totals(rows: _Rows) -> list[int]:
+    """Return the rows whose numbers summarise other rows, and refuse any that is only called a total."""
+    count = len(rows.cells)
+    edges = [0, *range(max(count - LAST_ROWS, 1), count)]
+    saying = _rows_that_say_total(rows)
+    found = _subtotals(rows, saying) if count <= MOST_ROWS else []
+    for row in (row for row in edges if row not in found):
+        label = rows.label(row)[1]
+        is_called = bool(TOTAL.fullmatch(label) or STATISTIC.fullmatch(label)) and rows.stands_apart(row)
+        is_under_a_total = row > 1 and row - 1 in found
+        if (is_called and is_under_a_total) or (count <= MOST_ROWS and _summarises(rows, row, found)):
+            found.append(row)
+    for row in sorted({*edges, *list(saying)[:MOST_SUSPECTS]} - {*found}):
+        if rows.text(row, rows.target) and _looks_like_a_total(rows, row, found, row in edges):
+            raise InputError(
+                f"Row {rows.quote(row)} looks like a row of totals, but its numbers are not the sums of the "
+                "others. Remove it, or rename it if it is data."
+            )
+    return sorted(found)
+
+
+def _rows_that_say_total(rows: _Rows) -> dict[int, str]:
+    """Return each row that has the word in its domain or its first columns, with that cell."""
+    saying = {}
+    for name in [*rows.cells.columns[:NAMING_COLUMNS], *([rows.domain] if rows.domain else [])]:
         with suppress(NestedError):
-            if (column := Column(written)).plain is None:
-                says |= column.by_row(["total" in text for text in column.texts], False)
-    return np.flatnonzero(says)
+            if (column := rows.columns[name]).plain is None:
+                says = ["total" in text or bool(TOTAL.fullmatch(text)) for text in column.texts]
+                for row in np.flatnonzero(column.by_row(says, False)).tolist():
+                    saying[row] = column.texts[column.codes[row]]
+    return dict(sorted(saying.items()))
+
+
+def _subtotals(rows: _Rows, saying: dict[int, str]) -> list[int]:
+    """Return the rows that are called totals, and sum the rows since the last of them or all rows above."""
+    found: list[int] = []
+    for row in list(saying)[:MOST_SUSPECTS]:
+        for start in {found[-1] + 1 if found else 0, 0}:
+            above = rows.numbers[np.setdiff1d(np.arange(start, row), found)]
+            terms, others = _sums(rows.numbers[row], above)
+            if sum(terms) >= FEWEST_TERMS and len(terms) >= others:
+                found.append(row)
+                break
+    # A word that mostly stands in rows of data, as in "total hip replacement", has matched by chance.
+    said, proven = Counter(saying.values()), Counter(saying[row] for row in found)
+    return [row for row in found if 2 * proven[saying[row]] > said[saying[row]]]
+
+
+def _summarises(rows: _Rows, row: int, totals: list[int]) -> bool:
+    """Tell whether a first or last row holds the sums or means of the rows beside it, less their `totals`."""
+    beside = np.setdiff1d(np.arange(row) if row else np.arange(1, len(rows.cells)), totals)
+    numbers, data = rows.numbers[row], rows.numbers[beside]
+    terms, others = _sums(numbers, data)
+    long_sums = sum(count >= FEWEST_TERMS - 1 for count in terms)
+    if not rows.stands_apart(row):
+        return long_sums > 1 and not others
+    if TOTAL.fullmatch(rows.label(row)[1]):
+        return long_sums + np.count_nonzero(_are_means(numbers, data)) > others
+    return long_sums > max(others, 1)
+
+
+def _sums(row: Array, data: Array) -> tuple[list[int], int]:
+    """Return the number of terms of each sum in a row, and how many numbers are neither sums nor means."""
+    with np.errstate(all="ignore"):
+        stands_out = np.abs(row) > np.abs(data).max(0, initial=0)  # or the likes of ±1 would match by chance
+        is_sum = np.isclose(data.sum(0), row, rtol=1e-4, atol=0) & stands_out
+    others = (row != 0) & ~is_sum & ~_are_means(row, data)
+    return np.count_nonzero(data[:, is_sum], axis=0).tolist(), int(others.sum())
+
+
+def _are_means(row: Array, data: Array) -> Array:
+    """Tell which of a row's numbers are their columns' means, to three digits or so."""
+    with np.errstate(all="ignore"):
+        # A zero may be a blank cell, which a spreadsheet's mean leaves out.
+        means = data.sum(0) / np.array([np.full(len(row), len(data)), np.count_nonzero(data, axis=0)])
+        matches: Array = np.isclose(means, row, rtol=5e-3, atol=0).any(0)
+    return matches & (row != 0) & (data != row).any(0) & (row % 1 != 0)
+
+
+def _looks_like_a_total(rows: _Rows, row: int, totals: list[int], is_at_an_edge: bool) -> bool:
+    """Tell whether a row is called a total, and nothing shows that it belongs among the others."""
+    name, label = rows.label(row)
+    if STATISTIC.fullmatch(label):
+        return is_at_an_edge and row + 1 in totals and rows.stands_apart(row)
+    if not TOTAL.fullmatch(label):
+        return False
+    if rows.domain:  # a blank domain gets a refusal of its own
+        is_like_one = any(rows.label(total) == (name, label) for total in totals)
+        return name == rows.domain and (rows.is_alone(row, name) or is_like_one)
+    return is_at_an_edge and rows.is_alone(row, name) and any(_odd_gaps(rows, row))
+
+
+def _odd_gaps(rows: _Rows, row: int) -> Iterator[bool]:
+    """Tell for each column whether this row alone leaves it blank, or alone has a word among its numbers."""
+    for name, column in rows.columns.items():
+        with suppress(NestedError):
+            if rows.text(row, name):
+                yield _fits(column, row, [row]) is False and _holds_amounts(column)
+            else:
+                yield column.by_row([not text for text in column.texts], True).sum() <= FIRST_ROWS
 
 
 def _rough_numbers(column: Column) -> Array:
-    """With zero for what is no number, and the decimal mark that fits the most cells."""
+    """Return a column's numbers by the decimal mark that fits the most cells, with zero for other cells."""
     try:
         if column.plain is not None or not kinds.is_numeric(column):
             return np.nan_to_num(column.plain.values) if column.plain else np.zeros(len(column.cells))
