@@ -7,9 +7,12 @@ from typing import Self
 import numpy as np
 
 from elsewhere.core.types import Array, Json
+from elsewhere.io.cells import key
+from elsewhere.io.codebooks import Codebook, CodedPart, stored_column
 from elsewhere.io.dialect import name_key
-from elsewhere.io.kinds import ARRAY, SIGNAL
+from elsewhere.io.kinds import ARRAY, DATE, NUMBER, SIGNAL
 from elsewhere.io.notation import Style
+from elsewhere.io.numbers import SECONDS
 from elsewhere.io.reader import Reader
 from elsewhere.io.tables import Table
 
@@ -29,6 +32,7 @@ class Schema:
         styles: how training wrote each column of numbers or dates, for a file that leaves that open.
         decodes_bytes: off for a model of format 1, whose categories may be the likes of `b'yes'`.
         group: the column of groups, whose domain may be given on one row only.
+        codebooks: how training read the value labels of Stata and SPSS, by column. None in formats 1 and 2.
     """
 
     target: str = "y"
@@ -41,6 +45,7 @@ class Schema:
     styles: dict[str, Style] = field(default_factory=dict)
     decodes_bytes: bool = True
     group: str | None = None
+    codebooks: dict[str, Codebook] | None = field(default_factory=dict)
 
     def with_array(self, x: Array) -> "Schema":
         """With an array as the one input. Numbers `[rows, channels, time]` are signals."""
@@ -53,7 +58,10 @@ class Schema:
         return [name for name, kind in self.columns.items() if kind in kinds]
 
     def marks_of(self, column: str) -> list[str]:
-        return self.marks.get("", []) + self.marks.get(column, [])
+        """Return the user's marks for a missing cell. One that is a code stands for its label too."""
+        marks = self.marks.get("", []) + self.marks.get(column, [])
+        codebook = (self.codebooks or {}).get(column)
+        return marks + (codebook.names_of_codes(marks) if codebook else [])
 
     def domain_among(self, columns: Iterable[str]) -> str | None:
         """The domain column of training, if a new table has it too."""
@@ -62,12 +70,34 @@ class Schema:
         )
 
     def reader(self, table: Table, places: dict[str, str]) -> Reader:
-        """A reader of new rows. `places` gives, for columns of training, their names in the table."""
+        """Return a reader of new rows. `places` gives, for columns of training, their names in the table."""
+        if self.domain and self.target in places and (domain := self.domain_among(table.names)):
+            table = table.decoded(self._codebooks_for(table, {self.domain: domain}))
+        table = table.decoded(self._codebooks_for(table, places))
         trained = {place: name for name, place in places.items()}
         usual = {place: self.styles.get(name, {}) for name, place in places.items()}
         return Reader(table, lambda place: self.marks_of(trained.get(place, "")), usual, self.decodes_bytes)
 
+    def _codebooks_for(self, table: Table, places: dict[str, str]) -> dict[str, Codebook]:
+        """Return the codebooks that read a new table's columns as training's were, by their names there."""
+        coded = {place for part in table.parts if isinstance(part, CodedPart) for place in part.coded}
+        found = {}
+        for name, place in places.items():
+            kind, own = self.columns.get(name), table.codebooks.get(place)
+            if codebook := (self.codebooks or {}).get(name):
+                shared = own.repeated if own and name == self.domain else ()  # by new sites
+                found[place] = replace(codebook, repeated=codebook.repeated + shared)
+            elif place not in coded or kind == DATE or self.styles.get(name, {}).get("unit") == SECONDS:
+                continue
+            elif self.codebooks is None:
+                found[place] = _as_in_format_2(table, place, kind)
+            elif name != self.domain:
+                found[place] = Codebook(are_names=kind != NUMBER and "unit" not in self.styles.get(name, {}))
+        return found
+
     def dump(self) -> Json:
+        """Return its entry in a model's file. Only the columns that the model reads have their codebooks."""
+        used = {*self.columns, self.target, self.domain}
         return {
             "target": self.target,
             "domain": self.domain,
@@ -79,10 +109,14 @@ class Schema:
             "positives": list(self.positives),
             "styles": self.styles,
             "decodes_bytes": self.decodes_bytes,
+            "codebooks": self.codebooks
+            and {name: each.dump() for name, each in self.codebooks.items() if name in used},
         }
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
+        """Return the schema that `dump` described."""
+        codebooks = stored.get("codebooks")
         return cls(
             target=stored["target"],
             domain=stored["domain"],
@@ -94,4 +128,13 @@ class Schema:
             positives=tuple(stored["positives"]),
             styles=stored["styles"],
             decodes_bytes=stored["decodes_bytes"],
+            codebooks=codebooks and {name: Codebook.restore(each) for name, each in codebooks.items()},
         )
+
+
+def _as_in_format_2(table: Table, place: str, kind: str | None) -> Codebook:
+    """Return the codebook for a model that kept none: labels if every value has one, and else plain codes."""
+    files = [stored_column(part, place) for part in table.parts]
+    labels = {code: label for file in files for code, label in file.labels.items()}
+    is_whole = all(key(code) in file.labels for file in files for code in file.codes.dropna().unique())
+    return Codebook(labels, are_names=kind != NUMBER and len(labels) > 1 and is_whole)

@@ -1,7 +1,7 @@
 """The rows of any source, be it files, folders or a frame, as one table of cells."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -13,6 +13,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
+from elsewhere.io.codebooks import Codebook, CodedPart, decoded, settle
 from elsewhere.io.dialect import Dialect, Part, headless_hint, name_key, named_frame
 from elsewhere.io.formats import is_unicode, read_blocks, read_part
 from elsewhere.io.table_folders import pieces_of, tables_in, with_partitions
@@ -43,16 +44,17 @@ class Table:
 
     @classmethod
     def read(cls, paths: Sequence[Path], dialect: Dialect, progress: bool = False) -> Self:
-        """Files, and the tables in folders."""
+        """Read files, and the tables in folders. Their value labels are settled for all of them at once."""
         files = _files(paths, dialect)
-        return cls([file.placed(read_part(file.path, file.dialect, progress)) for file in files], dialect)
+        table = cls([file.placed(read_part(file.path, file.dialect, progress)) for file in files], dialect)
+        return table.decoded(settle(table.parts))
 
     @classmethod
     def blocks(cls, paths: Sequence[Path], dialect: Dialect) -> Iterator[Self]:
-        """What `read` gives, but a file at a time, and a large one in blocks of rows."""
+        """Yield what `read` gives, but a file at a time, and a large one in blocks of rows."""
         for file in _files(paths, dialect):
             for part in read_blocks(file.path, file.dialect):
-                yield cls([file.placed(part)], dialect)
+                yield cls([file.placed(part)], dialect).decoded(settle([part]))
 
     @classmethod
     def of(cls, frame: pd.DataFrame, dialect: Dialect, called: str = "The table") -> Self:
@@ -67,6 +69,17 @@ class Table:
     @cached_property
     def cells(self) -> pd.DataFrame:
         return pd.DataFrame({name: self.column(name) for name in self.names})
+
+    @property
+    def codebooks(self) -> Mapping[str, Codebook]:
+        """Return the codebook of each column that has value labels."""
+        return next((part.codebooks for part in self.parts if isinstance(part, CodedPart)), {})
+
+    def decoded(self, codebooks: Mapping[str, Codebook]) -> Self:
+        """Return the table with the codes or labels of some columns read by these codebooks."""
+        if not codebooks:
+            return self
+        return type(self)([decoded(part, codebooks) for part in self.parts], self.dialect, self.index)
 
     def file_names(self, names: Sequence[str]) -> pd.DataFrame:
         """Some evenly spaced rows, in those of the columns that may name files."""
@@ -87,8 +100,9 @@ class Table:
         return type(self)(parts, self.dialect, self.index[kept])
 
     def only(self, names: Sequence[str]) -> Self:
-        """Some columns, which do not keep the others' memory."""
+        """Return some columns, which do not keep the others' memory."""
         parts = [replace(part, cells=part.cells[list(names)].copy()) for part in self.parts]
+        parts = [_with_codes(part, {name: name for name in names}) for part in parts]
         return type(self)(parts, self.dialect, self.index)
 
     def add_zeros(self, names: Sequence[str]) -> None:
@@ -161,7 +175,7 @@ def _files(paths: Sequence[Path], dialect: Dialect) -> list[_File]:
 
 
 def _like(part: Part, first: Part) -> Part:
-    """A file's columns under the first file's names, which may be in another letter case."""
+    """Return a file's columns under the first file's names, which may be in another letter case."""
     spelled = {name_key(name): name for name in first.cells.columns}
     renamed = {
         name: spelled.get(name_key(name), name) for name in part.cells.columns if name not in first.cells
@@ -175,7 +189,15 @@ def _like(part: Part, first: Part) -> Part:
     if not renamed:
         return part
     cells = named_frame(part.cells.set_axis(names, axis="columns"), part.path).set_axis(part.cells.index)
+    part = _with_codes(part, dict(zip(part.cells.columns, names, strict=True)))
     return replace(part, cells=cells, uncalculated=[renamed.get(name, name) for name in part.uncalculated])
+
+
+def _with_codes(part: Part, names: Mapping[str, str]) -> Part:
+    """Return the part with the stored codes of only the named columns, under their new names."""
+    if not isinstance(part, CodedPart):
+        return part
+    return replace(part, coded={new: part.coded[old] for old, new in names.items() if old in part.coded})
 
 
 def _distinguishing(names: list[str]) -> list[str]:

@@ -1,0 +1,97 @@
+"""The dates and times of Stata, SAS and SPSS, which are plain numbers with a format for showing them."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+DAY = 86_400  # seconds
+SINCE_1960, SINCE_1582 = np.datetime64("1960-01-01", "s"), np.datetime64("1582-10-14", "s")
+FIRST, LAST = np.datetime64("0001-01-01", "s"), np.datetime64("9999-12-31T23:59:59", "s")
+STATA_WEEKS = 52  # in every year, since its last week is longer
+
+
+class Clock(NamedTuple):
+    """What a column's numbers count.
+
+    Attributes:
+        step: the seconds in one unit, or else
+        months: the months in one unit, or else
+        in_weeks: whether the units are Stata's weeks.
+        origin: the moment from which a date counts. A duration has none.
+        wraps: whether only the time of day is meant.
+    """
+
+    step: float = 1
+    months: int = 0
+    in_weeks: bool = False
+    origin: np.datetime64 | None = SINCE_1960
+    wraps: bool = False
+
+
+SAS_DAYS = (
+    "DATE|DAY|DOWNAME|JUL(DAY|IAN)|MONNAME|MONTH|MONYY|NENGO|MINGUO|H(EB)?DATE|PDJUL[GI]|QTRR?|YEAR|YYMON"
+    "|WEEK(DAT[EX]|DAY|[UVW])|WORDDAT[EX]|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYQZ|YYWEEK[UVW]"
+    "|(IS|[BE])8601DA|NLDATE[A-Z]*|[A-Z]{3}DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)"
+)
+SAS_MOMENTS = (
+    "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(IS|[BE])8601(D[NTXZ]|LX)|NLDATM[A-Z]*"
+    "|[A-Z]{3}DFDT"
+)
+SAS_TIMES = "TIME|TIMEAMPM|HHMM|HOUR|MMSS|(IS|[BE])8601(T[MXZ]|LZ)|NLTIM(E|AP)"
+WIDTH = r"\d*(\.\d*)?"
+SAS = {
+    f"({SAS_DAYS}){WIDTH}": Clock(DAY),
+    f"({SAS_MOMENTS}){WIDTH}": Clock(),
+    f"({SAS_TIMES}){WIDTH}": Clock(origin=None),
+    f"TOD{WIDTH}": Clock(origin=None, wraps=True),
+}
+# Each program's families of formats, as patterns. Stata's years and SPSS's WKDAY and MONTH are true numbers.
+CLOCKS = {
+    "Stata": {
+        r"%-?t[cC][Hh][HhMmSs:._aAp]*": Clock(0.001, origin=None, wraps=True),
+        r"%-?t[cC].*": Clock(0.001),
+        r"%-?t?d.*": Clock(DAY),
+        r"%-?tw.*": Clock(in_weeks=True),
+        r"%-?tm.*": Clock(months=1),
+        r"%-?tq.*": Clock(months=3),
+        r"%-?th.*": Clock(months=6),
+    },
+    "SPSS": {
+        f"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR){WIDTH}": Clock(origin=SINCE_1582),
+        f"[DM]?TIME{WIDTH}": Clock(origin=None),
+    },
+    "SAS": SAS,
+    "SAS transport": SAS,
+}
+
+
+def as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Series | None:
+    """Return the dates or durations that a column's format shows, or None if it shows neither.
+
+    A month, a quarter or a week is its first day. A number that can be no date stays a number.
+
+    >>> as_times(pd.Series([769]), "Stata", "%tmMon_CCYY").tolist()
+    [Timestamp('2024-02-01 00:00:00')]
+    """
+    shown_as = (shown_as or "") if program == "Stata" else (shown_as or "").upper()
+    clock = next((each for form, each in CLOCKS[program].items() if re.fullmatch(form, shown_as)), None)
+    if clock is None or (numbers.dtype.kind not in "iuf" and numbers.notna().any()):
+        return None
+    counts = numbers.to_numpy(np.float64, na_value=np.nan)
+    if clock.origin is None:
+        seconds = counts * clock.step
+        return pd.Series(pd.to_timedelta(seconds % DAY if clock.wraps else seconds, "s", errors="coerce"))
+    whole = np.floor(np.nan_to_num(counts).clip(-1e15, 1e15))
+    if clock.in_weeks:
+        years, weeks = np.divmod(whole.clip(-1e9, 1e9).astype(np.int64), STATA_WEEKS)
+        times = clock.origin.astype("M8[Y]") + years + (7 * weeks).astype("m8[D]")
+    elif clock.months:
+        times = clock.origin.astype("M8[M]") + whole.clip(-1e9, 1e9).astype(np.int64) * clock.months
+    else:
+        times = clock.origin + np.floor(whole * clock.step).clip(-1e15, 1e15).astype(np.int64)
+    is_date = (times >= FIRST) & (times <= LAST) & ~np.isnan(counts)
+    dates = pd.Series(times.astype("M8[s]")).where(is_date)
+    is_wild = ~is_date & ~np.isnan(counts)
+    return dates.astype(object).mask(is_wild, numbers) if is_wild.any() else dates
