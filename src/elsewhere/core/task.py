@@ -1,6 +1,6 @@
 """What is predicted: one of some classes, or a real number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from elsewhere.core.types import Array
 
 Label: TypeAlias = str | int | float | bool
-TASKS = ("classification", "regression")
+CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,12 @@ class Task:
 
     Attributes:
         positive: the index of the class that F1 is about, when there are two.
+        positive_is_a_guess: whether it is merely the second in order, since nothing shows which is the event.
     """
 
     classes: tuple[Label, ...] = ()
     positive: int = 1
+    positive_is_a_guess: bool = field(default=False, compare=False)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,10 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
 from elsewhere.core.task import Label, Task
 from elsewhere.core.types import Array
+from elsewhere.data.events import event_among
+from elsewhere.data.several_labels import refuse_several_labels
 from elsewhere.io import cells
+from elsewhere.io.codebooks import Codebook
 from elsewhere.io.reader import numbers_of
 
 
@@ -21,10 +24,18 @@ def natural_order(name: str) -> tuple[int, float, str]:
     return (0, float(name), name) if re.fullmatch(cells.NUMBER, name) else (1, 0, name)
 
 
-def with_positive(classes: tuple[Label, ...], positive: object, target: object) -> Task:
-    task = Task(classes)
+def with_positive(
+    classes: tuple[Label, ...], positive: object, target: object, codebook: Codebook | None = None
+) -> Task:
+    """Return the task, with the user's `positive` class, or else the event that the labels or codes show."""
+    task, codebook = Task(classes), codebook or Codebook()
     if positive is None:
-        return task
+        if len(classes) != 2:
+            return task
+        is_binary = {_folded(codebook.name_of(code)) for code in "01"} == set(map(_folded, classes))
+        event = event_among(classes, codebook.name_of("1") if is_binary else None)
+        return Task(classes, 1 if event is None else event, positive_is_a_guess=event is None)
+    positive = next(iter(codebook.names_of_codes([str(positive)])), positive)
     if len(task.classes) != 2:
         raise InputError(f"--positive needs a target with two classes, which {target!r} is not.")
     keys = [_folded(label) for label in task.classes]
@@ -34,7 +45,7 @@ def with_positive(classes: tuple[Label, ...], positive: object, target: object) 
 
 
 def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -> tuple[str, ...]:
-    """The labels to read as yes, where `positive` is to make two classes of more."""
+    """Return the labels to read as yes, where `positive` is to make two classes of more."""
     if positive is None:
         return ()
     present = {_folded(key) for key in cells.names(target, marks).dropna().unique()}
@@ -48,7 +59,9 @@ def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -
     for label in labels:
         if _folded(label) not in present:
             raise unknown("--positive label", label, sorted(present, key=natural_order))
-    return tuple(map(_folded, labels))
+    positives = tuple(map(_folded, labels))
+    refuse_several_labels(sorted(present), target.name, unless_among=positives)
+    return positives
 
 
 def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[str]) -> pd.Series:

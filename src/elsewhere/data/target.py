@@ -1,28 +1,33 @@
 """A table's target column: whether it holds classes or amounts, and its cells as those."""
 
 import re
+import shlex
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import unknown
-from elsewhere.core.task import TASKS, Task
+from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.task import CLASSIFICATION, REGRESSION, TASKS, Task
 from elsewhere.core.types import Array
+from elsewhere.data.several_labels import refuse_several_labels
+from elsewhere.data.whole_numbers import task_of
 from elsewhere.io import cells, kinds
+from elsewhere.io.codebooks import Codebook
 from elsewhere.io.column import Column, NestedError
 from elsewhere.io.numbers import POINT
 from elsewhere.io.reader import Reader
+from elsewhere.io.value_labels import STRAY_SHARE, is_numeral
 
-MOST_NUMBERED_CLASSES = 20
+MOST_NUMBERED_CATEGORIES = 20
 # Among numbers, "-" is a missing one, and no class.
 NO_NUMBER = sorted(cells.MISSING_NUMBER - cells.MISSING)
 
 
 @dataclass(frozen=True)
 class Target:
-    """Text, two values, or up to twenty whole numbers are classes. Other numbers are a regression's.
+    """Holds a target's cells as classes or as amounts. `whole_numbers.task_of` decides for numbers.
 
     Attributes:
         cells: labels as they were written, or floats.
@@ -35,15 +40,27 @@ class Target:
 
     @classmethod
     def read(cls, reader: Reader, name: str, task: str | None) -> Self:
-        """A cell that is at fault is missing, until the reader is told to finish."""
+        """Read the target. A cell that is at fault is missing, until the reader is told to finish."""
         if task is not None and task not in TASKS:
             raise unknown("task", task, TASKS)
         column = reader.column(name)
         is_numeric = _is_numeric(column)
-        if task == "classification" or (task is None and (not is_numeric or _are_names(column))):
-            return cls(reader.labels(name), True, is_numeric)
+        codebook = reader.table.codebooks.get(name, Codebook())
+        is_named = codebook.are_names or not is_numeric or _are_names(column)
+        if task == CLASSIFICATION or (task is None and is_named):
+            labels = reader.labels(name)
+            if task is None:
+                _require_one_label_each(cells.names(labels, column.marks), codebook)
+            return cls(labels, True, is_numeric)
         values = _numbers(reader, name)
-        if task == "regression" or not _are_few(values.to_numpy()):
+        if task is None and _is_labelled_scale(values, codebook):
+            task = REGRESSION
+        try:
+            task = task or task_of(values.dropna().to_numpy(), name)
+        except InputError:
+            reader.finish([name])  # a cell that is no number is the first thing to mend
+            raise
+        if task == REGRESSION:
             return cls(values, False, is_numeric)
         return cls(values.astype("Int64") if _is_dressed(column) else reader.labels(name), True, is_numeric)
 
@@ -77,7 +94,12 @@ def _is_numeric(column: Column) -> bool:
 
 
 def _are_names(column: Column) -> bool:
-    """Whether cells that look like numbers are classes, whatever their values."""
+    """Return whether cells that look like numbers are classes, whatever their values."""
+    if (
+        isinstance(column.cells.dtype, pd.CategoricalDtype)
+        and len(column.distinct) <= MOST_NUMBERED_CATEGORIES
+    ):
+        return True
     if kinds.has_leading_zeros(column):  # unless they hardly recur, and so are padded amounts
         return kinds.ROWS_PER_CODE * len(column.distinct) <= len(column.cells)
     if column.plain is not None:
@@ -87,9 +109,31 @@ def _are_names(column: Column) -> bool:
     return are_codes or len(texts) <= 2  # 3a is a class, but "unknown" may well be none
 
 
-def _are_few(values: Array) -> bool:
-    distinct = np.unique(values[~np.isnan(values)])
-    return len(distinct) <= 2 or (len(distinct) <= MOST_NUMBERED_CLASSES and not (distinct % 1).any())
+def _is_labelled_scale(values: pd.Series, codebook: Codebook) -> bool:
+    """Return whether a file has words for both ends of these numbers, such as "none" and "worst"."""
+    worded = [
+        float(code)
+        for code, label in codebook.labels.items()
+        if is_numeral(code) and not is_numeral(label) and code not in codebook.missing
+    ]
+    return (
+        values.nunique() > 2 and bool(worded) and min(worded) <= values.min() and values.max() <= max(worded)
+    )
+
+
+def _require_one_label_each(keys: pd.Series, codebook: Codebook) -> None:
+    """Refuse cells with several labels, and a rare code with none, which would become a class of its own."""
+    refuse_several_labels(list(keys.cat.categories), keys.name)
+    if not codebook.are_names:
+        return
+    shares, known = keys.value_counts(normalize=True), set(codebook.labels.values())
+    strays = [code for code in shares.index[shares <= STRAY_SHARE] if is_numeral(code) and code not in known]
+    if strays:
+        marks = " ".join(f"--na {shlex.quote(f'{keys.name}={code}')}" for code in strays)
+        raise InputError(
+            f"The target {keys.name!r} has labelled codes, and a few rows with no label: {listing(strays)}. "
+            f"Add {marks} if those are missing, or --task classification if they are classes."
+        )
 
 
 def _is_dressed(column: Column) -> bool:

@@ -1,6 +1,7 @@
 """The probability from which a model of two classes says yes: a number, or one that meets a goal."""
 
 import math
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -59,7 +60,7 @@ class Threshold(Rule):
 
     @classmethod
     def parse(cls, rule: float | str, task: Task) -> Self:
-        """From what a user wrote.
+        """Return the threshold that a user wrote.
 
         >>> Threshold.parse("sensitivity=0.9", Task(("no", "yes"))).goal
         Goal(measure='sensitivity', level=0.9)
@@ -68,6 +69,12 @@ class Threshold(Rule):
             what = f"has {len(task.classes)} classes" if task.classes else "is a number"
             hint = " Name those that count as yes with --positive." if task.classes else ""
             raise InputError(f"A threshold is for two classes, and this target {what}.{hint}")
+        if task.positive_is_a_guess:
+            first, second = (shlex.quote(str(label)) for label in task.classes)
+            raise InputError(
+                "A threshold needs to know which class is the event, and the labels do not show it. "
+                f"Train with --positive {first} or --positive {second}, or positive= in Python."
+            )
         measure, is_goal, number = (part.strip() for part in str(rule).lower().rpartition("="))
         with suppress(ValueError):
             if is_goal and measure in MEASURES and 0 < float(number) <= 1:
