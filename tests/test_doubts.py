@@ -1,7 +1,6 @@
 """New rows that are unlike training's get a warning, and others get none."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,10 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.features import CategoryFeaturizer
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 TABLE = clinic_table(rows=100).assign(
-    town=lambda t: [f"town {n % 150}" for n in t.index],
+    town=lambda t: [f"town {n % 30 if n < 390 else n}" for n in t.index],
     day=pd.date_range("2024", periods=400),
     unused=np.nan,
 )
@@ -23,22 +21,24 @@ TABLE = clinic_table(rows=100).assign(
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     ew.fit(read_clinic(TABLE), "linear", out=folder, **QUICK)
-    assert len(set(re.findall(r"town \d+", (folder / "model.json").read_text("utf-8")))) == 100
+    assert len(set(re.findall(r"town \d+", (folder / "model.json").read_text("utf-8")))) == 30
     return ew.load(folder)
 
 
-def test_an_unseen_category_is_told_from_a_rare_one(model):
+def test_unknown_categories_are_named_if_there_are_more_than_training_had_rare_ones(model):
     new = TABLE.assign(town=TABLE["town"].str.upper())
     model.predict(new)
-    new.loc[2, "town"] = "Atlantis"
-    with pytest.warns(UserWarning, match="town is a category that training never saw in row 3,"):
+    new.loc[:29, "town"] = "Atlantis"
+    for rows in (new, new[:1]):
+        with pytest.warns(UserWarning, match="town is a category that training saw too seldom to use, or"):
+            model.predict(rows)
+
+
+def test_where_training_had_no_rare_category_one_unseen_cell_is_named(model):
+    new = TABLE.copy()
+    new.loc[2, "ward"] = "annex"
+    with pytest.warns(UserWarning, match="ward is a category that training never saw in row 3,"):
         model.predict(new)
-
-
-def test_without_the_rare_categories_all_unused_ones_are_named():
-    towns = TABLE["town"].astype("category").array
-    rows, what = replace(CategoryFeaturizer("town").fit(towns), rarer=None).strange(towns)
-    assert (rows.sum(), what) == (100, "none of the 100 categories that the model uses")
 
 
 @pytest.mark.parametrize("name", ["dose", "age", "ward", "day"])

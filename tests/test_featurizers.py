@@ -17,28 +17,32 @@ TABLE = pd.DataFrame(
         "seen": pd.to_datetime(["1970-01-03 06:00", "1970-01-01 00:00", None, "1971-01-01 00:00"]),
     }
 )
-DATA = ew.read(x=TABLE, y=[0, 1, 0, 1], domain=list("aabb"))
+# A model keeps only what five people have, so each row is there five times, with a weight of its own.
+TABLE = pd.concat([TABLE] * 5, ignore_index=True).assign(weight=np.arange(20) + 0.5)
+DATA = ew.read(x=TABLE, y=[0, 1, 0, 1] * 5, domain=list("aabb") * 5)
+TRAINING = np.flatnonzero(TABLE["ward"] != "annex")
 
 
 def test_raw_rows_keep_their_numbers_and_gaps_and_have_codes_for_categories():
-    preprocessor = preprocessor_of(DATA, np.arange(3))
-    examples = preprocessor.examples(DATA.inputs, DATA, np.arange(3), "raw")
+    preprocessor = preprocessor_of(DATA, TRAINING)
+    examples = preprocessor.examples(DATA.inputs, DATA, TRAINING, "raw")
     raw = preprocessor.features(DATA.inputs, "raw")
     np.testing.assert_equal(
-        raw[:, :3], [[0.5, 2, 2.25], [np.nan, 0, 0], [2.5, 1, np.nan], [1e9, np.nan, 365]]
+        raw[:4, :3], [[0.5, 2, 2.25], [np.nan, 0, 0], [2.5, 1, np.nan], [1e9, np.nan, 365]]
     )
-    np.testing.assert_equal(examples.x, raw[:3])
+    np.testing.assert_equal(examples.x, raw[TRAINING])
     assert examples.categorical == (1,)
 
 
 @pytest.mark.parametrize("form", ["encoded", "raw"])
 def test_onnx_gives_the_same_features(form):
-    preprocessor, graph = preprocessor_of(DATA, np.arange(3)), Graph()
+    preprocessor, graph = preprocessor_of(DATA, TRAINING), Graph()
     expected = preprocessor.features(DATA.inputs, form)
     embedded = {each.key: each.onnx_input(graph, []) for each in preprocessor.featurizers}
     graph.output("x", preprocessor.onnx_features(graph, embedded, form), np.float32, expected.shape[1:])
     inputs = {
         "dose": TABLE["dose"].to_numpy(),
+        "weight": TABLE["weight"].to_numpy(),
         "ward": TABLE["ward"].fillna("").to_numpy(object),
         "seen": ((TABLE["seen"] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy(),
     }

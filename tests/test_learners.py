@@ -13,7 +13,7 @@ from elsewhere.core.metrics import METRICS, Groups
 from elsewhere.core.sparse import SparseRows
 from elsewhere.core.task import Task
 from elsewhere.learners import Forest, Kernel, glm
-from elsewhere.learners.forest import FittedForest
+from elsewhere.learners.forest import FittedForest, Tree
 from elsewhere.learners.warp import Warp
 
 TASKS = ["binary", "classes", "regression"]
@@ -89,7 +89,7 @@ def test_a_forests_arrays_predict_as_scikit_learns_trees_do(task):
     rows = easy(task)
     targets = np.eye(3)[rows.y] if task == "classes" else rows.y
     theirs = ExtraTreesRegressor(7, min_samples_leaf=2).fit(rows.x, targets)
-    ours = FittedForest.of([tree.tree_ for tree in theirs.estimators_], task != "regression")
+    ours = FittedForest.of([Tree.of(tree.tree_) for tree in theirs.estimators_], task != "regression")
     expected = theirs.predict(-rows.x).reshape(len(rows.x), -1)
     expected = np.c_[1 - expected, expected] if task == "binary" else expected
     assert ours._means(-rows.x) == pytest.approx(expected, abs=1e-6)
@@ -115,6 +115,16 @@ def test_trees_learn_from_a_cell_being_missing_and_from_many_categories():
     table["dose"][is_missing] = np.nan
     data = read_clinic(table | {"ill": table["site"]}, "cost", categorical="town", task="regression")
     assert ew.compare(data, "trees", **ONE).scores.loc["trees", "mean"] < 0.4
+
+
+@pytest.mark.parametrize(("rows", "count"), [(300, 4), (300, 25), (900, 60)])
+def test_trees_learn_from_small_categories_as_a_linear_model_does(rows, count):
+    rng = np.random.default_rng(0)
+    ward = rng.integers(count, size=rows)
+    table = {"site": np.arange(rows) % 3, "ward": ward, "cost": ward, "dose": rng.normal(size=rows)}
+    data = read_clinic(table | {"ill": 4 * (ward % 2) + rng.logistic(size=rows) > 2}, categorical="ward")
+    scores = ew.compare(data, ["linear", "trees"], metric="auroc", **ONE).scores["mean"]
+    assert scores["trees"] > max(scores["linear"] - 0.05, 0.7)
 
 
 def test_a_large_table_is_sampled_for_the_forest_and_the_kernel(monkeypatch):

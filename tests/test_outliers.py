@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, features_of, read_clinic
+from problems import QUICK, clinic_table, preprocessor_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.features import NumberFeaturizer
@@ -27,12 +27,15 @@ def with_days(table):
 @pytest.mark.parametrize("values", [[40], [-1234], [7e6], [1e30], [1e3, 1e6, -1e9, 1e3]])
 def test_wild_cells_are_named_and_cost_little(values):
     table = clinic_table(rows=150)
-    control = linear_error(table)
-    table.loc[np.arange(len(values)) * 150 + 6, "dose"] = values
+    rows = np.arange(len(values)) * 150 + 6
+    table.loc[rows, "dose"] = 3 * np.sign(values)
+    control = linear_error(table)  # a wild cell is predicted as the highest or lowest dose is
+    table.loc[rows, "dose"] = values
     (finding,) = findings(table, "wild-value")
     assert finding.columns == ("dose",)
-    assert finding.message.startswith(f"dose is {values[0]:.15g} in row 7")
-    assert linear_error(table) < 1.15 * control
+    assert finding.message.startswith(f"dose has a wild value in row{'s' * (len(values) > 1)} 7")
+    assert "--na" not in finding.fix
+    assert linear_error(table) < 1.02 * control
 
 
 def test_a_lone_mark_for_missing_is_named_by_its_row():
@@ -42,13 +45,13 @@ def test_a_lone_mark_for_missing_is_named_by_its_row():
     assert finding.message.startswith("dose is 9999 in row 7,")
 
 
-def test_a_wild_cell_changes_no_other_input_of_a_network():
+def test_a_wild_cell_in_training_changes_no_input_of_a_network():
     table = clinic_table()
     features = []
     for value in (np.nan, 1000):
         table.loc[6, "dose"] = value
         data = read_clinic(table)
-        features.append(features_of(data))
+        features.append(preprocessor_of(data).examples(data.inputs, data, np.arange(len(data))).x)
     assert np.array_equal(*features)
 
 
@@ -56,9 +59,9 @@ def test_a_wild_target_and_a_wild_date_are_named():
     table = with_days(clinic_table())
     table.loc[3, "cost"], table.loc[8, "day"] = 12345.5, pd.Timestamp("2202-01-05")
     target, date = findings(table, "wild-value")
-    assert target.message.startswith("cost is 12345.5 in row 4, and otherwise")
-    assert target.fix.endswith("--na cost=12345.5")
-    assert date.message == "day is 2202-01-05 in row 9, and otherwise 2020-01-01 to 2020-02-29."
+    assert target.message.startswith("cost has a wild value in row 4, and is mostly")
+    assert "12345" not in str(target)
+    assert date.message == "day has a wild value in row 9, and is mostly 2020-01-01 to 2020-02-28."
 
 
 def test_a_wild_target_spoils_no_prediction():
@@ -87,8 +90,8 @@ def test_a_column_that_hardly_varies_in_training(usual):
 
 
 def test_a_rare_flag_is_not_magnified():
-    column = (np.arange(10_000) == 5).astype(float)
-    assert NumberFeaturizer("flag").fit(column).transform(column).max() == pytest.approx(1, abs=1e-3)
+    column = (np.arange(10_000) % 1000 == 5).astype(float)
+    assert NumberFeaturizer("flag").fit(column).transform(column).max() == pytest.approx(10**0.5, abs=0.01)
     (finding,) = findings(clinic_table().assign(flag=column[:240]), "near-constant")
     assert "flag (one value in all but 1 of its rows)" in finding.message
 
@@ -119,8 +122,8 @@ def test_new_wild_cells_are_bounded_in_python_and_in_onnx(tmp_path):
     new["dose"] = [np.nan, 1e9, -1e9, 12, 14, np.nan]
     new.loc[5, "day"] += pd.Timedelta(days=7 * 5218)  # a century, to the same weekday
     missing, high, low, far, farther, late = model.predict(new)
-    assert [high, low, farther] == pytest.approx([missing, missing, far])
-    assert far > missing + 100
+    assert [high, farther] == pytest.approx([far, far])
+    assert low + 100 < missing < far - 100
     assert late == pytest.approx(missing, abs=5)
 
     model.export(tmp_path / "m.onnx")
@@ -129,6 +132,25 @@ def test_new_wild_cells_are_bounded_in_python_and_in_onnx(tmp_path):
     inputs["day"] = ((new["day"] - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy()
     (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, inputs)
     assert found == pytest.approx(model.predict(new), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", [ew.Linear(), ew.Linear(warp="none"), "trees", "forest", "kernel", "erm"])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_true_extreme_is_as_grave_as_the_highest_values(method, is_whole):
+    rng = np.random.default_rng(0)
+    marker = rng.integers(6, size=900).astype(float) if is_whole else rng.lognormal(0.3, 0.5, 900)
+    is_ill = rng.random(900) < np.where(marker > np.quantile(marker, 0.8), 0.9, 0.1)
+    data = ew.read(x=pd.DataFrame({"marker": marker}), y=is_ill, domain=np.arange(900) % 3)
+    model = ew.fit(data, method, **QUICK | {"trials": 1, "steps": 200})
+    usual, highest, *beyond = model.predict_proba({"marker": [1, marker.max(), 100, 500, 1e9]})[:, 1]
+    assert beyond == pytest.approx([beyond[0]] * 3)
+    assert beyond[0] > highest - 0.02 > usual + 0.3
+
+
+def test_a_column_stored_in_format_2_reads_a_wild_value_as_missing():
+    stored = {"name": "x", "mean": 1.0, "scale": 2.0, "levels": [], "flagged": True, "range": [0.0, 2.0]}
+    old = NumberFeaturizer(**stored, margin=2.0, keeps_order=False)
+    assert old.transform(np.array([5.0, 1001.0])).tolist() == [[6, 0], [0, 1]]
 
 
 def test_a_column_stored_without_a_margin_is_not_bounded():

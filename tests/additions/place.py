@@ -23,7 +23,7 @@ class PlaceFeaturizer(Featurizer):
     def embed(self, column):
         return np.array([PLACE.fullmatch(text).groups() for text in column], float)
 
-    def fit(self, column):
+    def fit(self, column, person):
         return replace(self, centre=tuple(column.mean(0)))
 
     def transform(self, column):

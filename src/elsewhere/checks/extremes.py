@@ -1,14 +1,16 @@
 """Wild cells, and columns that hardly vary."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from elsewhere.checks.disguises import MARKS
 from elsewhere.checks.finding import MOST_SHOWN, source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
+from elsewhere.core.people import are_several
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order
@@ -18,25 +20,25 @@ FEWEST_ROWS = 100
 
 
 def wild_target(data: Data) -> Iterator[Finding]:
+    """Yield a finding if a regression's target has wild cells."""
     target = data.schema.target
     if not data.task.classes and (found := _wild_cells(data, target, data.y, NUMBER)):
-        fix = f"It will dominate its domain's scores. Correct it, or leave its row out: {found[1]}"
-        yield Finding("wild-value", (target,), f"{found[0]}.", fix)
+        description, option = found
+        fix = _with_options("It will dominate its domain's scores. Correct it if it is a mistake.", [option])
+        yield Finding("wild-value", (target,), f"{description}.", fix)
 
 
 def wild_inputs(sample: Sample) -> Iterator[Finding]:
+    """Yield one finding for all the inputs that have wild cells."""
     data, kinds, columns = sample.data, sample.data.schema.columns, sample.whole_of(NUMBER, DATE)
     found = {name: wild for name, x in columns.items() if (wild := _wild_cells(data, name, x, kinds[name]))}
     if found:
-        shown = list(found.values())[:MOST_SHOWN]
-        message = " ".join(f"{description}." for description, _ in shown)
+        descriptions, options = zip(*list(found.values())[:MOST_SHOWN], strict=True)
+        message = " ".join(f"{description}." for description in descriptions)
         if len(found) > MOST_SHOWN:
             message += f" {len(found) - MOST_SHOWN:,} more columns have such cells."
-        fix = "The models read such a cell as missing. Correct it"
-        options = " ".join(option for _, option in shown if option)
-        yield Finding(
-            "wild-value", tuple(found), message, f"{fix}, or say so: {options}" if options else f"{fix}."
-        )
+        fix = "The models read such a cell as the nearest plausible value. Correct it if it is a mistake."
+        yield Finding("wild-value", tuple(found), message, _with_options(fix, options))
 
 
 def near_constants(sample: Sample) -> Iterator[Finding]:
@@ -52,20 +54,29 @@ def near_constants(sample: Sample) -> Iterator[Finding]:
 
 
 def _wild_cells(data: Data, name: str, x: Array, kind: str) -> tuple[str, str] | None:
-    """A sentence that names a column's wild cells, and the option that marks the first as missing."""
+    """Return a sentence that names a column's wild rows, and any option that marks them as missing.
+
+    A report shows the sentence, so it quotes no cell but a usual mark for missing, such as 9999.
+    """
     rising = known_in_order(x)
     if len(rising) == 0 or rising[0] == rising[-1]:
         return None
-    extent = Extent.of(rising)
-    wild = np.flatnonzero(extent.is_wild(x))
+    wild = np.flatnonzero(Extent.of(rising).is_wild(x))
     if len(wild) == 0:
         return None
-    value, low, high = _written(x[wild[0]], kind, 15), _written(extent.low, kind), _written(extent.high, kind)
-    description = f"{name} is {value} in {source_rows(data, wild[:1])}"
-    if len(wild) > 1:
-        description += f", as wild in {source_rows(data, wild[1:])}"
-    option = f"--na {shlex.quote(f'{name}={value}')}" if kind == NUMBER else ""
-    return f"{description}, and otherwise {low} to {high}", option
+    description, option = f"{name} has a wild value in {source_rows(data, wild)}", ""
+    if kind == NUMBER and (marks := sorted(MARKS.intersection(x[wild].tolist()))):
+        option = f"--na {shlex.quote(f'{name}={marks[0]:.10g}')}"
+    if are_several(~np.isnan(x), data.subject):
+        usual = Extent.pooled(x, data.subject)
+        description += f", and is mostly {_written(usual.low, kind)} to {_written(usual.high, kind)}"
+    return description, option
+
+
+def _with_options(fix: str, options: Iterable[str]) -> str:
+    """Return the advice, followed by those of the options that are not empty."""
+    given = " ".join(filter(None, options))
+    return f"{fix} If it means missing, say so: {given}" if given else fix
 
 
 def _hardly_varies(sample: Sample, name: str) -> str:
@@ -89,7 +100,8 @@ def _hardly_varies(sample: Sample, name: str) -> str:
     return f"outside of {sample.data.domains[odd]!r}" if is_new.mean() > 0.25 else ""
 
 
-def _written(number: float, kind: str, digits: int = 6) -> str:
+def _written(number: float, kind: str) -> str:
+    """Return a number, or the date that many days after 1970, as text."""
     if kind == DATE:
         return str(np.datetime64(int(np.floor(number)), "D"))
-    return f"{number:.{digits}g}"
+    return f"{number:g}"

@@ -37,6 +37,7 @@ class Examples:
         group: an index for each row, such as its subject's, or -1.
         categorical: the columns of raw rows that hold codes of categories.
         values: a regression's targets in their own units. `y` is these less `units[0]`, over `units[1]`.
+        person: a number for each row's person, unless every row is a person of its own. See `core.people`.
     """
 
     x: Inputs
@@ -48,19 +49,20 @@ class Examples:
     categorical: tuple[int, ...] = ()
     values: Array | None = None
     units: tuple[float, float] = (0.0, 1.0)
+    person: Array | None = None
 
     @property
     def n_domains(self) -> int:
         return int(self.domain.max()) + 1
 
     def sample(self, most: int, rng: np.random.Generator) -> "Examples":
-        """The inputs, targets and domains of up to `most` rows, among which a rare class may have none."""
+        """Return the inputs, targets, domains and people of up to `most` rows. A rare class may have none."""
         if len(self.y) <= most:
             return self
         rows = np.sort(rng.permutation(len(self.y))[:most])
-        return Examples(
-            taken(self.x, rows), self.y[rows], np.unique(self.domain[rows], return_inverse=True)[1], self.task
-        )
+        domain = np.unique(self.domain[rows], return_inverse=True)[1]
+        person = None if self.person is None else self.person[rows]
+        return Examples(taken(self.x, rows), self.y[rows], domain, self.task, person=person)
 
 
 class Predictor(Stored):

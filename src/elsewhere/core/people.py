@@ -31,6 +31,11 @@ def n_people(rows: Array, person: Array | None) -> int:
     return int(np.count_nonzero(rows)) if person is None else len(pd.unique(person[rows]))
 
 
+def are_several(rows: Array, person: Array | None) -> bool:
+    """Return whether the flagged rows belong to five people or more."""
+    return n_people(rows, person) >= FEWEST_PEOPLE
+
+
 def first_people(rows: Array, person: Array) -> Array:
     """Return the first of these row numbers for each of the first five people that they belong to.
 
@@ -71,3 +76,18 @@ def pooled_quantiles(values: Array, shares: Sequence[float] | Array, person: Arr
     # A mean of differences gives a value that all five share exactly.
     means = nearest[:, :, 0] + (nearest - nearest[:, :, :1]).mean(2)
     return np.sort(means).T.reshape(len(places), *values.shape[1:])
+
+
+def likely_extremes(values: Array, person: Array | None) -> Array:
+    """Return estimates of the lowest and highest value, to be stored in place of those two people's own.
+
+    In an exponential tail, the highest value exceeds the mean of the top five by as much, on average, as
+    that mean exceeds the mean of the next five. The shapes are those of `pooled_quantiles`.
+
+    >>> likely_extremes(np.arange(100.0), None).tolist()
+    [-3.0, 102.0]
+    """
+    people = len(values if person is None else pd.unique(person))
+    inner = min((FEWEST_PEOPLE + FEWEST_PEOPLE // 2) / people, 0.5)
+    low, next_low, next_high, high = pooled_quantiles(values, [0, inner, 1 - inner, 1], person)
+    return np.array([2 * low - next_low, 2 * high - next_high])

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from elsewhere.core.people import likely_extremes, pooled_quantiles
 from elsewhere.core.types import Array
 
 TAIL = 0.05  # the share of the values that can be wild
@@ -39,9 +40,25 @@ class Extent:
         low = _last_ordinary(rising[first::-1], high, width)
         return cls(low, high, float(_margin(np.array(high - low), width)))
 
+    @classmethod
+    def pooled(cls, values: Array, person: Array | None) -> Self:
+        """Return an extent that may be stored or shown, since its ends are each a mean of five people.
+
+        >>> Extent.pooled(np.array([*range(30), 1e6]), None)
+        Extent(low=2.0, high=27.0, margin=35.0)
+        """
+        rising = known_in_order(values)
+        exact, (first, last) = cls.of(rising), _middle(rising)
+        is_ordinary = (values >= exact.low) & (values <= exact.high)
+        ordinary, owners = values[is_ordinary], None if person is None else person[is_ordinary]
+        low, high = pooled_quantiles(ordinary, [0, 1], owners)
+        margin = _margin(np.ptp(likely_extremes(ordinary, owners)), rising[last] - rising[first])
+        # Among very few people the two ends are nearly the same mean.
+        return cls(float(low), float(high), float(max(margin, 2 * ordinary.std())))
+
     @property
     def bounds(self) -> tuple[float, float]:
-        """What is not wild is clipped to these."""
+        """Return the lowest and highest value that a model sees. Any other is clipped to these."""
         return self.low - self.margin, self.high + self.margin
 
     @property

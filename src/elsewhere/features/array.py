@@ -29,7 +29,8 @@ class ArrayFeaturizer(Featurizer):
     kind = ARRAY
     has_cells = False
 
-    def fit(self, column: Array) -> Self:
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy that knows the shape and type of a row."""
         return replace(self, shape=column.shape[1:], pixels=column.dtype == np.uint8)
 
     def transform(self, column: Array) -> Array:

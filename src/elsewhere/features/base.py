@@ -65,9 +65,16 @@ class Featurizer(Stored):
         """`embed` for a study's data, which all its splits and later studies share."""
         return self.embed(column)
 
-    def fit(self, column: Any) -> Self:
-        """A copy that has learnt from the training rows' cells, and holds none of them."""
+    def fit(self, column: Any, person: Array | None = None) -> Self:
+        """Return a copy that has learnt from the training rows' cells.
+
+        Whatever it keeps must rest on five people. `person` numbers each row's, as `core.people` describes.
+        """
         raise NotImplementedError
+
+    def for_training(self, column: Any, person: Array | None) -> Any:
+        """Return the training rows' cells, without any that would mislead a learner. Most kinds keep all."""
+        return column
 
     def transform(self, column: Any) -> Inputs:
         """Standardised numbers `[rows, width]`, none of them missing."""

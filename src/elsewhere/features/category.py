@@ -1,9 +1,7 @@
 """A column of categories."""
 
 import re
-import zlib
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import nsmallest
@@ -13,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.limits import MOST_CATEGORIES
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.features.base import Featurizer
@@ -22,54 +21,52 @@ from elsewhere.io.kinds import CATEGORY
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
-MOST_RARER = 10_000
+SURPRISE = 3  # standard deviations of a count
 
 
 @dataclass(frozen=True)
 class CategoryFeaturizer(Featurizer):
     """One-hot in any letter case, less each category's share. Missing is the category "".
 
-    An unseen category is all zeros, the average of the seen ones. So a column that names a site's own
-    equipment does not throw the model off at a site with other equipment.
+    Only the categories of five or more people are kept. Any other is all zeros, the average of those. So a
+    column that names a site's own equipment does not throw the model off at a site with other equipment.
 
-    >>> ward = CategoryFeaturizer("ward").fit(pd.Categorical(["East", "west"]))
+    >>> ward = CategoryFeaturizer("ward").fit(pd.Categorical(["East", "west"] * 5))
     >>> ward.transform(pd.Categorical(["east", "annex"])).tolist()
     [[0.5, -0.5], [0.0, 0.0]]
 
     Attributes:
+        shares: each category's share of the training rows. Of the other rows' categories nothing is kept.
         spellings: how training wrote the categories.
-        rarer: checksums of training's other categories, which tell them from unseen ones without spelling
-            them out. None if there were too many, and in format 1.
     """
 
     categories: tuple[str, ...] = ()
     shares: tuple[float, ...] = ()
     spellings: tuple[str, ...] = ()
-    rarer: tuple[int, ...] | None = None
 
     kind = CATEGORY
     gives_codes = True
 
-    def fit(self, column: pd.Categorical) -> Self:
-        counts = np.bincount(column.codes.astype(np.int64) + 1)
-        used = np.flatnonzero(counts)
-        keys = np.array(["", *column.categories.tolist()], object)[used].tolist()
-        folded, totals = list(map(cells.casefold_key, keys)), Counter[str]()
-        for category, count in zip(folded, counts[used].tolist(), strict=True):
-            totals[category] += count
-        frequent = set(nsmallest(MOST_CATEGORIES, totals, key=lambda category: (-totals[category], category)))
-        categories, others = tuple(sorted(frequent)), totals.keys() - frequent
+    def fit(self, column: pd.Categorical, person: Array | None = None) -> Self:
+        """Return a copy that knows the most frequent of the categories that five people have."""
+        used, places = np.unique(column.codes, return_inverse=True)
+        keys = np.array([*column.categories.tolist(), ""], object)[used]  # a missing cell has the code -1
+        folds, names = pd.factorize(np.array(list(map(cells.casefold_key, keys)), object))
+        rows, people = np.bincount(folds[places]), count_people(folds[places], person)
+        shared = np.flatnonzero(people >= FEWEST_PEOPLE).tolist()
+        frequent = nsmallest(MOST_CATEGORIES, shared, key=lambda fold: (-rows[fold], names[fold]))
+        frequent.sort(key=lambda fold: names[fold])
         return type(self)(
             self.name,
-            categories,
-            shares=tuple(totals[category] / len(column) for category in categories),
-            spellings=tuple(sorted(key for key, fold in zip(keys, folded, strict=True) if fold in frequent)),
-            rarer=tuple(sorted(map(_checksum, others))) if len(others) <= MOST_RARER else None,
+            categories=tuple(names[frequent]),
+            shares=tuple((rows[frequent] / len(column)).tolist()),
+            spellings=tuple(sorted(keys[np.isin(folds, frequent)])),
         )
 
     @property
     def is_used(self) -> bool:
-        return len(self.categories) > 1
+        """Return whether some training rows had a known category that others lacked."""
+        return any(share < 1 for share in self.shares)
 
     @property
     def had_gaps(self) -> bool:
@@ -84,13 +81,14 @@ class CategoryFeaturizer(Featurizer):
         return np.where(codes < 0, np.nan, codes)
 
     def strange(self, column: pd.Categorical) -> tuple[Array, str]:
-        """The cells whose category training did not have, as far as that is known."""
-        unseen = (self._codes(column) < 0) & ~column.isna()
-        if self.rarer is None and len(self.categories) >= MOST_CATEGORIES:
-            return unseen, f"none of the {len(self.categories)} categories that the model uses"
-        if unseen.any() and (rarer := set(self.rarer or ())):
-            unseen &= _by_category(column, lambda category: _checksum(category) not in rarer)
-        return unseen, "a category that training never saw"
+        """Return the cells of unknown categories, unless training's rare categories explain their number."""
+        is_unknown = (self._codes(column) < 0) & ~column.isna()
+        rare_share = round(1 - sum(self.shares), 12)
+        if not rare_share:
+            return is_unknown, "a category that training never saw"
+        expected = rare_share * len(column)
+        are_many = is_unknown.sum() > expected + SURPRISE * np.sqrt(expected * (1 - rare_share))
+        return is_unknown & are_many, "a category that training saw too seldom to use, or never,"
 
     def spelling(self, code: int) -> str:
         """How training wrote the category that `raw` gives this code."""
@@ -102,7 +100,6 @@ class CategoryFeaturizer(Featurizer):
             "categories": list(self.categories),
             "shares": list(self.shares),
             "spellings": list(self.spellings),
-            "rarer": None if self.rarer is None else list(self.rarer),
         }
 
     @classmethod
@@ -112,14 +109,13 @@ class CategoryFeaturizer(Featurizer):
             categories=tuple(stored["categories"]),
             shares=tuple(stored["shares"]),
             spellings=tuple(stored["spellings"]),
-            rarer=None if stored["rarer"] is None else tuple(stored["rarer"]),
         )
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         """The cells' codes. ONNX cannot fold case, so the usual spellings are listed."""
         places = {name: place for place, name in enumerate(self.categories)}
         absent = [*cells.MISSING, *marks] if self.had_gaps else []
-        codes = {}
+        codes = {"": len(places)}  # the list may not be empty
         for name in sorted({*self.spellings, *self.categories, *absent}):
             for spelling in (name, name.upper(), name.title(), name.capitalize(), name.lower()):
                 if (key := "" if name in absent else cells.casefold_key(cells.key(spelling))) in places:
@@ -141,9 +137,9 @@ class CategoryFeaturizer(Featurizer):
 
     @property
     def _one_hot(self) -> Array:
-        """A row for each category, and a last one for those that are unseen."""
+        """Return a row for each category, and a last one for the unknown categories."""
         centred = np.eye(len(self.shares), dtype=np.float32) - np.array(self.shares, np.float32)
-        return np.vstack([centred, np.zeros_like(centred[:1])])
+        return np.pad(centred, ((0, 1), (0, 0 if self.shares else 1)))  # learners need at least one column
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -154,16 +150,7 @@ class CategoryFeaturizer(Featurizer):
         return {short: places[name] for name, short in bare.items() if counts[short] == 1} | places
 
     def _codes(self, column: pd.Categorical) -> Array:
-        """Each cell's place among the categories, or -1."""
-        return _by_category(column, lambda category: self._places.get(category, -1))
-
-
-def _by_category(column: pd.Categorical, value_of: Callable[[str], int]) -> Array:
-    """A value for each cell, worked out once for each category."""
-    keys = [*column.categories.tolist(), ""]  # a missing cell has the code -1
-    values: Array = np.array([value_of(cells.casefold_key(key)) for key in keys])[column.codes]
-    return values
-
-
-def _checksum(category: str) -> int:
-    return zlib.crc32(category.encode(errors="backslashreplace"))
+        """Return each cell's place among the categories, or -1."""
+        keys = [*column.categories.tolist(), ""]  # a missing cell has the code -1
+        places: Array = np.array([self._places.get(cells.casefold_key(key), -1) for key in keys])
+        return np.asarray(places[column.codes])

@@ -30,8 +30,10 @@ class DateFeaturizer(Featurizer):
 
     kind = DATE
 
-    def fit(self, column: Array) -> Self:
-        return replace(self, parts=tuple(map(NumberFeaturizer(self.name).fit, _taken_apart(column))))
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy with a fitted featurizer for each part of the times."""
+        part = NumberFeaturizer(self.name)
+        return replace(self, parts=tuple(part.fit(values, person) for values in _taken_apart(column)))
 
     @property
     def is_used(self) -> bool:
@@ -40,6 +42,11 @@ class DateFeaturizer(Featurizer):
     @property
     def had_gaps(self) -> bool:
         return self.parts[0].had_gaps
+
+    def for_training(self, column: Array, person: Array | None) -> Array:
+        """Return the times with the wild ones missing, unless enough people have one to learn from."""
+        days = self.parts[0].for_training(cells.days(column), person)
+        return np.where(np.isnan(days), np.datetime64("NaT"), column)
 
     def transform(self, column: Array) -> Array:
         pairs = zip(self.parts, _taken_apart(column), strict=True)

@@ -27,7 +27,8 @@ class EmbeddingFeaturizer(Featurizer):
     has_cells = False
     is_wide = True
 
-    def fit(self, column: Inputs) -> Self:
+    def fit(self, column: Inputs, person: Array | None = None) -> Self:
+        """Return a copy that knows the features' means and their spread."""
         if isinstance(column, Stream):
             return self
         spread = float(np.sqrt(column[:].var(0, dtype=float).mean())) or 1.0

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from elsewhere.core.people import FEWEST_PEOPLE, are_several, count_people, n_people
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.data.outliers import TAIL, Extent, count_unusual, known_in_order
@@ -23,18 +24,20 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 @dataclass(frozen=True)
 class NumberFeaturizer(Featurizer):
-    """Standardises a number. A missing or wild cell becomes the mean, with a flag if training had any.
+    """Standardises and bounds a number. A missing cell becomes the mean, with a flag if five people had one.
 
-    >>> dose = NumberFeaturizer("dose").fit(np.array([1.0, 3.0, np.nan]))
-    >>> dose.transform(np.array([3.0, np.nan])).tolist()
-    [[1.0, 0.0], [0.0, 1.0]]
+    >>> dose = NumberFeaturizer("dose").fit(np.array([1.0, 3.0, np.nan] * 5))
+    >>> dose.transform(np.array([3.0, 500.0, np.nan])).tolist()
+    [[1.0, 0.0], [5.0, 0.0], [0.0, 1.0]]
 
     Attributes:
-        levels: a few whole numbers may be amounts or codes, such as a type of pain. Each gets a flag as
-            well, so that a learner can read them either way.
+        levels: a few whole numbers may be amounts or codes, such as a type of pain. Each that five people
+            have gets a flag as well, so that a learner can read them either way.
         flagged: whether there is a flag for missing cells.
-        range: the lowest and highest of training's ordinary values, or nothing if they did not vary.
-        margin: see `Extent`. With none, as in format 1, no value is wild.
+        range: the ends of training's ordinary values, or nothing if the column is not used.
+        margin: see `Extent`. With none, as in format 1, no value is bounded.
+        keeps_order: whether a value beyond the bounds or the levels counts as the nearest of them, so that
+            it is never milder than a lesser value. In format 2, a wild value counts as missing.
     """
 
     mean: float = 0.0
@@ -43,24 +46,26 @@ class NumberFeaturizer(Featurizer):
     flagged: bool = False
     range: tuple[float, ...] = ()
     margin: float | None = None
+    keeps_order: bool = True
 
     kind = NUMBER
 
-    def fit(self, column: Array) -> Self:
-        rising = known_in_order(column)
-        if len(rising) == 0 or rising[0] == rising[-1] or rising.std() == 0:
-            # Nothing was learnt of it, so it must stay silent.
-            return type(self)(self.name, flagged=0 < len(rising) < len(column))
-        extent = Extent.of(rising)
-        rising = rising[~extent.is_wild(rising)].clip(*extent.bounds)
-        distinct = rising[np.diff(rising, prepend=-np.inf) > 0]
-        are_levels = 2 < len(distinct) <= MOST_LEVELS and not (distinct % 1).any()
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy that knows the column's mean, spread and extent, and no one person's value."""
+        is_missing = np.isnan(column)
+        flagged = are_several(is_missing, person) and are_several(~is_missing, person)
+        if not _varies(column, person):
+            return type(self)(self.name, flagged=flagged)  # nothing was learnt of it, so it must stay silent
+        extent = Extent.pooled(column, person)
+        is_plausible = ~is_missing & ~extent.is_wild(column)
+        values = column[is_plausible]
+        bounded = np.sort(values).clip(*extent.bounds)
         return type(self)(
             self.name,
-            mean=float(rising.mean()),
-            scale=1 / _spread(rising),
-            levels=tuple(distinct.tolist()) if are_levels else (),
-            flagged=len(rising) < len(column),
+            mean=float(bounded.mean()),
+            scale=1 / _spread(bounded, extent),
+            levels=_levels(values, None if person is None else person[is_plausible]),
+            flagged=flagged,
             range=(extent.low, extent.high),
             margin=extent.margin,
         )
@@ -77,13 +82,27 @@ class NumberFeaturizer(Featurizer):
     def extent(self) -> Extent | None:
         return None if self.margin is None else Extent(self.range[0], self.range[1], self.margin)
 
+    def for_training(self, column: Array, person: Array | None) -> Array:
+        """Return the cells with the wild ones missing, unless enough people have one to learn from."""
+        if (
+            self.extent
+            and (is_wild := self.extent.is_wild(column)).any()
+            and not are_several(is_wild, person)
+        ):
+            return np.where(is_wild, np.nan, column)
+        return column
+
     def transform(self, column: Array) -> Array:
+        """Return the standardised values, a flag for each level, and any flag for missing cells."""
         values = bounded = column
         if extent := self.extent:
-            values = np.where(extent.is_wild(values), np.nan, values)
             bounded = values.clip(*extent.bounds)
+            if not self.keeps_order:
+                values = np.where(extent.is_wild(values), np.nan, values)
         is_missing = np.isnan(values)
         scaled = np.where(is_missing, 0, (bounded - self.mean) * self.scale).clip(-FARTHEST, FARTHEST)
+        if self.levels and self.keeps_order:
+            values = values.clip(self.levels[0], self.levels[-1])
         flags = [values == level for level in self.levels]
         return np.column_stack([scaled, *flags, is_missing] if self.flagged else [scaled, *flags])
 
@@ -91,13 +110,13 @@ class NumberFeaturizer(Featurizer):
         return column.clip(-LARGEST_FLOAT, LARGEST_FLOAT)[:, None]
 
     def strange(self, column: Array) -> tuple[Array, str]:
-        """The cells that lie beyond training's range by more than half its width."""
+        """Return the cells that lie beyond training's range by more than half a margin."""
         if not self.range:
             return super().strange(column)
         low, high = self.range
         what = f"far outside the {low:g} to {high:g} of training"
-        far: Array = np.abs(column - (low + high) / 2) > high - low
-        if far.any() and (extent := self.extent) and extent.is_wild(column[far]).all():
+        far: Array = np.maximum(low - column, column - high) > (self.margin or high - low) / 2
+        if not self.keeps_order and far.any() and self.extent and self.extent.is_wild(column[far]).all():
             what += ", and read as missing,"
         return far, what
 
@@ -110,6 +129,7 @@ class NumberFeaturizer(Featurizer):
             "flagged": self.flagged,
             "range": list(self.range),
             "margin": self.margin,
+            "keeps_order": self.keeps_order,
         }
 
     @classmethod
@@ -122,6 +142,7 @@ class NumberFeaturizer(Featurizer):
             flagged=stored["flagged"],
             range=tuple(stored["range"]),
             margin=stored["margin"],
+            keeps_order=stored.get("keeps_order", False),
         )
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
@@ -132,14 +153,20 @@ class NumberFeaturizer(Featurizer):
         return values
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """Add `transform` to the graph."""
         values = bounded = column
         if extent := self.extent:
-            lowest, highest = extent.limits
-            is_wild = graph("Or", graph("Less", values, lowest), graph("Greater", values, highest))
-            values, bounded = graph("Where", is_wild, np.nan, values), graph("Clip", values, *extent.bounds)
+            bounded = graph("Clip", values, *extent.bounds)
+            if not self.keeps_order:
+                lowest, highest = extent.limits
+                is_wild = graph("Or", graph("Less", values, lowest), graph("Greater", values, highest))
+                values = graph("Where", is_wild, np.nan, values)
         is_missing = graph("Not", graph("Equal", values, values))
         scaled = graph("Where", is_missing, 0.0, graph("Mul", graph("Sub", bounded, self.mean), self.scale))
         blocks = [graph("Clip", scaled, -FARTHEST, FARTHEST)]
+        if self.levels and self.keeps_order:
+            nearest = graph("Clip", values, float(self.levels[0]), float(self.levels[-1]))
+            values = graph("Where", is_missing, np.nan, nearest)
         if self.levels:
             blocks.append(graph("Equal", values, np.array(self.levels, float)))
         if self.flagged:
@@ -150,9 +177,29 @@ class NumberFeaturizer(Featurizer):
         return graph.cast(column, np.float32)
 
 
-def _spread(rising: Array) -> float:
-    """The standard deviation, or more for a sparse column, whose few other values it would magnify."""
+def _varies(column: Array, person: Array | None) -> bool:
+    """Return whether the values vary, and not merely because a few people stand out from the rest."""
+    rising = known_in_order(column)
+    if len(rising) == 0 or rising[0] == rising[-1] or rising.std() == 0:
+        return False
+    is_known, is_usual = ~np.isnan(column), column == rising[len(rising) // 2]
+    if are_several(is_usual, person):
+        return are_several(is_known & ~is_usual, person)
+    return n_people(is_known, person) >= min(FEWEST_PEOPLE, n_people(np.ones_like(is_known), person))
+
+
+def _levels(values: Array, person: Array | None) -> tuple[float, ...]:
+    """Return the values that get a flag: those that five people have, in a column of a few whole numbers."""
+    distinct = np.unique(values)
+    if not 2 < len(distinct) <= MOST_LEVELS or (distinct % 1).any():
+        return ()
+    shared = distinct[count_people(np.searchsorted(distinct, values), person) >= FEWEST_PEOPLE]
+    return tuple(shared.tolist()) if len(shared) > 1 else ()
+
+
+def _spread(rising: Array, extent: Extent) -> float:
+    """Return the standard deviation, or more for a sparse column, whose few other values it would magnify."""
     deviation, unusual = float(rising.std()), count_unusual(rising)
-    if unusual > TAIL * len(rising):
+    if not 0 < unusual <= TAIL * len(rising):
         return deviation or 1.0
-    return max(deviation, float((rising[-1] - rising[0]) / np.sqrt(unusual)))
+    return max(deviation, (extent.high - extent.low) / float(np.sqrt(unusual)))

@@ -40,7 +40,8 @@ class Preprocessor:
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:
         """Fit on some `rows` of the data, whose columns are already `embedded`."""
-        fitted = tuple(each.fit(taken(embedded[each.key], rows)) for each in featurizers)
+        person = _person(data, rows)
+        fitted = tuple(each.fit(taken(embedded[each.key], rows), person) for each in featurizers)
         return cls(fitted, TargetCoder.fit(data, rows))
 
     def of_view(self, view: View) -> Self:
@@ -62,16 +63,16 @@ class Preprocessor:
         return {each.key: each.embed(columns[each.name]) for each in self.featurizers}
 
     def blocks(self, embedded: Columns, form: str, rows: Array | None = None) -> dict[str, Any]:
-        """Each featurizer's numbers, by its key, in a form that learners take.
+        """Return each featurizer's numbers, by its key, in a form that learners take.
 
         Any `rows` are taken from one column at a time, which spares a copy of the whole table.
         """
-        blocks = {}
-        for each in self.featurizers:
-            encode = {ENCODED: each.transform, SPARSE: each.sparse, RAW: each.raw, TABLE: each.table}[form]
-            block: Any = encode(embedded[each.key] if rows is None else taken(embedded[each.key], rows))
-            blocks[each.key] = block * BOOST if self._is_boosted(each, form) else block
-        return blocks
+        return {
+            each.key: self._block(
+                each, embedded[each.key] if rows is None else taken(embedded[each.key], rows), form
+            )
+            for each in self.featurizers
+        }
 
     def features(self, embedded: Columns, form: str = ENCODED, rows: Array | None = None) -> Inputs:
         """All the rows, or some, as a learner takes them."""
@@ -93,8 +94,12 @@ class Preprocessor:
         return {each.key: taken(embedded[each.key], rows) for each in self.featurizers}
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
-        """Some `rows` of the data, for a learner to train on."""
-        blocks = list(self.blocks(embedded, form, rows).values())
+        """Return some `rows` of the data, for a learner to train on."""
+        person, blocks = _person(data, rows), []
+        for each in self.featurizers:
+            cells = taken(embedded[each.key], rows)
+            is_bounded = form in (ENCODED, SPARSE)
+            blocks.append(self._block(each, each.for_training(cells, person) if is_bounded else cells, form))
         starts = np.cumsum([0, *(block.shape[1] for block in blocks)]).tolist()
         coded = tuple(
             start for start, each in zip(starts, self.featurizers, strict=False) if each.gives_codes
@@ -108,6 +113,7 @@ class Preprocessor:
             categorical=coded if form == RAW else (),
             values=None if data.task.classes else data.y[rows],
             units=(self.target.mean, self.target.scale),
+            person=person,
         )
 
     def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:
@@ -118,8 +124,20 @@ class Preprocessor:
             blocks.append(graph("Mul", block, BOOST) if self._is_boosted(each, form) else block)
         return graph("Concat", *blocks, axis=1)
 
+    def _block(self, each: Featurizer, cells: Any, form: str) -> Any:
+        """Return one featurizer's numbers for some cells, in a form that learners take."""
+        encode = {ENCODED: each.transform, SPARSE: each.sparse, RAW: each.raw, TABLE: each.table}[form]
+        block: Any = encode(cells)
+        return block * BOOST if self._is_boosted(each, form) else block
+
     def _is_boosted(self, featurizer: Featurizer, form: str) -> bool:
         return self.boosts and not featurizer.is_wide and form in (ENCODED, SPARSE)
+
+
+def _person(data: Data, rows: Array) -> Array | None:
+    """Return a number for the person of each of these rows, or None if no two rows share one."""
+    person: Array = data.subject[rows]
+    return person if np.bincount(person, minlength=1).max() > 1 else None
 
 
 def some_rows(columns: Columns, rows: Array) -> Columns:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NoReturn, Self
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.people import are_several
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.features.base import Featurizer
@@ -27,8 +28,10 @@ class TextFeaturizer(Featurizer):
 
     kind = TEXT
 
-    def fit(self, column: pd.Categorical) -> Self:
-        return type(self)(self.name, float(column.isna().mean()))
+    def fit(self, column: pd.Categorical, person: Array | None = None) -> Self:
+        """Return a copy that knows the share of empty cells, if five people have one."""
+        is_empty = column.isna()
+        return type(self)(self.name, float(is_empty.mean()) if are_several(is_empty, person) else 0.0)
 
     @property
     def had_gaps(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.people import FEWEST_PEOPLE, count_people
 from elsewhere.core.sparse import SparseRows
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
@@ -15,7 +16,6 @@ from elsewhere.features.text import distinct_texts
 from elsewhere.io.words import words_of
 
 WORDS = "words"
-FEWEST_ROWS = 3  # that must have a term, so that a model holds nothing that is peculiar to a row or two
 MOST_TERMS, DENSE_TERMS = 100_000, 400
 LENGTH = 25.0  # of each row, at which it suits the same penalties as an embedding does
 MOST_GAUGED = 2000
@@ -28,9 +28,9 @@ class WordsFeaturizer(Featurizer):
     A linear model gets all the terms, as sparse rows. The other learners get the most frequent.
 
     >>> words = WordsFeaturizer("note")
-    >>> counts = words.embed(pd.Categorical(["dry cough", "no cough", "Cough!", None]))
-    >>> words.fit(counts).transform(counts).tolist()
-    [[25.0], [25.0], [25.0], [0.0]]
+    >>> counts = words.embed(pd.Categorical(["dry cough", "Cough!", "cough", "no cough", "a cough", None]))
+    >>> words.fit(counts).transform(counts).ravel().tolist()
+    [25.0, 25.0, 25.0, 25.0, 25.0, 0.0]
 
     Attributes:
         terms: the hash of each, the most frequent first.
@@ -57,9 +57,16 @@ class WordsFeaturizer(Featurizer):
         hasher = FeatureHasher(2**31 - 1, input_type="string", dtype=np.float32, alternate_sign=False)
         return SparseRows(csr_array(hasher.transform(map(terms_of, texts or [""])))).take(places)
 
-    def fit(self, column: SparseRows) -> Self:
-        terms, rows = np.unique(column.matrix.indices, return_counts=True)
-        kept = np.argsort(-rows, kind="stable")[: min(np.count_nonzero(rows >= FEWEST_ROWS), MOST_TERMS)]
+    def fit(self, column: SparseRows, person: Array | None = None) -> Self:
+        """Return a copy that knows the terms in the texts of five or more people."""
+        counts = column.matrix
+        terms, rows = np.unique(counts.indices, return_counts=True)
+        people = rows
+        if person is not None:
+            writers = person.repeat(np.diff(counts.indptr))
+            people = count_people(pd.Index(terms).get_indexer(pd.Index(counts.indices)), writers)
+        shared = np.flatnonzero(people >= FEWEST_PEOPLE)
+        kept = shared[np.argsort(-rows[shared], kind="stable")[:MOST_TERMS]]
         rarity = 1 + np.log((1 + len(column)) / (1 + rows[kept]))
         return type(self)(self.name, terms[kept].astype(np.int64), rarity.astype(np.float32))
 

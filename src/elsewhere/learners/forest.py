@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.settings import like, setting
@@ -14,6 +15,7 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
 from elsewhere.learners.baseline import Baseline
+from elsewhere.learners.pruning import pruned
 from elsewhere.learners.tree_graph import TreeTable
 
 if TYPE_CHECKING:
@@ -22,6 +24,26 @@ if TYPE_CHECKING:
 MOST_ROWS = 20_000  # that a tree is grown on, which bounds the time and the model's size
 LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is ruled out
 CHUNK_ROWS = 1024
+
+
+class Tree(NamedTuple):
+    """One tree's nodes, as in `FittedForest`. A leaf's `children` are -1, and every node has `values`."""
+
+    column: Array
+    threshold: Array
+    children: Array
+    values: Array
+
+    @classmethod
+    def of(cls, grown: Any) -> Self:
+        """Return the nodes of scikit-learn's regression `Tree`."""
+        children = np.c_[grown.children_left, grown.children_right]
+        return cls(grown.feature.clip(0), grown.threshold, children, grown.value[:, :, 0].astype(np.float32))
+
+    def without_small_leaves(self, leaf: Array, person: Array, fewest: int) -> Self:
+        """Return the tree with the `fewest` people or more in each leaf, given each row's leaf and person."""
+        kept, children = pruned(self.children, leaf, person, fewest)
+        return type(self)(self.column[kept], self.threshold[kept], children, self.values[kept])
 
 
 @dataclass(frozen=True)
@@ -44,18 +66,18 @@ class FittedForest(Predictor):
     kind = "forest"
 
     @classmethod
-    def of(cls, trees: list[Any], gives_shares: bool) -> Self:
-        """From scikit-learn's regression `Tree`s. A single output that `gives_shares` is class 1's."""
-        sizes = np.array([tree.node_count for tree in trees])
+    def of(cls, trees: list[Tree], gives_shares: bool) -> Self:
+        """Join some trees. A single output that `gives_shares` is the share of class 1."""
+        sizes = np.array([len(tree.column) for tree in trees])
         roots = sizes.cumsum() - sizes
-        children = np.vstack([np.c_[tree.children_left, tree.children_right] for tree in trees])
+        children = np.vstack([tree.children for tree in trees])
         is_leaf = children[:, 0] < 0
         children[~is_leaf] += roots.repeat(sizes)[~is_leaf, None]
         children[is_leaf, 1] = np.arange(is_leaf.sum())
-        values = np.vstack([tree.value[tree.children_left < 0, :, 0].astype(np.float32) for tree in trees])
+        values = np.vstack([tree.values[tree.children[:, 0] < 0] for tree in trees])
         return cls(
             roots,
-            np.concatenate([tree.feature.clip(0) for tree in trees]).astype(np.int32),
+            np.concatenate([tree.column for tree in trees]).astype(np.int32),
             np.concatenate([tree.threshold for tree in trees]),
             children.astype(np.int32),
             np.c_[1 - values, values] if gives_shares and values.shape[1] == 1 else values,
@@ -136,6 +158,7 @@ class Forest(Baseline):
         import_module("sklearn.tree")
 
     def fit(self, examples: Examples, seed: int) -> FittedForest:
+        """Grow the trees. With groups, prune each until its leaves hold five groups."""
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
@@ -146,13 +169,17 @@ class Forest(Baseline):
         trees = []
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for number in range(self.size):
-                rows = rng.integers(len(x), size=MOST_ROWS) if len(x) > MOST_ROWS else slice(None)
-                tree = ExtraTreeRegressor(
+                rows = rng.choice(len(x), MOST_ROWS, replace=False) if len(x) > MOST_ROWS else slice(None)
+                grown = ExtraTreeRegressor(
                     min_samples_leaf=self.leaf_rows,
                     max_features=self.columns,
                     random_state=derive(seed, number),
-                )
-                trees.append(tree.fit(x[rows], targets[rows], check_input=False).tree_)
+                ).fit(x[rows], targets[rows], check_input=False)
+                tree = Tree.of(grown.tree_)
+                if examples.person is not None:
+                    leaf, fewest = grown.apply(x[rows], check_input=False), min(self.leaf_rows, FEWEST_PEOPLE)
+                    tree = tree.without_small_leaves(leaf, examples.person[rows], fewest)
+                trees.append(tree)
         return FittedForest.of(trees, gives_shares=classes > 0)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from elsewhere.core.examples import Examples, Predictor, as_matrix
+from elsewhere.core.people import FEWEST_PEOPLE, first_people
 from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import generator
 from elsewhere.core.settings import like, setting
@@ -21,7 +22,6 @@ from elsewhere.learners.warp import WARPS, Warp
 if TYPE_CHECKING:
     from elsewhere.core.graph import Graph
 
-NEIGHBOURS = 5  # a landmark is the mean of so many rows, so that a model holds none of them
 SAMPLE_ROWS = 5000  # among which the landmarks are found
 MOST_ROWS = 100_000  # that the weights are fitted on, which bounds the memory
 FAINTEST = 1e-7  # directions of the kernel with less than this share of the strongest are rounding
@@ -109,11 +109,13 @@ class WideKernel(Kernel):
 
 
 def _fit_one_kernel(trials: Sequence[Kernel], examples: Examples, seed: int) -> dict[Kernel, Predictor]:
-    x, first = as_matrix(examples.x), trials[0]
-    warp = Warp.fit(x, first.warp)
+    """Return a predictor for each of some trials that differ only in their penalty and intercepts."""
+    x, first, person = as_matrix(examples.x), trials[0], examples.person
+    warp = Warp.fit(x, first.warp, person)
     x = warp(x)
-    sample = x[generator(seed, "landmarks").permutation(len(x))[:SAMPLE_ROWS]].astype(float)
-    landmarks = _landmarks(sample, first.landmarks)
+    sampled = generator(seed, "landmarks").permutation(len(x))[:SAMPLE_ROWS]
+    sample = x[sampled].astype(float)
+    landmarks = _landmarks(sample, first.landmarks, None if person is None else person[sampled])
     sharpness = 1 / (first.reach * float(sample.var(0).sum()) or 1.0)
     strengths, directions = np.linalg.eigh(np.exp(-sharpness * _squared_distances(landmarks, landmarks)))
     is_kept = strengths > FAINTEST * strengths[-1]
@@ -131,10 +133,14 @@ def _fit_one_kernel(trials: Sequence[Kernel], examples: Examples, seed: int) -> 
     return fitted
 
 
-def _landmarks(sample: Array, count: int) -> Array:
-    """For each of the sample's first rows, the mean of its nearest ones."""
-    distances, nearest = _squared_distances(sample[:count], sample), min(NEIGHBOURS, len(sample))
-    means: Array = sample[np.argpartition(distances, nearest - 1)[:, :nearest]].mean(1)
+def _landmarks(sample: Array, count: int, person: Array | None) -> Array:
+    """Return, for each of the sample's first rows, the mean of the nearest rows of five different people."""
+    distances, size = _squared_distances(sample[:count], sample), min(FEWEST_PEOPLE, len(sample))
+    if person is None:
+        nearest = np.argpartition(distances, size - 1)[:, :size]
+    else:
+        nearest = np.array([first_people(rows, person) for rows in distances.argsort()])
+    means: Array = sample[nearest].mean(1)
     return means
 
 

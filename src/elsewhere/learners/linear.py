@@ -108,7 +108,7 @@ class Linear(Baseline):
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
         x, fitted = as_matrix(examples.x), dict[Linear, Predictor]()
         for how in {trial.warp for trial in trials}:
-            warp = Warp.fit(x, how)
+            warp = Warp.fit(x, how, examples.person)
             warped = warp(x, glm.precision_for(x))
             for by_site in (False, True):
                 alike = [trial for trial in trials if (trial.warp, trial.site_intercepts) == (how, by_site)]

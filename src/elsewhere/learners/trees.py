@@ -9,6 +9,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.examples import RAW, Examples, Predictor, as_matrix
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.problem import EMBEDDINGS, Problem
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
@@ -17,6 +18,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.learners import glm
 from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
 from elsewhere.learners.constant import usual_outputs
+from elsewhere.learners.pruning import pruned_booster, without_ranges
 from elsewhere.learners.tree_graph import add_boosted_trees
 
 if TYPE_CHECKING:
@@ -28,6 +30,9 @@ MOST_FEW_ROWS = 5000
 FIXED = {
     "bagging_freq": 1,
     "feature_pre_filter": False,  # which would tie the binned columns to one size of leaf
+    # At LightGBM's own 100 and 10, a table of a few hundred rows gets no split on a category.
+    "min_data_per_group": 10,
+    "cat_smooth": 5,
     "deterministic": True,
     "force_col_wise": True,
     "num_threads": 1,
@@ -68,7 +73,8 @@ class FittedTrees(Predictor):
         return graph("Add", graph.cast(sums, np.float64), self.bias)
 
     def dump(self, attachments: Attachments) -> Json:
-        trees = attachments.add("trees.txt", self.booster.model_to_string().encode())
+        """Return the entry in `model.json`, and attach the trees."""
+        trees = attachments.add("trees.txt", without_ranges(self.booster.model_to_string()).encode())
         return {"trees": trees, "bias": self.bias.tolist()}
 
     @classmethod
@@ -140,6 +146,7 @@ class Trees(Baseline):
         return [trial._boost(binned[trial.levels], examples, seed) for trial in trials]
 
     def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> FittedTrees:
+        """Train the trees, and prune each leaf that has too few people."""
         task = examples.task
         of_classes = "binary" if task.n_outputs == 1 else "multiclass"
         parameters = FIXED | {
@@ -155,12 +162,12 @@ class Trees(Baseline):
             "max_bin": self.levels,
             "seed": seed,
         }
-        if not self.site_intercepts:
-            return FittedTrees(_lightgbm().train(parameters, binned, self.rounds), np.zeros(task.n_outputs))
-        loss = _LossWithSites(examples)
-        return FittedTrees(
-            _lightgbm().train(parameters | {"objective": loss.derivatives}, binned, self.rounds), loss.bias
-        )
+        loss = _LossWithSites(examples) if self.site_intercepts else None
+        objective = {"objective": loss.derivatives} if loss else {}
+        booster = _lightgbm().train(parameters | objective, binned, self.rounds)
+        if text := pruned_booster(booster, examples, min(self.leaf_rows, FEWEST_PEOPLE)):
+            booster = _lightgbm().Booster(model_str=text)
+        return FittedTrees(booster, loss.bias if loss else np.zeros(task.n_outputs))
 
 
 class LargerTrees(Trees):

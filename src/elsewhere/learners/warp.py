@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from elsewhere.core.people import FEWEST_PEOPLE, likely_extremes, pooled_quantiles
 from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array
 
@@ -15,15 +16,16 @@ if TYPE_CHECKING:
 NONE, CLIP, RANKS = WARPS = ("none", "clip", "ranks")
 CLIPPED_AT = 2.5  # standard deviations
 KNOTS, SAMPLE_ROWS = 25, 20_000
+FEWEST_FOR_QUANTILES = 4 * FEWEST_PEOPLE
 
 
 @dataclass(frozen=True)
 class Warp:
     """For each column, a rising line through some points, which is flat beyond its ends.
 
-    >>> x = np.array([[0.0], [1.0], [2.0], [1000.0]])
-    >>> Warp.fit(x, "ranks")(x).round(1).ravel().tolist()
-    [-1.2, -0.3, 0.3, 1.2]
+    >>> x = np.arange(100.0)[:, None] ** 3
+    >>> Warp.fit(x, "ranks")(x[[0, 16, 50, 99]]).round(1).ravel().tolist()
+    [-1.9, -1.0, 0.0, 2.2]
 
     Attributes:
         knots, levels: the points, `[columns, points]` each. With no points, nothing is changed.
@@ -33,28 +35,32 @@ class Warp:
     levels: Array
 
     @classmethod
-    def fit(cls, x: Array, how: str) -> "Warp":
-        """`clip` bounds each column, and `ranks` makes it about normal. One of two values stays as it is."""
+    def fit(cls, x: Array, how: str, person: Array | None = None) -> "Warp":
+        """Return a warp that bounds each column (`clip`) or makes it about normal (`ranks`).
+
+        A column of two values stays as it is. Each knot is a mean of five or more people's values.
+        """
         if how == NONE:
             return UNWARPED
-        rising = np.sort(spaced(x, SAMPLE_ROWS).T.astype(float), axis=1)
-        ends = rising[:, [0, -1]]
-        is_binary = ((rising == ends[:, :1]) | (rising == ends[:, 1:])).all(1, keepdims=True)
+        sample = spaced(x, SAMPLE_ROWS).astype(float)
+        person = None if person is None else spaced(person, SAMPLE_ROWS)
+        bounds = sample.mean(0)[:, None] + CLIPPED_AT * sample.std(0)[:, None] * [-1, 1]
+        if len(sample if person is None else np.unique(person)) < FEWEST_FOR_QUANTILES:
+            return cls(bounds, bounds)
+        is_binary = ((sample == sample.min(0)) | (sample == sample.max(0))).all(0)[:, None]
+        ends = likely_extremes(sample, person).T
         if how == CLIP:
-            reach = CLIPPED_AT * rising.std(1, keepdims=True) * [-1, 1]
-            knots = np.where(
-                is_binary, ends, (rising.mean(1, keepdims=True) + reach).clip(ends[:, :1], ends[:, 1:])
-            )
+            knots = np.where(is_binary, ends, bounds.clip(ends[:, :1], ends[:, 1:]))
             return cls(knots, knots)
-        count, normal = rising.shape[1], NormalDist()
-        shares = np.array([0, *map(normal.cdf, np.linspace(-CLIPPED_AT, CLIPPED_AT, KNOTS - 2)), 1])
-        knots = rising[:, np.round(shares * (count - 1)).astype(int)]
+        rising, count, normal = np.sort(sample.T), len(sample), NormalDist()
+        shares = list(map(normal.cdf, np.linspace(-CLIPPED_AT, CLIPPED_AT, KNOTS - 2)))
+        knots = np.c_[ends[:, 0], pooled_quantiles(sample, shares, person).T, ends[:, 1]]
         ranks = [
             sum(np.searchsorted(column, at, side) for side in ("left", "right")) / (2 * count)
             for column, at in zip(rising, knots, strict=True)
         ]
-        levels = np.vectorize(normal.inv_cdf)(ranks).clip(-CLIPPED_AT, CLIPPED_AT)
-        return cls(knots, np.where(is_binary, knots, levels))
+        quantiles = np.vectorize(normal.inv_cdf)(np.clip(ranks, 0.5 / count, 1 - 0.5 / count))
+        return cls(knots, np.where(is_binary, knots, quantiles.clip(-CLIPPED_AT, CLIPPED_AT)))
 
     def __call__(self, x: Array, precision: type[np.floating] = np.float64) -> Array:
         """The warped rows in that `precision`. With no points, it is `x` itself."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from elsewhere.core.people import pooled_quantiles
 from elsewhere.core.streams import spaced
 from elsewhere.core.types import Array
 from elsewhere.networks.architecture import Architecture
@@ -23,15 +24,20 @@ def linear(shape: Sequence[int], width: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), width))
 
 
-def quantile_knots(x: Array, bins: int) -> tuple[tuple[float, ...], ...]:
-    """For each column of a table, the edges of up to `bins` bins. A binary column needs none."""
+def quantile_knots(x: Array, bins: int, person: Array | None = None) -> tuple[tuple[float, ...], ...]:
+    """Return the edges of up to `bins` bins for each column of a table. A binary column needs none."""
     bins = min(bins, len(x) // ROWS_PER_BIN)
     if x.ndim != 2 or bins < 2:
         return ()
     sample = spaced(x, KNOT_SAMPLE)
-    quantiles = np.quantile(sample, np.linspace(0, 1, bins + 1), axis=0, method="nearest")
+    person = None if person is None else spaced(person, KNOT_SAMPLE)
+    quantiles = pooled_quantiles(sample, np.linspace(0, 1, bins + 1), person).astype(np.float32)
+    is_binary = ((sample == sample.min(0)) | (sample == sample.max(0))).all(0)
     edges = [np.unique(column) for column in quantiles.T]
-    return tuple(tuple(column.tolist()) if len(column) > 2 else () for column in edges)
+    return tuple(
+        () if binary or len(column) <= 2 else tuple(column.tolist())
+        for column, binary in zip(edges, is_binary, strict=True)
+    )
 
 
 class Ramps(nn.Module):
