@@ -14,6 +14,7 @@ from PIL import Image
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
+from elsewhere.stages import Calibration
 
 OPTIONS = QUICK | {"trials": 1, "selection": "training-domain"}
 
@@ -104,3 +105,12 @@ def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, table, mon
     monkeypatch.delitem(sys.modules, "elsewhere.model.export")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "onnx extra: pip install 'onnx>=" in cli("export m --out other.onnx").err
+
+
+@pytest.mark.parametrize("factor", [1.5, np.nan])
+def test_a_graph_that_predicts_otherwise_is_not_written(factor, table, tmp_path, monkeypatch):
+    model = ew.fit(read_clinic(table), "linear", **OPTIONS)
+    monkeypatch.setattr(Calibration, "onnx", lambda self, graph, outputs, x: graph("Mul", outputs, factor))
+    with pytest.raises(ew.InputError, match="does not predict what it does in Python"):
+        model.export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())

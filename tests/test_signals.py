@@ -60,8 +60,10 @@ def test_a_flat_faint_or_huge_channel_does_no_harm(scale):
 def test_onnx_runtime_predicts_the_same(method, encoder, tmp_path):
     fitted = ew.fit(read_waves(waves()), method, encoder=encoder, **ONCE)
     fitted.export(tmp_path / "m.onnx")
-    _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": NEW["x"]})
-    assert found == pytest.approx(fitted.predict_proba(NEW["x"]), abs=1e-3)
+    x = NEW["x"].copy()
+    x[0], x[1, 0], x[2, 1] = 0, 0, 3.7  # dead sensors
+    _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})
+    assert found == pytest.approx(fitted.predict_proba(x), abs=1e-3)
 
 
 def test_the_windows_of_a_recording_stay_together(tmp_path):

@@ -21,20 +21,22 @@ class Graph:
 
     Attributes:
         inputs: each input's form in words, for those who serve the model.
+        requested: the name that each call of `input` has returned, in order.
     """
 
     def __init__(self) -> None:
         self.proto = onnx.GraphProto(name="elsewhere")
         self.inputs: dict[str, str] = {}
+        self.requested: list[str] = []
 
     def input(self, name: str, dtype: DTypeLike, about: str, shape: Sequence[int] = ()) -> str:
         """Add an input `[rows, *shape]`. Text has the type `object`. Featurizers may share one."""
-        if self.inputs.get(name) == about:
-            return name
-        if name in self.inputs:
-            return self.input(f"{name}_", dtype, about, shape)
-        self.proto.input.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["rows", *shape]))
+        while self.inputs.get(name, about) != about:
+            name += "_"
+        if name not in self.inputs:
+            self.proto.input.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["rows", *shape]))
         self.inputs[name] = about
+        self.requested.append(name)
         return name
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int] = ()) -> None:

@@ -18,6 +18,7 @@ try:
     import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
 
     from elsewhere.core.graph import Graph
+    from elsewhere.model.export_check import require_agreement
 except ModuleNotFoundError as error:
     raise InputError(f"export needs ONNX. {how_to_install('onnx')}") from error
 
@@ -26,7 +27,7 @@ LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
 
 def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
-    """Write a new file, and return the description that it holds under the metadata key `elsewhere`."""
+    """Write a new file once it predicts as the pipeline does, and return its metadata `elsewhere`."""
     if path.exists():
         raise InputError(f"{path} already exists. Name a new file.")
     graph, classes = Graph(), pipeline.task.classes
@@ -53,7 +54,9 @@ def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
     proto = graph.model({"elsewhere": json.dumps(description, ensure_ascii=False)})
     if proto.ByteSize() >= LARGEST_FILE:
         raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
-    write_bytes(path, proto.SerializeToString())
+    content = proto.SerializeToString()
+    require_agreement(content, graph.requested, pipeline, schema)
+    write_bytes(path, content)
     remove_drafts_of(path)
     return description
 

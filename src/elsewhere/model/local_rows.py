@@ -11,8 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
@@ -59,6 +57,9 @@ class LocalRows:
             copies = pd.factorize(kind * len(kind) + turn)[0]
         if subjects is None:
             return copies
+        from scipy.sparse import csr_array  # predicting does without SciPy, which is slow to import
+        from scipy.sparse.csgraph import connected_components
+
         groups, count = pd.factorize(subjects)[0], len(copies)
         links = csr_array((np.ones(count), (groups, count + copies)), shape=(2 * count, 2 * count))
         return np.asarray(connected_components(links, directed=False)[1][groups])

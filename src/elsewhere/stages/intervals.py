@@ -58,7 +58,15 @@ class Intervals(Rule):
         return type(self)(tuple(np.maximum.accumulate(widths).tolist()), inner.from_validation)
 
     def follow(self, local: Local) -> Self:
-        return replace(self, half_widths=tuple(local.error_ratio * width for width in self.half_widths))
+        """Return the intervals scaled to the site's errors.
+
+        Of a heavy tail, a few rows mostly lack the errors that make up the root mean square. So the
+        intervals shrink no further than the mean absolute error does.
+        """
+        ratio, percentiles = local.error_ratio, self.half_widths[: np.count_nonzero(LEVELS < 0.975)]
+        if any(percentiles):
+            ratio = max(ratio, float(np.abs(local.y - local.after[:, 0]).mean() / np.mean(percentiles)))
+        return replace(self, half_widths=tuple(ratio * width for width in self.half_widths))
 
     def reaches(self, level: float) -> bool:
         return bool(self.half_widths) and bool(level <= LEVELS[len(self.half_widths) - 1])

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 import torch
+from onnxscript import optimizer
 from torch import nn
 
 from elsewhere.core.errors import InputError
@@ -25,6 +26,7 @@ def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) ->
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
+                optimize=False,  # it takes a tiny constant for zero, and drops what keeps a division finite
             )
     except RuntimeError as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
@@ -32,4 +34,7 @@ def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) ->
     finally:
         logger.setLevel(level)
     assert program is not None
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     return graph.include(program.model_proto, x)
