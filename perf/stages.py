@@ -35,7 +35,7 @@ from perf import real_tables
 from perf.real_tables import mean_over_tables
 from perf.sites import OURS, geometric_mean
 
-LABELS, DRAWS = (1, 10, 30, 100), 20
+LABELS, DRAWS = (5, 10, 30, 100), 20
 REFITTED_LABELS, REFITTED_DRAWS = (10, 30), 1  # a refit costs seconds
 WILD = 1000  # times the largest target
 FARTHEST_LOG_ODDS = 5  # an intercept for a class with no rows has no optimum, so it stops there
@@ -82,6 +82,7 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
         entry["path"], target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False
     )
     defaults = dict.fromkeys(["methods", "selection", "trials", "steps", "settings", "encoder"])
+    data = replace(data, task=replace(data.task, positive_is_a_guess=False))  # either class will do here
     threshold = "sensitivity=0.9" if len(data.task.classes) == 2 else None
     plan = Plan.of(data, metric=entry["metric"], seed=0, test_domains=(), threshold=threshold, **defaults)
     folder = RunFolder(options.keep / ("full" if options.full else "") / entry["name"] / OURS / "run")

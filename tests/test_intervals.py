@@ -29,7 +29,15 @@ def test_the_plain_case_is_mapies(rows, level):
     line = LinearRegression().fit(x[:50], y[:50])
     _, bounds = SplitConformalRegressor(line, level).conformalize(x[50:], y[50:]).predict_interval(x[:1])
     ours = fitted(y[50:] - line.predict(x[50:]), np.zeros(rows, int))
-    assert 2 * ours.half_width(level) == pytest.approx(np.ptp(bounds))
+    if rows * (1 - level) > 6:
+        assert 2 * ours.half_width(level) == pytest.approx(np.ptp(bounds))
+    else:  # it is one of the few largest errors, and is rounded up
+        assert np.ptp(bounds) <= 2 * ours.half_width(level) <= 1.1 * np.ptp(bounds)
+
+
+def test_the_largest_errors_are_not_stored():
+    errors = np.r_[np.linspace(0, 1, 996), 123456, 234567, 345678, 456789]
+    assert fitted(errors, np.zeros(1000, int)).half_widths[-1] == 460000
 
 
 def test_a_small_domain_counts_as_much_as_a_large_one():

@@ -69,6 +69,7 @@ class TargetCoder:
         return {
             "classes": list(self.task.classes),
             "positive": self.task.positive,
+            "positive_is_a_guess": self.task.positive_is_a_guess,
             "seen": list(self.seen),
             "mean": self.mean,
             "scale": self.scale,
@@ -76,7 +77,7 @@ class TargetCoder:
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
-        task = Task(tuple(stored["classes"]), stored["positive"])
+        task = Task(tuple(stored["classes"]), stored["positive"], stored.get("positive_is_a_guess", False))
         return cls(task, tuple(stored["seen"]), stored["mean"], stored["scale"])
 
     @property

@@ -1,12 +1,14 @@
 """Prediction intervals for a regression, from its errors at domains that it had not seen."""
 
 from dataclasses import dataclass, replace
+from decimal import ROUND_UP, Context
 from numbers import Real
 from typing import Self
 
 import numpy as np
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.people import FEWEST_PEOPLE, n_people
 from elsewhere.core.stored import Attachments
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
@@ -42,6 +44,7 @@ class Intervals(Rule):
         return not task.classes
 
     def fit(self, inner: InnerPredictions) -> Self:
+        """Return the stage with a quantile of the absolute errors for each level that they can tell."""
         errors = np.abs(inner.y - inner.outputs)
         order, domains = np.argsort(errors), inner.by_domain()
         covered = inner.weights[order].cumsum() + 1e-9
@@ -55,6 +58,7 @@ class Intervals(Rule):
         # So does the next domain, as far as a domain's errors go together.
         alike = _correlations([errors[own] for own in domains], quantiles(levels))
         widths = quantiles(np.minimum(levels * (1 + alike / len(domains)), 1 - (1 - levels) * NARROWEST_TAIL))
+        widths = np.array([_blurred(width, errors, inner.subject) for width in widths])
         return type(self)(tuple(np.maximum.accumulate(widths).tolist()), inner.from_validation)
 
     def follow(self, local: Local) -> Self:
@@ -94,6 +98,13 @@ class Intervals(Rule):
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         return cls(tuple(stored["half_widths"]), stored["from_validation"])
+
+
+def _blurred(width: float, errors: Array, subject: Array | None) -> float:
+    """Return a width, rounded up to two digits if fewer than five people's errors are as large."""
+    if width == 0 or n_people(errors >= width, subject) >= FEWEST_PEOPLE:
+        return width
+    return float(Context(prec=2, rounding=ROUND_UP).create_decimal_from_float(float(width)))
 
 
 def _correlations(errors: list[Array], widths: Array) -> Array:
