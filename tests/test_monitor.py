@@ -231,3 +231,26 @@ def test_clevelands_faults_after_training_on_the_other_hospitals(marks, real_dat
     changes = [{}, {"chol": np.nan, "fbs": np.nan}, {"chol": new["chol"] / 38.67}, {"cp": new["cp"] - 1}]
     for change in changes:
         assert {name for each in model.monitor(new.assign(**change)) for name in each.columns} == set(change)
+
+
+@pytest.mark.parametrize("filler", ["1900-01-01", "1970-01-01", "2099-12-31", "2020-01-15"])
+def test_a_date_that_stands_for_a_missing_one_is_named(filler, model):
+    rows = NEW.assign(seen=NEW["seen"].where(NEW.index % 4 == 0, pd.Timestamp(filler)))
+    table = sites(6)
+    table["ill"] = table["ill"].where(table["seen"] < "2020-02-05", "yes")  # so that the date matters
+    for each in [ew.fit(read_clinic(table), "linear", **ONCE), *([] if filler[:3] == "202" else [model])]:
+        (finding,) = [found for found in each.monitor(rows) if found.columns]
+        assert finding.columns == ("seen",)
+        assert filler in finding.message
+
+
+@pytest.mark.parametrize("seen", [NEW["seen"] + pd.Timedelta(days=900), pd.Timestamp("2021-03-04")])
+def test_later_dates_are_no_finding_even_if_they_are_one_day(seen, model):
+    assert model.monitor(NEW.assign(seen=seen)) == []
+
+
+@pytest.mark.parametrize(("count", "sites_with_a_scanner"), [(5, 1), (40, 4)])
+def test_trainings_own_rows_have_no_findings_where_a_category_names_the_site(count, sites_with_a_scanner):
+    table = shifted_sites(count, 100, spread=3)
+    table["scanner"] = [f"model {n}" for n in table.index // (100 * sites_with_a_scanner)]
+    assert ew.fit(read_clinic(table, "cost"), "linear", **ONCE).monitor(table) == []

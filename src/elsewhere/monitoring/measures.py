@@ -80,7 +80,7 @@ class Known:
 
     Attributes:
         range: the mean number or date of the five lowest people, and of the five highest.
-        codes, shares: its few distinct values that several people have, and how frequent each is at the average site.
+        codes, shares: its few values that five people have, and how frequent each is at the average site.
     """
 
     range: tuple[float, ...] = ()

@@ -1,5 +1,6 @@
 """From the records to `summary.json`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,7 +14,8 @@ from elsewhere.core.people import FEWEST_PEOPLE, count_people
 from elsewhere.core.quoting import without_quotes
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
-from elsewhere.io.kinds import SCALARS, TEXT
+from elsewhere.data.dataset import Data
+from elsewhere.io.kinds import CATEGORY, SCALARS, TEXT
 from elsewhere.stages import Threshold, find_stage
 from elsewhere.study import estimate
 from elsewhere.study.blending import choose
@@ -164,20 +166,26 @@ def _results(held_out: HeldOut, metric: Metric) -> Results:
 
 
 def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> Json:
-    """How a method's trials went, and its choice on all domains."""
+    """Return how a method's trials went, and its choice on all domains."""
     own = sorted((trial for trial in records if trial.candidate.name == name), key=lambda trial: trial.split)
-    applied = {}
+    error, applied = next(filter(None, (records[trial].error for trial in reversed(own))), None), {}
     if isinstance(final, Choice):
         candidate = final.candidate
         applied = {"inputs": "+".join(candidate.view)} if candidate.view else {}
         applied |= candidate.learner.values_in_effect(plan.problems[candidate.view])
     return {
         "failed": sum(records[trial].failed for trial in own),
-        "error": next(filter(None, (records[trial].error for trial in reversed(own))), None),
+        "error": error and _without_cells(error, plan.data),
         "final": final and describe(final),
         "applied": applied,
         "searched": next((list(each.learner.searches()) for each in plan.methods if each.name == name), []),
     }
+
+
+def _without_cells(error: str, data: Data) -> str:
+    """Return an estimator's error without the categories and texts that it quotes, which may name a person."""
+    cells = {cell for name in data.schema.columns_of(CATEGORY, TEXT) for cell in data.inputs[name].categories}
+    return re.sub(r"""(?<!\w)(['"])(.*?)\1""", lambda found: "'…'" if found[2] in cells else found[0], error)
 
 
 def _chosen(held_out: HeldOut) -> dict[str, str | None]:
