@@ -1,4 +1,4 @@
-"""No report, summary, page of `monitor` or stored profile describes a person. Values are planted and sought."""
+"""No report, summary, page of `monitor` or stored profile holds the values planted for a person."""
 
 import json
 from pathlib import Path

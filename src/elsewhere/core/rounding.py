@@ -17,7 +17,7 @@ def counts_to_show(cell: Array, is_counted: Array, person: Array | None, n_cells
     [None]
     """
     people = count_people(2 * cell + is_counted, person, 2 * n_cells).reshape(-1, 2)
-    is_hidden = ((people > 0) & (people < FEWEST_PEOPLE)).any(1)
+    is_hidden = np.count_nonzero((people > 0) & (people < FEWEST_PEOPLE), axis=1)
     counts = np.bincount(cell[is_counted], minlength=n_cells).tolist()
     return [None if hidden else count for count, hidden in zip(counts, is_hidden, strict=True)]
 

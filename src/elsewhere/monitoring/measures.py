@@ -104,8 +104,8 @@ def known_of(featurizer: Featurizer, sites: Sequence[Cells]) -> tuple[Known, lis
     ):
         codes = common_values(every, np.concatenate([site.person for site in sites]))
     present = np.flatnonzero([len(site.values) for site in sites])
-    shares = np.array([shares_of(sites[place].values, codes) for place in present])
-    tails = [(sites[place], sites[place].extremes()) for place in present]
+    shares = np.array([shares_of(site.values, codes) for site in sites if len(site.values)])
+    tails = [(site, site.extremes()) for site in sites if len(site.values)]
 
     def among(kept: Array) -> Known:
         if not kept.any():

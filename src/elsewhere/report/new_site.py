@@ -18,8 +18,17 @@ WORTHWHILE = 0.02  # a fall in the loss
 
 
 def sentences(summary: Json) -> list[str]:
-    """Those for a terminal, where the page has sections."""
-    return [*of_intervals(summary), *of_labels(summary)]
+    """Return the sentences for a terminal, where the page has sections."""
+    return [*of_bounds(summary), *of_intervals(summary), *of_labels(summary)]
+
+
+def of_bounds(summary: Json) -> list[str]:
+    """Say within which natural bounds a regression's predictions are kept, if it has any."""
+    stage = _saved(summary, "bounds") or {}
+    sides = {"below": stage.get("low"), "above": stage.get("high")}
+    limits = " or ".join(f"{side} {end:g}" for side, end in sides.items() if end is not None)
+    target = summary["data"]["target"]
+    return [f"The saved model never predicts {limits}, which {target} does not cross."] if limits else []
 
 
 def of_calibration(summary: Json) -> list[str]:

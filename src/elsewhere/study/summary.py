@@ -183,7 +183,7 @@ def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> J
 
 
 def _without_cells(error: str, data: Data) -> str:
-    """Return an estimator's error without the categories and texts that it quotes, which may name a person."""
+    """Return an estimator's error without the categories and texts that it quotes, which may be names."""
     cells = {cell for name in data.schema.columns_of(CATEGORY, TEXT) for cell in data.inputs[name].categories}
     return re.sub(r"""(?<!\w)(['"])(.*?)\1""", lambda found: "'…'" if found[2] in cells else found[0], error)
 
@@ -222,7 +222,7 @@ def _unseen_classes(plan: Plan) -> dict[str, float]:
         return {}
     counts = dict(zip(data.domains, data.class_counts, strict=True))
     for fold in plan.folds.tests:
-        is_unseen = sum(counts[name] for name in plan.folds.training(fold.held_out)) == 0
+        is_unseen = np.sum([counts[name] for name in plan.folds.training(fold.held_out)], axis=0) == 0
         rows = np.flatnonzero(is_unseen[data.y])
         people = count_people(data.domain[rows], data.subject[rows], len(data.domains))
         for name in fold.scored:
@@ -331,6 +331,7 @@ def _describe_data(plan: Plan) -> Json:
         "classes": list(data.task.classes),
         "positive": data.task.classes[data.task.positive] if len(data.task.classes) == 2 else None,
         "rows": data.sizes,
+        "domain_groups": len(plan.folds.groups),
         "reserved": list(plan.folds.reserved),
         "notes": list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
     }
