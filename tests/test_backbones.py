@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import warnings
 from itertools import count
 
 import numpy as np
@@ -286,17 +285,6 @@ def test_the_commands_take_folders_files_and_tables(cli, root, resnet):
     assert len(cli("predict m photos/a --skip-unreadable").out.splitlines()) == 25
     assert "1.0000" in cli("evaluate m photos/a --skip-unreadable").out
     assert ew.load("m").predict([Image.open(root / "b/plum/0.png")]).tolist() == ["plum"]
-
-
-def test_predicting_from_a_jpeg_that_is_cut_off_warns(root, tmp_path):
-    model, file = ew.fit(root, "constant", encoder="compact-cnn", **QUICK), tmp_path / "half.jpg"
-    smooth_picture().save(file)
-    file.write_bytes(file.read_bytes() + b"a camera's own trailer")
-    with warnings.catch_warnings(action="error"):
-        model.predict(file)
-    file.write_bytes(file.read_bytes()[:3000])
-    with pytest.warns(UserWarning, match="Cut off.*half.jpg"):
-        model.predict(file)
 
 
 @pytest.mark.filterwarnings("ignore:Left out")

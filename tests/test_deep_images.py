@@ -169,10 +169,18 @@ def test_the_scale_is_stored_and_holds_for_an_image_on_its_own(tmp_path):
         assert model.predict([Image.open(root / "a/dim/0.tif")]).tolist() == ["dim"]
     with pytest.warns(UserWarning, match=r"outside the scale of training.*ct\.tif"):
         model.predict(write(tmp_path / "ct.tif", RAMP * 90_000 - 20_000))
-    with pytest.warns(UserWarning, match=r"almost no contrast.*floats\.tif"):
-        model.predict(write(tmp_path / "floats.tif", RAMP))
-    with pytest.warns(UserWarning, match="Pillow keeps only 8 bits"):
-        model.predict([Image.open(write(tmp_path / "colour.png", (COLOUR * 65535).astype(np.uint16)))])
+    for values in (RAMP, RAMP * 1e6):
+        with pytest.raises(ew.InputError, match=r"training's units.*other\.tif"):
+            model.predict(write(tmp_path / "other.tif", values))
+    with pytest.warns(UserWarning, match=r"almost nothing to see.*other\.tif"):
+        model.predict([tmp_path / "other.tif", root / "a/dim/0.tif"])
+
+
+def test_an_open_image_that_has_lost_bits_which_the_scale_needs_is_refused(tmp_path):
+    root = photo_folder(tmp_path / "photos", each=4)
+    deep = write(root / "a/lime/deep.png", (COLOUR * 4095).astype(np.uint16))
+    with pytest.raises(ew.InputError, match="Pillow keeps only 8 bits"):
+        ew.fit(root, "constant", **SMALL).predict([Image.open(deep)])
 
 
 @pytest.mark.filterwarnings("ignore:The scale of training")
@@ -218,15 +226,14 @@ def test_a_model_without_a_scale_reads_deep_images_as_format_1_did_and_says_so(t
         (np.uint8, {"volumetric": True, "tile": (16, 16)}),
     ],
 )
-def test_a_tiff_of_several_pages_is_refused_in_training_and_warned_of_later(kind, options, tmp_path):
+def test_a_tiff_of_several_pages_is_refused_in_training_and_later(kind, options, tmp_path):
     root = photo_folder(tmp_path / "photos", each=4)
     stack = write(root / "a/lime/stack.tif", np.stack([RAMP * 255] * 5).astype(kind), **options)
     with pytest.raises(ew.InputError, match=r"stack\.tif: a TIFF of 5 pages"):
         ew.read(root)
     model = ew.fit(ew.read(root, skip_unreadable=True), "constant", **SMALL)
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with pytest.raises(ew.InputError, match=r"stack\.tif: a TIFF of 5 pages"):
         model.predict(stack)
-    assert "Only the first page" in str(caught[0].message)
 
 
 def test_an_animation_gets_a_note_and_a_preview_none(tmp_path):

@@ -117,7 +117,7 @@ def test_the_same_picture_in_two_domains_is_reported_in_any_format(root):
     assert "copy" not in said(ew.read(root))
     save(Image.open(root / "a/lime/1.png"), root / "c/lime/again.bmp")
     pair = f"{Path('a/lime/1.png')} and {Path('c/lime/again.bmp')}"
-    assert f"a copy in another domain, which leaks: 2, such as {pair}" in said(ew.read(root))
+    assert f"a copy in another domain: 2, such as {pair}" in said(ew.read(root))
 
 
 def test_a_scan_goes_on_where_it_stopped_and_notices_a_change(root, monkeypatch):
@@ -270,9 +270,29 @@ def test_a_format_that_is_not_read_is_named(name, format_name, root):
     ):
         with pytest.raises(ew.InputError, match=f"the {format_name} format.*Convert to PNG"):
             attempt()
-    assert f"Files in the {format_name} format are not read" in said(ew.read(root))
-    with pytest.warns(UserWarning, match=f"left out. Files in the {format_name} format"):
-        find_images([root])
+    with pytest.raises(ew.InputError, match=f"(?s)1 of 28 .*--skip-unreadable.*the {format_name} format"):
+        ew.read(root)
+    assert len(ew.read(root, skip_unreadable=True)) == 27
+    assert str(file) in find_images([root])
+
+
+def test_a_raw_file_beside_its_jpeg_and_a_video_are_no_lost_images(root):
+    for name in ("1.CR2", "clip.mp4"):
+        (root / "a/lime" / name).write_bytes(b"\0")
+    assert len(ew.read(root)) == len(find_images([root])) == 27
+
+
+@pytest.mark.parametrize("rest", [b"", bytes(50_000)], ids=["nothing", "zeros"])
+def test_a_jpeg_that_is_cut_off_is_refused_even_where_pillow_would_read_it(rest, root, monkeypatch):
+    model = ew.fit(root, "constant", encoder="compact-cnn", image_size=8, trials=1, jobs=1, progress=False)
+    jpeg = save(picture(RED, 0, (200, 200)), root / "a/cherry/cut.jpg")
+    jpeg.write_bytes(jpeg.read_bytes() + b"a camera's own trailer")
+    assert len(model.predict(jpeg)) == 1
+    jpeg.write_bytes(jpeg.read_bytes()[:3000] + rest)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    for attempt in (ew.read, model.predict, model.evaluate):
+        with pytest.raises(ew.InputError, match=r"(?s)--skip-unreadable.*cut\.jpg: it is cut off"):
+            attempt(root)
 
 
 def test_so_is_one_that_a_model_is_given(root, tmp_path, capsys):

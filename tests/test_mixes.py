@@ -64,6 +64,23 @@ def test_a_mix_exports_to_onnx(tower, tmp_path):
     assert session.run(None, inputs)[1] == pytest.approx(model.predict_proba(new), abs=1e-4)
 
 
+def test_a_row_with_no_image_is_kept_and_gets_the_mean_features(tower, tmp_path):
+    path = album(tmp_path)
+    table = pd.read_csv(path)
+    absent = table.index % 5 == 0
+    table.assign(photo=table["photo"].mask(absent)).to_csv(path, index=False)
+    data = ew.read(path, drop="note", mix=True, **READING)
+    assert (len(data), data.images.present.tolist()) == (len(table), list(~absent))
+    assert f"Rows with no image: {absent.sum()}" in data.overview()
+    model = ew.compare(data, "linear", encoder=tower, **ONCE).model
+    assert accuracy(model, album(tmp_path, "n", seed=1)) > 0.9
+    alone = model.predict_proba(table[absent].assign(photo=None))
+    assert np.isfinite(alone).all()
+    assert model.predict_proba(path)[absent] == pytest.approx(alone, abs=1e-6)
+    with pytest.raises(ew.InputError, match=r"'photo' is empty in rows 1, 6, .*--mix"):
+        ew.read(path, **READING)
+
+
 def test_an_unreadable_image_takes_its_whole_row_out_of_a_mix(tower, tmp_path):
     path = album(tmp_path)
     (tmp_path / "photos/0-3.png").write_bytes(b"damaged")

@@ -11,6 +11,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
+from elsewhere.core.quoting import quoting
 from elsewhere.core.task import Label, Task
 from elsewhere.core.types import Array
 from elsewhere.data.events import event_among
@@ -70,7 +71,7 @@ def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[st
 
 
 def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Names that differ in letter case take their most frequent spelling. The notes say which."""
+    """Return names that differ in letter case in their most frequent spelling, and a note on which."""
     if len(set(map(cells.casefold_key, keys.cat.categories))) == len(keys.cat.categories):
         return keys, []
     spellings = defaultdict(list)
@@ -78,8 +79,11 @@ def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
         spellings[cells.casefold_key(str(key))].append(key)
     merged = [same for same in spellings.values() if len(same) > 1]
     usual = {key: same[0] for same in spellings.values() for key in same}
-    notes = [f"Read as one in {keys.name}: {listing((' = '.join(map(str, same)) for same in merged), 5)}."]
-    return keys.astype(object).map(usual).astype("category"), notes
+    note = quoting(
+        f"Read as one in {keys.name}: {listing((' = '.join(map(str, same)) for same in merged), 5)}.",
+        stored=f"Spellings that differ in letter case are read as one in {keys.name}.",
+    )
+    return keys.astype(object).map(usual).astype("category"), [note]
 
 
 def _folded(label: object) -> str:

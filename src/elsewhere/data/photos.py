@@ -9,16 +9,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError, listing, row_listing
 from elsewhere.core.limits import require_classes
+from elsewhere.core.quoting import quoting
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_written, natural_order, with_positive
 from elsewhere.data.periods import by_names
 from elsewhere.data.schema import Schema
+from elsewhere.io.cells import MISSING
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, is_image, labelled_files
 from elsewhere.io.image_formats import UNREAD_SUFFIXES, unread_formats
-from elsewhere.io.images import Images, scan
+from elsewhere.io.images import NO_IMAGE, Images, scan
 from elsewhere.io.kinds import IMAGE
 
 MOST_SHOWN = 30
@@ -78,11 +80,15 @@ def _question_other_formats(sample: pd.DataFrame, is_only_input: bool) -> None:
 
 
 def locate(cells: pd.Series, tables: Array) -> list[str]:
-    """A relative path starts at the folder of its row's table, or failing that at the working directory."""
+    """Return each row's file, or `NO_IMAGE` for an empty cell.
+
+    A relative path starts at the folder of its row's table, or failing that at the working directory.
+    """
     files = []
-    for row, cell, table in zip(cells.index, cells, tables, strict=True):
-        if not isinstance(cell, str | os.PathLike) or not str(cell).strip():
-            raise InputError(f"Row {row + 1} has no {cells.name!r}. Every row needs an image.")
+    for cell, table in zip(cells, tables, strict=True):
+        if pd.isna(cell) is True or str(cell).strip().lower() in MISSING:
+            files.append(NO_IMAGE)
+            continue
         written = Path(str(cell).strip()).expanduser()
         spellings = written, Path(str(written).replace("\\", "/"))
         tried = [base / path for base in ([table.parent] if table else []) + [Path()] for path in spellings]
@@ -90,31 +96,50 @@ def locate(cells: pd.Series, tables: Array) -> list[str]:
     return files
 
 
+def require_images(present: Array, rows: pd.Index, name: str, fix: str) -> None:
+    """Refuse rows with no image, for a model whose only input that is. `rows` are their numbers from 0."""
+    if not present.all():
+        raise InputError(f"Column {name!r} is empty in {row_listing(rows[~present])}. {fix}")
+
+
+def require_mix(images: Images, rows: pd.Index, name: str) -> None:
+    """Refuse training rows with no image, where the images are the only input."""
+    fix = "To predict those rows from their other columns, add --mix, or mix=True in Python."
+    require_images(images.present, rows, name, fix)
+
+
 def image_notes(images: Images, data: Data) -> list[str]:
-    return [*(_class_notes(data) if data.task.classes else []), *_copy_notes(data, images)]
+    """Return the notes on a data set's images: their classes, their copies, and the rows that have none."""
+    notes = [*(_class_notes(data) if data.task.classes else []), *_copy_notes(data, images)]
+    if absent := np.count_nonzero(~images.present):
+        notes.append(f"Rows with no image: {absent:,}. They are predicted from their other columns.")
+    return notes
 
 
 def _class_notes(data: Data) -> list[str]:
+    """Return the counts by class and domain, and the classes that a domain lacks."""
     table = pd.DataFrame(data.class_counts.T, [str(label) for label in data.task.classes], list(data.domains))
     shown = table.to_string(max_rows=MOST_SHOWN, max_cols=12)
     absent = {name: table.index[table[name] == 0] for name in data.domains}
     return [
-        f"Images of {len(table)} classes, by domain:\n{shown}",
+        quoting(f"Images of {len(table)} classes, by domain:\n{shown}", f"Images of {len(table)} classes."),
         *(f"{name} has no {listing(labels, 8)}." for name, labels in absent.items() if len(labels)),
     ]
 
 
 def _copy_notes(data: Data, images: Images) -> list[str]:
+    """Return notes on the images that recur in another domain, or under another label."""
+
     def copies(differing: object, what: str) -> list[str]:
+        """Return a note if copies of an image differ in this."""
         groups = pd.Series(differing).groupby(images.keys)
-        rows = np.flatnonzero(groups.transform("nunique") > 1)
+        rows = np.flatnonzero(groups.transform("nunique").gt(1) & images.present)
         if len(rows) == 0:
             return []
         same = rows[images.keys[rows] == images.keys[rows[0]]]
         other = same[np.asarray(differing)[same] != np.asarray(differing)[same[0]]][0]
         pair = " and ".join(str(Path(*Path(images.sources[row]).parts[-3:])) for row in (same[0], other))
-        return [
-            f"Images with a copy {what}: {len(rows):,}, such as {pair}.".encode(errors="replace").decode()
-        ]
+        count = f"Images with a copy {what}: {len(rows):,}"
+        return [quoting(f"{count}, such as {pair}.".encode(errors="replace").decode(), f"{count}.")]
 
-    return copies(data.domain, "in another domain, which leaks") + copies(data.y, "under another label")
+    return copies(data.domain, "in another domain") + copies(data.y, "under another label")

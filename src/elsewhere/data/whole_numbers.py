@@ -105,9 +105,9 @@ def task_of(numbers: Array, name: str) -> str:
             task = None
     if task is None:
         raise InputError(
-            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to {distinct[-1]:g}"
-            ", which could be amounts or the codes of classes. Add --task regression or --task classification, "
-            "or task= in Python."
+            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
+            f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
+            "Add --task regression or --task classification, or task= in Python."
         )
     return task
 

@@ -1,19 +1,19 @@
 """A column of images."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
-from elsewhere.core.errors import listing
+import numpy as np
+
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import Inputs, Stream
 from elsewhere.core.types import Array, Json
 from elsewhere.features.array import onnx_pixels
 from elsewhere.features.embedding import EmbeddingFeaturizer
 from elsewhere.io.decoding import UnreadableError
-from elsewhere.io.images import Images, faults_of, is_cut_off, unreadable
+from elsewhere.io.images import Images, faults_of, has_image, unreadable
 from elsewhere.io.kinds import IMAGE
 
 if TYPE_CHECKING:
@@ -40,20 +40,41 @@ class ImageFeaturizer(EmbeddingFeaturizer):
         return self.embedder.backbone.blueprint.name if self.embedder.backbone else "pixels"
 
     def embed(self, column: Array) -> Inputs:
-        """From paths, Pillow images or bytes `[rows, channels, height, width]`."""
+        """Embed paths, Pillow images or bytes `[rows, channels, height, width]`. No image gives NaN."""
+        if not (present := has_image(column)).all():
+            return _with_gaps(self.embed(column[present])[:] if present.any() else self._no_features, present)
         files = [source for source in column if isinstance(source, str)]
-        if cut := list(filter(is_cut_off, files)):
-            warnings.warn(f"Cut off, and read as if the rest were grey: {listing(cut, 5)}.", stacklevel=5)
         with _listing_faults(files, len(column)):
             x = self.embedder.uncached(column)
         return replace(x, read=_listing_faults(files, len(column))(x.read)) if isinstance(x, Stream) else x
 
     def embed_cached(self, column: Images | Array, device: str, progress: bool) -> Inputs:
+        """Embed a study's images through the cache. No image gives NaN."""
         from elsewhere.tensors.devices import choose_devices
 
         images = as_images(column)
+        if not (present := images.present).all():
+            return _with_gaps(self.embed_cached(images[present], device, progress)[:], present)
         self.embedder.prepare(images, choose_devices(device, worth_a_gpu=True), progress)
         return self.embedder.inputs(images)
+
+    def fit(self, column: Inputs, person: Array | None = None) -> Self:
+        """Learn the centre and the spread from the rows that have an image."""
+        if not isinstance(column, np.ndarray) or not (absent := np.isnan(column[:, 0])).any():
+            return super().fit(column)
+        return super().fit(np.nan_to_num(column) if absent.all() else column[~absent])
+
+    def transform(self, column: Inputs) -> Inputs:
+        """Return the standardised features. A row with no image gets those of training's mean image."""
+        features = super().transform(column)
+        if self.centre and (absent := np.isnan(column[:]).all(1)).any():
+            return np.where(absent[:, None], np.float32(0), features[:])
+        return features
+
+    @property
+    def _no_features(self) -> Array:
+        """Return the features of no rows."""
+        return np.zeros((0, len(self.centre)), np.float32)
 
     def on(self, device: str) -> Self:
         return replace(self, embedder=self.embedder.on(device))
@@ -89,6 +110,13 @@ class ImageFeaturizer(EmbeddingFeaturizer):
 def as_images(column: Images | Array) -> Images:
     """A column of image files, or an array of pixels that goes through a backbone."""
     return column if isinstance(column, Images) else Images.of_pixels(column)
+
+
+def _with_gaps(features: Array, present: Array) -> Array:
+    """Return the features of the rows that have an image, with a row of NaN for each of the others."""
+    spread = np.full((len(present), features.shape[1]), np.nan, features.dtype)
+    spread[present] = features
+    return spread
 
 
 @contextmanager

@@ -58,6 +58,8 @@ def read_picture(source: Source, whole: bool = False, every_bit: bool = True) ->
         content = Path(source).read_bytes()
         content += JPEG_END if content.startswith(JPEG_START) and not whole else b""
         picture = _of_content(content, every_bit)
+        if whole and _lacks_its_end(content):
+            raise ValueError("it is cut off")
     if whole and picture.pages > 1:
         raise UnreadableError(
             f"{source}: a TIFF of {picture.pages:,} pages or bands. Save each as its own file"
@@ -74,6 +76,17 @@ def is_plain(file: str) -> bool:
                 return not (tiffs.is_deep(image) or tiffs.may_hold_more(image))
             return not (_is_deep_grey(image) or _is_deep_colour(image, start) or _has_frames(image))
     return False
+
+
+def _lacks_its_end(content: bytes) -> bool:
+    """Return whether a JPEG has no end mark after its pixels begin.
+
+    Pillow misses that where the rest is zeros, or where a program has set `LOAD_TRUNCATED_IMAGES`.
+    """
+    if not content.startswith(JPEG_START):
+        return False
+    with Image.open(stream := io.BytesIO(content), formats=FORMATS):  # which reads up to the pixels
+        return content.find(JPEG_END, stream.tell()) < 0
 
 
 @contextmanager

@@ -3,16 +3,16 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.text import printable
-from elsewhere.io.image_formats import SUFFIXES, unread_formats
+from elsewhere.core.quoting import quoting
+from elsewhere.io.image_formats import SUFFIXES, UNREAD, unread_format, unread_formats
 from elsewhere.io.split_folders import Parts, find_splits, names_a_split, without_splits
 
 FILE, DOMAIN, CLASS = "file", "domain", "class"
@@ -44,7 +44,7 @@ def holds_classes(folder: Path) -> bool:
 
 
 def find_images(paths: Sequence[Path]) -> list[str]:
-    """The named files, and the images at any depth of the named folders."""
+    """Return the named files, and the images at any depth of the named folders."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -53,29 +53,49 @@ def find_images(paths: Sequence[Path]) -> list[str]:
         inside = [str(path.joinpath(*parts)) for parts in walk(path)]
         if not any(map(is_image, inside)):
             raise _no_images(path)
-        files += filter(is_image, inside)
-        if formats := unread_formats([file for file in inside if not is_image(file)]):
-            warnings.warn(f"Some of {printable(path)} is left out. {formats}", stacklevel=2)
+        files += compress(inside, _are_pictures(inside))
     return files
 
 
+def _are_pictures(files: Sequence[str]) -> list[bool]:
+    """Return which files are images, in whatever format, so that one that cannot be read is not passed over.
+
+    A file beside a readable image of the same name, as a camera's raw file is, is no further image.
+    """
+    stems = {_stem(file) for file in files if is_image(file)}
+    return [
+        is_image(file)
+        or (
+            _stem(file) not in stems
+            and not file.lower().endswith(UNREAD["video"])
+            and bool(unread_format(file))
+        )
+        for file in files
+    ]
+
+
+def _stem(file: str) -> str:
+    """Return a path without its ending."""
+    return file.removesuffix(".gz").rpartition(".")[0] or file
+
+
 def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
-    """Each image's file, domain and class, with notes on what was merged or left out."""
+    """Return each image's file, domain and class, with notes on what was merged or left out."""
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("The same folder is given twice.")
     files: list[str] = []
     places, others = [], []
     for folder, start in zip(folders, _starts(folders), strict=True):
-        before = len(files)
-        for parts in walk(folder):
-            file = os.path.join(folder, *parts)  # noqa: PTH118 (pathlib would take seconds for DomainNet)
-            if is_image(parts[-1]):
+        steps = list(walk(folder))
+        inside = [os.path.join(folder, *parts) for parts in steps]  # noqa: PTH118 (pathlib is slow)
+        if not any(map(is_image, inside)):
+            raise _no_images(folder, "For tables, name the files.")
+        for file, parts, is_picture in zip(inside, steps, _are_pictures(inside), strict=True):
+            if is_picture:
                 files.append(file)
                 places.append((*start, *parts[:-1]))
             else:
                 others.append(file)
-        if len(files) == before:
-            raise _no_images(folder, "For tables, name the files.")
     labels, notes = _domains_and_classes(Counter(places))
     rows = [(file, *labels[place]) for file, place in zip(files, places, strict=True) if place in labels]
     if not rows:
@@ -83,7 +103,7 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         raise InputError(" ".join([problem, *notes, LAYOUT]))
     table = pd.DataFrame(rows, columns=[FILE, DOMAIN, CLASS], dtype=object)
     if others:
-        notes.append(f"{_left_out(others, 'are not images')} {unread_formats(others)}".strip())
+        notes.append(_left_out(others, "are not images"))
     if strays := [file for file, place in zip(files, places, strict=True) if place not in labels]:
         notes.append(_left_out(strays, "lie outside the class folders"))
     for column in (DOMAIN, CLASS):
@@ -144,7 +164,9 @@ def _names(folders: set[Parts]) -> str:
 
 
 def _left_out(files: list[str], why: str) -> str:
-    return f"Left out {len(files):,} files that {why}: {listing(map(_as_text, files), 3)}."
+    """Return a note on files that are not used. A report holds only their count."""
+    count = f"Left out {len(files):,} files that {why}"
+    return quoting(f"{count}: {listing(map(_as_text, files), 3)}.", f"{count}.")
 
 
 def _no_images(folder: Path, advice: str = "") -> InputError:

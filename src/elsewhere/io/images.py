@@ -6,6 +6,7 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,11 +16,14 @@ from PIL import Image
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.progress import bar
+from elsewhere.core.quoting import quoting
 from elsewhere.core.types import Array
+from elsewhere.io import tiffs
 from elsewhere.io.decoding import JPEG_END, JPEG_START, UnreadableError, decode, in_threads, read_picture
 from elsewhere.io.scales import Extent, Scale
 
 CHUNK = 256
+NO_IMAGE = ""  # the source of a row that has none, as a mixed table allows
 SAME_UNITS = "Are all the images in the same units?"
 ENTRY = struct.Struct("<q?4d?")
 
@@ -44,9 +48,19 @@ class Images:
     def __getitem__(self, rows: Array | slice) -> "Images":
         return Images(self.sources[rows], self.keys[rows], self.scale)
 
+    @property
+    def present(self) -> Array:
+        """Return which rows have an image. The others have the key 0."""
+        return has_image(self.sources)
+
     @classmethod
     def of_pixels(cls, pixels: Array) -> Self:
         return cls(pixels, np.array([key_of(f"{row.shape}".encode() + row.tobytes()) for row in pixels]))
+
+
+def has_image(sources: Array) -> Array:
+    """Return which of these paths, open images or arrays of pixels are an image."""
+    return np.array([not (isinstance(each, str) and each == NO_IMAGE) for each in sources], bool)
 
 
 class Scanned(NamedTuple):
@@ -69,17 +83,19 @@ def scan(
     files: Sequence[str], *, skip: bool, progress: bool, whole: bool = True
 ) -> tuple[Images, Array, list[str]]:
     """Decode each file that is new or has changed. Returns the readable ones, their mask, and notes."""
-    paths = np.array([os.path.abspath(file) for file in files], dtype=object)  # noqa: PTH100
-    results = _cached(paths, lambda path: _look(path, whole), (whole,), "Scanning", progress)
+    paths = np.array([file and os.path.abspath(file) for file in files], dtype=object)  # noqa: PTH100
+    results = _cached(
+        paths, lambda path: _look(path, whole) if path else Scanned(0), (whole,), "Scanning", progress
+    )
     faults = [result for result in results if isinstance(result, str)]
-    if faults and (not skip or len(faults) == len(paths)):
+    if faults and (not skip or len(faults) == np.count_nonzero(paths)):
         raise unreadable(faults, len(paths))
     readable = np.array([isinstance(result, Scanned) for result in results], dtype=bool)
     paths, found = paths[readable], [result for result in results if isinstance(result, Scanned)]
     images = Images(paths, np.array([each.key for each in found], np.int64))
-    notes = [f"Left out, unreadable: {fault}" for fault in faults]
+    notes = [quoting(f"Left out, unreadable: {fault}", "Left out an unreadable image.") for fault in faults]
     if animated := [path for path, each in zip(paths, found, strict=True) if each.animated]:
-        notes.append(f"Only the first frame is read of {some_images(animated)}.")
+        notes.append(_note("Only the first frame is read of {}.", animated))
     if extents := {row: each.extent for row, each in enumerate(found) if each.extent}:
         images = _on_one_scale(images, extents, progress)
         notes += _scale_notes(images, extents)
@@ -95,7 +111,9 @@ def _on_one_scale(images: Images, extents: dict[int, Extent], progress: bool) ->
 
     results = _cached(images.sources[rows], look, (scale,), "Scaling", progress)
     keys[rows] = [result.key for result in results if isinstance(result, Scanned)]
-    return Images(images.sources, keys, replace(scale, beside_bytes=len(rows) < len(images)))
+    return Images(
+        images.sources, keys, replace(scale, beside_bytes=len(rows) < int(images.present.sum()))
+    )
 
 
 def _scale_notes(images: Images, extents: dict[int, Extent]) -> list[str]:
@@ -103,15 +121,20 @@ def _scale_notes(images: Images, extents: dict[int, Extent]) -> list[str]:
     assert scale
     notes = [f"{len(extents):,} images have more than 8 bits. All are read on one scale, {scale}."]
     if strays := [row for row, each in extents.items() if not scale.holds(each)]:
-        notes.append(f"Values far outside it are clipped in {some_images(images.sources[strays])}.")
+        notes.append(_note("Values far outside it are clipped in {}.", images.sources[strays]))
     if flat := [row for row, each in extents.items() if scale.flattens(each)]:
-        notes.append(f"It leaves almost no contrast in {some_images(images.sources[flat])}. {SAME_UNITS}")
+        notes.append(_note("It leaves almost no contrast in {}. " + SAME_UNITS, images.sources[flat]))
     elif all(scale.flattens(each._replace(least=each.low, most=each.high)) for each in extents.values()):
         notes.append(
             "It is set by under 2% of each image's pixels, and leaves the rest almost no contrast. "
             "If those are faults or padding, clip them in the files."
         )
     return notes
+
+
+def _note(template: str, files: Sequence[str] | Array) -> str:
+    """Return a note on some files. A report holds only their count, since a name may be a person's."""
+    return quoting(template.format(some_images(files)), template.format(f"{len(files):,} of the images"))
 
 
 def some_images(files: Sequence[str] | Array) -> str:
@@ -133,7 +156,9 @@ def _cached(
         for start in range(0, len(new), CHUNK):
             rows = new[start : start + CHUNK]
             found = dict(zip(rows, in_threads(look, paths[rows]), strict=True))
-            good = {row: result.packed() for row, result in found.items() if isinstance(result, Scanned)}
+            good = {
+                row: each.packed() for row, each in found.items() if isinstance(each, Scanned) and stamps[row]
+            }
             cache.put(stamps[list(good)], good.values())
             results |= found
             tell((start + CHUNK) / len(new))
@@ -141,17 +166,24 @@ def _cached(
 
 
 def faults_of(files: Sequence[str]) -> list[str | None]:
-    """For each file, why it cannot be read, if it cannot."""
-    results = in_threads(lambda file: _look(file, whole=False), files)
+    """Return for each file why it cannot be read whole, or None if it can or the row has no image."""
+    results = in_threads(lambda file: file != NO_IMAGE and _look(file, whole=True), files)
     return [result if isinstance(result, str) else None for result in results]
 
 
-def is_cut_off(file: str) -> bool:
-    """Only a JPEG without its end mark is decoded to find out."""
+def require_whole(sources: Array) -> None:
+    """Refuse new files that could be read only in part, as training does: cut off, or of several pages."""
+    files = [source for source in sources if isinstance(source, str)]
+    doubtful = list(compress(files, in_threads(_may_be_partial, files)))
+    if any(faults_of(doubtful)):
+        raise unreadable(list(filter(None, faults_of(files))), len(sources))
+
+
+def _may_be_partial(file: str) -> bool:
+    """Return whether a file must be decoded to know that it is whole. Its two ends settle that for most."""
     with suppress(OSError, ValueError), Path(file).open("rb") as opened:
-        start, _, end = opened.read(2), opened.seek(-2, os.SEEK_END), opened.read()
-        if start == JPEG_START and end != JPEG_END:
-            return isinstance(_look(file, whole=True), str) and isinstance(_look(file, whole=False), Scanned)
+        start, _, end = opened.read(4), opened.seek(-2, os.SEEK_END), opened.read()
+        return end != JPEG_END if start.startswith(JPEG_START) else start.startswith(tiffs.STARTS)
     return False
 
 
@@ -164,8 +196,9 @@ def unreadable(faults: Sequence[str], total: int) -> InputError:
 
 
 def _stamp(path: str, how: tuple[object, ...]) -> int:
+    """Return what the cache knows a file by, or 0 if there is no such file."""
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116 (pathlib takes no path for the working directory)
     except (OSError, ValueError):
         return 0
     return key_of(

@@ -137,6 +137,13 @@ class Scale:
         scale = self.for_type(extent.is_float)
         return extent.low < scale.black - scale.width / 10 or extent.high > scale.white + scale.width / 10
 
+    def loses(self, extent: Extent) -> bool:
+        """Return whether an image that shows something is left blank, or with most of its range clipped."""
+        scale = self.for_type(extent.is_float)
+        shown = min(extent.high, scale.white) - max(extent.low, scale.black)
+        is_clipped = extent.low < extent.high and 4 * shown < extent.high - extent.low
+        return is_clipped or 0 < 255 * (extent.most - extent.least) < scale.width
+
     def flattens(self, extent: Extent) -> bool:
         """Whether an image that shows something is left with hardly any levels."""
         return 0 < OTHER_UNITS * (extent.most - extent.least) < self.for_type(extent.is_float).width

@@ -13,6 +13,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
+from elsewhere.io.cells import MISSING
 from elsewhere.io.codebooks import Codebook, CodedPart, decoded, settle
 from elsewhere.io.dialect import Dialect, Part, headless_hint, name_key, named_frame
 from elsewhere.io.formats import is_unicode, read_blocks, read_part
@@ -82,12 +83,12 @@ class Table:
         return type(self)([decoded(part, codebooks) for part in self.parts], self.dialect, self.index)
 
     def file_names(self, names: Sequence[str]) -> pd.DataFrame:
-        """Some evenly spaced rows, in those of the columns that may name files."""
+        """Return some evenly spaced rows, in those of the columns that may name files."""
         if (first := max((part.cells for part in self.parts), key=len)).empty:
             return first
         first = first.loc[:, first.dtypes != np.float64]
         probes = zip(first.columns, first.iloc[0].tolist(), first.iloc[len(first) // 2].tolist(), strict=True)
-        may = {name for name, *cells in probes if ENDING.search(str(cells))}  # wide tables have few
+        may = {name for name, *cells in probes if _may_name_files(cells)}  # wide tables have few
         chosen, step = [name for name in names if name in may], len(self) // SAMPLE_ROWS + 1
         return pd.concat([part.cells[chosen].iloc[::step] for part in self.parts])
 
@@ -198,6 +199,13 @@ def _with_codes(part: Part, names: Mapping[str, str]) -> Part:
     if not isinstance(part, CodedPart):
         return part
     return replace(part, coded={new: part.coded[old] for old, new in names.items() if old in part.coded})
+
+
+def _may_name_files(cells: Sequence[object]) -> bool:
+    """Return whether a few cells leave it open that their column names files. Empty ones do."""
+    return bool(ENDING.search(str(cells))) or all(
+        str(cell).strip().lower() in MISSING | {"none"} for cell in cells
+    )
 
 
 def _distinguishing(names: list[str]) -> list[str]:

@@ -15,13 +15,13 @@ from elsewhere.core.task import Label
 from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.photos import image_column, locate
+from elsewhere.data.photos import image_column, locate, require_images
 from elsewhere.features.intake.base import Intake, NewRows
 from elsewhere.io.dialect import Dialect, find_column
 from elsewhere.io.folders import CLASS, DOMAIN, FILE, LAYOUT, find_images, is_image, labelled_files, plain
 from elsewhere.io.frames import named_rows
 from elsewhere.io.image_formats import unread_format
-from elsewhere.io.images import Images, faults_of, unreadable
+from elsewhere.io.images import Images, faults_of, has_image, require_whole, unreadable
 from elsewhere.io.kinds import IMAGE
 from elsewhere.io.tables import Table
 
@@ -34,7 +34,12 @@ class ImageIntake(Intake):
         return self.schema.columns_of(IMAGE)[0]
 
     def read(self, rows: object, all_columns: bool) -> NewRows:
+        """Return the images as the model's one column. Those of `Data` were examined when it was read."""
         sources = _sources(rows, self.column)
+        fix = "This model has no other input, so fill those cells or remove their rows."
+        require_images(has_image(sources), pd.RangeIndex(len(sources)), self.column, fix)
+        if not isinstance(rows, Data):
+            require_whole(sources)
         return NewRows({self.column: sources}, names={FILE: _file_names(sources)})
 
     def are_images(self, paths: Sequence[Path]) -> bool:

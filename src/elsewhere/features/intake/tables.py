@@ -15,6 +15,7 @@ from elsewhere.features.intake.base import Intake, NewRows
 from elsewhere.features.intake.images import readable
 from elsewhere.io.dialect import Dialect, find_column, headless_hint, name_key
 from elsewhere.io.faults import Fault, refusal
+from elsewhere.io.images import require_whole
 from elsewhere.io.kinds import IMAGE
 from elsewhere.io.notation import Style
 from elsewhere.io.rows import Columns
@@ -50,10 +51,12 @@ class TableIntake(Intake):
         return cells if isinstance(cells, Table) else self._by_position(cells)
 
     def typed(self, table: Table) -> tuple[Columns, dict[str, Style]]:
-        """The model's columns of a new table, as their kinds of training, and their styles there."""
+        """Return the model's columns of a new table, as their kinds of training, and their styles there."""
         columns, styles, faults = self.typed_with_faults(table)
         if faults:
             raise refusal([fault for of_column in faults.values() for fault in of_column], training=False)
+        for name in self.schema.columns_of(IMAGE):
+            require_whole(columns[name])
         return columns, styles
 
     def typed_with_faults(self, table: Table) -> tuple[Columns, dict[str, Style], dict[str, list[Fault]]]:
