@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 import elsewhere as ew
 from elsewhere.features import WordsFeaturizer, encoders
 from elsewhere.features.language import SentenceModel
-from elsewhere.features.words import FEWEST_ROWS, LENGTH, terms_of
+from elsewhere.features.words import LENGTH, terms_of
 
 WORDS_ALONE = ONCE | {"encoder": "mlp"}
 NEW = notes_table("n", seed=1)
@@ -67,7 +67,7 @@ def test_the_weights_of_terms_are_scikit_learns_tf_idf():
     texts, words = notes_table()["note"], WordsFeaturizer("note")
     counts = words.embed(pd.Categorical(texts))
     ours = words.fit(counts).sparse(counts).matrix.toarray() / LENGTH
-    reference = TfidfVectorizer(analyzer=terms_of, min_df=FEWEST_ROWS, sublinear_tf=True)
+    reference = TfidfVectorizer(analyzer=terms_of, min_df=5, sublinear_tf=True)
     theirs = reference.fit_transform(texts).toarray()
     assert ours.shape == theirs.shape
     assert ours @ ours.T == pytest.approx(theirs @ theirs.T, abs=1e-5)
