@@ -89,12 +89,12 @@ def test_a_target_is_scored_as_it_was_read(cells, classes):
 
 def test_one_refusal_lists_every_fault_with_options_that_mend_them(cli):
     table = clinic_table().astype(object).assign(**{"tags, all": [[1]] * 240, "day": "2024-01-31"})
-    table.loc[[3, 9], "dose"], table.loc[5, "dose"], table.loc[7, "age"] = "n=1", "lost", "1e999"
+    table.loc[[3, 9], "dose"], table.loc[5, "dose"], table.loc[7, "age"] = "n.d.", "lost", "1e999"
     table.loc[0, "cost"], table.loc[2, "day"] = "pending", "soon"
     table.to_json("t.json", orient="records")
     command = "check t.json --target cost --domain site"
     said = cli(command).err
-    for fault in ("'pending' in row 1", "'n=1' in rows 4, 10", "'lost' in row 6", "'1e999' in row 8"):
+    for fault in ("'pending' in row 1", "'n.d.' in rows 4, 10", "'lost' in row 6", "'1e999' in row 8"):
         assert fault in said
     assert "'soon' in row 3" in said
     mended = cli(command, *shlex.split(said.split("or add:")[1]))
@@ -164,15 +164,17 @@ def test_python_takes_what_a_person_would_type(tmp_path):
         ew.fit(spelled, trails=1)
 
 
-def test_indices_in_other_orders_get_a_warning(recwarn):
+def test_indices_in_other_orders_are_refused(recwarn):
     table = clinic_table().sample(frac=1, random_state=0)
     x, y, site = table[["dose"]], table["ill"], table["site"]
     ew.read(x=x, y=y, domain=site.to_numpy())
     assert not recwarn
-    with pytest.warns(UserWarning, match=r"paired by position.*y.loc\[x.index\]"):
+    with pytest.raises(ew.InputError, match=r"y.loc\[x.index\].*by position"):
         ew.read(x=x, y=y.sort_index(), domain=site)
-    with pytest.warns(UserWarning, match="paired by position"):
+    with pytest.raises(ew.InputError, match="not in the same order"):
         ew.Classifier("linear").fit(x, y, domains=site.sort_index())
+    with pytest.warns(UserWarning, match="paired by position"):
+        ew.read(x=x, y=y.set_axis(y.index + 1), domain=site.to_numpy())
 
 
 def read_lines(tmp_path, **files):

@@ -106,7 +106,7 @@ def test_reading_options(read_text):
         ("d,x,y\nnorth,1,0\nNorth.,2,1", {}, "both 'North.' and 'north'"),
         ("d,x,y\n,unit,\na,1,0\nb,2,1\nb,x,1\nb,3,1", {}, "'x' in row 4"),
         ("d,x,x,y\na,1,1,0\n", {}, "more than one column named 'x'"),
-        ("d,x,y\na,1,0\nb,2,1\nb,5x,1", {}, "'5x' in row 3 is not a plain number.*--na x=5x"),
+        ("d,x,y\na,1,0\nb,2,1\nb,5x,1", {}, "'5x' in row 3 is not a plain number.*add: --categorical x$"),
         ("d,x,y\na,1,0\nb,inf,1", {}, "'inf' in row 2 is too large"),
         ("d,x,y\na,1,0\n,2,1", {}, "Row 2 has no 'd'"),
         ("d,x,y\na,1,\nb,2,", {}, "has no values"),

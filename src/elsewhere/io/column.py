@@ -137,9 +137,12 @@ class Column:
 
     @cached_property
     def texts(self) -> list[str]:
-        """The distinct cells in lower case, with "" for those that stand for a missing number or date."""
-        missing = MISSING_NUMBER | {mark.lower() for mark in self.marks}
-        texts = (" ".join(str(cell).lower().split()) for cell in self.distinct)
+        """Return the distinct cells in lower case, with "" for a missing number or date.
+
+        Some programs close each line with a semicolon, which is no part of the line's last number.
+        """
+        missing = MISSING_NUMBER | {mark.lower().rstrip(";") for mark in self.marks}
+        texts = (" ".join(str(cell).lower().rstrip(";").split()) for cell in self.distinct)
         return ["" if text in missing else TRUTHS.get(text, text) for text in texts]
 
     @cached_property

@@ -1,7 +1,9 @@
 """One cell's text as a date and time, by the clock of its own place. The text is in lower case."""
 
 import re
+from collections.abc import Collection
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = ("day-first", "month-first")
@@ -13,7 +15,8 @@ DAY = r"(?P<day>\d{1,2})(?:st|nd|rd|th|\.)?"
 MONTH = rf"(?P<month>{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 YEAR = r"(?P<year>\d{4}|\d\d)"
 CLOCK = r"(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)? ?(?P<half>[ap]m)?"
-ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sde]t))?(?: ?[+-]\d\d(?::?\d\d)?)?"
+ZONE_NAME = r"(?: ?\[[\w/+=!-]+\]| ?\([a-z ]+\)| [a-z]+(?:/[\w+-]+)+)?"  # as Java, JavaScript and SQL add it
+ZONE = rf"(?: ?(?:z|utc|gmt|[a-z]{{1,3}}[sde]t))?(?: ?[+-]\d\d(?::?\d\d)?)?{ZONE_NAME}"
 TIME = rf"(?:[t ,:]+{CLOCK}{ZONE}| ?(?:z|utc|gmt|[+-]\d\d:?\d\d))?"
 SPELLINGS = [
     re.compile(pattern, re.ASCII)
@@ -29,9 +32,20 @@ SPELLINGS = [
     )
 ]
 
+PERIODS = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        r"(?P<year>(?:1[89]|20)\d\d)(?:[/-](?P<month>0?[1-9]|1[0-2]))?",
+        r"(?P<month>0?[1-9]|1[0-2])[/-](?P<year>\d{4})",
+        rf"{MONTH}[ /-](?P<year>\d{{4}})",
+    )
+]
+MOST_YEARS_APART = 5
+
 
 class Date(NamedTuple):
     """A date taken apart. If it is `numbered` like 01/02/2024, its `day` and `month` may be each other's.
+    A `short` one has a year of two digits.
 
     >>> print(Date.of("19apr2021:01:41:00").value(None), Date.of("1/2/24 3:04 pm").value("month-first"))
     2021-04-19 01:41:00 2024-01-02 15:04:00
@@ -43,9 +57,11 @@ class Date(NamedTuple):
     clock: tuple[int, int, int]
     numbered: bool
     dotted: bool
+    short: bool = False
 
     @classmethod
     def of(cls, text: str) -> "Date | None":
+        """Return the parts of a text that looks like a date, or None."""
         if not (match := next(filter(None, (spelling.fullmatch(text) for spelling in SPELLINGS)), None)):
             return None
         parts = match.groupdict()
@@ -54,11 +70,14 @@ class Date(NamedTuple):
             year += 2000 if year <= LAST_SHORT_YEAR else 1900
         if parts.get("half") and hour <= 12:
             hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-        month = int(parts["month"]) if parts["month"].isdigit() else MONTHS.index(parts["month"]) + 1
         clock = hour, int(parts["minute"] or 0), int(parts["second"] or 0)
-        return cls(
-            year, month, int(parts["day"]), clock, "either_order" in parts or "dots" in parts, "dots" in parts
-        )
+        dotted, short = "dots" in parts, len(parts["year"]) == 2
+        numbered = dotted or "either_order" in parts
+        return cls(year, _month(parts["month"]), int(parts["day"]), clock, numbered, dotted, short)
+
+    def up_to(self, last_year: int) -> "Date":
+        """Return the date with a year of two digits in the century that ends with `last_year`."""
+        return self._replace(year=last_year - (last_year - self.year) % 100) if self.short else self
 
     @property
     def order_shown(self) -> str | None:
@@ -75,3 +94,38 @@ class Date(NamedTuple):
             return datetime(self.year, month, day, *self.clock)
         except ValueError:
             return None
+
+
+def start_of_period(text: str) -> datetime | None:
+    """Return the first day of a month or year, which is written when the day is not known.
+
+    >>> print(start_of_period("2014-02"), start_of_period("mar 2014"), start_of_period("9999"))
+    2014-02-01 00:00:00 2014-03-01 00:00:00 None
+    """
+    match = next(filter(None, (period.fullmatch(text) for period in PERIODS)), None)
+    return (
+        datetime(int(match["year"]), _month(match["month"] or "1"), 1)
+        if match and int(match["year"])
+        else None
+    )
+
+
+def last_short_year(years: Collection[int]) -> int | None:
+    """Return a better end than 2068 for years of two digits that run on from 68 to 69, as those of birth do.
+
+    It is the middle of the longest stretch without a year.
+
+    >>> last_short_year([2045, 2067, 1970, 2001]), last_short_year([1970, 2024])
+    (2023, None)
+    """
+    ordered = sorted(set(years))
+    if not ordered or ordered[0] + 100 - ordered[-1] > MOST_YEARS_APART:
+        return None
+    before, after = max(pairwise(ordered), key=lambda pair: pair[1] - pair[0])
+    middle = (before + after) // 2
+    return middle if after - before > MOST_YEARS_APART and middle >= 2000 else None
+
+
+def _month(text: str) -> int:
+    """Return the number of a month that is given in digits or by its first three letters."""
+    return int(text) if text.isdigit() else MONTHS.index(text) + 1

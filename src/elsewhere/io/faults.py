@@ -1,11 +1,20 @@
 """Columns that cannot be read, and the one refusal that lists them all."""
 
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 from elsewhere.core.errors import InputError, listing
 
 MOST_COLUMNS, MOST_VALUES, MOST_ROWS = 25, 10, 3
+# What people and programs write in place of a value. Any other cell may be a real code, or a slip.
+MARK = re.compile(
+    r"[^\w+<>]*|\.[a-z]|x+|#[a-z][a-z/0]*[!?]?|-?(?:inf(?:inity)?|1e\d{3,}|(?:00|99)[09/.: -]*)|\W*(?:"
+    r"n\W{0,2}[adkr]|k\W{0,2}a|dk|unk\w*|undef\w*|unavailable|unsure|miss\w*|blank|empty|void|null|lost"
+    r"|pending|tb[acd]|refus\w*|declin\w*|skip\w*|withheld|suppressed|invalid|err(?:or)?|do(?:n.?| no)t know"
+    r"|not[ _](?:done|known|given|sure|available|applicable|(?!detected)\w+ed)|prefer not.*"
+    r"|no[ _]?(?:data|answer|response|result|value|record|info\w*|sample)|unbekannt|inconnu|desconocido)\W*"
+)
 
 
 class Fault(Exception):
@@ -13,8 +22,8 @@ class Fault(Exception):
 
     Args:
         problem: the rest of a sentence that begins with the column's name.
-        cells: each cell that cannot be read, with its rows from 1. Marking them as missing would mend it.
-        needs_option: whether `problem` itself names the option that would.
+        cells: each cell that cannot be read, with its rows from 1.
+        needs_option: whether `problem` itself names the option that would mend it.
         only_drop: whether it could not even be read as categories.
     """
 
@@ -55,11 +64,11 @@ def refusal(faults: Sequence[Fault], training: bool, labels: Collection[str] = (
 
 
 def _options(faults: Sequence[Fault], labels: Collection[str]) -> str:
-    """A few strange cells are taken for missing ones, and many for a sign of categories."""
+    """Return options that mend the faults. Only cells that look like marks are offered as missing."""
     marks: list[str] = []
     columns: dict[str, list[str]] = {"--categorical": [], "--drop": []}
     for fault in faults:
-        if 0 < len(fault.cells) <= MOST_VALUES:
+        if 0 < len(fault.cells) <= MOST_VALUES and all(MARK.fullmatch(cell.lower()) for cell in fault.cells):
             marks += [f"--na {shlex.quote(f'{fault.column}={value}')}" for value in fault.cells]
         elif fault.column not in labels:
             columns["--drop" if fault.only_drop else "--categorical"].append(fault.column)

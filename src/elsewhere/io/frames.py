@@ -95,18 +95,25 @@ def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
 
 
 def warn_of_other_orders(parts: Mapping[str, object]) -> None:
-    """Rows are paired by position. If pandas would have paired them otherwise, that is likely a mistake."""
+    """Refuse parts whose pandas indices would pair their rows otherwise than their positions do.
+
+    Indices with different labels cannot pair the rows at all, so those get only a warning.
+    """
     indices = [
         (name, part.index) for name, part in parts.items() if isinstance(part, pd.Series | pd.DataFrame)
     ]
     for (first, one), (second, other) in combinations(indices, 2):
         if len(one) != len(other) or one.equals(other):
             continue
-        is_renumbered = any(index.equals(pd.RangeIndex(len(index))) for index in (one, other))
-        if not is_renumbered or set(one) == set(other):
+        if set(one) == set(other):
+            raise InputError(
+                f"The pandas index of {second} is not in the same order as that of {first}. To pair their "
+                f"rows by index, pass {second}.loc[{first}.index]. To pair them by position, pass "
+                f"{second}.to_numpy()."
+            )
+        if not any(index.equals(pd.RangeIndex(len(index))) for index in (one, other)):
             warnings.warn(
-                f"The pandas index of {second} is not in the same order as that of {first}, but their "
-                f"rows are paired by position. To pair them by index, pass {second}.loc[{first}.index].",
+                f"{first} and {second} have different pandas indices. Their rows are paired by position.",
                 stacklevel=4,
             )
             return

@@ -11,8 +11,9 @@ from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.streams import spaced
 from elsewhere.io import cells
 from elsewhere.io.column import Column
-from elsewhere.io.dates import Date
-from elsewhere.io.numbers import Amount, seconds_in
+from elsewhere.io.dates import Date, start_of_period
+from elsewhere.io.lists import is_vector
+from elsewhere.io.numbers import DECIMAL_MARKS, Amount, seconds_in
 from elsewhere.io.words import length_of
 
 NUMBER, DATE, CATEGORY = SCALARS = ("number", "date", "category")
@@ -34,6 +35,7 @@ class Kind(NamedTuple):
 
 ZEROS = Kind(CATEGORY, "have leading zeros")
 CODES = Kind(CATEGORY, "have codes among a few numbers")
+TICKED = Kind(CATEGORY, "list ticked boxes, such as 1,4")
 
 
 def kind_of(column: Column) -> Kind:
@@ -51,12 +53,12 @@ def kind_of(column: Column) -> Kind:
 
 
 def is_numeric(column: Column) -> bool:
-    """Whether most cells are meant as numbers. True and false are 1 and 0. Limits alone are bands."""
+    """Tell whether most cells are meant as numbers. True and false are 1 and 0. Limits alone are bands."""
     if column.plain is not None or is_durations(column):
         return True
     if not column.sample:
         return len(cells.categories(column.codes, column.distinct, column.marks).categories) < 2
-    return _mostly(column, Amount.of) and any(amount and not amount.at_limit for amount in column.amounts)
+    return _mostly(column, _is_number) and any(amount and not amount.at_limit for amount in column.amounts)
 
 
 def is_durations(column: Column) -> bool:
@@ -66,7 +68,21 @@ def is_durations(column: Column) -> bool:
 
 
 def is_dates(column: Column) -> bool:
-    return column.plain is None and (column.plain_dates is not None or _mostly(column, Date.of))
+    """Tell whether most cells are dates. Beside some whole dates, months such as 2014-02 count too."""
+    if column.plain is not None:
+        return False
+    if column.plain_dates is not None or _mostly(column, Date.of):
+        return True
+    return _mostly(column, start_of_period) and not is_numeric(column) and any(map(Date.of, column.sample))
+
+
+def holds_vectors(column: Column) -> bool:
+    """Tell whether most cells are lists of numbers, which are too varied to be categories."""
+    rows = sum(column.sample.values())
+    if len(column.sample) < max(FEWEST_TEXTS, min(rows / 5, MOST_CATEGORIES)):
+        return False
+    some = spaced(list(column.sample), FEWEST_TEXTS)
+    return 2 * sum(map(is_vector, some)) > len(some)
 
 
 def has_leading_zeros(column: Column) -> bool:
@@ -82,6 +98,11 @@ def has_leading_zeros(column: Column) -> bool:
             return False
     padded = sum(bool(re.match(LEADING_ZERO, text)) for text in column.texts)
     return padded > 1 or (padded == 1 and len(column.texts) <= MOST_CODES)  # or else it is a slip
+
+
+def _is_number(text: str) -> bool:
+    """Tell whether a cell is a number with some decimal mark, which a code such as 1.2.840.7 is not."""
+    return (amount := Amount.of(text)) is not None and any(map(amount.fits, DECIMAL_MARKS))
 
 
 def _is_free_text(column: Column) -> bool:

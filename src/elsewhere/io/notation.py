@@ -17,9 +17,11 @@ from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dates import DAY_FIRST, MONTH_FIRST
 from elsewhere.io.dialect import Dialect, Part
 from elsewhere.io.faults import Fault
+from elsewhere.io.lists import are_ticked_boxes
 from elsewhere.io.numbers import COMMA, DECIMAL_MARKS, POINT
 
-# How a column is written: its `decimal` mark, the order of its `dates`, its `unit` and its time `zone`.
+# How a column is written: its `decimal` mark, its `unit`, the `bound` of shares, the `clock` of durations,
+# the order of its `dates`, the `last_year` that two digits can mean, and its time `zone`.
 Style: TypeAlias = dict[str, str]
 
 DECIMAL, DATES = "decimal", "dates"
@@ -43,7 +45,7 @@ class Notation:
         self.where = f" in {part.path.name}" if part.path else ""
 
     def decimal_mark(self, column: Column, siblings: Sequence[Column]) -> str | None:
-        """None if no cell has a mark. Raises a `Fault` if nothing settles it.
+        """Return a column's decimal mark, or None if no cell has one. Raise a `Fault` if nothing settles it.
 
         `siblings` are the column in each of the table's files.
         """
@@ -51,9 +53,12 @@ class Notation:
             return POINT
         if shown := _marks_shown(column):
             asked, likeliest = self.dialect.decimal, shown.most_common(1)[0][0]
-            if asked in (None, likeliest):
+            if asked is None or asked == likeliest:
                 return likeliest
-            is_open = len(shown) > 1 or (len(siblings) == 1 and _unclear_numbers(column))
+            fits_both = (
+                amount.fits(asked) for place in _unclear_numbers(column) if (amount := column.amounts[place])
+            )
+            is_open = len(shown) > 1 or (len(siblings) == 1 and any(fits_both))
             return asked if is_open else likeliest  # the option is then meant for other columns or files
         if not (unclear := _unclear_numbers(column)):
             return None
@@ -70,6 +75,14 @@ class Notation:
         if only_points and not is_doubtful and (usual or self.part.delimiter != ";"):
             return POINT
         return self._as_in_training(column, unclear[0], DECIMAL)
+
+    def lists_boxes(self, column: Column) -> bool:
+        """Tell whether a column's commas part ticked boxes, unless an option or training says otherwise."""
+        if COMMA in (self.dialect.decimal, self.usual.get(str(column.cells.name), {}).get(DECIMAL)):
+            return False
+        return are_ticked_boxes(column, amid_points=True) and (
+            are_ticked_boxes(column) or POINT in self._marks_in_file
+        )
 
     def date_order(self, column: Column) -> str | None:
         """None if no date could be in two orders. Raises a `Fault` if nothing settles it."""

@@ -17,6 +17,7 @@ DURATION = re.compile(
     r"(?=.)(?:(?P<days>-?\d+) days?,? ?)?"
     r"(?:(?P<sign>[+-]?)(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)?"
 )
+STOPWATCH = re.compile(r"[+-]?\d+:[0-5]\d\.\d+")  # only seconds have decimals
 ISO_DURATION = re.compile(
     r"(?P<sign>)p(?=.)(?:(?P<days>-?\d+)d)?(?:t(?=\d)"
     r"(?:(?P<hours>\d+)h)?(?:(?P<minutes>\d+)m)?(?:(?P<seconds>\d+(?:\.\d+)?)s)?)?"
@@ -52,7 +53,8 @@ class Amount(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Amount | None":
-        if not (match := AMOUNT.fullmatch(text)):
+        """Return the parts of a text that looks like a number, or None."""
+        if not (match := AMOUNT.fullmatch(text)) or ("(" in text) != (")" in text):
             return None
         limit, sign, currency, inner_sign, digits, unit, end = match.groups()
         negative = sign not in "+" or inner_sign not in "+" or end == "-"
@@ -76,11 +78,16 @@ class Amount(NamedTuple):
 
 
 def seconds_in(text: str) -> float | None:
-    """The length of a duration, or a time of day's distance from midnight.
+    """Return the length of a duration, or a time of day's distance from midnight.
 
     >>> [seconds_in(text) for text in ("01:30", "1 days 00:00:05", "-1 days +23:00:00", "pt2m", "12")]
     [5400.0, 86405.0, -3600.0, 120.0, None]
+    >>> seconds_in("01:34.5")
+    94.5
     """
+    if STOPWATCH.fullmatch(text):
+        minutes, seconds = (abs(float(part)) for part in text.split(":"))
+        return (60 * minutes + seconds) * (-1 if text[0] == "-" else 1)
     if not (match := DURATION.fullmatch(text) or ISO_DURATION.fullmatch(text)):
         return None
     days, hours, minutes, seconds = (

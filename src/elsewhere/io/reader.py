@@ -15,18 +15,26 @@ from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
-from elsewhere.io.dates import Date
+from elsewhere.io.dates import Date, last_short_year, start_of_period
 from elsewhere.io.dialect import Dialect
 from elsewhere.io.faults import Fault, refusal
-from elsewhere.io.kinds import CATEGORY, DATE, NUMBER
+from elsewhere.io.kinds import CATEGORY, DATE, NUMBER, TEXT, Kind
 from elsewhere.io.notation import Notation, Style
-from elsewhere.io.numbers import COMMA, PERCENT, POINT, SECONDS, Amount, seconds_in
+from elsewhere.io.numbers import COMMA, PERCENT, POINT, SECONDS, STOPWATCH, Amount, seconds_in
 from elsewhere.io.sheets import NO_VALUE
 from elsewhere.io.tables import Table
+from elsewhere.io.units import bound_of_shares, joint_unit, require_unit
+from elsewhere.io.zones import by_clock_of, zone_of
 
 LARGEST = 1e100
+HOURS, MINUTES = "hours and minutes", "minutes and seconds"
 MANY_CELLS, MANY_COLUMNS = 5_000_000, 90
 NESTED = "holds lists, bytes that are no text, or other nested values."
+VECTORS = "holds a list of numbers in each cell. Give each number a column, or pass an array of signals."
+BOXES = (
+    "lists several ticked boxes in a cell, such as 1,4, where one number is needed. Give each box a column. "
+    "If those cells are decimals, say --decimal ,"
+)
 UNCALCULATED = "holds formulas that were never calculated. Open the workbook in a spreadsheet, and save it."
 
 
@@ -80,7 +88,7 @@ class Reader:
         return pd.DataFrame(typed, index=self.table.index, copy=len(typed) > MANY_COLUMNS)
 
     def read(self, name: str, kind: str | None = None) -> Array | pd.Categorical:
-        """Floats, times to the second, or categories. What is at fault is missing, until `finish`."""
+        """Return floats, times to the second, or categories. What is at fault is missing, until `finish`."""
         pieces = [Column(part.cells[name], self.marks_of(name), self.encoding) for part in self.table.parts]
         whole = pieces[0] if len(pieces) == 1 else self.column(name)
         try:
@@ -88,10 +96,13 @@ class Reader:
             self.kinds[name] = kind = kind or self._kind(name, pieces, whole)
             if kind not in (NUMBER, DATE):
                 return cells.categories(whole.codes, whole.distinct, whole.marks)
-            read = self._dates if kind == DATE else partial(self._numbers, siblings=pieces)
+            read = partial(self._dates if kind == DATE else self._numbers, siblings=pieces)
             results = [read(piece, notation) for piece, notation in zip(pieces, self._notations, strict=True)]
-            self.styles[name] = _joint_style(name, results)
-            return results[0][0] if len(results) == 1 else np.concatenate([values for values, _ in results])
+            values = results[0][0] if len(results) == 1 else np.concatenate([each for each, _ in results])
+            self.styles[name] = style = _joint_style(name, results)
+            if kind == NUMBER and self.usual is None:
+                style |= bound_of_shares(values, style["unit"])
+            return values
         except NestedError:
             self.faults.append(Fault(name, NESTED, only_drop=True))
         except Fault as fault:
@@ -132,20 +143,28 @@ class Reader:
             raise Fault(name, UNCALCULATED, only_drop=True)
 
     def _kind(self, name: str, pieces: Sequence[Column], whole: Column) -> str:
+        """Return the kind that a column's cells show."""
         # Files that each hold plain numbers need not be joined to be judged.
         judged = pieces if all(piece.plain is not None for piece in pieces) else [whole]
         kind = min(map(kinds.kind_of, judged), key=lambda kind: kind.name != CATEGORY)
+        if kind.name == NUMBER and any(map(Notation.lists_boxes, self._notations, pieces)):
+            kind = kinds.TICKED
         if not isinstance(whole.cells.dtype, pd.CategoricalDtype):
             self.inferred.add(name)
+            if kind in (Kind(CATEGORY), Kind(TEXT)) and kinds.holds_vectors(whole):
+                raise Fault(name, VECTORS, only_drop=True)
         if kind.reason:
             self._read_as[f"as categories, since they {kind.reason}"].append(name)
         return kind.name
 
     def _numbers(self, column: Column, notation: Notation, siblings: Sequence[Column]) -> tuple[Array, Style]:
+        """Return one file's cells as floats, and their style. `siblings` are the column in every file."""
         name = str(column.cells.name)
         mark = None
         if kinds.is_durations(column):
-            values, style = self._seconds(column, notation), {"unit": SECONDS}
+            values, style = self._seconds(column, notation, siblings)
+        elif notation.lists_boxes(column):
+            raise Fault(name, BOXES, needs_option=True)
         else:
             mark, plain = notation.decimal_mark(column, siblings), column.plain
             if plain is None or mark not in (None, plain.mark):
@@ -156,23 +175,36 @@ class Reader:
                 self._read_as[f"with ',' as the decimal mark{notation.where}"].append(name)
         values = _unmarked_numbers(values, column.marks, mark)
         self._note_cells(column, np.abs(values) > LARGEST, "numbers", "too large", notation)
-        self._compare_units(column, values, style["unit"])
+        if (usual := self._in_training(name)).get("unit", style["unit"]) != style["unit"]:
+            require_unit(name, values, style["unit"], usual, _written_example(column))
         return values, style
 
-    def _seconds(self, column: Column, notation: Notation) -> Array:
+    def _seconds(self, column: Column, notation: Notation, siblings: Sequence[Column]) -> tuple[Array, Style]:
+        """Return durations as seconds. 01:30 is hours and minutes, unless it stands beside a 00:34.9."""
         name = str(column.cells.name)
         if column.cells.dtype.kind == "m":
             self._read_as["as durations, in seconds"].append(name)
-            return np.asarray(column.cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
+            typed = column.cells.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+            return np.asarray(typed), _style(unit=SECONDS)
         seconds = [0.0 if text == "0" else seconds_in(text) for text in column.texts]
         clocks = {text.count(":"): text for text, value in zip(column.texts, seconds, strict=True) if value}
-        if {1, 2} <= clocks.keys():
+        usual = self._in_training(name).get("clock")
+        timed = next((text for each in siblings for text in each.texts if STOPWATCH.fullmatch(text)), None)
+        if timed and usual == HOURS:
+            raise Fault(
+                name, f"has {timed}{notation.where}, but in training {HOURS}. Write it as training did."
+            )
+        clock = MINUTES if timed or usual == MINUTES else HOURS if 1 in clocks else None
+        if clock == MINUTES:
+            whole = (seconds_in(f"{text}.0") if text.count(":") == 1 else None for text in column.texts)
+            seconds = [given if value is None else value for given, value in zip(seconds, whole, strict=True)]
+        elif {1, 2} <= clocks.keys():
             raise Fault(name, f"has both {clocks[1]} and {clocks[2]}{notation.where}. Write all as 01:30:00.")
-        example = f" ({clocks[1]} as hours and minutes)" if 1 in clocks else ""
-        self._read_as["as durations, in seconds"].append(name + example)
-        return self._by_row(
+        self._read_as["as durations, in seconds"].append(name + (f" (01:30 as {clock})" if clock else ""))
+        values = self._by_row(
             column, seconds, np.float64, "durations", "not a duration such as 01:30:00", notation
         )
+        return values, _style(unit=SECONDS, clock=clock)
 
     def _amounts(self, column: Column, mark: str | None, notation: Notation) -> tuple[Array, Style]:
         """Numbers with separators, signs in other places, units or limits."""
@@ -200,33 +232,42 @@ class Reader:
         )
         return floats, _style(decimal=mark, unit=max(units, default=""))
 
-    def _dates(self, column: Column, notation: Notation) -> tuple[Array, Style]:
-        if column.plain_dates is not None:
-            return _unmarked_dates(column.plain_dates, column.marks, None), self._zone(column)
-        order = notation.date_order(column)
-        self._read_as[f"as dates{f', {order}' if order else ''}{notation.where}"].append(
-            str(column.cells.name)
-        )
-        values = [date and date.value(order) for date in column.dates]
-        times = self._by_row(
-            column, values, "datetime64[s]", "dates", "not a date such as 2024-12-31", notation
-        )
-        return _unmarked_dates(times, column.marks, order), _style(dates=order)
-
-    def _zone(self, column: Column) -> Style:
-        """Times are read by their own clock. A database that turns them to UTC changes their hour."""
-        if column.cells.dtype.kind != "M" or not isinstance(
-            first := column.cells.dropna().min(), pd.Timestamp
-        ):
-            return {}
-        name, zone = str(column.cells.name), str(first.tz) if first.tz else None
-        usual = (self.usual or {}).get(name, {}).get("zone", zone)
-        if zone and zone != usual and "UTC" in (zone, usual):
-            warnings.warn(
-                f"{name} is in {zone}, but in training in {usual}. Its hours are read as they stand.",
-                stacklevel=2,
+    def _dates(self, column: Column, notation: Notation, siblings: Sequence[Column]) -> tuple[Array, Style]:
+        """Return one file's cells as times, and their style. `siblings` are the column in every file."""
+        name, zone = str(column.cells.name), zone_of(column)
+        times, order, last_year = column.plain_dates, None, None
+        if times is None:
+            order, last_year = notation.date_order(column), self._last_year(name, siblings)
+            self._read_as[f"as dates{f', {order}' if order else ''}{notation.where}"].append(name)
+            dates = (
+                [date and date.up_to(int(last_year)) for date in column.dates] if last_year else column.dates
             )
-        return _style(zone=zone)
+            values = [
+                date.value(order) if date else start_of_period(text)
+                for date, text in zip(dates, column.texts, strict=True)
+            ]
+            if any(value and not date for value, date in zip(values, dates, strict=True)):
+                self._read_as["a month or year among dates as its first day"].append(name)
+            times = self._by_row(
+                column, values, "datetime64[s]", "dates", "not a date such as 2024-12-31", notation
+            )
+        times = _unmarked_dates(times, column.marks, order)
+        times = by_clock_of(self._in_training(name).get("zone"), zone, times, column)
+        return times, _style(dates=order, last_year=last_year, zone=zone)
+
+    def _last_year(self, name: str, files: Sequence[Column]) -> str | None:
+        """Return the last year that two digits can mean in a column, if that is not the usual one."""
+        if self.usual is not None:
+            return self._in_training(name).get("last_year")
+        written = (file for file in files if file.plain_dates is None)
+        year = last_short_year({date.year for file in written for date in file.dates if date and date.short})
+        if year and name not in (noted := self._read_as[f"years of two digits as up to {year}"]):
+            noted.append(name)
+        return str(year) if year else None
+
+    def _in_training(self, name: str) -> Style:
+        """Return how training wrote a column, which is empty if these are the rows of training."""
+        return (self.usual or {}).get(name, {})
 
     def _by_row(
         self,
@@ -251,16 +292,11 @@ class Reader:
         where = notation.where if len(self.table.parts) > 1 else ""
         self.faults.append(Fault.of_cells(column.cells.name, kind + where, rows, reason))
 
-    def _compare_units(self, column: Column, values: Array, unit: str) -> None:
-        """Warn of another unit than training's. A currency may be left off, and typed numbers have none."""
-        usual = (self.usual or {}).get(str(column.cells.name), {}).get("unit", unit)
-        if unit == usual or not (unit or usual in (PERCENT, SECONDS)):
-            return
-        if not unit and not np.nan_to_num(values).any():  # zero is zero in any unit
-            return
-        present = (cell for cell, text in zip(column.distinct, column.texts, strict=True) if text)
-        if example := next((cell for cell in present if unit or isinstance(cell, str)), None):
-            warn_of_unit(str(column.cells.name), unit, usual, f", such as {example}")
+
+def _written_example(column: Column) -> str | None:
+    """Return a cell that is text and not missing, or None if the numbers are typed."""
+    present = (cell for cell, text in zip(column.distinct, column.texts, strict=True) if text)
+    return next((cell for cell in present if isinstance(cell, str)), None)
 
 
 def _unmarked_numbers(values: Array, marks: Sequence[str], decimal: str | None) -> Array:
@@ -285,21 +321,13 @@ def _unmarked_dates(times: Array, marks: Sequence[str], order: str | None) -> Ar
 
 
 def _joint_style(name: str, files: Sequence[tuple[Array, Style]]) -> Style:
-    """What the files agree on, given each one's values and style."""
+    """Return what the files agree on, given each one's values and style."""
     if len(files) == 1:
         return files[0][1]
-    found = {key: {style[key] for _, style in files if key in style} for key in ("decimal", "dates", "unit")}
-    if len(units := found["unit"] - {""}) > 1:
-        raise Fault(name, f"mixes units between the files: {listing(sorted(units))}. Use one.")
-    if units == {PERCENT}:  # 0.8 in another file is the same, and 80 is not
-        largest = dict.fromkeys(("", PERCENT), 0.0)
-        for values, style in files:
-            largest[style["unit"]] = max(largest[style["unit"]], np.nan_to_num(np.abs(values)).max(initial=0))
-        if largest[""] > max(10 * largest[PERCENT], 1):
-            raise Fault(
-                name, f"has % in some files, and plain numbers up to {largest['']:g} in others. Use one."
-            )
-    found["unit"] = units or found["unit"]
+    styles = [style for _, style in files]
+    found = {key: {style[key] for style in styles if key in style} for key in sorted(set().union(*styles))}
+    if "unit" in found:
+        found["unit"] = {joint_unit(name, files)}
     return {key: values.pop() for key, values in found.items() if len(values) == 1}
 
 
