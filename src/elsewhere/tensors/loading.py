@@ -1,7 +1,11 @@
 """Keeping a GPU fed: other processes read and decode the next batches while it works on this one."""
 
 import math
+import multiprocessing
+import pickle
+import shutil
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -11,11 +15,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from elsewhere.core.errors import InputError
 from elsewhere.core.examples import as_floats
 from elsewhere.core.streams import Inputs, Stream
 
 MOST_LOADERS = 16
 CHUNK_VALUES, GPU_CHUNK_VALUES = 2**20, 2**24
+SHARED_MEMORY = Path("/dev/shm")
+SHARED_BYTES_FOR_A_LOADER = 2**28  # four of a GPU's chunks, as floats
 
 Loaded = TypeVar("Loaded")
 
@@ -30,18 +37,37 @@ def loaders_for(device: torch.device) -> int:
 def prefetched(
     read: Callable[[int], Loaded], numbers: Sequence[int], device: torch.device
 ) -> Iterator[Loaded]:
-    """`map(read, numbers)`. What `read` gives must depend on its number alone."""
-    if len(numbers) < 2 or not (loaders := min(loaders_for(device), len(numbers))):
+    """Return `map(read, numbers)`, read ahead. What `read` gives must depend on its number alone."""
+    loaders = min(loaders_for(device), len(numbers))
+    # A daemon, such as a worker of `multiprocessing.Pool`, may start no process.
+    if len(numbers) < 2 or not loaders or multiprocessing.current_process().daemon:
         return map(read, numbers)
+    if multiprocessing.get_start_method() not in multiprocessing.get_all_start_methods():
+        # In its workers, loky makes its own way of starting processes the default, which PyTorch cannot use.
+        multiprocessing.set_start_method(None, force=True)
     loader = DataLoader(
         _ByNumber(read),
+        collate_fn=None if _has_shared_memory_for(loaders) else _Piped,
         batch_size=None,
         sampler=numbers,
         num_workers=loaders,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or it would draw from the global one, which dropout uses
     )
-    return iter(loader)
+    return map(_unless_an_error, loader)
+
+
+def _has_shared_memory_for(loaders: int) -> bool:
+    """Return whether the batches of every GPU's loaders fit in shared memory. Docker gives only 64 MB."""
+    needed = SHARED_BYTES_FOR_A_LOADER * loaders * max(torch.cuda.device_count(), 1)
+    return not SHARED_MEMORY.is_dir() or shutil.disk_usage(SHARED_MEMORY).free >= needed
+
+
+def _unless_an_error(loaded: Loaded | Exception) -> Loaded:
+    """Return what a loader has read, or raise the error that it has sent."""
+    if isinstance(loaded, Exception):
+        raise loaded
+    return loaded
 
 
 def chunk_size(shape: Sequence[int], device: torch.device) -> int:
@@ -68,12 +94,29 @@ def floats_on(values: Tensor, device: torch.device) -> Tensor:
     return moved.float() / 255 if moved.dtype == torch.uint8 else moved
 
 
+class _Piped:
+    """Sends a value's tensors as bytes through the loader's pipe, and not through shared memory."""
+
+    def __init__(self, value: object) -> None:
+        self.content = pickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Arrive as the value itself."""
+        return pickle.loads, (self.content,)
+
+
 class _ByNumber(Dataset[Any]):
+    """Presents a function of a number as the `Dataset` that a loader takes."""
+
     def __init__(self, read: Callable[[int], Any]) -> None:
         self.read = read
 
     def __getitem__(self, number: int) -> Any:
-        return self.read(number)
+        """Read a batch. An error for the user is returned, since PyTorch would bury it in a traceback."""
+        try:
+            return self.read(number)
+        except (InputError, OSError) as error:
+            return error
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For loaders that are not forked. Plain pickle cannot send the classes of a user's own file."""
