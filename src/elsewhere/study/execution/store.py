@@ -26,7 +26,13 @@ from elsewhere.core.files import (
 )
 from elsewhere.core.types import Array, Json
 from elsewhere.model import Model
-from elsewhere.study.execution.claims import MODEL, RUN_FILE, SUMMARY_FILE, require_nothing_lost
+from elsewhere.study.execution.claims import (
+    MODEL,
+    RUN_FILE,
+    SUMMARY_FILE,
+    require_nothing_lost,
+    require_same_study,
+)
 from elsewhere.study.execution.records import Record
 from elsewhere.study.execution.snapshots import Snapshot
 from elsewhere.study.execution.trials import Trial
@@ -145,6 +151,7 @@ def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
     More trials, repeats, methods or test domains are the same study, and so is another selection rule.
     The `claim` has what identifies the `study`, the `fixed` settings of each method, and its `size`.
     """
+    require_same_study(_shards_with_work(path), claim)
     if not (path / RUN_FILE).is_file():
         _require_only_shards(path)
         write_json(path / RUN_FILE, claim)
@@ -158,14 +165,25 @@ def open_run(path: Path, claim: Json) -> Iterator[RunFolder]:
 
 @contextmanager
 def open_shard(path: Path, claim: Json, number: int, count: int) -> Iterator[RunFolder]:
-    """A folder within the run's, so that shards can run at once, or be copied there from other machines."""
+    """Take a folder within the run's, so that shards can run at once, or be copied from other machines.
+
+    The folder keeps the `claim`, so that a shard or a merge with other options is refused.
+    """
+    require_same_study(_shards_with_work(path), claim)
     if (path / RUN_FILE).is_file():
         require_nothing_lost(path, claim)
     else:
         _require_only_shards(path)
     own = path / SHARDS / f"{number}-of-{count}"
     with open_trials(own, own):
+        write_json(own / RUN_FILE, claim)
         yield RunFolder(own, RunFolder(path))
+
+
+def _shards_with_work(path: Path) -> list[Path]:
+    """Return the shards that name their study and have trained something. Those of release 0.2 name none."""
+    shards = sorted(file.parent for file in (path / SHARDS).glob(f"*-of-*/{RUN_FILE}"))
+    return [shard for shard in shards if (shard / TRIALS).exists() or (shard / SNAPSHOTS).exists()]
 
 
 def _require_only_shards(path: Path) -> None:
@@ -174,7 +192,7 @@ def _require_only_shards(path: Path) -> None:
 
 
 def _merge_shards(run: RunFolder) -> None:
-    """A trial's key covers its data and settings, so a shard of another study can spoil nothing."""
+    """Move the shards' trials and decisions into the run's folder, and remove the shards."""
     for shard in sorted((run.path / SHARDS).glob("*-of-*")):
         with _locked(shard, shard):
             for name, decision in RunFolder(shard)._decisions().items():
@@ -183,7 +201,7 @@ def _merge_shards(run: RunFolder) -> None:
                 for file in (shard / folder).glob("*"):
                     (run.path / folder).mkdir(exist_ok=True)
                     file.replace(run.path / folder / file.name)
-        for name in (SNAPSHOTS, OUTPUTS, TRIALS, DECISIONS_FILE, LOCK_FILE):
+        for name in (SNAPSHOTS, OUTPUTS, TRIALS, DECISIONS_FILE, RUN_FILE, LOCK_FILE):
             remove(shard / name)
         with suppress(OSError):  # a user's own file, such as a log, stays
             shard.rmdir()
