@@ -3,10 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +19,7 @@ from elsewhere.core.seeds import digest
 from elsewhere.core.stored import Attachments
 from elsewhere.core.streams import chunks
 from elsewhere.core.types import Array, Json
+from elsewhere.features.downloads import folder_with
 from elsewhere.features.libraries import first_line, library, quiet_transformers, self_contained
 from elsewhere.tensors.devices import lent
 from elsewhere.tensors.files import parse_tensors
@@ -53,17 +52,13 @@ class SentenceModel:
         folder = as_path(name)
         is_local = folder.is_dir() or name.startswith(("/", ".", "~"))
 
-        def read(file: str) -> bytes:
-            path = folder / file if is_local else Path(library("huggingface_hub").hf_hub_download(name, file))
-            return path.read_bytes()
-
         def settings(file: str) -> Json:
-            with suppress(FileNotFoundError, library("huggingface_hub.errors").EntryNotFoundError):
-                return dict(json.loads(read(file)))
-            return {}
+            return dict(json.loads((folder / file).read_bytes())) if (folder / file).is_file() else {}
 
         try:
-            files = {file: read(file) for file in FILES}
+            if not is_local:
+                folder = folder_with(name, FILES, optional=(LENGTH, POOLING))
+            files = {file: (folder / file).read_bytes() for file in FILES}
             limits = settings(LENGTH).get("max_seq_length"), settings(CONFIG).get("max_position_embeddings")
             model = cls(
                 folder.resolve().name if is_local else name,

@@ -2,7 +2,10 @@
 
 import json
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
+from elsewhere.features.downloads import HUB, cached_folder, require_an_answer
 from elsewhere.features.libraries import (
     BUILT_IN,
     IMPLEMENTATIONS,
@@ -30,7 +34,7 @@ from elsewhere.features.vision.framing import Framing
 from elsewhere.tensors.threads import borrowed_generator
 
 CONFIG = "config.json"
-CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin", CONFIG)
+CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors", CONFIG)
 
 
 def names_a_backbone(name: str) -> bool:
@@ -40,23 +44,17 @@ def names_a_backbone(name: str) -> bool:
 
 def pretrained(name: str) -> Backbone:
     """Load a backbone with its weights, by its timm name, its repository on the Hub, or its folder."""
-    timm, folder = library(TIMM), as_path(name)
+    folder = as_path(name)
     try:
         with borrowed_generator():
-            if not folder.is_dir() and "/" not in name:
-                model = timm.create_model(name, pretrained=True, num_classes=0)
-                return _from_timm(name, model, {}, model.pretrained_cfg.get("hf_hub_id"))
             if folder.is_dir() or name.startswith(("/", ".", "~")):
-                name, repository, config_file = folder.resolve().name, None, folder / CONFIG
-            else:
+                name = folder.resolve().name
+                return _from_checkpoint(name, None, folder)
+            if "/" in name:
                 repository = name = name.removeprefix("hf-hub:")
-                config_file = Path(library("huggingface_hub").hf_hub_download(name, CONFIG))
-            config = json.loads(config_file.read_text(encoding="utf-8"))
-            if "architecture" not in config:
-                return _from_transformers(name, repository or str(folder), config, repository)
-            address = f"hf-hub:{repository}" if repository else f"local-dir:{folder}"
-            model = timm.create_model(address, pretrained=True, num_classes=0)
-            return _from_timm(name, model, config.get("model_args", {}), repository)
+                return _cached_or_downloaded(repository, partial(_from_checkpoint, name, repository))
+            repository = library(TIMM).get_pretrained_cfg_value(name, "hf_hub_id")
+            return _cached_or_downloaded(repository, partial(_by_timm_name, name, repository))
     except InputError:
         raise
     except Exception as error:  # the hubs' clients share no base class for their errors
@@ -80,12 +78,43 @@ def untrained(blueprint: Blueprint) -> Backbone:
         return Backbone(_image_part(model, config["pooler"]), blueprint)
 
 
+def _cached_or_downloaded(repository: str | None, load: Callable[[Path | None], Backbone]) -> Backbone:
+    """Call `load` with the repository's folder in the Hub's cache, or else with None, to download it."""
+    if folder := _cached(repository):
+        with suppress(OSError, RuntimeError):  # a download that was stopped has left only some files
+            return load(folder)
+    if repository:
+        require_an_answer()
+    return load(None)
+
+
+def _cached(repository: str | None) -> Path | None:
+    """Return a checkpoint's folder in the Hub's cache, which is named after its commit."""
+    folders = (cached_folder(repository, file) for file in CHECKPOINT_FILES if repository)
+    return next(filter(None, folders), None)
+
+
 def _revision(repository: str | None) -> str | None:
-    """The commit that a checkpoint was just loaded from. The Hub's cache names a folder after it."""
-    if not repository:
-        return None
-    files = (library("huggingface_hub").try_to_load_from_cache(repository, name) for name in CHECKPOINT_FILES)
-    return next((Path(file).parent.name for file in files if isinstance(file, str)), None)
+    """Return the commit that a checkpoint was just loaded from."""
+    return folder.name if (folder := _cached(repository)) else None
+
+
+def _by_timm_name(name: str, repository: str | None, folder: Path | None) -> Backbone:
+    """Load a model that timm knows by name, with the weights from a folder or else from timm's source."""
+    source = {"source": "local-dir", "file": str(folder)} if folder else None
+    model = library(TIMM).create_model(name, pretrained=True, num_classes=0, pretrained_cfg_overlay=source)
+    return _from_timm(name, model, {}, repository)
+
+
+def _from_checkpoint(name: str, repository: str | None, folder: Path | None) -> Backbone:
+    """Load a checkpoint of timm or Transformers from a folder, or else from its repository."""
+    config_file = folder / CONFIG if folder else Path(library(HUB).hf_hub_download(repository, CONFIG))
+    config = json.loads(config_file.read_text(encoding="utf-8"))
+    if "architecture" not in config:
+        return _from_transformers(name, str(folder or repository), config, repository)
+    address = f"local-dir:{folder}" if folder else f"hf-hub:{repository}"
+    model = library(TIMM).create_model(address, pretrained=True, num_classes=0)
+    return _from_timm(name, model, config.get("model_args", {}), repository)
 
 
 def _from_timm(name: str, model: Any, arguments: Json, repository: str | None) -> Backbone:
