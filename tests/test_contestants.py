@@ -1,17 +1,23 @@
 """scikit-learn estimators as methods."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from problems import QUICK, read_clinic
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, RidgeClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.svm import SVC
 
 import elsewhere as ew
 
@@ -107,3 +113,82 @@ def test_a_pipeline_from_a_file_runs_again_only_when_it_changes(cli, table, unit
 
     assert [trained(1), trained(1), trained(0.001)] == [{"linear", "pipeline"}, set(), {"pipeline"}]
     assert cli("predict run t.csv").out.count("\n") == len(table) + 1
+
+
+def grades(n_classes, rows=240):
+    rng = np.random.default_rng(0)
+    y = np.arange(rows) % n_classes
+    frame = pd.DataFrame(rng.normal(size=(rows, 2)) + np.c_[y, y % 2], columns=["u", "v"])
+    return frame.assign(grade=np.array(list("pqrst"))[y], site=rng.choice(list("abcd"), rows))
+
+
+def by_columns(last):
+    return make_pipeline(make_column_transformer((SimpleImputer(), ["u", "v"])), last)
+
+
+class Cautious(LogisticRegression):
+    def predict(self, X):
+        return self.classes_[(self.predict_proba(X)[:, 1] > 0.2).astype(int)]
+
+
+PAIRWISE = SVC(decision_function_shape="ovo")
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "last"),
+    [
+        (3, PAIRWISE),
+        (5, PAIRWISE),
+        (4, GridSearchCV(PAIRWISE, {"C": [1, 2]}, cv=2)),
+        (3, OneVsRestClassifier(PAIRWISE)),
+        (2, Cautious()),
+    ],
+)
+def test_the_labels_are_the_estimators_own_and_the_probabilities_rank_the_rows(n_classes, last):
+    table = grades(n_classes)
+    model = ew.fit(table, by_columns(last), target="grade", domain="site", **QUICK)
+    assert (
+        model.predict(table).tolist() == by_columns(last).fit(table, table["grade"]).predict(table).tolist()
+    )
+    chances = model.predict_proba(table)
+    for place, label in enumerate(model.classes):
+        assert roc_auc_score(table["grade"] == label, chances[:, place]) > 0.7
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.2),
+        by_names(TunedThresholdClassifierCV(LogisticRegression())),
+        GridSearchCV(by_names(FixedThresholdClassifier(LogisticRegression())), {}),
+    ],
+)
+def test_a_threshold_of_the_estimators_own_is_refused_with_the_option_for_it(estimator, table):
+    with pytest.raises(ew.InputError, match=r"has a threshold of its own.*--threshold"):
+        ew.compare(read_clinic(table), {"mine": estimator}, **QUICK)
+
+
+def test_a_pipeline_that_could_never_be_loaded_is_refused_before_the_search(table, units):
+    def local(x):
+        return x
+
+    for function, name in [(lambda x: x, "<lambda>"), (local, "local")]:
+        pipeline = make_pipeline(FunctionTransformer(function), LogisticRegression())
+        with pytest.raises(ew.InputError, match=f"could not be loaded once it is saved.*'{name}'"):
+            ew.compare(read_clinic(table), ["linear", pipeline], **QUICK)
+    assert not units
+
+
+def test_a_function_from_the_pipelines_file_loads_in_another_process(cli, table, monkeypatch):
+    step = "from sklearn.preprocessing import FunctionTransformer\ndef halved(x): return x / 2\n"
+    Path("steps.py").write_text(step + (FILE % 1).replace("StandardScaler()", "FunctionTransformer(halved)"))
+    expected = ew.fit(read_clinic(table), "steps.py:pipeline", out="model", **QUICK).predict_proba(table)
+    del sys.modules["users_steps"]
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert np.array_equal(ew.load("model", trusted=["users_steps.halved"]).predict_proba(table), expected)
+
+
+def test_saving_an_estimator_that_failed_gives_the_cause(table):
+    methods = {"linear": "linear", "wrong": LogisticRegression(solver="none such")}
+    with pytest.raises(ew.InputError, match=r"cannot be saved.*The 'solver' parameter"):
+        ew.compare(read_clinic(table), methods, save="wrong", **QUICK)

@@ -1,10 +1,14 @@
 """Any scikit-learn estimator or pipeline, as a learner."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +16,7 @@ import pandas as pd
 import skops.io
 from sklearn.base import clone, is_classifier, is_regressor
 
-from elsewhere.core.code import code_digest
+from elsewhere.core.code import PREFIX, code_digest
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.examples import ENCODED, TABLE, Examples, Predictor, as_matrix
 from elsewhere.core.problem import Problem
@@ -27,6 +31,17 @@ from elsewhere.learners.baseline import CANNOT_TUNE, OneFit
 # A pipeline with one of these steps chooses or encodes columns itself, and so gets the table.
 TABLE_STEPS = {"ColumnTransformer", "TableVectorizer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
 LEAST_PROBABILITY = 1e-6
+LEAST_LEAD = 1e-3  # of the logit of an estimator's own label over the others
+OWN_THRESHOLDS = {"FixedThresholdClassifier", "TunedThresholdClassifierCV"}
+# Where a pipeline, a search or another wrapper keeps the estimator that makes its predictions.
+WRAPPED = (
+    "_final_estimator",
+    "best_estimator_",
+    "final_estimator_",
+    "estimator_",
+    "final_estimator",
+    "estimator",
+)
 # Parts of common estimators that skops does not trust by itself. None of them calls other code, though a
 # crafted tree can crash the process.
 OWN_PARTS = (
@@ -55,11 +70,13 @@ class FittedEstimator(Predictor):
     Attributes:
         order: for each class, its place among the estimator's own. Empty for a regression.
         units: the mean and scale that standardise a regression's predictions.
+        keeps_labels: whether the likeliest class is always the one that the estimator's `predict` gives.
     """
 
     estimator: Any
     order: list[int]
     units: tuple[float, float]
+    keeps_labels: bool = True
 
     kind = "scikit-learn"
 
@@ -71,12 +88,20 @@ class FittedEstimator(Predictor):
                 values: Array = np.asarray(self.estimator.predict(_as_taken(x)), float).reshape(len(x), 1)
                 standardised: Array = (values - self.units[0]) / self.units[1]
                 return standardised
-            logits = self._logits(_as_taken(x))[:, self.order]
-        return np.diff(logits) if len(self.order) == 2 else logits
+            rows = _as_taken(x)
+            logits = self._logits(rows)
+            if self.keeps_labels:
+                logits = _led_by(self._own_labels(rows), logits)
+        return np.diff(logits[:, self.order]) if len(self.order) == 2 else logits[:, self.order]
 
     def dump(self, attachments: Attachments) -> Json:
         file = attachments.add("estimator.skops", skops.io.dumps(self.estimator))
-        return {"estimator": file, "order": self.order, "units": list(self.units)}
+        return {
+            "estimator": file,
+            "order": self.order,
+            "units": list(self.units),
+            "keeps_labels": self.keeps_labels,
+        }
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
@@ -88,20 +113,31 @@ class FittedEstimator(Predictor):
                 f"If you trust the folder, open it in Python with load(path, trusted={untrusted})."
             )
         try:
+            _import_users_files(unusual)
             estimator = skops.io.loads(content, trusted=unusual)
         except (ImportError, AttributeError) as error:
             raise InputError(f"The model's estimator needs code that cannot be imported: {error}.") from error
-        return cls(estimator, stored["order"], tuple(stored["units"]))
+        return cls(estimator, stored["order"], tuple(stored["units"]), stored.get("keeps_labels", False))
+
+    def _own_labels(self, x: object) -> Array:
+        """Return a mask `[rows, classes]` of the labels that the estimator predicts."""
+        mask: Array = np.reshape(self.estimator.predict(x), (-1, 1)) == np.asarray(self.estimator.classes_)
+        return mask
 
     def _logits(self, x: object) -> Array:
+        """Return logits `[rows, classes]` from the estimator's probabilities, margins or labels."""
         estimator = self.estimator
         if hasattr(estimator, "predict_proba"):
             probabilities = np.asarray(estimator.predict_proba(x), float)
         elif hasattr(estimator, "decision_function"):
             margins = np.asarray(estimator.decision_function(x), float)
-            return np.c_[np.zeros(len(margins)), margins] if margins.ndim == 1 else margins
+            if margins.ndim == 1:
+                return np.c_[np.zeros(len(margins)), margins]
+            fitted = [each for each in _wrapped(estimator) if hasattr(each, "classes_")]
+            is_pairwise = getattr(fitted[-1], "decision_function_shape", None) == "ovo"
+            return _of_pairs(margins, len(self.order)) if is_pairwise and self.keeps_labels else margins
         else:
-            probabilities = (estimator.predict(x)[:, None] == estimator.classes_).astype(float)
+            probabilities = self._own_labels(x).astype(float)
         logits: Array = np.log(probabilities.clip(LEAST_PROBABILITY))
         return logits
 
@@ -127,8 +163,7 @@ class Estimator(Learner):
 
     @property
     def form(self) -> str:
-        kinds = {kind.__name__ for step in self.authored for kind in type(step).__mro__}
-        return TABLE if kinds & TABLE_STEPS else ENCODED
+        return TABLE if _kinds(self.authored) & TABLE_STEPS else ENCODED
 
     def values(self) -> Json:
         return {}
@@ -147,12 +182,23 @@ class Estimator(Learner):
         return self
 
     def obstacles(self, problem: Problem) -> Iterator[str]:
+        """Yield each reason why the estimator cannot be run, or its model could not be loaded again."""
         if problem.fine_tunes:
             yield CANNOT_TUNE
         if problem.task.classes and is_regressor(self.estimator):
             yield "is a regressor, and the target has classes. If they are amounts, add --task regression."
         if not problem.task.classes and is_classifier(self.estimator):
             yield "is a classifier, and this is a regression."
+        if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
+            yield (
+                "has a threshold of its own, which a model of probabilities would lose. Give the estimator "
+                "without it, and the threshold as threshold=0.3 or threshold='sensitivity=0.9' (--threshold)."
+            )
+        if fault := _fault_in_storing(self.estimator):
+            yield (
+                f"could not be loaded once it is saved ({fault}). In place of a lambda or a local function "
+                "or class, use one that is defined at the top of a module."
+            )
 
     def cost(self, n_trials: int) -> float:
         return 1 / 2
@@ -183,3 +229,52 @@ class Estimator(Learner):
 
 def _as_taken(x: Inputs | pd.DataFrame) -> object:
     return x if isinstance(x, pd.DataFrame) else as_matrix(x)
+
+
+def _kinds(estimators: Sequence[object]) -> set[str]:
+    """Return the names of the estimators' classes, and of the classes that those derive from."""
+    return {kind.__name__ for each in estimators for kind in type(each).__mro__}
+
+
+def _wrapped(estimator: object) -> list[object]:
+    """Return the estimator, the one that it hands its predictions to, and so on to the innermost."""
+    inner = (getattr(estimator, name, None) for name in WRAPPED)
+    found = next((each for each in inner if hasattr(each, "get_params")), None)
+    return [estimator] if found is None else [estimator, *_wrapped(found)]
+
+
+def _of_pairs(margins: Array, n_classes: int) -> Array:
+    """Return the logits whose differences are closest to the margins of every pair of classes."""
+    classes = np.eye(n_classes)
+    logits: Array = margins @ [first - second for first, second in combinations(classes, 2)] / n_classes
+    return logits
+
+
+def _led_by(is_label: Array, logits: Array) -> Array:
+    """Return the logits, with each row's label raised just above the other classes where it is not ahead.
+
+    An estimator's `predict` may break ties, count votes or weigh costs. A label that was further behind
+    gets a smaller lead, so that the rows keep their ranks.
+
+    >>> _led_by(np.array([[True, False], [True, False]]), np.array([[2.0, 0], [0, 1]])).tolist()
+    [[2.0, 0.0], [1.0005, 1.0]]
+    """
+    rival = np.where(is_label, -np.inf, logits).max(1, keepdims=True)
+    return np.where(is_label & (logits <= rival), rival + LEAST_LEAD / (1 + abs(rival - logits)), logits)
+
+
+def _import_users_files(trusted: Sequence[str]) -> None:
+    """Import each file that was given as `mine.py:pipeline`, under the name that the stored parts know."""
+    for module in {name.partition(".")[0] for name in trusted} - sys.modules.keys():
+        if module.startswith(PREFIX) and find_spec(module) is None:
+            sys.modules[module] = import_module(module.removeprefix(PREFIX))
+
+
+def _fault_in_storing(estimator: object) -> str | None:
+    """Store the estimator and load it again, and return the error if that fails."""
+    try:
+        content = skops.io.dumps(estimator)
+        skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))
+    except Exception as error:  # it is the user's code, which may raise anything
+        return f"{type(error).__name__}: {error}"
+    return None
