@@ -86,6 +86,13 @@ def test_the_list_of_methods_gives_only_their_purposes(cli):
     assert '"about": "IRM with the Twins penalty.",' in cli("list methods --json").out
 
 
+@pytest.mark.parametrize("command", ["", "compare", "list"])
+def test_a_flag_is_shown_without_a_type(command, cli):
+    text = cli(f"{command} --help").out
+    assert "Show this message" in text
+    assert "<bool>" not in text
+
+
 def test_finding_names_every_kind_that_the_source_gives():
     source = "".join(path.read_text("utf-8") for path in Path(ew.__file__).parent.glob("[cm]*/*.py"))
     given = set(re.findall(r'(?:Finding|Departure|_of_share)\(\s*"([a-z-]+)"', source))

@@ -6,9 +6,10 @@ import shlex
 import sys
 import warnings
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from elsewhere.cli import catalogue, demo, reporting, reproducing, training, using
 from elsewhere.core.errors import InputError
@@ -19,7 +20,31 @@ FIXES: dict[int | None, str] = {
     **dict.fromkeys([errno.EACCES, errno.EROFS], ". Change its permissions, or use another place."),
 }
 
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Return the parameters with no type beside a flag, where `<bool>` would suggest it takes a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    """Shows a command's flags without a type."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    """Shows the program's own flags without a type."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Train on a few sites, and know how well the model holds up at a new one. Try: elsewhere demo",
     no_args_is_help=True,
     add_completion=False,
@@ -40,8 +65,8 @@ for command in (
     catalogue.prepare,
     reproducing.reproduce,
 ):
-    app.command()(command)
-app.command("list")(catalogue.show)
+    app.command(cls=_Command)(command)
+app.command("list", cls=_Command)(catalogue.show)
 
 
 def _print_version(asked: bool) -> None:
