@@ -7,6 +7,7 @@ import torch
 
 from perf import (
     embedding,
+    emphasis,
     gpu,
     images,
     intervals,
@@ -57,6 +58,8 @@ WORKS = {
     "stages": stages.measure,
     "monitor": monitor.measure,
     "methods": methods.measure,
+    "weights": methods.weights,
+    "emphasis": emphasis.measure,
     "noise": noise.measure,
     "large": large.measure,
     "gpu": gpu.measure,

@@ -8,18 +8,24 @@ from pathlib import Path
 import numpy as np
 
 import elsewhere as ew
+from elsewhere.benchmarks import idx, kmnist_test
+from elsewhere.benchmarks.digits import rotated
+from elsewhere.core.seeds import generator
+from elsewhere.data.dataset import Data
 from elsewhere.experiments.sweep import thinned
 from elsewhere.methods import METHODS
 
 SEEDS = 3
 DIGITS = {"steps": 300, "settings": {"batch_size": 60, "emphasis": 1, "checkpoints": 2}, "test_domains": "75"}
-# Those that their default weight sets back on the digits, at the least weight that they search.
-MILD = [
-    *(kind(invariance=0.1) for kind in (ew.IRM, ew.IBIRM, ew.TwinsIRM, ew.VREx)),
-    ew.MLDG(transfer=0.1),
-    ew.RDM(alignment=0.1),
-    ew.IGA(invariance=0.01),
-]
+# The weights that hold a short run back if they are large, with the values to try, largest first.
+WEIGHTS = {
+    (ew.IRM, "invariance"): (1, 0.3, 0.1),
+    (ew.VREx, "invariance"): (1, 0.3, 0.1),
+    (ew.MLDG, "transfer"): (0.3, 0.1),
+    (ew.RDM, "alignment"): (0.3, 0.1),
+    (ew.IGA, "invariance"): (0.01, 0.003, 0.001),
+}
+MOST_ACCURACY_LOST = 0.02
 
 
 def measure(options: Namespace) -> Iterator[str]:
@@ -30,7 +36,6 @@ def measure(options: Namespace) -> Iterator[str]:
     studies = {
         "heart": (heart, METHODS, {"metric": "auroc"}),
         "rotated-mnist": (digits, METHODS, DIGITS),
-        "rotated-mnist-mild": (digits, MILD, DIGITS),
     }
     for title, (data, methods, more) in studies.items():
         yield f"{title}: mean (range over seeds)"
@@ -39,3 +44,35 @@ def measure(options: Namespace) -> Iterator[str]:
         for name, row in study.summary["methods"].items():
             seeds = np.mean(list(row["by_repeat"].values()), axis=0)
             yield f"  {name}: {seeds.mean():.3f} ({seeds.min():.3f} to {seeds.max():.3f})"
+
+
+def weights(options: Namespace) -> Iterator[str]:
+    """Yield the scores that chose the default weights: the largest that costs two points at most.
+
+    They are on the training domains' validation rows, of other images than the digits of `measure`.
+    """
+    folder = Path(os.environ["ELSEWHERE_DATA"])
+    sets = {
+        name: rotated(images[:9000], labels[:9000], generator(0, "benchmark"))
+        for name, (images, labels) in {
+            "Fashion": idx.FASHION.load(folder),
+            "KMNIST": kmnist_test.load(folder),
+        }.items()
+    }
+    erm = np.array([_validation_accuracy(data, ew.ERM()) for data in sets.values()])
+    yield f"erm, on rotated {' and '.join(sets)}: {erm.round(3)}"
+    for (kind, name), values in WEIGHTS.items():
+        for value in values:
+            found = np.array([_validation_accuracy(data, kind(**{name: value})) for data in sets.values()])
+            yield f"{kind.name}, {name}={value}: {found.round(3)}"
+            if (erm - found).max() <= MOST_ACCURACY_LOST:
+                break
+
+
+def _validation_accuracy(data: Data, method: ew.Method) -> float:
+    """Return the mean over the training domains, at the better checkpoint."""
+    usual = {"trials": 1, "selection": "training-domain", "refit": False, "jobs": 1, "progress": False}
+    trials = ew.compare(data, [method], **usual, **DIGITS).trials
+    return (
+        trials.query("part == 'validation' and quantity == 'accuracy'").groupby("step")["value"].mean().max()
+    )

@@ -18,6 +18,7 @@ from elsewhere.learners.neural.run import NetworkRun
 from elsewhere.learners.neural.trainer import Training
 from elsewhere.study.execution import dispatch
 from elsewhere.tensors import loading
+from elsewhere.tensors.frozen import looks_pretrained
 
 FILE = """
 import torch
@@ -62,6 +63,7 @@ def pretrained():
     torch.manual_seed(0)
     network = nn.Sequential(nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     network(torch.rand(4, 3, 8, 8))
+    nn.init.normal_(network[1].bias, std=0.01)
     return network
 
 
@@ -193,8 +195,11 @@ def test_a_frozen_network_serves_the_baselines_and_is_exported(tmp_path):
 
 
 def test_a_pretrained_network_is_not_trained_from_scratch_in_silence():
-    with pytest.warns(UserWarning, match="looks pretrained"):
+    with pytest.raises(ew.InputError, match=r"looks pretrained\. Give finetune='all' or 'none'"):
         ew.fit(augmented(), "erm", encoder=pretrained(), **ONCE | {"steps": 1})
+    ew.fit(augmented(), "erm", encoder=pretrained(), settings={"lr": 0.01}, **ONCE | {"steps": 1})
+    assert not looks_pretrained(nn.Sequential(nn.Linear(3000, 2000), nn.BatchNorm1d(2000), nn.RMSNorm(2000)))
+    assert looks_pretrained(nn.Linear(3000, 2000))
     with pytest.raises(ew.InputError, match="freeze the other layers"):
         ew.fit(augmented(), "erm", encoder=pretrained(), finetune="last", **ONCE)
     with pytest.raises(ew.InputError, match="brings its own transforms"):

@@ -142,8 +142,6 @@ def _from_scratch(
     schema = data.schema
     if finetune:
         raise InputError("--finetune needs a pretrained backbone, such as --encoder resnet18.")
-    if not isinstance(network, str):
-        _warn_if_pretrained(network)
     if data.images:
         raise InputError("--mix needs a pretrained backbone, such as --encoder resnet18.")
     if isinstance(network, str) and network in FOR_IMAGES and not are_images(schema):
@@ -158,17 +156,6 @@ def _from_scratch(
     if image_size:
         raise InputError("--image-size is for image files and backbones. Arrays keep their size.")
     return Encoders(network, (), _usual_sentence_models(data) if is_default else (), is_default)
-
-
-def _warn_if_pretrained(network: "nn.Module") -> None:
-    from elsewhere.tensors.frozen import looks_pretrained
-
-    if looks_pretrained(network):
-        warnings.warn(
-            "Your network looks pretrained, but gets the recipe for training from scratch, whose learning "
-            "rate would undo that. If it is, give finetune='all' or 'none' (--finetune).",
-            stacklevel=7,
-        )
 
 
 def _own_pretrained(data: Data, network: "nn.Module", finetune: str, image_size: int | None) -> Encoders:

@@ -1,5 +1,6 @@
 """The model that is saved: a choice trained on all rows, with its stages and the profile of its sites."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,19 +11,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.metrics import places_by_group
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Json
 from elsewhere.model import Member, Model, Pipeline, load
-from elsewhere.monitoring.profile import Profile
 from elsewhere.stages import Threshold, apply_stages, find_stage
-from elsewhere.study.diagnostics.effects import Effects
+from elsewhere.study.diagnostics.yardstick import profile_of
 from elsewhere.study.execution.claims import MODEL
 from elsewhere.study.execution.dispatch import Dispatcher
 from elsewhere.study.execution.executors import CPU
 from elsewhere.study.execution.store import WEIGHTS
 from elsewhere.study.execution.trials import Trial
+from elsewhere.study.execution.units import Outcome
 from elsewhere.study.held_out import HeldOut
 from elsewhere.study.plan import Plan
 from elsewhere.study.predictions import all_stages, final_predictions, stages_of, trials_for_stages
@@ -73,6 +73,7 @@ class Refitter:
             **describe(entry),
             **parts,
             "metric": plan.metric.name,
+            "metric_is_named": plan.metric.decides,
             "selection": plan.selection,
             "seed": plan.seed,
             "domains": list(plan.folds.training(next(iter(ends)).held_out)),
@@ -92,6 +93,8 @@ class Refitter:
         if not members:
             reason = outcomes[0].records[0].error or "It diverged: try a lower --set lr=..."
             raise InputError(f"{entry.name} failed when refitted on all rows. {reason}")
+        if self.progress and (note := _about_emphasis(outcomes[0])):
+            print(note, file=sys.stderr)
         ensemble = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes])
         split = next(iter(ends)).split
         preprocessor = plan.splitter.preprocessor(split, plan.seed_of(split.repeat))
@@ -113,7 +116,7 @@ class Refitter:
             stages = all_stages(plan, entry, inner, pipeline.preprocessor)
             pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
             predictions = plan.data.task.predictions(apply_stages(stages, inner.outputs))
-            profile = _profile(plan, pipeline, [predictions[own] for own in inner.by_domain()])
+            profile = profile_of(plan, pipeline, inner.rows, predictions)
         if (threshold := find_stage(stages, Threshold)) and threshold.shortfall:
             warnings.warn(threshold.shortfall, stacklevel=6)
         return replace(model, pipeline=pipeline, profile=profile)
@@ -127,13 +130,14 @@ class Refitter:
         return None
 
 
-def _profile(plan: Plan, pipeline: Pipeline, predictions: list[Array]) -> Profile:
-    """`predictions` are the inner ones, by domain."""
-    data, columns = plan.data, plan.splitter.embed()
-    rows = data.rows_of(plan.folds.training(plan.folds.reserved))
-    sites = [rows[own] for own in places_by_group(data.domain[rows])]
-    reliance = Effects.of(pipeline, data, columns, rows).reliance()
-    return Profile.of(pipeline.preprocessor.featurizers, columns, data.inputs, sites, reliance, predictions)
+def _about_emphasis(outcome: Outcome) -> str | None:
+    """Return a line on what the check of the shortcut has decided for a refit, if there was a check."""
+    terms = [scores.terms for scores in outcome.records[0].checkpoints]
+    if not terms or "emphasised" not in terms[0]:
+        return None
+    if terms[0]["emphasised"]:
+        return "Emphasis is on: the easiest cue in the images looks like a shortcut, and is cancelled."
+    return "Emphasis is off: the training rows show no shortcut that another cue could replace."
 
 
 @contextmanager

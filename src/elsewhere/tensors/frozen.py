@@ -34,10 +34,17 @@ def network_in(path: str) -> nn.Module:
 
 
 def looks_pretrained(network: nn.Module) -> bool:
-    """By its size, or by a batch norm that has seen rows."""
+    """Return whether a network seems to have been trained.
+
+    A normalising layer starts with equal weights and zero biases. A network with none is judged by size.
+    """
+    norms = [layer for layer in network.modules() if "Norm" in type(layer).__name__]
+    vectors = [dict(layer.named_parameters(recurse=False)) for layer in norms]
+    telling = [own.get("bias", own.get("weight")) for own in vectors]
+    if made := [each for each in telling if each is not None and not nn.parameter.is_lazy(each)]:
+        return any(each.min() < each.max() for each in made)
     weights = [each for each in network.parameters() if not nn.parameter.is_lazy(each)]
-    has_run = any(name.endswith("num_batches_tracked") and seen for name, seen in network.named_buffers())
-    return has_run or sum(each.numel() for each in weights) > MOST_FRESH_WEIGHTS
+    return sum(each.numel() for each in weights) > MOST_FRESH_WEIGHTS
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,6 +31,7 @@ from elsewhere.learners.neural.trainer import Training
 from elsewhere.methods import ERM, Method, Penalised, TwinsERM
 from elsewhere.methods.base import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.tensors.devices import repeatable
+from elsewhere.tensors.frozen import looks_pretrained
 from elsewhere.tensors.threads import torch_threads
 
 # A stack saves the fixed cost of each operation. Past these sizes of one trial's step, that is too little to
@@ -82,6 +83,7 @@ class NeuralLearner(Learner):
             ("shift", "flip"): problem.inputs == PIXELS,
             ("balance", "emphasis"): bool(problem.task.classes),
             ("shortcut_steps",): recipe.emphasis > 1 or SHORTCUT in self.method.needs(),
+            ("check_shortcut",): recipe.emphasis > 1 and bool(problem.task.classes),
             ("hidden", "width"): self.encoder in ("mlp", "compact-cnn", "signal-cnn"),
             ("bins",): self.encoder == "mlp",
             ("domain_head",): values.get("objective") != "solved",
@@ -119,6 +121,7 @@ class NeuralLearner(Learner):
         return self.of(self.method, problem, None).fix(self.recipe.given())
 
     def obstacles(self, problem: Problem) -> Iterator[str]:
+        """Yield each reason why the method cannot be trained on this problem."""
         needs = self.method.needs()
         if strange := sorted(needs - set(NEEDS)):
             yield f"needs {listing(strange)}, which is none of {listing(NEEDS)}."
@@ -132,6 +135,13 @@ class NeuralLearner(Learner):
             yield "needs rows of one subject to pair. Name the column that they share with --group."
         if (self.recipe.shift or self.recipe.flip) and problem.inputs != PIXELS:
             yield "cannot shift or flip these inputs. That is for networks that train on pixels."
+        is_from_scratch = not (problem.fine_tunes or "lr" in self.recipe.given())
+        if is_from_scratch and isinstance(self.encoder, nn.Module) and looks_pretrained(self.encoder):
+            yield (
+                "would train your network from scratch, at a learning rate that undoes earlier training, and "
+                "it looks pretrained. Give finetune='all' or 'none' (--finetune), or a rate of your own, as "
+                "settings={'lr': 0.01} (--set lr=0.01)."
+            )
 
     @property
     def uses_domains(self) -> bool:

@@ -34,6 +34,7 @@ class Recipe(Settings):
         1, "draw a row that contradicts a shortcut up to so many times as often", at_least=1
     )
     shortcut_steps: int = setting(100, "training steps of the model that finds the shortcut", at_least=1)
+    check_shortcut: bool = setting(False, "use emphasis only if a short trial of it finds a second cue")
     shift: int = setting(0, "move each training image by up to so many pixels")
     flip: bool = setting(False, "mirror half of the training images")
     ensemble: int = setting(3, "how many of the best trials predict together", at_least=1)
@@ -69,6 +70,7 @@ class Recipe(Settings):
         kept = ("batch_size", "balance", "precision", "hidden", "width", "bins")
         steps = min(self.shortcut_steps, self.steps or self.shortcut_steps)
         plain = {"steps": steps, "checkpoints": 1, "emphasis": 1, "shift": 0, "flip": False}
+        plain |= {"check_shortcut": False}
         return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
 
     def lr_factor(self, progress: float) -> float:
@@ -95,6 +97,7 @@ class ImageRecipe(Recipe):
     weight_decay: float = like(Recipe.weight_decay, 0.2, search=(0.01, 0.5))
     averaging: float = like(Recipe.averaging, 0.05)
     emphasis: int = like(Recipe.emphasis, 100)
+    check_shortcut: bool = like(Recipe.check_shortcut, True)
     shift: int = like(Recipe.shift, 2)
     ensemble: int = like(Recipe.ensemble, 1)
     steps: int = like(Recipe.steps, 1000, at_least=1)

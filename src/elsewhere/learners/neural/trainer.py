@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from elsewhere.core.encoders import CUSTOM
-from elsewhere.core.examples import Examples
+from elsewhere.core.examples import Examples, Predictor
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.streams import Stream
 from elsewhere.core.types import Json
@@ -24,7 +24,7 @@ from elsewhere.learners.neural.linear import ClosedForm, has_closed_form
 from elsewhere.learners.neural.optimizer import LossScale, Optimizer
 from elsewhere.learners.neural.recipe import Recipe
 from elsewhere.learners.neural.sampling import Sampler
-from elsewhere.learners.neural.shortcuts import verdicts
+from elsewhere.learners.neural.shortcuts import is_safe_to_cancel, verdicts
 from elsewhere.learners.neural.stack import Stack
 from elsewhere.learners.neural.trainee import Trainee
 from elsewhere.methods import ERM, METHODS, Method, TwinsERM
@@ -67,6 +67,7 @@ class Training:
         self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
         self.examples, self.encoder = examples, encoder
         self.shortcut: Tensor | None = None
+        self.is_emphasised: bool | None = None  # what `check_shortcut` has decided
         with borrowed_generator([device] if device.type == "cuda" else []):
             trainees = [self._trainee(number) for number in numbers]
         self.stack = Stack(trainees, [ending_its_warmup(m, self.total_steps) for m in methods], device)
@@ -98,20 +99,34 @@ class Training:
 
     @cached_property
     def batches(self) -> Iterator[Batch]:
-        """Made on first use, when `restore` has had its chance to bring the shortcut model's verdicts."""
-        needs = self.method.needs()
-        if self.shortcut is None and (self.recipe.emphasis > 1 or SHORTCUT in needs):
-            brief = [(ERM(), self.recipe.brief(), 0)]
-            ((found,),) = Training(
-                brief, self.examples, self.encoder, derive(self.seed, SHORTCUT), self.device
-            )
-            self.shortcut = verdicts(found.predictor, self.examples)
-        sampler = Sampler(self.examples, self.recipe, self.shortcut, needs, self.seed)
+        """Draw the steps' batches. They are made on first use, so `restore` can bring the verdicts first."""
+        needs, recipe, examples = self.method.needs(), self.recipe, self.examples
+        if self.shortcut is None and (recipe.emphasis > 1 or SHORTCUT in needs):
+            self.shortcut = verdicts(self._brief_model(examples, None), examples)
+            if recipe.check_shortcut and recipe.emphasis > 1 and examples.task.classes:
+                rng = generator(self.seed, "check")
+                self.is_emphasised = is_safe_to_cancel(
+                    examples, self.shortcut.numpy(), recipe.emphasis, self._brief_model, rng
+                )
+        if self.is_emphasised is False:
+            recipe = recipe.fix({"emphasis": 1})
+        sampler = Sampler(examples, recipe, self.shortcut, needs, self.seed)
         if isinstance(self.examples.x, Stream):
             return prefetched(sampler.at, range(self.step, self.total_steps), self.device)
         # With `self` in it, the generator would form a cycle, and keep the rows and weights after the run.
         draw = partial(sampler.draw, self.generators["batches"], self.generators["partners"])
         return (draw() for _ in count())
+
+    def _brief_model(self, examples: Examples, shortcut: Tensor | None) -> Predictor | None:
+        """Train a shortcut model. Given such a model's verdicts, train twice as long and with emphasis."""
+        recipe = self.recipe.brief()
+        if shortcut is not None:
+            recipe = recipe.fix({"steps": 2 * recipe.steps, "emphasis": self.recipe.emphasis})
+        seed = derive(self.seed, SHORTCUT) if shortcut is None else derive(self.seed, SHORTCUT, "second")
+        training = Training([(ERM(), recipe, 0)], examples, self.encoder, seed, self.device)
+        training.shortcut = shortcut
+        ((found,),) = training
+        return found.predictor
 
     def _trainee(self, number: int) -> Trainee:
         self._reseed(derive(self.seed, "weights", number))
@@ -167,17 +182,19 @@ class Training:
 
     def state(self) -> tuple[Json, Tensors]:
         """All that `restore` needs."""
-        counters = {name: rng.bit_generator.state for name, rng in self.generators.items()}
+        counters: Json = {name: rng.bit_generator.state for name, rng in self.generators.items()}
         terms = {f"term.{name}": term for name, term in self.terms.items()}
         numbers, of_method = self.stack.trainee.own_state()
         tensors = self._by_trial() | terms | of_method
         if self.shortcut is not None:
             tensors[SHORTCUT] = self.shortcut
+        counters |= {"is_emphasised": self.is_emphasised}
         return {"step": self.step, "terms": list(self.terms), "method": numbers, **counters}, tensors
 
     def restore(self, counters: Json, tensors: Tensors, rows: Sequence[int]) -> None:
         """Go on from a state in which these trials were the given rows."""
         self.optimizer.count, self.shortcut = counters["step"], tensors.get(SHORTCUT)
+        self.is_emphasised = counters.get("is_emphasised")
         for name, rng in self.generators.items():
             rng.bit_generator.state = counters[name]
         for name, value in self._by_trial().items():
@@ -232,12 +249,13 @@ class Training:
         restarts = torch.tensor(due, device=self.device)
         self.terms = {name: term.masked_fill(restarts, 0) for name, term in terms.items()}
         finite = self.stack.weights.isfinite().all(1) & torch.stack(list(terms.values())).isfinite().all(0)
+        decided = {} if self.is_emphasised is None else {"emphasised": float(self.is_emphasised)}
         return [
             Checkpoint(
                 row,
                 self.step,
                 self.now(row) if finite[row] else None,
-                {name: term[row].item() for name, term in terms.items()},
+                {name: term[row].item() for name, term in terms.items()} | decided,
             )
             for row in range(len(due))
             if due[row]
