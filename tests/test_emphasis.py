@@ -21,7 +21,7 @@ def images(loud, faint, rows=6000):
     y, domain = rng.integers(2, size=rows), np.arange(rows) % len(loud)
     x = np.zeros((rows, 1, 4, 4), np.float32)
     x[:, 0, :2] = (2 * (y == (rng.random(rows) < np.array(loud)[domain])) - 1)[:, None, None]
-    x[:, 0, 3, 3] = 0.05 * (2 * (y == (rng.random(rows) < faint)) - 1)
+    x[:, 0, 3, 3] = 0.1 * (2 * (y == (rng.random(rows) < faint)) - 1)
     return x, y, domain
 
 
@@ -39,7 +39,7 @@ def images(loud, faint, rows=6000):
 )
 def test_emphasis_stays_on_only_against_a_shortcut(loud, faint, expected):
     x, y, domain = images(loud, faint)
-    training = Training([(ew.ERM(), RECIPE, 0)], examples(x, y, domain), "linear", 0)
+    training = Training([(ew.ERM(), RECIPE, 0)], examples(x, y, domain), "mlp", 0)
     drawn = np.concatenate([next(training.batches).index for _ in range(20)])
     contradicts = (x[drawn, 0, 0, 0] > 0) != y[drawn]
     assert (training.is_emphasised, contradicts.mean() > 0.25) == (expected, expected)
