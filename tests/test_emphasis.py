@@ -28,8 +28,9 @@ def images(loud, faint, rows=6000):
 @pytest.mark.parametrize(
     ("loud", "faint", "expected"),
     [
-        pytest.param([1.0, 0.9], 1.0, True, id="a shortcut that varies"),
-        pytest.param([0.95, 0.95], 1.0, True, id="a steady shortcut beside a better cue"),
+        pytest.param([1.0, 0.9], 0.9, True, id="a shortcut that varies"),
+        pytest.param([0.95, 0.95], 0.94, True, id="a steady shortcut beside a cue that is as good"),
+        pytest.param([0.95, 0.95], 1.0, False, id="a shortcut that plain training gives up"),
         pytest.param([0.9, 0.8], 0.75, True, id="a shortcut that varies beside a weaker cue"),
         pytest.param([0.9, 0.9], 0.5, False, id="a cause with noisy labels"),
         pytest.param([0.95, 0.85], 0.5, False, id="a cause with a noisier site"),
@@ -66,6 +67,6 @@ def test_by_default_a_cause_is_spared_and_a_line_says_so(capsys, monkeypatch):
     assert np.array_equal(checked, chances())
 
 
-def test_a_group_is_not_on_both_sides_of_the_check():
-    rows = replace(examples(np.zeros((400, 1)), np.arange(400) % 2, [0] * 400), group=np.arange(400) // 4)
+def test_a_person_is_not_on_both_sides_of_the_check():
+    rows = replace(examples(np.zeros((400, 1)), np.arange(400) % 2, [0] * 400), person=np.arange(400) // 4)
     assert set(rows_for_checking(rows, np.random.default_rng(0)).reshape(100, 4).sum(1)) == {0, 4}

@@ -168,7 +168,7 @@ DOMAINBED_METHODS |= {
     "vrex": DOMAINBED_METHODS["vrex"].fix({"invariance": _MILD}),
     "ib-erm": DOMAINBED_METHODS["ib-erm"].fix({"compression": _MILD}),
     "ib-irm": DOMAINBED_METHODS["ib-irm"].fix({"invariance": _MILD, "compression": _MILD}),
-    "mldg": MLDG(),  # DomainBed's trial step needs its recipe's rate
+    "mldg": MLDG().fix({"transfer": SEARCHES["mldg"]["transfer"]}),  # its trial step needs its recipe's rate
     "iib": iib(),
     "iib, no invariance": iib(invariance=0),
     "iib, no compression": iib(compression=0),

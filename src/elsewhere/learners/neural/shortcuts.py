@@ -90,10 +90,8 @@ def is_safe_to_cancel(
 
 
 def rows_for_checking(examples: Examples, rng: np.random.Generator) -> Array:
-    """Return a mask of about a quarter of the rows, which keeps the rows of a group together."""
-    unit = np.arange(len(examples.y))
-    if examples.group is not None:
-        unit = np.where(examples.group < 0, unit, len(unit) + examples.group)
+    """Return a mask of about a quarter of the rows, which keeps the rows of a person together."""
+    unit = np.arange(len(examples.y)) if examples.person is None else examples.person
     is_checked: Array = rng.random(unit.max() + 1)[unit] < CHECKED_SHARE
     return is_checked
 

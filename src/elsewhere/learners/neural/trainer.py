@@ -276,7 +276,9 @@ def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples:
         head=method.head_kind() or ("none" if name == "linear" else "linear"),
         width=recipe.width,
         hidden=recipe.hidden,
-        knots=quantile_knots(x, recipe.bins) if name == "mlp" and isinstance(x, np.ndarray) else (),
+        knots=quantile_knots(x, recipe.bins, examples.person)
+        if name == "mlp" and isinstance(x, np.ndarray)
+        else (),
         context=method.context,
         context_rows=method.values().get("context_rows", 0),
     )
