@@ -6,18 +6,19 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 from rich.console import Console
 
-from elsewhere.checks import examine, is_slow
+from elsewhere.checks import examine, is_slow, require_no_restatement
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path, require_unused, sealed, write_text
 from elsewhere.core.finding import Finding
 from elsewhere.core.progress import bar
+from elsewhere.core.quoting import without_quotes
 from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
@@ -112,7 +113,7 @@ def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list
     >>> findings[0].columns
     ('treated',)
     """
-    return _examine(_as_data(data, progress, reading), False, progress)
+    return _examine(_as_data(data, progress, reading), True, progress)
 
 
 def compare(
@@ -127,7 +128,7 @@ def compare(
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
-    ordered: bool | Sequence[str] = False,
+    ordered: bool | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     encoder: Encoder = None,
     finetune: str | None = None,
@@ -155,8 +156,9 @@ def compare(
         data: the result of `read`, or anything that it reads.
         methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
             fixed, and its others are searched. Any scikit-learn estimator may be one.
-        metric: what is reported and chosen by. By default `rmse`, or for classes `accuracy`, with the choices
-            made on log-loss. All others that suit the task are in the summary too.
+        metric: what is reported and chosen by. By default `rmse`, or for classes `accuracy`, or `auroc`
+            where one class dominates, with the choices made on log-loss. All others that suit the task are in
+            the summary too.
         selection: `training-domain`, `leave-one-out` (the default from four domains up) or `oracle`.
         test_domains: hold out only these.
         trials: the size of each method's random search, whose first trial is its defaults. It is 8, or
@@ -165,7 +167,8 @@ def compare(
         seed: decides every split, draw and initial weight.
         steps: the training steps of the neural methods.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
-        ordered: the domains are periods, so train on the past only. List them if the data shows no order.
+        ordered: whether the domains are periods, each to be scored from its past. By default they are if
+            their dates or names show it. List them if the data shows no order.
         settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
         encoder: a built-in network's name, a module from rows to `[rows, features]` or `"mine.py:Net"`, or
             for images or text a pretrained model's name or folder. Given several, each fold chooses.
@@ -237,9 +240,9 @@ def compare(
     apart = subgroups.in_data(data, as_list(by))
     if save is not None and save not in plan.names:
         raise unknown("method to save:", save, plan.names)
+    findings = _show(plan, progress)
     with open_executor(plan, jobs, device, ray) as executor, _folder(plan, out, part) as folder:
         plan = in_its_precision(replace(plan, test_curves=test_curves), folder, executor)
-        findings = _show(plan, progress)
         began += _embed(plan, device, ray, progress)
         runner = Runner(plan, folder, executor, progress, began, keep_weights)
         if part:
@@ -261,7 +264,7 @@ def fit(
     seed: int = 0,
     steps: int | None = None,
     budget: Duration | None = None,
-    ordered: bool | Sequence[str] = False,
+    ordered: bool | Sequence[str] | None = None,
     settings: Mapping[str, object] | None = None,
     encoder: Encoder = None,
     finetune: str | None = None,
@@ -287,7 +290,7 @@ def fit(
         seed: decides every split, draw and initial weight.
         steps: the training steps of a neural method.
         budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
-        ordered: the domains are periods, so validate on later ones. List them if the data shows no order.
+        ordered: whether the domains are periods, so that later ones validate. The default is `compare`'s.
         settings: values to fix, such as `{"lr": 1e-3}`.
         encoder: a built-in network's name, a module, or the name or folder of a pretrained model or several.
         finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
@@ -330,12 +333,12 @@ def fit(
         raise InputError("fit takes one method. To choose among several, use compare.")
     if entry.learner.needs_domains:
         require_domains(plan.data)
+    _show(plan, progress)
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(None if out is None else as_path(out)) as folder,
     ):
         plan = in_its_precision(plan, folder, executor)
-        _show(plan, progress)
         began += _embed(plan, device, ray, progress)
         model = Runner(plan, folder, executor, progress, began).fit()
         if out is not None:
@@ -367,14 +370,18 @@ def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
 
 
 def _show(plan: Plan, progress: bool) -> list[Json]:
+    """Examine the data before any folder is claimed, and return the findings as a report may hold them."""
     found = _examine(plan.data, plan.folds.ordered, progress)
-    findings = [asdict(finding) | {"columns": list(finding.columns)} for finding in found]
+    require_no_restatement(plan.data, found)
+    findings = [vars(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
         overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
         print(f"{overview}\n\n{wording.findings(findings)}" if findings else overview, file=sys.stderr)
         if plan.folds.ordered:
             print(printable(wording.order(plan.folds.periods)), file=sys.stderr)
-    return findings
+    return [
+        finding | {key: without_quotes(finding[key]) for key in ("message", "fix")} for finding in findings
+    ]
 
 
 def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:

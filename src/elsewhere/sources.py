@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
@@ -16,6 +17,7 @@ from elsewhere.core.files import as_path
 from elsewhere.core.plugins import is_code, made
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data
+from elsewhere.data.linking import NONE, linked
 from elsewhere.data.photos import from_folders, locate
 from elsewhere.data.reading import Options, from_arrays, from_datasets, from_table
 from elsewhere.io.datasets import are_datasets, is_dataset
@@ -56,6 +58,7 @@ def read(
     y: ArrayLike | None = None,
     text: Names = (),
     mix: bool = False,
+    keep: Names = (),
 ) -> Data:
     """Read labelled rows from several domains.
 
@@ -71,8 +74,10 @@ def read(
         positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
             A group that is in a held-out domain leaves that fold's training rows. In an `.npz`, an array.
+            By default it is an identifier that recurs. With `"none"`, no IDs or copies link any rows.
         time: a column of dates or numbers. Each fold then trains on the other domains' past, and scores the
-            held-out domain's future. It stays an input unless it is dropped.
+            held-out domain's future. It stays an input unless it is dropped. By default it is a time by
+            which the domains' targets move together, if there is one. `"none"` looks for none.
         drop: columns to leave out, as a list or as `"a,b"`.
         categorical: columns whose numbers are names.
         na: marks for missing cells, each as `token` or `column=token`, or by column as in `{"chol": 0}`.
@@ -89,6 +94,7 @@ def read(
         y: their targets. `domain`, `group` and `time` are then arrays too.
         text: columns of free text, where that is not plain from their cells.
         mix: use a table's other columns beside its images.
+        keep: columns that stay inputs although they look like identifiers, or give the target away.
 
     >>> import elsewhere as ew, pandas as pd
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -99,6 +105,15 @@ def read(
     """
     options = Options(
         task, positive, as_list(drop), as_list(categorical), _marks(na), progress, text=as_list(text), mix=mix
+    )
+    finds_groups, finds_time = (not (isinstance(link, str) and link == NONE) for link in (group, time))
+    group, time = group if finds_groups else None, time if finds_time else None
+    link = partial(
+        linked,
+        keep=as_list(keep),
+        categorical=[*options.categorical, *options.text],
+        finds_groups=finds_groups,
+        finds_time=finds_time,
     )
     names = split_names([columns]) if isinstance(columns, str) else as_list(columns)
     expected = [name for name in (target, domain, group) if isinstance(name, str)]
@@ -117,14 +132,14 @@ def read(
     for_named = {"target": target, "image": image, "mix": mix or None, **for_files}
     for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}
     for_tables |= {"text": options.text, "decimal": decimal, "dates": dates, "encoding": encoding}
-    for_tables |= {"domain": domain, "group": group, "time": time}
+    for_tables |= {"domain": domain, "group": group, "time": time, "keep": keep}
     if source is None:
         if x is None or y is None or domain is None:
             raise InputError(
                 "Give a file, a data frame or a benchmark's name, or else all of x, y and domain."
             )
         _refuse(for_named, "arrays")
-        return from_arrays(x, y, domain, group, options, dialect, time)
+        return link(from_arrays(x, y, domain, group, options, dialect, time))
     if (
         x is not None
         or y is not None
@@ -149,14 +164,14 @@ def read(
             return source
     if isinstance(source, Mapping) and are_datasets(source):
         _refuse(for_tables, "Datasets")
-        return replace(from_datasets(source, options), name=name or "data")
+        return replace(link(from_datasets(source, options)), name=name or "data")
     if is_dataset(source):
         raise InputError(
             'Give a Dataset for each domain, by its name: {"photo": photos, "sketch": sketches}.'
         )
     if (frame := named_rows(source)) is not None:
         _refuse(for_files, "a data frame")
-        return of_table(Table.of(frame, dialect))
+        return link(of_table(Table.of(frame, dialect)))
     paths = as_paths(source)
     if not (target and paths[0].is_dir()) and (known := benchmark_name(paths)):
         _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
@@ -171,7 +186,7 @@ def read(
         data = of_table(Table.read(paths, dialect, progress))
         pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
     return replace(
-        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
+        link(data), name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
     )
 
 
@@ -188,14 +203,16 @@ def _from_npz(path: Path, group: str | None, options: Options, dialect: Dialect)
     x, y, domains = (arrays[name] for name in names[:3])
     groups = arrays.get((group or "group").lower())
     data = from_arrays(x, y, domains, groups, options, dialect)
-    notes = data.notes
-    others = [name for name, array in arrays.items() if name not in names and array.shape == (len(x),)]
-    if others and groups is None:
-        notes += (
-            f"Not used: {listing(others)}. If one names the rows that belong together, such as a recording's "
-            "windows, give it as --group: otherwise validation flatters.",
-        )
-    return replace(data, notes=notes, schema=replace(data.schema, group=group))
+    data = replace(data, schema=replace(data.schema, group=group))
+    others = {name: array for name, array in arrays.items() if name not in names and array.shape == (len(x),)}
+    if not others or groups is not None:
+        return data
+    note = (
+        f"Not inputs: {listing(others)}. If one names the rows that belong together, such as a recording's "
+        "windows, give it as --group."
+    )
+    unused = Table.of(pd.DataFrame(others).iloc[data.row_numbers], dialect)
+    return replace(data, notes=(*data.notes, note), unused=unused)
 
 
 def _scan_column(table: Table, name: str, skip: bool, progress: bool) -> tuple[Images, Array, list[str]]:

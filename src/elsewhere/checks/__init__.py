@@ -1,43 +1,42 @@
-"""What to know about data before training on it. A finding changes nothing: the fix is the user's."""
+"""What to know about data before training on it, and what reading has already done about it."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from elsewhere.checks import (
     balance,
+    design,
     disguises,
-    duplicates,
     extremes,
-    identifiers,
     leaks,
     relations,
     shifts,
     signals,
     texts,
-    times,
 )
+from elsewhere.checks.leaks import require_no_restatement
 from elsewhere.checks.sample import Sample
 from elsewhere.core.finding import Finding
 from elsewhere.data.dataset import Data
 
-__all__ = ["examine", "is_slow"]
+__all__ = ["examine", "is_slow", "require_no_restatement"]
 
 QUICK_CELLS = 2_000_000
 
 
 def examine(
-    data: Data, ordered: bool = False, tell: Callable[[float], None] = lambda _: None
+    data: Data, ordered: bool = True, tell: Callable[[float], None] = lambda _: None
 ) -> list[Finding]:
     """The gravest first. A benchmark's shifts are its purpose, so it has none.
 
     Args:
-        ordered: whether the domains are already treated as periods.
+        ordered: whether domains that are periods are scored from their past.
         tell: takes the share of the work that is done.
     """
     if data.is_benchmark:
         return []
     sample = Sample.of(data)
     first = [
-        identifiers.columns(sample),
+        design.identifiers(data),
         leaks.of_target(sample),
         texts.telling_terms(data),
         disguises.missing_values(sample),
@@ -49,9 +48,9 @@ def examine(
     others: list[Iterable[Finding]] = [
         () if data.schema.target in faulty else extremes.wild_target(data),
         extremes.wild_inputs(rest),
-        duplicates.rows(data),
-        () if ordered else times.periods(data),
-        () if ordered else times.shared_dates(data),
+        design.copies(data),
+        design.periods(data) if ordered else (),
+        design.shared_time(data),
         balance.rare_outcome(data),
         balance.sizes(data),
         balance.label_shift(data),

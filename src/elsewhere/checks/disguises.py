@@ -9,6 +9,7 @@ from elsewhere.checks.finding import source_rows
 from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
+from elsewhere.core.quoting import quoting
 from elsewhere.core.types import Array
 from elsewhere.io.kinds import NUMBER
 
@@ -37,7 +38,8 @@ def missing_values(sample: Sample) -> Iterator[Finding]:
                 where += f", which include all of {whole}"
             message = f"{name} is {value} in {where}, and otherwise {rest.min():g} to {rest.max():g}."
             fix = f"If {value} means missing, say so: --na {shlex.quote(f'{name}={value}')}"
-            yield Finding("disguised-missing", (name,), message, fix)
+            stored = f"{name} is {value} in some rows, far from its other values."
+            yield Finding("disguised-missing", (name,), quoting(message, stored), fix)
 
 
 def _stands_apart(mark: float, rest: Array) -> bool:

@@ -9,7 +9,7 @@ from elsewhere.data.dataset import Data
 
 MOST_SHOWN = 6
 # These are faults, which the user should act on. The other kinds describe the data.
-FAULTS = ("leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates")
+FAULTS = ("leak", "disguised-missing", "wild-value")
 
 
 def drop(names: Iterable[str]) -> str:

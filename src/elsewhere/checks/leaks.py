@@ -1,21 +1,25 @@
 """Columns that give the target away, and so will hardly be there when the model is used."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
 from elsewhere.checks.finding import drop
 from elsewhere.checks.sample import Sample
-from elsewhere.core.errors import listing
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.types import Array
-from elsewhere.io.kinds import NUMBER
+from elsewhere.data.dataset import Data
+from elsewhere.io.kinds import NUMBER, TEXT
 
 FEWEST_ROWS = 40
 FEWEST_ERRORS = 15  # of a blind guess
 LEAKING = 0.98  # the share of a blind guess's errors that one column removes
 MOST_UNKNOWN = 0.25  # the share of the rows in which one value, such as "unknown", may tell nothing
 UNEXPLAINED = 1e-4  # the share of the variance that rounding may leave beside a sum
+RESTATING = 0.9999  # the rank correlation of a regression's target with the same in other units
 MOST_TERMS = 300
 GAPS = (0.05, 0.2, 0.5)  # a sum is sought among the columns with fewer missing cells than each of these
 
@@ -23,6 +27,7 @@ GAPS = (0.05, 0.2, 0.5)  # a sum is sought among the columns with fewer missing 
 def of_target(sample: Sample) -> Iterator[Finding]:
     if len(sample.y) < FEWEST_ROWS:
         return
+    sample = sample.without(set(sample.data.vouched))
     target, fix = sample.data.schema.target, "If that is not known when predicting, leave it out:"
     n_classes = len(sample.data.task.classes)
     y = sample.y if n_classes else np.searchsorted(np.sort(sample.y), sample.y)
@@ -37,6 +42,35 @@ def of_target(sample: Sample) -> Iterator[Finding]:
     if terms := _any_sum(sample.without(leaking)):
         message = f"{target} can be worked out from {listing(terms)}: it is {_formula(terms)}."
         yield Finding("leak", tuple(terms), message, f"{fix} {drop(terms)}")
+
+
+def require_no_restatement(data: Data, findings: Sequence[Finding]) -> None:
+    """Refuse a table in which some of the inputs are the target again, in other words or units.
+
+    Only the user knows whether they will be there when predicting. A measurement that merely separates the
+    classes well is left to its finding, since easy problems have those.
+    """
+    leaks = [each for each in findings if each.kind == "leak" and _restates(data, each.columns)]
+    names = [name for leak in leaks for name in leak.columns]
+    if leaks and len(names) < len(data.schema.columns):
+        raise InputError(
+            f"{' '.join(leak.message for leak in leaks)} If that is not known when predicting, add "
+            f"{drop(names)}. If it is, add --keep {shlex.quote(','.join(names))}. "
+            "In Python, give drop= or keep=."
+        )
+
+
+def _restates(data: Data, names: Sequence[str]) -> bool:
+    """Return whether the target is these columns' sum, recoding or rescaling, or shows in their gaps."""
+    if names[0].isdigit() or data.schema.columns[names[0]] == TEXT:  # an array's columns, or a telling word
+        return False
+    if len(names) > 1:
+        return True
+    column, target = pd.Series(data.inputs[names[0]]), pd.Series(data.y)
+    if not data.task.classes:
+        return column.dtype.kind == "f" and abs(column.corr(target, "spearman")) > RESTATING
+    is_told_by_gaps = column.isna().any() and target[column.notna()].nunique() == 1
+    return bool(is_told_by_gaps or column.nunique() <= 3 * len(data.task.classes))
 
 
 def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:

@@ -61,11 +61,25 @@ Positive = Annotated[
 ]
 Group = Annotated[
     str | None,
-    option(READING, "--group", "COL", "Rows that share this column, or array, are never split apart."),
+    option(
+        READING,
+        "--group",
+        "COL",
+        "Rows that share this are never split apart. Default: an ID that recurs. Or none.",
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    option(READING, "--keep", "COLS", "Inputs to use although they look like identifiers or leaks."),
 ]
 Time = Annotated[
     str | None,
-    option(READING, "--time", "COL", "Train on the other domains' past, and score this one's future."),
+    option(
+        READING,
+        "--time",
+        "COL",
+        "Train on the past, and score the future. Default: days that link domains. Or none.",
+    ),
 ]
 
 Image = Annotated[str | None, option(IMAGES, "--image", "COL", "A table's column of image paths.")]
@@ -127,7 +141,13 @@ Threshold = Annotated[
     ),
 ]
 Ordered = Annotated[
-    bool, option(SEARCH, "--ordered", None, "The domains are periods: train on the past only.")
+    bool | None,
+    option(
+        SEARCH,
+        "--ordered/--no-ordered",
+        None,
+        "Score each domain from its past. Default: if they are periods.",
+    ),
 ]
 Order = Annotated[
     list[str] | None, option(SEARCH, "--order", "A,B,...", "--ordered, with the periods in this order.")
@@ -226,10 +246,11 @@ def read(context: Context) -> "ew.Data":
         "dates",
         "encoding",
         "drop",
+        "keep",
         "categorical",
         "text",
         "mix",
     )
     return ew.read(
-        given["data"], columns=names(given["columns"]) or None, **{name: given[name] for name in single}
+        given["data"], columns=names(given["columns"]) or None, **{name: given.get(name) for name in single}
     )

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
@@ -65,6 +67,10 @@ class Data:
         unused: the columns that are no inputs, for subgroups.
         source_index: each row's number in the source, if some were left out.
         images: those that a column of `x` names, if they are mixed with its other columns.
+        identifiers: the columns that name a row or a person, and so are no inputs.
+        vouched: the inputs that the user keeps, though they may look like identifiers or leaks.
+        group_is_inferred: whether the group is an identifier that the user did not name.
+        copies: for each row, the first row of which it is a copy, or itself. None if there are no copies.
     """
 
     x: Rows
@@ -84,6 +90,10 @@ class Data:
     unused: Table | None = None
     source_index: Array | None = None
     images: Images | None = None
+    identifiers: tuple[str, ...] = ()
+    vouched: tuple[str, ...] = ()
+    group_is_inferred: bool = False
+    copies: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -118,12 +128,14 @@ class Data:
 
     @cached_property
     def subject(self) -> Array:
-        return np.arange(len(self)) if self.group is None else subjects_of(self.group)
+        """A number for each row, which is equal for the rows of a group and for copies."""
+        subject = np.arange(len(self)) if self.group is None else subjects_of(self.group)
+        return subject if self.copies is None else joined(subject, self.copies)
 
     @cached_property
     def is_in_several_domains(self) -> Array:
-        """For each row, whether its group is in another domain too."""
-        if self.group is None:
+        """For each row, whether its group or a copy of it is in another domain too."""
+        if self.group is None and self.copies is None:
             return np.zeros(len(self), bool)
         return pd.Series(self.domain).groupby(self.subject).transform("nunique").to_numpy() > 1
 
@@ -194,3 +206,16 @@ class Data:
 def subjects_of(group: Array) -> Array:
     """Each row's group, numbered from 0. A row with none has a number of its own."""
     return np.unique(np.where(group < 0, -1 - np.arange(len(group)), group), return_inverse=True)[1]
+
+
+def joined(*keys: Array) -> Array:
+    """Number the sets of rows that are linked by sharing any of these keys, in the order of their first rows.
+
+    >>> joined(np.array([5, 5, 6, 7]), np.array([1, 2, 2, 3])).tolist()
+    [0, 0, 0, 1]
+    """
+    firsts = [np.unique(key, return_index=True, return_inverse=True) for key in keys]
+    size = len(keys[0])
+    ends = np.tile(np.arange(size), len(keys)), np.concatenate([first[kind] for _, first, kind in firsts])
+    graph = coo_array((np.ones(len(ends[0])), ends), shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)

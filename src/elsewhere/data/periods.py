@@ -2,12 +2,13 @@
 
 import calendar
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.types import Array
+from elsewhere.data.times import CLOCKS, words_of_name
 
 MONTHS = [name.lower() for name in calendar.month_abbr[1:]]
 YEAR = r"(?<!\d)(19|20)\d\d(?!\d)"
@@ -16,32 +17,42 @@ MOST_YEARS = 5  # over which months such as Dec 20 are taken to run
 OVERLAP = 0.01  # the share of a period's rows that may lie in the next
 
 
-def by_dates(columns: Iterable[Array], domain: Array, names: Sequence[str]) -> tuple[str, ...]:
+def by_dates(
+    columns: Mapping[str, Array], domain: Array, names: Sequence[str], domain_column: str | None
+) -> tuple[str, ...]:
     """The order in which the domains follow each other in some column of dates, if they do."""
-    for days in columns:
+    for column, days in columns.items():
         spans = pd.Series(days).groupby(domain).quantile(np.array([OVERLAP, 1 - OVERLAP])).unstack()
         spans = (
             spans.reindex(range(len(names))).set_axis(["start", "end"], axis="columns").sort_values("start")
         )
         starts, ends = spans.to_numpy().T
-        if len(names) > 1 and (starts[1:] >= ends[:-1]).all() and (np.diff(starts) > 0).all():
+        is_spread = (ends > starts).any()  # one date for each site may be that of its export
+        if (
+            len(names) > 1
+            and (is_spread or column == domain_column)
+            and (starts[1:] >= ends[:-1]).all()
+            and (np.diff(starts) > 0).all()
+        ):
             return tuple(names[index] for index in spans.index)
     return ()
 
 
-def by_names(names: Sequence[str], domain: Array | None = None) -> tuple[str, ...]:
+def by_names(names: Sequence[str], domain: Array | None = None, column: str | None = None) -> tuple[str, ...]:
     """The order that names such as `Q4 2020` or `Nov` show, or nothing if they leave it in doubt.
 
     With no year, they do not say where the year turns. Then each row's `domain` is evidence too.
+    Plain numbers are periods if the name of their `column` is a unit of time.
 
     >>> by_names(["Q1 2021", "Q4 2020"]), by_names(["Dec", "Jan", "Nov"]), by_names(["Feb", "Nov"])
     (('Q4 2020', 'Q1 2021'), ('Nov', 'Dec', 'Jan'), ())
     """
-    times = [_time(name.lower()) for name in names]
+    spelled = _with_unit(names, column)
+    times = [_time(name) for name in spelled]
     if not all(times) or len(set(times)) < len(times) or len({len(time) for time in times}) > 1:
         return ()
     order = sorted(range(len(names)), key=times.__getitem__)
-    rising, cycles = np.array(sorted(times)), {_cycle(name.lower()) for name in names}
+    rising, cycles = np.array(sorted(times)), {_cycle(name) for name in spelled}
     if len(cycles) > 1:
         return ()
     start: int | None = 0
@@ -53,6 +64,18 @@ def by_names(names: Sequence[str], domain: Array | None = None) -> tuple[str, ..
         elif not _are_days_of_one_year(*rising.T[:2]):
             start = None
     return () if start is None else tuple(names[index] for index in order[start:] + order[:start])
+
+
+def are_times(names: Sequence[str], column: str | None) -> bool:
+    """Return whether every name is that of a period, such as `Nov`, even if their order is in doubt."""
+    return len(names) > 1 and all(map(_time, _with_unit(names, column)))
+
+
+def _with_unit(names: Sequence[str], column: str | None) -> list[str]:
+    """Return the names in lower case, and as `month 3` for a `3` in a column that is called so."""
+    words = words_of_name(column or "")
+    unit = words if words == "quarter" else CLOCKS.get(words)
+    return [f"{unit} {name}" if unit and name.isdigit() and len(name) < 4 else name.lower() for name in names]
 
 
 def _cycle(name: str) -> int:

@@ -15,6 +15,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.data import labels, notes, periods
 from elsewhere.data.dataset import Data
+from elsewhere.data.identifiers import subjects_named
 from elsewhere.data.photos import image_column, image_notes
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import NO_NUMBER, Target
@@ -300,9 +301,9 @@ def _assemble(
         domains,
         task,
         schema,
-        None if group is None else cells.names(group).cat.codes.to_numpy(np.int64),
+        None if group is None else subjects_named(group),
         task_is_a_guess=bool(target.is_numeric and classes and options.task is None and not schema.positives),
-        timeline=periods.by_names(domains, codes),
+        timeline=periods.by_names(domains, codes, schema.domain),
     )
     told += notes.of_groups(data, getattr(group, "name", None))
     return replace(data, notes=(notes.of_task(schema.target, task), *describe(data), *told))
@@ -315,7 +316,7 @@ def _with_the_rest(data: Data, reader: Reader, time: str | None) -> Data:
     unused = [name for name in table.names if name not in used]
     data = replace(
         data,
-        timeline=periods.by_dates(dates.values(), data.domain, data.domains) or data.timeline,
+        timeline=periods.by_dates(dates, data.domain, data.domains, schema.domain) or data.timeline,
         dates=dates,
         unused=table.only(unused) if unused else None,
         source_index=table.index.to_numpy(),

@@ -1,12 +1,10 @@
 """The 80/20 split of each domain."""
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
+from elsewhere.data.dataset import Data, joined
 
 ONE_IN = 5
 # A row that recurs more often than both of these is a common value of discrete columns, not a duplicate.
@@ -46,18 +44,9 @@ def split_in_time(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
 
 def _units(data: Data, rows: Array) -> Array:
     """Number the sets of rows that must stay together, in the order of their first rows."""
-    position = np.arange(len(rows))
-    _, first, kind, count = np.unique(
-        data.row_hashes[rows], return_index=True, return_inverse=True, return_counts=True
-    )
-    common = count[kind] > max(COMMON_COUNT, COMMON_SHARE * len(rows))
-    links = [np.where(common, position, first[kind])]
-    if data.group is not None:
-        _, first, kind = np.unique(data.group[rows], return_index=True, return_inverse=True)
-        links.append(np.where(data.group[rows] < 0, position, first[kind]))
-    ends = np.tile(position, len(links)), np.concatenate(links)
-    graph = coo_array((np.ones(len(ends[0])), ends), shape=(len(rows), len(rows)))
-    return connected_components(graph, directed=False)[1]
+    _, kind, count = np.unique(data.row_hashes[rows], return_inverse=True, return_counts=True)
+    is_common = count[kind] > max(COMMON_COUNT, COMMON_SHARE * len(rows))
+    return joined(np.where(is_common, -1 - np.arange(len(rows)), kind), data.subject[rows])
 
 
 def _every_fifth(y: Array, are_classes: bool, rng: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """When each row was recorded, so that a comparison can train on the past and score the future."""
 
+import re
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,14 +10,40 @@ from elsewhere.core.types import Array
 from elsewhere.io import cells
 
 FEWEST_TIMES = 2
+# The words by which a column's name tells a unit of time.
+SPELLINGS = {
+    "year": "year yr yyyy jahr año ano année annee",
+    "month": "month mnth monat mes mês mois",
+    "week": "week wk woche semana semaine",
+    "day": "day doy tag día dia jour",
+    "hour": "hour hr",
+    "time": "date time timestamp datetime period t",
+}
+CLOCKS = {word: unit for unit, words in SPELLINGS.items() for word in words.split()}
+PARTS = {"year": 2000, "month": 1, "week": 1, "day": 1}  # of a date, with what stands for an absent one
+BIRTH = {"birth", "born", "dob", "birthdate", "birthday"}
+
+
+def words_of_name(name: str) -> str:
+    """Return the words of a column's name, in lower case.
+
+    >>> words_of_name("PatientID"), words_of_name("visit_date.1")
+    ('patient id', 'visit date 1')
+    """
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 class Times(NamedTuple):
-    """A column's name, and its `values`: numbers, or days since 1970. A missing one is NaN."""
+    """A column's name, and its `values`: numbers, or days since 1970. A missing one is NaN.
+
+    Attributes:
+        is_inferred: whether reading found that the domains share this time, and the user did not name it.
+    """
 
     name: str
     values: Array
     are_dates: bool
+    is_inferred: bool = False
 
     @classmethod
     def of(cls, name: str, typed: Any) -> Self:

@@ -4,7 +4,8 @@ from elsewhere.core import metrics
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Json
 from elsewhere.core.uncertainty import is_share
-from elsewhere.report import wording
+from elsewhere.report import links, wording
+from elsewhere.study.folds import MOST_GROUPS
 
 MOST_NAMED = 20
 METRICS = {
@@ -92,9 +93,10 @@ def design(summary: Json) -> list[str]:
     return [
         _data(summary),
         _folds(summary),
-        *wording.links(summary),
+        *links.sentences(summary),
+        *wording.small_domains(summary),
         search,
-        wording.SELECTIONS[summary["selection"]],
+        _selection(summary),
         *repeats,
     ]
 
@@ -129,7 +131,7 @@ def tau_scale(metric: str) -> str:
 
 def paragraph(summary: Json) -> str:
     """For the methods section of a paper."""
-    procedure, found = summary["recommended"], summary["diagnostics"] or {}
+    procedure, found = wording.headline(summary), summary["diagnostics"] or {}
     sentences = [
         "We used internal-external cross-validation, in which whole domains (sites) are held out.",
         *design(summary),
@@ -138,9 +140,8 @@ def paragraph(summary: Json) -> str:
         f"We computed {summary['metric']} within each held-out domain.",
     ]
     if procedure.get("domain_intervals"):
-        sentences.append(
-            "Its standard error came from a half-sample bootstrap of that domain's rows or subjects."
-        )
+        units = "blocks of time" if summary["links"]["time"] else "rows or subjects"
+        sentences.append(f"Its standard error came from a half-sample bootstrap of that domain's {units}.")
     if procedure.get("pooled"):
         sentences.append(
             f"We pooled {tau_scale(summary['metric'])} by a random-effects meta-analysis, with restricted "
@@ -183,6 +184,21 @@ def _data(summary: Json) -> str:
     return (
         f"The data has {sum(data['rows'].values()):,} rows from {len(data['rows'])} domains, and the task is "
         f"to predict {data['target']}{inputs}."
+    )
+
+
+def _selection(summary: Json) -> str:
+    """Return how the settings were chosen. Leave-one-out selection holds many domains out in groups."""
+    if summary["selection"] != "leave-one-out":
+        return wording.SELECTIONS[summary["selection"]]
+    n_domains = len(summary["data"]["rows"]) - len(summary["data"]["reserved"])
+    if summary["ordered"]:
+        return "Settings were chosen by scoring the later training periods, each from its own past."
+    n_groups = summary["data"].get("domain_groups", min(n_domains, MOST_GROUPS))
+    if n_groups == n_domains:
+        return "Settings were chosen by holding out each training domain in turn."
+    return (
+        f"Settings were chosen by holding out the training domains in groups, of which there were {n_groups}."
     )
 
 

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.data.splits import split
 from elsewhere.study.folds import LEAVE_ONE_OUT, ORACLE, require_possible
 
@@ -12,8 +13,19 @@ if TYPE_CHECKING:
 
 def require_feasible(plan: "Plan") -> None:
     require_possible(plan.selection, plan.folds)
+    _require_enough_groups(plan)
     _require_rows_beyond_links(plan)
     _require_validation_rows(plan)
+
+
+def _require_enough_groups(plan: "Plan") -> None:
+    """Refuse groups so few that a model of them would be about single people."""
+    data = plan.data
+    if data.group is not None and (count := data.subject.max() + 1) < FEWEST_PEOPLE:
+        raise InputError(
+            f"There are only {count} groups, and whatever a model keeps must rest on {FEWEST_PEOPLE} or "
+            "more. If they are not people, use --group none."
+        )
 
 
 def _require_rows_beyond_links(plan: "Plan") -> None:
@@ -29,9 +41,9 @@ def _require_rows_beyond_links(plan: "Plan") -> None:
         if held_out not in tests:
             fix = "Use --selection training-domain, which holds out less."
         elif time:
-            fix = "If the domains follow each other in time, use --ordered in place of --time."
+            fix = "If the domains follow each other, use --ordered. To ignore the time, use --time none."
         else:
-            fix = "There are too few groups to hold some out."
+            fix = "There are too few groups to hold some out. To ignore them, use --group none."
         linked = f"the later rows of {time.name!r}" if time else "their groups"
         raise InputError(
             f"Holding out {listing(held_out, 6)} with {linked} leaves nothing to train on. {fix}"

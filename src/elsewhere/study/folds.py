@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.data import periods
 from elsewhere.data.dataset import Data
 from elsewhere.io.cells import casefold_key, key
 
@@ -70,7 +71,10 @@ class Folds:
             return folds
         asked = [(name,) for name in order if name in _named(data, test_domains, "test domain")]
         if (order[0],) in asked:
-            raise InputError(f"{order[0]} is the first period, so there is no past to train on.")
+            raise InputError(
+                f"{order[0]} is the first period, so there is no past to train on. To train on its future, "
+                "add --no-ordered, or ordered=False in Python."
+            )
         tests = asked or groups[1 + (selection == LEAVE_ONE_OUT and len(groups) > 2) :]
         return replace(folds, tests=tuple(Fold(folds._from(test[0]), test) for test in tests))
 
@@ -123,8 +127,18 @@ def _named(data: Data, names: Sequence[str], kind: str) -> list[str]:
     return [spelled[casefold_key(key(name))] for name in names]
 
 
-def order_of(data: Data, ordered: bool | Sequence[str]) -> Domains:
-    """The periods from first to last, or nothing."""
+def order_of(data: Data, ordered: bool | Sequence[str] | None) -> Domains:
+    """Return the periods from first to last, or nothing. With `ordered=None`, the data decides."""
+    if ordered is None:
+        if data.protocol or (data.time and not data.time.is_inferred):
+            return ()
+        if not data.timeline and periods.are_times(data.domains, data.schema.domain):
+            raise InputError(
+                f"The domains look like periods, but their order is in doubt: {listing(data.domains)}. To "
+                "score each from its past, list them with --order FIRST,...,LAST. If they do not follow each "
+                "other, add --no-ordered. In Python, give ordered= the list, or False."
+            )
+        return data.timeline
     if isinstance(ordered, bool):
         if ordered and not data.timeline:
             raise InputError(

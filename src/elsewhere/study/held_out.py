@@ -1,6 +1,6 @@
 """What each row of the table predicted for the test domains, gathered from all the folds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import TypeAlias
 
@@ -32,6 +32,10 @@ class HeldOut:
     @property
     def names(self) -> list[str]:
         return [*self.plan.names, RESERVED_NAME]
+
+    def only(self, name: str) -> "HeldOut":
+        """Return the same predictions, as if every fold had recommended this method."""
+        return replace(self, entries={contest: {name: of[name]} for contest, of in self.entries.items()})
 
     def entry(self, name: str, fold: Fold, turn: int) -> Entry | None:
         choices = self.entries[fold.held_out, turn]

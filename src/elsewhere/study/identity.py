@@ -19,6 +19,7 @@ def identity_of(plan: "Plan") -> Json:
     unusual = {
         "criterion": None if plan.metric.decides else plan.metric.criterion(plan.data.task).name,
         "time": time and hashlib.sha256(time.values.tobytes()).hexdigest(),
+        "copies": plan.data.copies is not None and plan.links.shares_groups,
         "folds": "one at a time" if plan.folds.singly else None,
         "protocol": DOMAINBED if plan.problem.as_domainbed else None,
     }

@@ -9,7 +9,7 @@ from elsewhere.core.durations import Duration, as_seconds
 from elsewhere.core.encoders import SMALL_ENCODERS
 from elsewhere.core.errors import InputError, require_count
 from elsewhere.core.examples import View
-from elsewhere.core.metrics import METRICS, Metric, metric_for
+from elsewhere.core.metrics import METRICS, Metric, metric_for, telling_metric
 from elsewhere.core.problem import Problem
 from elsewhere.core.seeds import derive, digest
 from elsewhere.data.dataset import Data
@@ -87,7 +87,7 @@ class Plan:
         image_size: int | None = None,
         repeats: int = 1,
         budget: Duration | None = None,
-        ordered: bool | Sequence[str] = False,
+        ordered: bool | Sequence[str] | None = False,
         one_at_a_time: bool = False,
         threshold: float | str | None = None,
         refit: bool = True,
@@ -102,10 +102,12 @@ class Plan:
         require_count("seed", seed, at_least=0)
         if data.task_is_a_guess and str(metric) in METRICS and METRICS[str(metric)].task == "regression":
             data = as_regression(data)
+        order = order_of(data, ordered)
+        if data.time and data.time.is_inferred and (order or data.protocol):
+            data = replace(data, time=None)  # the design that the user has asked for comes first
         encoding = Encoding.of(data, encoder, finetune, image_size)
         if steps is not None:
             require_count("steps", steps)
-        order = order_of(data, ordered)
         if order and data.time:
             raise InputError(
                 "--ordered is for domains that follow each other, and --time for domains that are side by "
@@ -187,7 +189,7 @@ class Plan:
         return derive(self.seed, "repeat", turn // self.links.passes)
 
     def turns(self, repeat: int) -> range:
-        """The numbers that a repeat's trials have in its place: one for each pass of crossed folds."""
+        """The numbers that a repeat's trials have in its place: one for each pass over the folds."""
         return range(repeat * self.links.passes, (repeat + 1) * self.links.passes)
 
     def n_rows(self, split: Split) -> int:
@@ -325,12 +327,13 @@ def _problems(encoding: Encoding) -> list[Problem]:
 
 
 def _metric(data: Data, name: str | None) -> Metric:
-    """Accuracy cannot tell a good model of a rare outcome from a constant, so unasked it decides nothing.
+    """Return the named metric, which makes the choices, or a default that can tell a model from a constant.
 
-    A benchmark keeps to its published protocol.
+    The default for classes is only reported, and log-loss decides. A benchmark keeps its published protocol.
     """
-    decides = name is not None or not data.task.classes or data.protocol is not None
-    return replace(metric_for(data.task, name), decides=decides)
+    if name is not None or not data.task.classes or data.protocol is not None:
+        return metric_for(data.task, name)
+    return replace(telling_metric(data.class_counts), decides=False)
 
 
 def _stages(data: Data, metric: Metric, threshold: float | str | None) -> tuple[Stage, ...]:

@@ -30,6 +30,7 @@ from elsewhere.study.plan import Plan
 from elsewhere.study.selection import Contest, Entry
 
 Part: TypeAlias = tuple[Array, Array]  # some rows, and predictions for them
+TIME_BLOCKS = 15
 
 
 class Predicted(NamedTuple):
@@ -136,7 +137,15 @@ def scores_at(
 def scored(data: Data, rows: Array, predictions: Array) -> Scored:
     """Some rows' predictions, to be scored in each domain."""
     domains = Groups(data.domain[rows], len(data.domains))
-    return Scored(data.y[rows], predictions, data.task, domains, data.subject[rows])
+    return Scored(data.y[rows], predictions, data.task, domains, _resampled_together(data, rows))
+
+
+def _resampled_together(data: Data, rows: Array) -> Array:
+    """Return each row's subject, or its block of time if days are held out, since those vary together."""
+    if not data.time or not len(rows):
+        return data.subject[rows]
+    times = np.nan_to_num(data.time.values[rows])
+    return np.digitize(times, np.quantile(times, np.linspace(0, 1, TIME_BLOCKS, endpoint=False)))
 
 
 def scores_by_domain(data: Data, metric: Metric, parts: Sequence[Part]) -> dict[str, float | None]:

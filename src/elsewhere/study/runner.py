@@ -76,18 +76,23 @@ class Runner:
         shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
         model, of_model = self._final(held_out, recommended, save) if recommended else (None, {"saved": None})
         others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
-        summary = summarise(held_out, recommended, by) | shared | of_model
+        summary = summarise(held_out, recommended, by, save) | shared | of_model
         return Comparison(summary, others, model, held_out.frame(), trials_frame(plan, records))
 
     def _final(self, held_out: HeldOut, recommended: Entry, save: str | None) -> tuple[Model, Json]:
         """The model for all domains, and what the summary says of it."""
         final = held_out.entries[self.plan.folds.reserved, 0]
         if (saved := final[save] if save else recommended) is None:
-            raise InputError(f"Every trial of {save} failed, so it cannot be saved.")
+            records = self.dispatcher.records
+            errors = (records[trial].error for trial in records if trial.candidate.name == save)
+            cause = next(filter(None, errors), "They diverged: try a lower --set lr=...")
+            raise InputError(f"Every trial of {save} failed, so it cannot be saved. {cause}")
         model = self._refit(saved)
         with on_one_thread(saved):
-            diagnostics = diagnose(held_out, model)
-            at_new_sites = new_site.describe(held_out, saved, model.pipeline.stages)
+            diagnostics = diagnose(held_out, model, save)
+            at_new_sites = new_site.describe(
+                held_out.only(save) if save else held_out, saved, model.pipeline.stages
+            )
         return model, {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
 
     def test(self) -> tuple[HeldOut, Entry | None]:
