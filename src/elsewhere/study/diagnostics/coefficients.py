@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.rounding import common_values
 from elsewhere.core.types import Array, Json
 from elsewhere.features import Featurizer
@@ -73,8 +72,7 @@ def equation(pipeline: Pipeline, columns: Columns, rows: Array, person: Array) -
         else:
             found, at_zero = list(_points(each, column, person, add)), np.zeros(1)
         intercept = intercept + at_zero
-        if len(np.unique(person[pd.isna(column)])) >= FEWEST_PEOPLE:
-            gaps = column[pd.isna(column)]
+        if len(gaps := column[pd.isna(column)]):
             found.append({"kind": "missing", "level": None, "values": add(gaps[:1])[0] - at_zero})
         terms += [{"column": each.name} | term | {"values": term["values"].tolist()} for term in found]
     outputs = [task.classes[task.positive]] if len(task.classes) == 2 else list(task.classes)
