@@ -164,7 +164,7 @@ def test_the_scale_is_stored_and_holds_for_an_image_on_its_own(tmp_path):
     ew.fit(root, "linear", out=tmp_path / "model", **SMALL)
     model = ew.load(tmp_path / "model")
     with warnings.catch_warnings(action="error"):
-        assert model.evaluate(root)["accuracy"].tolist() == [1, 1, 1]
+        assert model.evaluate(root, metric="accuracy")["accuracy"].tolist() == [1, 1, 1]
         assert model.predict(root / "a/dim/0.tif").tolist() == ["dim"]
         assert model.predict([Image.open(root / "a/dim/0.tif")]).tolist() == ["dim"]
     with pytest.warns(UserWarning, match=r"outside the scale of training.*ct\.tif"):

@@ -39,22 +39,9 @@ def test_an_open_decimal_mark_is_trainings(tmp_path):
     assert model.predict({"amount": "45.5"}) == model.predict({"amount": 45.5})
 
 
-@pytest.mark.parametrize(
-    ("trained", "new", "said"),
-    [
-        ("{}", "80%", "in %.*without a unit"),
-        ("${}", "¥80", r"in ¥.*in \$"),
-        ("{}%", "80", "without a unit.*in %"),
-    ],
-)
-def test_another_unit_gets_a_warning(trained, new, said):
-    with pytest.warns(UserWarning, match=f"amount is written {said}"):
-        model_of([trained.format(amount) for amount in AMOUNTS]).predict({"amount": new})
-
-
-def test_another_unit_gets_a_warning_in_data_too():
+def test_another_unit_is_refused_in_data_too():
     rows = ew.read(pd.DataFrame({"amount": ["80%", "20%"], "y": [0.5, 1], "d": 1}), target="y", domain="d")
-    with pytest.warns(UserWarning, match="amount is written in %"):
+    with pytest.raises(ew.InputError, match="'amount' is written in %"):
         model_of(AMOUNTS).predict(rows)
 
 

@@ -58,7 +58,7 @@ def test_the_threshold_is_saved_and_can_be_overruled(cli):
         assert (found["prediction"] == "yes").equals(found["probability_yes"] >= value)
     model = ew.load("model")
     right = pd.Series(model.predict(TABLE) == TABLE["ill"]).groupby(TABLE["site"]).mean()
-    assert model.evaluate(TABLE)["accuracy"].tolist() == pytest.approx(right.tolist())
+    assert model.evaluate(TABLE, metric="accuracy")["accuracy"].tolist() == pytest.approx(right.tolist())
     refused = cli("predict model t.csv --threshold sensitivity=0.9")
     assert refused.status == 2
     assert "must be a number" in refused.err

@@ -20,10 +20,10 @@ from elsewhere.io.files import read_arrays
 from elsewhere.io.folders import is_image
 from elsewhere.io.frames import as_rows
 from elsewhere.io.images import Images
-from elsewhere.io.reader import warn_of_unit
 from elsewhere.io.rows import Columns
 from elsewhere.io.table_folders import holds_tables
 from elsewhere.io.tables import Table
+from elsewhere.io.units import require_units
 
 NO_IMAGES = "This model was trained on a table or on arrays, and takes no image files."
 
@@ -79,7 +79,7 @@ class Intake:
         )
 
     def cells(self, rows: object, all_columns: bool) -> Table | Array:
-        """Rows as their source has them: a table if their columns have names, and otherwise an array."""
+        """Return rows as their source has them: a table if their columns have names, and otherwise an array."""
         if isinstance(rows, Table):
             return rows
         if isinstance(rows, Data):
@@ -87,8 +87,10 @@ class Intake:
                 raise InputError(NO_IMAGES)
             if isinstance(rows.x, Stream):
                 return rows.x[:]
-            _compare_units(rows.schema, self.schema)
-            return Table.of(rows.x, Dialect()) if isinstance(rows.x, pd.DataFrame) else rows.x
+            if not isinstance(rows.x, pd.DataFrame):
+                return rows.x
+            require_units(rows.x, rows.schema.styles, self.schema.styles)
+            return Table.of(rows.x, Dialect())
         if isinstance(rows, str | os.PathLike):
             if (path := as_path(rows)).suffix.lower() != ".npz":
                 return announced(Table.read([path], self.dialect(Dialect(), only=not all_columns)))
@@ -115,10 +117,3 @@ def announced(table: Table) -> Table:
     for note in table.notes:
         warnings.warn(printable(note), stacklevel=2)
     return table
-
-
-def _compare_units(new: Schema, trained: Schema) -> None:
-    for name, style in new.styles.items():
-        unit = style.get("unit")
-        if unit and unit != (usual := trained.styles.get(name, {}).get("unit", unit)):
-            warn_of_unit(name, unit, usual)
