@@ -38,7 +38,8 @@ GUIDED = {
 def scramble(table, site):
     """Other inputs, categories, missing cells, labels and classes, in other places.
 
-    Its patients stay, since they decide which rows are held out with it.
+    Its patients stay, since they decide which rows are held out with it. So would copies, and the rows that
+    it takes from other sites are therefore a little off.
     """
     rng = np.random.default_rng(1)
     kept = table[table["site"] != site]
@@ -47,7 +48,9 @@ def scramble(table, site):
     rows["ward"], rows["ill"] = rng.choice(["annex", "east"], 40), rng.choice(["maybe", "no", "yes"], 40)
     rows["cost"], rows["patient"] = rng.normal(-1e4, 1e3, 40), rng.permutation(rows["patient"])
     twins = kept.head(20).assign(
-        site=site, patient=table["patient"][table["site"] == site].tail(20).to_numpy()
+        site=site,
+        dose=lambda twins: twins["dose"] + 1e-4,
+        patient=table["patient"][table["site"] == site].tail(20).to_numpy(),
     )
     return pd.concat([twins, rows, kept], ignore_index=True)
 

@@ -15,7 +15,7 @@ from rich.console import Console
 from elsewhere.checks import examine, is_slow, require_no_restatement
 from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing, unknown
-from elsewhere.core.files import as_path, require_unused, sealed, write_text
+from elsewhere.core.files import as_path, sealed, write_text
 from elsewhere.core.finding import Finding
 from elsewhere.core.progress import bar
 from elsewhere.core.quoting import without_quotes
@@ -26,8 +26,9 @@ from elsewhere.data.dataset import Data
 from elsewhere.features.encoders import SMALL_BACKBONE, Encoder
 from elsewhere.io.dialect import split_names
 from elsewhere.model import Model
+from elsewhere.model.storage import require_free
 from elsewhere.report import html, text, wording
-from elsewhere.sources import Names, Source, as_list, read
+from elsewhere.sources import Names, Source, as_list, read, with_task_of
 from elsewhere.study.candidates import BLEND, AnyMethod, Methods
 from elsewhere.study.execution.claims import encoder_of
 from elsewhere.study.execution.executors import open_executor
@@ -203,7 +204,7 @@ def compare(
     (['constant', 'linear', 'recommended'], ['a', 'b', 'mean', 'worst'])
     """
     began = time.monotonic()
-    data = _as_data(data, progress, reading)
+    data = _as_data(data, progress, reading, metric)
     require_domains(data)
     if protocol is not None:
         data = under(protocol, data)
@@ -309,10 +310,10 @@ def fit(
     <Model linear: classification of ill>
     """
     if out is not None:
-        require_unused(as_path(out))
+        require_free(as_path(out))
     began = time.monotonic()
     plan = Plan.of(
-        _as_data(data, progress, reading),
+        _as_data(data, progress, reading, metric),
         methods=[method],
         metric=metric,
         selection=selection,
@@ -391,11 +392,13 @@ def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
     return time.monotonic() - began
 
 
-def _as_data(source: Data | Source, progress: bool, reading: dict[str, Any]) -> Data:
+def _as_data(
+    source: Data | Source, progress: bool, reading: dict[str, Any], metric: str | None = None
+) -> Data:
     for name in reading.keys() - inspect.signature(read).parameters:
         raise TypeError(f"There is no argument named {name!r}, neither here nor in read.")
     if not isinstance(source, Data):
-        return read(source, progress=progress, **reading)
+        return read(source, progress=progress, **with_task_of(metric, reading))
     if reading:
         raise InputError(f"The data is already read. Give {listing(f'{name}=' for name in reading)} to read.")
     return source

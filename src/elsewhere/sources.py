@@ -14,8 +14,11 @@ from numpy.typing import ArrayLike
 from elsewhere.benchmarks import BENCHMARKS, benchmark
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path
+from elsewhere.core.metrics import METRICS
 from elsewhere.core.plugins import is_code, made
+from elsewhere.core.task import REGRESSION
 from elsewhere.core.types import AnyPath, Array
+from elsewhere.data.coded import with_codebooks, with_coded_target
 from elsewhere.data.dataset import Data
 from elsewhere.data.linking import NONE, linked
 from elsewhere.data.photos import from_folders, locate
@@ -153,9 +156,10 @@ def read(
 
     def of_table(table: Table) -> Data:
         look = partial(_scan_column, skip=skip_unreadable, progress=progress)
-        return from_table(
+        data = from_table(
             table, options, target=target, domain=domain, group=group, image=image, time=time, look=look
         )
+        return with_codebooks(link(data), with_coded_target(table, data.schema.target, task))
 
     if name := code_in(source):
         source = cast(Source, made(name, "data", lambda _: False))
@@ -171,23 +175,31 @@ def read(
         )
     if (frame := named_rows(source)) is not None:
         _refuse(for_files, "a data frame")
-        return link(of_table(Table.of(frame, dialect)))
+        return of_table(Table.of(frame, dialect))
     paths = as_paths(source)
     if not (target and paths[0].is_dir()) and (known := benchmark_name(paths)):
         _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
         return benchmark(known, data_dir=data_dir, progress=progress)
     if all(path.is_dir() and not holds_tables(path, target is not None) for path in paths):
         _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
-        data = from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress)
+        data = link(from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress))
     elif is_npz(paths):
         _refuse(for_named | {"domain": domain, "time": time}, "an .npz file")
-        data = _from_npz(paths[0], group, options, dialect)
+        data = link(_from_npz(paths[0], group, options, dialect))
     else:
         data = of_table(Table.read(paths, dialect, progress))
         pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
     return replace(
-        link(data), name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
+        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
     )
+
+
+def with_task_of(metric: str | None, reading: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `read`, with the task that a regression's metric implies for a table."""
+    is_of_regression = metric in METRICS and METRICS[metric].task == REGRESSION
+    if is_of_regression and reading.get("target") and not reading.get("task"):
+        return reading | {"task": REGRESSION}
+    return reading
 
 
 def code_in(source: object) -> str:

@@ -251,6 +251,7 @@ def read(context: Context) -> "ew.Data":
         "text",
         "mix",
     )
-    return ew.read(
-        given["data"], columns=names(given["columns"]) or None, **{name: given.get(name) for name in single}
-    )
+    from elsewhere.sources import with_task_of
+
+    reading = with_task_of(given.get("metric"), {name: given[name] for name in single})
+    return ew.read(given["data"], columns=names(given["columns"]) or None, **reading)

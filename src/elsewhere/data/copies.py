@@ -80,7 +80,7 @@ def _is_particular(data: Data, rows: Array, original: Array) -> Array:
     for hashes in _hashed_inputs(data):
         value = pd.factorize(hashes)[0]
         expected *= np.bincount(value, is_distinct)[value[rows]] / n_distinct
-    is_particular: Array = (expected < UNLIKELY) | (data.images is not None)
+    is_particular: Array = (expected < UNLIKELY) | (data.images is not None and data.images.present[rows])
     for name in data.schema.columns_of(TEXT):
         is_particular |= [length_of(str(text)) >= LONG_TEXT for text in data.inputs[name][rows]]
     return is_particular

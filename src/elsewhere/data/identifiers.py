@@ -16,7 +16,7 @@ from elsewhere.data import agreement
 from elsewhere.data.dataset import Data
 from elsewhere.data.times import CLOCKS, words_of_name
 from elsewhere.io import cells
-from elsewhere.io.kinds import FEWEST_WORDS
+from elsewhere.io.kinds import FEWEST_WORDS, NUMBER
 from elsewhere.io.words import length_of
 
 # Patterns for the words of a column's name, from the surest sign of an identifier to the least sure.
@@ -36,6 +36,7 @@ MOST_ROWS_EACH = 20  # on average; more make a category, such as a ward
 NEARLY_ALL = 0.95
 DENSE = 2 / 3  # the share of the numbers in its range that a counter uses
 LONG_NUMBER = 8  # digits
+MOST_COMPARED = 10  # inputs
 
 
 def subjects_named(labels: pd.Series) -> Array:
@@ -173,7 +174,7 @@ def _are_names(typed: "pd.Categorical[Any]", data: Data) -> bool:
         return True
     # Values too rare to be learnt may still be people who visit several sites.
     rare = recurrence.sizes[recurrence.sizes < FEWEST_PEOPLE].sum()
-    return bool(rare >= NEARLY_ALL * recurrence.n_rows) and _share_targets(subject, data)
+    return bool(rare >= NEARLY_ALL * recurrence.n_rows) and _agree(subject, data)
 
 
 def _counts(numbers: Array, domain: Array) -> bool:
@@ -185,10 +186,10 @@ def _counts(numbers: Array, domain: Array) -> bool:
     return False
 
 
-def _share_targets(subject: Array, data: Data) -> bool:
-    """Return whether a subject's rows in one domain tell its targets in another."""
-    targets = agreement.centred(agreement.targets_as_numbers(data), data.domain)
-    return agreement.explained_by_others(targets, np.where(subject < 0, np.nan, subject), data.domain) > 0
+def _agree(subject: Array, data: Data, *inputs: Array) -> bool:
+    """Return whether a subject's rows in one domain tell its target, or one of these inputs, in another."""
+    values = agreement.centred(np.column_stack([agreement.targets_as_numbers(data), *inputs]), data.domain)
+    return agreement.explained_by_others(values, np.where(subject < 0, np.nan, subject), data.domain) > 0
 
 
 def grouped(data: Data, identifiers: Mapping[str, pd.Series]) -> Data:
@@ -213,7 +214,9 @@ def _subjects(labels: pd.Series, data: Data) -> Array:
     digits = pd.to_numeric(names.categories.str.extract(r"(\d+)$", expand=False)).to_numpy(float)
     numbers = np.append(digits, np.nan)[names.codes]
     by_domain = pd.Series(numbers).groupby(data.domain)
-    restarts = by_domain.min().nunique() == 1 and _counts(numbers, data.domain)
-    if not restarts or _share_targets(subject, data):
+    first, used = by_domain.min(), by_domain.nunique().sum()
+    restarts = first.nunique() == 1 and used >= NEARLY_ALL * (by_domain.max() - first + 1).sum()
+    inputs = [data.inputs[each] for each in data.schema.columns_of(NUMBER)[:MOST_COMPARED]]
+    if not restarts or _agree(subject, data, *inputs):
         return subject
     return np.where(subject < 0, -1, subject * len(data.domains) + data.domain)

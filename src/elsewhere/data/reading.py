@@ -14,9 +14,10 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.data import labels, notes, periods
+from elsewhere.data.coded import with_coded_target
 from elsewhere.data.dataset import Data
 from elsewhere.data.identifiers import subjects_named
-from elsewhere.data.photos import image_column, image_notes
+from elsewhere.data.photos import image_column, image_notes, require_mix
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import NO_NUMBER, Target
 from elsewhere.data.times import Times
@@ -73,6 +74,7 @@ def from_table(
     """Without a `domain` column, each file is a domain. `look` scans a table's column of image paths."""
     told = list(table.notes)
     target, domain, group = _roles(table, target, domain, group)
+    table = with_coded_target(table, target, options.task)
     table, strays = without_strays(table, target, domain)
     left_out = {target, domain, group, *find_columns(options.drop, table.names)}
     inputs = [name for name in table.names if name not in left_out]
@@ -82,6 +84,7 @@ def from_table(
         else find_column(image, table.names)
     )
     schema = Schema(target, domain, marks=marks_by_column(options.na, table.names), group=group)
+    schema = replace(schema, codebooks=dict(table.codebooks))
 
     reader = Reader(table, schema.marks_of)
     domains = reader.labels(domain) if domain else table.files
@@ -107,6 +110,7 @@ def from_table(
         )
     x: Rows
     if image and images and not (options.mix and inputs):
+        require_mix(images, reader.table.index, image)
         x, schema, describe = images, replace(schema, columns={image: IMAGE}), partial(image_notes, images)
         images = None
     else:
@@ -285,7 +289,7 @@ def _assemble(
         schema = replace(schema, positives=positives)
         told.append(f"Read as yes: {listing(positives)}. The other labels are no.")
     classes = labels.classes_of(written, marks, options.exact_labels) if target.is_classes else ()
-    task = labels.with_positive(classes, positive, schema.target)
+    task = labels.with_positive(classes, positive, schema.target, (schema.codebooks or {}).get(schema.target))
     y = labels.encode_targets(written, marks, task)[0]
     if len(np.unique(y)) < 2:
         raise InputError(f"The target {schema.target!r} never varies, so there is nothing to learn.")

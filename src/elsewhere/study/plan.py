@@ -18,7 +18,7 @@ from elsewhere.features.encoders import Encoder
 from elsewhere.features.encoding import Encoding
 from elsewhere.io.kinds import SIGNAL
 from elsewhere.learners import Learner
-from elsewhere.stages import STAGES, Calibration, Stage, Threshold
+from elsewhere.stages import STAGES, Bounds, Calibration, Stage, Threshold
 from elsewhere.study.candidates import Methods, resolve
 from elsewhere.study.execution.prepared import PreparedSplit, Probe
 from elsewhere.study.execution.trials import Candidate, Split, Trial
@@ -341,4 +341,6 @@ def _stages(data: Data, metric: Metric, threshold: float | str | None) -> tuple[
     stages = [stage for stage in STAGES if stage.suits(data.task)]
     if data.task.classes and not data.protocol:
         stages.append(Calibration(keeps_decisions=metric.decides and metric.of_labels and threshold is None))
+    if not (data.task.classes or data.protocol):
+        stages.append(Bounds())
     return (*stages, *([] if threshold is None else [Threshold.parse(threshold, data.task)]))

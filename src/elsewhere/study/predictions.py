@@ -67,7 +67,7 @@ def inner_predictions(plan: Plan, records: Records, entry: Entry, contest: Conte
         fold: [records[Trial(member.candidate, fold.held_out, repeat)] for member in entry.members]
         for fold in folds
     }
-    return _gathered(plan.data, entry, runs, MAJOR_SAMPLE if part == MAJOR else VALIDATION_SAMPLE)
+    return _gathered(plan, held_out, entry, runs, MAJOR_SAMPLE if part == MAJOR else VALIDATION_SAMPLE)
 
 
 def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredictions:
@@ -77,7 +77,7 @@ def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredic
         for fold, trials in zip(plan.folds_for_stages, trials_for_stages(plan, entry), strict=True)
         if all(records[trial].has_outputs(MAJOR_SAMPLE) and not records[trial].failed for trial in trials)
     }
-    if runs and len((inner := _gathered(plan.data, entry, runs, MAJOR_SAMPLE)).y):
+    if runs and len((inner := _gathered(plan, plan.folds.reserved, entry, runs, MAJOR_SAMPLE)).y):
         return inner
     return inner_predictions(plan, records, entry, (plan.folds.reserved, 0))
 
@@ -182,12 +182,24 @@ def _to_fit(plan: Plan, entry: Entry) -> list[Stage]:
     return [Calibration(keeps_decisions=True) if isinstance(each, Calibration) else each for each in stages]
 
 
-def _gathered(data: Data, entry: Entry, runs: dict[Fold, list[Record]], part: str) -> InnerPredictions:
+def _gathered(
+    plan: Plan, held_out: Domains, entry: Entry, runs: dict[Fold, list[Record]], part: str
+) -> InnerPredictions:
+    """Return the runs' outputs for their folds' scored domains, none of which is `held_out`."""
+    data = plan.data
+    targets = data.y[data.rows_of(plan.folds.training(held_out))]
     found = [_outputs(data, entry, of_fold, part, fold.scored) for fold, of_fold in runs.items()]
     rows = np.concatenate([rows for rows, _ in found])
     outputs = np.concatenate([outputs for _, outputs in found], axis=1)
     return InnerPredictions(
-        outputs, data.y[rows], data.domain[rows], data.task, part == VALIDATION_SAMPLE, rows
+        outputs,
+        data.y[rows],
+        data.domain[rows],
+        data.task,
+        part == VALIDATION_SAMPLE,
+        rows,
+        subject=data.subject[rows],
+        extremes=(float(targets.min()), float(targets.max())),
     )
 
 
