@@ -46,7 +46,8 @@ def _of_table(entry: Json) -> Iterator[Json]:
                 task=entry["task"],
                 progress=False,
             )
-            threshold = "sensitivity=0.9" if len(data.task.classes) == 2 else None
+            has_event = len(data.task.classes) == 2 and not data.task.positive_is_a_guess
+            threshold = "sensitivity=0.9" if has_event else None
             model = ew.fit(data, "trees", trials=1, threshold=threshold, jobs=1, progress=False)
             for site in new:
                 for outcome, value in _outcomes(model, table[table[column] == site]):

@@ -112,7 +112,7 @@ def test_labelled_marks_are_missing_in_training_and_in_new_rows(labels, tmp_path
     assert np.array_equal(data.x["age"], expected, equal_nan=True)
     assert f"Read as missing: age ({marks[0]} is" in data.overview()
     model, written_out = fit(data), [labels.get(age, str(age)) for age in ages]
-    for cells in (ages, written_out):
+    for cells in (ages, written_out, [f"{age:.2E}" for age in ages]):
         assert np.array_equal(typed(model, BASE.assign(age=cells), "age"), expected, equal_nan=True)
 
 

@@ -68,7 +68,7 @@ class ImageFeaturizer(EmbeddingFeaturizer):
         """Return the standardised features. A row with no image gets those of training's mean image."""
         features = super().transform(column)
         if self.centre and (absent := np.isnan(column[:]).all(1)).any():
-            return np.where(absent[:, None], np.float32(0), features[:])
+            return np.where(np.expand_dims(absent, 1), np.float32(0), features[:])
         return features
 
     @property

@@ -1,5 +1,6 @@
 """How the codes of a Stata or SPSS column are read. That is settled once, and a model keeps it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,14 @@ import pandas as pd
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Json
 from elsewhere.io import value_labels
-from elsewhere.io.cells import casefold_key, key
+from elsewhere.io.cells import NUMBER, casefold_key, key
 from elsewhere.io.column import Column, NestedError
 from elsewhere.io.dialect import Part
 from elsewhere.io.value_labels import is_numeral
 
 
 class CodedColumn(NamedTuple):
-    """A column as one file stores it. Codes are spelled as by `cells.key`.
+    """Holds a column as one file stores it. Codes are spelled as by `cells.key`.
 
     Attributes:
         labels: the label of each code that has one.
@@ -94,7 +95,9 @@ class Codebook:
         if not changes:
             return cells
         if cells.dtype.kind not in "iuf":
-            return _each_distinct(cells, lambda cell: changes.get(casefold_key(cell), cell), keep=True)
+            return _each_distinct(
+                cells, lambda cell: changes.get(casefold_key(_as_code(cell)), cell), keep=True
+            )
         numbers = cells.to_numpy(np.float64, na_value=np.nan)
         new = pd.Series({float(old): float(to or "nan") for old, to in changes.items() if is_numeral(old)})
         if not (is_changed := np.isin(numbers, new.index)).any():
@@ -153,6 +156,8 @@ class Codebook:
             problem, fix = "is the label of several codes", "Write the codes"
         elif (code := self._codes.get(casefold_key(cell))) is not None:
             return None if code in self.missing else cell
+        elif cell not in self.labels and _as_code(cell) in self.labels:
+            return self._name_without_label(_as_code(cell), column)
         elif cell in self.disputed:
             problem, fix = "is a code that the labelled files use for different things", "Write the labels"
         elif cell in self.labels and self._overlap:
@@ -176,7 +181,7 @@ class Codebook:
 
 @dataclass
 class CodedPart(Part):
-    """The rows of a statistical file, whose codes can be read again by another codebook.
+    """Holds the rows of a statistical file, whose codes can be read again by another codebook.
 
     Attributes:
         coded: the columns that have labels, declared missing values or the format of a date.
@@ -226,6 +231,16 @@ def as_written(values: pd.Series) -> pd.Series:
 def _has_codes(file: CodedPart, name: str) -> bool:
     """Return whether a file holds a column as codes. One without labels may have written them out."""
     return name in file.coded or file.cells[name].dtype.kind in "iuf"
+
+
+def _as_code(cell: str) -> str:
+    """Return a number in the one spelling that codes have, and any other cell as it is.
+
+    >>> _as_code("9.8E+01"), _as_code("98,00"), _as_code("098"), _as_code("98,000")
+    ('98', '98', '98', '98,000')
+    """
+    number = re.sub(",00?$", "", cell)
+    return key(float(number)) if re.fullmatch(NUMBER, number.lower()) else cell
 
 
 def _alike(label: str, other: str) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 DAY = 86_400  # seconds
 SINCE_1960, SINCE_1582 = np.datetime64("1960-01-01", "s"), np.datetime64("1582-10-14", "s")
@@ -13,11 +14,11 @@ STATA_WEEKS = 52  # in every year, since its last week is longer
 
 
 class Clock(NamedTuple):
-    """What a column's numbers count.
+    """Says what a column's numbers count.
 
     Attributes:
-        step: the seconds in one unit, or else
-        months: the months in one unit, or else
+        step: the seconds in one unit.
+        months: the months in one unit, where the units are months, quarters or half-years.
         in_weeks: whether the units are Stata's weeks.
         origin: the moment from which a date counts. A duration has none.
         wraps: whether only the time of day is meant.
@@ -73,7 +74,7 @@ def as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Serie
     A month, a quarter or a week is its first day. A number that can be no date stays a number.
 
     >>> as_times(pd.Series([769]), "Stata", "%tmMon_CCYY").tolist()
-    [Timestamp('2024-02-01 00:00:00')]
+    [datetime.date(2024, 2, 1)]
     """
     shown_as = (shown_as or "") if program == "Stata" else (shown_as or "").upper()
     clock = next((each for form, each in CLOCKS[program].items() if re.fullmatch(form, shown_as)), None)
@@ -94,4 +95,7 @@ def as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Serie
     is_date = (times >= FIRST) & (times <= LAST) & ~np.isnan(counts)
     dates = pd.Series(times.astype("M8[s]")).where(is_date)
     is_wild = ~is_date & ~np.isnan(counts)
-    return dates.astype(object).mask(is_wild, numbers) if is_wild.any() else dates
+    if is_wild.any():
+        return dates.astype(object).mask(is_wild, numbers)
+    are_days = (dates.dropna() == dates.dropna().dt.normalize()).all()
+    return dates.astype(pd.ArrowDtype(pa.date32())) if are_days else dates

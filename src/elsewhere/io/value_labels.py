@@ -84,7 +84,7 @@ def marks_among_amounts(labels: Mapping[str, str], values: Collection[str]) -> l
             return -number != top
         if NINES.fullmatch(code):
             return number < low or (number > high and not number == top == high + 1)
-        return bool(OTHER_MARKS.fullmatch(code)) and number > high + 1 and not (number == top < 10)
+        return bool(OTHER_MARKS.fullmatch(code)) and number > high + 1 and not (number == top and number < 10)
 
     def is_missing(code: str, label: str) -> bool:
         """Return whether a code is a mark. "Don't know" in the middle of a scale is a point on it."""
