@@ -8,7 +8,9 @@ from problems import ONCE
 from scipy.special import expit
 
 import elsewhere as ew
+from elsewhere.stages import Bounds
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*far outside")
 INF = np.inf
 TARGETS = {  # from a score and a standard normal noise, with the bounds that it should get
     "cost": (lambda score, noise: np.exp(4 + score + noise) * (noise > -0.5), 0, INF),
@@ -35,10 +37,15 @@ def table_of(kind, seed=0, shift=0):
 
 @pytest.mark.parametrize("kind", TARGETS)
 def test_only_a_natural_bound_is_kept_to(kind):
-    table, (_, low, high) = table_of(kind), TARGETS[kind]
-    found = ew.fit(table, "linear", **OPTIONS).predict_frame(FAR, interval=0.99).to_numpy()
-    assert found.min() == low if np.isfinite(low) else found.min() < min(table["outcome"].min(), 1)
-    assert found.max() == high if np.isfinite(high) else found.max() > table["outcome"].quantile(0.99)
+    model, (_, low, high) = ew.fit(table_of(kind), "linear", **OPTIONS), TARGETS[kind]
+    assert model.pipeline.bounds == Bounds(low, high)
+    found = model.predict_frame(FAR, interval=0.99).to_numpy()
+    assert low <= found.min() < found.max() <= high
+
+
+def test_a_colder_site_is_predicted_below_zero():
+    table = table_of("temperature")
+    assert table["outcome"].min() > 0 > ew.fit(table, "linear", **OPTIONS).predict(FAR).min()
 
 
 def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tmp_path):
@@ -51,8 +58,8 @@ def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tm
     adapted = study.model.adapt(local.assign(outcome=local["outcome"] / 10))
     assert adapted.predict_frame(local, interval=0.9).min().tolist()[:2] == [0, 0]
     assert adapted.export(tmp_path / "m.onnx")["bounds"] == {"low": 0, "high": None}
-    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"score": FAR["score"].to_numpy()})
-    assert found.min() == 0
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"score": local["score"].to_numpy()})
+    assert found == pytest.approx(adapted.predict(local), abs=1e-3)
 
 
 def test_a_held_out_domains_labels_do_not_decide_its_bounds():

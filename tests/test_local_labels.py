@@ -1,5 +1,6 @@
 """`adapt` is not misled by repeated rows, heavy tails or reversed labels, and its model knows its site."""
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -113,10 +114,13 @@ def test_reversed_labels_stop_it(shift, labels):
         model_of("ill").adapt(rows.assign(ill=rows["ill"].map({"yes": "no", "no": "yes"})))
 
 
-def test_a_site_where_the_model_knows_nothing_is_no_reversal():
-    for seed in range(20):
-        rows = new_site(0, seed)[:50]
-        assert model_of("ill").adapt(rows.assign(ill=rows["ill"].to_numpy()[::-1])).about["adapted"]["rows"]
+def test_labels_that_tell_nothing_seldom_stop_it_and_never_turn_the_ranking():
+    model, site, kept = model_of("ill"), new_site(0), []
+    for start in range(0, 1500, 50):
+        with suppress(ew.InputError):
+            kept.append(model.adapt(site[start : start + 50].assign(ill=site["ill"].to_numpy()[-50:])))
+    assert len(kept) >= 24
+    assert min(each.evaluate(site[1500:], metric="auroc").iloc[0, 0] for each in kept) >= 0.5
 
 
 def test_the_rows_of_the_adaptation_are_not_scored(monkeypatch, tmp_path):

@@ -14,6 +14,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import subjects_of
+from elsewhere.data.identifiers import subjects_named
 from elsewhere.features.doubts import EmptyColumnsWarning, doubts_of_empty
 from elsewhere.features.intake import NewRows, TableIntake, announced
 from elsewhere.features.intake.images import labelled_images, readable
@@ -164,7 +165,7 @@ def labelled_sources(
         domains = as_column(arrays.get("domain", [paths[0].stem] * len(x)), "domain", len(x))
         group = (model.schema.group or "group").lower()
         groups = as_column(arrays[group], group, len(x)) if group in arrays else None
-        subjects = None if groups is None else subjects_of(pd.factorize(groups)[0])
+        subjects = None if groups is None else subjects_of(subjects_named(groups))
         y = as_column(arrays["y"], "y", len(x))
         return Labelled(x, y, domains, subjects=subjects, are_files="domain" not in arrays)
     if model.intake.are_images(paths):

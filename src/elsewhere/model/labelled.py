@@ -13,6 +13,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data, subjects_of
+from elsewhere.data.identifiers import subjects_named
 from elsewhere.data.labels import filled_from_groups
 from elsewhere.data.schema import Schema
 from elsewhere.data.target import read_as_trained
@@ -73,7 +74,7 @@ class Labelled(NamedTuple):
         subjects = None
         if schema.group and name_key(schema.group) in map(name_key, table.names):
             groups = reader.labels(find_column(schema.group, table.names))
-            origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(pd.factorize(groups)[0])
+            origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(subjects_named(groups))
         domains = reader.labels(find_column(domain, table.names)) if domain else origins
         if own is None:
             origins = _by_file(table, trained) if schema.domain is None else origins

@@ -21,9 +21,8 @@ from elsewhere.io.rows import Columns, hashes_of
 
 CACHE = "adapted-rows"
 MANY_VALUES = 20  # in a column
-FEWEST_KNOWN = 5  # among many new rows, a few may equal old ones by chance
-# The `coincidence` up to which equal rows count as one, and up to which the cache knows single rows.
-TO_JOIN, TO_REMEMBER = 0.25, 0.01
+MOST_COINCIDENCE = 0.25  # up to which equal rows are taken to be the same row
+BEYOND_CHANCE = 10  # times the number of new rows that would equal old ones by coincidence
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class LocalRows:
 
     def people(self, subjects: Array | None) -> Array:
         """Return a number for each row, which is equal for the rows of a group and for copies of a row."""
-        if self.coincidence <= TO_JOIN:
+        if self.coincidence <= MOST_COINCIDENCE:
             copies = pd.factorize(self.inputs)[0]
         else:  # plain rows recur by chance, so only a table that is repeated as a whole shows copies
             kind = pd.Series(pd.factorize(self._whole)[0])
@@ -70,17 +69,17 @@ class LocalRows:
         return key_of(np.sort(self.inputs).tobytes() + f"{np.sort(self.y).sum():.6g}".encode()) % 2**32
 
     def remember(self) -> None:
-        """Note the rows in the cache, if they are particular enough to be known again."""
-        if self.coincidence <= TO_REMEMBER:
-            with suppress(InputError, OSError):  # adapting needs no cache
-                Cache.named(CACHE).put(self._keys(self.checksum), [b""] * len(self.y))
+        """Note the rows in the cache, so that `were_adapted_to` knows them among others."""
+        with suppress(InputError, OSError):  # adapting needs no cache
+            Cache.named(CACHE).put(self._keys(self.checksum), [b""] * len(self.y))
 
-    def were_adapted_to(self, checksum: int) -> Array:
-        """Return which of these rows were among those that had this `checksum`."""
-        with suppress(InputError, OSError):
-            is_known = np.array(Cache.named(CACHE).has(self._keys(checksum)))
-            if is_known.sum() >= min(FEWEST_KNOWN, len(is_known) / 10):
-                return is_known
+    def were_adapted_to(self, checksum: int, count: int) -> Array:
+        """Return which of these rows were among the `count` rows that had this `checksum`."""
+        if self.checksum != checksum and self.coincidence <= MOST_COINCIDENCE:
+            with suppress(InputError, OSError):
+                is_known = np.array(Cache.named(CACHE).has(self._keys(checksum)))
+                if is_known.all() or is_known.sum() >= 1 + BEYOND_CHANCE * self.coincidence * count:
+                    return is_known
         return np.full(len(self.y), self.checksum == checksum)
 
     @property

@@ -144,7 +144,7 @@ class Model:
             batch = Batch(self.schema)
             batch.add(intake.table(rows, all_columns=True), sites)
             return list(monitor.of_batch(batch))
-        columns = self._read(rows).columns
+        columns = intake.read(rows, all_columns=False).columns
         count = len(next(iter(columns.values())))
         return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
 

@@ -49,9 +49,8 @@ def without_adaptation(
     if "checksum" not in account:
         return kept
     rows, is_seen = np.flatnonzero(kept), np.zeros(len(kept), bool)
-    is_seen[rows] = LocalRows.of(some_rows(columns, rows), y[rows], schema).were_adapted_to(
-        account["checksum"]
-    )
+    local = LocalRows.of(some_rows(columns, rows), y[rows], schema)
+    is_seen[rows] = local.were_adapted_to(account["checksum"], account["rows"])
     if given.subjects is not None:
         is_seen = kept & np.isin(given.subjects, given.subjects[is_seen])
     if is_seen[rows].all():

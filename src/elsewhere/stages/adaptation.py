@@ -14,7 +14,7 @@ from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.stages.base import InnerPredictions, Local, Stage, find_stage
 from elsewhere.stages.bounds import Bounds
-from elsewhere.stages.label_checks import are_reversed, are_wild
+from elsewhere.stages.label_checks import are_reversed, are_wild, run_against
 from elsewhere.stages.site_terms import SUREST, Site, moved, scores_of
 from elsewhere.stages.spread import FARTHEST_INPUT, STRANGENESS, SiteSpread, bounded
 
@@ -76,6 +76,7 @@ class Adaptation(Stage):
         """Return the stage at the posterior mean for a site's labelled rows, and what those have shown."""
         assert self.spread
         has_columns = self.spread.columns > 0 and site.n_people >= PEOPLE_FOR_COLUMNS
+        has_columns &= not run_against(site)  # the labels may be reversed, and weights would follow them
         inputs = _shared(bounded(x), site) if x is not None and has_columns else None
         intercept, slope, weights, error = _posterior(site, inputs, self.spread)
         stage = replace(self, intercept=intercept, slope=slope, weights=weights)

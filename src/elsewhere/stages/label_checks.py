@@ -8,7 +8,7 @@ from elsewhere.stages.spread import STRANGENESS, SiteSpread
 
 # The deviations from which a label is wild. The fewer there are, the more harm one of them can do.
 WILD_AMONG_FEW, WILD_AMONG_MANY, MANY_ROWS = 4, 6, 30
-REVERSED_ODDS = 20
+OVER_AS_GIVEN, OVER_IGNORANCE = 20, 2  # odds
 STEPS = np.linspace(-4, 4, 33)  # standard deviations of a site's intercept
 
 
@@ -20,17 +20,23 @@ def are_wild(errors: Array, spread: SiteSpread) -> Array:
     return np.asarray(distances > max(deviations * deviation, spread.reach))
 
 
+def run_against(site: Site) -> bool:
+    """Return whether, of two classes, the model gives the first a higher mean score than the second."""
+    if len(site.task.classes) != 2:
+        return False
+    scores = scores_of(site.outputs, site.task)[:, 0]
+    return bool(site.mean(site.y * (scores - site.mean(scores))) < 0)
+
+
 def are_reversed(site: Site, spread: SiteSpread) -> bool:
     """Return whether labels of two classes run against the model, and are far likelier the other way round.
 
-    As they stand, the labels may be from a site where the model knows little or nothing. That is no reversal.
+    They must also be likelier so than at a site where the model knows nothing, which is no reversal.
     """
-    if len(site.task.classes) != 2:
+    if not run_against(site):
         return False
     scores, signs = scores_of(site.outputs, site.task)[:, 0], 2 * site.y - 1
-    middle = np.average(scores, weights=site.weights)
-    if (site.weights * signs) @ (scores - middle) >= 0:
-        return False
+    middle = site.mean(scores)
     intercepts = np.outer(np.sqrt(spread.intercept * np.array(list(STRANGENESS))), STEPS).reshape(-1, 1)
     log_chances = (np.log(list(STRANGENESS.values()))[:, None] - STEPS**2 / 2).ravel()
 
@@ -39,5 +45,5 @@ def are_reversed(site: Site, spread: SiteSpread) -> bool:
         losses = np.logaddexp(0, -signs * (middle + slope * (scores - middle) + intercepts))
         return float(np.logaddexp.reduce(log_chances - losses @ site.weights))
 
-    as_given, swapped = (max(evidence(each, slope) for slope in (0, 0.5, 1)) for each in (signs, -signs))
-    return bool(swapped - as_given > np.log(REVERSED_ODDS))
+    as_given, swapped = (max(evidence(each, 0.5), evidence(each, 1)) for each in (signs, -signs))
+    return bool(swapped > max(as_given + np.log(OVER_AS_GIVEN), evidence(signs, 0) + np.log(OVER_IGNORANCE)))
