@@ -5,6 +5,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
+import zlib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import pytest
@@ -21,19 +25,23 @@ from elsewhere.features.vision import hubs
 REVISION = "c0ffee01" * 5
 
 
+def put_the_hub_at(port, tmp_path, monkeypatch):
+    address, constants = f"http://127.0.0.1:{port}", huggingface_hub.constants
+    for name, value in {"HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A socket that accepts connections and never answers, in the Hub's place. The cache is empty."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
-        address, constants = f"http://127.0.0.1:{server.getsockname()[1]}", huggingface_hub.constants
-        for name, value in {"HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}.items():
-            monkeypatch.setenv(name, value)
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        put_the_hub_at(server.getsockname()[1], tmp_path, monkeypatch)
         monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.5)
         yield server
 
@@ -114,3 +122,36 @@ def test_cached_weights_serve_a_name_of_timms(hub, tmp_path):
     named, local = (hubs.pretrained(name).state_dict() for name in ("test_resnet", str(folder)))
     assert all(torch.equal(named[name], local[name]) for name in local)
     assert not was_asked(hub)
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [
+        (save_sentence_model, SentenceModel.pretrained),
+        (partial(save_timm, name="test_resnet"), hubs.pretrained),
+        (partial(save_transformers, kind="dinov2"), hubs.pretrained),
+    ],
+)
+def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, tmp_path, monkeypatch):
+    asked = []
+
+    class Hub(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            asked.append(self.path)
+            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("ETag", str(zlib.crc32(self.path.encode())))
+            if not (tmp_path / self.path[1:]).exists():
+                self.send_header("X-Error-Code", "EntryNotFound")
+            super().end_headers()
+
+    for revision in ("main", REVISION):
+        save(tmp_path / "someone/tiny/resolve" / revision)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        put_the_hub_at(server.server_port, tmp_path, monkeypatch)
+        load("someone/tiny")
+        assert any(path.endswith("model.safetensors") for path in asked)
+        asked.clear()
+        load("someone/tiny")
+        server.shutdown()
+    assert not asked
