@@ -20,6 +20,7 @@ def check(
     domain: o.Domain = None,
     task: o.Task = None,
     drop: o.Drop = None,
+    keep: o.Keep = None,
     categorical: o.Categorical = None,
     text: o.Text = None,
     na: o.Na = None,

@@ -45,7 +45,7 @@ class Cells:
     @classmethod
     def of(cls, featurizer: Featurizer, column: Any, person: Array) -> Self:
         """Return a column's cells in the measured form. `person` says whose each row is."""
-        is_known = ~pd.isna(column)
+        is_known = ~pd.isna(column).reshape(len(column), -1).any(1)  # a cell may hold several numbers
         values = as_values(featurizer, column[is_known])
         order = np.argsort(values)
         return cls(

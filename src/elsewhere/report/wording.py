@@ -8,6 +8,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.people import FEWEST_PEOPLE
 from elsewhere.core.text import printable
 from elsewhere.core.types import Json
+from elsewhere.report import links
 
 MOST_DIGITS = 9  # on either side of the point
 ORACLE_WARNING = (
@@ -154,7 +155,7 @@ def footnotes(summary: Json) -> list[str]:
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
     if summary.get("criterion", summary["metric"]) != summary["metric"]:
         notes.append(f"Every choice was made on {summary['criterion']}.")
-    notes += links(summary)
+    notes += links.sentences(summary)
     if summary["ordered"]:
         notes.append("Each period was scored by models that were trained on earlier periods only.")
         notes.append(order(summary["arguments"]["ordered"]))
@@ -199,27 +200,6 @@ def small_domains(summary: Json) -> list[str]:
         f"person: {listing(quoted(small), 8)}. "
         + ("Most domains are that small, so the means include them." if counted else "No mean includes them.")
     ]
-
-
-def links(summary: Json) -> list[str]:
-    """What was held out with a domain."""
-    found, sentences = summary.get("links", {}), []
-    if found.get("passes", 1) > 1:
-        sentences.append(
-            f"Most values of {found['group']} are in several domains, so they were dealt into "
-            f"{found['passes']} blocks. A held-out domain was scored one block at a time, by models that had "
-            "seen that block in no domain."
-        )
-    elif found.get("shares_groups"):
-        sentences.append(
-            f"Rows that share their {found['group']} with a held-out domain were held out with it."
-        )
-    if found.get("time"):
-        sentences.append(
-            f"Models were trained on the other domains' rows before {found['time']} {found['cutoff']}, and "
-            "scored on the held-out domain's rows from then on."
-        )
-    return sentences
 
 
 def order(periods: Iterable[str]) -> str:

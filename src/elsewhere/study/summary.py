@@ -312,6 +312,11 @@ def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
         | ({plan.blend: BLEND} if plan.blend else {}),
         **plan.encoding.arguments,
         **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
+        **(
+            {"ordered": False}
+            if plan.data.timeline and not (plan.folds.ordered or plan.data.protocol)
+            else {}
+        ),
         **({"protocol": DOMAINBED} if plan.problem.as_domainbed else {}),
         **({"refit": plan.folds.has_final} if plan.folds.has_final == plan.problem.as_domainbed else {}),
         **({"one_at_a_time": True} if plan.folds.singly else {}),
