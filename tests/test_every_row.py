@@ -147,6 +147,15 @@ def test_a_total_that_does_not_add_up_is_refused(last, tmp_path):
         read_lines(tmp_path, [HEADER, *BODY, last])
 
 
+def test_subtotals_within_their_sites_are_left_out_or_refused(tmp_path):
+    lines = ["site,ward,beds,outcome"]
+    for n, site in enumerate("abcd"):
+        lines += [f"{site},east,{n + 1},1.5", f"{site},west,7,{n}.25", f"{site},Total,{n + 8},{n + 1}.75"]
+    assert len(read_lines(tmp_path, lines)) == 8
+    with pytest.raises(ew.InputError, match=r"Row 14 .* looks like a row of totals"):
+        read_lines(tmp_path, [*lines, "e,east,3,2.5", "e,Total,3,2.5"])
+
+
 def test_a_word_for_a_total_is_data_in_a_whole_row_of_a_sites_file(tmp_path):
     for name in "ab":
         rows = [f"{['Partial', 'None'][n % 2]},{n},{n % 2}" for n in range(20)]

@@ -177,7 +177,7 @@ def test_a_scale_with_labels_at_its_ends_stays_numbers(tmp_path):
     )
     data = read_clinic(tmp_path / "rows")
     assert data.x["pain"].tolist() == list(range(10)) * 6
-    assert "pain (9 is Worst)" in data.overview()
+    assert "Read as their numbers, and not as their labels: pain." in data.overview()
 
 
 def test_files_named_for_splits_are_merged(tmp_path):

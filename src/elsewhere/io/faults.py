@@ -50,13 +50,15 @@ class Fault(Exception):
 
 
 def refusal(faults: Sequence[Fault], training: bool, labels: Collection[str] = ()) -> InputError:
-    """`labels` are the columns, such as the target, that can be neither dropped nor read as categories."""
+    """Return the error for all the faults. `labels`, such as the target, cannot be dropped or categories."""
     lines = [f"Column {fault.column!r} {fault.problem}" for fault in faults[:MOST_COLUMNS]]
     if len(faults) > MOST_COLUMNS:
         lines.append(f"{len(faults) - MOST_COLUMNS:,} more columns cannot be read.")
     if len(faults) > 1 and all([list(rows) for rows in fault.cells.values()] == [[1]] for fault in faults):
         lines.append("If row 1 is a row of units or descriptions, remove it.")
     if training and (options := _options([fault for fault in faults if not fault.needs_option], labels)):
+        if "--categorical" in options:
+            lines.append("Read a column as categories only if its cells are codes or names.")
         lines.append(f"Correct the table, or add: {options}")
     elif any(fault.cells for fault in faults):
         lines.append("Correct those cells, or leave them empty.")

@@ -1,7 +1,6 @@
 """A table's cells as typed columns. Training, predicting and scoring all read their cells here."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,6 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.progress import bar
-from elsewhere.core.text import printable
 from elsewhere.core.types import Array
 from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
@@ -329,14 +327,6 @@ def _joint_style(name: str, files: Sequence[tuple[Array, Style]]) -> Style:
     if "unit" in found:
         found["unit"] = {joint_unit(name, files)}
     return {key: values.pop() for key, values in found.items() if len(values) == 1}
-
-
-def warn_of_unit(name: str, unit: str, usual: str, example: str = "") -> None:
-    now, then = (f"in {each}" if each else "without a unit" for each in (unit, usual))
-    share = " A percentage is read as a share of one." if PERCENT in (unit, usual) else ""
-    warnings.warn(
-        printable(f"{name} is written {now}{example}, but in training {then}.{share}"), stacklevel=2
-    )
 
 
 def numbers_of(values: pd.Series, marks: Sequence[str] = ()) -> Array:

@@ -186,15 +186,18 @@ def _totals(rows: _Rows) -> list[int]:
     count = len(rows.cells)
     edges = [0, *range(max(count - LAST_ROWS, 1), count)]
     saying = _rows_that_say_total(rows)
-    found = _subtotals(rows, saying) if count <= MOST_ROWS else []
+    subtotals = _subtotals(rows, saying) if count <= MOST_ROWS else []
+    found = list(subtotals)
     for row in (row for row in edges if row not in found):
         label = rows.label(row)[1]
         is_called = bool(TOTAL.fullmatch(label) or STATISTIC.fullmatch(label)) and rows.stands_apart(row)
         is_under_a_total = row > 1 and row - 1 in found
         if (is_called and is_under_a_total) or (count <= MOST_ROWS and _summarises(rows, row, found)):
             found.append(row)
+    labels = {saying[row] for row in subtotals}
     for row in sorted({*edges, *list(saying)[:MOST_SUSPECTS]} - {*found}):
-        if rows.text(row, rows.target) and _looks_like_a_total(rows, row, found, row in edges):
+        is_suspect = saying.get(row) in labels or _looks_like_a_total(rows, row, found, row in edges)
+        if is_suspect and rows.text(row, rows.target):
             raise InputError(
                 f"Row {rows.quote(row)} looks like a row of totals, but its numbers are not the sums of the "
                 "others. Remove it, or rename it if it is data."
@@ -216,17 +219,18 @@ def _rows_that_say_total(rows: _Rows) -> dict[int, str]:
 
 def _subtotals(rows: _Rows, saying: dict[int, str]) -> list[int]:
     """Return the rows that are called totals, and sum the rows since the last of them or all rows above."""
-    found: list[int] = []
+    found: dict[int, int] = {}  # with the number of terms in each row's sums
     for row in list(saying)[:MOST_SUSPECTS]:
-        for start in {found[-1] + 1 if found else 0, 0}:
-            above = rows.numbers[np.setdiff1d(np.arange(start, row), found)]
+        for start in (max(found, default=-1) + 1, 0):
+            above = rows.numbers[np.setdiff1d(np.arange(start, row), list(found))]
             terms, others = _sums(rows.numbers[row], above)
-            if sum(terms) >= FEWEST_TERMS and len(terms) >= others:
-                found.append(row)
+            if terms and len(terms) >= others:
+                found[row] = sum(terms)
                 break
     # A word that mostly stands in rows of data, as in "total hip replacement", has matched by chance.
     said, proven = Counter(saying.values()), Counter(saying[row] for row in found)
-    return [row for row in found if 2 * proven[saying[row]] > said[saying[row]]]
+    totals = [row for row in found if 2 * proven[saying[row]] > said[saying[row]]]
+    return totals if sum(found[row] for row in totals) >= FEWEST_TERMS else []
 
 
 def _summarises(rows: _Rows, row: int, totals: list[int]) -> bool:
@@ -268,8 +272,7 @@ def _looks_like_a_total(rows: _Rows, row: int, totals: list[int], is_at_an_edge:
     if not TOTAL.fullmatch(label):
         return False
     if rows.domain:  # a blank domain gets a refusal of its own
-        is_like_one = any(rows.label(total) == (name, label) for total in totals)
-        return name == rows.domain and (rows.is_alone(row, name) or is_like_one)
+        return name == rows.domain and rows.is_alone(row, name)
     return is_at_an_edge and rows.is_alone(row, name) and any(_odd_gaps(rows, row))
 
 

@@ -9,6 +9,7 @@ from typing import TextIO
 import chardet
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.quoting import quoting
 from elsewhere.io.files import File
 
 WESTERN = "cp1252"
@@ -46,10 +47,9 @@ class Text:
             if encoding == WESTERN and (
                 word := re.search(rb"\w{0,20}[\x80-\xff][\w\x80-\xff]{0,20}", sample)
             ):
-                self.notes.append(
-                    f"{file.path.name} is not Unicode, and was read as Western (Windows-1252), as in "
-                    f"{word[0].decode(WESTERN, 'replace')!r}. If that is garbled, {ADVICE}."
-                )
+                guess = f"{file.path.name} is not Unicode, and was read as Western (Windows-1252)"
+                told = f"{guess}, as in {word[0].decode(WESTERN, 'replace')!r}. If that is garbled, {ADVICE}."
+                self.notes.append(quoting(told, stored=f"{guess}."))
         self.encoding = encoding
 
     @property
