@@ -79,7 +79,7 @@ class Intake:
         )
 
     def cells(self, rows: object, all_columns: bool) -> Table | Array:
-        """Return rows as their source has them: a table if their columns have names, and otherwise an array."""
+        """Return rows as their source has them: a table if their columns have names, or else an array."""
         if isinstance(rows, Table):
             return rows
         if isinstance(rows, Data):
