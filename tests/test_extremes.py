@@ -51,7 +51,7 @@ def test_a_category_for_each_row(table, tmp_path):
 
 def test_domains_of_one_row(table, tmp_path):
     table.loc[:2, "site"] = ["x", "y", "z"]
-    study = compared(table, tmp_path, test_domains=["a", "x"], selection=None)
+    study = compared(table, tmp_path, test_domains=["a", "x"], selection=None, metric="accuracy")
     assert set(study.scores["x"]) <= {0, 1}
 
 
