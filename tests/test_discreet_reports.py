@@ -59,13 +59,13 @@ def test_a_site_of_one_patient_gets_no_figures(target, threshold, visits, tmp_pa
 @pytest.mark.parametrize("warp", ["clip", "ranks"])
 def test_no_row_of_an_ordinary_table_is_repeated(warp, tmp_path):
     table = clinic_table(rows=21)
-    table["income"] = np.random.default_rng(0).integers(10**6, 10**7, len(table)) * 10 + 1
+    table["income"] = np.random.default_rng(0).integers(10**6, 10**7, len(table)) * 10 + 1.25
     table["cost"] += table["income"] / 1e6
     options = {"by": "income", "out": tmp_path}
     summary = ew.compare(read_clinic(table, "cost"), [ew.Linear(warp=warp)], **options, **ONCE).summary
     assert "income" in summary["diagnostics"]["shapes"]
     said = forwarded(tmp_path)
-    assert [value for value in table["income"] if str(value) in said] == []
+    assert [value for value in table["income"] if f"{value:.0f}" in said] == []
 
 
 def test_notes_and_findings_quote_cells_in_the_terminal_alone(cli):

@@ -117,13 +117,13 @@ def test_a_rare_outcome_is_pointed_out_and_gets_a_model_that_ranks():
     data = ew.read(x=x, y=rng.random(3000) < 1 / (1 + np.exp(3.5 - x[:, 0])), domain=np.arange(3000) % 4)
     summary = ew.compare(data, "constant,linear,trees,blend", **QUICK).summary
     said = " ".join(verdict(summary))
-    assert (summary["metric"], summary["criterion"]) == ("accuracy", "log-loss")
-    assert summary["other_metrics"]["auroc"]["recommended"]["mean"] > 0.7
-    assert "so rare an outcome" in said
+    assert (summary["metric"], summary["criterion"]) == ("auroc", "log-loss")
+    assert summary["recommended"]["mean"] > 0.7
     assert "Nothing beats" not in said
     assert "constant alone" not in said
     named = ew.compare(data, "constant,linear", metric="accuracy", **QUICK).summary
     assert (named["criterion"], named["recommended"]["method"]) == ("accuracy", "constant")
+    assert "so rare an outcome" in " ".join(verdict(named))
 
 
 def test_many_methods_at_four_sites_do_not_hide_that_a_constant_is_beaten():
@@ -136,13 +136,12 @@ def test_many_methods_at_four_sites_do_not_hide_that_a_constant_is_beaten():
 
 
 def test_a_saved_row_that_is_far_from_the_estimate_is_explained(table):
-    def said(save):
-        return " ".join(
-            verdict(ew.compare(read_clinic(table), "constant,linear", save=save, **QUICK).summary)
-        )
-
-    assert "constant's own row has mean" in said("constant")
-    assert "own row" not in said("linear")
+    summary = ew.compare(read_clinic(table), "constant,linear", **QUICK).summary
+    assert "own row" not in " ".join(verdict(summary))
+    summary["recommended"]["method"] = summary["saved"] = "constant"
+    assert "constant's own row has mean" in " ".join(verdict(summary))
+    asked = ew.compare(read_clinic(table), "constant,linear", save="constant", **QUICK).summary
+    assert f"with mean {asked['methods']['constant']['mean']:.3f}" in " ".join(verdict(asked))
 
 
 def test_predictions_name_the_sources_rows_and_give_every_metrics_scores(table, cli):

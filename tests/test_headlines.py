@@ -110,7 +110,7 @@ def test_a_near_perfect_score_is_questioned(metric, noise, questioned):
 
 def test_an_accuracy_that_a_constant_has_too_is_not_called_near_perfect():
     table = one_relation().assign(y=np.arange(2000) % 250 == 0)
-    row = recommended(table)
+    row = recommended(table, metric="accuracy")
     assert row["mean"] > 0.99
     assert not row["near_perfect"]
 

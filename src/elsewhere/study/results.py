@@ -90,7 +90,9 @@ class Results:
         }
 
     def beats(self, name: str, reference: str) -> bool:
-        """One question that was asked beforehand, and so needs no correction for the other rows."""
+        """Return whether a row is better than the reference. This planned test needs no correction."""
+        if name == reference:
+            return False
         is_complete = reference in self.scores and self.samples(name) and self.samples(reference)
         return bool(is_complete) and self.against(reference, [name])[name]["verdict"] == "better"
 
