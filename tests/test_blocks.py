@@ -100,14 +100,16 @@ def test_floats_that_are_parsed_at_once_are_those_of_their_text(late, options, s
 
 def test_a_late_fault_is_placed_and_earlier_predictions_are_kept(model, cli, shrink):
     TABLE.astype({"dose": object}).assign(dose=[*TABLE["dose"][:-1], "high"]).to_csv("rows.csv", index=False)
-    Path("p.csv").write_text("prediction\nyes\n")
+    Path("good.csv").write_text(CSV)
+    cli("predict", model, "good.csv", "--out", "p.csv")
+    earlier = Path("p.csv").read_text()
     shrink()
     said = cli("predict", model, "rows.csv", "--out", "p.csv").err
     row, start = (
         int(said.split(words)[1].split()[0].rstrip(",")) for words in ("'high' in row", "after its row")
     )
     assert row + start == 200
-    assert Path("p.csv").read_text() == "prediction\nyes\n"
+    assert Path("p.csv").read_text() == earlier
 
 
 def test_monitor_finds_in_blocks_what_it_finds_in_the_whole(model, cli, shrink):
@@ -127,8 +129,8 @@ def test_an_adapted_model_and_its_intervals_stream(cli, shrink):
         read_clinic(clinic_table("abcde"), "cost"), "linear", selection="training-domain", **QUICK
     )
     original.save("original")
-    original.adapt(TABLE[:30]).save("adapted")
-    Path("new.csv").write_text(CSV)
+    original.adapt(TABLE[:30].assign(site="new")).save("adapted")
+    TABLE.assign(site="new").to_csv("new.csv", index=False)
     whole = [cli(f"predict {name} new.csv --interval 0.8") for name in ("original", "adapted")]
     shrink()
     for name, before in zip(("original", "adapted"), whole, strict=True):

@@ -186,7 +186,7 @@ def notes_with(changed):
     ids=["two-strays", "one-stray", "a-quotation", "single-quotes", "backslashes"],
 )
 def test_quotes_that_break_the_standard_lose_no_row(written, meant, tmp_path):
-    notes = read_lines(tmp_path, notes_with(written)).x["note"]
+    notes = read_lines(tmp_path, notes_with(written), text="note").x["note"]
     assert notes.tolist() == [(meant or written).get(n, f"note {n}") for n in range(30)]
 
 

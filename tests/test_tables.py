@@ -195,7 +195,7 @@ def test_positive_makes_two_classes_of_many(table):
     assert (data.task.classes, data.y.tolist()) == (("no", "yes"), [0, 1, 1, 1] * 15)
     model = ew.fit(data, "constant", **QUICK)
     assert model.evaluate(table).equals(model.evaluate(data))
-    assert model.evaluate(table)["accuracy"].mean() == pytest.approx(0.75)
+    assert model.evaluate(table)["auroc"].tolist() == [0.5] * 4
 
 
 def test_predict_reads_any_spelling_and_flags_what_training_never_saw(table, tmp_path):
@@ -206,13 +206,14 @@ def test_predict_reads_any_spelling_and_flags_what_training_never_saw(table, tmp
     assert np.array_equal(model.predict_proba(tmp_path / "new.csv"), expected)
     with pytest.warns(UserWarning, match="Taking 'day-first', as in training"):
         assert model.predict_proba(table[2:3].assign(seen="03/01/2020")) == pytest.approx(expected[2:3])
-    table.loc[4, "ward"], table.loc[[1, 7], "dose"] = "annex", 90
+    table.loc[4:23, "ward"], table.loc[[1, 7], "dose"] = "annex", 90
     with pytest.warns(UserWarning, match="such as") as doubts:
         model.predict(table)
     dose, ward = (str(doubt.message) for doubt in doubts)
     assert dose.startswith("dose is far outside the")
     assert dose.endswith("in rows 2, 8, such as 90.0.")
-    assert ward == "ward is a category that training never saw in row 5, such as annex."
+    assert ward.startswith("ward is a category that training")
+    assert ward.endswith("in rows 5, 6, 7, 8, 9 and 15 more, such as annex.")
 
 
 def test_a_label_does_not_become_a_formula(cli, table):
