@@ -143,7 +143,9 @@ def test_an_npz_is_never_unpickled(tmp_path):
 
 
 def test_preprocessing_by_hand(read_text):
-    data = read_text("d,n,code,c,flat,y\n" + "a,1,1,u,5,p\na,3,2,v,5,q\na,,3,,5,q\n" * 5 + "b,4,9,w,6,r")
+    rows = [*["a,1,1,u,5,p", "a,3,2,v,5,q", "a,,3,,5,q"] * 5, "b,4,9,w,6,r"]
+    lines = [f"{row},{n / 7}" for n, row in enumerate(rows)]  # or else copies would be one person
+    data = read_text("\n".join(["d,n,code,c,flat,y,other", *lines]))
     preprocessor = preprocessor_of(data, np.arange(15))
     spread = np.sqrt(2 / 3)
     expected = [  # n, missing | code and its levels | missing, u, v | flat
@@ -152,5 +154,5 @@ def test_preprocessing_by_hand(read_text):
         [0, 1, 1 / spread, 0, 0, 1, 2 / 3, -1 / 3, -1 / 3, 0],
         [2, 0, 3 / spread, 0, 0, 1, 0, 0, 0, 0],  # 9 is bounded to 5, and has the nearest level
     ]
-    assert preprocessor.features(data.inputs)[-4:] == pytest.approx(np.array(expected))
+    assert preprocessor.features(data.inputs)[-4:, :-1] == pytest.approx(np.array(expected))
     assert data.task.predictions(preprocessor.target.decode(np.zeros((1, 1)))).tolist() == [[0.5, 0.5, 0]]

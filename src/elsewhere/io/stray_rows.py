@@ -242,7 +242,7 @@ def _summarises(rows: _Rows, row: int, totals: list[int]) -> bool:
     if not rows.stands_apart(row):
         return long_sums > 1 and not others
     if TOTAL.fullmatch(rows.label(row)[1]):
-        return long_sums + np.count_nonzero(_are_means(numbers, data)) > others
+        return long_sums + int(_are_means(numbers, data).sum()) > others
     return long_sums > max(others, 1)
 
 
@@ -260,8 +260,8 @@ def _are_means(row: Array, data: Array) -> Array:
     with np.errstate(all="ignore"):
         # A zero may be a blank cell, which a spreadsheet's mean leaves out.
         means = data.sum(0) / np.array([np.full(len(row), len(data)), np.count_nonzero(data, axis=0)])
-        matches: Array = np.isclose(means, row, rtol=5e-3, atol=0).any(0)
-    return matches & (row != 0) & (data != row).any(0) & (row % 1 != 0)
+        is_near = np.isclose(means, row, rtol=5e-3, atol=0).any(0)
+    return np.asarray(is_near & (data != row).any(0) & (row % 1 != 0))  # whole numbers match by chance
 
 
 def _looks_like_a_total(rows: _Rows, row: int, totals: list[int], is_at_an_edge: bool) -> bool:
