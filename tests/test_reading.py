@@ -152,7 +152,7 @@ def test_preprocessing_by_hand(read_text):
         [-1, 0, -1 / spread, 1, 0, 0, -1 / 3, 2 / 3, -1 / 3, 0],
         [1, 0, 0, 0, 1, 0, -1 / 3, -1 / 3, 2 / 3, 0],
         [0, 1, 1 / spread, 0, 0, 1, 2 / 3, -1 / 3, -1 / 3, 0],
-        [2, 0, 3 / spread, 0, 0, 1, 0, 0, 0, 0],  # 9 is bounded to 5, and has the nearest level
+        [2, 0, 5 / spread, 0, 0, 1, 0, 0, 0, 0],  # 9 is bounded to 7, and has the nearest level
     ]
     assert preprocessor.features(data.inputs)[-4:, :-1] == pytest.approx(np.array(expected))
     assert data.task.predictions(preprocessor.target.decode(np.zeros((1, 1)))).tolist() == [[0.5, 0.5, 0]]
