@@ -53,6 +53,10 @@ def test_a_site_of_one_patient_gets_no_figures(target, threshold, visits, tmp_pa
     place = sites["domains"].index("lone")
     assert [found["values"][place] for found in sites["characteristics"].values()] == [None] * 3
     assert (sites["missing_cells"][place], (sites["events"] or {place: None})[place]) == (None, None)
+    assert (
+        sum(row["rows"] for row in summary["subgroups"]["age"].values()) == 240
+    )  # or a difference would tell
+    assert sum(rows for *_, rows in summary["diagnostics"]["overall_calibration"]["profile"]) == 240
     assert "would describe a person: 'lone'" in " ".join(repr(study).split())
 
 

@@ -102,3 +102,11 @@ def test_a_number_that_is_mostly_one_value_has_that_subgroup_and_the_rest(usual,
     table["debt"] = np.random.default_rng(0).permutation([*others, *[usual] * 192])
     found = ew.compare(read_clinic(table), "linear", by="debt", **ONCE).summary["subgroups"]["debt"]
     assert {name: row["rows"] for name, row in found.items()} == expected
+
+
+def test_a_subgroup_with_one_event_at_each_site_has_a_wide_interval():
+    table = outcomes(6, 200).assign(age=lambda rows: np.where(rows.index % 2, "old", "young"))
+    table["y"] = table["y"].where(table["age"] == "old", table.index % 200 == 0)
+    summary = ew.compare(table, "linear", target="y", domain="site", metric="auroc", by="age", **ONCE).summary
+    low, high = summary["subgroups"]["age"]["young"]["interval"]
+    assert high - low > 0.35  # six events give a standard error of 0.12

@@ -14,7 +14,9 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.subgroups import with_small_ones_joined
 from elsewhere.study import random_effects
 from elsewhere.study.predictions import Part, scored
-from elsewhere.study.small_domains import small_domains
+from elsewhere.study.small_domains import for_totals, small_domains
+
+ROWS_FOR_AN_EVENT = 3  # an AUROC of n events has a variance of 1 / (12 n), as a share of 3 n rows has
 
 
 def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None) -> Json:
@@ -58,7 +60,10 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
     Pooled rows would earn AUROC from base rates, so it is scored in each domain. In some it is tiny, so the
     mean over them is weighted by rows.
     """
+    part = for_totals(data, part)
     rows, person = part[0], data.subject[part[0]]
+    if len(rows) == 0:
+        return {}
     subgroups = with_small_ones_joined(subgroups.iloc[rows], person)
     names = subgroups.cat.categories
     subgroup, shape = subgroups.cat.codes.to_numpy(int), (len(data.domains), len(names))
@@ -73,7 +78,13 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
         return means
 
     deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
-    found = Estimates.of(metric, over_domains(scores), deviations, weights.sum(0))
+    evidence = weights.sum(0)
+    if metric.name == "auroc":  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
+        rarer = sizes.sum(0) - Groups(subgroup, len(names)).counts(data.y[rows], len(data.task.classes)).max(
+            1
+        )
+        evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * rarer)
+    found = Estimates.of(metric, over_domains(scores), deviations, evidence)
     intervals = found.intervals().tolist()
     is_scored = weights.ravel()[cells.index_of] > 0
     people = count_people(subgroup, person, len(names))

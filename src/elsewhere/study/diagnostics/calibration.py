@@ -15,6 +15,7 @@ from elsewhere.core.uncertainty import Z, wilson
 from elsewhere.data.dataset import Data
 from elsewhere.stages.site_terms import SUREST
 from elsewhere.study.predictions import Part
+from elsewhere.study.small_domains import for_totals
 
 BINS, ROWS_IN_A_BIN = 10, 25
 THRESHOLDS, NEWTON_STEPS = 25, 50
@@ -25,6 +26,7 @@ def at_domains(data: Data, part: Part | None) -> Json:
     found: Json = {"profiles": {}, "calibration": {}, "overall_calibration": None, "decision_curve": None}
     if part is None or not np.isfinite(part[1]).all():
         return found
+    part = for_totals(data, part)
     rows, person, are_chances = part[0], data.subject[part[0]], bool(data.task.classes)
     if len(np.unique(person)) < FEWEST_PEOPLE:
         return found
