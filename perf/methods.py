@@ -23,7 +23,7 @@ WEIGHTS = {
     (ew.VREx, "invariance"): (1, 0.3, 0.1),
     (ew.MLDG, "transfer"): (0.3, 0.1),
     (ew.RDM, "alignment"): (0.3, 0.1),
-    (ew.IGA, "invariance"): (0.01, 0.003, 0.001),
+    (ew.IGA, "invariance"): (0.01,),
 }
 MOST_ACCURACY_LOST = 0.02
 
@@ -49,7 +49,8 @@ def measure(options: Namespace) -> Iterator[str]:
 def weights(options: Namespace) -> Iterator[str]:
     """Yield the scores that chose the default weights: the largest that costs two points at most.
 
-    They are on the training domains' validation rows, of other images than the digits of `measure`.
+    If none does, it is the smallest. The scores are on the training domains' validation rows, of other
+    images than the digits of `measure`.
     """
     folder = Path(os.environ["ELSEWHERE_DATA"])
     sets = {

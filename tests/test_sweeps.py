@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from problems import ONCE, QUICK, clinic_table, contents, read_clinic
+from problems import ONCE, QUICK, clinic_table, contents, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.learners.neural.stack import Stack
 from elsewhere.study.execution.executors.base import Executor
+from elsewhere.study.protocol import under
 
 DOMAINBED = QUICK | {"protocol": "domainbed", "repeats": 1, "settings": {"checkpoints": 2}}
 LINE = "compare t.csv --target ill --domain site --methods linear,erm,groupdro --trials 2 --steps 6 --jobs 1"
@@ -51,6 +52,16 @@ def test_the_protocol_has_domainbeds_splits_recipe_and_searches(units):
     assert second["ib-erm"].method.compression == 0.5
     assert second["mldg"].method.inner_lr == second["mldg"].recipe.lr != 1e-3
     assert first["arm"].method.context_rows == 8
+
+
+def test_the_protocol_starts_from_domainbeds_weights_and_not_from_our_mild_ones(table):
+    weights = {"vrex": ("invariance", 10), "mldg": ("transfer", 1), "rdm": ("alignment", 5)}
+    weights |= {"iga": ("invariance", 1000), "ib-irm": ("invariance", 100), "twins-irm": ("invariance", 100)}
+    data = read_clinic(table)
+    theirs, ours = (plan_of(each, list(weights)).candidates[0] for each in (under("domainbed", data), data))
+    for method, (name, weight) in weights.items():
+        assert theirs[method][0].learner.values()[name] == weight
+        assert ours[method][0].learner.values()[name] <= 0.3
 
 
 def test_the_protocol_has_twenty_trials_and_three_seeds_and_still_finds_a_leak(table):

@@ -49,6 +49,6 @@ class IBIRM(IBERM, IRM):
 
     name = "ib-irm"
 
-    # Smaller than IB-ERM's, since it stands beside a risk that IRM has scaled down.
+    # Smaller than IB-ERM's, since it stands beside a risk that IRM's larger weights scale down.
     compression: float = like(IBERM.compression, 1e-3, search=(1e-4, 1))
     variance: str = like(IBERM.variance, "per-domain")

@@ -24,7 +24,7 @@ class IRM(Penalised):
     name = "irm"
     stacks = True
 
-    invariance: float = setting(10.0, "weight of the IRM penalty", search=(0.1, 1e4))
+    invariance: float = setting(0.1, "weight of the IRM penalty", search=(0.1, 1e4))
     warmup: float = like(Penalised.warmup, 0.2, search=(0.01, 0.5))
     offset: bool = setting(False, "also penalise the gradient for an offset, as the linear tests do")
     unbiased: bool = setting(True, "multiply the gradients of two half batches instead of squaring")

@@ -26,7 +26,7 @@ class MLDG(Method):
 
     name = "mldg"
 
-    transfer: float = setting(1.0, "weight of the risk on the domain left out (β)", search=(0.1, 10))
+    transfer: float = setting(0.3, "weight of the risk on the domain left out (β)", search=(0.1, 10))
     inner_lr: float = setting(5e-4, "size of the trial step (α)", search=(1e-4, 0.1))
     exact: bool = setting(True, "differentiate through the trial step; DomainBed does not")
     inner_step: str = setting(

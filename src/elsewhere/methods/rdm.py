@@ -27,7 +27,7 @@ class RDM(Penalised):
     name = "rdm"
     stacks = True
 
-    alignment: float = setting(1.0, "weight of the distance between the losses (λ)", search=(0.1, 10))
+    alignment: float = setting(0.1, "weight of the distance between the losses (λ)", search=(0.1, 10))
     warmup: float = like(Penalised.warmup, 0.3, search=(0.16, 0.54))
 
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:

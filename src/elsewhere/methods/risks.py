@@ -25,7 +25,7 @@ class VREx(Penalised):
     name = "vrex"
     stacks = True
 
-    invariance: float = setting(10.0, "weight of the risks' variance", search=(0.1, 1e5))
+    invariance: float = setting(0.1, "weight of the risks' variance", search=(0.1, 1e5))
     warmup: float = like(Penalised.warmup, 0.1, search=(0.01, 0.5))
     # Undivided, the loss leaps when the warm-up ends, past what Adam's moments expect.
     rescale: bool = setting(True, "divide risk, penalty and an L2 weight decay by 1 + invariance")
