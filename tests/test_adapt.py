@@ -245,17 +245,17 @@ def test_rows_of_several_sites_are_refused():
 
 
 def test_no_file_of_a_model_holds_a_row_that_it_learnt_from(tmp_path):
-    """Even of a site that has one row. A column's extremes are part of its preprocessing."""
+    """Even of a site that has one row."""
     table = shifted_sites(5).assign(dose=np.random.default_rng(0).normal(size=1000))
     table.loc[0, "site"] = "lonely"
     local = new_site(1)[:10].assign(dose=np.random.default_rng(1).normal(size=10))
     ew.fit(read_clinic(table, "cost"), "linear", **ONCE).adapt(local).save(tmp_path)
     stored = b"".join(contents(tmp_path).values())
-    cells = [*np.sort(table["dose"])[1:-1], *local["dose"], *local["cost"]]
+    cells = [*table["dose"], *local["dose"], *local["cost"]]
     assert [
         cell for cell in cells if np.float64(cell).tobytes() in stored or repr(float(cell)).encode() in stored
     ] == []
-    assert repr(float(table["dose"].max())).encode() in stored
+    assert b'"dose"' in stored
 
 
 @pytest.mark.every_draw

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from problems import ONCE
 from scipy.special import expit
+from sklearn.linear_model import LinearRegression
 
 import elsewhere as ew
 from elsewhere.stages import Bounds
@@ -45,7 +46,7 @@ def test_only_a_natural_bound_is_kept_to(kind):
 
 def test_a_colder_site_is_predicted_below_zero():
     table = table_of("temperature")
-    assert table["outcome"].min() > 0 > ew.fit(table, "linear", **OPTIONS).predict(FAR).min()
+    assert table["outcome"].min() > 0 > ew.fit(table, LinearRegression(), **OPTIONS).predict(FAR).min()
 
 
 def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tmp_path):
@@ -58,7 +59,9 @@ def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tm
     adapted = study.model.adapt(local.assign(outcome=local["outcome"] / 10))
     assert adapted.predict_frame(local, interval=0.9).min().tolist()[:2] == [0, 0]
     assert adapted.export(tmp_path / "m.onnx")["bounds"] == {"low": 0, "high": None}
-    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"score": local["score"].to_numpy()})
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
+        None, {"score": local["score"].to_numpy()}
+    )
     assert found == pytest.approx(adapted.predict(local), abs=1e-3)
 
 
@@ -71,6 +74,8 @@ def test_a_held_out_domains_labels_do_not_decide_its_bounds():
 
 def test_a_site_whose_labels_cross_a_bound_lifts_it():
     local = table_of("price", 1).drop(columns="site")
-    adapted = ew.fit(table_of("price"), "linear", **OPTIONS).adapt(local.assign(outcome=local["outcome"] - 2e5))
+    adapted = ew.fit(table_of("price"), "linear", **OPTIONS).adapt(
+        local.assign(outcome=local["outcome"] - 2e5)
+    )
     assert adapted.predict(local).min() < 0
     assert any(line.startswith("Bounds:") for line in adapted.about["adapted"]["changes"])

@@ -154,7 +154,10 @@ def test_an_adapted_model_refuses_another_site(cli):
         assert "adapted to new, and these rows are from other" in cli(command, "ours", "other.csv").err
         assert cli(command, "ours", "same.csv").status == 0
         unnamed = cli(command, "ours", "unnamed.csv")
-        assert (unnamed.status, unnamed.err) == (0, "This model is adapted to new, and suits no other site.\n")
+        assert (unnamed.status, unnamed.err) == (
+            0,
+            "This model is adapted to new, and suits no other site.\n",
+        )
     for rows in ("other.csv", ew.read("other.csv", target="cost", domain="site")):
         with pytest.raises(ew.InputError, match="these rows are from other"):
             ew.load("ours").predict(rows)
@@ -175,3 +178,11 @@ def test_evaluate_does_not_lead_with_an_accuracy_that_a_constant_matches():
     model = model_of("ill", spread=0)
     assert [model.evaluate(new_site(shift)).columns[0] for shift in (-0.3, -5)] == ["accuracy", "auroc"]
     assert model.evaluate(new_site(-5), metric="accuracy").columns[0] == "accuracy"
+
+
+def test_a_model_adapted_to_an_unnamed_site_refuses_rows_of_two():
+    site = new_site(1)
+    adapted = model_of("cost").adapt(site[:30].drop(columns="site"))
+    assert len(adapted.predict(site)) == len(site)
+    with pytest.raises(ew.InputError, match="adapted to one site, and these rows are from"):
+        adapted.predict(site.assign(site=site["ward"]))

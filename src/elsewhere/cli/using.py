@@ -186,6 +186,6 @@ def export(
 def _announced(model: "ew.Model") -> "ew.Model":
     """Return the model, after saying if it is adapted, since rows need not name their site."""
     if (account := model.about.get("adapted", {})).get("rows"):
-        site = printable(account.get("site", "one site"))
+        site = printable(account.get("site") or "one site")
         print(f"This model is adapted to {site}, and suits no other site.", file=sys.stderr)
     return model

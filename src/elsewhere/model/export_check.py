@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import pandas as pd
 
 from elsewhere.core.errors import InputError
@@ -60,7 +60,7 @@ def _made_up(featurizer: Featurizer, schema: Schema) -> tuple[Any, Array]:
         return times, cells.days(times)
     if isinstance(featurizer, CategoryFeaturizer):
         names = rng.choice(np.array([*featurizer.categories, "", "one that is new"], object), ROWS)
-        return pd.Categorical(np.where(names == "", None, names)), names
+        return pd.Categorical([name or None for name in names]), names
     if isinstance(featurizer, ImageFeaturizer):
         embedder = featurizer.embedder
         pixels = _arrays((3, 64, 64), True, rng)

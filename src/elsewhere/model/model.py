@@ -87,7 +87,7 @@ class Model:
     @property
     def reads_domains(self) -> bool:
         """Return whether it must see a table's column of domains, beside its inputs."""
-        return self.adapts or self._is_adapted
+        return self.adapts or self._keeps_to_a_site
 
     @cached_property
     def intake(self) -> Intake:
@@ -191,8 +191,8 @@ class Model:
         for doubt in doubts(self.pipeline.preprocessor.featurizers, columns, None):
             warnings.warn(doubt, stacklevel=3)
         pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, labelled)
-        if account["rows"] and sites and not given.are_files:
-            account["site"] = sites[0]
+        if account["rows"]:
+            account["site"] = sites[0] if sites and not given.are_files else None
         return replace(self, pipeline=pipeline, about=self.about | {"adapted": account})
 
     def evaluate(
@@ -223,7 +223,7 @@ class Model:
         """Return what `evaluate` does, for rows whose targets and domains are already apart."""
         task, (y, labelled) = self.pipeline.task, self._targets(given)
         new = self._read(given.rows)
-        if self._is_adapted:
+        if self._keeps_to_a_site:
             require_own_domain(self.about["adapted"], given, labelled)
             labelled = without_adaptation(self.about["adapted"], self.schema, new.columns, given, y, labelled)
         score = metric_for(task, metric) if metric else usual_metric(self.about, task, given, y, labelled)
@@ -252,10 +252,15 @@ class Model:
     def _is_adapted(self) -> bool:
         return bool(self.about.get("adapted", {}).get("rows"))
 
+    @property
+    def _keeps_to_a_site(self) -> bool:
+        """Return whether it is adapted and records to what, which a model of format 2 does not."""
+        return "site" in self.about.get("adapted", {})
+
     def _read(self, rows: object) -> NewRows:
         """Return the rows as the model's columns. An adapted model refuses those of another site."""
         new = rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.reads_domains)
-        if self._is_adapted:
+        if self._keeps_to_a_site:
             sites = sites_told_by(rows)
             if sites is None and new.table and (name := self.schema.domain_among(new.table.names)):
                 sites = new.table.column(name).to_numpy()

@@ -18,7 +18,7 @@ from elsewhere.model.local_rows import LocalRows
 
 def require_own_site(account: Json, sites: pd.Series) -> None:
     """Refuse rows that name another site than the adaptation's, or several sites if it has no name."""
-    own = account.get("site")
+    own = account["site"]
     named = {cells.casefold_key(name): name for name in cells.names(sites).dropna().unique()}
     if own is not None:
         named.pop(cells.casefold_key(own), None)
@@ -46,8 +46,6 @@ def without_adaptation(
     account: Json, schema: Schema, columns: Columns, given: Labelled, y: Array, kept: Array
 ) -> Array:
     """Return the `kept` rows, less those that the model was adapted to and the others of their groups."""
-    if "checksum" not in account:
-        return kept
     rows, is_seen = np.flatnonzero(kept), np.zeros(len(kept), bool)
     local = LocalRows.of(some_rows(columns, rows), y[rows], schema)
     is_seen[rows] = local.were_adapted_to(account["checksum"], account["rows"])

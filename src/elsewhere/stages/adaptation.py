@@ -185,7 +185,7 @@ def _posterior(
     slope = others[0][:, 0].clip(-1)
     intercept, weights = level[:, 0] - slope * site.mean(scores_of(site.outputs, site.task)), None
     if inputs is not None:
-        weights = np.where(inputs.any(0)[:, None], axes.T @ others[1].T, 0)
+        weights = np.where(inputs.T.any(1, keepdims=True), axes.T @ others[1].T, 0)
         intercept -= site.mean(inputs) @ weights
     pairs = zip(found.variances, designs, strict=True)
     doubts = sum(

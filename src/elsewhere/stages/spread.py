@@ -75,8 +75,8 @@ class SiteSpread:
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
-        variances = (stored[key] for key in ("intercept", "slope", "columns", "noise", "noise_spread"))
-        return cls(*variances, stored.get("reach", 0.0))
+        variances = {key: stored[key] for key in ("intercept", "slope", "columns", "noise", "noise_spread")}
+        return cls(**variances, reach=stored.get("reach", 0.0))
 
 
 def bounded(x: Array) -> Array:

@@ -117,7 +117,7 @@ def adapted(site: HeldOutSite, local: Array, others: Array, y: Array) -> tuple[P
     person = None if site.subject is None else site.subject[local]
     labelled = Site(site.outputs[local], y, site.preprocessor.target.task, person)
     stages = adapted_stages(site.stages, labelled, x_local).stages
-    later = [stage for stage in stages if isinstance(stage, Adaptation | Threshold)]
+    later: list[Stage] = [stage for stage in stages if isinstance(stage, Adaptation | Threshold)]
     later += [stage for stage in stages if isinstance(stage, Bounds)][-1:]
     return Predicted.of(site.rows[others], site.outputs[others], later, x_others), stages
 
