@@ -70,7 +70,7 @@ def pruned_booster(booster: "Booster", examples: Examples, fewest: int) -> str |
     x, step = as_matrix(examples.x), max(TREES_AT_ONCE // booster.num_model_per_iteration(), 1)
     for start in range(0, booster.current_iteration(), step):
         leaves = booster.predict(x, start, step, pred_leaf=True, num_threads=1)
-        for leaf, place in zip(np.reshape(leaves, (len(x), -1)).T, places, strict=False):
+        for leaf, place in zip(np.asarray(leaves).reshape(len(x), -1).T, places, strict=False):
             if count_people(leaf, person).min() < fewest:
                 parts[place] = _pruned_text(parts[place], leaf, person, fewest)
     return "\n\n".join(parts)
