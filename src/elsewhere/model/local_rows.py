@@ -15,6 +15,7 @@ import pandas as pd
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
+from elsewhere.data.dataset import joined
 from elsewhere.data.schema import Schema
 from elsewhere.io.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 from elsewhere.io.rows import Columns, hashes_of
@@ -54,14 +55,7 @@ class LocalRows:
             kind = pd.Series(pd.factorize(self._whole)[0])
             turn = kind.groupby(kind).cumcount() // np.gcd.reduce(np.bincount(kind))
             copies = pd.factorize(kind * len(kind) + turn)[0]
-        if subjects is None:
-            return copies
-        from scipy.sparse import csr_array  # predicting does without SciPy, which is slow to import
-        from scipy.sparse.csgraph import connected_components
-
-        groups, count = pd.factorize(subjects)[0], len(copies)
-        links = csr_array((np.ones(count), (groups, count + copies)), shape=(2 * count, 2 * count))
-        return np.asarray(connected_components(links, directed=False)[1][groups])
+        return copies if subjects is None else joined(subjects, copies)
 
     @property
     def checksum(self) -> int:
