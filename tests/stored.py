@@ -6,6 +6,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from kinds import album, notes_table, read_notes, read_waves, save_sentence_model, waves
 from photos import photo_folder, save_timm, save_transformers
 from PIL import Image
@@ -38,6 +39,8 @@ def inputs(folder, model):
         return folder / ("notes.csv" if "text" in kinds else "waves.npz")
     if "image" in kinds:
         return folder / ("scans" if model.pipeline.preprocessor.featurizers[0].embedder.scale else "photos")
+    if "site" in model.about.get("adapted", {}):
+        return pd.read_csv(folder / "rows.csv").assign(site="new")
     return folder / ("german.csv" if model.schema.group else "rows.csv")
 
 
@@ -53,6 +56,12 @@ def german(table, path):
     table = table.assign(patient=table.index // 2, code=[f"{n % 120:04}" for n in table.index])
     table.loc[0, "dose"] = 40
     table.to_csv(path, index=False, sep=";", decimal=",")
+    return path
+
+
+def labelled(table, path):
+    """A file of Stata's, whose wards are codes with labels."""
+    table.astype({"ward": "category"}).to_stata(path, write_index=False)
     return path
 
 
@@ -85,6 +94,12 @@ def store(folder):
         "forest": (ill, "forest", {"settings": {"size": 3}}),
         "threshold": (ill, ew.Trees(rounds=5), {"settings": {}, "threshold": "sensitivity=0.9"}),
         "kernel": (cost, "kernel", {"settings": {"landmarks": 10}}),
+        "bounds": (
+            read_clinic(table.assign(cost=(table["cost"] - 100).clip(0)), "cost"),
+            "linear",
+            {"settings": {}},
+        ),
+        "labelled": (read_clinic(labelled(table, Path("labelled.dta"))), "linear", {"settings": {}}),
         "blend": (ill, "blend", {"settings": NARROW | {"size": 3, "landmarks": 10, "rounds": 5}}),
         "iib": (cost, "iib", {}),
         "ensemble": (ill, "twins-erm", {"settings": NARROW | {"ensemble": 2}}),

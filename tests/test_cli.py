@@ -89,7 +89,7 @@ def test_a_benchmark_by_name(cli):
         (f"compare {TABLE} --selection best", "Unknown selection rule"),
         (f"fit {TABLE} --selection oracle", "needs a test domain"),
         ("compare t.csv --target cost --domain ill --selection leave-one-out", "needs two training domains"),
-        (f"compare {TABLE} --group site --selection training-domain", "can be set aside for validation"),
+        (f"compare {TABLE} --group site --selection training-domain", "groups, and whatever a model keeps"),
         (f"compare {TABLE} --test-domain z", "Choose from: a, b, c, d"),
         (f"compare {TABLE} --encoder compact-cnn", "needs images"),
         (f"compare {TABLE} --trials 0", "trials must be a whole number of 1 or more"),

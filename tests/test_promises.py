@@ -124,10 +124,14 @@ def test_a_model_of_format_1_takes_a_threshold():
 @pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda path: path.name)
 def test_a_stored_model_is_monitored_and_adapted_as_it_was(folder):
     rows, model = pd.read_csv(folder / "rows.csv"), ew.load(folder / "kernel")
-    found = model.adapt(rows.assign(site="new")).predict_frame(rows, interval=0.9)
-    pd.testing.assert_frame_equal(
-        found, ew.load(folder / "adapted").predict_frame(rows, interval=0.9), rtol=1e-3
+    local = rows.assign(site="new")
+    found, stored = (
+        each.predict_frame(local, interval=0.9) for each in (model.adapt(local), ew.load(folder / "adapted"))
     )
+    if folder == FORMATS[-1]:
+        pd.testing.assert_frame_equal(found, stored, rtol=1e-3)
+    else:  # how to adapt may improve, but it must still help on these rows
+        assert (found["prediction"] - rows["cost"]).std() < (model.predict(local) - rows["cost"]).std()
     assert [each.columns for each in model.monitor(rows.assign(site="new", age=rows["age"] / 100))] == [
         ("age",)
     ]

@@ -28,7 +28,7 @@ from elsewhere.io.dialect import split_names
 from elsewhere.model import Model
 from elsewhere.model.storage import require_free
 from elsewhere.report import html, text, wording
-from elsewhere.sources import Names, Source, as_list, read, with_task_of
+from elsewhere.sources import Names, Source, as_list, read, read_for
 from elsewhere.study.candidates import BLEND, AnyMethod, Methods
 from elsewhere.study.execution.claims import encoder_of
 from elsewhere.study.execution.executors import open_executor
@@ -241,9 +241,10 @@ def compare(
     apart = subgroups.in_data(data, as_list(by))
     if save is not None and save not in plan.names:
         raise unknown("method to save:", save, plan.names)
-    findings = _show(plan, progress)
+    examined = _examine_for_training(plan, progress)
     with open_executor(plan, jobs, device, ray) as executor, _folder(plan, out, part) as folder:
         plan = in_its_precision(replace(plan, test_curves=test_curves), folder, executor)
+        findings = _show(plan, examined, progress)
         began += _embed(plan, device, ray, progress)
         runner = Runner(plan, folder, executor, progress, began, keep_weights)
         if part:
@@ -334,12 +335,13 @@ def fit(
         raise InputError("fit takes one method. To choose among several, use compare.")
     if entry.learner.needs_domains:
         require_domains(plan.data)
-    _show(plan, progress)
+    examined = _examine_for_training(plan, progress)
     with (
         open_executor(plan, jobs, device, ray) as executor,
         open_scratch(None if out is None else as_path(out)) as folder,
     ):
         plan = in_its_precision(plan, folder, executor)
+        _show(plan, examined, progress)
         began += _embed(plan, device, ray, progress)
         model = Runner(plan, folder, executor, progress, began).fit()
         if out is not None:
@@ -370,10 +372,15 @@ def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
         return examine(data, ordered, tell)
 
 
-def _show(plan: Plan, progress: bool) -> list[Json]:
-    """Examine the data before any folder is claimed, and return the findings as a report may hold them."""
+def _examine_for_training(plan: Plan, progress: bool) -> list[Finding]:
+    """Return the findings. A leak stops the run here, before any folder is claimed for this data."""
     found = _examine(plan.data, plan.folds.ordered, progress)
     require_no_restatement(plan.data, found)
+    return found
+
+
+def _show(plan: Plan, found: list[Finding], progress: bool) -> list[Json]:
+    """Print how the data was read and what was found, and return the findings as a report may hold them."""
     findings = [vars(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
         overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
@@ -398,7 +405,7 @@ def _as_data(
     for name in reading.keys() - inspect.signature(read).parameters:
         raise TypeError(f"There is no argument named {name!r}, neither here nor in read.")
     if not isinstance(source, Data):
-        return read(source, progress=progress, **with_task_of(metric, reading))
+        return read_for(metric, source, progress=progress, **reading)
     if reading:
         raise InputError(f"The data is already read. Give {listing(f'{name}=' for name in reading)} to read.")
     return source

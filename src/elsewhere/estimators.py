@@ -26,7 +26,7 @@ from elsewhere.core.task import decide
 from elsewhere.core.types import Array
 from elsewhere.data.reading import Options, from_arrays
 from elsewhere.io import cells
-from elsewhere.io.frames import as_rows, named_rows, warn_of_other_orders
+from elsewhere.io.frames import as_rows, named_rows, require_same_order
 from elsewhere.study.candidates import AnyMethod
 from elsewhere.study.execution.executors import open_executor
 from elsewhere.study.execution.store import open_scratch
@@ -68,7 +68,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
-        warn_of_other_orders({"X": X, "y": y, "domains": domains})
+        require_same_order({"X": X, "y": y, "domains": domains})
         rows, y = self._rows(X, reset=True), self._targets(y)
         check_consistent_length(rows, y)
         sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)

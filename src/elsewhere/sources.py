@@ -16,13 +16,13 @@ from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.metrics import METRICS
 from elsewhere.core.plugins import is_code, made
-from elsewhere.core.task import REGRESSION
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.coded import with_codebooks, with_coded_target
 from elsewhere.data.dataset import Data
 from elsewhere.data.linking import NONE, linked
 from elsewhere.data.photos import from_folders, locate
 from elsewhere.data.reading import Options, from_arrays, from_datasets, from_table
+from elsewhere.data.whole_numbers import TaskInDoubtError
 from elsewhere.io.datasets import are_datasets, is_dataset
 from elsewhere.io.dialect import Dialect, split_names
 from elsewhere.io.files import read_arrays
@@ -194,12 +194,14 @@ def read(
     )
 
 
-def with_task_of(metric: str | None, reading: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments of `read`, with the task that a regression's metric implies for a table."""
-    is_of_regression = metric in METRICS and METRICS[metric].task == REGRESSION
-    if is_of_regression and reading.get("target") and not reading.get("task"):
-        return reading | {"task": REGRESSION}
-    return reading
+def read_for(metric: str | None, source: Source, **reading: Any) -> Data:
+    """Return what `read` does, but let a named metric settle a target that could be classes or amounts."""
+    try:
+        return read(source, **reading)
+    except TaskInDoubtError:
+        if metric not in METRICS:
+            raise
+        return read(source, **reading | {"task": METRICS[metric].task})
 
 
 def code_in(source: object) -> str:

@@ -251,7 +251,7 @@ def read(context: Context) -> "ew.Data":
         "text",
         "mix",
     )
-    from elsewhere.sources import with_task_of
+    from elsewhere.sources import read_for
 
-    reading = with_task_of(given.get("metric"), {name: given[name] for name in single})
-    return ew.read(given["data"], columns=names(given["columns"]) or None, **reading)
+    reading = {name: given[name] for name in single}
+    return read_for(given.get("metric"), given["data"], columns=names(given["columns"]) or None, **reading)

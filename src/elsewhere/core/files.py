@@ -13,7 +13,7 @@ from pathlib import Path
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import AnyPath, Json
 
-FORMAT = 2
+FORMAT = 3
 
 
 def as_path(path: AnyPath) -> Path:

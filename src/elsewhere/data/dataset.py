@@ -6,8 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from elsewhere.core.errors import listing
 from elsewhere.core.seeds import digest
@@ -214,6 +212,10 @@ def joined(*keys: Array) -> Array:
     >>> joined(np.array([5, 5, 6, 7]), np.array([1, 2, 2, 3])).tolist()
     [0, 0, 0, 1]
     """
+    # Predicting needs no SciPy, and starts faster without it.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     firsts = [np.unique(key, return_index=True, return_inverse=True) for key in keys]
     size = len(keys[0])
     ends = np.tile(np.arange(size), len(keys)), np.concatenate([first[kind] for _, first, kind in firsts])

@@ -29,6 +29,7 @@ OF_AN_ID = re.compile(r"(.* )?(id|uid|uuid|guid|identifier)|(record|case|sample|
 OF_A_NUMBER = re.compile(
     r"(.* )?(no|nr|num|number|key)|index|row|record|case|sample|recording|serial|unnamed 0"
 )
+AMOUNTS = ("age", "amount", "cost", "count", "income", "population", "price", "revenue", "salary", "total")
 SERIAL = re.compile(r"(\D+)\d+")  # such as P0042
 
 FEWEST_VALUES, FEWEST_COUNTED = 20, 50  # of an identifier, and of one that only its numbers give away
@@ -145,7 +146,7 @@ def _has_values_of_one(words: str, typed: Any, data: Data) -> bool:
 
 def _are_serial_numbers(words: str, typed: Array, data: Data) -> bool:
     """Return whether whole numbers count rows or subjects, or are as long as record numbers are."""
-    if {*words.split()} & {"age", *CLOCKS}:
+    if {*words.split()} & {*AMOUNTS, *CLOCKS}:
         return False
     known, is_named = typed[~np.isnan(typed)], bool(OF_A_NUMBER.fullmatch(words))
     if len(known) <= FEWEST_VALUES or np.ptp(known) < len(known) / max(MOST_ROWS_EACH, len(data.domains)):

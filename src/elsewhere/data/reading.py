@@ -25,7 +25,7 @@ from elsewhere.io import cells, kinds
 from elsewhere.io.column import Column, NestedError
 from elsewhere.io.datasets import read_datasets
 from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
-from elsewhere.io.frames import as_column, as_rows, warn_of_other_orders
+from elsewhere.io.frames import as_column, as_rows, require_same_order
 from elsewhere.io.images import Images
 from elsewhere.io.kinds import CATEGORY, DATE, IMAGE, TEXT
 from elsewhere.io.reader import Reader, numbers_of
@@ -134,7 +134,7 @@ def from_arrays(
 ) -> Data:
     """Two axes make a table. More are images `[n, channels, height, width]` or other tensors."""
     rows, dialect = as_rows(x), dialect or Dialect()
-    warn_of_other_orders({"x": x, "y": y, "domain": domain, "group": group, "time": time})
+    require_same_order({"x": x, "y": y, "domain": domain, "group": group, "time": time})
     domains = as_column(domain, "domain", len(rows))
     groups = None if group is None else as_column(group, "group", len(rows))
     refuse_totals(domains)

@@ -116,7 +116,7 @@ class Schema:
     @classmethod
     def restore(cls, stored: Json) -> Self:
         """Return the schema that `dump` described."""
-        codebooks = stored.get("codebooks")
+        codebooks = stored["codebooks"]
         return cls(
             target=stored["target"],
             domain=stored["domain"],

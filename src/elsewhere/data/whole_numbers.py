@@ -21,9 +21,14 @@ MAYBE_SMOOTH, SMOOTH = 6, 12
 CLASS_WORDS = re.compile(
     "activity|category|class|code|digit|gesture|id|intent|label|letter|species|topic|type"
 )
+LARGEST_WHOLE = 2**53  # beyond it, every float is whole
 AMOUNT_WORDS = re.compile(
     "age|amount|count|days|duration|hours|minutes|months|score|total|visits|weeks|years"
 )
+
+
+class TaskInDoubtError(InputError):
+    """Raised for a target whose whole numbers could be amounts or the codes of classes."""
 
 
 class Histogram(NamedTuple):
@@ -94,7 +99,7 @@ def task_of(numbers: Array, name: str) -> str:
     if len(distinct := np.unique(numbers)) <= 2:
         return CLASSIFICATION
     last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"a {name}")[-1].lower()
-    if (distinct % 1).any() or AMOUNT_WORDS.fullmatch(last_word):
+    if np.abs(distinct).max() > LARGEST_WHOLE or (distinct % 1).any() or AMOUNT_WORDS.fullmatch(last_word):
         return REGRESSION
     histogram = Histogram.of(numbers)
     task, could_be_codes = _by_shape(histogram), histogram.is_complete and not histogram.hardly_recurs
@@ -104,7 +109,7 @@ def task_of(numbers: Array, name: str) -> str:
         elif task == REGRESSION and len(distinct) <= MANY:
             task = None
     if task is None:
-        raise InputError(
+        raise TaskInDoubtError(
             f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
             f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
             "Add --task regression or --task classification, or task= in Python."

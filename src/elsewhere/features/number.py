@@ -142,7 +142,7 @@ class NumberFeaturizer(Featurizer):
             flagged=stored["flagged"],
             range=tuple(stored["range"]),
             margin=stored["margin"],
-            keeps_order=stored.get("keeps_order", False),
+            keeps_order=stored["keeps_order"],
         )
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:

@@ -77,7 +77,7 @@ class TargetCoder:
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
-        task = Task(tuple(stored["classes"]), stored["positive"], stored.get("positive_is_a_guess", False))
+        task = Task(tuple(stored["classes"]), stored["positive"], stored["positive_is_a_guess"])
         return cls(task, tuple(stored["seen"]), stored["mean"], stored["scale"])
 
     @property

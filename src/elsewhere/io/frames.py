@@ -94,7 +94,7 @@ def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
     return pd.Series(array.reshape(n_rows), name=name)
 
 
-def warn_of_other_orders(parts: Mapping[str, object]) -> None:
+def require_same_order(parts: Mapping[str, object]) -> None:
     """Refuse parts whose pandas indices would pair their rows otherwise than their positions do.
 
     Indices with different labels cannot pair the rows at all, so those get only a warning.

@@ -18,7 +18,7 @@ from elsewhere.core.files import (
 )
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Json
-from elsewhere.model import format1
+from elsewhere.model import format1, format2
 
 MODEL_FILE = "model.json"
 IN_A_RUN = "model"  # the folder in which a run keeps its model
@@ -59,7 +59,9 @@ def read_folder(folder: Path) -> tuple[Json, Attachments]:
         raise InputError(f"There is no model in {folder}. Give a folder that fit or compare wrote.")
     description, written_in, files = _read_files(folder)
     attachments = Attachments(files)
-    return format1.migrated(description, attachments) if written_in == 1 else description, attachments
+    if written_in == 1:
+        description = format1.migrated(description, attachments)
+    return format2.migrated(description) if written_in <= 2 else description, attachments
 
 
 def _own_files(folder: Path) -> set[str]:

@@ -76,7 +76,7 @@ class SiteSpread:
     @classmethod
     def restore(cls, stored: Json) -> Self:
         variances = {key: stored[key] for key in ("intercept", "slope", "columns", "noise", "noise_spread")}
-        return cls(**variances, reach=stored.get("reach", 0.0))
+        return cls(**variances, reach=stored["reach"])
 
 
 def bounded(x: Array) -> Array:
