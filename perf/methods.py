@@ -23,7 +23,7 @@ WEIGHTS = {
     (ew.VREx, "invariance"): (1, 0.3, 0.1),
     (ew.MLDG, "transfer"): (0.3, 0.1),
     (ew.RDM, "alignment"): (0.3, 0.1),
-    (ew.IGA, "invariance"): (0.01,),
+    (ew.IGA, "invariance"): (0.01, 0.003, 0.001),
 }
 MOST_ACCURACY_LOST = 0.02
 

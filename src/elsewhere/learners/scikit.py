@@ -132,7 +132,7 @@ class FittedEstimator(Predictor):
         elif hasattr(estimator, "decision_function"):
             margins = np.asarray(estimator.decision_function(x), float)
             if margins.ndim == 1:
-                return np.c_[np.zeros(len(margins)), margins]
+                return np.asarray(np.c_[np.zeros(len(margins)), margins])
             fitted = [each for each in _wrapped(estimator) if hasattr(each, "classes_")]
             is_pairwise = getattr(fitted[-1], "decision_function_shape", None) == "ovo"
             return _of_pairs(margins, len(self.order)) if is_pairwise and self.keeps_labels else margins

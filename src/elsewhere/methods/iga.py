@@ -23,7 +23,7 @@ class IGA(Penalised):
 
     name = "iga"
 
-    invariance: float = setting(0.01, "weight of the distances between the gradients (λ)", search=(0.01, 100))
+    invariance: float = setting(1e-3, "weight of the distances between the gradients (λ)", search=(1e-3, 100))
 
     def loss(self, step: Step) -> Tensor:
         with sdpa_kernel(SDPBackend.MATH):  # the fused kernels for attention have no second derivative
