@@ -381,7 +381,7 @@ def _examine_for_training(plan: Plan, progress: bool) -> list[Finding]:
 
 def _show(plan: Plan, found: list[Finding], progress: bool) -> list[Json]:
     """Print how the data was read and what was found, and return the findings as a report may hold them."""
-    findings = [vars(finding) | {"columns": list(finding.columns)} for finding in found]
+    findings: list[Json] = [vars(finding) | {"columns": list(finding.columns)} for finding in found]
     if progress:
         overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
         print(f"{overview}\n\n{wording.findings(findings)}" if findings else overview, file=sys.stderr)

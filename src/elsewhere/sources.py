@@ -201,7 +201,8 @@ def read_for(metric: str | None, source: Source, **reading: Any) -> Data:
     except TaskInDoubtError:
         if metric not in METRICS:
             raise
-        return read(source, **reading | {"task": METRICS[metric].task})
+        reading["task"] = METRICS[metric].task
+        return read(source, **reading)
 
 
 def code_in(source: object) -> str:

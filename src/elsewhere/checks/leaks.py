@@ -68,7 +68,7 @@ def _restates(data: Data, names: Sequence[str]) -> bool:
         return True
     column, target = pd.Series(data.inputs[names[0]]), pd.Series(data.y)
     if not data.task.classes:
-        return column.dtype.kind == "f" and abs(column.corr(target, "spearman")) > RESTATING
+        return column.dtype.kind == "f" and abs(column.astype(float).corr(target, "spearman")) > RESTATING
     is_told_by_gaps = column.isna().any() and target[column.notna()].nunique() == 1
     return bool(is_told_by_gaps or column.nunique() <= 3 * len(data.task.classes))
 

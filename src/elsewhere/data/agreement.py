@@ -17,7 +17,7 @@ def targets_as_numbers(data: Data) -> Array:
         low, high = np.quantile(data.y, [0.005, 0.995])
         return (data.y.clip(low, high) if low < high else data.y)[:, None]
     commonest = np.argsort(-np.bincount(data.y), kind="stable")[:MOST_CLASSES]
-    return (data.y[:, None] == commonest[: 1 if len(commonest) == 2 else None]).astype(float)
+    return np.asarray(data.y[:, None] == commonest[: 1 if len(commonest) == 2 else None], float)
 
 
 def centred(values: Array, domain: Array) -> Array:

@@ -9,6 +9,7 @@ import pandas as pd
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.splits import COMMON_COUNT, COMMON_SHARE
+from elsewhere.io.images import Images
 from elsewhere.io.kinds import TEXT
 from elsewhere.io.rows import hashes_of
 from elsewhere.io.words import length_of
@@ -61,7 +62,7 @@ def _hashed_inputs(data: Data) -> Iterator[Array]:
         return
     first_of_domain = np.unique(data.domain, return_index=True)[1][data.domain]
     for cells in data.inputs.values():
-        if cells is data.images:
+        if isinstance(cells, Images):
             hashes = hashes_of(cells)
         else:
             with np.errstate(over="ignore"):  # a copy may have been stored in single precision

@@ -159,7 +159,7 @@ def _are_serial_numbers(words: str, typed: Array, data: Data) -> bool:
         return recurrence.is_particular
     if len(data.schema.columns) == 1:  # a lone input was meant as one
         return False
-    is_in_order = np.mean(np.diff(known) >= 0) > NEARLY_ALL
+    is_in_order = bool(np.mean(np.diff(known) >= 0) > NEARLY_ALL)
     return len(recurrence.sizes) > FEWEST_COUNTED and (
         recurrence.is_unique or (recurrence.is_particular and is_in_order)
     )
@@ -212,7 +212,7 @@ def grouped(data: Data, identifiers: Mapping[str, pd.Series]) -> Data:
 def _subjects(labels: pd.Series, data: Data) -> Array:
     """Return each row's subject. Where each site counts from one, equal numbers are usually other people."""
     subject, names = subjects_named(labels), cells.names(labels).cat
-    digits = pd.to_numeric(names.categories.str.extract(r"(\d+)$", expand=False)).to_numpy(float)
+    digits = names.categories.str.extract(r"([0-9]+)$", expand=False).astype(float)
     numbers = np.append(digits, np.nan)[names.codes]
     by_domain = pd.Series(numbers).groupby(data.domain)
     first, used = by_domain.min(), by_domain.nunique().sum()

@@ -80,7 +80,7 @@ def _as_numbers(typed: Any) -> Array:
     numbers = pd.to_numeric(
         pd.Series([MONTHS.get(name[:3].lower(), name) for name in names]), errors="coerce"
     )
-    return np.append(numbers.to_numpy(float), np.nan)[typed.codes]
+    return np.asarray(np.append(numbers.to_numpy(float), np.nan)[typed.codes])
 
 
 def _joined(parts: dict[str, tuple[str, Array]]) -> Times | None:
