@@ -151,7 +151,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     Args:
         method: a name such as `"iib"`, or an object such as `IIB(compression=1e-3)`.
-        metric: what chooses the trial and the checkpoint: `accuracy` by default.
+        metric: what chooses the trial and the checkpoint: `log-loss` by default.
         selection: `training-domain` or `leave-one-out`. With None, the number of domains decides.
         trials: the size of the random search. The first trial is the defaults.
         steps: the training steps of a neural method.

@@ -117,7 +117,7 @@ class FittedEstimator(Predictor):
             estimator = skops.io.loads(content, trusted=unusual)
         except (ImportError, AttributeError) as error:
             raise InputError(f"The model's estimator needs code that cannot be imported: {error}.") from error
-        return cls(estimator, stored["order"], tuple(stored["units"]), stored.get("keeps_labels", False))
+        return cls(estimator, stored["order"], tuple(stored["units"]), stored["keeps_labels"])
 
     def _own_labels(self, x: object) -> Array:
         """Return a mask `[rows, classes]` of the labels that the estimator predicts."""
