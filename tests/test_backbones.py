@@ -277,7 +277,7 @@ def test_the_commands_take_folders_files_and_tables(cli, root, resnet):
     assert (
         cli("predict m photos/t.csv --keep id").out.splitlines()[2].startswith("8,photos/a/plum/0.png,plum,")
     )
-    assert "0.5000" in cli("evaluate m photos/t.csv").out
+    assert "0.5000" in cli("evaluate m photos/t.csv --metric accuracy").out
     (root / "a/lime").rename(root / "a/LIME")
     (root / "a/LIME/bad.png").touch()
     for command in ("predict", "evaluate"):

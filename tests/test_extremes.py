@@ -29,12 +29,16 @@ def test_an_infinite_cell_is_named(table, column, value):
         read_clinic(table, "cost")
 
 
-@pytest.mark.parametrize("scale", [1e-90, 1e90])
-def test_units_change_no_score_and_lengthen_no_line(table, scale, tmp_path):
+@pytest.mark.parametrize(("of_input", "scale"), [(1e-90, 1e-90), (1e30, 1e90), (1e90, 1e90)])
+def test_units_change_no_score_and_lengthen_no_line(table, of_input, scale, tmp_path):
     usual = compared(table, tmp_path / "usual", "cost")
-    table[["dose", "cost"]] *= scale
+    table[["dose", "cost"]] *= [of_input, scale]
     scaled = compared(table, tmp_path / "scaled", "cost")
-    assert scaled.scores.to_numpy() / scale == pytest.approx(usual.scores.to_numpy(), rel=0.05)
+    # LightGBM takes its inputs in single precision, which ends at 3e38.
+    rows = usual.scores.index.drop(["trees"] if of_input > 3e38 else [])
+    assert scaled.scores.loc[rows].to_numpy() / scale == pytest.approx(
+        usual.scores.loc[rows].to_numpy(), rel=0.05
+    )
     assert len(repr(scaled)) < 1.5 * len(repr(usual))
 
 

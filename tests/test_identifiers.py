@@ -61,6 +61,8 @@ def test_an_identifier_is_no_input_and_its_rows_are_a_group(name, values, groups
         ("subject", written("about the order {} of last week", SHUFFLED)),
         ("sample", DRAWN),
         ("diagnosis", [f"{'ABCDE'[code % 5]}{code}" for code in RNG.zipf(1.3, N) % 400]),
+        ("town", written("town {}", SHUFFLED % 60)),
+        ("variety", written("V{:03}", SHUFFLED % 40)),
         ("day", ROW % 150),
         ("clinic", written("clinic {}", ROW // 30)),
     ],

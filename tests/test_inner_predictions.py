@@ -62,10 +62,11 @@ def test_the_summary_says_what_stands_in(sites, said):
     )
 
 
-def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_needs_more(tmp_path, monkeypatch):
+def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_or_a_stage_needs_more(tmp_path, monkeypatch):
     monkeypatch.setattr("elsewhere.study.splitter.MOST_SAMPLED_ROWS", 40)
     monkeypatch.setattr("elsewhere.study.plan.MOST_KEPT_PREDICTIONS", 0)
     monkeypatch.setattr("elsewhere.study.plan.MOST_HELD_OUT_PREDICTIONS", 0)
+    monkeypatch.setattr("elsewhere.study.plan._stages", lambda *_: ())  # they need whole outputs too
 
     def most_rows(ensemble):
         out = tmp_path / str(ensemble)

@@ -182,7 +182,7 @@ def test_json_without_an_end_to_its_nesting(tmp_path):
     [
         (lambda text: text[: len(text) // 2], "is damaged"),
         (lambda text: text.replace('"seed": 0', '"seed": 1'), "was edited"),
-        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade elsewhere"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade elsewhere"),
     ],
     ids=["cut-off", "edited", "newer"],
 )

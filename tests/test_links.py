@@ -74,8 +74,8 @@ def counted(table):
 @pytest.mark.parametrize("written", [pd.DataFrame.copy, in_parts])
 def test_shared_days_give_the_error_of_later_days_unless_the_user_says_otherwise(written):
     table, options = written(stations()), ONCE | {"target": "level", "domain": "site"}
-    options["settings"] = {"leaf_rows": 1}
-    plain, timed = (ew.compare(table, "forest", time=time, **options) for time in ("none", None))
+    plain = ew.compare(table, "forest", time="none", settings={"leaf_rows": 1}, **options)
+    timed = ew.compare(table, "forest", **options)
     later = timed.model.evaluate(written(stations(range(240, 400))))["rmse"].mean()
     assert plain.scores.loc["forest", "mean"] < 0.9 * later
     assert timed.scores.loc["forest", "mean"] == pytest.approx(later, rel=0.2)

@@ -138,7 +138,7 @@ def test_evaluate_scores_each_domain(model):
         ("weights.safetensors", lambda content: content[:-4], "missing or damaged"),
         ("model.json", lambda content: content[:-9], "damaged"),
         ("model.json", lambda content: content.replace(b'"schema"', b'"scheme"'), "damaged"),
-        ("model.json", lambda content: content.replace(b'"format": 2', b'"format": 3'), "Upgrade"),
+        ("model.json", lambda content: content.replace(b'"format": 3', b'"format": 4'), "Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_model_is_refused(model, tmp_path, file, spoil, message):

@@ -17,7 +17,7 @@ def test_the_summary_and_the_folder(table, tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text("utf-8"))
     assert summary == study.summary
     head = {
-        "format": 2,
+        "format": 3,
         "metric": "auroc",
         "higher_is_better": True,
         "selection": "leave-one-out",

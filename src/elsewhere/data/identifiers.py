@@ -30,7 +30,7 @@ OF_A_NUMBER = re.compile(
     r"(.* )?(no|nr|num|number|key)|index|row|record|case|sample|recording|serial|unnamed 0"
 )
 AMOUNTS = ("age", "amount", "cost", "count", "income", "population", "price", "revenue", "salary", "total")
-SERIAL = re.compile(r"(\D+)\d+")  # such as P0042
+SERIAL = re.compile(r"(\D+)\d{3,}")  # such as P0042, and unlike town 7
 
 FEWEST_VALUES, FEWEST_COUNTED = 20, 50  # of an identifier, and of one that only its numbers give away
 MOST_ROWS_EACH = 20  # on average; more make a category, such as a ward
@@ -171,7 +171,11 @@ def _are_names(typed: "pd.Categorical[Any]", data: Data) -> bool:
     if recurrence.is_particular or not recurrence.has_few_rows_each:
         return recurrence.is_particular
     serials = [SERIAL.fullmatch(name) for name in spaced(typed.categories.tolist(), 100)]
-    if all(serials) and len({serial[1].casefold() for serial in serials if serial}) == 1:
+    if (
+        len(serials) > FEWEST_COUNTED
+        and all(serials)
+        and len({serial[1].casefold() for serial in serials if serial}) == 1
+    ):
         return True
     # Values too rare to be learnt may still be people who visit several sites.
     rare = recurrence.sizes[recurrence.sizes < FEWEST_PEOPLE].sum()

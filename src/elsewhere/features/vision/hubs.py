@@ -44,7 +44,7 @@ def names_a_backbone(name: str) -> bool:
 
 def pretrained(name: str) -> Backbone:
     """Load a backbone with its weights, by its timm name, its repository on the Hub, or its folder."""
-    folder = as_path(name)
+    timm, folder = library(TIMM), as_path(name)  # asked for first, to name the extra that images need
     try:
         with borrowed_generator():
             if folder.is_dir() or name.startswith(("/", ".", "~")):
@@ -53,7 +53,7 @@ def pretrained(name: str) -> Backbone:
             if "/" in name:
                 repository = name = name.removeprefix("hf-hub:")
                 return _cached_or_downloaded(repository, partial(_from_checkpoint, name, repository))
-            repository = library(TIMM).get_pretrained_cfg_value(name, "hf_hub_id")
+            repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
             return _cached_or_downloaded(repository, partial(_by_timm_name, name, repository))
     except InputError:
         raise
