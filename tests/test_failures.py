@@ -130,10 +130,14 @@ def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_pat
     ew.fit(read_clinic(clinic_table()), "linear", out=tmp_path / "model", **QUICK)
     clinic_table("n", 30, seed=1).to_csv(tmp_path / "local.csv", index=False)
     original, runs = contents(tmp_path / "model"), killed_runs(adapt, 8, tmp_path)
-    whole = contents(next(runs).parent)
+
+    def written(out):
+        return {path: content for path, content in contents(out.parent).items() if path.parts[0] != "cache"}
+
+    whole = written(next(runs))
     for out in runs:
         adapt(out, tmp_path)
-        assert contents(out.parent) == whole, out
+        assert written(out) == whole, out
     assert contents(tmp_path / "model") == original
 
 

@@ -113,11 +113,15 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 @pytest.mark.parametrize(
-    ("target", "kinds"), [("ill", "calibration threshold adaptation"), ("cost", "adaptation intervals")]
+    ("target", "kinds"),
+    [("ill", "calibration threshold adaptation"), ("cost", "bounds adaptation intervals")],
 )
 def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kinds):
     def run(table):
-        threshold, timid = "sensitivity=0.9" if target == "ill" else None, ew.Trees(rounds=2)
+        threshold, timid = (
+            "sensitivity=0.9" if target == "ill" else None,
+            ew.Trees(rounds=2, columns=1, random_splits=False),
+        )
         study = ew.compare(
             read_clinic(table, target),
             [timid],
@@ -136,7 +140,7 @@ def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kind
     assert list(before) == kinds.split()
     assert before.get("calibration") != {"slope": 1, "intercept": 0}
     assert before == after
-    assert all(saved_before[kind] != saved_after[kind] for kind in before)
+    assert all(saved_before[kind] != saved_after[kind] for kind in before if kind != "bounds")
 
 
 def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the_whole_recipe(tmp_path):

@@ -8,6 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from photos import photo_folder, save_transformers
@@ -53,7 +54,7 @@ for line in [*(["predict", model, "rows.csv"] for model in {models}), ["report",
 
 def test_data_has_the_fingerprint_that_the_release_gave_it(release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    table = clinic_table().assign(seen=pd.date_range("2020-01-01", periods=240), patient=range(240))
+    table = clinic_table().assign(seen=pd.date_range("2020-01-01", periods=240), patient=np.arange(240) % 12)
     table.to_csv("plain.csv", index=False)
     table.to_parquet("typed.parquet")
     german(clinic_table(), "german.csv")
@@ -62,7 +63,7 @@ def test_data_has_the_fingerprint_that_the_release_gave_it(release, tmp_path, mo
         "ew.read('plain.csv', target='ill', domain='site', group='patient', na='age=20')",
         "ew.read('plain.csv', target='cost', domain='site', categorical='patient')",
         "ew.read('typed.parquet', target='ward', domain='site', positive='east')",
-        "ew.read('german.csv', target='cost', domain='site', drop='code')",
+        "ew.read('german.csv', target='cost', domain='site', drop='code', group='patient')",
         "ew.read('photos')",
         "ew.read(x=[[n / 2, n % 3] for n in range(9)], y=[0, 1, 1] * 3, domain=list('abc') * 3)",
         "ew.read(x=[[[n / 2, 1]] for n in range(9)], y=[0, 1, 1] * 3, domain=list('abc') * 3)",
@@ -87,5 +88,5 @@ def test_the_releases_run_folders_can_be_added_to(release, tmp_path, monkeypatch
             ew.compare(eval(data), "erm", seed=1, **options)
         study = ew.compare(eval(data), "erm,linear", **options | {"trials": 3})
         summary = json.loads(Path(options["out"], "summary.json").read_text("utf-8"))
-        assert (summary["format"], list(summary["methods"])) == (2, ["erm", "linear"])
+        assert (summary["format"], list(summary["methods"])) == (3, ["erm", "linear"])
         assert ew.load(options["out"]).about == study.model.about

@@ -121,15 +121,24 @@ def test_a_dict_names_variants_of_one_method(table):
 
 
 def test_a_regression_metric_reads_numbered_classes_as_numbers(table):
-    data = read_clinic(table.assign(cost=(table["cost"] / 20).round()), "cost")
+    data = read_clinic(table.assign(cost=(table["cost"] // 20).clip(4, 6)), "cost")
     assert data.task.name == "classification"
     assert ew.compare(data, "linear", metric="rmse", **QUICK).summary["data"]["task"] == "regression"
+
+
+def test_a_metric_settles_whole_numbers_that_could_be_classes_or_amounts(table):
+    options = QUICK | {"target": "rating", "domain": "site"}
+    table = table.assign(rating=table.index % 11)
+    with pytest.raises(ew.InputError, match="--task"):
+        ew.compare(table, "constant", **options)
+    for metric, task in {"mae": "regression", "accuracy": "classification"}.items():
+        assert ew.compare(table, "constant", metric=metric, **options).summary["data"]["task"] == task
 
 
 def test_a_fold_whose_training_rows_have_one_class_predicts_it():
     table = clinic_table("ab")
     table.loc[table["site"] == "a", "ill"] = "yes"
-    study = ew.compare(read_clinic(table), **QUICK)
+    study = ew.compare(read_clinic(table), metric="accuracy", **QUICK)
     assert study.scores["b"].eq(table["ill"][60:].eq("yes").mean()).all()
 
 

@@ -68,7 +68,7 @@ def test_onnx_runtime_predicts_the_same(method, encoder, tmp_path):
 
 def test_the_windows_of_a_recording_stay_together(tmp_path):
     np.savez(tmp_path / "w.npz", **waves())
-    assert "Not used: recording" in ew.read(tmp_path / "w.npz").notes[-1]
+    assert "Not inputs: recording" in ew.read(tmp_path / "w.npz").notes[-1]
     data = ew.read(tmp_path / "w.npz", group="recording")
     training, validation = plan_of(data, "linear").splitter._divide(Split((), 0), 0)
     assert len(validation)

@@ -65,7 +65,7 @@ def test_the_protocol_starts_from_domainbeds_weights_and_not_from_our_mild_ones(
 
 
 def test_the_protocol_has_twenty_trials_and_three_seeds_and_still_finds_a_leak(table):
-    leaky = ew.read(table.assign(treated=table["ill"]), target="ill", domain="site")
+    leaky = ew.read(table.assign(treated=table["cost"]), target="ill", domain="site")
     summary = ew.compare(leaky, "constant", protocol="domainbed", jobs=1, progress=False).summary
     assert (summary["trials"], summary["repeats"], summary["arguments"]["protocol"]) == (20, 3, "domainbed")
     assert any("treated" in finding["columns"] for finding in summary["findings"])

@@ -53,7 +53,7 @@ def accuracy(model, table=NEW):
     ],
 )
 def test_free_text_is_told_from_categories_by_its_cells(cells, kind):
-    assert kind_of(cells) == kind
+    assert kind_of(cells, keep="cells") == kind
 
 
 def test_the_user_can_overrule_either_way():

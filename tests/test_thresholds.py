@@ -32,7 +32,8 @@ def test_the_report_shows_what_each_folds_threshold_gave(measure, positive):
         assert {name: found[site][name] for name in SCORERS} == pytest.approx(
             {name: score(y, said) for name, score in SCORERS.items()}
         )
-        assert study.scores.loc["recommended", site] == pytest.approx((y == said).mean())
+        accuracy = study.summary["other_metrics"]["accuracy"]["recommended"]["domains"][site]
+        assert accuracy == pytest.approx((y == said).mean())
     assert len({row["threshold"] for row in found.values()}) == 5
     reached = [row[measure] for row in found.values()]
     assert np.mean(reached) == pytest.approx(0.9, abs=0.03)
