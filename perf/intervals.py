@@ -61,7 +61,14 @@ def _runs(entry: Json, file: Path) -> Iterator[Json]:
                 table[is_known], target=entry["target"], domain=column, task=entry["task"], progress=False
             )
             study = ew.compare(
-                data, "linear", metric=entry["metric"], trials=1, seed=draw, jobs=1, progress=False
+                data,
+                "linear",
+                metric=entry["metric"],
+                trials=1,
+                seed=draw,
+                ordered=False,
+                jobs=1,
+                progress=False,
             )
             rows = table[~is_known]
             new = study.model.predict_frame(rows).assign(target=rows[entry["target"]], domain=rows[column])

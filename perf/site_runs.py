@@ -6,6 +6,7 @@ It writes each held-out domain's score to `scores.json` in the folder.
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,10 @@ def elsewhere(entry: dict, file: Path, folder: Path) -> dict:
     import elsewhere as ew
 
     data = ew.read(file, target=entry["target"], domain=entry["domain"], task=entry["task"])
-    summary = ew.compare(data, metric=entry["metric"], jobs=1, out=folder / "run", progress=False).summary
+    # The peers hold out whole domains and no time, and the folds must be equal.
+    data = replace(data, time=None) if getattr(data, "time", None) else data
+    options = {"metric": entry["metric"], "ordered": False, "jobs": 1, "progress": False}
+    summary = ew.compare(data, out=folder / "run", **options).summary
     rows = summary["methods"] | {"recommended": summary["recommended"]}
     return {
         "scores": {name: row["domains"] for name, row in rows.items()},

@@ -106,7 +106,9 @@ def _of_a_table(entry: Json) -> list[Json]:
     data = ew.read(entry["path"], target=entry["target"], domain=entry["domain"], task=entry["task"])
 
     def errors(methods: object, **more: object) -> dict[str, float]:
-        means = ew.compare(data, methods, metric=entry["metric"], **more, **QUIET).scores["mean"]
+        means = ew.compare(data, methods, metric=entry["metric"], ordered=False, **more, **QUIET).scores[
+            "mean"
+        ]
         return dict(means if entry["metric"] == "rmse" else 1 - means)
 
     alone = errors(_each_weight(), trials=4)
