@@ -111,9 +111,7 @@ def _on_one_scale(images: Images, extents: dict[int, Extent], progress: bool) ->
 
     results = _cached(images.sources[rows], look, (scale,), "Scaling", progress)
     keys[rows] = [result.key for result in results if isinstance(result, Scanned)]
-    return Images(
-        images.sources, keys, replace(scale, beside_bytes=len(rows) < int(images.present.sum()))
-    )
+    return Images(images.sources, keys, replace(scale, beside_bytes=len(rows) < int(images.present.sum())))
 
 
 def _scale_notes(images: Images, extents: dict[int, Extent]) -> list[str]:
