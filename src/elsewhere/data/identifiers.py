@@ -172,7 +172,7 @@ def _are_names(typed: "pd.Categorical[Any]", data: Data) -> bool:
         return recurrence.is_particular
     serials = [SERIAL.fullmatch(name) for name in spaced(typed.categories.tolist(), 100)]
     if (
-        len(serials) > FEWEST_COUNTED
+        len(recurrence.sizes) > FEWEST_COUNTED
         and all(serials)
         and len({serial[1].casefold() for serial in serials if serial}) == 1
     ):
