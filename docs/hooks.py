@@ -7,8 +7,8 @@ import sys
 import griffe
 
 from elsewhere.core.settings import Settings
-from elsewhere.learners.catalogue import built_in
-from elsewhere.learners.neural.recipe import TableRecipe
+from elsewhere.learners.registry import built_in
+from elsewhere.neural.recipe import TableRecipe
 
 
 class FencedExamples(griffe.Extension):

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from elsewhere.core.files import read_json
-from elsewhere.core.text import for_markdown
-from elsewhere.report import grids, reproduction
+from elsewhere.core.phrasing import for_markdown
+from elsewhere.report import grids
+from elsewhere.research import reproduction
 
 PAGE, RESULTS = Path(__file__).with_name("reproduction.md"), Path(__file__).with_name("reproduction")
 

@@ -14,8 +14,8 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 from elsewhere.core.types import Array
-from elsewhere.features.encoders import SMALL_BACKBONE
-from elsewhere.features.vision import hubs
+from elsewhere.features.backbones import image_models
+from elsewhere.features.encoder_choice import SMALL_BACKBONE
 from perf.timing import in_turn, seconds, spread
 
 COUNT = 16
@@ -26,7 +26,7 @@ def measure(options: Namespace) -> Iterator[str]:
     if not files:
         yield "needs pacs-sample in the folder named by ELSEWHERE_DATA"
         return
-    backbone = hubs.pretrained(options.encoder or SMALL_BACKBONE).eval()
+    backbone = image_models.pretrained(options.encoder or SMALL_BACKBONE).eval()
     some = np.array(list(map(str, files[:: len(files) // COUNT][:COUNT])), object)
     pixels = torch.from_numpy(backbone.blueprint.framing.read(some)) / 255
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.benchmarks import idx
+from elsewhere.data.benchmarks import digits as idx
 from elsewhere.data.dataset import Data
 
 ROWS = 2000  # in each domain

@@ -14,14 +14,14 @@ from PIL import Image
 from torch import nn
 
 import elsewhere as ew
-from elsewhere.core.examples import as_floats
-from elsewhere.features.vision import hubs
-from elsewhere.learners.neural.trainer import Training
+from elsewhere.core.inputs import as_floats
+from elsewhere.features.backbones import image_models
+from elsewhere.neural.trainer import Training
+from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.dispatch import UNIT_SECONDS
-from elsewhere.study.execution.store import RunFolder
+from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit, stretch
-from elsewhere.study.plan import Plan
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
 BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
@@ -143,6 +143,6 @@ def _photos(folder: Path, rng: np.random.Generator) -> ew.Data:
 
 def _untrained(name: str, folder: Path) -> Path:
     """Speed does not depend on the weights, so none are downloaded."""
-    timm = hubs.library(hubs.TIMM)
+    timm = image_models.library(image_models.TIMM)
     timm.models.save_for_hf(timm.create_model(name), folder, safe_serialization=True)
     return folder

@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import elsewhere as ew
-from elsewhere.core.examples import as_floats
-from elsewhere.networks import encoders
-from elsewhere.study.execution.records import MAJOR
-from elsewhere.study.execution.trials import Split
+from elsewhere.core.inputs import as_floats
+from elsewhere.neural.networks import encoders
+from elsewhere.study.design.plan import Plan
+from elsewhere.study.execution.trials import MAJOR, Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
-from elsewhere.study.plan import Plan
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
@@ -39,7 +38,7 @@ class Protocol:
 
     def plain(self, data: ew.Data) -> float:
         _, *layers = self.encoder(data.schema.shape).children()  # in PyTorch's usual memory layout
-        network = nn.Sequential(*layers, nn.Linear(128, len(data.task.classes)))
+        network = nn.Sequential(*layers, nn.Linear(128, len(data.target.classes)))
         optimizer = torch.optim.Adam(network.parameters())
 
         def update(batches: list[tuple[Tensor, Tensor]]) -> None:
@@ -57,7 +56,9 @@ class Protocol:
     def peer(self, data: ew.Data, folder: Path, settings: dict[str, object]) -> float:
         algorithms, misc = peers.load(folder, "domainbed.algorithms", "domainbed.lib.misc")
         with redirect_stdout(None):
-            erm = algorithms.ERM(data.schema.shape, len(data.task.classes), 2, settings | {"weight_decay": 0})
+            erm = algorithms.ERM(
+                data.schema.shape, len(data.target.classes), 2, settings | {"weight_decay": 0}
+            )
         return self._scaled(data, erm.update, lambda loader: misc.accuracy(erm, loader, None, "cpu"))
 
     def _scaled(self, data: ew.Data, update: Callable, score: Callable) -> float:

@@ -18,10 +18,10 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, stdtrit
 
 import elsewhere as ew
-from elsewhere.core.metrics import METRICS, Groups, metrics_for
 from elsewhere.core.types import Array, Json
-from elsewhere.core.uncertainty import Scored, as_scores
-from elsewhere.study.random_effects import LEVEL, Prior, fits, prediction_interval
+from elsewhere.study.results.estimates import LEVEL, Prior, fits, prediction_interval
+from elsewhere.targets.metrics import METRICS, Groups, metrics_for
+from elsewhere.targets.uncertainty import Scored, as_scores
 
 COUNTS, DRAWS, RESAMPLES = (3, 4, 6, 10), 6, 10_000
 
@@ -78,7 +78,7 @@ def _runs(entry: Json, file: Path) -> Iterator[Json]:
 
 def _estimates(frame: pd.DataFrame, data: ew.Data) -> Json:
     """Each metric's `[scores, values, errors]`. Rows of a class that training lacked are left out."""
-    task = data.task
+    task = data.target
     if task.classes:
         y = (
             pd.Index(map(str, task.classes))

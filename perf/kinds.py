@@ -14,7 +14,7 @@ from statistics import fmean
 
 import elsewhere as ew
 from elsewhere.core.types import Json
-from elsewhere.study import statistics
+from elsewhere.targets import uncertainty
 from perf import real_tables, text_baselines
 
 PENALISED = ("iib", "twins-erm")
@@ -108,5 +108,5 @@ def _lines(name: str, summary: Json, peers: dict[str, Json]) -> Iterator[str]:
 def _paired(scores: Json, reference: Json) -> str:
     """The mean difference in hundredths, with its 95% interval over the domains."""
     differences = [100 * (scores[domain] - reference[domain]) for domain in scores]
-    low, high = statistics.interval(differences)
+    low, high = uncertainty.interval(differences)
     return f"{fmean(differences):+.2f} ({low:+.2f} to {high:+.2f})"

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 import elsewhere as ew
-from elsewhere.core.examples import Examples
 from elsewhere.features import ArrayFeaturizer
+from elsewhere.features.examples import Examples
 from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.learners.neural.recipe import LinearRecipe
-from elsewhere.learners.neural.trainer import Training
-from elsewhere.methods import Method
+from elsewhere.neural.methods import Method
+from elsewhere.neural.recipe import LinearRecipe
+from elsewhere.neural.trainer import Training
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.benchmarks import idx, kmnist_test
-from elsewhere.benchmarks.digits import rotated
 from elsewhere.core.seeds import generator
+from elsewhere.data.benchmarks import digits as idx
+from elsewhere.data.benchmarks import digits as kmnist_test
+from elsewhere.data.benchmarks.digits import rotated
 from elsewhere.data.dataset import Data
-from elsewhere.experiments.sweep import thinned
-from elsewhere.methods import METHODS
+from elsewhere.neural.methods import METHODS
+from elsewhere.research.sweeps import thinned
 
 SEEDS = 3
 DIGITS = {"steps": 300, "settings": {"batch_size": 60, "emphasis": 1, "checkpoints": 2}, "test_domains": "75"}

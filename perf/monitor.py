@@ -14,7 +14,7 @@ import pandas as pd
 
 import elsewhere as ew
 from elsewhere.core.types import Json
-from elsewhere.io.kinds import CATEGORY, NUMBER
+from elsewhere.data.tables.kinds import CATEGORY, NUMBER
 from perf import real_tables
 from perf.real_tables import mean_over_tables
 
@@ -46,7 +46,7 @@ def _of_table(entry: Json) -> Iterator[Json]:
                 task=entry["task"],
                 progress=False,
             )
-            has_event = len(data.task.classes) == 2 and not data.task.positive_is_a_guess
+            has_event = len(data.target.classes) == 2 and not data.target.positive_is_a_guess
             threshold = "sensitivity=0.9" if has_event else None
             model = ew.fit(data, "trees", trials=1, threshold=threshold, jobs=1, progress=False)
             for site in new:
@@ -71,7 +71,7 @@ def _outcomes(model: ew.Model, rows: pd.DataFrame) -> Iterator[tuple[str, float]
             targets.astype(float).between(bounds["lower"], bounds["upper"]).mean(),
         )
     elif len(model.classes) == 2:
-        positive = model.classes[model.pipeline.task.positive]
+        positive = model.classes[model.pipeline.target.positive]
         events = targets.str.lower().str.removesuffix(".0") == str(positive).lower()
         if events.any():
             yield "sensitivity for 0.9", np.mean(model.predict(rows[events]) == positive)

@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 
 import elsewhere as ew
 from elsewhere.core.types import Array
-from elsewhere.study.folds import Folds
-from elsewhere.study.links import Links
+from elsewhere.study.design.folds import Folds
+from elsewhere.study.design.links import Links
 from perf import real_tables
 
 RESAMPLES = 2000

@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 import elsewhere as ew
-from elsewhere.core.examples import as_floats
-from elsewhere.networks.encoders import ahuja_cnn
-from elsewhere.tensors.precision import cpu_has_bfloat16
+from elsewhere.core.devices import cpu_has_bfloat16
+from elsewhere.core.inputs import as_floats
+from elsewhere.neural.networks.encoders import ahuja_cnn
 from perf.timing import OURS, compared, in_turn, seconds
 
 BATCH, STEPS = 256, 4

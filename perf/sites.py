@@ -111,7 +111,7 @@ def _run(who: str, entry: Json, file: Path, folder: Path, options: Namespace) ->
 
 def _folds(entry: Json, file: Path) -> list[list[str]]:
     import elsewhere as ew
-    from elsewhere.study.folds import Folds
+    from elsewhere.study.design.folds import Folds
 
     data = ew.read(file, target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False)
     return [list(fold.held_out) for fold in Folds.of(data, ()).tests]

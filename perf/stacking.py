@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from elsewhere.core.examples import Examples
-from elsewhere.learners.neural.trainer import Training, describe
-from elsewhere.networks.network import build_network
-from elsewhere.study.execution.stacks import stacked
+from elsewhere.features.examples import Examples
+from elsewhere.neural.networks.network import build_network
+from elsewhere.neural.trainer import Training, describe
+from elsewhere.study.design.plan import Plan
+from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.trials import Split, Trial
-from elsewhere.study.plan import Plan
 from perf.tables import table
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 

@@ -15,22 +15,22 @@ import pandas as pd
 from scipy.optimize import minimize
 
 import elsewhere as ew
-from elsewhere.core.metrics import loss_for
-from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.model import Member, Pipeline
-from elsewhere.stages import Intervals, Stage, Threshold, find_stage
-from elsewhere.stages.site_terms import moved
-from elsewhere.study import new_site
-from elsewhere.study.execution.executors import open_executor
+from elsewhere.model.stages import Intervals, Stage, Threshold, find_stage
+from elsewhere.model.stages.site_terms import moved
+from elsewhere.study.design.plan import Plan
+from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.prepared import PreparedSplit
-from elsewhere.study.execution.store import RunFolder
+from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.execution.units import WorkUnit, run_unit
-from elsewhere.study.held_out import HeldOut
-from elsewhere.study.plan import Plan
+from elsewhere.study.results import new_site
+from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.runner import Runner
+from elsewhere.targets import Target
+from elsewhere.targets.metrics import loss_for
 from perf import real_tables
 from perf.real_tables import mean_over_tables
 from perf.sites import OURS, geometric_mean
@@ -82,8 +82,8 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
         entry["path"], target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False
     )
     defaults = dict.fromkeys(["methods", "selection", "trials", "steps", "settings", "encoder"])
-    data = replace(data, task=replace(data.task, positive_is_a_guess=False))  # either class will do here
-    threshold = "sensitivity=0.9" if len(data.task.classes) == 2 else None
+    data = replace(data, target=replace(data.target, positive_is_a_guess=False))  # either class will do here
+    threshold = "sensitivity=0.9" if len(data.target.classes) == 2 else None
     plan = Plan.of(data, metric=entry["metric"], seed=0, test_domains=(), threshold=threshold, **defaults)
     folder = RunFolder(options.keep / ("full" if options.full else "") / entry["name"] / OURS / "run")
     with open_executor(plan, 1, "cpu") as executor:
@@ -97,13 +97,13 @@ def _calibration(options: Namespace, entry: Json) -> Iterator[Json]:
     calibrated = _held_out(options, entry)
     both = {"calibrated": calibrated, "plain": replace(calibrated, plan=replace(calibrated.plan, stages=()))}
     for name in calibrated.names:
-        scores = {key: each.scores(name, loss_for(each.plan.data.task)) for key, each in both.items()}
+        scores = {key: each.scores(name, loss_for(each.plan.data.target)) for key, each in both.items()}
         yield {"method": name} | {key: np.mean(list(of.values())) for key, of in scores.items()}
 
 
 def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
     plan = (held_out := _held_out(options, entry)).plan
-    data, task = plan.data, plan.data.task
+    data, task = plan.data, plan.data.target
     for site in (each.sampled(plan) for each in new_site.held_out_sites(held_out)):
         y, about = data.y[site.rows], {"task": task.name, "site": site.name}
         line = {
@@ -132,11 +132,11 @@ def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
                 )
 
 
-def _error(task: Task, y: Array, outputs: Array) -> float | None:
+def _error(task: Target, y: Array, outputs: Array) -> float | None:
     return loss_for(task)(y, task.predictions(outputs), task)
 
 
-def _rules(task: Task, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
+def _rules(task: Target, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
     found: Json = {"coverage": None, "sensitivity": None}
     if intervals := find_stage(stages, Intervals):
         found["coverage"] = np.mean(np.abs(y - outputs) <= intervals.half_width(0.9))
@@ -145,7 +145,7 @@ def _rules(task: Task, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> J
     return found
 
 
-def _intercept(task: Task, y: Array, outputs: Array) -> Array:
+def _intercept(task: Target, y: Array, outputs: Array) -> Array:
     """By maximum likelihood, with no shrinkage, `[1, outputs]`."""
     if not task.classes:
         return np.full((1, 1), np.mean(y - outputs))
@@ -155,7 +155,7 @@ def _intercept(task: Task, y: Array, outputs: Array) -> Array:
     ).x[None]
 
 
-def _one_wild(task: Task, y: Array, outputs: Array) -> Array:
+def _one_wild(task: Target, y: Array, outputs: Array) -> Array:
     """The labels, with the first one huge, or of the class that the model finds least likely."""
     return np.r_[outputs[0].argmin() if task.classes else WILD * np.abs(np.r_[y, outputs]).max(), y[1:]]
 
@@ -175,7 +175,7 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
                     Split((), 0, refit=True),
                     plan.seed_of(0),
                     None,
-                    preprocessor.target,
+                    preprocessor.coder,
                     plan.metric,
                     None,
                     None,
@@ -194,5 +194,5 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
                     "site": site.name,
                     "labels": labels,
                     "draw": draw,
-                    "refitted": _error(data.task, data.y[site.rows[others]], outputs),
+                    "refitted": _error(data.target, data.y[site.rows[others]], outputs),
                 }

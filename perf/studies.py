@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.study import plan
+from elsewhere.study.design import plan
 from perf.tables import table
 from perf.timing import in_turn, seconds, spread
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from elsewhere.core.types import Json
-from elsewhere.features.language import SentenceModel
+from elsewhere.features.backbones.language import SentenceModel
 from elsewhere.learners.glm import scikit_penalty
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from elsewhere.core.devices import torch_threads
 from elsewhere.core.types import Array
-from elsewhere.tensors.threads import torch_threads
 
 OURS, PLAIN, PEER = "elsewhere", "plain loop", "peer"
 

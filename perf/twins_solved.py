@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 import elsewhere as ew
-from elsewhere.core.examples import Examples
 from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import Examples
 from elsewhere.learners import TwinsSolved
 from perf import real_tables
 
@@ -40,7 +40,7 @@ def _by_rule(example: str, environments: int, seed: int) -> dict[str, float]:
 
     def errors(training: Array, scored: Array) -> Array:
         domain = np.unique(data.domain[training], return_inverse=True)[1]
-        examples = Examples(data.x[training], data.y[training], domain, data.task)
+        examples = Examples(data.x[training], data.y[training], domain, data.target)
         logits = np.hstack([each.outputs(data.x[scored]) for each in trials[0].fit_all(trials, examples, 0)])
         return ((logits > 0) != data.y[scored, None]).mean(0)
 
@@ -49,7 +49,7 @@ def _by_rule(example: str, environments: int, seed: int) -> dict[str, float]:
     left_out = [errors(training & (data.domain != each), data.domain == each) for each in range(environments)]
     began = time.process_time()
     trials[0].fit_all(
-        trials[-1:], Examples(data.x[training], data.y[training], data.domain[training], data.task), 0
+        trials[-1:], Examples(data.x[training], data.y[training], data.domain[training], data.target), 0
     )
     return {f"μ {weight}": error for weight, error in zip(WEIGHTS, test, strict=True)} | {
         "validation": test[_largest_within(validation, 0)],

@@ -5,13 +5,15 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
-from problems import clinic_table
+from problems import QUICK, clinic_table, read_clinic, shifted_sites
 
+import elsewhere as ew
 from elsewhere.cli import main
-from elsewhere.stages import Calibration
-from elsewhere.study.execution.executors import local
+from elsewhere.model.stages import Calibration
+from elsewhere.study.execution import executors
 
 torch.set_num_threads(1)
 # Ray reads these on import. The second keeps it to 127.0.0.1, on Linux too.
@@ -44,11 +46,33 @@ def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ELSEWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
-@pytest.fixture(autouse=True)
-def _one_draw_of_labels(request, monkeypatch):
-    """Further draws of a site's labels are much of a tiny comparison's time, and few tests read them."""
-    if not request.node.get_closest_marker("every_draw"):
-        monkeypatch.setattr("elsewhere.study.new_site.MOST_DRAWS_AT_A_SITE", 1)
+@dataclass(frozen=True)
+class Finished:
+    """A study that many tests read. None may change it, or write to its folder."""
+
+    table: pd.DataFrame
+    data: ew.Data
+    study: ew.Study
+    folder: Path
+
+
+def _finish(target, tmp_path_factory):
+    table, folder = shifted_sites(count=4, rows=100), tmp_path_factory.mktemp("study") / "run"
+    data = read_clinic(table, target)
+    study = ew.compare(data, "constant,linear,trees,erm,iib,blend", out=folder, **QUICK)
+    return Finished(table, data, study, folder)
+
+
+@pytest.fixture(scope="session")
+def of_classes(tmp_path_factory):
+    """A comparison on four sites, of the two classes of `ill`."""
+    return _finish("ill", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def of_numbers(tmp_path_factory):
+    """A comparison on four sites, of the number `cost`."""
+    return _finish("cost", tmp_path_factory)
 
 
 @pytest.fixture
@@ -72,19 +96,19 @@ def table():
 def _bare_training(monkeypatch):
     """No calibration, and no further runs for the saved model's stages."""
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: Calibration())
-    monkeypatch.setattr("elsewhere.study.plan.MOST_GROUPS_FOR_STAGES", 0)
+    monkeypatch.setattr("elsewhere.study.design.plan.MOST_GROUPS_FOR_STAGES", 0)
 
 
 @pytest.fixture
 def units(monkeypatch):
     """Every unit that runs in this process, with its prepared split."""
-    ran, run_unit = [], local.run_unit
+    ran, run_unit = [], executors.run_unit
 
     def note(prepared, unit, device):
         ran.append((prepared, unit))
         return run_unit(prepared, unit, device)
 
-    monkeypatch.setattr(local, "run_unit", note)
+    monkeypatch.setattr(executors, "run_unit", note)
     return ran
 
 

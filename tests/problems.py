@@ -8,17 +8,16 @@ import pandas as pd
 import torch
 
 import elsewhere as ew
-from elsewhere.core.examples import Examples
-from elsewhere.core.task import Task
 from elsewhere.features.encoding import Encoding
+from elsewhere.features.examples import Examples
 from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.learners.neural.recipe import Recipe
-from elsewhere.learners.neural.sampling import Sampler
-from elsewhere.learners.neural.stack import Stack
-from elsewhere.learners.neural.trainee import Trainee
-from elsewhere.learners.neural.trainer import Training, describe
-from elsewhere.networks.network import build_network
-from elsewhere.study.plan import Plan
+from elsewhere.neural.networks.network import build_network
+from elsewhere.neural.recipe import Recipe
+from elsewhere.neural.sampling import Sampler
+from elsewhere.neural.stacking import Stack, Trainee
+from elsewhere.neural.trainer import Training, describe
+from elsewhere.study.design.plan import Plan
+from elsewhere.targets import Classification, Regression
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
 ONCE = QUICK | {"trials": 1}
@@ -104,8 +103,8 @@ def examples(x, y, domain):
     """Integer targets are classes."""
     x, y = np.asarray(x, np.float32), np.asarray(y)
     if y.dtype.kind == "f":
-        return Examples(x, y.astype(np.float32), np.asarray(domain), Task())
-    return Examples(x, y.astype(np.int64), np.asarray(domain), Task(tuple(range(int(y.max()) + 1))))
+        return Examples(x, y.astype(np.float32), np.asarray(domain), Regression())
+    return Examples(x, y.astype(np.int64), np.asarray(domain), Classification(tuple(range(int(y.max()) + 1))))
 
 
 def last_checkpoint(method, recipe, rows, encoder="linear", seed=0):

@@ -10,9 +10,9 @@ import typer
 import elsewhere as ew
 from elsewhere import cli
 from elsewhere.cli import catalogue
-from elsewhere.core.metrics import METRICS
-from elsewhere.methods.batch import Batch
-from elsewhere.study.folds import SELECTIONS
+from elsewhere.neural.methods.method import Batch
+from elsewhere.study.design.folds import SELECTIONS
+from elsewhere.targets.metrics import METRICS
 
 RECORD, DOCS = Path(__file__).with_name("promises") / "surface.txt", Path(__file__).parents[1] / "docs"
 REQUIRED = "!"

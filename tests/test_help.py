@@ -10,9 +10,9 @@ import cloudpickle
 import pytest
 
 import elsewhere as ew
-from elsewhere.learners.neural.recipe import ImageRecipe
-from elsewhere.methods import METHODS
-from elsewhere.methods.batch import Batch
+from elsewhere.neural.methods import METHODS
+from elsewhere.neural.methods.method import Batch
+from elsewhere.neural.recipe import ImageRecipe
 
 PUBLIC = {name: getattr(ew, name) for name in ew.__all__}
 PUBLIC |= {"Batch": Batch}

@@ -1,6 +1,7 @@
-"""The package's layers, as docs/architecture.md lists them."""
+"""The package's layers and names, as docs/architecture.md describes them."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -8,63 +9,39 @@ import elsewhere as ew
 
 PACKAGE = Path(ew.__file__).parent
 LAYERS = [  # top first
-    *("cli", "estimators", "experiments", "api", "scoring", "sources", "report"),
-    *("study", "study.execution", "checks", "model", "monitoring", "stages"),
-    *(
-        "learners",
-        "methods",
-        "networks",
-        "penalties",
-        "benchmarks",
-        "features",
-        "data",
-        "io",
-        "tensors",
-        "core",
-    ),
+    *("cli", "estimators", "api", "research", "report", "study", "checks", "model"),
+    *("neural", "learners", "features", "data", "targets", "core"),
 ]
-WITH_PYTORCH = (
-    "experiments",
-    "learners.neural",
-    "methods",
-    "networks",
-    "penalties",
-    "features.language",
-    "features.vision",
-    "features.waveforms",
-    "tensors",
-)
+WITH_PYTORCH = ("research", "neural", "features.backbones", "core.devices", "core.loaders", "core.tensors")
 
 
 def name_of(path):
     return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
 
 
-MODULES = {name_of(path): path for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("__*__.py"))}
-
-
-def imports(node):
-    """The full names of all that is imported when the code runs, in functions too."""
-    if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    if isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from imports(child)
+def imports(nodes):
+    """The full names of all that these statements import."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def innermost(name, among):
     return max((each for each in among if f"{name}.".startswith(f"{each}.")), key=len, default=None)
 
 
-IMPORTS = {name: set(imports(ast.parse(path.read_text("utf-8")))) for name, path in MODULES.items()}
+PATHS = set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("__*__.py"))
+MODULES = {name_of(path): ast.parse(path.read_text("utf-8")) for path in PATHS}
+# Imports inside functions count, and so do those for type checking.
 OWN = {
     name: {
-        innermost(each.removeprefix("elsewhere."), MODULES) for each in used if each.startswith("elsewhere.")
+        innermost(each.removeprefix("elsewhere."), MODULES)
+        for each in imports(ast.walk(module))
+        if each.startswith("elsewhere.")
     }
-    for name, used in IMPORTS.items()
+    for name, module in MODULES.items()
 }
 
 
@@ -78,17 +55,21 @@ def test_no_modules_import_each_other():
     assert set(TopologicalSorter(OWN).static_order()) == set(MODULES)
 
 
-def test_pytorch_stays_in_its_rooms():
-    users = [name for name, used in IMPORTS.items() if any(innermost(each, ["torch"]) for each in used)]
-    assert "methods.erm" in users
+def test_only_the_marked_parts_import_pytorch_when_they_are_imported():
+    users = [
+        name
+        for name, module in MODULES.items()
+        if any(innermost(each, ["torch"]) for each in imports(module.body))
+    ]
+    assert "neural.trainer" in users
     assert [name for name in users if not innermost(name, WITH_PYTORCH)] == []
 
 
-def test_a_study_knows_no_method_and_no_network():
-    for name in filter(lambda name: innermost(name, ["study"]), OWN):
-        assert not [
-            each for each in OWN[name] if innermost(each, ["methods", "networks", "learners.neural"])
-        ], name
+def test_no_two_classes_and_no_two_files_share_a_name():
+    nodes = (node for module in MODULES.values() for node in ast.walk(module))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    names.update(path.name for path in PATHS if path.name != "__init__.py")
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_every_public_name_resolves():

@@ -14,10 +14,10 @@ from problems import ONCE, contents, read_clinic
 from stored import inputs, load
 
 import elsewhere as ew
-from elsewhere.core.examples import Predictor
 from elsewhere.core.files import FORMAT
-from elsewhere.features.base import Featurizer
-from elsewhere.stages import Stage
+from elsewhere.features.examples import Predictor
+from elsewhere.features.featurizer import Featurizer
+from elsewhere.model.stages import Stage
 
 FORMATS = sorted(Path(__file__).with_name("promises").glob("format-*"))
 EXPECTED = [path for folder in FORMATS for path in sorted(folder.glob("expected/*.csv"))]

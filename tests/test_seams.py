@@ -13,10 +13,10 @@ import pytest
 from problems import QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.core.examples import Predictor
+from elsewhere.data.tables.kinds import CLAIMS
 from elsewhere.features import Featurizer
-from elsewhere.io.kinds import CLAIMS
-from elsewhere.stages import STAGES, Stage
+from elsewhere.features.examples import Predictor
+from elsewhere.model.stages import STAGES, Stage
 
 ADDITIONS = Path(__file__).with_name("additions")
 

@@ -17,27 +17,24 @@ from elsewhere.core.durations import Duration
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.files import as_path, sealed, write_text
 from elsewhere.core.finding import Finding
+from elsewhere.core.phrasing import printable, without_quotes
 from elsewhere.core.progress import bar
-from elsewhere.core.quoting import without_quotes
-from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
-from elsewhere.features.encoders import SMALL_BACKBONE, Encoder
-from elsewhere.io.dialect import split_names
+from elsewhere.data.sources import Names, Source, as_list, read, read_for
+from elsewhere.data.tables.dialect import split_names
+from elsewhere.features.encoder_choice import SMALL_BACKBONE, Encoder
 from elsewhere.model import Model
 from elsewhere.model.storage import require_free
-from elsewhere.report import html, text, wording
-from elsewhere.sources import Names, Source, as_list, read, read_for
-from elsewhere.study.candidates import BLEND, AnyMethod, Methods
-from elsewhere.study.execution.claims import encoder_of
-from elsewhere.study.execution.executors import open_executor
-from elsewhere.study.execution.store import RunFolder, open_run, open_scratch, open_shard
-from elsewhere.study.folds import require_domains
-from elsewhere.study.identity import claim_of
-from elsewhere.study.plan import Plan
-from elsewhere.study.protocol import DOMAINBED_SEEDS, DOMAINBED_TRIALS, under
+from elsewhere.report import page, terminal, wording
+from elsewhere.study.design.folds import require_domains
+from elsewhere.study.design.plan import Plan, claim_of
+from elsewhere.study.design.protocol import DOMAINBED_SEEDS, DOMAINBED_TRIALS, under
+from elsewhere.study.execution.placement import open_executor
+from elsewhere.study.execution.run_folder import RunFolder, encoder_of, open_run, open_scratch, open_shard
 from elsewhere.study.runner import Runner, in_its_precision
+from elsewhere.study.search.candidates import BLEND, AnyMethod, Methods
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,10 +88,10 @@ class Study:
                 "command without a shard gives the results."
             )
         console = Console(width=110, force_jupyter=False, color_system=None)
-        return text.as_string(console, [text.render(self.summary, console)])
+        return terminal.as_string(console, [terminal.render(self.summary, console)])
 
     def _repr_html_(self) -> str | None:
-        return None if "shard" in self.summary else html.for_notebook(self.summary)
+        return None if "shard" in self.summary else page.for_notebook(self.summary)
 
 
 def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list[Finding]:
@@ -252,7 +249,7 @@ def compare(
         found = runner.compare(findings, save, apart)
         if out is not None:
             folder.write_results(*found, command)
-            write_text(folder.path / "report.html", html.render(found.summary, command))
+            write_text(folder.path / "report.html", page.render(found.summary, command))
     return Study(sealed(found.summary), found.model, found.predictions, found.trials)
 
 

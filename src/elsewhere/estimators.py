@@ -22,16 +22,16 @@ from sklearn.utils.validation import (
 )
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.task import decide
 from elsewhere.core.types import Array
 from elsewhere.data.reading import Options, from_arrays
-from elsewhere.io import cells
-from elsewhere.io.frames import as_rows, named_rows, require_same_order
-from elsewhere.study.candidates import AnyMethod
-from elsewhere.study.execution.executors import open_executor
-from elsewhere.study.execution.store import open_scratch
-from elsewhere.study.plan import Plan
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
+from elsewhere.study.design.plan import Plan
+from elsewhere.study.execution.placement import open_executor
+from elsewhere.study.execution.run_folder import open_scratch
 from elsewhere.study.runner import Runner
+from elsewhere.study.search.candidates import AnyMethod
+from elsewhere.targets import decide
 
 if TYPE_CHECKING:
     from torch import nn
@@ -82,7 +82,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'
             )
-        if data.task.classes and len(data.task.classes) < len(np.unique(y)):
+        if data.target.classes and len(data.target.classes) < len(np.unique(y)):
             raise InputError('Some labels of y differ only in spacing, or as "1" and "1.0" do. Rename them.')
         plan = Plan.of(
             data,

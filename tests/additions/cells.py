@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.core.examples import RAW, Predictor
+from elsewhere.features.examples import RAW, Predictor
 from elsewhere.learners import Baseline
 
 

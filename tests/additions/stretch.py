@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elsewhere.stages import STAGES, Stage
+from elsewhere.model.stages import STAGES, Stage
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from elsewhere.checks import (
-    balance,
-    design,
-    disguises,
-    extremes,
-    leaks,
-    relations,
-    shifts,
-    signals,
-    texts,
-)
+from elsewhere.checks import balance, leaks, odd_values, shifts
+from elsewhere.checks import balance as design
+from elsewhere.checks import leaks as texts
+from elsewhere.checks import shifts as relations
+from elsewhere.checks import shifts as signals
 from elsewhere.checks.leaks import require_no_restatement
 from elsewhere.checks.sample import Sample
 from elsewhere.core.finding import Finding
@@ -39,22 +33,22 @@ def examine(
         design.identifiers(data),
         leaks.of_target(sample),
         texts.telling_terms(data),
-        disguises.missing_values(sample),
+        odd_values.missing_values(sample),
     ]
     gravest = _run(first, lambda share: tell(share / 3))
     # A column that is to be dropped or mended needs no second finding.
     faulty = {name for finding in gravest for name in finding.columns}
     rest = sample.without(faulty)
     others: list[Iterable[Finding]] = [
-        () if data.schema.target in faulty else extremes.wild_target(data),
-        extremes.wild_inputs(rest),
+        () if data.schema.target in faulty else odd_values.wild_target(data),
+        odd_values.wild_inputs(rest),
         design.copies(data),
         design.periods(data) if ordered else (),
         design.shared_time(data),
         balance.rare_outcome(data),
         balance.sizes(data),
         balance.label_shift(data),
-        extremes.near_constants(rest),
+        odd_values.near_constants(rest),
         shifts.giveaways(rest),
         shifts.missing_patterns(sample),
         signals.channels(data),

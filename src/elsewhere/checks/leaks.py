@@ -1,18 +1,25 @@
-"""Columns that give the target away, and so will hardly be there when the model is used."""
+"""Columns that give the target away, and so will hardly be there when the model is used.
+
+Free text that gives the target away.
+"""
 
 import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.checks.finding import drop
-from elsewhere.checks.sample import Sample
+from elsewhere.checks.sample import Sample, drop
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.finding import Finding
+from elsewhere.core.inputs import spaced
+from elsewhere.core.phrasing import quoting
+from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.io.kinds import NUMBER, TEXT
+from elsewhere.data.tables.kinds import NUMBER, TEXT
+from elsewhere.features.texts import distinct_texts, terms_of
 
 FEWEST_ROWS = 40
 FEWEST_ERRORS = 15  # of a blind guess
@@ -29,7 +36,7 @@ def of_target(sample: Sample) -> Iterator[Finding]:
         return
     sample = sample.without(set(sample.data.vouched))
     target, fix = sample.data.schema.target, "If that is not known when predicting, leave it out:"
-    n_classes = len(sample.data.task.classes)
+    n_classes = len(sample.data.target.classes)
     y = sample.y if n_classes else np.searchsorted(np.sort(sample.y), sample.y)
     leaking = set()
     for name, x in sample.columns.items():
@@ -67,10 +74,10 @@ def _restates(data: Data, names: Sequence[str]) -> bool:
     if len(names) > 1:
         return True
     column, target = pd.Series(data.inputs[names[0]]), pd.Series(data.y)
-    if not data.task.classes:
+    if not data.target.classes:
         return column.dtype.kind == "f" and abs(column.astype(float).corr(target, "spearman")) > RESTATING
     is_told_by_gaps = column.isna().any() and target[column.notna()].nunique() == 1
-    return bool(is_told_by_gaps or column.nunique() <= 3 * len(data.task.classes))
+    return bool(is_told_by_gaps or column.nunique() <= 3 * len(data.target.classes))
 
 
 def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:
@@ -124,7 +131,7 @@ def _any_sum(sample: Sample) -> dict[str, float]:
 
 def _sum(sample: Sample, names: tuple[str, ...]) -> dict[str, float]:
     """The fewest of these columns of which the target is a weighted sum, with their weights."""
-    classes = sample.data.task.classes
+    classes = sample.data.target.classes
     if not all(isinstance(label, int | float) for label in classes):
         return {}
     table = np.column_stack(
@@ -161,3 +168,41 @@ def _formula(terms: dict[str, float]) -> str:
         f"{'−' if w < 0 else '+'} {abs(w):.3g} × {name}".replace(" 1 × ", " ") for name, w in terms.items()
     ]
     return " ".join(parts[:8]).removeprefix("+ ") + (" and so on" if len(parts) > 8 else "")
+
+
+MOST_ROWS, FEWEST_TELLING_ROWS = 5000, 15  # that are examined, and that a class and the rest must each have
+TELLING = 0.95  # the share of a class's rows that have a term, less that of the other rows
+
+
+def telling_terms(data: Data) -> Iterator[Finding]:
+    """A note that was written after the outcome was known often names it."""
+    rows = spaced(np.arange(len(data)), MOST_ROWS)
+    for name in data.schema.columns_of(TEXT) if data.target.classes else ():
+        texts, places = distinct_texts(data.inputs[name][rows])
+        by_class, overall = defaultdict[int, Counter[str]](Counter), Counter[str]()
+        for place, label in zip(places, data.y[rows].tolist(), strict=True):
+            terms = set(terms_of(texts[place]))
+            by_class[label].update(terms)
+            overall.update(terms)
+        sizes = np.bincount(data.y[rows])
+        leads = [
+            (
+                count / sizes[label] - (overall[term] - count) / (len(rows) - sizes[label]),
+                -len(term),
+                term,
+                label,
+            )
+            for label, counts in by_class.items()
+            for term, count in counts.items()
+            if count >= FEWEST_TELLING_ROWS and sizes[label] <= len(rows) - FEWEST_TELLING_ROWS
+        ]
+        if leads and (best := max(leads))[0] >= TELLING:
+            term, told = best[2], data.target.classes[best[3]]
+            where = f"in nearly every row of {told}, and in hardly any other."
+            message = f"{name} has {term!r} {where}"
+            if n_people(data.y == best[3], data.subject) < FEWEST_PEOPLE:  # it may be one patient's name
+                message = quoting(message, stored=f"{name} has one term {where}")
+            fix = (
+                "If the text was written once the outcome was known, remove that part, or --drop the column."
+            )
+            yield Finding("leak", (name,), message, fix)

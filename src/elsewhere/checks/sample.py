@@ -1,17 +1,38 @@
-"""Enough rows to examine, with every column as numbers."""
+"""Enough rows to examine, with every column as numbers.
 
+Which findings are faults, and phrases that the checks share.
+"""
+
+import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.errors import row_listing
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import known_in_order
-from elsewhere.io import cells
-from elsewhere.io.kinds import CATEGORY, DATE, SCALARS
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.kinds import CATEGORY, DATE, SCALARS
+
+MOST_SHOWN = 6
+# These are faults, which the user should act on. The other kinds describe the data.
+FAULTS = ("leak", "disguised-missing", "wild-value")
+
+
+def drop(names: Iterable[str]) -> str:
+    """The `--drop` option that leaves these columns out, quoted for a shell."""
+    return f"--drop {shlex.quote(','.join(names))}"
+
+
+def source_rows(data: Data, places: Array) -> str:
+    """Rows as their source numbers them, which counts those that were left out."""
+    return row_listing(data.row_numbers[places])
+
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 1e-3

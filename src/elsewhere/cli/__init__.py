@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from elsewhere.cli import catalogue, demo, reporting, reproducing, training, using
+from elsewhere.cli import catalogue, demo, reporting, training, using
 from elsewhere.core.errors import InputError
-from elsewhere.core.text import printable
+from elsewhere.core.phrasing import printable
+from elsewhere.core.spelling import on_the_command_line
 
 FIXES: dict[int | None, str] = {
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], ". Make room, and run the same command again."),
@@ -63,7 +64,7 @@ for command in (
     using.export,
     reporting.report,
     catalogue.prepare,
-    reproducing.reproduce,
+    catalogue.reproduce,
 ):
     app.command(cls=_Command)(command)
 app.command("list", cls=_Command)(catalogue.show)
@@ -90,7 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # no label may stop the results, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), on_the_command_line():
             warnings.showwarning = lambda message, *_, **__: print(
                 f"Warning: {printable(message)}", file=sys.stderr
             )

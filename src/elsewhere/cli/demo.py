@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from typer import Context
 
 import elsewhere as ew
-from elsewhere.cli import options as o
-from elsewhere.cli.output import results, resumable
-from elsewhere.core.text import printable
+from elsewhere.cli import arguments as o
+from elsewhere.cli.arguments import results, resumable
+from elsewhere.core.phrasing import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,10 +31,10 @@ def demo(
     context: Context, out: o.RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None
 ) -> None:
     """See the whole job on generated clinics: compare, monitor and adapt. It needs no network."""
-    from elsewhere.benchmarks import clinics
     from elsewhere.core.files import as_path, write_text
-    from elsewhere.report import text
-    from elsewhere.study.execution.claims import is_of_format_1
+    from elsewhere.data.benchmarks import generated as clinics
+    from elsewhere.report import terminal
+    from elsewhere.study.execution.run_folder import is_of_format_1
 
     print(STORY)
     if is_of_format_1(as_path(out)):
@@ -45,7 +45,7 @@ def demo(
     data = replace(ew.read(known, target=clinics.TARGET, domain=clinics.DOMAIN), name=KNOWN_FILE)
     study = ew.compare(data, seed=seed, jobs=jobs, out=out, command=context.obj, **OPTIONS)
     console = results()
-    console.print(text.render(study.summary, console))
+    console.print(terminal.render(study.summary, console))
     _say(*_what_a_random_split_hides(study))
 
     assert study.model is not None

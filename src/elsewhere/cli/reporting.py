@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 import elsewhere as ew
-from elsewhere.cli import options as o
-from elsewhere.cli.output import results
-from elsewhere.core.text import printable, printable_json
+from elsewhere.cli import arguments as o
+from elsewhere.cli.arguments import results
+from elsewhere.core.phrasing import printable, printable_json
 
 
 def check(
@@ -62,8 +62,8 @@ def report(
     ] = None,
 ) -> None:
     """Print a finished run's results."""
-    from elsewhere.report import stored
+    from elsewhere.research import stored_reports
 
-    shown = stored.render(run, form, selection, results(), metric)
+    shown = stored_reports.render(run, form, selection, results(), metric)
     # Text has styles of our own. In a file, CSV and HTML keep the names as they are.
     print(printable(shown) if form != "text" and sys.stdout.isatty() else shown, end="")

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Context, Option
 
 import elsewhere as ew
-from elsewhere.cli import options as o
-from elsewhere.cli.output import results, resumable
+from elsewhere.cli import arguments as o
+from elsewhere.cli.arguments import results, resumable
 from elsewhere.core.errors import listing
-from elsewhere.core.text import printable
+from elsewhere.core.phrasing import printable
 
 
 @resumable()
@@ -173,7 +173,7 @@ def fit(
     if (value := model.pipeline.threshold) is not None:
         print(
             printable(
-                f"It predicts {model.classes[model.pipeline.task.positive]} from a probability of "
+                f"It predicts {model.classes[model.pipeline.target.positive]} from a probability of "
                 f"{value:.3g}."
             )
         )
@@ -181,9 +181,9 @@ def fit(
 
 
 def _show(study: "ew.Study", out: Path) -> None:
-    from elsewhere.report import text
+    from elsewhere.report import terminal
 
     console = results()
-    console.print(text.render(study.summary, console))
+    console.print(terminal.render(study.summary, console))
     places = f"Report: {out / 'report.html'}" + (f"\nModel:  {out / 'model'}" if study.model else "")
     print(printable(f"\n{places}"))

@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Exit, Option
 
 import elsewhere as ew
-from elsewhere.cli import options as o
-from elsewhere.cli.output import results
-from elsewhere.core.text import printable, printable_json
+from elsewhere.cli import arguments as o
+from elsewhere.cli.arguments import results
+from elsewhere.core.phrasing import printable, printable_json
 
 
 def predict(
@@ -44,9 +44,9 @@ def predict(
     device: o.PredictOn = "cpu",
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.io.dialect import Dialect
-    from elsewhere.report.predictions import require_writable, write_predictions
-    from elsewhere.scoring import predict_sources
+    from elsewhere.data.tables.dialect import Dialect
+    from elsewhere.data.writing.prediction_files import require_writable, write_predictions
+    from elsewhere.model.serving import predict_sources
 
     if out is not None:
         require_writable(out, data)
@@ -85,9 +85,9 @@ def evaluate(
     device: o.PredictOn = "cpu",
 ) -> None:
     """Score a model on labelled rows, domain by domain, with intervals."""
-    from elsewhere.io.dialect import Dialect
-    from elsewhere.report import text
-    from elsewhere.scoring import labelled_sources
+    from elsewhere.data.tables.dialect import Dialect
+    from elsewhere.model.serving import labelled_sources
+    from elsewhere.report import terminal
 
     loaded = _announced(ew.load(model, encoder=encoder, device=device))
     given = labelled_sources(
@@ -100,7 +100,7 @@ def evaluate(
         data_dir,
         skip_unreadable,
     )
-    results().print(text.render_evaluation(loaded.score_domains(given, metric)))
+    results().print(terminal.render_evaluation(loaded.score_domains(given, metric)))
 
 
 def monitor(
@@ -120,18 +120,18 @@ def monitor(
     encoder: o.OwnNetwork = None,
 ) -> None:
     """Say how unlabelled rows differ from the training sites. The status is 1 if they do, and 0 if not."""
-    from elsewhere.io.dialect import Dialect
-    from elsewhere.report import monitoring
-    from elsewhere.scoring import monitor_sources
+    from elsewhere.data.tables.dialect import Dialect
+    from elsewhere.model.serving import monitor_sources
+    from elsewhere.report import monitor_report
 
     if out is not None:
-        monitoring.require_writable(out)
+        monitor_report.require_writable(out)
     dialect = Dialect(o.names(columns) or None, sheet, decimal, dates, encoding)
     found = monitor_sources(ew.load(model, encoder=encoder), data, dialect, data_dir, skip_unreadable)
     findings = [asdict(finding) for finding in found]
     if out is not None:
-        monitoring.write_page(out, findings, data)
-    print(printable_json(findings) if as_json else monitoring.as_text(findings))
+        monitor_report.write_page(out, findings, data)
+    print(printable_json(findings) if as_json else monitor_report.as_text(findings))
     raise Exit(1 if findings else 0)
 
 
@@ -150,9 +150,9 @@ def adapt(
     encoder: o.OwnNetwork = None,
 ) -> None:
     """Adjust a model to one site, from a few of its labelled rows. The original stays as it is."""
-    from elsewhere.io.dialect import Dialect
+    from elsewhere.data.tables.dialect import Dialect
+    from elsewhere.model.serving import labelled_sources
     from elsewhere.model.storage import require_free
-    from elsewhere.scoring import labelled_sources
 
     require_free(out)
     original = ew.load(model, encoder=encoder)

@@ -1,10 +1,15 @@
-"""The one exception for mistakes that the user can fix."""
+"""The one exception for mistakes that the user can fix.
 
+Optional packages, and how to get them.
+"""
+
+import shlex
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib.metadata import requires
 from numbers import Integral
 
-from elsewhere.core.text import printable
+from elsewhere.core.phrasing import printable
 
 
 class InputError(ValueError):
@@ -52,3 +57,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 def require_count(name: str, value: object, at_least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
         raise InputError(f"{name} must be a whole number of {at_least} or more, not {value!r}.")
+
+
+def how_to_install(extra: str) -> str:
+    """A sentence with a command that works wherever elsewhere itself came from: a folder, a wheel or git.
+
+    >>> how_to_install("ray")
+    "Install the ray extra: pip install 'ray>=2.40'"
+    """
+    lines = (line.replace('"', "'").partition(";") for line in requires("elsewhere") or ())
+    packages = [package.strip() for package, _, marker in lines if marker.strip() == f"extra == '{extra}'"]
+    return f"Install the {extra} extra: pip install {shlex.join(packages)}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from elsewhere.core.text import printable
+from elsewhere.core.phrasing import printable
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from elsewhere.core.text import printable
+from elsewhere.core.phrasing import printable
 
 FIRST_LOG_SECONDS, LOG_SECONDS = 5, 30
 

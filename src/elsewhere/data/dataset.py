@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing
+from elsewhere.core.phrasing import printable
 from elsewhere.core.seeds import digest
-from elsewhere.core.task import Task
-from elsewhere.core.text import printable
 from elsewhere.core.types import Array
+from elsewhere.data.images.scanning import Images
+from elsewhere.data.rows import Columns, Rows, columns_of, hashes_of
 from elsewhere.data.schema import Schema
+from elsewhere.data.tables.kinds import ARRAY, CATEGORY, IMAGE, SIGNAL, TEXT
+from elsewhere.data.tables.table import Table
 from elsewhere.data.times import Times
-from elsewhere.io.images import Images
-from elsewhere.io.kinds import ARRAY, CATEGORY, IMAGE, SIGNAL, TEXT
-from elsewhere.io.rows import Columns, Rows, columns_of, hashes_of
-from elsewhere.io.tables import Table
+from elsewhere.targets import Target
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Data:
         identifiers: the columns that name a row or a person, and so are no inputs.
         vouched: the inputs that the user keeps, though they may look like identifiers or leaks.
         group_is_inferred: whether the group is an identifier that the user did not name.
+        weight: how much each row counts in training and in every score. None if all count once.
         copies: for each row, the first row of which it is a copy, or itself. None if there are no copies.
     """
 
@@ -75,7 +76,7 @@ class Data:
     y: Array
     domain: Array
     domains: tuple[str, ...]
-    task: Task
+    target: Target
     schema: Schema
     group: Array | None = None
     name: str = "data"
@@ -92,14 +93,14 @@ class Data:
     vouched: tuple[str, ...] = ()
     group_is_inferred: bool = False
     copies: Array | None = None
+    weight: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __repr__(self) -> str:
-        return (
-            f"<Data {printable(self.name)}: {len(self)} rows, {len(self.domains)} domains, {self.task.name}>"
-        )
+        size = f"{len(self)} rows, {len(self.domains)} domains"
+        return f"<Data {printable(self.name)}: {size}, {self.target.name}>"
 
     @property
     def is_benchmark(self) -> bool:
@@ -148,7 +149,7 @@ class Data:
     @cached_property
     def class_counts(self) -> Array:
         """The rows of each domain and class, `[domains, classes]`."""
-        counts = np.zeros((len(self.domains), len(self.task.classes)), int)
+        counts = np.zeros((len(self.domains), len(self.target.classes)), int)
         np.add.at(counts, (self.domain, self.y), 1)
         return counts
 
@@ -175,7 +176,7 @@ class Data:
         return digest(
             content.hexdigest(),
             self.domains,
-            {"classes": self.task.classes, "positive": self.task.positive},
+            {"classes": self.target.classes, "positive": self.target.positive},
             {
                 "target": schema.target,
                 "domain": schema.domain,

@@ -1,4 +1,7 @@
-"""Targets and domains, from cells to indices."""
+"""Targets and domains, from cells to indices.
+
+Which of two classes is the event, where their labels show it.
+"""
 
 import re
 import unicodedata
@@ -11,31 +14,53 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
-from elsewhere.core.quoting import quoting
-from elsewhere.core.task import Label, Task
+from elsewhere.core.phrasing import quoting
 from elsewhere.core.types import Array
-from elsewhere.data.events import event_among
-from elsewhere.data.several_labels import refuse_several_labels
-from elsewhere.io import cells
-from elsewhere.io.codebooks import Codebook
-from elsewhere.io.reader import numbers_of
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.codebooks import Codebook
+from elsewhere.data.tables.reader import numbers_of
+from elsewhere.data.target_column import refuse_several_labels
+from elsewhere.targets import Classification, Label, Target
+
+# Each pair is a label for the event, and its opposite.
+OPPOSITES = (
+    "1/0 1/-1 +1/-1 +/- true/false t/f positive/negative pos/neg present/absent case/control yes/no y/n "
+    "ja/nein ja/nee ja/nej j/n oui/non si/no sí/no sì/no sim/não sim/nao tak/nie да/нет 是/否"
+)
+NEGATION = re.compile(r"(?:non|not|no|without)[-_ ]*")
+
+
+def event_among(classes: Sequence[Label], coded_one: str | None = None) -> int | None:
+    """Return the place of the event among two classes, or None if nothing shows it.
+
+    `coded_one` is the label that a Stata or SPSS file codes as 1, where it codes the other as 0.
+
+    >>> event_among(["ja", "nein"]), event_among(["no relapse", "relapse"]), event_among(["died", "survived"])
+    (0, 1, None)
+    """
+    names = [cells.key(label).casefold() for label in classes]
+    for place, (name, other) in enumerate([names, names[::-1]]):
+        negation = NEGATION.fullmatch(other.removesuffix(name)) if other.endswith(name) else None
+        if f"{name}/{other}" in OPPOSITES.split() or negation:
+            return place
+    return names.index(coded_one.casefold()) if coded_one and coded_one.casefold() in names else None
 
 
 def natural_order(name: str) -> tuple[int, float, str]:
-    return (0, float(name), name) if re.fullmatch(cells.NUMBER, name) else (1, 0, name)
+    return (0, float(name), name) if re.fullmatch(cells.NUMERAL, name) else (1, 0, name)
 
 
 def with_positive(
     classes: tuple[Label, ...], positive: object, target: object, codebook: Codebook | None = None
-) -> Task:
+) -> Target:
     """Return the task, with the user's `positive` class, or else the event that the labels or codes show."""
-    task, codebook = Task(classes), codebook or Codebook()
+    task, codebook = Classification(classes), codebook or Codebook()
     if positive is None:
         if len(classes) != 2:
             return task
         is_binary = {_folded(codebook.name_of(code)) for code in "01"} == set(map(_folded, classes))
         event = event_among(classes, codebook.name_of("1") if is_binary else None)
-        return Task(classes, 1 if event is None else event, positive_is_a_guess=event is None)
+        return Classification(classes, 1 if event is None else event, positive_is_a_guess=event is None)
     positive = next(iter(codebook.names_of_codes([str(positive)])), positive)
     if len(task.classes) != 2:
         raise InputError(f"--positive needs a target with two classes, which {target!r} is not.")
@@ -125,7 +150,7 @@ def _refuse_lookalikes(names: list[str], owner: str) -> None:
             raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
 
 
-def encode_targets(target: pd.Series, marks: Sequence[str], task: Task) -> tuple[Array, Array]:
+def encode_targets(target: pd.Series, marks: Sequence[str], task: Target) -> tuple[Array, Array]:
     """The targets, and which rows have one."""
     if not task.classes:
         values = numbers_of(target, marks)

@@ -1,6 +1,9 @@
-"""The last step of reading: finding identifiers, and what links rows across domains."""
+"""Rows that are copies of each other, as opposed to rows that are equal by chance.
 
-from collections.abc import Mapping, Sequence
+The last step of reading: finding identifiers, and what links rows across domains.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,13 +13,98 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.types import Array
 from elsewhere.data import identifiers, notes
-from elsewhere.data.copies import with_copies
 from elsewhere.data.dataset import Data
+from elsewhere.data.images.scanning import Images
+from elsewhere.data.rows import hashes_of
 from elsewhere.data.shared_days import shared_time
-from elsewhere.io.dialect import find_columns
-from elsewhere.io.kinds import CATEGORY, NUMBER, TEXT
-from elsewhere.io.reader import Reader
+from elsewhere.data.splits import COMMON_COUNT, COMMON_SHARE
+from elsewhere.data.tables.cells import length_of
+from elsewhere.data.tables.dialect import find_columns
+from elsewhere.data.tables.kinds import CATEGORY, NUMBER, TEXT
+from elsewhere.data.tables.reader import Reader
+
+UNLIKELY = 0.2  # how many other rows would be expected to equal a row, if its columns were independent
+LONG_TEXT = 6  # words; "no change" is written twice by chance, and a sentence is not
+MOST_DISAGREEMENT = 0.2  # of copies' targets, as a share of the disagreement between any two rows
+
+
+def with_copies(data: Data) -> Data:
+    """Return the data with its `copies` marked, if it has any.
+
+    Copies have the same inputs, and those are too particular to recur by chance. In a table their targets
+    must also agree as a rule, since one product that is sold in two shops is no copy.
+    """
+    rows, keys = _repeated(data)
+    if not len(rows):
+        return data
+    _, first, kind, count = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    original = np.arange(len(data))
+    original[rows] = rows[first[kind]]
+    # A blank image or a row of defaults recurs more often than any record does.
+    is_copy = count[kind] <= max(COMMON_COUNT, COMMON_SHARE * len(data), len(data.domains))
+    if isinstance(data.x, pd.DataFrame):
+        is_copy &= _is_particular(data, rows, original)
+        crosses = np.bincount(kind, data.domain[rows] != data.domain[original[rows]])[kind] > 0
+        for alike in (crosses, ~crosses):
+            if not _targets_agree(data, rows[is_copy & alike], original):
+                is_copy &= ~alike
+    original[rows[~is_copy]] = rows[~is_copy]
+    return replace(data, copies=original) if is_copy.any() else data
+
+
+def _repeated(data: Data) -> tuple[Array, Array]:
+    """Return the rows whose inputs recur, and a key for each that is equal for equal inputs."""
+    rows, keys = np.arange(len(data)), np.zeros(len(data), np.uint64)
+    for hashes in _hashed_inputs(data):
+        keys = pd.util.hash_array(keys) + hashes[rows]
+        recurs = pd.Series(keys).duplicated(keep=False).to_numpy()
+        rows, keys = rows[recurs], keys[recurs]
+        if not len(rows):  # most tables end here after a column or two
+            break
+    return rows, keys
+
+
+def _hashed_inputs(data: Data) -> Iterator[Array]:
+    """Yield each input's cells as hashes, except for inputs that only describe the domain."""
+    if not isinstance(data.x, pd.DataFrame):
+        yield hashes_of(data.x)
+        return
+    first_of_domain = np.unique(data.domain, return_index=True)[1][data.domain]
+    for cells in data.inputs.values():
+        if isinstance(cells, Images):
+            hashes = hashes_of(cells)
+        else:
+            with np.errstate(over="ignore"):  # a copy may have been stored in single precision
+                hashes = pd.util.hash_array(
+                    cells.astype(np.float32) + 0 if cells.dtype.kind == "f" else cells
+                )
+        if (hashes != hashes[first_of_domain]).any():
+            yield hashes
+
+
+def _is_particular(data: Data, rows: Array, original: Array) -> Array:
+    """Return, for each of `rows`, whether another row would hardly have the same inputs by chance."""
+    is_distinct = original == np.arange(len(data))
+    n_distinct = np.count_nonzero(is_distinct)
+    expected = np.full(len(rows), float(n_distinct))
+    for hashes in _hashed_inputs(data):
+        value = pd.factorize(hashes)[0]
+        expected *= np.bincount(value, is_distinct)[value[rows]] / n_distinct
+    is_particular: Array = (expected < UNLIKELY) | (data.images is not None and data.images.present[rows])
+    for name in data.schema.columns_of(TEXT):
+        is_particular |= [length_of(str(text)) >= LONG_TEXT for text in data.inputs[name][rows]]
+    return is_particular
+
+
+def _targets_agree(data: Data, rows: Array, original: Array) -> bool:
+    """Return whether these rows nearly always have the target of the first row with their inputs."""
+    later = rows[original[rows] != rows]
+    by_chance = 1 - np.sum((np.unique(data.y, return_counts=True)[1] / len(data)) ** 2)
+    differing = np.count_nonzero(~np.isclose(data.y[later], data.y[original[later]], rtol=1e-6, atol=0))
+    return bool(differing <= MOST_DISAGREEMENT * by_chance * len(later))
+
 
 NONE = "none"  # as the group or the time, it says to look for no such link
 

@@ -5,16 +5,16 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.limits import MOST_CATEGORIES
-from elsewhere.core.quoting import quoting
-from elsewhere.core.task import Task
+from elsewhere.core.phrasing import quoting
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
 from elsewhere.data.schema import FEWEST_SAMPLES
+from elsewhere.data.tables.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
 from elsewhere.data.times import Times
-from elsewhere.io.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
+from elsewhere.targets import Target
 
 
-def of_task(target: str, task: Task) -> str:
+def of_task(target: str, task: Target) -> str:
     if not task.classes:
         return f"Target {target}: regression."
     positive = f" (positive: {task.classes[task.positive]})" if len(task.classes) == 2 else ""

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from elsewhere.core.people import likely_extremes, pooled_quantiles
+from elsewhere.core.privacy import likely_extremes, pooled_quantiles
 from elsewhere.core.types import Array
 
 TAIL = 0.05  # the share of the values that can be wild

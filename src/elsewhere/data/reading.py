@@ -11,29 +11,29 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.task import Task
 from elsewhere.core.types import Array
 from elsewhere.data import labels, notes, periods
-from elsewhere.data.coded import with_coded_target
+from elsewhere.data.coded_columns import with_coded_target
 from elsewhere.data.dataset import Data
 from elsewhere.data.identifiers import subjects_named
-from elsewhere.data.photos import image_column, image_notes, require_mix
+from elsewhere.data.images.photos import image_column, image_notes, require_mix
+from elsewhere.data.images.scanning import Images
+from elsewhere.data.rows import Columns, Rows, as_typed_array
 from elsewhere.data.schema import Schema
-from elsewhere.data.target import NO_NUMBER, Target
+from elsewhere.data.tables import cells, kinds
+from elsewhere.data.tables.column import Column, NestedError
+from elsewhere.data.tables.columnar import as_column, as_rows, require_same_order
+from elsewhere.data.tables.dialect import Dialect, find_column, find_columns, marks_by_column
+from elsewhere.data.tables.kinds import CATEGORY, DATE, IMAGE, TEXT
+from elsewhere.data.tables.partitions import without_splits
+from elsewhere.data.tables.reader import Reader, numbers_of
+from elsewhere.data.tables.records import LIBSVM_LABEL
+from elsewhere.data.tables.stray_rows import refuse_totals, without_strays
+from elsewhere.data.tables.table import Table
+from elsewhere.data.target_column import NO_NUMBER, TargetColumn
 from elsewhere.data.times import Times
-from elsewhere.io import cells, kinds
-from elsewhere.io.column import Column, NestedError
-from elsewhere.io.datasets import read_datasets
-from elsewhere.io.dialect import Dialect, find_column, find_columns, marks_by_column
-from elsewhere.io.frames import as_column, as_rows, require_same_order
-from elsewhere.io.images import Images
-from elsewhere.io.kinds import CATEGORY, DATE, IMAGE, TEXT
-from elsewhere.io.reader import Reader, numbers_of
-from elsewhere.io.records import LIBSVM_LABEL
-from elsewhere.io.rows import Columns, Rows, as_typed_array
-from elsewhere.io.stray_rows import refuse_totals, without_strays
-from elsewhere.io.table_folders import without_splits
-from elsewhere.io.tables import Table
+from elsewhere.data.torch_datasets import read_datasets
+from elsewhere.targets import Regression
 
 
 @dataclass(frozen=True)
@@ -186,9 +186,9 @@ def from_datasets(datasets: Mapping[Any, object], options: Options) -> Data:
 
 def as_regression(data: Data) -> Data:
     """Read numbered classes as the numbers that they are."""
-    y = numbers_of(pd.Series(data.task.classes, name=data.schema.target))[data.y]
-    told = (notes.of_task(data.schema.target, Task()), *data.notes[1:])
-    return replace(data, y=y, task=Task(), notes=told, task_is_a_guess=False)
+    y = numbers_of(pd.Series(data.target.classes, name=data.schema.target))[data.y]
+    told = (notes.of_task(data.schema.target, Regression()), *data.notes[1:])
+    return replace(data, y=y, target=Regression(), notes=told, task_is_a_guess=False)
 
 
 def _use_of_images(image: str, others: Sequence[str], options: Options) -> str:
@@ -239,10 +239,10 @@ def _roles(
     return target, domain, group
 
 
-def _labelled(reader: Reader, schema: Schema, options: Options) -> tuple[Target, Schema, Array]:
+def _labelled(reader: Reader, schema: Schema, options: Options) -> tuple[TargetColumn, Schema, Array]:
     """The target, the schema with its marks for a missing one, and which rows have one."""
     name = schema.target
-    target = Target.read(reader, name, options.known_task)
+    target = TargetColumn.read(reader, name, options.known_task)
     if target.is_numeric:
         schema = replace(schema, marks=schema.marks | {name: schema.marks.get(name, []) + NO_NUMBER})
     present = target.present(schema.marks_of(name)).copy()
@@ -275,7 +275,7 @@ def _typed(
 
 def _assemble(
     x: Rows,
-    target: Target,
+    target: TargetColumn,
     domain: pd.Series,
     group: pd.Series | None,
     schema: Schema,

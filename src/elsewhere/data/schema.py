@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 
 from elsewhere.core.types import Array, Json
-from elsewhere.io.cells import key
-from elsewhere.io.codebooks import Codebook, CodedPart, stored_column
-from elsewhere.io.dialect import name_key
-from elsewhere.io.kinds import ARRAY, DATE, NUMBER, SIGNAL
-from elsewhere.io.notation import Style
-from elsewhere.io.numbers import SECONDS
-from elsewhere.io.reader import Reader
-from elsewhere.io.tables import Table
+from elsewhere.data.tables.cells import key
+from elsewhere.data.tables.codebooks import Codebook, CodedPart, stored_column
+from elsewhere.data.tables.dialect import name_key
+from elsewhere.data.tables.kinds import ARRAY, DATE, NUMBER, SIGNAL
+from elsewhere.data.tables.notation import Style
+from elsewhere.data.tables.parsing import SECONDS
+from elsewhere.data.tables.reader import Reader
+from elsewhere.data.tables.table import Table
 
 FEWEST_SAMPLES = 16  # in a signal
 

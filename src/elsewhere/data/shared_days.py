@@ -10,11 +10,11 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data import agreement
+from elsewhere.data import identifiers
 from elsewhere.data.dataset import Data
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.kinds import CATEGORY, NUMBER
 from elsewhere.data.times import BIRTH, CLOCKS, PARTS, Times, words_of_name
-from elsewhere.io import cells
-from elsewhere.io.kinds import CATEGORY, NUMBER
 
 FEWEST_TIMES = 10
 YEAR = 365.25
@@ -111,12 +111,12 @@ def _explained(data: Data, times: Times) -> float:
         # A smooth effect may be that of age, or of the time since a treatment, which holds for new rows too.
         scaled = 2 * (values - values[0]) / max(np.ptp(values), 1e-9) - 1
         columns += list(np.polynomial.chebyshev.chebvander(scaled, TREND_DEGREE).T)
-    x = agreement.centred(np.column_stack(columns).astype(float), domain)
+    x = identifiers.centred(np.column_stack(columns).astype(float), domain)
     x = x / x.std(0).clip(1e-6)
-    y = agreement.centred(agreement.targets_as_numbers(data)[rows], domain)
+    y = identifiers.centred(identifiers.targets_as_numbers(data)[rows], domain)
     residuals = y - x @ np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
     keys = [values, np.floor(values), values // 7] if times.are_dates else [values]
-    return max(agreement.explained_by_others(residuals, key, domain) for key in keys)
+    return max(identifiers.explained_by_others(residuals, key, domain) for key in keys)
 
 
 def _waves(turns: Array) -> list[Array]:

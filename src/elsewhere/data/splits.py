@@ -24,9 +24,9 @@ def split(data: Data, rows: Array, seed: int, part: int = 0) -> tuple[Array, Arr
     for index in np.unique(domain):
         members = np.flatnonzero(domain == index)
         rng = generator(seed, "split", data.domains[index])
-        picked = _every_fifth(y[members], bool(data.task.classes), rng)
+        picked = _every_fifth(y[members], bool(data.target.classes), rng)
         if part:
-            picked = _other_fifths(y[members], bool(data.task.classes), rng, picked) == part
+            picked = _other_fifths(y[members], bool(data.target.classes), rng, picked) == part
         is_minor[members] = picked
     return rows[~is_minor[unit]], rows[is_minor[unit]]
 

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.people import FEWEST_PEOPLE, count_people
-from elsewhere.core.rounding import from_days, rounded
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, from_days, rounded
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.schema import Schema
-from elsewhere.io import cells
-from elsewhere.io.dialect import find_column, split_names
-from elsewhere.io.kinds import SCALARS
-from elsewhere.io.reader import Reader
-from elsewhere.io.tables import Table
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.dialect import find_column, split_names
+from elsewhere.data.tables.kinds import SCALARS
+from elsewhere.data.tables.reader import Reader
+from elsewhere.data.tables.table import Table
 
 MOST_NUMBERS, MOST_SUBGROUPS, QUARTERS = 10, 100, 4
 MISSING, OTHERS = "(missing)", "(others)"

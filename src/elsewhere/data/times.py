@@ -7,7 +7,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.io import cells
+from elsewhere.data.tables import cells
 
 FEWEST_TIMES = 2
 # The words by which a column's name tells a unit of time.

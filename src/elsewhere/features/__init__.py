@@ -1,16 +1,12 @@
 """From typed columns to a learner's numbers: one featurizer for each kind of column."""
 
-from elsewhere.features.array import ArrayFeaturizer
-from elsewhere.features.base import Featurizer
-from elsewhere.features.category import CategoryFeaturizer
-from elsewhere.features.date import DateFeaturizer
-from elsewhere.features.frozen import FrozenFeaturizer
-from elsewhere.features.image import ImageFeaturizer
-from elsewhere.features.number import NumberFeaturizer
-from elsewhere.features.sentences import SentenceFeaturizer
-from elsewhere.features.signal import SignalConvolutions, SignalFeaturizer, SignalStatistics
-from elsewhere.features.text import TextFeaturizer
-from elsewhere.features.words import WordsFeaturizer
+from elsewhere.features.categories import CategoryFeaturizer
+from elsewhere.features.embeddings import FrozenFeaturizer
+from elsewhere.features.featurizer import Featurizer
+from elsewhere.features.numeric import ArrayFeaturizer, DateFeaturizer, NumberFeaturizer
+from elsewhere.features.pictures import ImageFeaturizer
+from elsewhere.features.signals import SignalConvolutions, SignalFeaturizer, SignalStatistics
+from elsewhere.features.texts import SentenceFeaturizer, TextFeaturizer, WordsFeaturizer
 
 __all__ = [
     "ArrayFeaturizer",

@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from elsewhere.core import problem
-from elsewhere.core.encoders import ALL, FOR_SIGNALS, NONE
-from elsewhere.core.examples import View
-from elsewhere.core.extras import how_to_install
-from elsewhere.core.problem import BASELINES, COLUMNS, EVERYONE, NETWORKS, PIPELINES, Problem
-from elsewhere.core.streams import Stream
+from elsewhere.core.errors import how_to_install
+from elsewhere.core.inputs import Stream
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
+from elsewhere.data.images.scanning import Images
+from elsewhere.data.tables.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 from elsewhere.features import (
     ArrayFeaturizer,
     Featurizer,
@@ -24,18 +22,29 @@ from elsewhere.features import (
     SignalStatistics,
     TextFeaturizer,
     WordsFeaturizer,
+    examples,
 )
-from elsewhere.features.encoders import Encoder, Encoders, choose_encoders
-from elsewhere.features.image import as_images
-from elsewhere.features.signal import CONVOLUTIONS, SAMPLES, STATISTICS
-from elsewhere.features.words import WORDS
-from elsewhere.io.images import Images
-from elsewhere.io.kinds import ARRAY, IMAGE, SIGNAL, TEXT
+from elsewhere.features.encoder_choice import Encoder, Encoders, choose_encoders
+from elsewhere.features.examples import (
+    ALL,
+    BASELINES,
+    COLUMNS,
+    EVERYONE,
+    FOR_SIGNALS,
+    NETWORKS,
+    NONE,
+    PIPELINES,
+    Problem,
+    View,
+)
+from elsewhere.features.pictures import as_images
+from elsewhere.features.signals import CONVOLUTIONS, SAMPLES, STATISTICS
+from elsewhere.features.texts import WORDS
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from elsewhere.features.vision.embedder import Embedder
+    from elsewhere.features.backbones.embedder import Embedder
 
 MOST_NARROW_COLUMNS = 1000
 WIDE_SIZE = 400  # about as many numbers as a source other than images gives, for guesses at the cost
@@ -149,7 +158,7 @@ class Encoding:
         return [ArrayFeaturizer(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
 
     def _frozen(self, name: str, network: "nn.Module") -> Featurizer:
-        from elsewhere.tensors.frozen import FrozenModule
+        from elsewhere.core.tensors import FrozenModule
 
         schema, embedder = self.data.schema, self.embedder
         rows = (
@@ -189,21 +198,21 @@ class Encoding:
 
     def _problem(self, view: View, takers: tuple[str, ...], can_ensemble: bool) -> Problem:
         data, used = self.data, [each for each in self.featurizers if not view or each.source in view]
-        stages = {"features": problem.EMBEDDINGS, "activations": problem.ACTIVATIONS}
+        stages = {"features": examples.EMBEDDINGS, "activations": examples.ACTIVATIONS}
         if isinstance(used[0], ImageFeaturizer) and len(used) == 1:
-            inputs = stages.get(used[0].embedder.stage, problem.PIXELS)
+            inputs = stages.get(used[0].embedder.stage, examples.PIXELS)
         elif any(each.is_wide for each in used):
-            inputs = problem.EMBEDDINGS
+            inputs = examples.EMBEDDINGS
         elif view == (SAMPLES,):
-            inputs = problem.SIGNALS
+            inputs = examples.SIGNALS
         else:
-            inputs = problem.PIXELS if len(data.schema.shape) == 3 else problem.COLUMNS
+            inputs = examples.PIXELS if len(data.schema.shape) == 3 else examples.COLUMNS
         return Problem(
-            data.task,
+            data.target,
             inputs,
             n_rows=len(data),
             row_size=sum(map(self._size_of, used)),
-            is_wide=inputs == problem.EMBEDDINGS or len(data.schema.columns) > MOST_NARROW_COLUMNS,
+            is_wide=inputs == examples.EMBEDDINGS or len(data.schema.columns) > MOST_NARROW_COLUMNS,
             encoder=self.encoders.network,
             fine_tunes=self._fine_tunes,
             has_pairs=data.has_pairs,
@@ -230,7 +239,7 @@ class Encoding:
         network = self.encoders.network if self.encoders.own is None else self.encoders.own
         if isinstance(network, str):
             return network
-        from elsewhere.tensors.digests import module_digest
+        from elsewhere.core.tensors import module_digest
 
         return f"custom {module_digest(network)}"
 

@@ -1,4 +1,7 @@
-"""All of a model's featurizers together."""
+"""All of a model's featurizers together.
+
+A target as learners train on it, and their outputs back in the task's own terms.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +10,103 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.examples import ENCODED, RAW, SPARSE, TABLE, Examples, View, as_floats
-from elsewhere.core.problem import COLUMNS
-from elsewhere.core.sparse import SparseRows
-from elsewhere.core.streams import Inputs, Stream, taken
-from elsewhere.core.types import Array
+from elsewhere.core.inputs import Inputs, SparseRows, Stream, as_floats, taken
+from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
-from elsewhere.features.base import Featurizer
-from elsewhere.features.target import TargetCoder
-from elsewhere.io.rows import Columns
+from elsewhere.data.outliers import tamed
+from elsewhere.data.rows import Columns
+from elsewhere.features.examples import COLUMNS, ENCODED, RAW, SPARSE, TABLE, Examples, View
+from elsewhere.features.featurizer import Featurizer
+from elsewhere.targets import Classification, Regression, Target
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
+
+
+@dataclass(frozen=True)
+class TargetCoder:
+    """Numbers the classes that training had from zero, or standardises a regression's target.
+
+    >>> coder = TargetCoder(Classification(("a", "b", "c")), seen=(0, 2))
+    >>> coder.decode(np.array([[1.5]])).tolist()
+    [[0.0, -inf, 1.5]]
+
+    Attributes:
+        seen: the classes that training had. The others get probability zero.
+    """
+
+    target: Target
+    seen: tuple[int, ...] = ()
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, data: Data, rows: Array) -> Self:
+        y = _training_targets(data, rows)
+        if data.target.classes:
+            return cls(data.target, seen=tuple(np.unique(y).tolist()))
+        if data.protocol and not data.protocol.standardise_target:
+            return cls(data.target)
+        return cls(data.target, mean=float(y.mean()), scale=float(y.std()) or 1.0)
+
+    @property
+    def training_target(self) -> Target:
+        classes = tuple(self.target.classes[index] for index in self.seen)
+        return Classification(classes) if classes else self.target
+
+    def encode(self, data: Data, rows: Array) -> Array:
+        """The targets of the training rows."""
+        y = _training_targets(data, rows)
+        if self.target.classes:
+            return np.searchsorted(self.seen, y)
+        return ((y - self.mean) / self.scale).astype(np.float32)
+
+    def decode(self, outputs: Array) -> Array:
+        """From a predictor's outputs to logits `[rows, classes]`, or values `[rows]` in their units."""
+        if not self.target.classes:
+            return outputs[:, 0].astype(np.float64) * self.scale + self.mean
+        logits = np.tile(self._offsets, (len(outputs), 1))
+        logits[:, self._scored] = outputs
+        return logits
+
+    def onnx_decode(self, graph: "Graph", outputs: str) -> str:
+        if not self.target.classes:
+            return graph("Add", graph("Mul", graph("Squeeze", outputs, [1]), self.scale), self.mean)
+        places = np.eye(len(self.target.classes))[self._scored]
+        return graph("Add", graph("MatMul", outputs, places), self._offsets)
+
+    def dump(self) -> Json:
+        return {
+            "classes": list(self.target.classes),
+            "positive": self.target.positive,
+            "positive_is_a_guess": self.target.positive_is_a_guess,
+            "seen": list(self.seen),
+            "mean": self.mean,
+            "scale": self.scale,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        kind = Classification if stored["classes"] else Regression
+        task = kind(tuple(stored["classes"]), stored["positive"], stored["positive_is_a_guess"])
+        return cls(task, tuple(stored["seen"]), stored["mean"], stored["scale"])
+
+    @property
+    def _scored(self) -> list[int]:
+        """The classes that have an output. Of two, the first has the logit zero."""
+        return list(self.seen[1:] if len(self.seen) == 2 else self.seen)
+
+    @property
+    def _offsets(self) -> Array:
+        offsets = np.full(len(self.target.classes), -np.inf)
+        offsets[list(self.seen)] = 0
+        return offsets
+
+
+def _training_targets(data: Data, rows: Array) -> Array:
+    """A regression's wild targets are tamed, unless they are a benchmark's."""
+    return data.y[rows] if data.target.classes or data.is_benchmark else tamed(data.y[rows])
+
 
 MOST_FLAT_COLUMNS = 2048
 # Hundreds of weak numbers need a strong penalty. At this scale, a column beside them gets the usual one.
@@ -34,7 +122,7 @@ class Preprocessor:
     """
 
     featurizers: tuple[Featurizer, ...]
-    target: TargetCoder
+    coder: TargetCoder
     boosts: bool = False
 
     @classmethod
@@ -106,13 +194,13 @@ class Preprocessor:
         )
         return Examples(
             side_by_side(blocks),
-            self.target.encode(data, rows),
+            self.coder.encode(data, rows),
             np.unique(data.domain[rows], return_inverse=True)[1],
-            self.target.training_task,
+            self.coder.training_target,
             group=None if data.group is None else data.group[rows],
             categorical=coded if form == RAW else (),
-            values=None if data.task.classes else data.y[rows],
-            units=(self.target.mean, self.target.scale),
+            values=None if data.target.classes else data.y[rows],
+            units=(self.coder.mean, self.coder.scale),
             person=person,
         )
 

@@ -1,11 +1,9 @@
 """Everything that can be trained, under one contract: the baselines here, and the networks in `neural/`."""
 
-from elsewhere.learners.base import Learner
-from elsewhere.learners.baseline import Baseline
-from elsewhere.learners.constant import Constant
 from elsewhere.learners.forest import Forest
 from elsewhere.learners.kernel import Kernel
-from elsewhere.learners.linear import Linear
+from elsewhere.learners.learner import Baseline, Learner
+from elsewhere.learners.linear import Constant, Linear
 from elsewhere.learners.trees import Trees
 from elsewhere.learners.twins_solved import TwinsSolved
 

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from elsewhere.core.examples import Examples, Predictor, as_matrix
-from elsewhere.core.people import FEWEST_PEOPLE
-from elsewhere.core.problem import Problem
+from elsewhere.core.inputs import Inputs, as_matrix, chunks
+from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
-from elsewhere.learners.baseline import Baseline
-from elsewhere.learners.pruning import pruned
-from elsewhere.learners.tree_graph import TreeTable
+from elsewhere.features.examples import Examples, Predictor, Problem
+from elsewhere.learners.learner import Baseline
+from elsewhere.learners.tree_tools import TreeTable, pruned
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 MOST_ROWS = 20_000  # that a tree is grown on, which bounds the time and the model's size
 LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is ruled out
@@ -163,7 +161,7 @@ class Forest(Baseline):
         from sklearn.tree import ExtraTreeRegressor
 
         # Squared error on a flag for each class is Gini's impurity, and spares a check of the labels.
-        classes, rng = len(examples.task.classes), generator(seed, "forest")
+        classes, rng = len(examples.target.classes), generator(seed, "forest")
         x, y = as_matrix(examples.x), examples.y[:, None]
         targets = (y == np.arange(classes) if classes > 2 else y).astype(float)
         trees = []

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewhere.core.examples import Examples
-from elsewhere.core.sparse import SparseRows
+from elsewhere.core.inputs import SparseRows
 from elsewhere.core.types import Array
+from elsewhere.features.examples import Examples
 
 SITE_L2 = 1.0  # the penalty on a site's intercept: as if the site had a few more rows, at the overall rate
 TOLERANCE, MOST_ITERATIONS = 1e-4, 1000
@@ -35,7 +35,7 @@ def solve(x: Array, examples: Examples, l2: float, by_site: bool, start: Solutio
         x: the rows `[n, columns]`, in place of the examples' own.
         start: the solution for a neighbouring penalty, from which the search is shorter.
     """
-    if not examples.task.classes:
+    if not examples.target.classes:
         return _ridge(x, examples, l2, by_site)
     return _logistic(x, examples, l2, by_site, start)
 
@@ -62,7 +62,7 @@ def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:
         x = hstack([x, sites * np.float32(np.sqrt(l2 / SITE_L2))], "csr")
     logistic = LogisticRegression(**scikit_penalty(l2), tol=10 * TOLERANCE, max_iter=MOST_ITERATIONS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = (logistic if examples.task.classes else Ridge(l2)).fit(x, examples.y)
+        fitted = (logistic if examples.target.classes else Ridge(l2)).fit(x, examples.y)
     weight = np.atleast_2d(fitted.coef_)[:, :width].astype(np.float32)
     return Solution(weight, np.atleast_1d(fitted.intercept_).astype(float), np.zeros((0, len(weight))))
 
@@ -85,12 +85,12 @@ def summed_loss(outputs: Array, y: Array) -> float:
 def derivatives(outputs: Array, examples: Examples) -> tuple[Array, Array]:
     """The first and second derivatives of each row's loss by its outputs `[n, k]`."""
     y = examples.y[:, None]
-    if not examples.task.classes:
+    if not examples.target.classes:
         return outputs - y, np.ones_like(outputs)
     if outputs.shape[1] == 1:
         chances = (1 + np.tanh(outputs / 2)) / 2
         return chances - y, chances * (1 - chances)
-    chances = examples.task.predictions(outputs)
+    chances = examples.target.predictions(outputs)
     return chances - (y == np.arange(outputs.shape[1])), chances * (1 - chances)
 
 
@@ -122,7 +122,7 @@ def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
 def _logistic(x: Array, examples: Examples, l2: float, by_site: bool, start: Solution | None) -> Solution:
     from scipy.optimize import minimize
 
-    (count, width), n_outputs, domain = x.shape, examples.task.n_outputs, examples.domain
+    (count, width), n_outputs, domain = x.shape, examples.target.n_outputs, examples.domain
     n_sites = examples.n_domains if by_site else 0
     centre, precision = x.mean(0, dtype=float), precision_for(x)
     x = np.subtract(x, centre, dtype=precision)

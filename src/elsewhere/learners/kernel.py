@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from elsewhere.core.examples import Examples, Predictor, as_matrix
-from elsewhere.core.people import FEWEST_PEOPLE, first_people
-from elsewhere.core.problem import Problem
+from elsewhere.core.inputs import Inputs, as_matrix, chunks
+from elsewhere.core.privacy import FEWEST_PEOPLE, first_people
 from elsewhere.core.seeds import generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import Examples, Predictor, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.learner import ENSEMBLE, SITE_INTERCEPTS, Baseline
 from elsewhere.learners.warp import WARPS, Warp
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 SAMPLE_ROWS = 5000  # among which the landmarks are found
 MOST_ROWS = 100_000  # that the weights are fitted on, which bounds the memory

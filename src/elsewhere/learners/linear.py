@@ -1,27 +1,27 @@
-"""The linear baseline."""
+"""The linear baseline.
 
-from collections.abc import Sequence
+The baseline that ignores its input.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from elsewhere.core.examples import SPARSE, Examples, Predictor, as_matrix
-from elsewhere.core.problem import Problem
-from elsewhere.core.searches import Between
-from elsewhere.core.settings import like, setting
-from elsewhere.core.sparse import SparseRows
+from elsewhere.core.inputs import Inputs, SparseRows, as_matrix, chunks
+from elsewhere.core.settings import Between, like, setting
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs, chunks
 from elsewhere.core.threads import threads
 from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import SPARSE, Examples, Predictor, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.baseline import SITE_INTERCEPTS, Baseline
+from elsewhere.learners.learner import SITE_INTERCEPTS, Baseline
 from elsewhere.learners.warp import UNWARPED, WARPS, Warp
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 FIRST_UNWARPED_TRIAL = 2
 
@@ -151,3 +151,34 @@ def fitted_head(examples: Examples) -> tuple[Array, Array] | None:
         fitted = glm.solve((features - centre) / spread, examples, baseline.l2, by_site=False)
     weight = fitted.weight / spread
     return weight, fitted.bias - weight @ centre
+
+
+class Constant(Baseline):
+    """The training rows' class shares or mean, whatever the input.
+
+    A method that does not beat it has learnt nothing.
+
+    >>> import elsewhere as ew
+    >>> data = ew.read(x=[[n] for n in range(40)], y=[0] * 20 + [1] * 20, domain=["a", "b"] * 20)
+    >>> model = ew.fit(data, ew.Constant(), trials=1, jobs=1, progress=False)
+    >>> model.predict_proba([[3]]).tolist()
+    [[0.5, 0.5]]
+    """
+
+    name = "constant"
+    simplicity = 0
+
+    def obstacles(self, problem: Problem) -> Iterator[str]:
+        return iter(())  # it reads no row, so it runs beside any backbone
+
+    def fit(self, examples: Examples, seed: int) -> FittedLinear:
+        bias = usual_outputs(examples)
+        return FittedLinear(np.zeros((len(bias), 0)), bias)
+
+
+def usual_outputs(examples: Examples) -> Array:
+    """The logits of the classes' shares, or the mean."""
+    if not examples.target.classes:
+        return np.array([examples.y.mean(dtype=float)])
+    log_counts: Array = np.log(np.bincount(examples.y))
+    return np.diff(log_counts) if len(log_counts) == 2 else log_counts

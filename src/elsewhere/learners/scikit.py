@@ -16,17 +16,15 @@ import pandas as pd
 import skops.io
 from sklearn.base import clone, is_classifier, is_regressor
 
-from elsewhere.core.code import PREFIX, code_digest
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.examples import ENCODED, TABLE, Examples, Predictor, as_matrix
-from elsewhere.core.problem import Problem
-from elsewhere.core.searches import Search
+from elsewhere.core.inputs import Inputs, as_matrix
 from elsewhere.core.seeds import derive, digest
+from elsewhere.core.settings import Search
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array, Json
-from elsewhere.learners.base import Learner, Run, TrialError
-from elsewhere.learners.baseline import CANNOT_TUNE, OneFit
+from elsewhere.core.user_code import PREFIX, code_digest
+from elsewhere.features.examples import ENCODED, TABLE, Examples, Predictor, Problem
+from elsewhere.learners.learner import CANNOT_TUNE, Learner, OneFit, Run, TrialError
 
 # A pipeline with one of these steps chooses or encodes columns itself, and so gets the table.
 TABLE_STEPS = {"ColumnTransformer", "TableVectorizer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
@@ -185,9 +183,9 @@ class Estimator(Learner):
         """Yield each reason why the estimator cannot be run, or its model could not be loaded again."""
         if problem.fine_tunes:
             yield CANNOT_TUNE
-        if problem.task.classes and is_regressor(self.estimator):
+        if problem.target.classes and is_regressor(self.estimator):
             yield "is a regressor, and the target has classes. If they are amounts, add --task regression."
-        if not problem.task.classes and is_classifier(self.estimator):
+        if not problem.target.classes and is_classifier(self.estimator):
             yield "is a classifier, and this is a regression."
         if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
             yield (
@@ -207,7 +205,7 @@ class Estimator(Learner):
         return OneFit(lambda: [self._fit(examples, derive(seed, "estimator"))])
 
     def _fit(self, examples: Examples, seed: int) -> FittedEstimator:
-        classes = examples.task.classes
+        classes = examples.target.classes
         unseeded = [
             name
             for name, value in self._parameters.items()

@@ -8,23 +8,21 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import RAW, Examples, Predictor, as_matrix
-from elsewhere.core.people import FEWEST_PEOPLE
-from elsewhere.core.problem import EMBEDDINGS, Problem
+from elsewhere.core.inputs import Inputs, as_matrix
+from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs
 from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import EMBEDDINGS, RAW, Examples, Predictor, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
-from elsewhere.learners.constant import usual_outputs
-from elsewhere.learners.pruning import pruned_booster, without_ranges
-from elsewhere.learners.tree_graph import add_boosted_trees
+from elsewhere.learners.learner import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.linear import usual_outputs
+from elsewhere.learners.tree_tools import add_boosted_trees, pruned_booster, without_ranges
 
 if TYPE_CHECKING:
     from lightgbm import Booster, Dataset
 
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 MOST_FEW_ROWS = 5000
 FIXED = {
@@ -147,7 +145,7 @@ class Trees(Baseline):
 
     def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> FittedTrees:
         """Train the trees, and prune each leaf that has too few people."""
-        task = examples.task
+        task = examples.target
         of_classes = "binary" if task.n_outputs == 1 else "multiclass"
         parameters = FIXED | {
             "objective": of_classes if task.classes else "regression",
@@ -206,7 +204,7 @@ class _LossWithSites:
 
     def __init__(self, examples: Examples) -> None:
         self.examples, self.bias = examples, usual_outputs(examples)
-        self.sites = np.zeros((examples.n_domains, examples.task.n_outputs))
+        self.sites = np.zeros((examples.n_domains, examples.target.n_outputs))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # LightGBM copies its parameters, and would refit the copy

@@ -14,11 +14,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.examples import Examples, Predictor, as_matrix
-from elsewhere.core.problem import Problem
+from elsewhere.core.inputs import as_matrix
 from elsewhere.core.settings import like, setting
 from elsewhere.core.types import Array
-from elsewhere.learners.baseline import Baseline
+from elsewhere.features.examples import Examples, Predictor, Problem
+from elsewhere.learners.learner import Baseline
 from elsewhere.learners.linear import FittedLinear
 
 LEAST_SPREAD = 1e-9  # of z within a class, as a share of all its variance, so that the logits stay finite
@@ -61,7 +61,7 @@ class TwinsSolved(Baseline):
         x, y = as_matrix(examples.x).astype(float), examples.y
         centre = x.mean(0)
         x -= centre
-        labels = np.eye(y.max() + 1)[y] if examples.task.classes else np.column_stack([np.ones(len(y)), y])
+        labels = np.eye(y.max() + 1)[y] if examples.target.classes else np.column_stack([np.ones(len(y)), y])
         pooled = np.linalg.lstsq(labels, x, rcond=None)[0]
         steady, differences = _without_domains(x, labels, pooled, examples.domain)
         if len(between_partners := _between_partners(x - labels @ pooled, examples)):
@@ -107,7 +107,7 @@ def _between_partners(residuals: Array, examples: Examples) -> Array:
 
 def _head(z: Array, labels: Array, examples: Examples) -> tuple[Array, Array]:
     """The weight and bias of least squares, or of linear discriminant analysis, on a centred z."""
-    if not examples.task.classes:
+    if not examples.target.classes:
         return np.linalg.lstsq(z, examples.y, rcond=None)[0][None], np.array([examples.y.mean(dtype=float)])
     means = labels.T @ z / labels.sum(0)[:, None]
     within = z - means[examples.y]

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elsewhere.core.people import FEWEST_PEOPLE, likely_extremes, pooled_quantiles
-from elsewhere.core.streams import spaced
+from elsewhere.core.inputs import spaced
+from elsewhere.core.privacy import FEWEST_PEOPLE, likely_extremes, pooled_quantiles
 from elsewhere.core.types import Array
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 NONE, CLIP, RANKS = WARPS = ("none", "clip", "ranks")
 CLIPPED_AT = 2.5  # standard deviations

@@ -1,29 +1,82 @@
-"""`adapt`: a pipeline adjusted to one site, and an account of what changed."""
+"""`adapt`: a pipeline adjusted to one site, and an account of what changed.
 
+What an adapted model may be used on: new rows of its own site. `account` is its `about["adapted"]`.
+"""
+
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, row_listing
-from elsewhere.core.examples import ENCODED
-from elsewhere.core.numerals import number
-from elsewhere.core.people import FEWEST_PEOPLE
+from elsewhere.core.phrasing import number
+from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
+from elsewhere.data.rows import Columns
 from elsewhere.data.schema import Schema
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.table import Table
+from elsewhere.features.examples import ENCODED
 from elsewhere.features.preprocessing import some_rows
-from elsewhere.io.rows import Columns
-from elsewhere.model.labelled import Labelled
+from elsewhere.model.evaluation import Labelled
 from elsewhere.model.local_rows import LocalRows
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.stages import Adaptation, Intervals, Threshold, find_stage
-from elsewhere.stages.adaptation import ONE_CLASS, REVERSED, Adapted, adapted_stages
-from elsewhere.stages.base import Local
-from elsewhere.stages.intervals import USUAL_LEVEL
-from elsewhere.stages.site_terms import Site
-from elsewhere.stages.spread import bounded
+from elsewhere.model.stages import Adaptation, Intervals, Threshold, find_stage
+from elsewhere.model.stages.adaptation import ONE_CLASS, REVERSED, Adapted, adapted_stages
+from elsewhere.model.stages.intervals import USUAL_LEVEL
+from elsewhere.model.stages.site_terms import Site, bounded
+from elsewhere.model.stages.stage import Local
+
+
+def require_own_site(account: Json, sites: pd.Series) -> None:
+    """Refuse rows that name another site than the adaptation's, or several sites if it has no name."""
+    own = account["site"]
+    named = {cells.casefold_key(name): name for name in cells.names(sites).dropna().unique()}
+    if own is not None:
+        named.pop(cells.casefold_key(own), None)
+    if len(named) > (own is None):
+        others = listing(named.values(), 5)
+        raise InputError(
+            f"This model is adapted to {own or 'one site'}, and these rows are from {others}. "
+            "For another site, use the original model, or adapt it to that site. If the site is the same "
+            "under another name, rename it in the rows or leave its name out."
+        )
+
+
+def require_own_domain(account: Json, given: Labelled, kept: Array) -> None:
+    """Refuse labelled rows of other domains. A table's own column of domains is checked as it is read."""
+    if given.are_files and len(files := given.sites(kept)) > 1:
+        raise InputError(
+            f"This model is adapted to one site, and these are {len(files)} domains: {listing(files, 5)}. "
+            "If they are all of that site, join them into one, or add a column that names the site."
+        )
+    if not (given.are_files or isinstance(given.rows, Table)):
+        require_own_site(account, given.domains)
+
+
+def without_adaptation(
+    account: Json, schema: Schema, columns: Columns, given: Labelled, y: Array, kept: Array
+) -> Array:
+    """Return the `kept` rows, less those that the model was adapted to and the others of their groups."""
+    rows, is_seen = np.flatnonzero(kept), np.zeros(len(kept), bool)
+    local = LocalRows.of(some_rows(columns, rows), y[rows], schema)
+    is_seen[rows] = local.were_adapted_to(account["checksum"], account["rows"])
+    if given.subjects is not None:
+        is_seen = kept & np.isin(given.subjects, given.subjects[is_seen])
+    if is_seen[rows].all():
+        raise InputError(
+            "The model was adapted to these rows, so its score on them would flatter it. Evaluate it on "
+            "other rows of the site, or evaluate the original model on these."
+        )
+    if is_seen.any():
+        groups = f", or that share their {schema.group}" if schema.group else ""
+        warnings.warn(f"Left out {is_seen.sum():,} rows that the model was adapted to{groups}.", stacklevel=4)
+    return np.asarray(kept & ~is_seen)
+
 
 MOST_ROWS = 20_000
 ALARMING = 3  # times the usual error
@@ -43,7 +96,7 @@ def adapt(
 
     def solve(start: Pipeline) -> tuple[Site, Adapted]:
         """Return the rows with a pipeline's outputs for them, and its stages once adapted to them."""
-        site = Site(start.outputs(features), y[rows], start.task, person)
+        site = Site(start.outputs(features), y[rows], start.target, person)
         return site, adapted_stages(start.stages, site, x)
 
     site, found = solve(pipeline)
@@ -81,14 +134,14 @@ def adapt(
 def _obstacle(obstacle: str | None, site: Site, target: str) -> str:
     """Return a sentence on why nothing was learnt. Labels that look reversed are refused instead."""
     if obstacle == REVERSED:
-        first, second = site.task.classes
+        first, second = site.target.classes
         raise InputError(
             f"These labels run against the model, and fit it far better with {first} and {second} swapped. "
             f"Check how {target} is coded at this site. If the labels are right, the model does not hold "
             "here: train a new one that includes these rows."
         )
     if obstacle == ONE_CLASS:
-        only = site.task.classes[site.y[0]]
+        only = site.target.classes[site.y[0]]
         return (
             f"Every row is {only}, and rows of one class may have been picked for it. Label more, at random."
         )
@@ -125,11 +178,11 @@ class _Changes:
 
     @property
     def _score(self) -> str:
-        return "log-odds" if self.after.task.classes else "prediction"
+        return "log-odds" if self.after.target.classes else "prediction"
 
     def _intercept(self) -> str:
         """Return the change in the mean prediction. Of many classes, it is of the one that moved most."""
-        task, site = self.after.task, self.site
+        task, site = self.after.target, self.site
         adapted = self._stage.apply(site.outputs, self.after.preprocessor.flat(self.embedded))
         if bounds := self.after.bounds:
             adapted = bounds.apply(adapted)

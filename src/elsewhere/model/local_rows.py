@@ -12,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
+from elsewhere.core.files import Cache, key_of
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import joined
+from elsewhere.data.rows import Columns, hashes_of
 from elsewhere.data.schema import Schema
-from elsewhere.io.kinds import ARRAY, IMAGE, SIGNAL, TEXT
-from elsewhere.io.rows import Columns, hashes_of
+from elsewhere.data.tables.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 
 CACHE = "adapted-rows"
 MANY_VALUES = 20  # in a column

@@ -14,31 +14,28 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.finding import Finding
-from elsewhere.core.metrics import metric_for
+from elsewhere.core.phrasing import printable
 from elsewhere.core.stored import Attachments
-from elsewhere.core.task import Label, decide
-from elsewhere.core.text import printable
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import as_yes_or_no, encode_targets
 from elsewhere.data.schema import Schema
-from elsewhere.features.doubts import doubts
-from elsewhere.features.encoders import own_network
-from elsewhere.features.intake import Intake, NewRows, TableIntake, intake_for
-from elsewhere.features.intake.images import labelled_images
-from elsewhere.io.tables import Table
-from elsewhere.model.adapting import adapt
-from elsewhere.model.evaluation import scores_of, usual_metric
-from elsewhere.model.labelled import Labelled
-from elsewhere.model.monitor import Monitor, sites_told_by
-from elsewhere.model.own_site import require_own_domain, require_own_site, without_adaptation
+from elsewhere.data.tables.table import Table
+from elsewhere.features.encoder_choice import own_network
+from elsewhere.model.adapting import adapt, require_own_domain, require_own_site, without_adaptation
+from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
+from elsewhere.model.intake import Intake, NewRows, TableIntake, intake_for, labelled_images
+from elsewhere.model.monitoring.doubts import doubts
+from elsewhere.model.monitoring.monitor import Monitor, sites_told_by
+from elsewhere.model.monitoring.profile import Profile
+from elsewhere.model.monitoring.site_sample import Batch
 from elsewhere.model.pipeline import Pipeline
+from elsewhere.model.stages import Adaptation, Intervals, Threshold, find_stage
+from elsewhere.model.stages.intervals import NarrowIntervalsWarning
 from elsewhere.model.storage import read_folder, write_folder
-from elsewhere.monitoring.batch import Batch
-from elsewhere.monitoring.profile import Profile
-from elsewhere.stages import Adaptation, Intervals, Threshold, find_stage
-from elsewhere.stages.intervals import NarrowIntervalsWarning
+from elsewhere.targets import Label, decide
+from elsewhere.targets.metrics import metric_for
 
 if TYPE_CHECKING:
     from torch import nn
@@ -72,12 +69,14 @@ class Model:
     profile: Profile | None = None
 
     def __repr__(self) -> str:
-        return f"<Model {self.about['method']}: {self.pipeline.task.name} of {printable(self.schema.target)}>"
+        return (
+            f"<Model {self.about['method']}: {self.pipeline.target.name} of {printable(self.schema.target)}>"
+        )
 
     @property
     def classes(self) -> tuple[Label, ...]:
         """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
-        return self.pipeline.task.classes
+        return self.pipeline.target.classes
 
     @property
     def adapts(self) -> bool:
@@ -221,7 +220,7 @@ class Model:
 
     def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
         """Return what `evaluate` does, for rows whose targets and domains are already apart."""
-        task, (y, labelled) = self.pipeline.task, self._targets(given)
+        task, (y, labelled) = self.pipeline.target, self._targets(given)
         new = self._read(given.rows)
         if self._keeps_to_a_site:
             require_own_domain(self.about["adapted"], given, labelled)
@@ -284,12 +283,14 @@ class Model:
     def _labels(self, predictions: Array, threshold: float | None) -> Array:
         if not self.classes:
             return predictions
-        return pd.Series(self.classes).to_numpy()[decide(predictions, threshold, self.pipeline.task.positive)]
+        return pd.Series(self.classes).to_numpy()[
+            decide(predictions, threshold, self.pipeline.target.positive)
+        ]
 
     def _threshold(self, asked: float | str | None) -> float | None:
         if asked is None:
             return self.pipeline.threshold
-        if (rule := Threshold.parse(asked, self.pipeline.task)).goal:
+        if (rule := Threshold.parse(asked, self.pipeline.target)).goal:
             raise InputError(
                 f"To predict, a threshold must be a number. Give {asked} to compare or fit, "
                 "which choose one for it."
@@ -319,7 +320,7 @@ class Model:
         targets, marks = given.targets, self.schema.marks_of(self.schema.target)
         if self.schema.positives and not (isinstance(given.rows, Data) and given.rows.schema.positives):
             targets = as_yes_or_no(targets, marks, self.schema.positives)
-        y, labelled = encode_targets(targets, marks, self.pipeline.task)
+        y, labelled = encode_targets(targets, marks, self.pipeline.target)
         if not labelled.any():
             raise InputError(f"No row has a value for the target {targets.name!r}.")
         return y, labelled
@@ -337,7 +338,7 @@ class Model:
         if not isinstance(table := self.intake.cells(rows, all_columns=True), Table):
             raise InputError("For labelled arrays, pass read(path) or read(x=, y=, domain=).")
         given = Labelled.of_table(
-            table, self.schema, self.pipeline.task, self.about["domains"], target, domain, by
+            table, self.schema, self.pipeline.target, self.about["domains"], target, domain, by
         )
         if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
             return given._replace(domains=pd.Series("all", given.targets.index))
@@ -379,7 +380,7 @@ def load(
     if isinstance(network, str):
         raise InputError(f"encoder is for a network of your own, such as mine.py:Net, and not {encoder!r}.")
     if device != "cpu":
-        from elsewhere.tensors.devices import choose_devices
+        from elsewhere.core.devices import choose_devices
 
         device = choose_devices(device, worth_a_gpu=True)[0]
     try:

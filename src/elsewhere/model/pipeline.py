@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from elsewhere.core.examples import ENCODED, Predictor, View
+from elsewhere.core.inputs import Inputs
 from elsewhere.core.stored import Attachments
-from elsewhere.core.streams import Inputs
-from elsewhere.core.task import Task
 from elsewhere.core.types import Array, Json
+from elsewhere.data.rows import Columns
 from elsewhere.features import Featurizer
-from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.features.target import TargetCoder
-from elsewhere.io.rows import Columns
-from elsewhere.stages import Adaptation, Bounds, Stage, Threshold, apply_stages, find_stage
+from elsewhere.features.examples import ENCODED, Predictor, View
+from elsewhere.features.preprocessing import Preprocessor, TargetCoder
+from elsewhere.model.stages import Adaptation, Bounds, Stage, Threshold, apply_stages, find_stage
+from elsewhere.targets import Target
 
 if TYPE_CHECKING:
-    from elsewhere.core.graph import Graph
+    from elsewhere.core.onnx_graph import Graph
 
 # The modules that register our own predictors. Each is imported when a model needs it: one brings PyTorch.
 PREDICTOR_MODULES = {
@@ -28,8 +27,8 @@ PREDICTOR_MODULES = {
     "forest": "elsewhere.learners.forest",
     "kernel": "elsewhere.learners.kernel",
     "scikit-learn": "elsewhere.learners.scikit",
-    "table-network": "elsewhere.networks.table",
-    "network": "elsewhere.networks.fitted",
+    "table-network": "elsewhere.neural.networks.numpy_predictor",
+    "network": "elsewhere.neural.networks.torch_predictor",
 }
 
 Feed: TypeAlias = tuple[str, View]  # a form of input, and its sources
@@ -53,8 +52,8 @@ class Pipeline:
     stages: tuple[Stage, ...]
 
     @property
-    def task(self) -> Task:
-        return self.preprocessor.target.task
+    def target(self) -> Target:
+        return self.preprocessor.coder.target
 
     @property
     def feeds(self) -> list[Feed]:
@@ -104,12 +103,12 @@ class Pipeline:
 
     def of_features(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
         """`predictions`, from the rows' `features`."""
-        return self.task.predictions(self.outputs(features, domain))
+        return self.target.predictions(self.outputs(features, domain))
 
     def outputs(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
         """Logits or values, after every stage."""
         outputs = [
-            self.preprocessor.target.decode(predictor.outputs_by_domain(features[form, view], domain))
+            self.preprocessor.coder.decode(predictor.outputs_by_domain(features[form, view], domain))
             for predictor, form, view in self.members
         ]
         return apply_stages(
@@ -129,7 +128,7 @@ class Pipeline:
         of_members = [
             graph(
                 "Unsqueeze",
-                preprocessor.target.onnx_decode(graph, predictor.onnx(graph, features[form, view])),
+                preprocessor.coder.onnx_decode(graph, predictor.onnx(graph, features[form, view])),
                 [0],
             )
             for predictor, form, view in self.members
@@ -137,12 +136,12 @@ class Pipeline:
         outputs = graph("Concat", *of_members, axis=0)
         for stage in self.stages:
             outputs = stage.onnx(graph, outputs, features.get(FOR_STAGES))
-        return graph("Softmax", outputs, axis=1) if self.task.classes else outputs
+        return graph("Softmax", outputs, axis=1) if self.target.classes else outputs
 
     def dump(self, attachments: Attachments) -> Json:
         return {
             "featurizers": [each.dump_with_kind(attachments) for each in self.preprocessor.featurizers],
-            "target": self.preprocessor.target.dump(),
+            "target": self.preprocessor.coder.dump(),
             "members": [
                 {"form": form, "view": list(view), "predictor": predictor.dump_with_kind(attachments)}
                 for predictor, form, view in self.members

@@ -18,7 +18,7 @@ from elsewhere.core.files import (
 )
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Json
-from elsewhere.model import format1, format2
+from elsewhere.model import migrations
 
 MODEL_FILE = "model.json"
 IN_A_RUN = "model"  # the folder in which a run keeps its model
@@ -60,8 +60,8 @@ def read_folder(folder: Path) -> tuple[Json, Attachments]:
     description, written_in, files = _read_files(folder)
     attachments = Attachments(files)
     if written_in == 1:
-        description = format1.migrated(description, attachments)
-    return format2.migrated(description) if written_in <= 2 else description, attachments
+        description = migrations.from_format_1(description, attachments)
+    return migrations.from_format_2(description) if written_in <= 2 else description, attachments
 
 
 def _own_files(folder: Path) -> set[str]:

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from elsewhere.core.numerals import number, percent
+from elsewhere.core.phrasing import number, percent
 from elsewhere.core.types import Json
 from elsewhere.report import wording
 

@@ -4,9 +4,9 @@ from collections import Counter
 from statistics import fmean
 
 from elsewhere.core.errors import listing
-from elsewhere.core.numerals import percent
+from elsewhere.core.phrasing import percent
 from elsewhere.core.types import Json
-from elsewhere.report.new_site import of_threshold
+from elsewhere.report.stage_sections import of_threshold
 from elsewhere.report.wording import ORACLE_WARNING, formatter, headline, in_metric, is_format_1, quoted
 
 FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1

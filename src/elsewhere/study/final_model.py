@@ -15,19 +15,23 @@ from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Json
 from elsewhere.model import Member, Model, Pipeline, load
-from elsewhere.stages import Threshold, apply_stages, find_stage
-from elsewhere.study.diagnostics.yardstick import profile_of
-from elsewhere.study.execution.claims import MODEL
+from elsewhere.model.stages import Threshold, apply_stages, find_stage
+from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.dispatch import Dispatcher
-from elsewhere.study.execution.executors import CPU
-from elsewhere.study.execution.store import WEIGHTS
+from elsewhere.study.execution.placement import CPU
+from elsewhere.study.execution.run_folder import MODEL, WEIGHTS
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.execution.units import Outcome
-from elsewhere.study.held_out import HeldOut
-from elsewhere.study.plan import Plan
-from elsewhere.study.predictions import all_stages, final_predictions, stages_of, trials_for_stages
-from elsewhere.study.selection import Blend, Entry
-from elsewhere.study.summary import describe
+from elsewhere.study.results.held_out import HeldOut
+from elsewhere.study.results.sites import profile_of
+from elsewhere.study.results.summarising import describe
+from elsewhere.study.search.inner_predictions import (
+    all_stages,
+    final_predictions,
+    stages_of,
+    trials_for_stages,
+)
+from elsewhere.study.search.selection import Blend, Entry
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class Refitter:
             inner = final_predictions(plan, self.dispatcher.records, entry)
             stages = all_stages(plan, entry, inner, pipeline.preprocessor)
             pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
-            predictions = plan.data.task.predictions(apply_stages(stages, inner.outputs))
+            predictions = plan.data.target.predictions(apply_stages(stages, inner.outputs))
             profile = profile_of(plan, pipeline, inner.rows, predictions)
         if (threshold := find_stage(stages, Threshold)) and threshold.shortfall:
             warnings.warn(threshold.shortfall, stacklevel=6)

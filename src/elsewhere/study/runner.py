@@ -13,22 +13,20 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Json
 from elsewhere.model import Model
-from elsewhere.study import new_site
-from elsewhere.study.blending import choose
-from elsewhere.study.budget import BudgetedSearch
-from elsewhere.study.curves import trials_frame
-from elsewhere.study.diagnostics import diagnose
-from elsewhere.study.execution.dispatch import Dispatcher
-from elsewhere.study.execution.executors import Executor
-from elsewhere.study.execution.stacks import Job
-from elsewhere.study.execution.store import RunFolder
+from elsewhere.study.design.plan import Plan
+from elsewhere.study.execution.dispatch import Dispatcher, Job
+from elsewhere.study.execution.placement import Executor
+from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.final_model import Refitter, on_one_thread
-from elsewhere.study.held_out import HeldOut
-from elsewhere.study.plan import Plan
-from elsewhere.study.random_split import random_split_trials
-from elsewhere.study.selection import Choice, Entries, Entry, recommend
-from elsewhere.study.summary import summarise, under_other_rules
+from elsewhere.study.results import new_site
+from elsewhere.study.results.diagnostics import diagnose
+from elsewhere.study.results.estimates import random_split_trials
+from elsewhere.study.results.held_out import HeldOut, trials_frame
+from elsewhere.study.results.summarising import summarise, under_other_rules
+from elsewhere.study.search.budget import BudgetedSearch
+from elsewhere.study.search.inner_predictions import choose
+from elsewhere.study.search.selection import Choice, Entries, Entry, recommend
 
 BUDGET_TOLERANCE = 1.2
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")

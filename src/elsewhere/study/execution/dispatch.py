@@ -1,18 +1,141 @@
-"""Handing units to workers, and storing what comes back."""
+"""Handing units to workers, and storing what comes back.
 
+How long jobs will take, from the pace of the units so far.
+
+Which trials train together. Neither the clock nor `jobs` has a say, so neither changes any rounding.
+"""
+
+import heapq
+from bisect import bisect
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+
+import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import View
-from elsewhere.study.execution.executors import CPU, Executor
-from elsewhere.study.execution.records import Record
-from elsewhere.study.execution.stacks import Job, stacked
-from elsewhere.study.execution.store import RunFolder
-from elsewhere.study.execution.trials import Split, Trial
-from elsewhere.study.execution.units import Outcome, Pace, WorkUnit
-from elsewhere.study.execution.workload import Workload
+from elsewhere.core.seeds import digest
+from elsewhere.features.examples import View
+from elsewhere.learners import Learner
+from elsewhere.study.execution.placement import CPU, Executor
+from elsewhere.study.execution.run_folder import RunFolder
+from elsewhere.study.execution.trials import Record, Split, Trial
+from elsewhere.study.execution.units import Outcome, Pace, Workload, WorkUnit
+
+SHARE_TRAINED_ON = 0.8
+
+
+class Forecast:
+    def __init__(self, dispatcher: "Dispatcher") -> None:
+        self.dispatcher, self.slots = dispatcher, dispatcher.executor.slots()
+        self.setup, self.scoring, self.step, self.total = {}, {}, {}, {}
+        for name, by_size in dispatcher.paces.items():
+            paces = [pace for size in by_size for pace in by_size[size]]
+            self.setup[name] = median(pace.setup for pace in paces)
+            self.total[name] = fmean(pace.total / size for size in by_size for pace in by_size[size])
+            self.scoring[name] = sum(p.scoring for p in paces) / max(sum(p.scorings for p in paces), 1)
+            self.step[name] = {
+                size: sum(pace.training for pace in by_size[size]) / steps
+                for size in sorted(by_size)
+                if (steps := sum(pace.steps for pace in by_size[size]))
+            }
+
+    def seconds(self, jobs: Sequence["Job"], passed: int) -> float:
+        """Until the last of these jobs is done, if its trials have `passed` so many checkpoints."""
+        cores = self.slots[CPU]
+        free_at = {False: [0.0] * cores, True: [0.0] * (sum(self.slots.values()) - cores)}
+        for job in jobs:
+            workers = free_at[self.dispatcher.on_gpu(job)]
+            heapq.heapreplace(workers, workers[0] + self._cost(job, passed))
+        return max(free_at[False] + free_at[True])
+
+    def _cost(self, job: "Job", passed: int) -> float:
+        name, size = job.trials[0].candidate.name, len(job.trials)
+        if name not in self.setup:  # all of it came from the folder
+            return 0
+        if not self.step[name]:  # it is fitted in one go
+            return self.total[name] * size * self.dispatcher.workload.growth(job.split)
+        rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
+        slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
+        steps = [0, *slowest][: job.until + 2]
+        scorings = (
+            0
+            if job.split.refit and not job.split.held_out
+            else max(len(steps) - 1 - passed, 0) + 2 * job.last
+        )
+        step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))
+        training = (steps[-1] - steps[: passed + 1][-1]) * step
+        return self.setup[name] + training + scorings * size * self.scoring[name]
+
+
+LARGEST_STACK = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Trials of one stack, to be taken to checkpoint `until`, which may be their `last`.
+
+    A job that `serves` has one trial, whose predictor is wanted.
+    """
+
+    stack: str
+    trials: list[Trial]
+    until: int
+    last: bool
+    serves: bool = False
+
+    def halves(self) -> list["Job"]:
+        middle = len(self.trials) // 2
+        parts = self.trials[:middle], self.trials[middle:]
+        return [replace(self, stack=digest(self.stack, n), trials=part) for n, part in enumerate(parts)]
+
+    @property
+    def split(self) -> Split:
+        return self.trials[0].split
+
+    @property
+    def learner(self) -> Learner:
+        return self.trials[0].candidate.learner
+
+    @property
+    def rows(self) -> tuple[Split, str, View]:
+        """Names the prepared split that it needs."""
+        return self.split, self.learner.form, self.trials[0].candidate.view
+
+    @property
+    def weight(self) -> float:
+        """A rough guess at the cost, which only orders the jobs and paces the progress bar."""
+        return self.learner.cost(len(self.trials))
+
+
+def stacked(
+    workload: Workload,
+    trials: Iterable[Trial],
+    ends: Sequence[int],
+    until: int | None = None,
+    last: bool = True,
+) -> list[Job]:
+    """Group trials, a split at a time and long jobs first. No stack reaches across one of the `ends`."""
+    until = workload.last_checkpoint if until is None else until
+    groups: dict[Split, dict[object, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        candidate, number = trial.candidate, trial.candidate.number
+        place: object = number
+        if (shape := candidate.learner.stack_key(workload.problem, workload.n_rows(trial.split))) is not None:
+            first = [0, *ends][bisect(ends, number)]
+            place = first, (number - first) // LARGEST_STACK, shape, candidate.view
+        groups[trial.split][candidate.name, place].append(trial)
+    jobs = []
+    for split, stacks in groups.items():
+        each = [
+            Job(digest(split, name), sorted(members, key=lambda t: t.candidate.number), until, last)
+            for name, members in stacks.items()
+        ]
+        jobs += sorted(each, key=lambda job: -job.weight)
+    return jobs
+
 
 UNIT_SECONDS = 5.0
 

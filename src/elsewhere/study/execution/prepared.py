@@ -1,20 +1,44 @@
-"""One split of the data, preprocessed once for all its trials, and the scoring of predictors on it."""
+"""One split of the data, preprocessed once for all its trials, and the scoring of predictors on it.
+
+Measurements of a checkpoint that explain its score. They are for the report, and no choice reads them.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 
-from elsewhere.core.examples import Examples, Predictor
-from elsewhere.core.metrics import Groups, Metric, defined, loss_for, places_by_group
+from elsewhere.core.inputs import Inputs, spaced, taken
 from elsewhere.core.seeds import generator
-from elsewhere.core.streams import Inputs, spaced, taken
 from elsewhere.core.types import Array
-from elsewhere.features.target import TargetCoder
-from elsewhere.study.execution.probes import domain_accuracy
-from elsewhere.study.execution.records import MAJOR, WHOLE, CheckpointScores, Record, Score
-from elsewhere.study.execution.trials import Split
+from elsewhere.features.examples import Examples, Predictor
+from elsewhere.features.preprocessing import TargetCoder
+from elsewhere.study.execution.trials import MAJOR, WHOLE, CheckpointScores, Record, Score, Split
+from elsewhere.targets.metrics import Groups, Metric, defined, loss_for, places_by_group
+
+SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
+
+
+def domain_accuracy(z: Array, domain: Array) -> float | None:
+    """The balanced accuracy with which a linear discriminant tells the domains from z, on rows new to it."""
+    z, (_, domain) = z.reshape(len(z), -1).astype(float), np.unique(domain, return_inverse=True)
+    sizes = np.bincount(domain)
+    if len(sizes) < 2 or sizes.min() < 2 or not np.isfinite(z).all():
+        return None
+    z = (z - z.mean(0)) / np.where(z.std(0) > 1e-9, z.std(0), np.inf)
+    half, right = pd.Series(domain).groupby(domain).cumcount().to_numpy() % 2 == 0, np.empty(len(z))
+    for known in (half, ~half):
+        means = np.stack([z[known & (domain == index)].mean(0) for index in range(len(sizes))])
+        within = z[known] - means[domain[known]]
+        # With enough rows, a faint direction of z should count as much as a loud one.
+        crowding = z.shape[1] / len(within)
+        ridge = (SHRINKAGE if crowding * ROWS_PER_COLUMN < 1 else crowding) * np.eye(z.shape[1])
+        weights = np.linalg.solve(within.T @ within / len(within) + ridge, means.T)
+        right[~known] = (z[~known] @ weights - (means.T * weights).sum(0) / 2).argmax(1) == domain[~known]
+    return float(np.mean(np.bincount(domain, right) / sizes))
+
 
 NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
 
@@ -80,7 +104,7 @@ class PreparedSplit:
     split: Split
     seed: int
     examples: Examples
-    target: TargetCoder
+    coder: TargetCoder
     metric: Metric
     validation: ScoredRows | None
     held_out: ScoredRows | None
@@ -126,18 +150,18 @@ class Scorer:
         self, record: Record, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows
     ) -> None:
         """Score each part, and keep the outputs that are wanted."""
-        target = self.prepared.target
+        target = self.prepared.coder
         outputs = target.decode(predictor.outputs_by_domain(rows.x, rows.domain))
-        predictions = target.task.predictions(outputs)
+        predictions = target.target.predictions(outputs)
         for name, part in rows.scored.items():
             scores.scores[name] = self._by_domain(rows.y[part.places], predictions[part.places], part)
         for name, places in rows.kept.items():
             if name != WHOLE or self.keeps_whole:
-                kept = outputs[places].astype(np.float32 if target.task.classes else np.float64)
+                kept = outputs[places].astype(np.float32 if target.target.classes else np.float64)
                 record.keep(scores.step, name, rows.numbers[places], kept)
 
     def _by_domain(self, y: Array, predictions: Array, part: Part) -> dict[str, Score]:
-        metric, task = self.prepared.metric, self.prepared.target.task
+        metric, task = self.prepared.metric, self.prepared.coder.target
         columns = [
             defined(each.by_group(y, predictions, task, part.domains)) for each in (metric, loss_for(task))
         ]

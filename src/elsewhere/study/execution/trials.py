@@ -1,11 +1,18 @@
-"""What is to be trained, as plain values."""
+"""What a trial leaves behind. Selection, statistics and reports are functions of these.
 
-from dataclasses import dataclass, replace
+What is to be trained, as plain values.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import NamedTuple
+from statistics import fmean
+from typing import NamedTuple, Self, TypeAlias
 
-from elsewhere.core.examples import View
+from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import View
 from elsewhere.learners import Learner
+from elsewhere.targets.metrics import Metric
 
 
 @dataclass(frozen=True)
@@ -68,3 +75,147 @@ class Trial:
     @property
     def split(self) -> Split:
         return Split(self.held_out, self.repeat, self.refit, self.part)
+
+
+# The parts of the data that are scored: a training domain's 20%, and a held-out domain's 80%, 20% and 100%.
+VALIDATION, MAJOR, MINOR, WHOLE = "validation", "major", "minor", "whole"
+# Outputs are kept for `validation` and `whole` where needed, and for samples of the first two parts.
+VALIDATION_SAMPLE, MAJOR_SAMPLE = "validation-sample", "major-sample"
+
+
+class Score(NamedTuple):
+    """The metric is None where it is undefined. The loss is None only if the predictions were not finite.
+
+    `noise` is the standard error of whichever decides, for a learner with a `simplicity`.
+    """
+
+    metric: float | None
+    loss: float | None
+    noise: float | None = None
+
+
+class Merit(NamedTuple):
+    """What a search chooses by: larger is better. The loss breaks ties, and replaces an undefined metric."""
+
+    metric: float
+    loss: float
+
+    @classmethod
+    def of(cls, scores: Iterable[Score], metric: Metric) -> Self | None:
+        listed = list(scores)
+        losses = [score.loss for score in listed if score.loss is not None]
+        if len(losses) < len(listed):
+            return None
+        defined, loss = [score.metric for score in listed if score.metric is not None], fmean(losses or [0])
+        return cls(metric.sign * fmean(defined or [0]) if metric.decides else -loss, -loss)
+
+
+@dataclass
+class CheckpointScores:
+    """One checkpoint: its scores by part and domain. For `domain_accuracy`, see `probes`."""
+
+    step: int
+    terms: dict[str, float]
+    scores: dict[str, dict[str, Score]]
+    domain_accuracy: float | None = None
+
+    @property
+    def is_tested(self) -> bool:
+        return MAJOR in self.scores
+
+    def merit(self, metric: Metric) -> Merit | None:
+        return Merit.of(self.scores.get(VALIDATION, {}).values(), metric)
+
+    def dump(self) -> Json:
+        return {
+            "step": self.step,
+            "terms": self.terms,
+            "scores": {
+                part: {domain: [s.metric, s.loss, s.noise] for domain, s in scores.items()}
+                for part, scores in self.scores.items()
+            },
+            "domain_accuracy": self.domain_accuracy,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json) -> Self:
+        scores = {
+            part: {domain: Score(*score) for domain, score in scores.items()}
+            for part, scores in stored["scores"].items()
+        }
+        return cls(stored["step"], stored["terms"], scores, stored["domain_accuracy"])
+
+
+@dataclass
+class Record:
+    """One trial's scores and outputs, checkpoint by checkpoint.
+
+    Attributes:
+        failed: whether it diverged after the last of its `checkpoints`.
+        finished: false if it was dropped, or taken no further than something needed.
+        error: what it raised, if that is why it failed.
+        outputs: the arrays behind `outputs_at`. Once the record is stored, they are read from disk as needed.
+    """
+
+    failed: bool = False
+    checkpoints: list[CheckpointScores] = field(default_factory=list)
+    finished: bool = False
+    outputs: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    error: str | None = None
+
+    def add(self, scores: CheckpointScores | None) -> None:
+        """No scores, or a validation loss that is not finite, mean that the trial has diverged."""
+        if scores and all(score.loss is not None for score in scores.scores.get(VALIDATION, {}).values()):
+            self.checkpoints.append(scores)
+        else:
+            self.failed = self.finished = True
+
+    def keep(self, step: int, part: str, rows: Array, outputs: Array) -> None:
+        """Keep the outputs at a step for a part, whose `rows` are the same at every step."""
+        self.outputs = {**self.outputs, f"{part}.rows": rows, f"{part}.{step}": outputs}
+
+    def has_outputs(self, part: str) -> bool:
+        return f"{part}.rows" in list(self.outputs)
+
+    def outputs_at(self, checkpoint: int, part: str) -> tuple[Array, Array]:
+        """A part's rows, by their numbers in the data, and the logits or values for them."""
+        return self.outputs[f"{part}.rows"], self.outputs[f"{part}.{self.at(checkpoint).step}"]
+
+    def best(self, metric: Metric) -> CheckpointScores | None:
+        """On the training domains' validation rows. Of equals, the longer-trained wins."""
+        return max(reversed(self.checkpoints), key=lambda scores: scores.merit(metric) or (), default=None)
+
+    def upto(self, checkpoint: int) -> "Record":
+        """The record as it was at a checkpoint."""
+        if len(self.checkpoints) + self.failed <= checkpoint + 1:
+            return self
+        return Record(checkpoints=self.checkpoints[: checkpoint + 1], outputs=self.outputs)
+
+    def serves(self, checkpoint: int, last: bool, metric: Metric) -> bool:
+        """Whether it reaches a checkpoint and, if that is to be the last, has what is reported then."""
+        record = self.upto(checkpoint)
+        if record.finished or len(record.checkpoints) <= checkpoint:
+            return record.finished
+        return not last or all(r and r.is_tested for r in (record.best(metric), record.checkpoints[-1]))
+
+    def at(self, checkpoint: int) -> CheckpointScores:
+        """A trial with fewer checkpoints stands still at its last one."""
+        return self.checkpoints[min(checkpoint, len(self.checkpoints) - 1)]
+
+    def dump(self) -> Json:
+        """All but the outputs."""
+        checkpoints = [scores.dump() for scores in self.checkpoints]
+        return {
+            "failed": self.failed,
+            "readings": checkpoints,
+            "finished": self.finished,
+            "error": self.error,
+        }
+
+    @classmethod
+    def restore(cls, stored: Json, outputs: Mapping[str, Array]) -> Self:
+        checkpoints = list(map(CheckpointScores.restore, stored["readings"]))
+        return cls(stored["failed"], checkpoints, stored["finished"], outputs, stored["error"])
+
+
+Records: TypeAlias = Mapping[Trial, Record]

@@ -2,23 +2,110 @@
 
 Workers keep nothing and write nothing, so one mechanism serves resuming, pruning and clusters. Where a unit
 ends changes no result.
+
+Unfinished trials as bytes in the safetensors format, which a worker returns and the run folder keeps.
+
+All that execution knows of a study.
 """
 
+import json
 import re
 import time
+import zlib
 from dataclasses import dataclass
 from traceback import format_exc, format_exception_only
+from typing import Protocol, Self
 
 import numpy as np
+import safetensors.numpy
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.examples import Predictor
+from elsewhere.core.files import FORMAT
+from elsewhere.core.types import Array, Json
+from elsewhere.features.examples import Predictor, Problem, View
 from elsewhere.learners import Constant, Learner
-from elsewhere.learners.base import Checkpoint, TrialError
+from elsewhere.learners.learner import Checkpoint, TrialError
 from elsewhere.study.execution.prepared import PreparedSplit, Scorer
-from elsewhere.study.execution.records import Record
-from elsewhere.study.execution.snapshots import Snapshot
-from elsewhere.study.execution.trials import Candidate
+from elsewhere.study.execution.trials import Candidate, Record, Split, Trial
+from elsewhere.targets.metrics import Metric
+
+
+class Workload(Protocol):
+    """A source of trials to run. A `Plan` is one, but its folds and selection rules stay out of sight."""
+
+    @property
+    def methods(self) -> list[Candidate]:
+        """The first trial of each search."""
+
+    @property
+    def trials(self) -> int:
+        """The size of each search."""
+
+    @property
+    def last_checkpoint(self) -> int: ...
+
+    @property
+    def metric(self) -> Metric: ...
+
+    @property
+    def problem(self) -> Problem: ...
+
+    def key(self, trial: Trial) -> str:
+        """Equal keys mean equal results."""
+
+    def keys(self, trial: Trial) -> list[str]:
+        """Its `key`, and those of the same training with more scores, which can stand in for it."""
+
+    def n_rows(self, split: Split) -> int:
+        """How many rows it has for training and validation."""
+
+    def growth(self, split: Split) -> float:
+        """At most how many times as long a fit on it takes as one of the search."""
+
+    def prepare(self, split: Split, form: str, view: View) -> PreparedSplit:
+        """A split's rows, in a form and a view that learners take."""
+
+    def keeps_whole(self, trial: Trial) -> bool:
+        """Whether its outputs for every row of a test domain will be needed."""
+
+
+SIZE_BYTES = 8  # the format starts with the length of its JSON header
+BLANK = "crc32:........"  # stands in the checksum's place while that is computed
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`about` has the trials' `keys` and `records`, and what their run told of its `state`."""
+
+    about: Json
+    content: bytes
+
+    @classmethod
+    def of(cls, about: Json, arrays: dict[str, Array]) -> Self:
+        text = json.dumps({"checksum": BLANK, "format": FORMAT, **about})
+        content = safetensors.numpy.save(arrays, {"about": text})
+        checksum = _checksum(content)
+        return cls(
+            json.loads(text) | {"checksum": checksum}, content.replace(BLANK.encode(), checksum.encode(), 1)
+        )
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        """Raises ValueError or KeyError if the content is cut off, damaged or something else."""
+        start = SIZE_BYTES + int.from_bytes(content[:SIZE_BYTES], "little")
+        about = json.loads(json.loads(content[SIZE_BYTES:start])["__metadata__"]["about"])
+        unsealed = content.replace(about["checksum"].encode(), BLANK.encode(), 1)
+        if about["format"] != FORMAT or about["checksum"] != _checksum(unsealed):
+            raise ValueError("not a whole snapshot")
+        return cls(about, content)
+
+    def arrays(self) -> dict[str, Array]:
+        return safetensors.numpy.load(self.content)
+
+
+def _checksum(content: bytes) -> str:
+    return f"crc32:{zlib.crc32(content):08x}"
+
 
 SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.2, 4e5
 
@@ -78,7 +165,7 @@ def stretch(setup_seconds: float, n_weights: int) -> float:
 
 
 def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
-    has_one_class = len(prepared.examples.task.classes) == 1  # which leaves nothing to learn
+    has_one_class = len(prepared.examples.target.classes) == 1  # which leaves nothing to learn
     trials = [(Constant() if has_one_class else c.learner, c.number) for c in unit.candidates.values()]
     with trials[0][0].computing(unit.threads, device):
         try:

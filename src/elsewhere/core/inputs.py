@@ -1,0 +1,136 @@
+"""Rows that stay on disk.
+
+Rows that are mostly zeros, such as the counts of words.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from elsewhere.core.types import Array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """Indexing it gives a dense array, as a `Stream` does. A linear model takes the `matrix`."""
+
+    matrix: "csr_array"
+
+    @classmethod
+    def side_by_side(cls, blocks: Sequence["Array | SparseRows"]) -> Self:
+        from scipy.sparse import csr_array, hstack
+
+        parts = [each.matrix if isinstance(each, SparseRows) else csr_array(each) for each in blocks]
+        return cls(csr_array(hstack(parts, "csr", np.float32)))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        return self.matrix[rows].toarray()
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.matrix[rows])
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Indexing it reads rows, as an array. Each row has an item, such as a path or a key.
+
+    Attributes:
+        augment: reads rows for a training step, where that differs from `read`.
+    """
+
+    items: Array
+    row_shape: tuple[int, ...]
+    read: Callable[[Array], Array]
+    augment: Callable[[Array, np.random.Generator], Array] | None = None
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.row_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self[:1].dtype
+
+    def __getitem__(self, rows: Array | slice) -> Array:
+        items = self.items[rows]
+        return self.read(items) if len(items) else np.zeros((0, *self.row_shape), np.float32)
+
+    def take(self, rows: Array) -> Self:
+        return replace(self, items=self.items[rows])
+
+
+Inputs: TypeAlias = Array | Stream | SparseRows
+Indexable = TypeVar("Indexable", bound=Any)
+Batch = TypeVar("Batch")
+
+
+def taken(x: Indexable, rows: Array) -> Indexable:
+    """Some rows, which stay on disk if they are there."""
+    return cast(Indexable, x[rows] if isinstance(x, np.ndarray) else x.take(rows))
+
+
+def spaced(rows: Indexable, most: int) -> Indexable:
+    """Up to `most` of the rows, at equal distances from the first on.
+
+    >>> spaced("abcdefgh", 3)
+    'adg'
+    """
+    return cast(Indexable, rows[:: len(rows) // most + 1])
+
+
+def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
+    """Rows as a training step sees them."""
+    return x.augment(x.items[rows], rng) if isinstance(x, Stream) and x.augment else x[rows]
+
+
+def chunks(x: Inputs, size: int) -> Iterator[Array]:
+    """At least one, so that no rows still give a result of the right shape."""
+    return (x[start : start + size] for start in range(0, len(x) or 1, size))
+
+
+def read_ahead(read: Callable[[Array], Batch], batches: Sequence[Array]) -> Iterator[Batch]:
+    """`map(read, batches)`, which reads the next batch in a thread while this one is used."""
+    with ThreadPoolExecutor(1) as thread:
+        waiting = [thread.submit(read, batch) for batch in batches[:1]]
+        for batch in batches[1:]:
+            waiting.append(thread.submit(read, batch))
+            yield waiting.pop(0).result()
+        yield from (last.result() for last in waiting)
+
+
+def in_step(workers: Sequence[Iterator[Batch]]) -> Iterator[Batch]:
+    """All that some iterators yield. Several take each step at the same time, in threads."""
+    if len(workers) == 1:
+        yield from workers[0]
+        return
+    with ThreadPoolExecutor(len(workers)) as threads:
+        while steps := list(chain(*threads.map(lambda worker: list(islice(worker, 1)), workers))):
+            yield from steps
+
+
+def as_floats(x: Array) -> Array:
+    """Inputs as float32. Images stay bytes until they are used, which quarters their memory."""
+    return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
+
+
+def as_matrix(x: Inputs) -> Array:
+    """Inputs of any shape as float32 `[rows, columns]`, in memory."""
+    return as_floats(x[:]).reshape(len(x), math.prod(x.shape[1:]))

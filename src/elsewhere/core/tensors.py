@@ -1,0 +1,185 @@
+"""A user's own network: making it from its name, and running it frozen.
+
+Tensors as files and hashes need them.
+
+A PyTorch module as part of an ONNX graph.
+
+A digest of a user's own network.
+"""
+
+import hashlib
+import logging
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Self
+
+import safetensors.torch
+import torch
+from onnxscript import optimizer
+from torch import Tensor, nn
+
+from elsewhere.core.devices import borrowed_generator, lent
+from elsewhere.core.errors import InputError
+from elsewhere.core.inputs import Inputs
+from elsewhere.core.loaders import chunk_size, chunks_on
+from elsewhere.core.onnx_graph import OPSET, Graph
+from elsewhere.core.progress import bar
+from elsewhere.core.seeds import digest
+from elsewhere.core.types import Array
+from elsewhere.core.user_code import code_digest, made
+
+
+class Portable(nn.Module):
+    """A module of another library, whose weights are stored under names that outlive that library."""
+
+    def to_stored(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Weights for this module, from the names of its `state_dict` to those of a file."""
+        return dict(state)
+
+    def from_stored(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Weights from a file of any format, under the names of this module's `state_dict`."""
+        return dict(stored)
+
+
+def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies, since safetensors refuses tensors that are strided or share memory."""
+    return {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+
+
+def as_safetensors(tensors: Mapping[str, Tensor]) -> bytes:
+    """A file's content. The library's `save_file` ignores the umask, and hides a full disk's `OSError`."""
+    return safetensors.torch.save(storable(tensors))
+
+
+def parse_tensors(content: bytes) -> dict[str, Tensor]:
+    """Copies of a safetensors file's tensors. Those of `load_file` would change with the file."""
+    return storable(safetensors.torch.load(content))
+
+
+def raw_bytes(tensor: Tensor) -> memoryview:
+    """Also of a type that NumPy lacks."""
+    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+
+
+def module_digest(module: nn.Module) -> str:
+    """Covers a network's code, plain attributes and tensors, but no memory address."""
+    tensors = hashlib.sha256()
+    for value in [*module.parameters(), *module.buffers()]:
+        if not nn.parameter.is_lazy(value):
+            tensors.update(raw_bytes(value))
+    attributes = [
+        re.sub(r" at 0x\w+", "", repr(value))
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if name != "training" and not name.startswith("_")
+    ]
+    code = [code_digest(part) for part in module.modules()]
+    frozen = [name for name, value in module.named_parameters() if not value.requires_grad]
+    return digest(code, attributes, frozen, tensors.hexdigest())
+
+
+def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) -> str:
+    """Apply a module to the graph's value `x`, which is float32 `[rows, *shape]`."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                nn.Sequential(module).eval(),  # which takes one argument only
+                (torch.zeros(2, *shape),),
+                dynamic_shapes=({0: "rows"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+                optimize=False,  # it takes a tiny constant for zero, and drops what keeps a division finite
+            )
+    except RuntimeError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(f"PyTorch cannot write this network as ONNX: {reason}") from error
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    optimizer.inline(program.model)
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
+    return graph.include(program.model_proto, x)
+
+
+MOST_FRESH_WEIGHTS = 5_000_000  # a larger network is seldom meant to start from scratch
+
+
+def network_in(path: str) -> nn.Module:
+    """From `mine.py:Net`. Its random weights are the same each time, so that a run can be resumed."""
+    with borrowed_generator():
+        torch.default_generator.manual_seed(0)
+        network = made(path, "network", lambda found: isinstance(found, nn.Module))
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"{path} must be a torch.nn.Module, or return one. It gave a {type(network).__name__}."
+        )
+    return network
+
+
+def looks_pretrained(network: nn.Module) -> bool:
+    """Return whether a network seems to have been trained.
+
+    A normalising layer starts with equal weights and zero biases. A network with none is judged by size.
+    """
+    norms = [layer for layer in network.modules() if "Norm" in type(layer).__name__]
+    vectors = [dict(layer.named_parameters(recurse=False)) for layer in norms]
+    telling = [own.get("bias", own.get("weight")) for own in vectors]
+    if made := [each for each in telling if each is not None and not nn.parameter.is_lazy(each)]:
+        return any(each.min() < each.max() for each in made)
+    weights = [each for each in network.parameters() if not nn.parameter.is_lazy(each)]
+    return sum(each.numel() for each in weights) > MOST_FRESH_WEIGHTS
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenModule:
+    """A copy of a network in evaluation mode, the `shape` of the rows that it takes, and where it runs."""
+
+    network: nn.Module
+    shape: tuple[int, ...]
+    device: str = "cpu"
+
+    @classmethod
+    def of(cls, network: nn.Module, shape: Sequence[int], weights: bytes | None = None) -> Self:
+        network = deepcopy(network).cpu().eval().requires_grad_(False)
+        try:
+            if weights is not None:
+                network.load_state_dict(parse_tensors(weights))
+        except RuntimeError as error:
+            raise InputError(
+                "The model's weights do not fit the network. Is it the one that was trained?"
+            ) from error
+        return cls(network, tuple(shape))
+
+    def weights(self) -> bytes:
+        return as_safetensors(self.network.state_dict())
+
+    @torch.no_grad()
+    def features(self, x: Inputs, device: str | None = None, progress: bool = False) -> Array:
+        place = torch.device(device or self.device)
+        size, parts = chunk_size(self.shape, place), []
+        with lent(self.network, str(place)) as network, bar(f"Embedding {len(x):,} rows", progress) as tell:
+            for rows in chunks_on(x, size, place):
+                parts.append(_features(network, rows))
+                tell(len(parts) * size / (len(x) + size))
+            return torch.cat(parts).cpu().numpy()
+
+
+def _features(network: nn.Module, rows: Tensor) -> Tensor:
+    try:
+        z = network(rows)
+    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+        raise InputError(
+            f"The encoder cannot take float32 rows of shape {list(rows.shape[1:])}: {error}"
+        ) from error
+    if not isinstance(z, Tensor) or z.ndim != 2:
+        found = list(z.shape) if isinstance(z, Tensor) else type(z).__name__
+        raise InputError(f"The encoder must return a [rows, features] tensor. It gave {found}.")
+    return z.float()

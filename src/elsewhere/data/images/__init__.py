@@ -1,0 +1,1 @@
+"""Images as rows: how their files are found, decoded and scaled."""

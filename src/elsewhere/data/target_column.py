@@ -1,0 +1,338 @@
+"""Whether a target's whole numbers are amounts or the codes of classes.
+
+No count of distinct values can tell, and a few rows change it. So this goes by the shape of the histogram.
+Neighbouring amounts are about as frequent as each other, so their histogram rises and falls smoothly. That of
+classes is level, or jagged. Between the two lie shapes that could be either, and there reading stops to ask.
+So a few rows more or less lead to a question, and seldom to another task.
+
+A table's target column: whether it holds classes or amounts, and its cells as those.
+
+A target whose cells list several labels, as `anger;fear` does. No model here predicts such a set.
+"""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.types import Array
+from elsewhere.data.tables import cells, kinds
+from elsewhere.data.tables.codebooks import STRAY_SHARE, Codebook, is_numeral
+from elsewhere.data.tables.column import Column, NestedError
+from elsewhere.data.tables.parsing import POINT
+from elsewhere.data.tables.reader import Reader
+from elsewhere.targets import CLASSIFICATION, REGRESSION, TASKS, Target
+
+# Each separator, with how many different lists show it to be one. Ordinary names hold the later ones too.
+SEPARATORS = {";": 1, "|": 1, ",": 2, "/": 3, "+": 3, "&": 3, " ": 3}
+WRAPPING = re.compile(r"""[\[\](){}'"]""")
+
+
+def refuse_several_labels(
+    classes: Collection[str], target: object, unless_among: Collection[str] = ()
+) -> None:
+    """Raise an error if the classes are combinations of labels, unless the user has named a combination."""
+    for separator, fewest in SEPARATORS.items():
+        lists = _lists_among(classes, separator, by_places=fewest < 3)
+        if len(lists) >= fewest and not any(name in unless_among for name in lists):
+            way_out = (
+                "Or list every combination that counts as yes in --positive."
+                if unless_among
+                else "Or add --task classification, or task= in Python, to make each combination a class."
+            )
+            raise InputError(
+                f"The target {target!r} has several labels in one cell, such as {lists[0]!r}, and a model "
+                f"predicts one. Make a column of yes and no for each label, and train on each. {way_out}"
+            )
+
+
+def _lists_among(classes: Collection[str], separator: str, by_places: bool) -> list[str]:
+    """Return the classes whose every piece is a label in its own right.
+
+    That is a piece which is a class by itself. With `by_places` it may also be one that comes first in one
+    class and later in another, unlike those of `asthma, mild` and `asthma, severe`.
+
+    >>> _lists_among(["a;b", "b;c", "a", "c"], ";", True), _lists_among(["asthma, mild", "asthma"], ",", True)
+    (['a;b', 'b;c'], [])
+    """
+    pieces = {
+        name: [piece.strip() for piece in WRAPPING.sub("", name).casefold().split(separator) if piece.strip()]
+        for name in classes
+    }
+    if any(len(set(each)) < len(each) for each in pieces.values()):  # pairs, such as the genotype A/A
+        return []
+    comes_first = defaultdict(set)
+    for each in pieces.values():
+        for place, piece in enumerate(each):
+            comes_first[piece].add(place == 0)
+    labels = {each[0] for each in pieces.values() if len(each) == 1}
+    labels |= {piece for piece, seen in comes_first.items() if by_places and len(seen) == 2}
+    return [name for name, each in pieces.items() if len(each) > 1 and labels.issuperset(each)]
+
+
+FEW, SOME, MANY, MOST = 5, 10, 20, 100  # distinct values
+RARE_ROWS, RARE_SHARE = 5, 0.02
+MAYBE_SMOOTH, SMOOTH = 6, 12
+CLASS_WORDS = re.compile(
+    "activity|category|class|code|digit|gesture|id|intent|label|letter|species|topic|type"
+)
+LARGEST_WHOLE = 2**53  # beyond it, every float is whole
+AMOUNT_WORDS = re.compile(
+    "age|amount|count|days|duration|hours|minutes|months|score|total|visits|weeks|years"
+)
+
+
+class TaskInDoubtError(InputError):
+    """Raised for a target whose whole numbers could be amounts or the codes of classes."""
+
+
+class Histogram(NamedTuple):
+    """Holds the distinct values in rising order, in units of their step, and how many rows each has."""
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, numbers: Array) -> Self:
+        """Count whole numbers. The codes 10, 20 and 30 are as 1, 2 and 3."""
+        values, counts = np.unique(numbers.clip(-1e15, 1e15).astype(np.int64), return_counts=True)
+        return cls(values // max(np.gcd.reduce(values), 1), counts)
+
+    @property
+    def is_dense(self) -> bool:
+        """Return whether most of the numbers between the ends occur."""
+        return bool(np.ptp(self.values) < 2 * len(self.values))
+
+    @property
+    def start(self) -> int:
+        """Return how far the least value is from where codes begin, which is -1, 0, 1, 101 or the like."""
+        least = int(self.values[0])
+        return -1 - least if least < 0 else max(least % 100 - 1, 0)
+
+    @property
+    def is_complete(self) -> bool:
+        """Return whether the values count up as codes do, with none left out."""
+        return self.start == 0 and bool(np.ptp(self.values) < len(self.values))
+
+    @property
+    def is_level(self) -> bool:
+        """Return whether every value recurs, and none has twice the rows of another, noise aside."""
+        least, most = self.counts.min(), self.counts.max()
+        return bool(least >= RARE_ROWS and most - 2 * least <= 3 * np.sqrt(most + 2 * least))
+
+    @property
+    def hardly_recurs(self) -> bool:
+        """Return whether most values are in one or two rows."""
+        return bool(np.median(self.counts) <= 2)
+
+    @property
+    def only_falls(self) -> bool:
+        """Return whether the peak is at the start, as for a small count or for classes ranked by size."""
+        return bool(self.counts.argmax() <= 1)
+
+    @property
+    def smoothness(self) -> float:
+        """Return the F statistic of a smooth curve through the counts, against a level line.
+
+        The curve is a parabola in the logarithms, which is a bell or a slope. Errors are measured on square
+        roots, where chance gives each count the same variance of a quarter.
+        """
+        places, roots = (self.values - self.values[0]) / np.ptp(self.values), np.sqrt(self.counts)
+        curve = np.exp(np.polyval(np.polyfit(places, np.log(roots), 2, w=roots), places))
+        level, smooth = (4 * np.sum((roots - fitted) ** 2) for fitted in (roots.mean(), curve))
+        return float((level - smooth) / 2 / max(smooth / (len(roots) - 3), 1))
+
+
+def task_of(numbers: Array, name: str) -> str:
+    """Return the task of a target of numbers, none of them missing. Raise an error if it could be either.
+
+    >>> task_of(np.repeat([1, 2, 3], [50, 30, 20]), "outcome")
+    'classification'
+    >>> task_of(np.repeat(range(7), [110, 110, 55, 18, 5, 1, 1]), "outcome")
+    'regression'
+    """
+    if len(distinct := np.unique(numbers)) <= 2:
+        return CLASSIFICATION
+    last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"a {name}")[-1].lower()
+    if np.abs(distinct).max() > LARGEST_WHOLE or (distinct % 1).any() or AMOUNT_WORDS.fullmatch(last_word):
+        return REGRESSION
+    histogram = Histogram.of(numbers)
+    task, could_be_codes = _by_shape(histogram), histogram.is_complete and not histogram.hardly_recurs
+    if CLASS_WORDS.fullmatch(last_word):
+        if task is None or (task == REGRESSION and could_be_codes and histogram.smoothness < MAYBE_SMOOTH):
+            task = CLASSIFICATION
+        elif task == REGRESSION and len(distinct) <= MANY:
+            task = None
+    if task is None:
+        raise TaskInDoubtError(
+            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
+            f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
+            "Add --task regression or --task classification, or task= in Python."
+        )
+    return task
+
+
+def _by_shape(histogram: Histogram) -> str | None:
+    """Return the task that a histogram of three or more values shows, or None if it could be either."""
+    counts, size = histogram.counts, len(histogram.counts)
+    if SOME < size <= MOST and histogram.is_complete and histogram.is_level:
+        is_scale = histogram.values[-1] == SOME  # from 0 to 10
+        return (
+            CLASSIFICATION if size <= MANY and not is_scale and histogram.smoothness < MAYBE_SMOOTH else None
+        )
+    if size > MANY:
+        return REGRESSION
+    if size <= FEW:
+        return None if _could_be_amounts(histogram) else CLASSIFICATION
+    if not histogram.is_dense:
+        return REGRESSION if histogram.hardly_recurs else CLASSIFICATION if size <= SOME else None
+    smoothness = histogram.smoothness
+    if histogram.start > 1 or (size > SOME and histogram.hardly_recurs):
+        return REGRESSION
+    if smoothness >= SMOOTH:
+        # A count has a tail that ends in a few rows. Six values must show it without the last, too.
+        has_tail = counts[-1] < 2 * RARE_ROWS and counts[-1] < RARE_SHARE * counts.sum()
+        is_clear = size > FEW + 1 or counts[-2] < RARE_SHARE * counts.sum()
+        return REGRESSION if is_clear and (has_tail or not histogram.only_falls) else None
+    return CLASSIFICATION if smoothness < MAYBE_SMOOTH and size <= SOME and histogram.start == 0 else None
+
+
+def _could_be_amounts(histogram: Histogram) -> bool:
+    """Return whether three to five values could be all that a sample shows of a count or of a wider scale."""
+    counts, size = histogram.counts, len(histogram.counts)
+    if size == FEW and histogram.is_dense and histogram.start:
+        return True
+    falls = histogram.only_falls and (np.diff(counts[1:]) <= 0).all() and 2 * counts[-2] < counts.max()
+    return bool(falls and counts[-1] < RARE_SHARE * counts.sum() and (size > 3 or counts[-1] < RARE_ROWS))
+
+
+MOST_NUMBERED_CATEGORIES = 20
+# Among numbers, "-" is a missing one, and no class.
+NO_NUMBER = sorted(cells.MISSING_NUMBER - cells.MISSING)
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    """Holds a target's cells as classes or as amounts. `whole_numbers.task_of` decides for numbers.
+
+    Attributes:
+        cells: labels as they were written, or floats.
+        is_numeric: whether they look like numbers, even if they are taken for classes.
+    """
+
+    cells: pd.Series
+    is_classes: bool
+    is_numeric: bool
+
+    @classmethod
+    def read(cls, reader: Reader, name: str, task: str | None) -> Self:
+        """Read the target. A cell that is at fault is missing, until the reader is told to finish."""
+        if task is not None and task not in TASKS:
+            raise unknown("task", task, TASKS)
+        column = reader.column(name)
+        is_numeric = _is_numeric(column)
+        codebook = reader.table.codebooks.get(name, Codebook())
+        is_named = codebook.are_names or not is_numeric or _are_names(column)
+        if task == CLASSIFICATION or (task is None and is_named):
+            labels = reader.labels(name)
+            if task is None:
+                _require_one_label_each(cells.names(labels, column.marks), codebook)
+            return cls(labels, True, is_numeric)
+        values = _numbers(reader, name)
+        if task is None and _is_labelled_scale(values, codebook):
+            task = REGRESSION
+        try:
+            task = task or task_of(values.dropna().to_numpy(), name)
+        except InputError:
+            reader.finish([name])  # a cell that is no number is the first thing to mend
+            raise
+        if task == REGRESSION:
+            return cls(values, False, is_numeric)
+        return cls(values.astype("Int64") if _is_dressed(column) else reader.labels(name), True, is_numeric)
+
+    def present(self, marks: list[str]) -> Array:
+        """Which rows have one."""
+        return (cells.names(self.cells, marks) if self.is_classes else self.cells).notna().to_numpy()
+
+    def take(self, kept: Array) -> Self:
+        return replace(self, cells=self.cells[kept])
+
+
+def read_as_trained(reader: Reader, name: str, task: Target) -> pd.Series:
+    """The target of new rows, for a model of this task."""
+    column, are_numbered = reader.column(name), all(type(label) is int for label in task.classes)
+    if task.classes and not (are_numbered and _is_numeric(column) and _is_dressed(column)):
+        return reader.labels(name)
+    values = _numbers(reader, name)
+    reader.finish()
+    return values
+
+
+def _numbers(reader: Reader, name: str) -> pd.Series:
+    return pd.Series(reader.read(name, kinds.NUMBER), reader.table.index, name=name)
+
+
+def _is_numeric(column: Column) -> bool:
+    try:
+        return kinds.is_numeric(column)
+    except NestedError:
+        return False
+
+
+def _are_names(column: Column) -> bool:
+    """Return whether cells that look like numbers are classes, whatever their values."""
+    if (
+        isinstance(column.cells.dtype, pd.CategoricalDtype)
+        and len(column.distinct) <= MOST_NUMBERED_CATEGORIES
+    ):
+        return True
+    if kinds.has_leading_zeros(column):  # unless they hardly recur, and so are padded amounts
+        return kinds.ROWS_PER_CODE * len(column.distinct) <= len(column.cells)
+    if column.plain is not None:
+        return False
+    texts = set(column.texts) - {""}
+    are_codes = kinds.kind_of(column) == kinds.CODES and all(re.search(r"\d", text) for text in texts)
+    return are_codes or len(texts) <= 2  # 3a is a class, but "unknown" may well be none
+
+
+def _is_labelled_scale(values: pd.Series, codebook: Codebook) -> bool:
+    """Return whether a file has words for both ends of these numbers, such as "none" and "worst"."""
+    worded = [
+        float(code)
+        for code, label in codebook.labels.items()
+        if is_numeral(code) and not is_numeral(label) and code not in codebook.missing
+    ]
+    return (
+        values.nunique() > 2 and bool(worded) and min(worded) <= values.min() and values.max() <= max(worded)
+    )
+
+
+def _require_one_label_each(keys: pd.Series, codebook: Codebook) -> None:
+    """Refuse cells with several labels, and a rare code with none, which would become a class of its own."""
+    refuse_several_labels(list(keys.cat.categories), keys.name)
+    if not codebook.are_names:
+        return
+    shares, known = keys.value_counts(normalize=True), set(codebook.labels.values())
+    strays = [code for code in shares.index[shares <= STRAY_SHARE] if is_numeral(code) and code not in known]
+    if strays:
+        marks = " ".join(f"--na {shlex.quote(f'{keys.name}={code}')}" for code in strays)
+        raise InputError(
+            f"The target {keys.name!r} has labelled codes, and a few rows with no label: {listing(strays)}. "
+            f"Add {marks} if those are missing, or --task classification if they are classes."
+        )
+
+
+def _is_dressed(column: Column) -> bool:
+    """Whether whole numbers are written like `1,0` or `$1`, which must be the same class as `1`."""
+    if column.plain is not None:
+        return column.plain.mark != POINT and not (np.nan_to_num(column.plain.values) % 1).any()
+    exact = [amount for amount in column.amounts if amount and not amount.at_limit]
+    return len(exact) == sum(map(bool, column.texts)) > 2 and any(
+        a.unit or not a.digits.isdigit() for a in exact
+    )

@@ -1,0 +1,1 @@
+"""Tables and predictions, written in the format that a file's name asks for."""

@@ -1,0 +1,1 @@
+"""Pretrained and fixed networks that turn images, texts and signals into features."""

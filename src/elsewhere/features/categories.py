@@ -1,0 +1,156 @@
+"""A column of categories."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nsmallest
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.limits import MOST_CATEGORIES
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
+from elsewhere.core.stored import Attachments
+from elsewhere.core.types import Array, Json
+from elsewhere.data.tables import cells
+from elsewhere.data.tables.kinds import CATEGORY
+from elsewhere.features.featurizer import Featurizer
+
+if TYPE_CHECKING:
+    from elsewhere.core.onnx_graph import Graph
+
+SURPRISE = 3  # standard deviations of a count
+
+
+@dataclass(frozen=True)
+class CategoryFeaturizer(Featurizer):
+    """One-hot in any letter case, less each category's share. Missing is the category "".
+
+    Only the categories of five or more people are kept. Any other is all zeros, the average of those. So a
+    column that names a site's own equipment does not throw the model off at a site with other equipment.
+
+    >>> ward = CategoryFeaturizer("ward").fit(pd.Categorical(["East", "west"] * 5))
+    >>> ward.transform(pd.Categorical(["east", "annex"])).tolist()
+    [[0.5, -0.5], [0.0, 0.0]]
+
+    Attributes:
+        shares: each category's share of the training rows. Of the other rows' categories nothing is kept.
+        spellings: how training wrote the categories.
+    """
+
+    categories: tuple[str, ...] = ()
+    shares: tuple[float, ...] = ()
+    spellings: tuple[str, ...] = ()
+
+    kind = CATEGORY
+    gives_codes = True
+
+    def fit(self, column: pd.Categorical, person: Array | None = None) -> Self:
+        """Return a copy that knows the most frequent of the categories that five people have."""
+        used, places = np.unique(column.codes, return_inverse=True)
+        keys = np.array([*column.categories.tolist(), ""], object)[used]  # a missing cell has the code -1
+        folds, names = pd.factorize(np.array(list(map(cells.casefold_key, keys)), object))
+        rows, people = np.bincount(folds[places]), count_people(folds[places], person)
+        shared = np.flatnonzero(people >= FEWEST_PEOPLE).tolist()
+        frequent = nsmallest(MOST_CATEGORIES, shared, key=lambda fold: (-rows[fold], names[fold]))
+        frequent.sort(key=lambda fold: names[fold])
+        return type(self)(
+            self.name,
+            categories=tuple(names[frequent]),
+            shares=tuple((rows[frequent] / len(column)).tolist()),
+            spellings=tuple(sorted(keys[np.isin(folds, frequent)])),
+        )
+
+    @property
+    def is_used(self) -> bool:
+        """Return whether some training rows had a known category that others lacked."""
+        return any(share < 1 for share in self.shares)
+
+    @property
+    def had_gaps(self) -> bool:
+        return "" in self.categories
+
+    def transform(self, column: pd.Categorical) -> Array:
+        encoded: Array = self._one_hot[self._codes(column)]
+        return encoded
+
+    def raw(self, column: pd.Categorical) -> Array:
+        codes = self._codes(column)[:, None]
+        return np.where(codes < 0, np.nan, codes)
+
+    def strange(self, column: pd.Categorical) -> tuple[Array, str]:
+        """Return the cells of unknown categories, unless training's rare categories explain their number."""
+        is_unknown = (self._codes(column) < 0) & ~column.isna()
+        rare_share = round(1 - sum(self.shares), 12)
+        if not rare_share:
+            return is_unknown, "a category that training never saw"
+        expected = rare_share * len(column)
+        are_many = is_unknown.sum() > expected + SURPRISE * np.sqrt(expected * (1 - rare_share))
+        return is_unknown & are_many, "a category that training saw too seldom to use, or never,"
+
+    def spelling(self, code: int) -> str:
+        """How training wrote the category that `raw` gives this code."""
+        return next(each for each in self.spellings if cells.casefold_key(each) == self.categories[code])
+
+    def dump(self, attachments: Attachments) -> Json:
+        return {
+            "name": self.name,
+            "categories": list(self.categories),
+            "shares": list(self.shares),
+            "spellings": list(self.spellings),
+        }
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        return cls(
+            stored["name"],
+            categories=tuple(stored["categories"]),
+            shares=tuple(stored["shares"]),
+            spellings=tuple(stored["spellings"]),
+        )
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """The cells' codes. ONNX cannot fold case, so the usual spellings are listed."""
+        places = {name: place for place, name in enumerate(self.categories)}
+        absent = [*cells.MISSING, *marks] if self.had_gaps else []
+        codes = {"": len(places)}  # the list may not be empty
+        for name in sorted({*self.spellings, *self.categories, *absent}):
+            for spelling in (name, name.upper(), name.title(), name.capitalize(), name.lower()):
+                if (key := "" if name in absent else cells.casefold_key(cells.key(spelling))) in places:
+                    codes[spelling] = places[key]
+        about = "string [rows], without spaces around it, and whole numbers without .0; empty if missing"
+        return graph.ml(
+            "LabelEncoder",
+            graph.input(self.name, object, about),
+            keys_strings=list(codes),
+            values_int64s=list(codes.values()),
+            default_int64=len(places),
+        )
+
+    def onnx_transform(self, graph: "Graph", column: str) -> str:
+        return graph("Gather", self._one_hot, column)
+
+    def onnx_raw(self, graph: "Graph", column: str) -> str:
+        return graph("Gather", np.array([*range(len(self.categories)), np.nan], np.float32)[:, None], column)
+
+    @property
+    def _one_hot(self) -> Array:
+        """Return a row for each category, and a last one for the unknown categories."""
+        centred = np.eye(len(self.shares), dtype=np.float32) - np.array(self.shares, np.float32)
+        return np.pad(centred, ((0, 1), (0, 0 if self.shares else 1)))  # learners need at least one column
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        places = {name: place for place, name in enumerate(self.categories)}
+        # A spreadsheet or pandas makes 1 of 01. That is still the code, if no other could be meant.
+        bare = {name: str(int(name)) for name in places if re.fullmatch(r"0[0-9]{1,17}", name)}
+        counts = Counter(bare.values())
+        return {short: places[name] for name, short in bare.items() if counts[short] == 1} | places
+
+    def _codes(self, column: pd.Categorical) -> Array:
+        """Return each cell's place among the categories, or -1."""
+        keys = [*column.categories.tolist(), ""]  # a missing cell has the code -1
+        places: Array = np.array([self._places.get(cells.casefold_key(key), -1) for key in keys])
+        return np.asarray(places[column.codes])

@@ -1,0 +1,176 @@
+"""What a learner is given, and what it gives back.
+
+What a learner may know of a study before it sees a row.
+
+The names of the built-in encoders. `networks/encoders.py` builds them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from elsewhere.core.inputs import Inputs, taken
+from elsewhere.core.stored import Stored
+from elsewhere.core.types import Array
+from elsewhere.targets import Target
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from elsewhere.core.onnx_graph import Graph
+
+FOR_ANY_ROWS = {
+    "linear": "A linear model: z is the output itself",
+    "mlp": "Two hidden layers over the columns and their quantile bins (default for tables)",
+}
+FOR_IMAGES = {
+    "compact-cnn": "Four small convolutions and a neck, fast on a CPU (default for arrays of images)",
+    "bare-cnn": "compact-cnn without its neck, which the papers' baselines lack too",
+    "domainbed-cnn": "DomainBed's MNIST network: four convolutions with group norm",
+    "ahuja-cnn": "The CS-CMNIST network of Ahuja et al.: three convolutions with batch norm",
+    "wide-resnet": "Wide ResNet 16-2, which IIB's authors train on the line benchmarks",
+}
+FOR_SIGNALS = {"signal-cnn": "Three small convolutions along time, trained on the signals themselves"}
+ENCODERS = FOR_ANY_ROWS | FOR_IMAGES | FOR_SIGNALS
+# Too small to gain from a GPU, and small enough to train many at once.
+SMALL_ENCODERS = tuple(FOR_ANY_ROWS)
+# How much of a pretrained backbone is trained.
+NONE, LAST, ALL = FINETUNING = ("none", "last", "all")
+CUSTOM = "custom"  # stands for a module: the user's own, or a backbone that is tuned
+OWN_NETWORK = (
+    "This model has your own network. Load it with load(path, encoder=network), or --encoder mine.py:Net."
+)
+
+
+# The forms of input. Encoded rows are standardised, one-hot and complete. Raw rows have the numbers as they
+# were read, a code for each category, and NaN for what is missing or unseen. A table is a pandas frame.
+# Sparse rows are encoded ones with every word of a text, and not just the most frequent.
+ENCODED, RAW, TABLE, SPARSE = "encoded", "raw", "table", "sparse"
+
+# Data may offer several sources of numbers, such as a text's words and its embedding. A view names those that
+# one trial gets. The empty view has all there are.
+View: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows that a learner trains on. Every class and every domain up to `n_domains` has some.
+
+    Attributes:
+        x: the inputs `[rows, ...]`, in the form that the learner takes.
+        y: indices into `task.classes`, or standardised values.
+        domain: an index for each row.
+        frozen_features: what a backbone that is to be tuned makes of the rows before that.
+        group: an index for each row, such as its subject's, or -1.
+        categorical: the columns of raw rows that hold codes of categories.
+        values: a regression's targets in their own units. `y` is these less `units[0]`, over `units[1]`.
+        person: a number for each row's person, unless every row is a person of its own. See `core.privacy`.
+        weight: how much each row counts in the loss. None if all count once.
+    """
+
+    x: Inputs
+    y: Array
+    domain: Array
+    target: Target
+    frozen_features: Array | None = None
+    group: Array | None = None
+    categorical: tuple[int, ...] = ()
+    values: Array | None = None
+    units: tuple[float, float] = (0.0, 1.0)
+    person: Array | None = None
+    weight: Array | None = None
+
+    @property
+    def n_domains(self) -> int:
+        return int(self.domain.max()) + 1
+
+    def sample(self, most: int, rng: np.random.Generator) -> "Examples":
+        """Return the inputs, targets, domains and people of up to `most` rows. A rare class may have none."""
+        if len(self.y) <= most:
+            return self
+        rows = np.sort(rng.permutation(len(self.y))[:most])
+        domain = np.unique(self.domain[rows], return_inverse=True)[1]
+        person = None if self.person is None else self.person[rows]
+        return Examples(taken(self.x, rows), self.y[rows], domain, self.target, person=person)
+
+
+class Predictor(Stored):
+    """What a learner has learnt: a function from rows like its examples to logits or values."""
+
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def adapts(self) -> bool:
+        """Whether a row's output depends on the others, which must then be those of its domain."""
+        return False
+
+    def outputs(self, x: Inputs) -> Array:
+        """Logits or values `[rows, task.n_outputs]`."""
+        raise NotImplementedError
+
+    def z(self, x: Inputs) -> Array:
+        """The representation from which it predicts, for the report's probes."""
+        return self.outputs(x)
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """`outputs` as ONNX operators, from floats to doubles."""
+        raise NotImplementedError(f"a predictor of the kind {self.kind!r}")
+
+    def outputs_by_domain(self, x: Inputs, domain: Array | None) -> Array:
+        """`outputs` for rows that may come from several domains, to each of which it adapts apart."""
+        if domain is None or not self.adapts:
+            return self.outputs(x)
+        return _by_domain(lambda rows: self.outputs(taken(x, rows)), domain)
+
+
+def _by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
+    """Call `predict` with each domain's row numbers, and put the results back in order."""
+    parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
+    results: Array = np.concatenate([predict(rows) for rows in parts])[np.concatenate(parts).argsort()]
+    return results
+
+
+# What the numbers of a row are. Activations are the input of a backbone's final block.
+COLUMNS, PIXELS, SIGNALS = "columns", "pixels", "signals"
+EMBEDDINGS, ACTIVATIONS = "embeddings", "activations"
+# Who takes a view. A pipeline is a user's own, and encodes a table's cells itself.
+NETWORKS, BASELINES, PIPELINES = EVERYONE = ("networks", "baselines", "pipelines")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """From this a learner takes its defaults, and tells whether it can run at all.
+
+    A study has one for each view of its data.
+
+    Attributes:
+        inputs: `columns`, `pixels`, `embeddings`, `activations` or `signals`.
+        n_rows: how many the data has in all.
+        row_size: how many numbers a row has, counting a table's column as one.
+        is_wide: whether the rows are very many weak columns, such as a backbone's features.
+        encoder: what a network has below its head: a built-in encoder's name, or a module.
+        fine_tunes: whether that module is pretrained.
+        has_pairs: whether some rows share a group.
+        can_ensemble: whether the data is small enough to keep every trial's predictions for it.
+        takers: the kinds of learner that the view is for.
+        has_words: whether the view has sparse counts of words.
+        is_augmented: whether a row is read differently each time that it is trained on.
+        as_domainbed: whether networks are to have DomainBed's recipe and searches.
+    """
+
+    target: Target
+    inputs: str
+    n_rows: int
+    row_size: int
+    is_wide: bool
+    encoder: "str | nn.Module"
+    fine_tunes: bool
+    has_pairs: bool
+    can_ensemble: bool
+    view: View = ()
+    takers: tuple[str, ...] = EVERYONE
+    has_words: bool = False
+    is_augmented: bool = False
+    as_domainbed: bool = False

@@ -1,0 +1,172 @@
+"""Signals `[rows, channels, time]`: as they are for a network, and as features for every learner."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from elsewhere.core.inputs import spaced
+from elsewhere.core.progress import bar
+from elsewhere.core.stored import Attachments
+from elsewhere.core.types import Array, Json
+from elsewhere.data.tables.kinds import SIGNAL
+from elsewhere.features.featurizer import Featurizer
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from elsewhere.core.onnx_graph import Graph
+
+SAMPLES, STATISTICS, CONVOLUTIONS = "samples", "statistics", "convolutions"
+BOUND = 6.0  # standard deviations
+BATCH_SAMPLES, SAMPLED_ROWS, GAUGED_ROWS = 2**13, 10_000, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class SignalFeaturizer(Featurizer):
+    """Standardises each channel, for a network that is trained on the samples. Subclasses embed them first.
+
+    Attributes:
+        shape: the channels and the samples of one row.
+        centre, scale: for each channel, or each feature.
+    """
+
+    shape: tuple[int, ...] = ()
+    centre: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    scale: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    kind = SIGNAL
+    has_cells = False
+
+    @property
+    def source(self) -> str:
+        return SAMPLES
+
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        sample = spaced(column, SAMPLED_ROWS)
+        return self._standardising(sample.mean((0, 2), float)[:, None], sample.std((0, 2), float)[:, None])
+
+    def transform(self, column: Array) -> Array:
+        standardised: Array = column - self.centre
+        standardised *= self.scale
+        return standardised.clip(-BOUND, BOUND, out=standardised)
+
+    def gauges(self, cells: Array) -> dict[str, float]:
+        """Other units change both a channel's spread and its size, and an offset only its size."""
+        sizes = np.abs(spaced(cells, GAUGED_ROWS)).mean((0, 2), float)
+        return {
+            f"{what} of channel {channel}": value
+            for what, values in {"spread": spreads_of(cells), "size": sizes}.items()
+            for channel, value in enumerate(values.tolist())
+        }
+
+    def dump(self, attachments: Attachments) -> Json:
+        return {"name": self.name, "shape": list(self.shape), "weights": attachments.add_arrays(self._arrays)}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        return cls(stored["name"], tuple(stored["shape"]), **attachments.arrays(stored["weights"]))
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        return graph.input("x", np.float32, f"float [rows, {self.shape[0]}, {self.shape[1]}]", self.shape)
+
+    def onnx_transform(self, graph: "Graph", column: str) -> str:
+        standardised = graph("Mul", graph("Sub", column, self.centre), self.scale)
+        return graph("Clip", standardised, np.float32(-BOUND), np.float32(BOUND))
+
+    @property
+    def _arrays(self) -> dict[str, Array]:
+        return {"centre": self.centre, "scale": self.scale}
+
+    def _standardising(self, mean: Array, deviation: Array) -> Self:
+        """What varies by no more than rounding is left out."""
+        varies = deviation > 1e-5 * np.abs(mean)
+        scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+        return replace(self, centre=mean.astype(np.float32), scale=scale.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class SignalStatistics(SignalFeaturizer):
+    """Each channel's level, spread and spectrum, and the correlations between channels."""
+
+    kind = "signal-statistics"
+    is_wide = True
+
+    @property
+    def source(self) -> str:
+        return STATISTICS
+
+    def embed(self, column: Array) -> Array:
+        return self.embed_cached(column, "cpu", progress=False)
+
+    def embed_cached(self, column: Array, device: str, progress: bool) -> Array:
+        """This is quick enough to need no cache."""
+        from elsewhere.features.backbones.waveforms import features_of
+
+        module, size = self._module(), max(BATCH_SAMPLES // self.shape[1], 1)
+        features = np.empty(
+            (len(column), features_of(module, np.ones((1, *self.shape), np.float32)).shape[1]), np.float32
+        )
+        with bar(f"Taking the {self.source} of {len(column):,} signals", progress) as tell:
+            for start in range(0, len(column), size):
+                features[start : start + size] = features_of(module, column[start : start + size])
+                tell((start + size) / len(column))
+        return features
+
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """A few wild windows, such as those of a dead sensor, do not set a feature's scale."""
+        sample = spaced(column, SAMPLED_ROWS)
+        rising = np.sort(sample, axis=0)
+        tamed = sample.clip(rising[len(sample) // 100], rising[-1 - len(sample) // 100])
+        return self._standardising(tamed.mean(0, float), tamed.std(0, float))
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        from elsewhere.core.tensors import add_module
+
+        return add_module(graph, self._module(), super().onnx_input(graph, marks), self.shape)
+
+    def _module(self) -> "nn.Module":
+        from elsewhere.features.backbones.waveforms import Statistics
+
+        return Statistics(*self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class SignalConvolutions(SignalStatistics):
+    """How strongly and how often a signal matches each of many random patterns.
+
+    Attributes:
+        kernels, levels: the patterns, and how high a match must be to count. They are stored, since another
+            NumPy may draw others from the same seed.
+    """
+
+    kernels: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    levels: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    kind = "signal-convolutions"
+
+    @classmethod
+    def drawn(cls, name: str, shape: tuple[int, ...]) -> Self:
+        from elsewhere.features.backbones.waveforms import draw_kernels
+
+        kernels, levels = draw_kernels(*shape)
+        return cls(name, shape, kernels=kernels, levels=levels)
+
+    @property
+    def source(self) -> str:
+        return CONVOLUTIONS
+
+    @property
+    def _arrays(self) -> dict[str, Array]:
+        return super()._arrays | {"kernels": self.kernels, "levels": self.levels}
+
+    def _module(self) -> "nn.Module":
+        from elsewhere.features.backbones.waveforms import Convolutions
+
+        return Convolutions(self.kernels, self.levels, self.shape[1])
+
+
+def spreads_of(signals: Array) -> Array:
+    """Each channel's mean standard deviation within a window."""
+    spreads: Array = spaced(signals, GAUGED_ROWS).std(2, float).mean(0)
+    return spreads

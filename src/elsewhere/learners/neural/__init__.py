@@ -1,1 +1,0 @@
-"""The one training loop, which runs one trial or many at once."""

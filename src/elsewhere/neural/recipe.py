@@ -1,0 +1,200 @@
+"""How a network is trained. Every neural method gets the same recipe, and the same draws from it.
+
+At which steps a trial is scored: only once its penalty has acted, and as often as ERM is.
+
+Until its warm-up ends a method is ERM, so an earlier checkpoint would credit the penalty with what ERM did.
+Selection, ensembles, pruning and the refit all choose among these steps, and need no rule of their own.
+"""
+
+import math
+from bisect import bisect_left
+from typing import ClassVar, Self
+
+import numpy as np
+
+from elsewhere.core.settings import Settings, like, setting
+from elsewhere.neural.methods import DANN, Method, Penalised
+
+STAGES = 2001 / 600  # Ahuja et al. divide the rate by ten after every 600 of 2,001 steps
+
+
+class Recipe(Settings):
+    """Every setting, with the defaults for a network of the user's own on a table."""
+
+    epochs: ClassVar[int] = 60
+    step_range: ClassVar[tuple[int, int]] = (300, 2000)
+    is_for_tuning: ClassVar[bool] = False
+
+    lr: float = setting(3e-3, "peak learning rate", search=(3e-4, 1e-2))
+    weight_decay: float = setting(0.1, "decoupled for adamw, an L2 term otherwise", search=(0.01, 3))
+    optimizer: str = setting("adamw", "sgd has momentum 0.9", choices=("adamw", "adam", "sgd"))
+    schedule: str = setting(
+        "cosine",
+        "how the learning rate falls; stepped is to a tenth after each 30% of the run",
+        choices=("cosine", "constant", "stepped"),
+    )
+    clip: float = setting(10.0, "largest norm of the gradient; 0 for no limit")
+    averaging: float = setting(
+        0.1, "share of the steps so far over which the weights are averaged", at_most=1
+    )
+    steps: int = setting(0, "training steps; 0 for as many as suit the number of rows")
+    batch_size: int = setting(128, "rows in a step, shared equally by the domains; 0 for all rows")
+    balance: bool = setting(False, "draw the classes of each domain equally often")
+    emphasis: int = setting(
+        1, "draw a row that contradicts a shortcut up to so many times as often", at_least=1
+    )
+    shortcut_steps: int = setting(100, "training steps of the model that finds the shortcut", at_least=1)
+    check_shortcut: bool = setting(False, "use emphasis only if a short trial of it finds a second cue")
+    shift: int = setting(0, "move each training image by up to so many pixels")
+    flip: bool = setting(False, "mirror half of the training images")
+    ensemble: int = setting(3, "how many of the best trials predict together", at_least=1)
+    checkpoints: int = setting(10, "how often the network is scored", at_least=1)
+    spacing: str = setting("quadratic", "of the checkpoints", choices=("quadratic", "even"))
+    precision: str = setting(
+        "full",
+        "mixed trains the encoder in bfloat16, and half in float16; auto takes what the GPUs are fast in",
+        choices=("full", "mixed", "half", "auto"),
+    )
+    hidden: int = setting(64, "width of the hidden layers of mlp, compact-cnn and signal-cnn", at_least=1)
+    width: int = setting(16, "width of z for mlp, compact-cnn and signal-cnn", at_least=1)
+    bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
+
+    def total_steps(self, n_rows: int) -> int:
+        fewest, most = self.step_range
+        return self.steps or min(max(self.epochs * n_rows // (self.batch_size or 1), fewest), most)
+
+    def rows_in_a_step(self, n_domains: int) -> int:
+        return self.batch_size
+
+    def stops(self, n_rows: int) -> list[int]:
+        """The checkpoints' steps. By default they are closer early on, where a small table peaks."""
+        total, count, power = self.total_steps(n_rows), self.checkpoints, 1 if self.spacing == "even" else 2
+        return sorted({math.ceil(total * n**power / count**power) for n in range(1, count + 1)})
+
+    @property
+    def repeats_one_batch(self) -> bool:
+        return not (self.batch_size or self.balance or self.emphasis > 1 or self.shift or self.flip)
+
+    def brief(self) -> Self:
+        """For the shortcut model. It has none of a trial's float settings, so that a stack can share it."""
+        kept = ("batch_size", "balance", "precision", "hidden", "width", "bins")
+        steps = min(self.shortcut_steps, self.steps or self.shortcut_steps)
+        plain = {"steps": steps, "checkpoints": 1, "emphasis": 1, "shift": 0, "flip": False}
+        plain |= {"check_shortcut": False}
+        return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
+
+    def lr_factor(self, progress: float) -> float:
+        if self.schedule == "stepped":
+            return 0.1 ** math.floor(round(progress * STAGES, 9))
+        return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
+
+
+class TableRecipe(Recipe):
+    """The defaults for `mlp` on a table. Few epochs at a high rate do as well at a new site as many."""
+
+    epochs = 7
+    step_range = (100, 2000)
+
+    lr: float = like(Recipe.lr, 6e-3, search=(2e-3, 2e-2))
+    checkpoints: int = like(Recipe.checkpoints, 5)
+    spacing: str = like(Recipe.spacing, "even")
+
+
+class ImageRecipe(Recipe):
+    """The defaults for networks that train on pixels from scratch."""
+
+    lr: float = like(Recipe.lr, 1e-2, search=(2e-3, 1.5e-2))
+    weight_decay: float = like(Recipe.weight_decay, 0.2, search=(0.01, 0.5))
+    averaging: float = like(Recipe.averaging, 0.05)
+    emphasis: int = like(Recipe.emphasis, 100)
+    check_shortcut: bool = like(Recipe.check_shortcut, True)
+    shift: int = like(Recipe.shift, 2)
+    ensemble: int = like(Recipe.ensemble, 1)
+    steps: int = like(Recipe.steps, 1000, at_least=1)
+    hidden: int = like(Recipe.hidden, 128)
+    width: int = like(Recipe.width, 32)
+
+
+class SignalRecipe(Recipe):
+    """The defaults for a network that trains on signals from scratch."""
+
+    lr: float = like(Recipe.lr, 1e-2, search=(2e-3, 2e-2))
+    steps: int = like(Recipe.steps, 600, at_least=1)
+    checkpoints: int = like(Recipe.checkpoints, 5)
+    width: int = like(Recipe.width, 32)
+
+
+class FeatureRecipe(Recipe):
+    """The defaults for an MLP on the features of images, texts or signals."""
+
+    epochs = 6
+    step_range = (200, 2000)
+
+    lr: float = like(Recipe.lr, 2e-3, search=(6e-4, 6e-3))
+    checkpoints: int = like(Recipe.checkpoints, 5)
+    spacing: str = like(Recipe.spacing, "even")
+    width: int = like(Recipe.width, 32)
+    bins: int = like(Recipe.bins, 0)
+
+
+class TuningRecipe(Recipe):
+    """The defaults for fine-tuning. The learning rate is DomainBed's."""
+
+    is_for_tuning = True
+
+    lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 3e-4))
+    weight_decay: float = like(Recipe.weight_decay, 0.01, search=(1e-3, 0.3))
+    steps: int = like(Recipe.steps, 1000, at_least=1)
+    batch_size: int = like(Recipe.batch_size, 48)
+    ensemble: int = like(Recipe.ensemble, 1)
+    checkpoints: int = like(Recipe.checkpoints, 4)
+    precision: str = like(Recipe.precision, "auto")
+
+
+class LinearRecipe(Recipe):
+    """The defaults for the linear encoder, whose few weights have farther to go."""
+
+    averaging: float = like(Recipe.averaging, 0.0)
+    lr: float = like(Recipe.lr, 3e-2, search=(3e-3, 0.3))
+    weight_decay: float = like(Recipe.weight_decay, 1e-3, search=(1e-5, 1e-2))
+    batch_size: int = like(Recipe.batch_size, 512)
+    ensemble: int = like(Recipe.ensemble, 1)
+
+
+UNPENALISED_SHARE = 0.1  # of the averaged weights, at most, at the first checkpoint
+LEAST_DELAY = 1.25  # times the warm-up: a step or two after it, the weights are still ERM's
+CROWDING = 5  # postponed checkpoints lie so many times closer than evenly spaced ones
+
+
+def checkpoint_steps(method: Method, recipe: Recipe, n_rows: int) -> list[int]:
+    """ERM's checkpoints, with the early ones postponed until just after the warm-up.
+
+    >>> from elsewhere.neural.methods import ERM, IIB
+    >>> checkpoint_steps(ERM(), Recipe(steps=1000), 1)
+    [10, 40, 90, 160, 250, 360, 490, 640, 810, 1000]
+    >>> checkpoint_steps(IIB(warmup=0.2), Recipe(steps=1000), 1)
+    [266, 280, 294, 308, 322, 360, 490, 640, 810, 1000]
+    """
+    usual = recipe.stops(n_rows)
+    total, count = usual[-1], len(usual)
+    if not (warmup := _unpenalised_steps(method, total)):
+        return usual
+    # At step t, the first w steps make up about (w / t) ** (1 / averaging) of the averaged weights.
+    settled = math.ceil(warmup * max(UNPENALISED_SHARE**-recipe.averaging, LEAST_DELAY))
+    start = max(warmup, min(settled, (warmup + total) // 2, total - count))
+    gap = max((total - start) // (CROWDING * count), 1)
+    return sorted({min(max(step, start + gap * n), total) for n, step in enumerate(usual, 1)})
+
+
+def ending_its_warmup(method: Method, total_steps: int) -> Method:
+    """The method, with a shorter warm-up if that would outlast a run of very few steps."""
+    last = (total_steps - 1) / total_steps
+    if isinstance(method, Penalised) and method.warmup > last:
+        return method.fix({"warmup": last})
+    return method
+
+
+def _unpenalised_steps(method: Method, total: int) -> int:
+    if isinstance(method, Penalised):  # in float32, as the loss compares them
+        return bisect_left(range(total - 1), np.float32(method.warmup), key=lambda n: np.float32(n / total))
+    return 1 if isinstance(method, DANN) and total > 1 else 0  # its weight rises from zero

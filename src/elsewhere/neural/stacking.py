@@ -1,0 +1,264 @@
+"""A network with all that its method adds to it: modules, optimisers for some of those, and state.
+
+Adam and SGD on a matrix of weights whose rows are trials.
+
+PyTorch's optimisers take one learning rate per tensor, and a stack needs one per row. The tests hold these
+equal to PyTorch's.
+
+Trials of one shape as one computation: their weights are the rows of a matrix.
+"""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+from torch.optim import Optimizer
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.types import Array, Json
+from elsewhere.neural.methods.method import Batch, Method, Step, weights_of
+from elsewhere.neural.networks.network import Network, has_tied_weights, own_state
+from elsewhere.neural.recipe import Recipe
+
+
+class Trainee(nn.Module):
+    """All that one trial trains.
+
+    Attributes:
+        kept: the method's `step.state`.
+        updates: how many steps each of its optimisers has taken.
+    """
+
+    def __init__(self, network: Network, method: Method, n_domains: int, device: torch.device) -> None:
+        super().__init__()
+        self.first_layers = set(network.encoder.modules())  # before `parts` adds any
+        parts = method.parts(network, n_domains)
+        _refuse_stray_optimizers(method, parts)
+        self.network, self.parts = network, nn.ModuleDict(parts)
+        self.to(device)
+        self.optimizers = method.optimizers(self.parts)
+        self.kept: dict[str, Any] = {}
+        self.updates = updates = Counter[str]()
+        for name, optimizer in self.optimizers.items():
+            if not set(weights_of(optimizer)) <= set(self.parts.parameters()):
+                raise InputError(
+                    f"{method.name}'s optimiser {name!r} has weights that are not those of its parts."
+                )
+            optimizer.register_step_post_hook(lambda *_, name=name: updates.update([name]))
+
+    def start_training(self, keeps_statistics: bool) -> None:
+        """A frozen layer stays in evaluation mode. So does a pretrained batch norm, as in DomainBed."""
+        self.train()
+        for layer in self.modules():
+            own = list(layer.parameters(recurse=False))
+            if own and not any(weight.requires_grad for weight in own):
+                layer.training = False
+        for layer in self.network.encoder.modules() if keeps_statistics else ():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer in self.first_layers:
+                layer.training = False
+
+    def trainable(self) -> dict[str, Tensor]:
+        """The weights that the method's loss trains."""
+        apart = {weight for optimizer in self.optimizers.values() for weight in weights_of(optimizer)}
+        return {name: w for name, w in self.named_parameters() if w.requires_grad and w not in apart}
+
+    def forward(
+        self, method: Method, batch: Batch, drawn: dict[str, Tensor], progress: float
+    ) -> dict[str, Tensor]:
+        step = Step(batch, self.network, self.parts, drawn, progress, {}, self.kept, self.optimizers)
+        terms = {"loss": method.loss(step), **step.terms}
+        for name, value in self.kept.items():
+            if method.stacks or not isinstance(value, Tensor | int | float):
+                raise InputError(
+                    f"step.state holds tensors and numbers, for a method that does not stack. {method.name} "
+                    + ("sets stacks." if method.stacks else f"put a {type(value).__name__} in {name!r}.")
+                )
+            self.kept[name] = value.detach().clone() if isinstance(value, Tensor) else value
+        return terms
+
+    def require_updates(self, method: Method) -> None:
+        if idle := [name for name in self.optimizers if not self.updates[name]]:
+            raise InputError(
+                f"{method.name} never stepped {listing(idle)}. Call step.update(name, loss) in its loss."
+            )
+
+    def own_state(self) -> tuple[Json, dict[str, Tensor]]:
+        """What the trainer's own optimiser does not hold, as numbers and as tensors."""
+        values = self._in_place() | {f"kept/{name}": value for name, value in self.kept.items()}
+        values |= {f"updates/{name}": count for name, count in self.updates.items()}
+        for name, optimizer in self.optimizers.items():
+            for index, moments in optimizer.state_dict()["state"].items():
+                values |= {f"moments/{name}/{index}/{key}": value for key, value in moments.items()}
+            values |= {f"lr/{name}/{n}": group["lr"] for n, group in enumerate(optimizer.param_groups)}
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        return {name: value for name, value in values.items() if name not in tensors}, tensors
+
+    def restore(self, stored: Mapping[str, Any], device: torch.device) -> None:
+        """From both halves of `own_state`."""
+        for name, value in self._in_place().items():
+            value.detach().copy_(stored[name])
+        self.kept |= {
+            n: v.to(device) if isinstance(v, Tensor) else v for n, v in _under("kept", stored).items()
+        }
+        self.updates.update(_under("updates", stored))
+        for name, optimizer in self.optimizers.items():
+            moments = (
+                _under(f"moments/{name}/{index}", stored) for index in range(len(weights_of(optimizer)))
+            )
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(moments))})
+            for n, group in enumerate(optimizer.param_groups):
+                group["lr"] = stored[f"lr/{name}/{n}"]
+
+    def _in_place(self) -> dict[str, Any]:
+        shared = self.trainable()
+        apart = {f"part.{n}": w for n, w in self.parts.named_parameters() if f"parts.{n}" not in shared}
+        return dict(self.named_buffers(prefix="buffer")) | apart
+
+
+def _under(folder: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(f"{folder}/"): v for name, v in values.items() if name.startswith(f"{folder}/")}
+
+
+def _refuse_stray_optimizers(method: Method, parts: Mapping[str, object]) -> None:
+    """One that the trainer does not know would never step, and its part would be trained the wrong way."""
+    modules = (each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules())
+    holders: Iterable[Mapping[str, object]] = [parts, vars(method), vars(type(method)), *map(vars, modules)]
+    if any(isinstance(value, Optimizer) for holder in holders for value in holder.values()):
+        raise InputError(
+            f"{method.name} makes an optimiser in parts, where nothing would step it. Return it from "
+            "optimizers(self, parts), and call step.update(name, loss). See docs/own-method.md."
+        )
+
+
+class Stack:
+    """The trials differ in their weights and float settings. They share the first one's buffers."""
+
+    def __init__(self, trainees: Sequence[Trainee], methods: Sequence[Method], device: torch.device) -> None:
+        rows = [
+            torch.cat([value.flatten() for value in trainee.trainable().values()]) for trainee in trainees
+        ]
+        self.weights = torch.stack(rows).detach().to(device).requires_grad_()
+        self.trainee, self.method = trainees[0], copy.copy(methods[0])
+        self.shapes = {name: value.shape for name, value in self.trainee.trainable().items()}
+        self.is_tied = has_tied_weights(self.trainee)
+        self.floats = {
+            name: torch.tensor([getattr(method, name) for method in methods], device=device)
+            for name, value in self.method.values().items()
+            if isinstance(value, float)
+        }
+
+    def terms(self, batch: Batch, drawn: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
+        """The loss and the logged terms, each with one value per trial."""
+
+        def of_one(weights: dict[str, Tensor], floats: dict[str, Tensor]) -> dict[str, Tensor]:
+            vars(self.method).update(floats)
+            terms: dict[str, Tensor] = functional_call(
+                self.trainee, weights, (self.method, batch, drawn, progress), tie_weights=self.is_tied
+            )
+            return terms
+
+        if len(self.weights) > 1:
+            stacked: dict[str, Tensor] = vmap(of_one)(self._named(self.weights), self.floats)
+            return stacked
+        floats = {name: values[0] for name, values in self.floats.items()}
+        return {name: term[None] for name, term in of_one(self._named(self.weights[0]), floats).items()}
+
+    def decay_divisors(self, progress: float) -> Tensor:
+        """For each trial, as a column."""
+        vars(self.method).update(self.floats)
+        return torch.as_tensor(self.method._decay_divisor(progress), device=self.weights.device).reshape(
+            -1, 1
+        )
+
+    def start_head(self, weight: Array, bias: Array) -> None:
+        """Set every trial's linear head."""
+        named = self._named(self.weights.detach())
+        for name, values in {"weight": weight, "bias": bias}.items():
+            named[f"network.head.0.{name}"].copy_(torch.from_numpy(values))
+
+    def network_state(self, weights: Tensor, statistics: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A copy of the network's part of one trial's weights and statistics, and of its other buffers."""
+        trained = self._named(weights) | statistics
+        state = own_state(self.trainee.network)
+        return {name: trained.get(f"network.{name}", value).clone() for name, value in state.items()}
+
+    def _named(self, weights: Tensor) -> dict[str, Tensor]:
+        pieces = weights.split([shape.numel() for shape in self.shapes.values()], dim=-1)
+        return {
+            name: piece.view(weights.shape[:-1] + shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
+
+
+MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
+FIRST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 500
+
+
+class StackedOptimizer:
+    """The buffers of batch norm among `buffers` are averaged as the weights are, to go on fitting them."""
+
+    def __init__(
+        self, weights: Tensor, recipes: Sequence[Recipe], buffers: Iterable[tuple[str, Tensor]] = ()
+    ) -> None:
+        self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
+        rows = [
+            [recipe.lr, recipe.weight_decay, recipe.clip or torch.inf, recipe.averaging] for recipe in recipes
+        ]
+        self.lr, self.decay, self.clip, self.window = torch.tensor(rows).to(self.weights).split(1, dim=1)
+        self.clips = any(recipe.clip for recipe in recipes)
+        self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        # A checkpoint in mid-run is partly the luck of its last steps, which selection would take for merit.
+        self.averages = any(recipe.averaging for recipe in recipes)
+        self.average = self.weights.clone() if self.averages else self.weights
+        self.running = {name: value for name, value in buffers if self.averages and ".running_" in name}
+        self.statistics = {name: value.repeat(len(recipes), 1) for name, value in self.running.items()}
+
+    def tensors(self) -> dict[str, Tensor]:
+        tensors = {"weights": self.weights, "mean": self.mean, "square": self.square}
+        return tensors | {"average": self.average} | self.statistics if self.averages else tensors
+
+    def step(self, gradient: Tensor, lr_factor: float, decay_divisors: Tensor | None = None) -> None:
+        self.count += 1
+        self._descend(
+            gradient, lr_factor, self.decay if decay_divisors is None else self.decay / decay_divisors
+        )
+        if self.averages:
+            share = 1 / (1 + self.window * (self.count - 1))
+            self.average.lerp_(self.weights, share)
+            for name, value in self.running.items():
+                self.statistics[name].lerp_(value, share)
+
+    def _descend(self, gradient: Tensor, lr_factor: float, decay: Tensor) -> None:
+        lr = self.lr if lr_factor == 1 else self.lr * lr_factor
+        if self.clips:
+            gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
+        if self.kind == "adamw":
+            self.weights.mul_(1 - lr * decay)
+        else:
+            gradient = gradient.addcmul(self.weights, decay)
+        if self.kind == "sgd":
+            self.weights.addcmul_(self.mean.mul_(MOMENTUM).add_(gradient), -lr)
+            return
+        self.mean.lerp_(gradient, 1 - MOMENTUM)
+        self.square.mul_(SQUARE_MOMENTUM).addcmul_(gradient, gradient, value=1 - SQUARE_MOMENTUM)
+        scale = (self.square / (1 - SQUARE_MOMENTUM**self.count)).sqrt_().add_(EPSILON)
+        self.weights.addcdiv_(self.mean * lr, scale, value=-1 / (1 - MOMENTUM**self.count))
+
+
+class LossScale:
+    """Multiplies the loss so that small gradients survive float16. It halves when they overflow."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self.weights, self.scale = weights, torch.full_like(weights[:, :1], FIRST_SCALE).detach()
+
+    def gradient(self, losses: Tensor) -> Tensor:
+        """Zero for a trial that overflowed. Finding that out here stalls no GPU."""
+        scaled = torch.autograd.grad(losses @ self.scale[:, 0].clone(), self.weights)[0]
+        is_finite = scaled.isfinite().all(1, keepdim=True)
+        gradient = torch.where(is_finite, scaled / self.scale, 0)
+        self.scale.mul_(torch.where(is_finite, 2 ** (1 / STEPS_TO_DOUBLE), 0.5))
+        return gradient

@@ -1,0 +1,1 @@
+"""The papers' experiments, and the logs of DomainBed's sweeps."""

@@ -1,0 +1,159 @@
+"""Each published table or figure, as a declaration, and the commands that run one."""
+
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from importlib.metadata import version
+from pathlib import Path
+
+import loky
+import torch
+
+from elsewhere.core.devices import choose_devices
+from elsewhere.core.errors import InputError, require_count, unknown
+from elsewhere.core.files import require_unused, write_json
+from elsewhere.core.types import Json
+from elsewhere.data.benchmarks import lacking
+from elsewhere.research import decisive, iib_experiments, reproduction, result_tables, twins_experiments
+from elsewhere.research.measuring import Estimate, Estimator, Measurement, Place
+from elsewhere.research.protocols import reductions
+from elsewhere.research.result_tables import Experiment, Results, Sweeps
+from elsewhere.study.execution.placement import as_jobs
+
+EXPERIMENTS = {
+    experiment.name: experiment
+    for experiment in (*iib_experiments.EXPERIMENTS, *twins_experiments.EXPERIMENTS)
+}
+SMOKE, LAPTOP, PAPER, DECISIVE = PRESETS = ("smoke", "laptop", "paper", "decisive")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """How much of an experiment to run.
+
+    Attributes:
+        caps: the most `seeds` or `trials`, where they are limited.
+        only: shell patterns for the titles of the sweeps to run. With none, all run.
+    """
+
+    preset: str
+    methods: Sequence[str] = ()
+    caps: dict[str, int] = field(default_factory=dict)
+    only: Sequence[str] = ()
+
+
+def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
+    """Run what the folder lacks, write the result there in every format, and return it."""
+    experiment, sweeps = _declared(name, scope)
+    require_count("seed", seed, at_least=0)
+    hardware = _hardware(place)
+    if not (place.out / reproduction.MARKER).is_file():
+        require_unused(place.out)
+        write_json(place.out / reproduction.MARKER, {})
+    missing, measured, notes = _missing(sweeps, place), {}, list(experiment.notes)
+    for title, sweep in sweeps.items():
+        if title not in missing:
+            measurement = Measurement(sweep, seed, place)
+            measured[title] = measurement.run(title)
+            sentences = (note for note in measurement.plan.data.notes if "\n" not in note)  # not its tables
+            notes += [f"{sweep.benchmark}: {sentence}" for sentence in sentences]
+    results = Results(sweeps, measured)
+    tables = experiment.tables(results)
+    if scope.preset == SMOKE:
+        for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
+            cell["published"] = None
+    else:
+        tables.append(result_tables.margins_table(experiment.margins(results)))
+        notes += result_tables.levelling(results)
+    result = {
+        "experiment": name,
+        "source": experiment.source,
+        "preset": scope.preset,
+        "methods": sorted(set(scope.methods)),
+        "caps": scope.caps,
+        "only": sorted(set(scope.only)),
+        "seed": seed,
+        "tables": [table for table in tables if table["rows"]],
+        "reductions": [] if scope.preset == SMOKE else reductions(sweeps, experiment.sweeps(True)),
+        "notes": list(dict.fromkeys(notes)),
+        "missing": list(dict.fromkeys(missing.values())),
+        "seeds": sorted({sweep.seeds for title, sweep in sweeps.items() if title in measured}),
+        "chosen": {
+            title: {
+                method: each.chosen[: 1 if sweeps[title].searched else None] for method, each in of.items()
+            }
+            for title, of in measured.items()
+        },
+        "hardware": hardware,
+        "versions": {package: version(package) for package in ("elsewhere", "torch")},
+    }
+    reproduction.write(result, place.out)
+    return result
+
+
+def dry_run(name: str, scope: Scope, place: Place) -> Iterator[tuple[str, Estimate, str | None]]:
+    """Each sweep's name and size, and the command that gets its data if that is missing."""
+    sweeps = _declared(name, scope)[1]
+    missing, estimate = _missing(sweeps, place), Estimator(as_jobs(place.jobs), place.device)
+    return ((title, estimate(sweep), missing.get(title)) for title, sweep in sweeps.items())
+
+
+def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
+    if name not in EXPERIMENTS:
+        raise unknown("experiment", name, EXPERIMENTS)
+    if scope.preset not in PRESETS:
+        raise unknown("preset", scope.preset, PRESETS)
+    for what, most in scope.caps.items():
+        require_count(what, most)
+    sweeps = EXPERIMENTS[name].sweeps(scope.preset in (PAPER, DECISIVE))
+    if scope.preset == DECISIVE:
+        if name not in decisive.PLANS:
+            raise InputError(
+                f"{name} has no decisive preset, since no small part settles it. Use --preset paper."
+            )
+        sweeps = decisive.PLANS[name](sweeps)
+    sweeps = _matching(sweeps, scope.only) if scope.only else sweeps
+    sweeps = _of_methods(sweeps, scope.methods) if scope.methods else sweeps
+    return EXPERIMENTS[name], {
+        title: (sweep.smoke() if scope.preset == SMOKE else sweep).capped(**scope.caps)
+        for title, sweep in sweeps.items()
+    }
+
+
+def _matching(sweeps: Sweeps, patterns: Sequence[str]) -> Sweeps:
+    for pattern in patterns:
+        if not any(fnmatchcase(title, pattern) for title in sweeps):
+            raise unknown("comparison of this experiment", pattern, sweeps)
+    return {title: sweep for title, sweep in sweeps.items() if any(fnmatchcase(title, p) for p in patterns)}
+
+
+def _of_methods(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
+    """A method's name stands for all its rows, such as its ablations."""
+    known = dict.fromkeys(method.name for sweep in sweeps.values() for method in sweep.methods.values())
+    for name in names:
+        if name not in known:
+            raise unknown("method of this experiment", name, known)
+    return {
+        title: replace(sweep, methods=methods)
+        for title, sweep in sweeps.items()
+        if (methods := {row: method for row, method in sweep.methods.items() if method.name in names})
+    }
+
+
+def _missing(sweeps: Sweeps, place: Place) -> dict[str, str]:
+    commands = {title: lacking(s.benchmark, place.data_dir) for title, s in sweeps.items() if not s.generated}
+    return {title: command for title, command in commands.items() if command}
+
+
+def _hardware(place: Place) -> str:
+    if place.ray:
+        return "a Ray cluster"
+    described = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", described.read_text()) if described.exists() else None
+    processor = named[1] if named else platform.processor() or platform.machine()
+    cores = "1 core" if (count := loky.cpu_count()) == 1 else f"{count} cores"
+    gpus = [name for name in choose_devices(place.device, True) if name != "cpu"]
+    cards = [torch.cuda.get_device_name(gpu) if gpu != "mps" else gpu for gpu in gpus]
+    return ", ".join([processor, cores, *cards])

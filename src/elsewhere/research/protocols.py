@@ -1,0 +1,301 @@
+"""The papers' protocols in full, and what the laptop preset makes of each.
+
+A reduced preset runs only the first trials of a search. So each starts with its paper's best weight, if one
+is named, or else with a mild one.
+
+How a preset falls short of the paper's protocol. It is read from the declarations, to omit nothing.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from elsewhere.core.settings import Between, From
+from elsewhere.data.benchmarks.photo_sets import PHOTOS
+from elsewhere.neural.domainbed_recipe import SEARCHES
+from elsewhere.neural.methods import (
+    ERM,
+    IBERM,
+    IBIRM,
+    IIB,
+    IRM,
+    METHODS,
+    MLDG,
+    Method,
+    TwinsDirect,
+    TwinsERM,
+    TwinsIRM,
+)
+from elsewhere.research.paper_variants import AuthorsIIB, Complement, NeckedERM, Odds, SummedIIB, grid
+from elsewhere.research.result_tables import Sweeps
+from elsewhere.research.sweeps import Sweep
+
+# Our recipe's own additions, all turned off.
+PLAIN = {"averaging": 0, "emphasis": 1, "shift": 0, "ensemble": 1, "clip": 0, "spacing": "even"}
+PLAIN |= {"optimizer": "adam", "schedule": "constant", "weight_decay": 0, "precision": "full"}
+
+MU: list[Any] = [1e-2, 1e-4, 1e-3, 1e-1, 1]
+
+
+def iib(kind: type[IIB] = AuthorsIIB, **settings: Any) -> IIB:
+    """As in its authors' code, which made the published figures, with its paper's search."""
+    searched = {"invariance": From(1, 100, 10), "compression": From(1e-4, 1e-3, 1e-4)}
+    return kind().fix({"objective": "joint", "domain_head": "code", "warmup": 0} | searched | settings)
+
+
+def twins(kind: type[Method], **settings: Any) -> Method:
+    return kind().fix({"pairs": "same-class", "warmup": 0} | settings)
+
+
+def only(methods: Mapping[str, Method], names: Sequence[str]) -> dict[str, Method]:
+    return {name: methods[name] for name in names}
+
+
+# The linear unit tests of Aubin et al.
+
+_IRM = {"invariance": Odds(1e-3, 10**-0.3, 9), "offset": True, "unbiased": False, "reduction": "sum"}
+_IRM |= {"rescale_decay": False}
+_IB = {"compression": Complement(1e-2, 1, 0.1), "warmup": 0}
+_PUBLISHED_MU, _WIDE_MU = From(1e-3, 1e-1, 1e-2), From(1e-3, 1e3, 1)
+LINEAR_METHODS: dict[str, Method] = {
+    "erm": ERM(),
+    "ib-erm": IBERM().fix(_IB),
+    "irm": IRM(warmup=0).fix(_IRM),
+    "ib-irm": IBIRM().fix(_IRM | _IB),
+    "twins-erm": twins(TwinsERM, alignment=_PUBLISHED_MU),
+    "twins-irm": twins(TwinsIRM, alignment=_PUBLISHED_MU, **_IRM),
+    "twins-erm, wide": twins(TwinsERM, alignment=_WIDE_MU),
+    "twins-irm, wide": twins(TwinsIRM, alignment=_WIDE_MU, **_IRM),
+    "iib": iib(IIB, objective="minimax", compression=From(0.0128, 0.128, 0.0128)),  # β for 128 rows
+    "oracle": ERM(),
+}
+
+
+def unit_test(example: str, environments: int, names: Sequence[str]) -> Sweep:
+    """Of 12,500 rows, 10,000 are trained or tested on."""
+    searched = {"lr": From(1e-4, 1e-2, 1e-3), "weight_decay": From(1e-6, 1e-2, 0)}
+    return Sweep(
+        benchmark=f"linear-{example}",
+        options={"environments": environments, "rows": 12_500, "oracle": "oracle" in names},
+        methods=only(LINEAR_METHODS, names),
+        settings=PLAIN | searched | {"steps": 10_000, "batch_size": 0, "checkpoints": 1},
+        encoder="linear",
+        metric="mse" if example.startswith("1") else "accuracy",
+        trials=20,
+        seeds=50,
+        searched=50,
+    )
+
+
+# CS-CMNIST, as Ahuja et al. train it.
+
+_WEIGHTS: list[Any] = [round(f * w, 9) for f in (1, 1.2, 1.4, 1.6, 1.8) for w in (0.1, 1, 10, 100, 1e3, 1e4)]
+_FEW: list[Any] = [0.1, 1, 0.5, 10, 100, 0]
+_LAMBDAS: list[Any] = [10, 1, 100]
+_BETAS: list[Any] = [1e-4, 1e-3]
+
+
+def _divided_if_large(settings: dict[str, Any]) -> dict[str, Any]:
+    """Ahuja et al. divide IRM's loss by 1 + λ only where λ is over 1."""
+    return settings | {"rescale": [weight > 1 for weight in settings["invariance"]]}
+
+
+CS_METHODS: dict[str, Method] = {
+    "erm": ERM(),
+    "irm": IRM(warmup=0).fix(_divided_if_large({"invariance": _WEIGHTS})),
+    "ib-erm": IBERM(warmup=0).fix({"compression": _WEIGHTS}),
+    "ib-irm": IBIRM(warmup=0, variance="pooled").fix(
+        _divided_if_large(grid(invariance=_FEW, compression=_FEW))
+    ),
+    "iib, no invariance": iib(invariance=0, compression=_BETAS),
+    "iib, no compression": iib(invariance=_LAMBDAS, compression=0),
+    "iib": iib(**grid(compression=_BETAS, invariance=_LAMBDAS)),
+    "iib, no neck": iib(SummedIIB, **grid(compression=_BETAS, invariance=_LAMBDAS)),
+    "erm, with the neck": NeckedERM(),
+    "twins-erm": twins(TwinsERM, alignment=MU),
+    "twins-irm": twins(TwinsIRM, **_divided_if_large(grid(invariance=_FEW[:-1], alignment=MU))),
+    "twins-direct": TwinsDirect(warmup=0).fix({"alignment": MU}),
+}
+SGD = {"optimizer": "sgd", "lr": 0.1, "schedule": "stepped"}
+ADAM = {"optimizer": "adam", "lr": 1e-3, "schedule": "constant"}  # DomainBed's default
+
+
+def reference(benchmark: str, methods: Mapping[str, Method], optimizer: Mapping[str, object] = SGD) -> Sweep:
+    return Sweep(
+        benchmark=benchmark,
+        methods=methods,
+        settings={**PLAIN, **optimizer, "steps": 2001, "batch_size": 256, "checkpoints": 10},
+        encoder="ahuja-cnn",
+        trials=36,
+        seeds=5,
+        searched=5,
+        probes_entropy=True,
+    )
+
+
+def as_domainbed(reference: Sweep) -> Sweep:
+    """The same cells under DomainBed's defaults for small images."""
+    settings = {**reference.settings, **ADAM, "steps": 5001, "batch_size": 128}
+    return replace(reference, settings=settings, encoder="domainbed-cnn")
+
+
+def on_a_laptop(reference: Sweep, seeds: int) -> Sweep:
+    settings = {**reference.settings, "batch_size": 128}
+    return replace(reference, settings=settings, encoder="bare-cnn", trials=2, seeds=seeds, searched=1)
+
+
+def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
+    """Every method in the form that `compare` gives it."""
+    methods: dict[str, Method] = {kind.name: kind() for kind in METHODS}
+    methods |= {"iib, no invariance": IIB(invariance=0), "iib, no compression": IIB(compression=0)}
+    return Sweep(
+        benchmark=benchmark,
+        methods=only(methods, names),
+        settings={"checkpoints": 1},
+        encoder="compact-cnn",
+        trials=8 if full else 1,
+        seeds=5 if full else 2,
+        searched=5 if full else 1,
+    )
+
+
+# DomainBed. Its own first trials have weights of up to 100, which stall a short run.
+
+_MILD = From(0.1, 1e5, 0.1)
+DOMAINBED_METHODS: dict[str, Method] = {
+    kind.name: kind().fix(SEARCHES.get(kind.name, {})) for kind in METHODS
+}
+DOMAINBED_METHODS |= {
+    "irm": DOMAINBED_METHODS["irm"].fix({"invariance": _MILD}),
+    "vrex": DOMAINBED_METHODS["vrex"].fix({"invariance": _MILD}),
+    "ib-erm": DOMAINBED_METHODS["ib-erm"].fix({"compression": _MILD}),
+    "ib-irm": DOMAINBED_METHODS["ib-irm"].fix({"invariance": _MILD, "compression": _MILD}),
+    "mldg": MLDG().fix({"transfer": SEARCHES["mldg"]["transfer"]}),  # its trial step needs its recipe's rate
+    "iib": iib(),
+    "iib, no invariance": iib(invariance=0),
+    "iib, no compression": iib(compression=0),
+    "erm, with the neck": NeckedERM(),
+    "twins-irm": twins(
+        TwinsIRM, alignment=[1e-2, 1e-1, 1e-3, 1e-4], **SEARCHES["irm"] | {"invariance": _MILD}
+    ),
+}
+
+
+def small_images(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
+    domains = 5 if benchmark == "rotated-mnist" else 2
+    searched = {
+        "lr": From(10**-4.5, 10**-2.5, 1e-3),
+        "batch_size": From(8 * domains, 512 * domains, 64 * domains),
+    }
+    settings = PLAIN | searched | {"steps": 5001, "checkpoints": 50}
+    return Sweep(benchmark=benchmark, methods=methods, settings=settings, encoder=encoder, trials=20, seeds=3)
+
+
+def _large_image_search(domains: int, usual_rows: int, most_rows: int = 45) -> dict[str, object]:
+    """The rows are those that a step takes from each domain."""
+    return {
+        "lr": From(1e-5, 10**-3.5, 5e-5),
+        "weight_decay": From(1e-6, 1e-2, 0),
+        "batch_size": From(8 * domains, most_rows * domains, usual_rows * domains),
+    }
+
+
+def iib_authors(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
+    """Their code does not count their own benchmarks as small images, so those get the photos' search."""
+    steps = 10_001 if benchmark == "cross-lines" else 5001
+    sweep = small_images(benchmark, methods, encoder)
+    return replace(sweep, settings={**sweep.settings, **_large_image_search(2, 64), "steps": steps})
+
+
+def shortened(sweep: Sweep, steps: int, batch_size: int, checkpoints: int, **changes: Any) -> Sweep:
+    """One trial of a small CNN, at the learning rate for small images."""
+    settings = {"steps": steps, "batch_size": batch_size, "checkpoints": checkpoints, "lr": ADAM["lr"]}
+    small = replace(sweep, settings={**sweep.settings, **settings}, encoder="bare-cnn", trials=1)
+    return replace(small, **changes)
+
+
+def photos(benchmark: str, methods: Mapping[str, Method], resnet: int, full: bool) -> Sweep:
+    domains, large = len(PHOTOS[benchmark].domains) - 1, benchmark == "domainnet"
+    searched = _large_image_search(domains, 32, 32 if large else 45)
+    paper = Sweep(
+        benchmark=benchmark,
+        methods=methods,
+        settings=PLAIN | searched | {"steps": 5001, "checkpoints": 5 if large else 17},
+        encoder=f"resnet{resnet}.tv_in1k",
+        finetune="all",
+        trials=20,
+        seeds=3,
+    )
+    on_features = {"steps": 500, "checkpoints": 5, "batch_size": 96, "lr": From(10**-4.5, 10**-2.5, 1e-3)}
+    settings = {**paper.settings, **on_features}
+    laptop = replace(paper, settings=settings, encoder="resnet18", finetune="none", most_rows=4000, trials=8)
+    return paper if full else laptop
+
+
+WORDS = {
+    "trials": "trials, at most",
+    "searched": "seeds that search",
+    "unsearched": "one trial for",
+    "test_domains": "test domains",
+    "most_rows": "rows of a domain, at most",
+    "batch_size": "batch size",
+}
+
+
+def reductions(ours: Sweeps, paper: Sweeps) -> list[str]:
+    """A sentence for each group of sweeps with the same differences."""
+    groups = defaultdict(list)
+    for name, sweep in ours.items():
+        full = replace(paper[name], methods={row: paper[name].methods[row] for row in sweep.methods})
+        if differences := "; ".join(_differences(sweep, full)):
+            groups[differences].append(name)
+    return [
+        f"{'All' if len(names) == len(ours) else _named(names)}: {differences}."
+        for differences, names in groups.items()
+    ]
+
+
+def _named(names: list[str]) -> str:
+    """Names that are all the combinations of their parts are listed by part.
+
+    >>> _named(["a, x", "a, y", "b, x", "b, y"]), _named(["a, x", "b, y"])
+    ('a / b, x / y', 'a, x and b, y')
+    >>> _named(["a, x", "b, x", "a, y"]), _named(["a", "a, x"])
+    ('a / b, x and a, y', 'a and a, x')
+    """
+    parts = [name.split(", ") for name in names]
+    axes = [dict.fromkeys(axis) for axis in zip(*parts, strict=False)]
+    if math.prod(map(len, axes)) == len(names) and len(set(map(len, parts))) == 1:
+        return ", ".join(" / ".join(axis) for axis in axes)
+    varied = next((place for place, axis in enumerate(axes) if place and len(axis) > 1), None)
+    if varied is None:
+        return " and ".join(names)
+    groups = ([n for n, p in zip(names, parts, strict=True) if p[varied] == part] for part in axes[varied])
+    return " and ".join(map(_named, groups))
+
+
+def _differences(ours: Sweep, paper: Sweep) -> Iterator[str]:
+    here, there = _flat(ours), _flat(paper)
+    for name in here | there:
+        if (used := here.get(name)) != (full := there.get(name)):
+            yield f"{WORDS.get(name, name)} {_shown(used)} (paper: {_shown(full)})"
+
+
+def _flat(sweep: Sweep) -> dict[str, object]:
+    plain = {field.name: getattr(sweep, field.name) for field in fields(sweep)}
+    methods = {
+        f"{name}.{setting}": value
+        for name, method in plain.pop("methods").items()
+        for setting, value in method.given().items()
+    }
+    return {**plain.pop("settings"), **plain.pop("options"), **plain, **methods}
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Between):
+        return f"{value.low:.4g} to {value.high:.4g}"
+    if isinstance(value, tuple):
+        return " / ".join(value) or "not limited"
+    return "all" if value is None else f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,1 @@
+"""What a study is asked to do, and which rows train and test."""

@@ -1,0 +1,1 @@
+"""What a study found: its summary, with the estimates and diagnostics in it."""

@@ -1,0 +1,1 @@
+"""The candidates of a study, and the rules that choose among them."""

@@ -1,0 +1,178 @@
+"""How far a score could be off by the luck of its rows, and the scale on which such errors are normal.
+
+Intervals and paired tests. Student's t, since a bootstrap over a few domains covers too little.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from statistics import NormalDist, fmean, stdev
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import ndtr, stdtr, stdtrit
+
+from elsewhere.core.seeds import generator
+from elsewhere.core.types import Array
+from elsewhere.targets import Target
+from elsewhere.targets.metrics import Groups, Metric
+
+DRAWS, VALUES_AT_ONCE = 200, 10_000
+# Of large data a part is resampled, and its errors are scaled down to those of the whole.
+MOST_VALUES, FEWEST_ROWS, FEWEST_SUBJECTS = 20_000, 200, 100
+Z = NormalDist().inv_cdf(0.975)
+TINY = 1e-300
+
+
+class Scored(NamedTuple):
+    """Predictions with their targets, in `cells` that get a score each.
+
+    Attributes:
+        subject: each row's. The rows of a subject are resampled together.
+    """
+
+    y: Array
+    predictions: Array
+    target: Target
+    cells: Groups
+    subject: Array
+
+    def scores(self, metric: Metric) -> Array:
+        return metric.by_group(self.y, self.predictions, self.target, self.cells)
+
+    def deviations(self, metric: Metric) -> Array:
+        """How each cell's score moves under a bootstrap, `[draws, cells]`.
+
+        Each draw is a random half of the subjects, which varies as much as a full resample at half the cost.
+        The draws depend on the rows alone, so those of two models can be subtracted.
+        """
+        rng, (subjects, subject) = generator(0, "bootstrap"), np.unique(self.subject, return_inverse=True)
+        shares = self._shares(subject)
+        part = np.flatnonzero(rng.random(len(subjects))[subject] < shares[self.cells.index_of])
+        kept, of_row = np.unique(subject[part], return_inverse=True)
+        halves = (part[rng.integers(2, size=len(kept), dtype=bool)[of_row]] for _ in range(DRAWS))
+        at_once = max(VALUES_AT_ONCE // max(len(part) * self.target.n_outputs, 1), 1)
+        draws = np.vstack(
+            [self._scores_of(list(islice(halves, at_once)), metric) for _ in range(0, DRAWS, at_once)]
+        )
+        counts = np.isfinite(draws).sum(0).clip(1)
+        # A draw in which a score is undefined counts as no deviation, and the others make up for it.
+        deviations: Array = np.nan_to_num(draws - np.nansum(draws, 0) / counts)
+        deviations *= np.sqrt(shares * DRAWS / counts)
+        return deviations
+
+    def estimates(self, metric: Metric) -> "Estimates":
+        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.sums())
+
+    def _scores_of(self, draws: list[Array], metric: Metric) -> Array:
+        """`[draws, cells]`, for some sets of rows. Small ones are scored much faster together."""
+        rows, size = np.concatenate(draws), self.cells.size
+        draw = np.arange(len(draws)).repeat([len(each) for each in draws])
+        cells = Groups(draw * size + self.cells.index_of[rows], len(draws) * size)
+        return metric.by_group(self.y[rows], self.predictions[rows], self.target, cells).reshape(-1, size)
+
+    def _shares(self, subject: Array) -> Array:
+        """The share of each cell's subjects that is resampled."""
+        cells = self.cells
+        most = max(MOST_VALUES / max(len(self.target.classes), 2) / cells.size, FEWEST_ROWS)
+        first = np.unique(subject * cells.size + cells.index_of, return_index=True)[1]
+        n_subjects = np.bincount(cells.index_of[first], minlength=cells.size)
+        shares: Array = np.maximum(most / cells.sums().clip(1), FEWEST_SUBJECTS / n_subjects.clip(1))
+        return shares.clip(max=1)
+
+
+class Estimates(NamedTuple):
+    """Scores, and the same as `values` with standard `errors` on a scale that has no bounds.
+
+    That is the logit of a share, the logarithm of an error, and for R² that of the unexplained share.
+    """
+
+    metric: Metric
+    scores: Array
+    values: Array
+    errors: Array
+
+    @classmethod
+    def of(cls, metric: Metric, scores: Array, deviations: Array, sizes: Array) -> Self:
+        """A perfect score, or a single row, does not move under a bootstrap. So errors have a floor."""
+        errors, sizes = np.hypot.reduce(deviations, 0, initial=0) / np.sqrt(len(deviations)), sizes.clip(1)
+        if is_share(metric):
+            shares = (scores * sizes + 0.5) / (sizes + 1)
+            slopes = shares * (1 - shares)
+            binomial = 1 / np.sqrt(sizes * slopes)
+            return cls(metric, scores, np.log(shares / (1 - shares)), np.maximum(errors / slopes, binomial))
+        sizes_of_errors = (1 - scores if metric.higher_is_better else scores).clip(TINY)
+        values = -metric.sign * np.log(sizes_of_errors)
+        return cls(metric, scores, values, np.maximum(errors / sizes_of_errors, 1 / sizes))
+
+    def intervals(self) -> Array:
+        """The 95% interval of each score, `[scores, 2]`."""
+        low, high = (as_scores(self.metric, self.values + side * Z * self.errors) for side in (-1, 1))
+        return np.column_stack([np.minimum(low, self.scores), np.maximum(high, self.scores)])
+
+
+def wilson(share: float, rows: int, z: float = Z) -> tuple[float, float]:
+    """Wilson's interval for a share of some rows, `z` standard errors wide on each side.
+
+    >>> [round(end, 3) for end in wilson(0.1, 10)]
+    [0.018, 0.404]
+    """
+    z2 = z**2 / rows
+    centre, reach = share + z2 / 2, math.sqrt(max(z2 * share * (1 - share), 0) + z2**2 / 4)
+    return (centre - reach) / (1 + z2), (centre + reach) / (1 + z2)
+
+
+def is_share(metric: Metric) -> bool:
+    return metric.bounds == (0, 1)
+
+
+def as_scores(metric: Metric, values: Array) -> Array:
+    """Back from the scale of `Estimates`."""
+    if is_share(metric):
+        return np.asarray((1 + np.tanh(values / 2)) / 2)
+    errors = np.exp(np.minimum(-metric.sign * values, -np.log(TINY)))
+    return np.asarray(1 - errors if metric.higher_is_better else errors.clip(*metric.bounds))
+
+
+LEVEL = 0.05
+# Each fold trains on the others' test rows, which can double the variance of a mean over folds.
+SHARED_ROWS = math.sqrt(2)
+
+
+def interval(
+    values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
+) -> list[float] | None:
+    """The 95% interval of the mean, cut to the values that it can take."""
+    if len(values) < 2:
+        return None
+    half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * standard_error(values)
+    return [max(fmean(values) - half, bounds[0]), min(fmean(values) + half, bounds[1])]
+
+
+def standard_error(values: Sequence[float]) -> float:
+    return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0.0
+
+
+def p_value(differences: Sequence[float]) -> float:
+    """Of the two-sided paired t-test. Differences with no spread at all give it nothing to go on."""
+    if standard_error(differences) == 0:
+        return 1.0
+    t = fmean(differences) / standard_error(differences)
+    return float(2 * stdtr(len(differences) - 1, -abs(t)))
+
+
+def p_value_of_rows(difference: float, error: float) -> float:
+    """The chance of such a difference from the luck of the scored rows, whose standard `error` is given.
+
+    Repeats score the same rows again, and a few domains can agree by chance. Neither makes this smaller.
+    """
+    return float(2 * ndtr(-abs(difference) / (SHARED_ROWS * error))) if error else 0.0
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """Holm's correction for making several tests."""
+    adjusted, largest = {}, 0.0
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        largest = max(largest, min(1.0, (len(p_values) - rank) * p_values[name]))
+        adjusted[name] = largest
+    return adjusted

@@ -1,1 +1,0 @@
-"""What every part that uses PyTorch shares: losses, devices, its global state, and files of tensors."""

@@ -1,0 +1,161 @@
+"""Pretrained models behind a firewall that drops packets, which a silent server on loopback stands for."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import zlib
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+import timm
+import torch
+from kinds import notes_table, save_sentence_model
+from photos import save_timm, save_transformers
+
+import elsewhere as ew
+from elsewhere.features.backbones import hub as downloads
+from elsewhere.features.backbones import image_models
+from elsewhere.features.backbones.language import POOLING, SentenceModel
+
+REVISION = "c0ffee01" * 5
+
+
+def put_the_hub_at(port, tmp_path, monkeypatch):
+    address, constants = f"http://127.0.0.1:{port}", huggingface_hub.constants
+    for name, value in {"HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A socket that accepts connections and never answers, in the Hub's place. The cache is empty."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        put_the_hub_at(server.getsockname()[1], tmp_path, monkeypatch)
+        monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.5)
+        yield server
+
+
+def was_asked(server):
+    try:
+        server.accept()[0].close()
+    except BlockingIOError:
+        return False
+    return True
+
+
+def cache(folder, repository):
+    root = folder.parent / "hub" / f"models--{repository.replace('/', '--')}"
+    shutil.copytree(folder, root / "snapshots" / REVISION)
+    (root / "refs").mkdir()
+    (root / "refs/main").write_text(REVISION)
+    return root / "snapshots" / REVISION
+
+
+def test_a_run_with_text_goes_on_with_the_words_alone(hub, tmp_path):
+    notes_table().to_csv(tmp_path / "notes.csv", index=False)
+    line = "-m elsewhere fit notes.csv --target ill --domain site --method linear --trials 1 --jobs 1 --out m"
+    empty = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], str(tmp_path / "hub"))
+    done = subprocess.run(
+        [sys.executable, *line.split()],
+        cwd=tmp_path,
+        env=os.environ | empty,
+        capture_output=True,
+        text=True,
+        timeout=200,
+        check=True,
+    )
+    assert "by their words alone" in done.stderr
+    assert "The Hub gave no answer in 5 seconds." in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("load", "name"),
+    [
+        (SentenceModel.pretrained, "a/b"),
+        (image_models.pretrained, "a/b"),
+        (image_models.pretrained, "resnet18"),
+    ],
+)
+def test_a_model_that_is_not_cached_is_given_up(load, name, hub):
+    with pytest.raises(ew.InputError, match=r"The Hub gave no answer in 0\.5 seconds"):
+        load(name)
+    assert was_asked(hub)
+
+
+def test_a_cached_sentence_model_asks_nothing(hub, tmp_path):
+    folder = save_sentence_model(tmp_path / "bert")
+    (folder / POOLING).parent.mkdir()
+    (folder / POOLING).write_text('{"pooling_mode_cls_token": true}')
+    cache(folder, "someone/tiny")
+    model = SentenceModel.pretrained("someone/tiny")
+    assert (model.fingerprint, model.pools_first) == (SentenceModel.pretrained(str(folder)).fingerprint, True)
+    assert not was_asked(hub)
+
+
+def test_a_model_that_transformers_cached_without_its_pooling_is_used_if_the_hub_is_silent(hub, tmp_path):
+    (cache(save_sentence_model(tmp_path / "bert"), "someone/tiny").parents[1] / ".no_exist").mkdir()
+    assert SentenceModel.pretrained("someone/tiny").name == "someone/tiny"
+    assert was_asked(hub)
+
+
+@pytest.mark.parametrize(("save", "kind"), [(save_transformers, "dinov2"), (save_timm, "test_resnet")])
+def test_a_cached_backbone_asks_nothing_unless_its_weights_are_missing(save, kind, hub, tmp_path):
+    snapshot = cache(save(tmp_path / kind, kind), "someone/tiny")
+    assert image_models.pretrained("someone/tiny").blueprint.revision == REVISION
+    assert not was_asked(hub)
+    (snapshot / "model.safetensors").unlink()
+    with pytest.raises(ew.InputError, match="The Hub gave no answer"):
+        image_models.pretrained("someone/tiny")
+
+
+def test_cached_weights_serve_a_name_of_timms(hub, tmp_path):
+    folder = save_timm(tmp_path / "timm", "test_resnet")
+    snapshot = cache(folder, timm.get_pretrained_cfg_value("test_resnet", "hf_hub_id"))
+    (snapshot / "config.json").unlink()  # timm downloads none
+    named, local = (image_models.pretrained(name).state_dict() for name in ("test_resnet", str(folder)))
+    assert all(torch.equal(named[name], local[name]) for name in local)
+    assert not was_asked(hub)
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [
+        (save_sentence_model, SentenceModel.pretrained),
+        (partial(save_timm, name="test_resnet"), image_models.pretrained),
+        (partial(save_transformers, kind="dinov2"), image_models.pretrained),
+    ],
+)
+def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, tmp_path, monkeypatch):
+    asked = []
+
+    class Hub(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            asked.append(self.path)
+            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("ETag", str(zlib.crc32(self.path.encode())))
+            if not (tmp_path / self.path[1:]).exists():
+                self.send_header("X-Error-Code", "EntryNotFound")
+            super().end_headers()
+
+    for revision in ("main", REVISION):
+        save(tmp_path / "someone/tiny/resolve" / revision)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        put_the_hub_at(server.server_port, tmp_path, monkeypatch)
+        load("someone/tiny")
+        assert any(path.endswith("model.safetensors") for path in asked)
+        asked.clear()
+        load("someone/tiny")
+        server.shutdown()
+    assert not asked

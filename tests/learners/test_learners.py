@@ -1,0 +1,158 @@
+"""The baselines, each against a reference or a problem that only it should solve."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from problems import QUICK, easy, examples, read_clinic
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+
+import elsewhere as ew
+from elsewhere.core.inputs import SparseRows
+from elsewhere.learners import Forest, Kernel, glm
+from elsewhere.learners.forest import FittedForest, Tree
+from elsewhere.learners.warp import Warp
+from elsewhere.targets import Classification
+from elsewhere.targets.metrics import METRICS, Groups
+
+TASKS = ["binary", "classes", "regression"]
+ONE = QUICK | {"trials": 1, "selection": "training-domain"}
+
+
+@pytest.mark.filterwarnings("error")  # scikit-learn has renamed its penalty
+@pytest.mark.parametrize("by_site", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_sparse_rows_get_the_weights_of_dense_ones(task, by_site):
+    rows = easy(task)
+    sparse = replace(rows, x=SparseRows.side_by_side([rows.x]))
+    expected = glm.solve(rows.x, rows, 4.0, by_site).weight
+    assert glm.solve_sparse(sparse, 4.0, by_site).weight == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("by_site", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_the_solver_agrees_with_scikit_learn(task, by_site):
+    rows, l2 = easy(task), 4.0
+    rows.y[rows.domain == 0] = rows.y[rows.domain == 0].clip(min=rows.y[:9].max())
+    # Scaled so, a site's column has the penalty of its intercept.
+    sites = np.eye(3)[rows.domain] * np.sqrt(l2 / glm.SITE_L2)
+    theirs = Ridge(l2) if task == "regression" else LogisticRegression(C=1 / l2, tol=1e-8, max_iter=1000)
+    theirs.fit(np.hstack([rows.x, sites]) if by_site else rows.x.astype(float), rows.y)
+    ours = glm.along_a_path(rows.x, rows, [100.0, l2], by_site)[l2]
+    assert ours.weight == pytest.approx(np.atleast_2d(theirs.coef_)[:, :4], abs=5e-3)
+    assert ours.bias == pytest.approx(np.atleast_1d(theirs.intercept_), abs=2e-2)
+
+
+def test_ridge_with_more_columns_than_rows():
+    x = np.random.default_rng(0).normal(size=(20, 50))
+    rows = examples(x, x[:, 0], np.arange(20) % 2)
+    assert glm.solve(rows.x, rows, 2.0, False).weight[0] == pytest.approx(
+        Ridge(2).fit(x, rows.y).coef_, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("how", ["clip", "ranks"])
+def test_a_warp_keeps_the_order_bounds_the_tails_and_leaves_flags(how):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.lognormal(size=2000), rng.random(2000) < 0.02, np.ones(2000), rng.poisson(0.3, 2000)]
+    warped = Warp.fit(x, how)(x)
+    assert np.array_equal(warped[:, 1:3], x[:, 1:3])
+    for column in (0, 3):
+        assert (np.diff(warped[x[:, column].argsort(), column]) >= 0).all()
+    assert (
+        (warped[:, 0].max() - warped[:, 0].mean()) / warped[:, 0].std() < 4.5 < x[:, 0].max() / x[:, 0].std()
+    )
+
+
+@pytest.mark.parametrize("is_a_class", [False, True])
+@pytest.mark.parametrize("kind", [ew.Linear, Kernel, ew.Trees])
+def test_site_intercepts_keep_a_column_that_names_the_site_from_carrying_its_base_rate(kind, is_a_class):
+    rng, site = np.random.default_rng(0), np.arange(3000) % 3
+    x = np.c_[rng.normal(size=3000), site + rng.normal(0, 0.2, 3000)]
+    y = x[:, 0] + site - 1 + rng.normal(size=3000)
+    data = ew.read(x=x, y=y > 0 if is_a_class else y, domain=site)
+
+    def effects(by_site):
+        model = ew.fit(data, kind(site_intercepts=by_site), **ONE)
+        rows = [[0, 0], [0, 2], [-1, 1], [1, 1]]
+        found = model.predict_proba(rows)[:, 1] if is_a_class else model.predict(rows)
+        return found[1] - found[0], found[3] - found[2], found.mean()
+
+    (pooled_name, cause, level), (name, kept_cause, kept_level) = effects(False), effects(True)
+    assert abs(name) < 0.4 * pooled_name
+    assert (kept_cause, kept_level) == (pytest.approx(cause, rel=0.25), pytest.approx(level, abs=0.1))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_forests_arrays_predict_as_scikit_learns_trees_do(task):
+    rows = easy(task)
+    targets = np.eye(3)[rows.y] if task == "classes" else rows.y
+    theirs = ExtraTreesRegressor(7, min_samples_leaf=2).fit(rows.x, targets)
+    ours = FittedForest.of([Tree.of(tree.tree_) for tree in theirs.estimators_], task != "regression")
+    expected = theirs.predict(-rows.x).reshape(len(rows.x), -1)
+    expected = np.c_[1 - expected, expected] if task == "binary" else expected
+    assert ours._means(-rows.x) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", ["kernel", "forest", "trees", "linear"])
+def test_all_but_the_linear_model_find_a_ring(method):
+    x = np.random.default_rng(0).normal(size=(1500, 2))
+    data = ew.read(x=x, y=np.hypot(*x.T) > 1.2, domain=np.arange(1500) % 3)
+    assert (ew.compare(data, method, **ONE).scores.loc[method, "mean"] > 0.9) == (method != "linear")
+
+
+def test_a_kernel_holds_no_training_row():
+    rows = easy("binary")
+    (fitted,) = Kernel().fit_all([Kernel(warp="none")], rows, 0)
+    assert np.abs(fitted.landmarks[:, None] - rows.x).max(2).min() > 1e-3
+
+
+def test_trees_learn_from_a_cell_being_missing_and_from_many_categories():
+    rng = np.random.default_rng(0)
+    table = {"site": np.arange(3000) % 3, "dose": rng.normal(size=3000), "town": rng.integers(12, size=3000)}
+    table["cost"] = 5.5 * (table["town"] % 2) + 3 * (is_missing := rng.random(3000) < 0.3)
+    table["dose"][is_missing] = np.nan
+    data = read_clinic(table | {"ill": table["site"]}, "cost", categorical="town", task="regression")
+    assert ew.compare(data, "trees", **ONE).scores.loc["trees", "mean"] < 0.4
+
+
+@pytest.mark.parametrize(("rows", "count"), [(300, 4), (300, 25), (900, 60)])
+def test_trees_learn_from_small_categories_as_a_linear_model_does(rows, count):
+    rng = np.random.default_rng(0)
+    ward = rng.integers(count, size=rows)
+    table = {"site": np.arange(rows) % 3, "ward": ward, "cost": ward, "dose": rng.normal(size=rows)}
+    data = read_clinic(table | {"ill": 4 * (ward % 2) + rng.logistic(size=rows) > 2}, categorical="ward")
+    scores = ew.compare(data, ["linear", "trees"], metric="auroc", **ONE).scores["mean"]
+    assert scores["trees"] > max(scores["linear"] - 0.05, 0.7)
+
+
+def test_a_large_table_is_sampled_for_the_forest_and_the_kernel(monkeypatch):
+    monkeypatch.setattr("elsewhere.learners.forest.MOST_ROWS", 60)
+    monkeypatch.setattr("elsewhere.learners.kernel.MOST_ROWS", 60)
+    rows = easy("classes", 3000)
+    forest, (kernel,) = Forest(size=10, leaf_rows=1).fit(rows, 0), Kernel().fit_all([Kernel()], rows, 0)
+    assert max(len(forest.values) / 10, len(kernel.landmarks)) <= 60
+    assert min(np.mean(each.outputs(rows.x).argmax(1) == rows.y) for each in (forest, kernel)) > 0.75
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_scores_by_group_are_each_groups_own(n_classes):
+    rng, task = np.random.default_rng(0), Classification(tuple(range(n_classes)))
+    y = rng.integers(n_classes or 5, size=120)
+    predictions = rng.dirichlet(np.ones(n_classes), 120).round(1) if n_classes else rng.normal(size=120)
+    index = np.where(np.arange(120) < 4, 5, rng.integers(4, size=120))  # group 4 is empty
+    y[:4], predictions[4] = 1, np.nan
+    for metric in (each for each in METRICS.values() if each.target == task.name):
+        alone = np.array([metric(y[index == n], predictions[index == n], task) for n in range(6)], float)
+        assert metric.by_group(y, predictions, task, Groups(index, 6)) == pytest.approx(alone, nan_ok=True)
+        assert 3 <= np.isfinite(alone).sum() <= 4
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_single_precision_of_many_rows_gives_the_same_linear_model(task, monkeypatch):
+    rows, learner = easy(task, 5000), ew.Linear(warp="ranks", site_intercepts=True)
+    (exact,) = learner.fit_all([learner], rows, 0)
+    monkeypatch.setattr(glm, "MOST_EXACT_ROWS", 100)
+    (found,) = learner.fit_all([learner], rows, 0)
+    assert found.weight == pytest.approx(exact.weight, abs=0.01)

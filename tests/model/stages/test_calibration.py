@@ -1,0 +1,97 @@
+"""Calibration is kept where inner predictions say that it helps, and changes no ranking."""
+
+import numpy as np
+import pytest
+from problems import ONCE, read_clinic, shifted_sites
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+
+import elsewhere as ew
+from elsewhere.model.stages import Calibration, InnerPredictions, find_stage
+from elsewhere.targets import Classification
+
+UNCHANGED = Calibration()
+
+
+def inner(factor, shift=0.0, classes=2, rows=6000, seed=0):
+    """The true logits are the outputs over `factor`, less `shift`."""
+    rng = np.random.default_rng(seed)
+    logits = rng.normal(size=(rows, classes))
+    y = (softmax(logits, axis=1).cumsum(1) < rng.random((rows, 1))).sum(1)
+    outputs = factor * (logits + shift * (np.arange(classes) == 1))
+    return InnerPredictions(
+        outputs, y, np.arange(rows) % 5, Classification(tuple(range(classes))), False, np.arange(rows)
+    )
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(3, 0), (0.3, 0), (30, 1), (0.05, 0), (1, -2)])
+def test_two_classes_get_platts_scaling(factor, shift):
+    found = inner(factor, shift)
+    reference = LogisticRegression(C=1e6).fit(np.diff(found.outputs), found.y)
+    stage = Calibration().fit(found)
+    assert stage.slope == pytest.approx(reference.coef_[0, 0], rel=0.15)
+    assert stage.intercept == pytest.approx(reference.intercept_[0], abs=0.15)
+
+
+def test_more_classes_get_a_temperature_that_keeps_their_order():
+    found = inner(3, classes=4)
+    stage = Calibration().fit(found)
+    assert (stage.slope, stage.intercept) == (pytest.approx(1 / 3, rel=0.1), 0)
+    assert np.array_equal(stage.apply(found.outputs).argsort(), found.outputs.argsort())
+
+
+def test_what_is_calibrated_already_is_seldom_touched():
+    assert sum(Calibration().fit(inner(1, rows=500, seed=seed)) != UNCHANGED for seed in range(50)) <= 5
+
+
+def test_a_shift_of_one_domain_is_not_taken_for_all():
+    found = inner(1)
+    found.outputs[found.domain == 0, 1] += 3
+    assert abs(Calibration().fit(found).intercept) < 0.3 < 3 / 5
+
+
+def test_a_model_that_ranks_backwards_is_not_turned_round():
+    assert 0 < Calibration().fit(inner(-1)).slope < 0.01
+
+
+def test_a_class_that_an_inner_model_lacked_is_no_obstacle():
+    found = inner(3, classes=3)
+    found.outputs[found.domain == 0, 2] = -np.inf
+    assert Calibration().fit(found).slope == pytest.approx(1 / 3, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "is_kept"),
+    [
+        (LogisticRegression(class_weight={"yes": 9}), {}, True),
+        ("erm", {"settings": {"balance": True}}, True),
+        ("erm", {"metric": "balanced-accuracy"}, True),
+        ("erm", {"settings": {"balance": True}, "threshold": 0.1}, False),
+    ],
+)
+def test_decisions_that_the_user_has_shaped_are_kept(method, options, is_kept):
+    table = shifted_sites(4, 600, spread=0)
+    rare = table[(table["ill"] == "no") | (table.index % 7 == 0)]
+    model = ew.fit(read_clinic(rare), method, **ONCE | {"steps": 100} | options)
+    assert (find_stage(model.pipeline.stages, Calibration).intercept == 0) == is_kept
+
+
+def test_an_overconfident_model_is_mended_at_held_out_sites_with_the_same_ranking(monkeypatch):
+    def run():
+        overconfident = ew.Trees(rounds=200, shrinkage=0.5)
+        return ew.compare(read_clinic(shifted_sites(4)), [overconfident], **ONCE)
+
+    calibrated = run()
+    monkeypatch.setattr(Calibration, "fit", lambda self, inner: UNCHANGED)
+    plain = run()
+    loss, auroc = (
+        [study.summary["other_metrics"][name]["recommended"]["mean"] for study in (calibrated, plain)]
+        for name in ("log-loss", "auroc")
+    )
+    assert loss[0] < 0.96 * loss[1]
+    assert auroc[0] == pytest.approx(auroc[1])
+    ours, theirs = (
+        study.model.predict_proba(shifted_sites(1, seed=1))[:, 1] for study in (calibrated, plain)
+    )
+    assert np.array_equal(ours.argsort(kind="stable"), theirs.argsort(kind="stable"))
+    assert ours.std() < 0.9 * theirs.std()

@@ -1,0 +1,188 @@
+"""A model's files and the cache, while others replace, share or fill the disk under them."""
+
+import errno
+import os
+import sqlite3
+import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from photos import photo_folder, save_timm
+from problems import QUICK, clinic_table, files_of_at_most, plan_of, read_clinic
+
+import elsewhere as ew
+from elsewhere.core.files import Cache
+from elsewhere.model import storage
+from elsewhere.study.execution.run_folder import RunFolder
+
+FAST = QUICK | {"trials": 1, "steps": 4, "selection": "training-domain"}
+KINDS = ["linear", "trees", "erm", "ensemble", "backbone"]
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a umask and resource limits")
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return photo_folder(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    return save_timm(tmp_path_factory.mktemp("resnet"), "test_resnet")
+
+
+@pytest.fixture
+def fitted(request, photos, resnet):
+    """A model, and rows for it."""
+    if request.param == "backbone":
+        return ew.fit(photos, "linear", encoder=resnet, **FAST), photos
+    options = {"trials": 2, "settings": {"ensemble": 2}} if request.param == "ensemble" else {}
+    method = "erm" if options else request.param
+    return ew.fit(read_clinic(clinic_table()), method, **FAST | options), clinic_table()
+
+
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+def test_a_loaded_model_does_not_change_with_its_files(fitted, tmp_path):
+    model, rows = fitted
+    model.save(tmp_path)
+    loaded = ew.load(tmp_path)
+    before = loaded.predict_proba(rows)
+    for path in tmp_path.iterdir():
+        path.write_bytes(bytes(path.stat().st_size))
+    assert np.array_equal(loaded.predict_proba(rows), before)
+
+
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+def test_what_is_loaded_is_what_was_checksummed(fitted, tmp_path, monkeypatch):
+    model, rows = fitted
+    model.save(tmp_path)
+    read_files = storage._read_files
+
+    def read_and_delete(folder):
+        found = read_files(folder)
+        for path in folder.iterdir():
+            path.unlink()
+        return found
+
+    monkeypatch.setattr(storage, "_read_files", read_and_delete)
+    assert ew.load(tmp_path).predict_proba(rows) == pytest.approx(model.predict_proba(rows), abs=1e-6)
+
+
+@posix
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+def test_files_get_the_umasks_mode(fitted, tmp_path):
+    before = os.umask(0o002)
+    try:
+        fitted[0].save(tmp_path)
+        files = [*tmp_path.iterdir(), Cache.named("new").path]
+    finally:
+        os.umask(before)
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o664}
+
+
+@posix
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+def test_a_write_that_fails_raises_an_os_error_and_leaves_nothing(fitted, tmp_path):
+    with files_of_at_most(100), pytest.raises(OSError, match="model") as error:
+        fitted[0].save(tmp_path / "model")
+    assert error.value.errno == errno.EFBIG
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.fixture
+def rerun(tmp_path, table):
+    """Writes the first, second or third of three models as a run's result."""
+    data = read_clinic(table)
+    models = [ew.fit(data, method, **FAST) for method in ("linear", "constant", "trees")]
+    folder = RunFolder(tmp_path)
+    return lambda number: folder.write_results(
+        {"selection": "oracle"}, {}, models[number], pd.DataFrame(), pd.DataFrame(), None
+    )
+
+
+def test_at_each_step_of_a_rerun_the_old_model_or_the_new_one_loads(rerun, tmp_path, monkeypatch):
+    rerun(0)
+    seen, replace = [], Path.replace
+
+    def replace_and_load(path, target):
+        replace(path, target)
+        seen.append(ew.load(tmp_path).about["method"])
+
+    monkeypatch.setattr(Path, "replace", replace_and_load)
+    for number in (1, 2, 0):
+        rerun(number)
+    assert list(dict.fromkeys(seen)) == ["linear", "constant", "trees"]
+
+
+@pytest.mark.parametrize(("number", "method"), [(1, "constant"), (2, "trees")])
+def test_a_rerun_in_the_middle_of_loading_gives_the_new_model(number, method, rerun, tmp_path, monkeypatch):
+    rerun(0)
+    read_json = storage.read_json_with_format
+
+    def read_and_rerun(path):
+        monkeypatch.setattr(storage, "read_json_with_format", read_json)
+        description = read_json(path)
+        rerun(number)
+        return description
+
+    monkeypatch.setattr(storage, "read_json_with_format", read_and_rerun)
+    assert ew.load(tmp_path).about["method"] == method
+
+
+@pytest.mark.parametrize("fitted", KINDS, indirect=True)
+def test_threads_get_the_same_answers(fitted, tmp_path):
+    model, rows = fitted
+    model.save(tmp_path)
+    rows = sorted(rows.rglob("*.png")) if isinstance(rows, Path) else rows
+    parts = [rows[start : start + 6] for start in range(0, 72, 6)]
+    expected = [model.predict_proba(part) for part in parts]
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(ew.load(tmp_path).predict_proba, parts * 4))
+    assert np.array(found) == pytest.approx(np.array(expected * 4), abs=1e-6)
+
+
+def test_each_thread_gets_its_own_images_activations(photos, resnet):
+    embedder = plan_of(ew.read(photos), "erm", encoder=resnet, finetune="last").encoding.embedder
+    parts = np.split(ew.read(photos).x.sources, 12)
+
+    def activations(part):
+        return embedder.uncached(part)[:]
+
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(activations, parts * 8))
+    assert np.array_equal(found, list(map(activations, parts)) * 8)
+
+
+@pytest.mark.parametrize("folder", ["plain", "100% a#b?c"])
+def test_the_cache_is_opened_by_its_path_which_may_be_a_network_shares(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ELSEWHERE_CACHE", str(tmp_path / folder))
+    # What Windows makes of \\server\share, and SQLite refuses.
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file://server/share/{path.name}")
+    cache = Cache.named("test")
+    cache.put([1], [b"one"])
+    assert cache.get([1, 2]) == [b"one", None]
+
+
+def test_the_caches_errors_name_their_own_cause(monkeypatch):
+    cache = Cache.named("test")
+    connect = sqlite3.connect
+
+    def on_a_small_disk(*arguments, **options):
+        database = connect(*arguments, **options)
+        database.execute("pragma max_page_count = 3")
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", on_a_small_disk)
+    with pytest.raises(ew.InputError, match="Make room"):
+        cache.put([1], [bytes(10**5)])
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    cache.path.write_bytes(b"not a database" * 100)
+    with pytest.raises(ew.InputError, match=r"not a database\. Delete it"):
+        cache.get([1])
+    cache.path.unlink()
+    with pytest.raises(ew.InputError, match=r"is not there.*every node must see it"):
+        cache.get([1])
+    assert not cache.path.exists()

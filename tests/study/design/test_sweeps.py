@@ -1,0 +1,239 @@
+"""DomainBed's protocol, shards, reused trials, failed trials, and what goes into a paper."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from problems import ONCE, QUICK, clinic_table, contents, plan_of, read_clinic
+
+import elsewhere as ew
+from elsewhere.neural.stacking import Stack
+from elsewhere.study.design.protocol import under
+from elsewhere.study.execution.executors import Executor
+
+DOMAINBED = QUICK | {"protocol": "domainbed", "repeats": 1, "settings": {"checkpoints": 2}}
+LINE = "compare t.csv --target ill --domain site --methods linear,erm,groupdro --trials 2 --steps 6 --jobs 1"
+
+
+def searched(units):
+    """The domains that were held out, by the runs of the search."""
+    return {
+        prepared.split.held_out for prepared, _ in units if not (prepared.split.refit or prepared.split.part)
+    }
+
+
+def test_the_protocol_has_domainbeds_splits_recipe_and_searches(units):
+    data = read_clinic(clinic_table("abcdef", 40))
+    methods = ["erm", "irm", "mldg", ew.IBERM(compression=0.5), "arm"]
+    study = ew.compare(data, methods, **DOMAINBED)
+    assert searched(units) == {(name,) for name in "abcdef"}
+    assert (study.model, study.summary["selection"]) == (None, "training-domain")
+    assert len(study.predictions.query("method == 'erm'")) == pytest.approx(0.8 * 240, abs=6)
+    first, second = (
+        {c.name: c.learner for _, u in units for c in u.candidates.values() if c.number == n} for n in (0, 1)
+    )
+    plain = {
+        "optimizer": "adam",
+        "schedule": "constant",
+        "lr": 1e-3,
+        "averaging": 0,
+        "clip": 0,
+        "ensemble": 1,
+    }
+    assert plain.items() <= first["erm"].values().items()
+    assert first["erm"].recipe.rows_in_a_step(5) == 5 * 64
+    assert (first["irm"].method.invariance, first["irm"].method.rescale) == (100, False)
+    assert second["ib-erm"].method.compression == 0.5
+    assert second["mldg"].method.inner_lr == second["mldg"].recipe.lr != 1e-3
+    assert first["arm"].method.context_rows == 8
+
+
+def test_the_protocol_starts_from_domainbeds_weights_and_not_from_our_mild_ones(table):
+    weights = {"vrex": ("invariance", 10), "mldg": ("transfer", 1), "rdm": ("alignment", 5)}
+    weights |= {"iga": ("invariance", 1000), "ib-irm": ("invariance", 100), "twins-irm": ("invariance", 100)}
+    data = read_clinic(table)
+    theirs, ours = (plan_of(each, list(weights)).candidates[0] for each in (under("domainbed", data), data))
+    for method, (name, weight) in weights.items():
+        assert theirs[method][0].learner.values()[name] == weight
+        assert ours[method][0].learner.values()[name] <= 0.3
+
+
+def test_the_protocol_has_twenty_trials_and_three_seeds_and_still_finds_a_leak(table):
+    leaky = ew.read(table.assign(treated=table["cost"]), target="ill", domain="site")
+    summary = ew.compare(leaky, "constant", protocol="domainbed", jobs=1, progress=False).summary
+    assert (summary["trials"], summary["repeats"], summary["arguments"]["protocol"]) == (20, 3, "domainbed")
+    assert any("treated" in finding["columns"] for finding in summary["findings"])
+
+
+@pytest.mark.parametrize(
+    ("selection", "splits"), [("training-domain", ["a"]), ("leave-one-out", ["a", "ab", "ac", "ad"])]
+)
+def test_without_a_refit_one_test_domain_trains_only_its_own_splits(selection, splits, table, units, cli):
+    ew.compare(
+        read_clinic(table),
+        "erm,linear,blend",
+        selection=selection,
+        test_domains="a",
+        refit=False,
+        out="run",
+        **ONCE,
+    )
+    assert {prepared.split.held_out for prepared, _ in units} == set(map(tuple, splits))
+    assert not Path("run/model").exists()
+    assert all(
+        cli(f"report run --format {form}").status == 0 for form in ("text", "latex", "html", "markdown")
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "new"),
+    [
+        ({"test_domains": "a"}, {"test_domains": "a,b"}, ["bc", "bd"]),
+        ({"selection": "leave-one-out"}, {"selection": "oracle"}, []),
+        (DOMAINBED | {"test_domains": "a"}, {"selection": "leave-one-out"}, ["ab", "ac", "ad"]),
+    ],
+)
+def test_another_test_domain_or_rule_reuses_the_trials(first, then, new, table, tmp_path, units):
+    data, options = read_clinic(table), QUICK | {"methods": "linear,erm"} | first
+    ew.compare(data, **options, out=tmp_path / "run")
+    units.clear()
+    grown = ew.compare(data, **options | then, out=tmp_path / "run")
+    assert searched(units) - {()} == set(map(tuple, new))
+    assert grown.summary == ew.compare(data, **options | then).summary
+
+
+def test_shards_in_real_processes_merge_into_a_single_run(cli, table, units):
+    table.to_csv("t.csv", index=False)
+    line = f"{LINE} --selection training-domain"
+    places = {1: "merged", 2: "merged", 3: "far"}
+    command = [sys.executable, "-m", "elsewhere", *line.split()]
+    shards = [
+        subprocess.Popen([*command, "--out", out, "--shard", f"{k}/3"], stdout=subprocess.PIPE)
+        for k, out in places.items()
+    ]
+    assert [b"Shard" in shard.communicate()[0] for shard in shards] == [True] * 3
+    shutil.copytree("far/shards", "merged/shards", dirs_exist_ok=True)
+    keys = [path.name for path in Path("merged/shards").glob("*/trials/*")]
+    assert len(keys) == len(set(keys)) == 3 * 2 * 5
+    assert cli(line, "--out", "merged").status == 0
+    assert not searched(units)
+    cli(line, "--out", "single")
+    merged, single = (contents(Path(out)) for out in ("merged", "single"))
+    assert merged.keys() == single.keys()
+    assert {Path(name).name for name in merged if merged[name] != single[name]} <= {
+        "command.txt",
+        "report.html",
+    }
+
+
+@pytest.mark.parametrize(
+    ("more", "message"), [("0/3", "K from 1 to N"), ("two", "K from 1 to N"), ("1/2 --budget 1m", "budget")]
+)
+def test_a_bad_shard_is_refused(more, message, cli, table):
+    table.to_csv("t.csv", index=False)
+    assert message in cli(f"{LINE} --shard {more}").err
+    assert not Path("run").exists()
+
+
+class Brittle(ew.ERM):
+    fault: int = ew.setting(0, "which trial it is", search=[0, 1, 2])
+
+    def loss(self, step):
+        if self.fault == 1:
+            raise ValueError("a bad draw")
+        return super().loss(step) + (torch.empty(2**60).sum() if self.fault == 2 else 0)
+
+
+def test_a_trial_that_raises_or_lacks_memory_fails_alone(table, tmp_path):
+    options = QUICK | {"trials": 3, "test_domains": "a", "selection": "training-domain", "refit": False}
+    row = ew.compare(read_clinic(table), Brittle, **options, out=tmp_path).summary["methods"]["brittle"]
+    errors = sorted(json.loads(path.read_text())["error"] or "" for path in tmp_path.glob("trials/*"))
+    assert (row["failed"], row["mean"] > 0.5) == (2, True)
+    assert [errors[0], "allocate memory" in errors[1], errors[2]] == ["", True, "ValueError: a bad draw"]
+
+
+def test_a_stack_without_memory_is_tried_in_halves(table, units, monkeypatch):
+    terms = Stack.terms
+
+    def within_memory(stack, *arguments):
+        if len(stack.weights) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return terms(stack, *arguments)
+
+    monkeypatch.setattr(Stack, "terms", within_memory)
+    options = QUICK | {"trials": 5, "test_domains": "a", "selection": "training-domain", "refit": False}
+    assert ew.compare(read_clinic(table), "erm", **options).summary["methods"]["erm"]["failed"] == 0
+    assert [len(unit.candidates) for _, unit in units] == [5, 2, 3, 1, 2]
+
+
+def test_a_method_whose_trials_all_raise_stops_at_once_with_its_traceback(table, units):
+    with pytest.raises(ew.InputError, match=r'(?s)Every trial of brittle.*raise ValueError\("a bad draw"\)'):
+        ew.compare(read_clinic(table), ["linear", Brittle(fault=1)], **QUICK)
+    assert len(searched(units)) == 1
+
+
+def test_a_folder_keeps_the_precision_that_it_began_in(table, tmp_path, units, monkeypatch):
+    options = ONCE | {"settings": {"precision": "auto"}, "test_domains": "a", "selection": "training-domain"}
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr(Executor, "precision", lambda _: "mixed")
+        ew.compare(read_clinic(table), "erm", **options, out=tmp_path)
+    ew.compare(read_clinic(table), "erm", **options | {"trials": 2}, out=tmp_path)
+    assert {c.learner.recipe.precision for _, unit in units for c in unit.candidates.values()} == {"mixed"}
+
+
+def test_the_frame_of_trials_has_test_scores_only_on_request_and_they_change_no_choice(table, tmp_path):
+    options = QUICK | {"methods": "linear,irm", "selection": "training-domain", "test_domains": "a"}
+    plain = ew.compare(read_clinic(table), **options)
+    full = ew.compare(read_clinic(table), **options, test_curves=True, out=tmp_path)
+    assert set(plain.trials["part"]) == {"training", "validation"}
+    assert plain.summary == full.summary
+    irm = full.trials.query("method == 'irm' and held_out == 'a' and trial == 1")
+    tested = irm.query("part == 'test, not for selection' and quantity == 'accuracy'")
+    assert tested["step"].tolist() == irm.query("quantity == 'irm'")["step"].tolist() != []
+    assert irm["setting.invariance"].nunique() == 1
+    assert len(pd.read_parquet(tmp_path / "trials.parquet")) == len(full.trials)
+
+
+@pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
+def test_the_kept_weights_give_the_scored_predictions(selection, table, tmp_path, units):
+    options = QUICK | {"selection": selection, "test_domains": "b", "keep_weights": True, "out": tmp_path}
+    study = ew.compare(read_clinic(table), "linear,iib", refit=False, **options)
+    for method in ("linear", "iib"):
+        model, scored = (
+            ew.load(tmp_path / f"weights/{method}_b_0"),
+            study.predictions.query("method == @method"),
+        )
+        assert model.about["domains"] == ["a", "c", "d"]
+        found = model.predict_proba(table.iloc[scored["row"]])[:, 1]
+        assert found == pytest.approx(scored["probability_yes"].to_numpy(), abs=1e-4)
+    units.clear()
+    ew.compare(read_clinic(table), "linear,iib", refit=False, **options)
+    assert units == []
+
+
+@pytest.mark.parametrize(("protocol", "freedom"), [(None, 2), ("domainbed", 3)])
+def test_latex_has_standard_errors_the_best_in_bold_and_the_settings(protocol, freedom, table, cli):
+    options = QUICK | {"protocol": protocol, "repeats": 3, "metric": "log-loss", "test_domains": "a,b"}
+    summary = ew.compare(read_clinic(table), "constant,linear", **options, out="run").summary
+    latex = cli("report run --format latex").out
+    rows = {line.split(" & ")[0]: line.split(" & ") for line in latex.splitlines()}
+    seeds = np.mean(list(summary["methods"]["linear"]["by_repeat"].values()), axis=0)
+    assert f"{seeds.mean():.3f}" in rows["linear"][3]
+    assert f"{seeds.std() / freedom**0.5:.3f}" in rows["linear"][3]
+    assert ["bfseries" in rows[name][3] for name in ("constant", "linear", "recommended")] == [
+        False,
+        True,
+        False,
+    ]
+    assert rows["held out"][4] == "l2"
+    assert latex.count("\nb & ") == 3
+    if shutil.which("pdflatex"):
+        preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+        Path("paper.tex").write_text(preamble + latex + r"\end{document}")
+        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, capture_output=True)
