@@ -20,18 +20,17 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-import requests
 from filelock import FileLock
-from requests.adapters import HTTPAdapter
-from urllib3 import Retry
-from urllib3.exceptions import HTTPError as TransferError
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import atomically, remove, remove_drafts_of
 from elsewhere.core.limits import require_expansion
 from elsewhere.core.progress import bar
+
+if TYPE_CHECKING:
+    import requests
 
 CHUNK_BYTES, OVERLAP_BYTES = 2**16, 2**10
 RETRIES, PAUSE_SECONDS, TIMEOUT_SECONDS = 4, 1.0, 60
@@ -48,6 +47,9 @@ def download(
         md5: the file's published sum, if it has one.
         is_valid: a further check of the finished file.
     """
+    import requests  # slow to import
+    from urllib3.exceptions import HTTPError as TransferError
+
     part = path.with_name(f".{path.name}.part")
     with _locked(path):
         if path.exists():
@@ -86,6 +88,11 @@ def _fetch(url: str, part: Path) -> None:
 
     urllib3 repeats a request that fails. It does not repeat one whose body is cut, so this loop does.
     """
+    import requests
+    from requests.adapters import HTTPAdapter
+    from urllib3 import Retry
+    from urllib3.exceptions import HTTPError as TransferError
+
     retry = Retry(
         RETRIES,
         other=0,  # such as a bad certificate
@@ -109,7 +116,7 @@ def _fetch(url: str, part: Path) -> None:
                 time.sleep(PAUSE_SECONDS * 2**fruitless)
 
 
-def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[[float], None]) -> None:
+def _fetch_rest(session: "requests.Session", url: str, part: Path, tell: Callable[[float], None]) -> None:
     """Make one attempt of `_fetch`.
 
     It asks for the part's last bytes again. If they differ, the file or its compression has changed, and
@@ -135,7 +142,7 @@ def _fetch_rest(session: requests.Session, url: str, part: Path, tell: Callable[
                 tell(file.tell() / (start + length) if length else 0)
 
 
-def _belongs_to_another_file(response: requests.Response, part: Path, start: int) -> bool:
+def _belongs_to_another_file(response: "requests.Response", part: Path, start: int) -> bool:
     """Whether the answer to a Range request fails to continue the part. This reads the overlap."""
     if response.status_code != HTTPStatus.PARTIAL_CONTENT:
         return response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
