@@ -1,9 +1,4 @@
-"""Where training runs.
-
-The fastest precision in which a frozen network can run here.
-
-PyTorch's generator and thread count, which all the threads of a process share. See `core.threads`.
-"""
+"""The device, the precision, and the global state that a repeatable run needs."""
 
 import os
 import warnings
@@ -23,11 +18,20 @@ from elsewhere.core.types import Array
 TRAINING_TYPES = {"mixed": torch.bfloat16, "half": torch.float16}
 FIRST_WITH_FLOAT16, FIRST_WITH_BFLOAT16 = (7, 0), (8, 0)  # compute capabilities: Volta and Ampere
 
+FULL, HALVED = PRECISIONS = ("float32", "bfloat16")  # in which a frozen network can run
+FEWEST_WEIGHTS = 5_000_000  # a smaller network is fast enough in float32
+MOST_ERROR = 0.05  # that bfloat16 may cause, as a share of the features' length
+
 Module = TypeVar("Module", bound=nn.Module)
 
 
 def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
-    """`cuda` is every CUDA device. `auto` takes the GPUs for networks large enough to gain from one."""
+    """Return the devices that a name stands for.
+
+    Args:
+        name: `cpu`, `mps`, one GPU such as `cuda:1`, `cuda` for every CUDA device, or `auto`.
+        worth_a_gpu: whether the network is large enough for `auto` to take the GPUs.
+    """
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     gpus = [f"cuda:{index}" for index in range(count)]
     available = {"cpu": ["cpu"]}
@@ -43,47 +47,8 @@ def choose_devices(name: str, worth_a_gpu: bool) -> list[str]:
 
 
 @contextmanager
-def repeatable(device: torch.device) -> Iterator[None]:
-    """Make this device the current one, and a seed give the same bits on it. The generators are put back."""
-    with (
-        torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
-        borrowed_generator([device] if device.type == "cuda" else []),
-        nullcontext() if device.type == "cpu" else _summing_in_a_fixed_order(),
-    ):
-        yield
-
-
-@contextmanager
-def _summing_in_a_fixed_order() -> Iterator[None]:
-    """By default a GPU adds in whatever order its threads finish.
-
-    That is so in a convolution's gradient, and in that of rows picked twice, such as Twins' partners. A
-    layer that has no ordered kernel still runs, and PyTorch's warning about it would be of no use to a user.
-    """
-    cudnn, mode = torch.backends.cudnn, torch.get_deterministic_debug_mode()
-    before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
-    torch.set_deterministic_debug_mode(mode or "warn")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*use_deterministic_algorithms")
-            yield
-    finally:
-        cudnn.deterministic, cudnn.benchmark = before
-        torch.set_deterministic_debug_mode(mode)
-
-
-def fastest_training(devices: Sequence[str]) -> str:
-    """What `precision=auto` means on these devices. The oldest decides, so that a study has one precision."""
-    on_cuda = all(name.startswith("cuda") for name in devices)
-    oldest = min(map(torch.cuda.get_device_capability, devices)) if devices and on_cuda else (0, 0)
-    if oldest >= FIRST_WITH_BFLOAT16:
-        return "mixed"
-    return "half" if oldest >= FIRST_WITH_FLOAT16 else "full"
-
-
-@contextmanager
 def lent(module: Module, device: str) -> Iterator[Module]:
-    """A copy of a frozen module on a GPU, whose memory is afterwards free for the processes that train."""
+    """Lend out a copy of a frozen module on a GPU, and then free its memory for the processes that train."""
     if device == "cpu":
         yield module
         return
@@ -95,21 +60,29 @@ def lent(module: Module, device: str) -> Iterator[Module]:
         torch.cuda.empty_cache()
 
 
-FULL, HALVED = PRECISIONS = ("float32", "bfloat16")
-FEWEST_WEIGHTS = 5_000_000  # a smaller network is fast enough as it is
-MOST_ERROR = 0.05  # as a share of the features' length
+def fastest_training(devices: Sequence[str]) -> str:
+    """Return the precision that `precision=auto` stands for on these devices.
 
-Network = TypeVar("Network", bound=nn.Module)
+    The oldest device decides, so that a study has one precision.
+    """
+    on_cuda = all(name.startswith("cuda") for name in devices)
+    oldest = min(map(torch.cuda.get_device_capability, devices)) if devices and on_cuda else (0, 0)
+    if oldest >= FIRST_WITH_BFLOAT16:
+        return "mixed"
+    return "half" if oldest >= FIRST_WITH_FLOAT16 else "full"
 
 
 def fastest(
-    network: Network, device: str, is_cached: Callable[[str], bool], try_out: Callable[[Network], Array]
-) -> tuple[str, Network]:
-    """The precision in which to embed some rows, and the network to do it with.
+    network: Module, device: str, is_cached: Callable[[str], bool], try_out: Callable[[Module], Array]
+) -> tuple[str, Module]:
+    """Return the fastest precision in which a frozen network can embed some rows, and the network to use.
 
     Args:
-        is_cached: whether all the rows are already embedded in a precision. Then nothing is tried.
-        try_out: gives a few of the rows' features. Some networks fail in bfloat16, or lose too much.
+        network: the network, in float32.
+        device: where it will run.
+        is_cached: tells whether all the rows are already embedded in a precision. Then nothing is tried.
+        try_out: returns a network's features for a few rows. Some networks fail in bfloat16, or lose too
+            many digits.
     """
     if is_cached(FULL) or not _gains_from_halving(network, device):
         return FULL, network
@@ -123,11 +96,49 @@ def fastest(
 
 
 def cpu_has_bfloat16() -> bool:
-    """Without instructions for bfloat16, a CPU is slower in it than in float32."""
+    """Return whether the CPU has instructions for bfloat16. Without them, float32 is faster."""
     return torch.cpu._is_avx512_bf16_supported()
 
 
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Make a device the current one, and make a seed give the same bits on it.
+
+    PyTorch's generators are put back afterwards.
+    """
+    with (
+        torch.cuda.device(device) if device.type == "cuda" else nullcontext(),
+        borrowed_generator([device] if device.type == "cuda" else []),
+        nullcontext() if device.type == "cpu" else _summing_in_a_fixed_order(),
+    ):
+        yield
+
+
+@contextmanager
+def borrowed_generator(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
+    """Let the block use PyTorch's global generator, which layers draw from, and then put it back.
+
+    All threads of a process share that generator, so they take turns. See `core.threads`.
+    """
+    with TURN, torch.random.fork_rng(gpus):
+        yield
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Limit PyTorch and the other numerical libraries to `count` threads within the block."""
+    with TURN:
+        before = torch.get_num_threads()
+        torch.set_num_threads(count)
+        try:
+            with threads(count):
+                yield
+        finally:
+            torch.set_num_threads(before)
+
+
 def _gains_from_halving(network: nn.Module, device: str) -> bool:
+    """Return whether bfloat16 is worth trying. `ELSEWHERE_PRECISION` overrides the guess."""
     if asked := os.environ.get("ELSEWHERE_PRECISION"):
         if asked not in PRECISIONS:
             raise unknown("ELSEWHERE_PRECISION", asked, PRECISIONS)
@@ -137,20 +148,19 @@ def _gains_from_halving(network: nn.Module, device: str) -> bool:
 
 
 @contextmanager
-def borrowed_generator(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
-    """Use the global generator, the only one that layers draw from, and leave it as it was."""
-    with TURN, torch.random.fork_rng(gpus):
-        yield
+def _summing_in_a_fixed_order() -> Iterator[None]:
+    """Use deterministic kernels, since by default a GPU adds in whatever order its threads finish.
 
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Limit PyTorch, and the other numerical libraries, to so many threads."""
-    with TURN:
-        before = torch.get_num_threads()
-        torch.set_num_threads(count)
-        try:
-            with threads(count):
-                yield
-        finally:
-            torch.set_num_threads(before)
+    The order matters in a convolution's gradient, and in the gradient of rows that are picked twice, such as
+    Twins' partners. A layer without a deterministic kernel still runs, and its warning is silenced.
+    """
+    cudnn, mode = torch.backends.cudnn, torch.get_deterministic_debug_mode()
+    before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
+    torch.set_deterministic_debug_mode(mode or "warn")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*use_deterministic_algorithms")
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+        torch.set_deterministic_debug_mode(mode)

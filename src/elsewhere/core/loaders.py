@@ -1,4 +1,4 @@
-"""Keeping a GPU fed: other processes read and decode the next batches while it works on this one."""
+"""Moving rows to a device, with other processes that read the next batches while a GPU works on this one."""
 
 import math
 import multiprocessing
@@ -26,17 +26,10 @@ SHARED_BYTES_FOR_A_LOADER = 2**28  # four of a GPU's chunks, as floats
 Loaded = TypeVar("Loaded")
 
 
-def loaders_for(device: torch.device) -> int:
-    """A GPU's share of the cores. Where the CPU trains, it has none to spare."""
-    if device.type == "cpu":
-        return 0
-    return min(int(loky.cpu_count()) // max(torch.cuda.device_count(), 1), MOST_LOADERS)
-
-
 def prefetched(
     read: Callable[[int], Loaded], numbers: Sequence[int], device: torch.device
 ) -> Iterator[Loaded]:
-    """Return `map(read, numbers)`, read ahead. What `read` gives must depend on its number alone."""
+    """Return `map(read, numbers)`, read ahead. What `read` returns must depend on its number alone."""
     loaders = min(loaders_for(device), len(numbers))
     # A daemon, such as a worker of `multiprocessing.Pool`, may start no process.
     if len(numbers) < 2 or not loaders or multiprocessing.current_process().daemon:
@@ -56,6 +49,43 @@ def prefetched(
     return map(_unless_an_error, loader)
 
 
+def loaders_for(device: torch.device) -> int:
+    """Return how many loader processes a device gets: a GPU's share of the cores, and none for the CPU."""
+    if device.type == "cpu":
+        return 0
+    return min(int(loky.cpu_count()) // max(torch.cuda.device_count(), 1), MOST_LOADERS)
+
+
+def chunk_size(shape: Sequence[int], device: torch.device) -> int:
+    """Return how many rows of this shape to predict at once. A GPU needs more rows to stay busy."""
+    values = CHUNK_VALUES if device.type == "cpu" else GPU_CHUNK_VALUES
+    return min(max(values // math.prod(shape), 8), 256 if len(shape) > 1 else 1024)
+
+
+def chunks_on(x: Inputs, size: int, device: torch.device) -> Iterator[Tensor]:
+    """Return the rows in chunks of `size`, as floats on a device.
+
+    There is at least one chunk, so that an empty input still gives a result of the right shape.
+    """
+
+    def read(start: int) -> Tensor:
+        rows = x[start : start + size]
+        return torch.tensor(rows if rows.dtype == np.uint8 else as_floats(rows))
+
+    starts = range(0, len(x) or 1, size)
+    chunks = prefetched(read, starts, device) if isinstance(x, Stream) else map(read, starts)
+    return (floats_on(chunk, device) for chunk in chunks)
+
+
+def floats_on(values: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor to a device, and there turn any bytes into floats from 0 to 1.
+
+    Pixels travel as bytes, which is a quarter of the traffic.
+    """
+    moved = values.to(device, non_blocking=device.type == "cuda")
+    return moved.float() / 255 if moved.dtype == torch.uint8 else moved
+
+
 def _has_shared_memory_for(loaders: int) -> bool:
     """Return whether the batches of every GPU's loaders fit in shared memory. Docker gives only 64 MB."""
     needed = SHARED_BYTES_FOR_A_LOADER * loaders * max(torch.cuda.device_count(), 1)
@@ -69,30 +99,6 @@ def _unless_an_error(loaded: Loaded | Exception) -> Loaded:
     return loaded
 
 
-def chunk_size(shape: Sequence[int], device: torch.device) -> int:
-    """How many rows of this shape to predict at once. A GPU needs more, to be kept busy."""
-    values = CHUNK_VALUES if device.type == "cpu" else GPU_CHUNK_VALUES
-    return min(max(values // math.prod(shape), 8), 256 if len(shape) > 1 else 1024)
-
-
-def chunks_on(x: Inputs, size: int, device: torch.device) -> Iterator[Tensor]:
-    """The rows as floats on a device. There is at least one chunk, so that no rows still have a shape."""
-
-    def read(start: int) -> Tensor:
-        rows = x[start : start + size]
-        return torch.tensor(rows if rows.dtype == np.uint8 else as_floats(rows))
-
-    starts = range(0, len(x) or 1, size)
-    chunks = prefetched(read, starts, device) if isinstance(x, Stream) else map(read, starts)
-    return (floats_on(chunk, device) for chunk in chunks)
-
-
-def floats_on(values: Tensor, device: torch.device) -> Tensor:
-    """Bytes stand for 0 to 1. They travel as they are, which is a quarter of the traffic."""
-    moved = values.to(device, non_blocking=device.type == "cuda")
-    return moved.float() / 255 if moved.dtype == torch.uint8 else moved
-
-
 class _Piped:
     """Sends a value's tensors as bytes through the loader's pipe, and not through shared memory."""
 
@@ -100,7 +106,7 @@ class _Piped:
         self.content = pickle.dumps(value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Arrive as the value itself."""
+        """Unpickle as the value itself."""
         return pickle.loads, (self.content,)
 
 
@@ -118,9 +124,10 @@ class _ByNumber(Dataset[Any]):
             return error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For loaders that are not forked. Plain pickle cannot send the classes of a user's own file."""
+        """Pickle with cloudpickle, which can send a user's own classes to loaders that are not forked."""
         return _unpickled, (cloudpickle.dumps(self.read),)
 
 
 def _unpickled(read: bytes) -> _ByNumber:
+    """Rebuild the dataset that `_ByNumber.__reduce__` sent."""
     return _ByNumber(cloudpickle.loads(read))

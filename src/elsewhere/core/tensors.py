@@ -1,11 +1,4 @@
-"""A user's own network: making it from its name, and running it frozen.
-
-Tensors as files and hashes need them.
-
-A PyTorch module as part of an ONNX graph.
-
-A digest of a user's own network.
-"""
+"""PyTorch modules from outside, such as a user's network: loading, running, storing and exporting them."""
 
 import hashlib
 import logging
@@ -14,58 +7,149 @@ import warnings
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import safetensors.torch
 import torch
-from onnxscript import optimizer
 from torch import Tensor, nn
 
 from elsewhere.core.devices import borrowed_generator, lent
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs
 from elsewhere.core.loaders import chunk_size, chunks_on
-from elsewhere.core.onnx_graph import OPSET, Graph
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Array
 from elsewhere.core.user_code import code_digest, made
+
+if TYPE_CHECKING:
+    from elsewhere.core.onnx_graph import Graph
+
+MOST_FRESH_WEIGHTS = 5_000_000  # a larger network is seldom meant to start from scratch
+OTHER_NETWORK = "The model's weights do not fit the network. Is it the one that was trained?"
+
+
+def network_in(path: str) -> nn.Module:
+    """Return the network that a path such as `mine.py:Net` names.
+
+    Its random weights are the same each time, so that a run can be resumed.
+    """
+    with borrowed_generator():
+        torch.default_generator.manual_seed(0)
+        network = made(path, "network", lambda found: isinstance(found, nn.Module))
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"{path} must be a torch.nn.Module, or return one. It gave a {type(network).__name__}."
+        )
+    return network
+
+
+def looks_pretrained(network: nn.Module) -> bool:
+    """Return whether a network seems to have been trained.
+
+    A normalising layer starts with equal weights and zero biases. A network with none is judged by size.
+    """
+    norms = [layer for layer in network.modules() if "Norm" in type(layer).__name__]
+    vectors = [dict(layer.named_parameters(recurse=False)) for layer in norms]
+    telling = [own.get("bias", own.get("weight")) for own in vectors]
+    if built := [each for each in telling if each is not None and not nn.parameter.is_lazy(each)]:
+        return any(each.min() < each.max() for each in built)
+    weights = [each for each in network.parameters() if not nn.parameter.is_lazy(each)]
+    return sum(each.numel() for each in weights) > MOST_FRESH_WEIGHTS
+
+
+def encoded_by(encoder: nn.Module, rows: Tensor) -> Tensor:
+    """Return an encoder's output `[rows, features]`, or explain to its author why there is none."""
+    try:
+        z = encoder(rows)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+        raise InputError(
+            f"The encoder cannot take float32 rows of shape {list(rows.shape[1:])}: {error}. A table grows "
+            "columns for categories and missing cells; start with nn.LazyLinear to accept any number."
+        ) from error
+    if not isinstance(z, Tensor) or z.ndim != 2:
+        found = list(z.shape) if isinstance(z, Tensor) else type(z).__name__
+        raise InputError(
+            f"The encoder must return a [rows, features] tensor. For {len(rows)} rows it gave {found}."
+        )
+    return z
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenModule:
+    """A copy of a network that only computes features.
+
+    Attributes:
+        network: the copy, in evaluation mode on the CPU.
+        shape: the shape of one row of its input.
+        device: where it runs by default.
+    """
+
+    network: nn.Module
+    shape: tuple[int, ...]
+    device: str = "cpu"
+
+    @classmethod
+    def of(cls, network: nn.Module, shape: Sequence[int], weights: bytes | None = None) -> Self:
+        """Freeze a copy of a network, and load the stored `weights` into it if they are given."""
+        network = deepcopy(network).cpu().eval().requires_grad_(False)
+        try:
+            if weights is not None:
+                network.load_state_dict(parse_tensors(weights))
+        except RuntimeError as error:
+            raise InputError(OTHER_NETWORK) from error
+        return cls(network, tuple(shape))
+
+    def weights(self) -> bytes:
+        """Return the network's weights as the content of a safetensors file."""
+        return as_safetensors(self.network.state_dict())
+
+    @torch.no_grad()
+    def features(self, x: Inputs, device: str | None = None, progress: bool = False) -> Array:
+        """Return the network's output `[rows, features]`, computed a chunk of rows at a time."""
+        place = torch.device(device or self.device)
+        size, parts = chunk_size(self.shape, place), []
+        with lent(self.network, str(place)) as network, bar(f"Embedding {len(x):,} rows", progress) as tell:
+            for rows in chunks_on(x, size, place):
+                parts.append(encoded_by(network, rows).float())
+                tell(len(parts) * size / (len(x) + size))
+            return torch.cat(parts).cpu().numpy()
 
 
 class Portable(nn.Module):
     """A module of another library, whose weights are stored under names that outlive that library."""
 
     def to_stored(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Weights for this module, from the names of its `state_dict` to those of a file."""
+        """Return the weights of this module's `state_dict`, under the names that a file gives them."""
         return dict(state)
 
     def from_stored(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Weights from a file of any format, under the names of this module's `state_dict`."""
+        """Return the weights of a file of any format, under the names of this module's `state_dict`."""
         return dict(stored)
 
 
-def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies, since safetensors refuses tensors that are strided or share memory."""
-    return {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-
-
 def as_safetensors(tensors: Mapping[str, Tensor]) -> bytes:
-    """A file's content. The library's `save_file` ignores the umask, and hides a full disk's `OSError`."""
-    return safetensors.torch.save(storable(tensors))
+    """Return the content of a safetensors file with these tensors.
+
+    The library's own `save_file` ignores the umask, and hides the `OSError` of a full disk.
+    """
+    return safetensors.torch.save(_storable(tensors))
 
 
 def parse_tensors(content: bytes) -> dict[str, Tensor]:
-    """Copies of a safetensors file's tensors. Those of `load_file` would change with the file."""
-    return storable(safetensors.torch.load(content))
+    """Return copies of a safetensors file's tensors. Those of `load_file` would change with the file."""
+    return _storable(safetensors.torch.load(content))
 
 
 def raw_bytes(tensor: Tensor) -> memoryview:
-    """Also of a type that NumPy lacks."""
+    """Return a tensor's memory for hashing, even if NumPy lacks its type."""
     return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 
 def module_digest(module: nn.Module) -> str:
-    """Covers a network's code, plain attributes and tensors, but no memory address."""
+    """Return a hash of a network's code, plain attributes and tensors, which is the same in every process."""
     tensors = hashlib.sha256()
     for value in [*module.parameters(), *module.buffers()]:
         if not nn.parameter.is_lazy(value):
@@ -81,8 +165,19 @@ def module_digest(module: nn.Module) -> str:
     return digest(code, attributes, frozen, tensors.hexdigest())
 
 
-def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) -> str:
-    """Apply a module to the graph's value `x`, which is float32 `[rows, *shape]`."""
+def add_module(graph: "Graph", module: nn.Module, x: str, shape: Sequence[int]) -> str:
+    """Add a module's operators to an ONNX graph, and return the name of their output.
+
+    Args:
+        graph: the graph to extend.
+        module: a network that takes one tensor.
+        x: the name of its input in the graph, which is float32 `[rows, *shape]`.
+        shape: the shape of one row.
+    """
+    from onnxscript import optimizer  # ONNX is an extra
+
+    from elsewhere.core.onnx_graph import OPSET
+
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -109,77 +204,6 @@ def add_module(graph: Graph, module: nn.Module, x: str, shape: Sequence[int]) ->
     return graph.include(program.model_proto, x)
 
 
-MOST_FRESH_WEIGHTS = 5_000_000  # a larger network is seldom meant to start from scratch
-
-
-def network_in(path: str) -> nn.Module:
-    """From `mine.py:Net`. Its random weights are the same each time, so that a run can be resumed."""
-    with borrowed_generator():
-        torch.default_generator.manual_seed(0)
-        network = made(path, "network", lambda found: isinstance(found, nn.Module))
-    if not isinstance(network, nn.Module):
-        raise InputError(
-            f"{path} must be a torch.nn.Module, or return one. It gave a {type(network).__name__}."
-        )
-    return network
-
-
-def looks_pretrained(network: nn.Module) -> bool:
-    """Return whether a network seems to have been trained.
-
-    A normalising layer starts with equal weights and zero biases. A network with none is judged by size.
-    """
-    norms = [layer for layer in network.modules() if "Norm" in type(layer).__name__]
-    vectors = [dict(layer.named_parameters(recurse=False)) for layer in norms]
-    telling = [own.get("bias", own.get("weight")) for own in vectors]
-    if made := [each for each in telling if each is not None and not nn.parameter.is_lazy(each)]:
-        return any(each.min() < each.max() for each in made)
-    weights = [each for each in network.parameters() if not nn.parameter.is_lazy(each)]
-    return sum(each.numel() for each in weights) > MOST_FRESH_WEIGHTS
-
-
-@dataclass(frozen=True, eq=False)
-class FrozenModule:
-    """A copy of a network in evaluation mode, the `shape` of the rows that it takes, and where it runs."""
-
-    network: nn.Module
-    shape: tuple[int, ...]
-    device: str = "cpu"
-
-    @classmethod
-    def of(cls, network: nn.Module, shape: Sequence[int], weights: bytes | None = None) -> Self:
-        network = deepcopy(network).cpu().eval().requires_grad_(False)
-        try:
-            if weights is not None:
-                network.load_state_dict(parse_tensors(weights))
-        except RuntimeError as error:
-            raise InputError(
-                "The model's weights do not fit the network. Is it the one that was trained?"
-            ) from error
-        return cls(network, tuple(shape))
-
-    def weights(self) -> bytes:
-        return as_safetensors(self.network.state_dict())
-
-    @torch.no_grad()
-    def features(self, x: Inputs, device: str | None = None, progress: bool = False) -> Array:
-        place = torch.device(device or self.device)
-        size, parts = chunk_size(self.shape, place), []
-        with lent(self.network, str(place)) as network, bar(f"Embedding {len(x):,} rows", progress) as tell:
-            for rows in chunks_on(x, size, place):
-                parts.append(_features(network, rows))
-                tell(len(parts) * size / (len(x) + size))
-            return torch.cat(parts).cpu().numpy()
-
-
-def _features(network: nn.Module, rows: Tensor) -> Tensor:
-    try:
-        z = network(rows)
-    except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
-        raise InputError(
-            f"The encoder cannot take float32 rows of shape {list(rows.shape[1:])}: {error}"
-        ) from error
-    if not isinstance(z, Tensor) or z.ndim != 2:
-        found = list(z.shape) if isinstance(z, Tensor) else type(z).__name__
-        raise InputError(f"The encoder must return a [rows, features] tensor. It gave {found}.")
-    return z.float()
+def _storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return contiguous copies, since safetensors refuses tensors that are strided or share memory."""
+    return {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
