@@ -4,12 +4,13 @@ import doctest
 import inspect
 import pydoc
 import re
-from pathlib import Path
+from typing import get_args
 
 import cloudpickle
 import pytest
 
 import elsewhere as ew
+from elsewhere.core.finding import FindingKind
 from elsewhere.neural.methods import METHODS
 from elsewhere.neural.methods.method import Batch
 from elsewhere.neural.recipe import ImageRecipe
@@ -93,8 +94,6 @@ def test_a_flag_is_shown_without_a_type(command, cli):
     assert "<bool>" not in text
 
 
-def test_finding_names_every_kind_that_the_source_gives():
-    source = "".join(path.read_text("utf-8") for path in Path(ew.__file__).parent.glob("[cm]*/*.py"))
-    given = set(re.findall(r'(?:Finding|Departure|_of_share)\(\s*"([a-z-]+)"', source))
+def test_finding_documents_every_kind_that_its_type_allows():
     documented = ew.Finding.__doc__.partition("kind:")[2].partition("columns:")[0]
-    assert given == set(re.findall(r"`([a-z-]+)`", documented)) - {"monitor"}
+    assert set(re.findall(r"`([a-z-]+)`", documented)) - {"monitor"} == set(get_args(FindingKind))

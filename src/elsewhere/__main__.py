@@ -1,3 +1,5 @@
+"""Lets `python -m elsewhere` run the command."""
+
 from elsewhere.cli import main
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from elsewhere.research import (
     result_tables,
 )
 from elsewhere.research.experiments import EXPERIMENTS
-from elsewhere.research.measuring import Estimator, Measured, Measurement, Place
+from elsewhere.research.measuring import Measured, Measurement, Place, SweepTimer
 from elsewhere.research.paper_variants import BOTTLENECK, SCALED_BOTTLENECK, bottleneck
 from elsewhere.research.protocols import reductions
 from elsewhere.research.sweeps import Sweep
@@ -294,8 +294,8 @@ def test_a_dry_run_counts_the_trials_that_then_run(cli, units):
 
 
 def test_the_papers_number_of_trials(monkeypatch):
-    monkeypatch.setattr(Estimator, "_seconds", lambda *_: 0)
-    count = Estimator(1, "cpu")
+    monkeypatch.setattr(SweepTimer, "_seconds", lambda *_: 0)
+    count = SweepTimer(1, "cpu")
     assert count(EXPERIMENTS["iib-cs-cmnist"].sweeps(True)["reference"]).trials == 5 * (
         1 + 30 + 30 + 36 + 2 + 3 + 6 + 6 + 1
     )
@@ -379,7 +379,7 @@ def test_a_decisive_preset_fills_the_cells_that_it_shows_and_its_margins(name, m
         return Measured(scores, seeds, curves, trials=[seeds] * sweep.trials)
 
     found = {title: {row: measured(s, n) for n, row in enumerate(s.methods)} for title, s in sweeps.items()}
-    results = result_tables.Results(sweeps, found)
+    results = result_tables.SweepResults(sweeps, found)
     shown = cells({"tables": EXPERIMENTS[name].tables(results)})
     assert shown
     assert all(cell.get("text") or cell["mean"] is not None for cell in shown)

@@ -1,1 +1,1 @@
-"""What every other part shares: tasks, batches, metrics, settings, seeds and errors."""
+"""What every other part shares: errors, settings, seeds, files and the rules of privacy."""

@@ -1,7 +1,4 @@
-"""The one exception for mistakes that the user can fix.
-
-Optional packages, and how to get them.
-"""
+"""The one exception for mistakes that a user can fix, and phrases that its messages share."""
 
 import shlex
 from collections.abc import Collection, Iterable
@@ -33,7 +30,7 @@ class InputError(ValueError):
 
 
 def listing(names: Iterable[object], at_most: int = 25) -> str:
-    """Join names for a message, cutting a long list short."""
+    """Join names with commas for a message, and cut a long list short."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - at_most} more" if len(texts) > at_most else ""
     return printable(", ".join(texts[:at_most])) + rest
@@ -45,7 +42,7 @@ def row_listing(places: Collection[int]) -> str:
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the nearest one that does."""
+    """Return the error for a name that does not exist, which suggests the nearest known name."""
     options = list(known)
     by_lower_case = {option.lower(): option for option in options}
     nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
@@ -55,12 +52,15 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def require_count(name: str, value: object, at_least: int = 1) -> None:
+    """Refuse a value that is not a whole number of `at_least` or more."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
         raise InputError(f"{name} must be a whole number of {at_least} or more, not {value!r}.")
 
 
 def how_to_install(extra: str) -> str:
-    """A sentence with a command that works wherever elsewhere itself came from: a folder, a wheel or git.
+    """Return a sentence with the command that installs an extra.
+
+    The command names the packages, so it works whether elsewhere came from a folder, a wheel or git.
 
     >>> how_to_install("ray")
     "Install the ray extra: pip install 'ray>=2.40'"

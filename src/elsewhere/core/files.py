@@ -27,12 +27,13 @@ FORMAT = 3
 
 
 def as_path(path: AnyPath) -> Path:
+    """Return the path, with `~` expanded to the home folder."""
     return Path(path).expanduser()
 
 
 @contextmanager
 def atomically(path: Path, first: str = "") -> Iterator[Path]:
-    """Yield a name at which to write a file or folder. It becomes `path` only once complete.
+    """Yield a draft path at which to write a file or folder, and move it to `path` once it is complete.
 
     A folder that exists is filled file by file, beginning with the one named `first`.
     """
@@ -55,17 +56,21 @@ def atomically(path: Path, first: str = "") -> Iterator[Path]:
 
 
 def drafts(folder: Path, of: str | None = None) -> list[Path]:
-    """What `atomically` has left in a folder when its process was killed: for any name, or for one."""
+    """Return the drafts that killed processes have left in a folder, of any file or of the one named."""
     return list(folder.glob(f".{'*' if of is None else glob.escape(of)}.{'[0-9a-f]' * 8}.partial"))
 
 
 def remove_drafts_of(path: Path) -> None:
-    """Those that killed processes have left beside it. This lists the whole folder, so few writes do it."""
+    """Delete the drafts of a file that killed processes have left beside it.
+
+    This lists the whole folder, so only a few kinds of write call it.
+    """
     for draft in drafts(path.resolve().parent, of=path.resolve().name):
         remove(draft)
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a whole folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     elif os.path.lexists(path):  # a read-only disk would refuse even to unlink nothing
@@ -73,30 +78,34 @@ def remove(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file completely or not at all."""
     with atomically(path) as draft:
         draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file completely or not at all."""
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def sealed(content: Json) -> Json:
-    """As it is stored: with the format, and a checksum that shows damage or an edit."""
+    """Return JSON content as it is stored: with the format's number, and a checksum that shows damage."""
     plain = json.loads(json.dumps(content, allow_nan=False))
     return {"format": FORMAT, **plain, "checksum": _checksum(plain)}
 
 
 def write_json(path: Path, content: Json, indent: int | None = 2) -> None:
+    """Write a JSON file, sealed with the format's number and a checksum."""
     write_text(path, json.dumps(sealed(content), indent=indent, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> Json:
-    """What `write_json` wrote, in any format up to this version's."""
+    """Return the content that `write_json` wrote, in any format up to this version's."""
     return read_json_with_format(path)[0]
 
 
 def read_json_with_format(path: Path) -> tuple[Json, int]:
+    """Return the content that `write_json` wrote, and the number of its format."""
     try:
         content: Json = json.loads(path.read_text(encoding="utf-8"))
         version = content.pop("format")
@@ -116,7 +125,7 @@ def _checksum(content: Json) -> str:
 
 
 def require_unused(folder: Path) -> None:
-    """Refuse to write where something could be lost."""
+    """Refuse a folder that already holds something, which writing there could destroy."""
     if folder.exists() and not (folder.is_dir() and set(folder.iterdir()) <= set(drafts(folder))):
         raise InputError(f"{folder} already holds something else. Choose a new or empty folder.")
 
@@ -132,15 +141,19 @@ ADVICE = {  # by SQLite's code for the error
 
 
 def key_of(content: bytes) -> int:
+    """Return a 64-bit hash of some bytes, as a key for a `Cache`."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 @dataclass(frozen=True)
 class Cache:
+    """Bytes by 64-bit key, in an SQLite file that several processes may share."""
+
     path: Path
 
     @classmethod
     def named(cls, name: str) -> Self:
+        """Return the cache of this name in the user's cache folder, and create it if it is new."""
         folder = as_path(os.environ.get("ELSEWHERE_CACHE") or user_cache_path("elsewhere") / "cache")
         folder.mkdir(parents=True, exist_ok=True)
         cache = cls(folder.resolve() / f"{name}.sqlite")
@@ -151,22 +164,24 @@ class Cache:
         return cache
 
     def put(self, keys: Iterable[int], values: Iterable[bytes]) -> None:
-        """The first value stays, so that no process sees one change."""
+        """Store values under their keys. A key keeps its first value, so no process sees a value change."""
         with self._open() as database:
             entries = zip(map(int, keys), values, strict=True)
             database.executemany("insert or ignore into entries values (?, ?)", entries)
 
     def get(self, keys: Iterable[int]) -> list[bytes | None]:
+        """Return the value for each key, or None where there is none."""
         return self._select("value", keys)
 
     def rows(self, keys: Array, dtype: DTypeLike) -> Array:
-        """Arrays of one size that were `put` as their bytes, `[keys, size]`."""
+        """Return the equally long arrays whose bytes are stored under the keys, as `[keys, size]`."""
         values = [value for value in self.get(keys) if value is not None]
         if len(values) < len(keys):
             raise InputError(f"{self.path} was emptied while in use. The same command fills it and goes on.")
         return np.frombuffer(bytearray().join(values), dtype).reshape(len(keys), -1)
 
     def has(self, keys: Iterable[int]) -> list[bool]:
+        """Return for each key whether it has a value."""
         return [found is not None for found in self._select("key", keys)]
 
     def _select(self, column: str, keys: Iterable[int]) -> list[bytes | None]:

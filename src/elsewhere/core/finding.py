@@ -1,8 +1,17 @@
-"""What `check` and `monitor` report."""
+"""A finding: one problem that `check` or `monitor` reports."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from elsewhere.core.phrasing import printable
+
+FindingKind: TypeAlias = Literal[
+    "leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates",
+    "rare-outcome", "tiny-domain", "tiny-class", "label-shift", "near-constant", "reveals-domain",
+    "missing-pattern", "odd-channel", "changing-relation",
+    "absent-column", "unreadable-cells", "empty-column", "repeated-value", "other-units", "other-codes",
+    "out-of-range", "unlike-training", "prediction-shift",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Finding:
     ('leak', ('treated',))
     """
 
-    kind: str
+    kind: FindingKind
     columns: tuple[str, ...]
     message: str
     fix: str

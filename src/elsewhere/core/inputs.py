@@ -1,6 +1,6 @@
-"""Rows that stay on disk.
+"""A learner's inputs `[rows, ...]`: an array, sparse rows, or rows that stay on disk.
 
-Rows that are mostly zeros, such as the counts of words.
+All three give a dense array when they are indexed, so most code need not tell them apart.
 """
 
 import math
@@ -20,12 +20,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SparseRows:
-    """Indexing it gives a dense array, as a `Stream` does. A linear model takes the `matrix`."""
+    """Rows that are mostly zeros, such as counts of words. A linear model reads the `matrix` itself."""
 
     matrix: "csr_array"
 
     @classmethod
     def side_by_side(cls, blocks: Sequence["Array | SparseRows"]) -> Self:
+        """Join dense and sparse blocks of columns."""
         from scipy.sparse import csr_array, hstack
 
         parts = [each.matrix if isinstance(each, SparseRows) else csr_array(each) for each in blocks]
@@ -36,18 +37,20 @@ class SparseRows:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the numbers of rows and columns."""
         return self.matrix.shape
 
     def __getitem__(self, rows: Array | slice) -> Array:
         return self.matrix[rows].toarray()
 
     def take(self, rows: Array) -> Self:
+        """Return some of the rows, still sparse."""
         return type(self)(self.matrix[rows])
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Indexing it reads rows, as an array. Each row has an item, such as a path or a key.
+    """Rows that stay on disk until they are indexed. Each row has an item, such as a path or a key.
 
     Attributes:
         augment: reads rows for a training step, where that differs from `read`.
@@ -63,10 +66,12 @@ class Stream:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Return the number of rows, followed by the shape of one row."""
         return len(self), *self.row_shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """Return the type of the numbers, for which the first row is read."""
         return self[:1].dtype
 
     def __getitem__(self, rows: Array | slice) -> Array:
@@ -74,6 +79,7 @@ class Stream:
         return self.read(items) if len(items) else np.zeros((0, *self.row_shape), np.float32)
 
     def take(self, rows: Array) -> Self:
+        """Return some of the rows, without reading them."""
         return replace(self, items=self.items[rows])
 
 
@@ -83,12 +89,12 @@ Batch = TypeVar("Batch")
 
 
 def taken(x: Indexable, rows: Array) -> Indexable:
-    """Some rows, which stay on disk if they are there."""
+    """Return some of the rows, in the same form. Rows on disk stay there."""
     return cast(Indexable, x[rows] if isinstance(x, np.ndarray) else x.take(rows))
 
 
 def spaced(rows: Indexable, most: int) -> Indexable:
-    """Up to `most` of the rows, at equal distances from the first on.
+    """Return up to `most` of the rows, evenly spaced from the first on.
 
     >>> spaced("abcdefgh", 3)
     'adg'
@@ -97,17 +103,17 @@ def spaced(rows: Indexable, most: int) -> Indexable:
 
 
 def drawn(x: Inputs, rows: Array, rng: np.random.Generator) -> Array:
-    """Rows as a training step sees them."""
+    """Return some rows as a training step sees them, which is augmented if the stream augments."""
     return x.augment(x.items[rows], rng) if isinstance(x, Stream) and x.augment else x[rows]
 
 
 def chunks(x: Inputs, size: int) -> Iterator[Array]:
-    """At least one, so that no rows still give a result of the right shape."""
+    """Yield the rows in arrays of `size`. With no rows, one empty array still gives the shape."""
     return (x[start : start + size] for start in range(0, len(x) or 1, size))
 
 
 def read_ahead(read: Callable[[Array], Batch], batches: Sequence[Array]) -> Iterator[Batch]:
-    """`map(read, batches)`, which reads the next batch in a thread while this one is used."""
+    """Yield `read(batch)` for each batch, while a thread already reads the next."""
     with ThreadPoolExecutor(1) as thread:
         waiting = [thread.submit(read, batch) for batch in batches[:1]]
         for batch in batches[1:]:
@@ -117,7 +123,7 @@ def read_ahead(read: Callable[[Array], Batch], batches: Sequence[Array]) -> Iter
 
 
 def in_step(workers: Sequence[Iterator[Batch]]) -> Iterator[Batch]:
-    """All that some iterators yield. Several take each step at the same time, in threads."""
+    """Yield the items of several iterators, which threads advance together one step at a time."""
     if len(workers) == 1:
         yield from workers[0]
         return
@@ -127,10 +133,13 @@ def in_step(workers: Sequence[Iterator[Batch]]) -> Iterator[Batch]:
 
 
 def as_floats(x: Array) -> Array:
-    """Inputs as float32. Images stay bytes until they are used, which quarters their memory."""
+    """Return inputs as float32, with bytes scaled to the range 0 to 1.
+
+    Images stay bytes until they are used, which quarters their memory.
+    """
     return x.astype(np.float32) / np.float32(255) if x.dtype == np.uint8 else x.astype(np.float32, copy=False)
 
 
 def as_matrix(x: Inputs) -> Array:
-    """Inputs of any shape as float32 `[rows, columns]`, in memory."""
+    """Return inputs of any shape as float32 `[rows, columns]`, in memory."""
     return as_floats(x[:]).reshape(len(x), math.prod(x.shape[1:]))

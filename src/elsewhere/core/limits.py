@@ -1,8 +1,9 @@
-"""Sizes far above what real data has. Past them, input is refused before it can use up the memory."""
+"""Limits far above what real data has. Input past them is refused before it can use up the memory."""
 
 from pathlib import Path
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import option
 
 MOST_COLUMNS = 100_000
 MOST_CLASSES = 25_000
@@ -13,6 +14,7 @@ MOST_EXPANSION, ALWAYS_UNPACKED = 200, 2**29  # times the packed size, and bytes
 
 
 def require_columns(count: int, source: object) -> None:
+    """Refuse a table with too many columns. `source` names it in the message."""
     if count > MOST_COLUMNS:
         raise InputError(
             f"{source} has more than {MOST_COLUMNS:,} columns. Are its rows and columns swapped?"
@@ -20,6 +22,7 @@ def require_columns(count: int, source: object) -> None:
 
 
 def require_cells(rows: int, columns: int, source: object, most: int = MOST_CELLS) -> None:
+    """Refuse a table with too many columns, or with more than `most` cells."""
     require_columns(columns, source)
     if rows * columns > most:
         raise InputError(
@@ -28,14 +31,16 @@ def require_cells(rows: int, columns: int, source: object, most: int = MOST_CELL
 
 
 def require_classes(count: int, target: object) -> None:
+    """Refuse a target with too many classes."""
     if count > MOST_CLASSES:
         raise InputError(
             f"The target {target!r} has {count:,} classes, past the limit of {MOST_CLASSES:,}. "
-            "Is it an identifier, or a number for --task regression?"
+            f"Is it an identifier, or a number for {option('task', 'regression')}?"
         )
 
 
 def require_expansion(unpacked: int, path: Path) -> None:
+    """Refuse a packed file that has grown to `unpacked` bytes, if that is suspiciously many."""
     if unpacked > ALWAYS_UNPACKED and unpacked > MOST_EXPANSION * path.stat().st_size:
         raise InputError(
             f"{path} unpacks to over {MOST_EXPANSION} times its size. If you trust it, unpack it yourself."

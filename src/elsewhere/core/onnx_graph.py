@@ -13,7 +13,9 @@ ML = "ai.onnx.ml"
 
 
 class Graph:
-    """Call it to add an operator. Values are their names, and any other argument becomes a constant.
+    """An ONNX graph under construction, which is called to add an operator.
+
+    A value in the graph is known by its name. Any argument that is not a name becomes a constant.
 
     >>> graph = Graph()
     >>> doubled = graph("Mul", graph.input("dose", np.float64, "in mg"), 2.0)
@@ -30,7 +32,10 @@ class Graph:
         self.requested: list[str] = []
 
     def input(self, name: str, dtype: DTypeLike, about: str, shape: Sequence[int] = ()) -> str:
-        """Add an input `[rows, *shape]`. Text has the type `object`. Featurizers may share one."""
+        """Add an input of shape `[rows, *shape]`, and return its name.
+
+        Text has the type `object`. Featurizers that ask for the same input share it.
+        """
         while self.inputs.get(name, about) != about:
             name += "_"
         if name not in self.inputs:
@@ -40,13 +45,14 @@ class Graph:
         return name
 
     def output(self, name: str, value: str, dtype: DTypeLike, shape: Sequence[int] = ()) -> None:
-        """Make a value an output `[rows, *shape]`."""
+        """Make a value an output of the graph, with the shape `[rows, *shape]`."""
         while name in self.inputs:
             name += "_"
         self.proto.node.append(helper.make_node("Identity", [value], [name]))
         self.proto.output.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["rows", *shape]))
 
     def __call__(self, operator: str, *arguments: object, **attributes: Any) -> str:
+        """Add an operator with these arguments and attributes, and return the name of its result."""
         inputs = [each if isinstance(each, str) else self._constant(each) for each in arguments]
         name = f"elsewhere/{len(self.proto.node)}"
         self.proto.node.append(helper.make_node(operator, inputs, [name], **attributes))
@@ -57,16 +63,18 @@ class Graph:
         return self(operator, *arguments, domain=ML, **attributes)
 
     def cast(self, value: str, dtype: DTypeLike) -> str:
+        """Return a value converted to another type."""
         return self("Cast", value, to=_onnx_type(dtype))
 
     def include(self, model: onnx.ModelProto, argument: str) -> str:
-        """Apply a model with one input and one output."""
+        """Apply another ONNX model, of one input and one output, and return the name of its result."""
         graph = onnx.compose.add_prefix(model, f"elsewhere/{len(self.proto.node)}/").graph
         self.proto.node.extend([helper.make_node("Identity", [argument], [graph.input[0].name]), *graph.node])
         self.proto.initializer.extend(graph.initializer)
         return str(graph.output[0].name)
 
     def model(self, metadata: dict[str, str]) -> onnx.ModelProto:
+        """Return the finished ONNX model, with the metadata attached."""
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(ML, ML_OPSET)]
         model = helper.make_model(
             self.proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="elsewhere"

@@ -1,8 +1,7 @@
-"""Users' text stays text, wherever it is written.
+"""Text and numbers as people read them.
 
-Sentences that quote a user's cells. The terminal shows them whole, and a stored report does not.
-
-Numbers as a sentence or a table shows them.
+A user's text is escaped so that it stays text in a terminal, LaTeX, Markdown or a spreadsheet. A sentence
+that quotes a user's cells is marked, so that the terminal shows them and a stored report does not.
 """
 
 import json
@@ -24,29 +23,32 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     **{"β": r"$\beta$", "λ": r"$\lambda$", "μ": r"$\mu$"},
     "\n": " ",
 }
+HUGE = 1e12
 
 
 def printable(text: object) -> str:
-    """A terminal would obey control characters."""
+    """Return text with its control characters escaped, since a terminal would obey them."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def printable_json(content: object) -> str:
-    """Indented JSON. Its own escapes stand for the control characters that `json` would leave raw."""
+    """Return indented JSON in which every control character is escaped."""
     text = json.dumps(content, indent=2, ensure_ascii=False)
     return CONTROLS.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def for_latex(text: str) -> str:
+    """Return text with the characters escaped that LaTeX would take for markup."""
     return "".join(LATEX.get(character, character) for character in printable(text))
 
 
 def for_markdown(text: str) -> str:
+    """Return text on one line, with the characters escaped that Markdown would take for markup."""
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
 def for_spreadsheets(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a cell as a formula. Signs and numbers are harmless.
+    """Return a cell, with an apostrophe in front if a spreadsheet would run it as a formula.
 
     >>> [for_spreadsheets(text) for text in ("=1+1", "-A1", "-90%", "+", "-1e-3")]
     ["'=1+1", "'-A1", '-90%', '+', '-1e-3']
@@ -56,11 +58,8 @@ def for_spreadsheets(text: str) -> str:
     return f"'{text}" if start and start in "=+-@" and not harmless else text
 
 
-HUGE = 1e12
-
-
 def number(value: float, digits: int = 3) -> str:
-    """With so many digits, but all those before the point, so that a price or a year needs no exponent.
+    """Write a number with `digits` significant digits, or more if a price or a year needs them.
 
     >>> [number(value) for value in (0.012345, 999.7, 2015.2, 95756.4, 1.5e12)]
     ['0.0123', '1000', '2015', '95756', '1.5e+12']
@@ -69,7 +68,7 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def percent(share: float | None) -> str:
-    """A small share gets a decimal.
+    """Write a share as a percentage, with one decimal if it is below 10%.
 
     >>> [percent(share) for share in (0, 0.004, 0.36, None)]
     ['0%', '0.4%', '36%', '–']
@@ -78,7 +77,7 @@ def percent(share: float | None) -> str:
 
 
 class Quoting(str):
-    """Is a sentence that quotes cells, and knows the `stored` sentence that says the same without them."""
+    """A sentence that quotes cells. Its `stored` sentence says the same without them."""
 
     __slots__ = ("stored",)
     stored: str

@@ -1,9 +1,7 @@
-"""The rule that whatever is stored or shown rests on several people.
+"""The rule that whatever is stored or shown rests on five people or more, and figures that keep to it.
 
-A person is a group, such as a patient with all their visits, or else a row. `person` is always a number for
-each row, as in `Data.subject`. Without it, every row is a person.
-
-Figures that describe a column, such as counts and quantiles, without giving one person's cell away.
+A person is a group, such as a patient with all their visits, or else a single row. In every function here,
+`person` has a number for each row, as `Data.subject` does. If it is None, every row is a person.
 """
 
 import math

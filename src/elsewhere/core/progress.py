@@ -22,7 +22,10 @@ FIRST_LOG_SECONDS, LOG_SECONDS = 5, 30
 
 @contextmanager
 def bar(title: str, visible: bool) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share done. With no terminal, a line is logged now and then instead."""
+    """Show a bar, and yield a function that is called with the share of the work that is done.
+
+    Where there is no terminal, a line is logged now and then instead.
+    """
     title = printable(title)
     console, began = Console(stderr=True, quiet=not visible), time.monotonic()
     due = began + FIRST_LOG_SECONDS

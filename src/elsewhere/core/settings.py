@@ -1,6 +1,6 @@
-"""Frozen, validated settings, each with its default and search range beside it.
+"""Hyperparameters, which are called settings here: each is declared with its default and its search.
 
-The values that a search may give a setting.
+A search is a range (`Between`) or a list (`OneOf`). A class with settings derives from `Settings`.
 """
 
 import inspect
@@ -31,9 +31,11 @@ class Between:
         return f"{self.low:.12g}..{self.high:.12g}"
 
     def first(self, default: Value) -> Value:
+        """Return the value of the first trial, which is the default clipped to the range."""
         return self._clipped(float(default))
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
+        """Return the value of a later trial, rounded to three significant digits."""
         rng, ends = generator(seed, name, trial), (self.low, self.high)
         value = math.exp(rng.uniform(*np.log(ends))) if self.low else rng.uniform(*ends)
         return self._clipped(float(f"{value:.3g}"))
@@ -54,15 +56,17 @@ class From(Between):
     drawn_as: str = ""
 
     def first(self, default: Value) -> Value:
+        """Return `start`, whatever the default is."""
         return float(self.start)
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
+        """Return the value of a later trial, drawn under the name `drawn_as` if there is one."""
         return super().draw(seed, self.drawn_as or name, trial)
 
 
 @dataclass(frozen=True)
 class OneOf:
-    """Options to search. Each is tried once before any twice: first as listed, and then shuffled."""
+    """A list of options to search. The first round tries them in order, and later rounds shuffle them."""
 
     options: tuple[Value, ...]
 
@@ -70,9 +74,11 @@ class OneOf:
         return ",".join(map(str, self.options))
 
     def first(self, default: Value) -> Value:
+        """Return the first option, whatever the default is."""
         return self.options[0]
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
+        """Return the option of a later trial."""
         lap, place = divmod(trial, len(self.options))
         return self.options[
             generator(seed, name, lap).permutation(len(self.options))[place] if lap else place
@@ -88,7 +94,7 @@ HELP_WIDTH = 100
 
 @dataclass(frozen=True)
 class Setting:
-    """What `setting` declares. A class holds these, and its instances hold plain values."""
+    """The declaration of one setting. A class holds declarations, and its instances hold plain values."""
 
     default: Value
     about: str
@@ -143,11 +149,11 @@ class Setting:
         return Between(*ends)
 
     def typed(self, value: Value) -> Value:
-        """A value that a search drew, rounded if the setting is a whole number."""
+        """Return a value that a search drew, rounded if the setting is a whole number."""
         return round(float(value)) if type(self.default) is int else value
 
     def describe(self, name: str) -> str:
-        """The setting's entry in its class's docstring."""
+        """Return the setting's entry in its class's docstring."""
         if isinstance(self.default, str):
             allowed = f"One of {', '.join(map(repr, self.choices))}"
         elif isinstance(self.default, bool):
@@ -206,7 +212,7 @@ def setting(
 def like(
     inherited: T, default: T, *, search: tuple[float, float] | list[T] | None = None, at_least: float = 0
 ) -> T:
-    """A parent's setting, with another default and search range, and perhaps a higher floor."""
+    """Redeclare a parent's setting with another default and search, and perhaps a higher minimum."""
     parent = cast(Setting, inherited)
     return cast(
         T, replace(parent, default=default, search=_search(search), at_least=max(parent.at_least, at_least))
@@ -241,6 +247,7 @@ class Settings:
         _show_defaults(cls.__init__, cls.declared())
 
     def __new__(cls, **given: object) -> Self:
+        """Refuse a name that is no setting, with the nearest one that is."""
         for name in given.keys() - cls.declared().keys():
             raise unknown(f"{cls.__name__} setting", name, cls.declared())
         return super().__new__(cls)
@@ -257,31 +264,31 @@ class Settings:
 
     @classmethod
     def purpose(cls) -> str:
-        """What the class is for, in one line: the first paragraph of its own docstring."""
+        """Return what the class is for, which is the first paragraph of its own docstring."""
         return cls._purpose
 
     @classmethod
     def declared(cls) -> dict[str, Setting]:
-        """The declaration of each setting, inherited ones included."""
+        """Return the declaration of each setting, including those that are inherited."""
         # With two parents, `field.default` is the first one's even where only the second overrides it.
         return {field.name: getattr(cls, field.name) for field in fields(cast(Any, cls))}
 
     def values(self) -> Json:
-        """The value of each setting."""
+        """Return the value of each setting, by name."""
         return {name: getattr(self, name) for name in self.declared()}
 
     def given(self) -> Json:
-        """The settings that were passed in. Those to be searched are text, as after `--set`."""
+        """Return the settings that the user gave. A search is written as text, as after `--set`."""
         return {
             name: str(value) if isinstance(value, Search) else value for name, value in self._given.items()
         }
 
     def fix(self, values: Mapping[str, object]) -> Self:
-        """A copy that is also given these settings, by name."""
+        """Return a copy that is also given these settings, by name."""
         return type(self)(**{**self._given, **values})
 
     def draw(self, seed: int, trial: int) -> Self:
-        """The settings of one trial of a random search. Trial 0 is the defaults."""
+        """Return the settings of one trial of a random search. Trial 0 has the defaults."""
         if trial == 0:
             return self
         declared = self.declared()
@@ -291,13 +298,13 @@ class Settings:
         return type(self)(**self.values() | drawn)
 
     def searches(self) -> dict[str, Search]:
-        """The range or options of each setting that a search varies."""
+        """Return the range or the options of each setting that a search varies."""
         usual = {name: spec.search for name, spec in self.declared().items()}
         return {name: of for name, of in {**usual, **self._given}.items() if isinstance(of, Search)}
 
 
 def _with_settings(docstring: str, declared: Mapping[str, Setting]) -> str:
-    """The docstring with a list of the settings, before its example if it has one."""
+    """Return the docstring with a list of the settings, before its example if it has one."""
     if not declared:
         return docstring
     heading = "Settings (give a value to fix one, or a (low, high) tuple or a list to search those):"

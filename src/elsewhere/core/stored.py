@@ -1,4 +1,4 @@
-"""The contract of whatever a model's folder holds.
+"""The contract of every part that a model's folder holds.
 
 Each kind names its own keys in `dump` and `restore`, so renaming a field in the code changes no file.
 """
@@ -49,7 +49,7 @@ class Attachments:
         return name
 
     def add_once(self, name: str, content: bytes) -> str:
-        """`add`, for a large file that several parts may share."""
+        """Add a large file that several parts may share, unless it is there, and return its name."""
         return next((known for known, same in self.files.items() if same == content), None) or self.add(
             name, content
         )
@@ -60,7 +60,7 @@ class Attachments:
         return self.add(WEIGHTS_FILE, safetensors.numpy.save(contiguous))
 
     def arrays(self, name: str) -> dict[str, Array]:
-        """The arrays that `add_arrays` put under this name."""
+        """Return the arrays that `add_arrays` stored under this name."""
         return safetensors.numpy.load(self.files[name])
 
 
@@ -78,25 +78,25 @@ class Stored:
             cls.kinds[cls.kind] = cls
 
     def dump(self, attachments: Attachments) -> Json:
-        """Everything that `restore` needs, as JSON. Large arrays go into the attachments."""
+        """Return everything that `restore` needs, as JSON. Large arrays go into the attachments."""
         raise NotImplementedError
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        """The part that `dump` described."""
+        """Return the part that `dump` described."""
         raise NotImplementedError
 
     def on(self, device: str) -> Self:
-        """The same part, computing on a device if it has a network. Most have none."""
+        """Return the same part with its network on a device. A part without a network returns itself."""
         return self
 
     def dump_with_kind(self, attachments: Attachments) -> Json:
-        """The entry in `model.json`."""
+        """Return the part's entry in `model.json`, which names its kind."""
         return {"kind": self.kind, **self.dump(attachments)}
 
     @classmethod
     def restore_by_kind(cls, stored: Json, attachments: Attachments) -> Self:
-        """The part of this family that an entry in `model.json` describes."""
+        """Return the part of this family that an entry in `model.json` describes."""
         if stored["kind"] not in cls.kinds:
             raise InputError(
                 f"The model has a {cls.__name__.lower()} of the kind {stored['kind']!r}, which this version "

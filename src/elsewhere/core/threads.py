@@ -1,7 +1,7 @@
-"""The libraries' thread counts, which all the threads of a process share.
+"""The thread counts of the numerical libraries, which are global to a process.
 
-A thread holds `TURN` for as long as it needs such state its own way, so that fits in several threads take
-turns and give what they give in sequence. Predicting needs none of it, and does not wait.
+A Python thread holds the lock `TURN` for as long as it changes such global state. Fits in several threads
+therefore take turns, and give the results that they would give in sequence. Predicting does not wait.
 """
 
 import sys
@@ -17,7 +17,7 @@ TURN = threading.RLock()
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Limit the numerical libraries that are loaded to so many threads.
+    """Limit the numerical libraries that are loaded to `count` threads.
 
     Sums round differently on more threads, so a fixed number keeps results the same for any `jobs`.
     """
@@ -27,5 +27,5 @@ def threads(count: int) -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _controller(n_modules: int) -> ThreadpoolController:
-    """Finding the loaded libraries is slow, and only an import can add one."""
+    """Return the controller of the loaded libraries, which is slow and only changes with an import."""
     return ThreadpoolController()

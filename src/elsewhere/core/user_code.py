@@ -1,7 +1,4 @@
-"""A user's own method, network or data, from `file.py:Name` or `package.module:Name`.
-
-A digest of a user's own code, so that trials run again when it is edited.
-"""
+"""A user's own method, network or data, named as `file.py:Name` or `package.module:Name`."""
 
 import importlib
 import inspect
@@ -19,14 +16,17 @@ from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import digest
 
+# Of the modules that are run from a user's file, so that one called random.py or torch.py hides no other.
+PREFIX = "users_"
+
 
 def is_code(text: object) -> bool:
-    """Whether text names something in a Python file, as `mine.py:data` does."""
+    """Return whether text names something in a Python file, as `mine.py:data` does."""
     return isinstance(text, str) and text.rpartition(":")[0].endswith(".py")
 
 
 def made(path: str, what: str, is_ready: Callable[[object], bool]) -> object:
-    """What a path names, or else what that function or class returns when it is called with nothing."""
+    """Import what a path names, and call it without arguments unless it `is_ready` as it is."""
     found = imported(path, what)
     if is_ready(found) or not callable(found):
         return found
@@ -39,6 +39,7 @@ def made(path: str, what: str, is_ready: Callable[[object], bool]) -> object:
 
 
 def imported(path: str, what: str = "method") -> object:
+    """Return the object that a path names. `what` says in a message what was expected there."""
     place, _, name = path.rpartition(":")
     file = as_path(place if place.endswith(".py") else place.replace(".", "/") + ".py")
     if place.endswith(".py") and not file.is_file():
@@ -60,6 +61,7 @@ def imported(path: str, what: str = "method") -> object:
 
 
 def _run(file: Path) -> ModuleType:
+    """Run a Python file as a new module, and return the module."""
     spec = spec_from_file_location(PREFIX + file.stem, file.resolve())
     assert spec is not None
     module = sys.modules[spec.name] = module_from_spec(spec)
@@ -69,12 +71,8 @@ def _run(file: Path) -> ModuleType:
     return module
 
 
-# Of the modules that are run from a user's file, so that one called random.py or torch.py hides no other.
-PREFIX = "users_"
-
-
 def code_digest(instance: object) -> str:
-    """Tells one class from another, and notices when a user edits theirs."""
+    """Return a hash that tells one class from another, and changes when a user edits their own."""
     kind = type(instance)
     sources = [kind.__qualname__]
     for parent in kind.__mro__:

@@ -22,22 +22,21 @@ PAIR = ("erm", "twins-erm")
 
 
 def _cut(sweep: Sweep, rows: Sequence[str], **changes: Any) -> Sweep:
-    """Some rows at their first trial, unless `changes` say otherwise."""
+    """Return a sweep with only some rows, at their first trial unless `changes` say otherwise."""
     usual: dict[str, Any] = {
         "methods": only(sweep.methods, rows),
         "trials": 1,
         "seeds": SEEDS,
         "searched": min(sweep.searched, SEEDS),
     }
-    if (
-        sweep.encoder in ("ahuja-cnn", "domainbed-cnn") and cpu_has_bfloat16()
-    ):  # which saves a third of the time
+    if sweep.encoder in ("ahuja-cnn", "domainbed-cnn") and cpu_has_bfloat16():
+        # This saves a third of the time.
         usual["settings"] = {**sweep.settings, "precision": "mixed"}
     return replace(sweep, **usual | changes)
 
 
 def _iib_cs_cmnist(paper: Sweeps) -> Sweeps:
-    """IIB has its authors' default weights. IB-ERM has none, so one seed chooses among 0.1, 1 and 10."""
+    """Run IIB at its authors' default weights. IB-ERM has none, so one seed chooses among three."""
     forms = ("iib, no invariance", "iib, no compression", "iib", NECKLESS_IIB)
     rows = ["erm", "ib-erm", *forms, NECKED_ERM]
     return {"reference": _cut(paper["reference"], rows, trials=3, searched=1, unsearched=forms)}
@@ -53,7 +52,7 @@ def _iib_vertical_line(paper: Sweeps) -> Sweeps:
 
 
 def _iib_ablation(paper: Sweeps) -> Sweeps:
-    """A quarter of the batch, so β is four times as large, to give the summed KL divergence its weight."""
+    """Run with a quarter of the batch, and four times the β so that the summed KL keeps its weight."""
     sweep = paper["rotated-mnist"]
     forms = {row: method for row, method in sweep.methods.items() if row.endswith("λ 100")}
     methods = {
@@ -64,7 +63,7 @@ def _iib_ablation(paper: Sweeps) -> Sweeps:
 
 
 def _twins_linear(paper: Sweeps) -> Sweeps:
-    """The published methods, with the whole search under every data seed but for the oracle."""
+    """Run the published methods, each but the oracle with its whole search under every data seed."""
     return {
         title: replace(
             sweep,
@@ -78,7 +77,7 @@ def _twins_linear(paper: Sweeps) -> Sweeps:
 
 
 def _tinted_digits(paper: Sweeps, rows: Sequence[str], trials: int) -> Sweeps:
-    """On both networks, for as many steps as the reference takes."""
+    """Run some rows on both networks, for as many steps as the reference takes."""
     sweeps = {"cs-cmnist" + network: paper["cs-cmnist" + network] for network in NETWORKS}
     length = {"steps": paper["cs-cmnist"].settings["steps"]}
     return {

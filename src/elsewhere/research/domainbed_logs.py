@@ -30,7 +30,7 @@ Runs: TypeAlias = dict[frozenset[int], dict[int, list[Json]]]  # one trial's lin
 
 
 def logs(folder: Path) -> list[Path]:
-    """Every results file under a folder. Links are followed, and a run that has two names counts once."""
+    """Return every results file under a folder. Links are followed, and a run with two names counts once."""
     found, seen = [], set()
     for parent, children, files in os.walk(folder, followlinks=True):
         if (real := Path(parent).resolve()) in seen:
@@ -44,7 +44,7 @@ def logs(folder: Path) -> list[Path]:
 
 
 def summarise(folder: Path, selection: str) -> Json:
-    """For each data set, algorithm and domain: the chosen accuracies' mean and standard error over seeds."""
+    """Return the chosen accuracies' mean and standard error, by data set, algorithm and domain."""
     datasets: Json = {}
     for (dataset, algorithm), seeds in sorted(_read(folder).items()):
         runs = next(runs for trials in seeds.values() for runs in trials.values())
@@ -69,7 +69,7 @@ def summarise(folder: Path, selection: str) -> Json:
 
 
 def _judged(runs: Runs, test: int, count: int, selection: str) -> list[tuple[float, float]]:
-    """The validation and test accuracy of a trial's chosen step, or nothing if its runs cannot say."""
+    """Return the validation and test accuracy of a trial's chosen step, or nothing if runs are missing."""
     own, pairs = runs.get(frozenset([test]), {}), []
     for step in sorted(own)[-1:] if selection == ORACLE else sorted(own):
         if selection == LEAVE_ONE_OUT and len(own[step]) > 1:
@@ -87,7 +87,7 @@ def _judged(runs: Runs, test: int, count: int, selection: str) -> list[tuple[flo
 
 
 def _validation_scores(runs: Runs, line: Json, test: int, count: int, selection: str) -> list[float | None]:
-    """The accuracies by which a rule judges a line, with None for any that is not there."""
+    """Return the accuracies by which a rule judges a line, with None for any that is missing."""
     others = [n for n in range(count) if n != test]
     if selection != LEAVE_ONE_OUT:
         return [line.get(f"env{n}_out_acc") for n in ([test] if selection == ORACLE else others)]
@@ -99,7 +99,7 @@ def _validation_scores(runs: Runs, line: Json, test: int, count: int, selection:
 
 
 def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
-    """By data set and algorithm, then by trial seed and by seed of the settings."""
+    """Return a sweep's runs by data set and algorithm, then by trial seed and by hyperparameter seed."""
     sweep: dict[tuple[str, str], dict[int, dict[int, Runs]]] = defaultdict(lambda: defaultdict(dict))
     for path in logs(folder):
         for number, text in enumerate(path.read_text("utf-8", errors="replace").splitlines(), 1):
@@ -121,6 +121,7 @@ def _read(folder: Path) -> dict[tuple[str, str], dict[int, dict[int, Runs]]]:
 
 
 def _parsed(text: str) -> Json:
+    """Return one line of a log, or raise if it is not one of DomainBed's."""
     line: Json = json.loads(text)
     args = line["args"]
     numbers = line["step"], args["trial_seed"], args["hparams_seed"], *args["test_envs"]
@@ -135,6 +136,7 @@ def _parsed(text: str) -> Json:
 
 
 def grids(summary: Json) -> list[Grid]:
+    """Return a table for each data set of a summarised sweep."""
     selection, found = summary["selection"], []
     notes = ["Mean ± standard error over trial seeds, which divides by n as DomainBed's does."]
     if selection == ORACLE:

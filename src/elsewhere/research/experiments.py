@@ -1,4 +1,4 @@
-"""Each published table or figure, as a declaration, and the commands that run one."""
+"""The catalogue of experiments, and the functions that run one or estimate its time."""
 
 import platform
 import re
@@ -17,9 +17,9 @@ from elsewhere.core.files import require_unused, write_json
 from elsewhere.core.types import Json
 from elsewhere.data.benchmarks import lacking
 from elsewhere.research import decisive, iib_experiments, reproduction, result_tables, twins_experiments
-from elsewhere.research.measuring import Estimate, Estimator, Measurement, Place
+from elsewhere.research.measuring import Estimate, Measurement, Place, SweepTimer
 from elsewhere.research.protocols import reductions
-from elsewhere.research.result_tables import Experiment, Results, Sweeps
+from elsewhere.research.result_tables import Experiment, SweepResults, Sweeps
 from elsewhere.study.execution.placement import as_jobs
 
 EXPERIMENTS = {
@@ -45,7 +45,7 @@ class Scope:
 
 
 def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
-    """Run what the folder lacks, write the result there in every format, and return it."""
+    """Train what the folder lacks of an experiment, write the result there, and return it."""
     experiment, sweeps = _declared(name, scope)
     require_count("seed", seed, at_least=0)
     hardware = _hardware(place)
@@ -59,7 +59,7 @@ def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
             measured[title] = measurement.run(title)
             sentences = (note for note in measurement.plan.data.notes if "\n" not in note)  # not its tables
             notes += [f"{sweep.benchmark}: {sentence}" for sentence in sentences]
-    results = Results(sweeps, measured)
+    results = SweepResults(sweeps, measured)
     tables = experiment.tables(results)
     if scope.preset == SMOKE:
         for cell in (cell for table in tables for row in table["rows"].values() for cell in row):
@@ -94,13 +94,14 @@ def reproduce(name: str, scope: Scope, seed: int, place: Place) -> Json:
 
 
 def dry_run(name: str, scope: Scope, place: Place) -> Iterator[tuple[str, Estimate, str | None]]:
-    """Each sweep's name and size, and the command that gets its data if that is missing."""
+    """Return each sweep's title, its estimated size, and the command that gets its data if need be."""
     sweeps = _declared(name, scope)[1]
-    missing, estimate = _missing(sweeps, place), Estimator(as_jobs(place.jobs), place.device)
+    missing, estimate = _missing(sweeps, place), SweepTimer(as_jobs(place.jobs), place.device)
     return ((title, estimate(sweep), missing.get(title)) for title, sweep in sweeps.items())
 
 
 def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
+    """Return an experiment and those of its sweeps that are in scope, cut down to the preset."""
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
     if scope.preset not in PRESETS:
@@ -123,6 +124,7 @@ def _declared(name: str, scope: Scope) -> tuple[Experiment, Sweeps]:
 
 
 def _matching(sweeps: Sweeps, patterns: Sequence[str]) -> Sweeps:
+    """Return the sweeps whose titles match any of the shell patterns."""
     for pattern in patterns:
         if not any(fnmatchcase(title, pattern) for title in sweeps):
             raise unknown("comparison of this experiment", pattern, sweeps)
@@ -130,7 +132,7 @@ def _matching(sweeps: Sweeps, patterns: Sequence[str]) -> Sweeps:
 
 
 def _of_methods(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
-    """A method's name stands for all its rows, such as its ablations."""
+    """Return the sweeps with only the named methods. A name stands for all its rows, such as ablations."""
     known = dict.fromkeys(method.name for sweep in sweeps.values() for method in sweep.methods.values())
     for name in names:
         if name not in known:
@@ -143,11 +145,13 @@ def _of_methods(sweeps: Sweeps, names: Sequence[str]) -> Sweeps:
 
 
 def _missing(sweeps: Sweeps, place: Place) -> dict[str, str]:
+    """Return, by title, the command that gets the data of each sweep that lacks it."""
     commands = {title: lacking(s.benchmark, place.data_dir) for title, s in sweeps.items() if not s.generated}
     return {title: command for title, command in commands.items() if command}
 
 
 def _hardware(place: Place) -> str:
+    """Describe the processor and the GPUs, for the note under a result."""
     if place.ray:
         return "a Ray cluster"
     described = Path("/proc/cpuinfo")

@@ -1,4 +1,4 @@
-"""The experiments of the IIB paper."""
+"""The experiments of the IIB paper. Each has a function for its sweeps, its tables and its margins."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +27,7 @@ from elsewhere.research.protocols import (
     shortened,
     small_images,
 )
-from elsewhere.research.result_tables import ERROR, Experiment, Margin, Results, Sweeps, Values, table
+from elsewhere.research.result_tables import ERROR, Experiment, Margin, SweepResults, Sweeps, Values, table
 from elsewhere.research.sweeps import Sweep
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 
@@ -46,7 +46,9 @@ REFERENCE = (
 )
 
 
-def _parts(results: Results, sweep: str, title: str, printed: published.Published | None) -> Json:
+def _parts(results: SweepResults, sweep: str, title: str, printed: published.Published | None) -> Json:
+    """Return a sweep's table of validation and test accuracy, beside the published one."""
+
     def values(method: str, part: str) -> Values:
         return results.test(sweep, method) if part == "test" else results.validation(sweep, method)
 
@@ -54,12 +56,12 @@ def _parts(results: Results, sweep: str, title: str, printed: published.Publishe
     return table(f"{title}: accuracy in %", rows, PARTS, values, printed)
 
 
-def _leads_of_iib(results: Results, sweep: str, printed: published.Published) -> Iterator[Margin]:
-    """Over each other row, and then with the neck on both sides."""
+def _leads_of_iib(results: SweepResults, sweep: str, printed: published.Published) -> Iterator[Margin]:
+    """Yield IIB's lead over each other row, and then what the neck alone gives ERM."""
     ours = results.test(sweep, "iib")
     for row in printed:
         if row != "iib":
-            lead = published.mean(printed, "iib", "test") - published.mean(printed, row, "test")
+            lead = published.lead(printed, "iib", row, "test")
             yield Margin(f"iib over {row}", ours, results.test(sweep, row), lead)
     yield Margin("the neck alone, for erm", results.test(sweep, NECKED_ERM), results.test(sweep, "erm"))
 
@@ -75,7 +77,7 @@ def _cs_cmnist(full: bool) -> Sweeps:
     } | recipe
 
 
-def _cs_cmnist_tables(results: Results) -> list[Json]:
+def _cs_cmnist_tables(results: SweepResults) -> list[Json]:
     return [
         _parts(results, "reference", "cs-cmnist under the reference's schedule", published.IIB_1),
         _parts(results, AUTHORS, "cs-cmnist under the defaults of IIB's authors", published.IIB_1),
@@ -83,10 +85,10 @@ def _cs_cmnist_tables(results: Results) -> list[Json]:
     ]
 
 
-def _cs_cmnist_margins(results: Results) -> Iterator[Margin]:
-    """The paper's ERM is near chance, so IIB's published lead is taken over the reference's own."""
+def _cs_cmnist_margins(results: SweepResults) -> Iterator[Margin]:
+    """Yield IIB's leads. The paper's ERM is near chance, so the reference's ERM stands in for it."""
     printed = published.IIB_1 | {"erm": {"test": published.TWINS_2["erm"]["cs-cmnist"]}}
-    lead = published.mean(printed, "iib", "test") - published.mean(printed, "erm", "test")
+    lead = published.lead(printed, "iib", "erm", "test")
     yield from _leads_of_iib(results, "reference", printed)
     for label, rows in {"both with": ("iib", NECKED_ERM), "neither with": (NECKLESS_IIB, "erm")}.items():
         ahead, behind = (results.test("reference", row) for row in rows)
@@ -94,14 +96,15 @@ def _cs_cmnist_margins(results: Results) -> Iterator[Margin]:
 
 
 def _lines(benchmark: str, names: list[str], full: bool, seeds: int, **options: int) -> Sweep:
+    """Return the sweep of a benchmark with lines drawn on CIFAR-10."""
     methods = only(DOMAINBED_METHODS, [*names, NECKED_ERM] if full else names)
     paper = replace(iib_authors(benchmark, methods, "wide-resnet"), options=options)
     return paper if full else shortened(paper, 1000, 128, 2, seeds=seeds)
 
 
-def _cross_lines_margins(results: Results) -> Iterator[Margin]:
+def _cross_lines_margins(results: SweepResults) -> Iterator[Margin]:
     yield from _leads_of_iib(results, "cross-lines", published.IIB_2)
-    lead = published.mean(published.IIB_2, "iib", "test") - published.mean(published.IIB_2, "erm", "test")
+    lead = published.lead(published.IIB_2, "iib", "erm", "test")
     ahead, behind = (results.test("cross-lines", row) for row in ("iib", NECKED_ERM))
     yield Margin("iib over erm, both with the neck", ahead, behind, lead)
 
@@ -111,13 +114,13 @@ def _vertical_line(full: bool) -> Sweeps:
     return {f"B={b}": _lines("vertical-line", names, full, seeds=2, brightness=b) for b in (4, 0)}
 
 
-def _vertical_line_margins(results: Results) -> Iterator[Margin]:
+def _vertical_line_margins(results: SweepResults) -> Iterator[Margin]:
     for sweep, row in product(results.sweeps, ("erm", NECKED_ERM)):
         ahead, behind = (results.test(sweep, each, "B=-4") for each in ("iib", row))
         yield Margin(f"iib over {row}, from {sweep} to B=-4", ahead, behind)
 
 
-def _vertical_line_tables(results: Results) -> list[Json]:
+def _vertical_line_tables(results: SweepResults) -> list[Json]:
     def trained_on(sweep: str) -> Json:
         return table(
             f"Trained with {sweep}: accuracy in % by the test images' B",
@@ -148,7 +151,7 @@ def _domainbed(full: bool) -> Sweeps:
     return sweeps | {COLORED_ERM: alone}
 
 
-def _domainbed_tables(results: Results) -> list[Json]:
+def _domainbed_tables(results: SweepResults) -> list[Json]:
     def under(rule: str, printed: published.Published) -> Json:
         def values(method: str, column: str) -> Values:
             if column != "mean":
@@ -186,7 +189,7 @@ def _ablation(full: bool) -> Sweeps:
 
 
 def size(encoder: str, head: str) -> tuple[int, int]:
-    """The parameters of the network that predicts, and its multiply-accumulates for one digit."""
+    """Return the predicting network's number of weights, and its multiply-accumulates for one digit."""
     recipe = ImageRecipe()
     with torch.device("meta"):
         network = build_network(Architecture(encoder, (1, 28, 28), 10, head, recipe.width, recipe.hidden))
@@ -195,7 +198,7 @@ def size(encoder: str, head: str) -> tuple[int, int]:
     return sum(weight.numel() for weight in network.parameters()), counter.get_total_flops() // 2
 
 
-def _ablation_tables(results: Results) -> list[Json]:
+def _ablation_tables(results: SweepResults) -> list[Json]:
     ((name, sweep),) = results.sweeps.items()
 
     def values(method: str, column: str) -> Values | str:
@@ -208,14 +211,13 @@ def _ablation_tables(results: Results) -> list[Json]:
     return [table(title, sweep.methods, ("accuracy", "parameters", "MACs"), values, published.IIB_4, ERROR)]
 
 
-def _ablation_margins(results: Results) -> Iterator[Margin]:
+def _ablation_margins(results: SweepResults) -> Iterator[Margin]:
     ((name, sweep),) = results.sweeps.items()
     pairs = [(f"mlp, β 1e-4, λ {weight}", f"linear, β 1e-4, λ {weight}") for weight in (1, 10, 100)]
     pairs += [(f"{head}, β 1e-4, λ 100", f"{head}, β 1e-3, λ 100") for head in ("linear", "mlp")]
     for pair in pairs:
         ahead, behind = (results.test(name, row, rule=sweep.selection) for row in pair)
-        high, low = (published.mean(published.IIB_4, row, "accuracy") for row in pair)
-        yield Margin(" over ".join(pair), ahead, behind, high - low)
+        yield Margin(" over ".join(pair), ahead, behind, published.lead(published.IIB_4, *pair, "accuracy"))
 
 
 DOMAINBED_NOTES = (

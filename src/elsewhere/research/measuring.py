@@ -1,7 +1,4 @@
-"""Running a sweep on the machinery of `compare`, with no final model.
-
-How many trials a sweep has and how long they would take here, from a few steps on generated images.
-"""
+"""Running a sweep on the machinery of `compare`, and estimating beforehand how long that takes."""
 
 import time
 from collections import defaultdict
@@ -25,18 +22,22 @@ from elsewhere.research.sweeps import Sweep
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
 from elsewhere.study.design.plan import Plan, identity_of
 from elsewhere.study.execution.dispatch import SHARE_TRAINED_ON, Dispatcher, Job, Tell, stacked
-from elsewhere.study.execution.placement import Executor, open_executor
+from elsewhere.study.execution.executors import Executor
+from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import open_trials
 from elsewhere.study.execution.trials import Candidate, CheckpointScores, Record, Trial
 from elsewhere.study.search.inner_predictions import scores_at
 from elsewhere.study.search.selection import Choice, Field
 
 STUDIES = "studies"
+TIMING_SECONDS = 0.1
+TIMED_ROWS = {"all": 4, None: 64}  # by --finetune
+PASSES_IN_A_STEP = 3  # a step costs about as much as predicting its rows three times
 
 
 @dataclass(frozen=True)
 class Place:
-    """Where things are kept and run. The names are `compare`'s."""
+    """Where an experiment keeps its files and runs its trials. The fields mean what they do in `compare`."""
 
     out: Path
     data_dir: AnyPath | None = None
@@ -48,7 +49,7 @@ class Place:
 
 @dataclass
 class Measured:
-    """What one method did. Each list goes by seed, with None where it diverged.
+    """What one method scored in a sweep. Each list has an entry for each seed, None where it diverged.
 
     Attributes:
         scores: by selection rule and test domain.
@@ -66,12 +67,15 @@ class Measured:
 
 
 class Measurement:
+    """The training and scoring of one sweep. It fits no final model."""
+
     def __init__(self, sweep: Sweep, seed: int, place: Place) -> None:
         self.sweep, self.place = sweep, place
         self.plan = sweep.plan(sweep.data(place.data_dir, seed * sweep.redraws, place.progress), seed)
         self.records: dict[Trial, Record] = {}
 
     def run(self, title: str) -> dict[str, Measured]:
+        """Train the trials that the folder lacks, and return what each method scored."""
         plan, sweep, place = self.plan, self.sweep, self.place
         with open_executor(plan, place.jobs, place.device, place.ray) as executor:
             plan.embed(place.device, place.ray, place.progress)
@@ -90,7 +94,7 @@ class Measurement:
         return measured
 
     def _test(self, candidate: Candidate, repeat: int) -> float | None:
-        """One trial's mean score in the first fold, whether or not it was chosen."""
+        """Return one trial's mean test score in the first fold, whether or not it was chosen."""
         fold = self.plan.folds.tests[0]
         choice = self.plan.selector.judge(self.records, candidate, (fold.held_out, repeat))
         scores = scores_at(self.plan, self.records, choice, fold, repeat).values()
@@ -108,7 +112,7 @@ class Measurement:
                 self.records |= dispatcher.records
 
     def _parts(self, trials: Sequence[Trial], tell: Tell) -> Iterator[tuple[Plan, Sequence[Trial], Tell]]:
-        """The trials that share their data."""
+        """Yield the trials in groups that share their data, each with its plan and progress callback."""
         if not self.sweep.redraws:
             yield self.plan, trials, tell
             return
@@ -125,7 +129,7 @@ class Measurement:
             yield plan, [trial for trial in trials if trial.repeat == repeat], tell_part
 
     def _winners(self, entrants: Field) -> Field:
-        """For every seed, each method's trial with the best mean over the seeds that searched."""
+        """Return for every seed each method's trial with the best mean over the seeds that searched."""
         winners: Field = {}
         for fold in self.plan.folds.tests:
             contests = [contest for contest in entrants if contest[0] == fold.held_out]
@@ -141,7 +145,7 @@ class Measurement:
         return winners
 
     def _read(self, entrants: Field) -> dict[str, Measured]:
-        """Leave-one-out's runs serve training-domain selection too."""
+        """Return the chosen trials' scores. Leave-one-out runs serve training-domain selection too."""
         found: dict[str, Measured] = defaultdict(Measured)
         for rule in {self.plan.selection: None, TRAINING_DOMAIN: None}:
             plan = replace(self.plan, selection=rule)
@@ -157,6 +161,7 @@ class Measurement:
         return dict(found)
 
     def _note(self, measured: Measured, choice: Choice | None, repeat: int) -> None:
+        """Add a seed's validation score, chosen settings and training curve to what was measured."""
         plan = self.plan
         measured.validation.append(plan.metric.sign * choice.merit.metric if choice else None)
         if choice is None:
@@ -171,24 +176,25 @@ class Measurement:
         )
 
 
-TIMING_SECONDS = 0.1
-TIMED_ROWS = {"all": 4, None: 64}  # by --finetune
-PASSES_IN_A_STEP = 3  # a step costs about as much as predicting its rows three times
-
-
 class Estimate(NamedTuple):
+    """The number of trials in a sweep, and the seconds that they would take on this machine."""
+
     trials: int
     seconds: float
 
 
-class Estimator:
-    """A large network is timed under one method, on a small batch, and its time scaled by the rows."""
+class SweepTimer:
+    """Estimates a sweep's time from a few training steps on generated data.
+
+    A large network is timed under one method on a small batch, and its time is scaled by the rows.
+    """
 
     def __init__(self, jobs: int | None, device: str) -> None:
         self.jobs, self.device = jobs, device
         self.paces: dict[object, float] = {}
 
     def __call__(self, sweep: Sweep) -> Estimate:
+        """Return the number of trials in a sweep, and the time that they would take."""
         plan = self._plan(sweep)
         entrants = sweep.entrants(plan)
         trials = plan.selector.needed(entrants)
@@ -203,6 +209,7 @@ class Estimator:
         return Estimate(len(trials), seconds / workers)
 
     def _plan(self, sweep: Sweep) -> Plan:
+        """Return the sweep's plan on generated data, with an untrained network for a pretrained one."""
         stand_in = BENCHMARKS[sweep.benchmark].stand_in
         if sweep.generated or not stand_in:
             return sweep.plan(sweep.data(None, 0, False), 0)
@@ -214,17 +221,13 @@ class Estimator:
         return sweep.plan(stand_in(True, **sweep.options), 0, network)
 
     def _seconds(self, sweep: Sweep, plan: Plan, job: Job, device: str) -> float:
+        """Return the estimated time of one job."""
         candidate = job.trials[0].candidate
         assert isinstance(candidate.learner, NeuralLearner)
         recipe = candidate.learner.recipe
         if plan.problem.encoder in SMALL_ENCODERS:
-            kind: object = (
-                plan.problem.encoder,
-                len(plan.data),
-                plan.metric.name,
-                candidate.name,
-                len(job.trials),
-            )
+            shape = plan.problem.encoder, len(plan.data), len(job.trials)
+            kind: object = shape, plan.metric.name, candidate.name
             if kind not in self.paces:
                 self.paces[kind] = _step_seconds(plan, job, device)
             return recipe.steps * self.paces[kind]
@@ -241,6 +244,7 @@ class Estimator:
 
 
 def _step_seconds(plan: Plan, job: Job, device: str, **settings: int) -> float:
+    """Return the median time of a job's training step."""
     prepared, endless = plan.prepare(*job.rows), {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings}
     trials = [(trial.candidate.learner.fix(endless), trial.candidate.number) for trial in job.trials]
     with job.learner.computing(1, device):

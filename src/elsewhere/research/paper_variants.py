@@ -1,8 +1,6 @@
-"""IIB as its authors' code has it, in parts, so that an experiment can tell their effects apart.
+"""What the papers do differently from our defaults: their networks, their searches and their measurements.
 
-The published searches, which differ from ours in their first trial or in their shape.
-
-The information bottleneck's objective, as the Twins paper tracks it during training.
+IIB is given as its authors' code has it, in parts, so that an experiment can tell their effects apart.
 """
 
 from itertools import product
@@ -20,11 +18,15 @@ from elsewhere.neural.networks.network import Network
 from elsewhere.neural.penalties import knn_entropy
 from elsewhere.neural.penalties.distances import standardise
 
+NEIGHBOURS, REDUNDANCY = 5, 5e-3  # the paper's
+BOTTLENECK, SCALED_BOTTLENECK = "bottleneck", "bottleneck of standardised z"
+
 
 class Necked(Method):
-    """Adds the layers that IIB's authors give to IIB, and to none of its baselines."""
+    """A mixin that adds the three layers which IIB's authors give to IIB, and to none of its baselines."""
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
+        """Append the neck to the network's encoder, and return the method's own modules."""
         width = network.width
         network.encoder = nn.Sequential(network.encoder, *neck(width, width), nn.Linear(width, width))
         return super().parts(network, n_domains)
@@ -41,7 +43,7 @@ class SummedIIB(IIB):
 
 
 class AuthorsIIB(Necked, SummedIIB):
-    """IIB with both."""
+    """IIB as in its authors' code, with the neck and the summed KL divergence."""
 
     name = "iib"
 
@@ -52,12 +54,11 @@ class NeckedERM(Necked, ERM):
     name = "erm"
 
 
-NEIGHBOURS, REDUNDANCY = 5, 5e-3  # the paper's
-BOTTLENECK, SCALED_BOTTLENECK = "bottleneck", "bottleneck of standardised z"
-
-
 def bottleneck(z: Array, y: Array) -> dict[str, float]:
-    """H(Z|Y) − λ H(Z) in nats. Merely shrinking z lowers it, so it is also given for standardised columns."""
+    """Return the objective H(Z|Y) − λ H(Z) in nats, which the Twins paper tracks during training.
+
+    Merely shrinking z lowers it, so it is also given for z with standardised columns.
+    """
     plain, labels = torch.tensor(z, dtype=torch.float64), torch.tensor(y)
     return {
         name: (knn_entropy(rows, labels, k=NEIGHBOURS) - REDUNDANCY * knn_entropy(rows, k=NEIGHBOURS)).item()
@@ -66,21 +67,26 @@ def bottleneck(z: Array, y: Array) -> dict[str, float]:
 
 
 class Complement(From):
-    """1 − u, for u from the range."""
+    """A search for 1 − u, where u is drawn from the range."""
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
+        """Return one minus a draw from the range."""
         return round(1 - float(super().draw(seed, name, trial)), 9)
 
 
 class Odds(From):
-    """a / (1 − a), for a = 1 − u. As IRM's `invariance`, it gives the loss (1 − a) · risk + a · penalty."""
+    """A search for the odds a / (1 − a), where 1 − a is drawn from the range.
+
+    As IRM's `invariance`, the odds give the loss (1 − a) · risk + a · penalty.
+    """
 
     def draw(self, seed: int, name: str, trial: int) -> Value:
+        """Return the odds for a draw from the range."""
         return round(1 / float(super().draw(seed, name, trial)) - 1, 9)
 
 
 def grid(**axes: list[Value]) -> dict[str, Any]:
-    """Lists of options that go through every combination in step. The last setting changes fastest.
+    """Return lists of options that go through every combination together. The last setting changes fastest.
 
     >>> grid(a=[1, 2], b=[3, 4])
     {'a': [1, 1, 2, 2], 'b': [3, 4, 3, 4]}

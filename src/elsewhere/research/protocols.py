@@ -1,9 +1,7 @@
 """The papers' protocols in full, and what the laptop preset makes of each.
 
-A reduced preset runs only the first trials of a search. So each starts with its paper's best weight, if one
-is named, or else with a mild one.
-
-How a preset falls short of the paper's protocol. It is read from the declarations, to omit nothing.
+A reduced preset runs only the first trials of a search. So each search starts with its paper's best weight,
+if the paper names one, and otherwise with a mild weight.
 """
 
 import math
@@ -40,16 +38,18 @@ MU: list[Any] = [1e-2, 1e-4, 1e-3, 1e-1, 1]
 
 
 def iib(kind: type[IIB] = AuthorsIIB, **settings: Any) -> IIB:
-    """As in its authors' code, which made the published figures, with its paper's search."""
+    """Return IIB as in its authors' code, which made the published figures, with its paper's search."""
     searched = {"invariance": From(1, 100, 10), "compression": From(1e-4, 1e-3, 1e-4)}
     return kind().fix({"objective": "joint", "domain_head": "code", "warmup": 0} | searched | settings)
 
 
 def twins(kind: type[Method], **settings: Any) -> Method:
+    """Return a Twins method in its paper's form, with partners of the same class and no warm-up."""
     return kind().fix({"pairs": "same-class", "warmup": 0} | settings)
 
 
 def only(methods: Mapping[str, Method], names: Sequence[str]) -> dict[str, Method]:
+    """Return the named methods, in the order of the names."""
     return {name: methods[name] for name in names}
 
 
@@ -74,7 +74,7 @@ LINEAR_METHODS: dict[str, Method] = {
 
 
 def unit_test(example: str, environments: int, names: Sequence[str]) -> Sweep:
-    """Of 12,500 rows, 10,000 are trained or tested on."""
+    """Return the sweep of one linear unit test. Of its 12,500 rows, 10,000 are trained or tested on."""
     searched = {"lr": From(1e-4, 1e-2, 1e-3), "weight_decay": From(1e-6, 1e-2, 0)}
     return Sweep(
         benchmark=f"linear-{example}",
@@ -98,7 +98,7 @@ _BETAS: list[Any] = [1e-4, 1e-3]
 
 
 def _divided_if_large(settings: dict[str, Any]) -> dict[str, Any]:
-    """Ahuja et al. divide IRM's loss by 1 + λ only where λ is over 1."""
+    """Return IRM's settings so that its loss is divided by 1 + λ only where λ is over 1."""
     return settings | {"rescale": [weight > 1 for weight in settings["invariance"]]}
 
 
@@ -123,6 +123,7 @@ ADAM = {"optimizer": "adam", "lr": 1e-3, "schedule": "constant"}  # DomainBed's 
 
 
 def reference(benchmark: str, methods: Mapping[str, Method], optimizer: Mapping[str, object] = SGD) -> Sweep:
+    """Return a sweep on tinted images with the network and schedule of Ahuja et al."""
     return Sweep(
         benchmark=benchmark,
         methods=methods,
@@ -136,18 +137,19 @@ def reference(benchmark: str, methods: Mapping[str, Method], optimizer: Mapping[
 
 
 def as_domainbed(reference: Sweep) -> Sweep:
-    """The same cells under DomainBed's defaults for small images."""
+    """Return the reference's sweep under DomainBed's defaults for small images."""
     settings = {**reference.settings, **ADAM, "steps": 5001, "batch_size": 128}
     return replace(reference, settings=settings, encoder="domainbed-cnn")
 
 
 def on_a_laptop(reference: Sweep, seeds: int) -> Sweep:
+    """Return the reference's sweep with a smaller network and batch, and two trials."""
     settings = {**reference.settings, "batch_size": 128}
     return replace(reference, settings=settings, encoder="bare-cnn", trials=2, seeds=seeds, searched=1)
 
 
 def our_recipe(benchmark: str, names: Sequence[str], full: bool) -> Sweep:
-    """Every method in the form that `compare` gives it."""
+    """Return a sweep with every method in the form that `compare` gives it."""
     methods: dict[str, Method] = {kind.name: kind() for kind in METHODS}
     methods |= {"iib, no invariance": IIB(invariance=0), "iib, no compression": IIB(compression=0)}
     return Sweep(
@@ -184,6 +186,7 @@ DOMAINBED_METHODS |= {
 
 
 def small_images(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
+    """Return a sweep under DomainBed's search for small images."""
     domains = 5 if benchmark == "rotated-mnist" else 2
     searched = {
         "lr": From(10**-4.5, 10**-2.5, 1e-3),
@@ -194,7 +197,7 @@ def small_images(benchmark: str, methods: Mapping[str, Method], encoder: str) ->
 
 
 def _large_image_search(domains: int, usual_rows: int, most_rows: int = 45) -> dict[str, object]:
-    """The rows are those that a step takes from each domain."""
+    """Return DomainBed's search for photos. The rows are those that a step takes from each domain."""
     return {
         "lr": From(1e-5, 10**-3.5, 5e-5),
         "weight_decay": From(1e-6, 1e-2, 0),
@@ -203,20 +206,21 @@ def _large_image_search(domains: int, usual_rows: int, most_rows: int = 45) -> d
 
 
 def iib_authors(benchmark: str, methods: Mapping[str, Method], encoder: str) -> Sweep:
-    """Their code does not count their own benchmarks as small images, so those get the photos' search."""
+    """Return a sweep as IIB's authors run their own benchmarks, which get the search for photos."""
     steps = 10_001 if benchmark == "cross-lines" else 5001
     sweep = small_images(benchmark, methods, encoder)
     return replace(sweep, settings={**sweep.settings, **_large_image_search(2, 64), "steps": steps})
 
 
 def shortened(sweep: Sweep, steps: int, batch_size: int, checkpoints: int, **changes: Any) -> Sweep:
-    """One trial of a small CNN, at the learning rate for small images."""
+    """Return a sweep cut to one trial of a small CNN, at the learning rate for small images."""
     settings = {"steps": steps, "batch_size": batch_size, "checkpoints": checkpoints, "lr": ADAM["lr"]}
     small = replace(sweep, settings={**sweep.settings, **settings}, encoder="bare-cnn", trials=1)
     return replace(small, **changes)
 
 
 def photos(benchmark: str, methods: Mapping[str, Method], resnet: int, full: bool) -> Sweep:
+    """Return a sweep on photos: DomainBed's fine-tuning in `full`, and otherwise on frozen features."""
     domains, large = len(PHOTOS[benchmark].domains) - 1, benchmark == "domainnet"
     searched = _large_image_search(domains, 32, 32 if large else 45)
     paper = Sweep(
@@ -245,7 +249,10 @@ WORDS = {
 
 
 def reductions(ours: Sweeps, paper: Sweeps) -> list[str]:
-    """A sentence for each group of sweeps with the same differences."""
+    """Say how a preset falls short of the paper's protocol, in a sentence for each group of sweeps.
+
+    The sentences are derived from the sweeps' declarations, so that they omit nothing.
+    """
     groups = defaultdict(list)
     for name, sweep in ours.items():
         full = replace(paper[name], methods={row: paper[name].methods[row] for row in sweep.methods})
@@ -258,7 +265,7 @@ def reductions(ours: Sweeps, paper: Sweeps) -> list[str]:
 
 
 def _named(names: list[str]) -> str:
-    """Names that are all the combinations of their parts are listed by part.
+    """List the titles of sweeps. Titles that are all the combinations of their parts are listed by part.
 
     >>> _named(["a, x", "a, y", "b, x", "b, y"]), _named(["a, x", "b, y"])
     ('a / b, x / y', 'a, x and b, y')
@@ -277,6 +284,7 @@ def _named(names: list[str]) -> str:
 
 
 def _differences(ours: Sweep, paper: Sweep) -> Iterator[str]:
+    """Yield a phrase for each option in which a sweep differs from the paper's."""
     here, there = _flat(ours), _flat(paper)
     for name in here | there:
         if (used := here.get(name)) != (full := there.get(name)):
@@ -284,6 +292,7 @@ def _differences(ours: Sweep, paper: Sweep) -> Iterator[str]:
 
 
 def _flat(sweep: Sweep) -> dict[str, object]:
+    """Return all the options and settings of a sweep, by name."""
     plain = {field.name: getattr(sweep, field.name) for field in fields(sweep)}
     methods = {
         f"{name}.{setting}": value

@@ -6,6 +6,7 @@ Published: TypeAlias = dict[str, dict[str, str]]
 
 
 def _table(text: str) -> Published:
+    """Parse a table whose cells are a mean and its spread."""
     (_, *columns), *rows = ([cell.strip() for cell in line.split("|")] for line in text.strip().splitlines())
     return {
         name: {column: cell.replace(" ", " ± ") for column, cell in zip(columns, cells, strict=True)}
@@ -13,8 +14,10 @@ def _table(text: str) -> Published:
     }
 
 
-def mean(table: Published, row: str, column: str) -> float:
-    return float(table[row][column].split()[0])
+def lead(table: Published, ahead: str, behind: str, column: str) -> float:
+    """Return by how much one row's mean exceeds another's, in a column of a published table."""
+    high, low = (float(table[row][column].split()[0]) for row in (ahead, behind))
+    return high - low
 
 
 IIB_1 = _table("""

@@ -1,7 +1,4 @@
-"""The result of `reproduce`, beside the published figures, in each format.
-
-An experiment's figure, for pages and papers.
-"""
+"""The result of `reproduce` beside the published figures, in each format and as a figure."""
 
 import io
 import shlex
@@ -25,10 +22,11 @@ SUFFIXES = {"text": "txt", "latex": "tex", "html": "html"}
 PUBLISHED = "published"
 NOT_A_RESULT = "SMOKE TEST, NOT A RESULT"
 WIDTH = 140
+MARKERS = "osD^vP"
 
 
 def stem(result: Json) -> str:
-    """So that no preset, seed, cap or choice of methods or comparisons overwrites another's files."""
+    """Return a result's file name, which differs for each preset, seed, cap and choice of rows."""
     seed = f"-seed{result['seed']}" if result["seed"] else ""
     caps = "".join(f"-{most}{what}" for what, most in result.get("caps", {}).items())
     part = f"-part{digest(result['only'])[:6]}" if result.get("only") else ""
@@ -36,6 +34,7 @@ def stem(result: Json) -> str:
 
 
 def write(result: Json, folder: Path) -> None:
+    """Write a result as JSON, text, LaTeX and HTML, and its figure if it has one."""
     write_json(folder / f"{stem(result)}.json", result, indent=None)
     for form, suffix in SUFFIXES.items():
         write_text(
@@ -47,7 +46,7 @@ def write(result: Json, folder: Path) -> None:
 
 
 def read(folder: Path) -> list[Json]:
-    """All that have finished."""
+    """Return the results of all the experiments in a folder that have finished."""
     found = [
         read_json(path)
         for preset in ("paper", "decisive", "laptop", "smoke")
@@ -59,7 +58,7 @@ def read(folder: Path) -> list[Json]:
 
 
 def render(result: Json, form: str, console: Console) -> str:
-    """As text, Markdown, LaTeX or HTML."""
+    """Return a result as text, Markdown, LaTeX or HTML."""
     shown, heading = noted(result), _heading(result)
     if form == "text":
         return f"{heading}\n\n" + "\n".join(
@@ -81,17 +80,18 @@ def render(result: Json, form: str, console: Console) -> str:
 
 
 def tables(result: Json) -> list[Grid]:
+    """Return a result's tables, without its remarks."""
     return [_grid(result, table) for table in result["tables"]]
 
 
 def noted(result: Json) -> list[Grid]:
-    """The tables, with the remarks under the last."""
+    """Return a result's tables, with its remarks under the last."""
     *others, last = tables(result)
     return [*others, replace(last, notes=[*last.notes, *remarks(result)])]
 
 
 def _grid(result: Json, table: Json) -> Grid:
-    """Under each of our rows stands the paper's, if it has one."""
+    """Return a table in which the paper's row stands under each of ours, where it has one."""
     cells, is_smoke = [["", *table["columns"]]], result["preset"] == "smoke"
     numbers: list[list[str | float | None]] = [
         ["experiment", "preset", "table", "row", "column", "mean", "spread", "seeds", PUBLISHED]
@@ -111,6 +111,7 @@ def _grid(result: Json, table: Json) -> Grid:
 
 
 def remarks(result: Json) -> list[str]:
+    """Return the notes on a result: what is missing or reduced, and the command that made it."""
     if result["preset"] == "smoke":
         return [f"{NOT_A_RESULT}: two steps on generated data, to show that the code runs."]
     command = f"elsewhere reproduce {result['experiment']} --preset {result['preset']}"
@@ -128,7 +129,7 @@ def remarks(result: Json) -> list[str]:
 
 
 def figure(result: Json, kind: str) -> bytes | None:
-    """As `svg` or `pdf`, if the result has one."""
+    """Return a result's figure as `svg` or `pdf`, or None if it has none."""
     if not (panels := [table for table in result["tables"] if table["axes"]]):
         return None
     return lines(panels, _heading(result), kind)
@@ -157,11 +158,8 @@ def _cell(cell: Json, digits: int, is_smoke: bool) -> str:
     return f"{shown} ({lost} diverged)" if lost else shown
 
 
-MARKERS = "osD^vP"
-
-
 def lines(panels: Sequence[Json], title: str, kind: str) -> bytes:
-    """A panel for each table, and a line for each row, in a band as wide as its spread."""
+    """Draw a panel for each table, with a line for each row in a band as wide as its spread."""
     import matplotlib  # slow to import, and only figures need it
     from matplotlib.figure import Figure
 

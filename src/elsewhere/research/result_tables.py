@@ -1,6 +1,6 @@
-"""From what was measured to the tables of a result file.
+"""An experiment's declaration, and the tables that it makes of its measurements.
 
-What a run can say about a claim: whether there is a lead, and whether training had levelled off.
+Beside the papers' own tables there is one of margins, which says what a run shows of each claimed lead.
 """
 
 import math
@@ -24,97 +24,40 @@ TITLE = "Leads, paired by seed: in points of test accuracy, unless a row gives a
 COLUMNS = ("lead", "95% interval", "published lead", "finding")
 LATE = 0.3  # share of a run
 FEWEST_CHECKPOINTS = 5
-
-
-def margins_table(margins: Iterable["Margin"]) -> Json:
-    """It has those margins whose two sides were both measured under two seeds or more."""
-    rows = {}
-    for label, ahead, behind, published in margins:
-        pairs = zip(*(summary(side, DEVIATION)["seeds"] for side in (ahead, behind)), strict=False)
-        leads = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
-        if interval := uncertainty.interval(leads):
-            low, high = interval
-            printed = "none" if published is None else f"{published:.1f}"
-            cells = (
-                f"{fmean(leads):+z.1f}",
-                f"{low:+z.1f} to {high:+z.1f}",
-                printed,
-                finding(low, high, published),
-            )
-            rows[label] = dict(zip(COLUMNS, cells, strict=True))
-    return table(TITLE, rows, COLUMNS, lambda label, column: rows[label][column])
-
-
-def finding(low: float, high: float, published: float | None) -> str:
-    """What an interval shows. One that holds both zero and the published lead shows nothing.
-
-    >>> finding(1, 9, 5), finding(1, 3, 5), finding(-1, 3, 5), finding(-1, 9, 5), finding(-3, -1, 5)
-    ('ahead', 'ahead, by less', 'no such lead', 'cannot tell', 'behind')
-
-    A lead that is too small to print is none.
-
-    >>> finding(-0.02, -0.01, 5)
-    'no such lead'
-    """
-    is_smaller = published is not None and high < published
-    if round(low, 1) > 0:
-        return "ahead, by less" if is_smaller else "ahead"
-    if round(high, 1) < 0:
-        return "behind"
-    return "no such lead" if is_smaller else "cannot tell"
-
-
-def levelling(results: "Results") -> Iterator[str]:
-    """For each sweep, a sentence on how much its methods were still learning at the end."""
-    for title, methods in results.measured.items():
-        gains = {
-            name: fmean(map(late_gain, measured.curves))
-            for name, measured in methods.items()
-            if measured.curves and min(map(len, measured.curves)) >= FEWEST_CHECKPOINTS
-        }
-        if gains and results.sweeps[title].metric == "accuracy":
-            most = max(gains, key=gains.__getitem__)
-            yield (
-                f"{title}: the last {LATE:.0%} of the steps raised the best validation accuracy by at most "
-                f"{gains[most]:.2f} points ({most})."
-            )
-
-
-def late_gain(checkpoints: list[CheckpointScores]) -> float:
-    """In points of accuracy."""
-    scores = [fmean(score.metric or 0 for score in each.scores[VALIDATION].values()) for each in checkpoints]
-    return 100 * (max(scores) - max(scores[: round((1 - LATE) * len(scores))]))
-
-
 # By domain and seed. It is empty if the data was missing, and None if the cell was not to be run.
 Values: TypeAlias = list[Sequence[float | None]] | None
 Sweeps: TypeAlias = dict[str, Sweep]
-
 DEVIATION = "Mean ± standard deviation over seeds."
 ERROR = "Mean ± standard error over seeds, which divides by n as DomainBed's does."
 BY_DOMAIN = "Mean ± standard deviation over data seeds, averaged over the environments."
 
 
 @dataclass(frozen=True)
-class Results:
-    """By the sweeps' names. A sweep whose data is missing has nothing `measured`."""
+class SweepResults:
+    """An experiment's sweeps and what they measured, by title.
+
+    A sweep that lacks its data measured nothing.
+    """
 
     sweeps: Sweeps
     measured: Mapping[str, Mapping[str, Measured]]
 
     def of(self, sweep: str, method: str) -> Measured:
+        """Return what a method scored in a sweep, which is empty if it was not run."""
         return self.measured.get(sweep, {}).get(method, Measured())
 
     def has(self, sweep: str, method: str) -> bool:
+        """Return whether a method was to be run in a sweep."""
         return sweep in self.sweeps and method in self.sweeps[sweep].methods
 
     def test(self, sweep: str, method: str, domain: str | None = None, rule: str = TRAINING_DOMAIN) -> Values:
-        """In %, on all the test domains or on one."""
+        """Return a method's test scores in %, for all the test domains or for one."""
         scores = self.of(sweep, method).scores.get(rule, {})
         found: Values = [percent(seeds) for name, seeds in scores.items() if domain in (None, name)]
         return found if self.has(sweep, method) else None
 
     def validation(self, sweep: str, method: str) -> Values:
+        """Return a method's validation scores in %."""
         seeds = self.of(sweep, method).validation
         return [percent(seeds)] if seeds else [] if self.has(sweep, method) else None
 
@@ -130,20 +73,27 @@ class Margin(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
-    """`sweeps` gives the paper's protocol if it is asked for in full, and else the laptop's under the same
-    names. `notes` say where even the full one differs from the paper's, or had to guess. `margins` are the
-    differences that decide its claims."""
+    """The declaration of one published table or figure.
+
+    Attributes:
+        source: where it stands in its paper.
+        sweeps: returns the paper's sweeps if it is given True, and else the laptop's under the same titles.
+        tables: makes the tables from the results.
+        notes: where even the full protocol differs from the paper's, or had to guess.
+        margins: yields the differences that decide the paper's claims.
+    """
 
     name: str
     source: str
     about: str
     sweeps: Callable[[bool], Sweeps]
-    tables: Callable[[Results], list[Json]]
+    tables: Callable[[SweepResults], list[Json]]
     notes: Sequence[str] = ()
-    margins: Callable[[Results], Iterable[Margin]] = lambda _: ()
+    margins: Callable[[SweepResults], Iterable[Margin]] = lambda _: ()
 
 
 def percent(shares: Iterable[float | None]) -> list[float | None]:
+    """Return shares as percentages."""
     return [None if share is None else 100 * share for share in shares]
 
 
@@ -157,8 +107,11 @@ def table(
     digits: int = 1,
     axes: tuple[str, str] | None = None,
 ) -> Json:
-    """`values` fills a cell, given its row and column. With `axes`, each row is also a line of a figure,
-    through the columns' numbers. Rows and columns in which nothing was to be run are left out."""
+    """Return a table for a result file, without the rows and columns in which nothing was to be run.
+
+    `values` fills a cell, given its row and column. With `axes`, each row is also a line of a figure, through
+    the numbers that name the columns.
+    """
     columns = list(columns)
     found = {pair: value for pair in product(rows, columns) if (value := values(*pair)) is not None}
     columns = [column for column in columns if any(pair[1] == column for pair in found)]
@@ -181,7 +134,10 @@ def table(
 
 
 def summary(values: Values, spread: str) -> Json:
-    """A seed that diverged in any domain is null in `seeds`, and left out of the rest."""
+    """Return a cell's mean, spread and score by seed.
+
+    A seed that diverged is None and left out of the rest.
+    """
     scores = np.array(values or np.empty((0, 0)), dtype=float)
     by_seed = scores.sum(0) / max(len(scores), 1)
     whole = np.isfinite(by_seed)
@@ -191,3 +147,63 @@ def summary(values: Values, spread: str) -> Json:
         deviation = scores[:, whole].std(1).mean() if spread == BY_DOMAIN else by_seed[whole].std()
         found["spread"] = round(deviation / math.sqrt(whole.sum() if spread == ERROR else 1), 4)
     return found
+
+
+def margins_table(margins: Iterable[Margin]) -> Json:
+    """Return the table of the margins whose two sides were both measured under two seeds or more."""
+    rows = {}
+    for label, ahead, behind, published in margins:
+        pairs = zip(*(summary(side, DEVIATION)["seeds"] for side in (ahead, behind)), strict=False)
+        leads = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+        if interval := uncertainty.interval(leads):
+            low, high = interval
+            printed = "none" if published is None else f"{published:.1f}"
+            cells = (
+                f"{fmean(leads):+z.1f}",
+                f"{low:+z.1f} to {high:+z.1f}",
+                printed,
+                finding(low, high, published),
+            )
+            rows[label] = dict(zip(COLUMNS, cells, strict=True))
+    return table(TITLE, rows, COLUMNS, lambda label, column: rows[label][column])
+
+
+def finding(low: float, high: float, published: float | None) -> str:
+    """Say what a lead's interval shows. It shows nothing if it holds both zero and the published lead.
+
+    >>> finding(1, 9, 5), finding(1, 3, 5), finding(-1, 3, 5), finding(-1, 9, 5), finding(-3, -1, 5)
+    ('ahead', 'ahead, by less', 'no such lead', 'cannot tell', 'behind')
+
+    A lead that is too small to print is none.
+
+    >>> finding(-0.02, -0.01, 5)
+    'no such lead'
+    """
+    is_smaller = published is not None and high < published
+    if round(low, 1) > 0:
+        return "ahead, by less" if is_smaller else "ahead"
+    if round(high, 1) < 0:
+        return "behind"
+    return "no such lead" if is_smaller else "cannot tell"
+
+
+def levelling(results: SweepResults) -> Iterator[str]:
+    """Yield for each sweep a sentence on how much its methods were still learning at the end."""
+    for title, methods in results.measured.items():
+        gains = {
+            name: fmean(map(late_gain, measured.curves))
+            for name, measured in methods.items()
+            if measured.curves and min(map(len, measured.curves)) >= FEWEST_CHECKPOINTS
+        }
+        if gains and results.sweeps[title].metric == "accuracy":
+            most = max(gains, key=gains.__getitem__)
+            yield (
+                f"{title}: the last {LATE:.0%} of the steps raised the best validation accuracy by at most "
+                f"{gains[most]:.2f} points ({most})."
+            )
+
+
+def late_gain(checkpoints: list[CheckpointScores]) -> float:
+    """Return by how many points the last checkpoints raised the best validation accuracy."""
+    scores = [fmean(score.metric or 0 for score in each.scores[VALIDATION].values()) for each in checkpoints]
+    return 100 * (max(scores) - max(scores[: round((1 - LATE) * len(scores))]))

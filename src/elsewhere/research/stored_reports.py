@@ -1,4 +1,4 @@
-"""A stored run, or a DomainBed sweep, in any format."""
+"""What `elsewhere report` prints for a folder: a stored run, experiments, or a DomainBed sweep."""
 
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from elsewhere.core.files import read_json, sealed
 from elsewhere.core.phrasing import printable_json
 from elsewhere.core.types import Json
 from elsewhere.report import grids, page, terminal, wording
-from elsewhere.report import grids as paper
 from elsewhere.research import domainbed_logs, reproduction
 from elsewhere.study.design.folds import SELECTIONS, TRAINING_DOMAIN
 from elsewhere.study.execution.run_folder import COMMAND_FILE, OTHER_SELECTIONS, RUN_FILE, SUMMARY_FILE
@@ -20,6 +19,7 @@ FORMATS = ("text", "markdown", "latex", "csv", "json", "html")
 def render(
     folder: Path, form: str, selection: str | None, console: Console, metric: str | None = None
 ) -> str:
+    """Return the report on a folder in a format, perhaps under another selection rule or metric."""
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     if selection is not None and selection not in SELECTIONS:
@@ -46,7 +46,7 @@ def render(
         [grids.of_study(summary), *grids.of_subgroups(summary)] if is_ours else domainbed_logs.grids(summary)
     )
     if form == "latex" and is_ours:
-        tables = [paper.scores(summary), *tables[1:], *paper.settings(summary)]
+        tables = [grids.scores(summary), *tables[1:], *grids.settings(summary)]
     if form == "html":
         return page.render(summary, _command(folder)) if is_ours else page.page("A DomainBed sweep", tables)
     if form == "text":
@@ -57,6 +57,7 @@ def render(
 
 
 def _experiments(results: list[Json], form: str, selection: str | None, console: Console) -> str:
+    """Return the report on the finished experiments of a folder."""
     if selection:
         raise InputError("An experiment keeps to its paper's selection rule. Leave out --selection.")
     if form == "json":
@@ -69,6 +70,7 @@ def _experiments(results: list[Json], form: str, selection: str | None, console:
 
 
 def _summary(folder: Path, selection: str | None) -> Json:
+    """Return a run's stored summary under a selection rule, which by default is the run's own."""
     if not (folder / SUMMARY_FILE).is_file():
         raise InputError(f"The run in {folder} has not finished. Its command goes on where it stopped.")
     summary = read_json(folder / SUMMARY_FILE)
@@ -84,6 +86,7 @@ def _summary(folder: Path, selection: str | None) -> Json:
 
 
 def _in_metric(summary: Json, metric: str) -> Json:
+    """Return the summary with another of its metrics in the lead."""
     scored = [summary["metric"], *summary.get("other_metrics", ())]
     if metric in scored:
         return wording.in_metric(summary, metric)
@@ -96,5 +99,6 @@ def _in_metric(summary: Json, metric: str) -> Json:
 
 
 def _command(folder: Path) -> str | None:
+    """Return the command that made a run, if it was made from the command line."""
     path = folder / COMMAND_FILE
     return path.read_text("utf-8").strip() if path.is_file() else None

@@ -1,4 +1,4 @@
-"""One comparison of an experiment, as it is declared, and its plans."""
+"""A sweep, which is one comparison within an experiment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,8 +24,7 @@ SMOKE_ROWS = 40
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """Some methods on one benchmark, under one protocol. Where the fields' names are `compare`'s, so is their
-    meaning.
+    """Some methods on one benchmark, under one protocol. A field that `compare` has too means the same.
 
     Attributes:
         options: the benchmark's.
@@ -56,15 +55,16 @@ class Sweep:
 
     @property
     def redraws(self) -> bool:
-        """Whether each seed draws the data anew, as it does for benchmarks that need no files."""
+        """Return whether each seed draws the data anew, as it does for benchmarks that need no files."""
         return BENCHMARKS[self.benchmark].stand_in is None
 
     def capped(self, seeds: int | None = None, trials: int | None = None) -> "Sweep":
+        """Return the sweep with at most so many seeds and trials."""
         seeds, trials = min(self.seeds, seeds or self.seeds), min(self.trials, trials or self.trials)
         return replace(self, seeds=seeds, trials=trials, searched=min(self.searched, seeds))
 
     def smoke(self) -> "Sweep":
-        """The least that still takes every path."""
+        """Return the smallest form of the sweep that still takes every path through the code."""
         small = {"steps": 2, "checkpoints": 1 + self.probes_entropy}
         small |= {} if self.redraws else {"batch_size": 12}
         return replace(
@@ -80,6 +80,7 @@ class Sweep:
         )
 
     def data(self, data_dir: AnyPath | None, seed: int, progress: bool) -> Data:
+        """Return the sweep's benchmark, or its generated stand-in."""
         if self.generated and (stand_in := BENCHMARKS[self.benchmark].stand_in):
             return stand_in(False, **self.options)
         data = benchmark(self.benchmark, data_dir=data_dir, seed=seed, progress=progress, **self.options)
@@ -88,7 +89,7 @@ class Sweep:
         return data if self.most_rows is None else thinned(data, self.most_rows)
 
     def plan(self, data: Data, seed: int, encoder: nn.Module | None = None) -> Plan:
-        """`encoder` stands in for a pretrained one."""
+        """Return the plan that runs the sweep on some data. `encoder` stands in for a pretrained network."""
         # Holding out every pair of many domains would take a smoke test minutes.
         is_abridged = self.generated and self.selection == LEAVE_ONE_OUT and len(data.domains) > 3
         plan = Plan.of(
@@ -110,7 +111,7 @@ class Sweep:
         )
 
     def entrants(self, plan: Plan) -> Field:
-        """The trials of the seeds that search."""
+        """Return the candidates of each fold, for the seeds that search."""
         sizes = {entry.name: _distinct(entry, self.trials) for entry in plan.methods}
         sizes |= dict.fromkeys(self.unsearched, 1)
         draws = plan.candidates[:1] * self.searched or plan.candidates
@@ -122,11 +123,13 @@ class Sweep:
 
 
 def _distinct(entry: Candidate, trials: int) -> int:
+    """Return how many different trials a method's search has."""
     sizes = (len(of.options) if isinstance(of, OneOf) else trials for of in entry.learner.searches().values())
     return max(sizes, default=1)
 
 
 def thinned(data: Data, most: int) -> Data:
+    """Return the data with a random sample of at most `most` rows from each domain."""
     rng = generator(0, "thinning")
     rows = np.sort(np.concatenate([rng.permutation(data.rows_of((name,)))[:most] for name in data.domains]))
     group = None if data.group is None else data.group[rows]

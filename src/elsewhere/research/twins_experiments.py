@@ -1,4 +1,4 @@
-"""The experiments of the Twins paper."""
+"""The experiments of the Twins paper. Each has a function for its sweeps, its tables and its margins."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ from elsewhere.research.result_tables import (
     ERROR,
     Experiment,
     Margin,
-    Results,
+    SweepResults,
     Sweeps,
     Values,
     percent,
@@ -58,6 +58,7 @@ def _linear_name(example: str, environments: int, part: str) -> str:
 
 
 def _unit_test(example: str, environments: int, part: str, full: bool) -> Sweep:
+    """Return the sweep of some methods on one linear unit test, cut down for a laptop unless `full`."""
     paper = protocols.unit_test(example, environments, LINEAR_PARTS[part])
     if full:
         return paper
@@ -79,13 +80,13 @@ def _linear(full: bool) -> Sweeps:
     }
 
 
-def _linear_scores(results: Results, example: str, environments: int, method: str) -> Values:
-    """In %, by environment and seed."""
+def _linear_scores(results: SweepResults, example: str, environments: int, method: str) -> Values:
+    """Return a method's scores on a linear unit test in %, by environment and seed."""
     part = next(part for part, names in LINEAR_PARTS.items() if method in names)
     return results.test(_linear_name(example, environments, part), method)
 
 
-def _linear_tables(results: Results) -> list[Json]:
+def _linear_tables(results: SweepResults) -> list[Json]:
     def of(environments: int) -> Json:
         def errors(method: str, example: str) -> Values:
             if not (scores := _linear_scores(results, example, environments, method)):
@@ -100,13 +101,11 @@ def _linear_tables(results: Results) -> list[Json]:
     return [of(environments) for environments in published.TWINS_1]
 
 
-def _linear_margins(results: Results) -> Iterator[Margin]:
-    """Each of Twins' published leads over ERM, of five points or more."""
+def _linear_margins(results: SweepResults) -> Iterator[Margin]:
+    """Yield each of Twins' published leads over ERM that is of five points or more."""
     for environments, printed in published.TWINS_1.items():
         for example, method in product(("2", "2s", "3", "3s"), ("twins-erm", "twins-irm")):
-            lead = round(
-                100 * (published.mean(printed, "erm", example) - published.mean(printed, method, example))
-            )
+            lead = round(100 * published.lead(printed, "erm", method, example))
             if lead >= 5:
                 ahead, behind = (
                     _linear_scores(results, example, environments, row) for row in (method, "erm")
@@ -129,7 +128,7 @@ def _mnist(full: bool) -> Sweeps:
     return sweeps
 
 
-def _mnist_tables(results: Results) -> list[Json]:
+def _mnist_tables(results: SweepResults) -> list[Json]:
     def under(protocol: str, title: str) -> Json:
         def values(method: str, name: str) -> Values:
             return results.test(name + protocol, method)
@@ -141,13 +140,11 @@ def _mnist_tables(results: Results) -> list[Json]:
     return [under(protocol, title) for protocol, title in TINTED_PROTOCOLS.items()]
 
 
-def _mnist_margins(results: Results) -> Iterator[Margin]:
+def _mnist_margins(results: SweepResults) -> Iterator[Margin]:
     for name, protocol in product(TINTED, ("", WITH_ADAM, AS_DOMAINBED)):
         for method in ("twins-erm", "twins-irm", "twins-direct"):
             if results.has(sweep := name + protocol, method):
-                lead = published.mean(published.TWINS_2, method, name) - published.mean(
-                    published.TWINS_2, "erm", name
-                )
+                lead = published.lead(published.TWINS_2, method, "erm", name)
                 label = f"{method} over erm, {results.sweeps[sweep].benchmark}{protocol}"
                 yield Margin(label, results.test(sweep, method), results.test(sweep, "erm"), lead)
     for name in TINTED:
@@ -163,7 +160,7 @@ def _photos(full: bool) -> Sweeps:
     return {name: protocols.photos(name, methods, 50, full) for name in PHOTOS}
 
 
-def _photos_tables(results: Results) -> list[Json]:
+def _photos_tables(results: SweepResults) -> list[Json]:
     def of(name: str) -> Json:
         def values(method: str, domain: str) -> Values:
             return results.test(name, method, None if domain == "mean" else domain)
@@ -180,7 +177,7 @@ def _entropy(full: bool) -> Sweeps:
     return {"cs-cmnist": replace(on_a_laptop(sweep, 3), trials=1, searched=0)}
 
 
-def _entropy_margins(results: Results) -> Iterator[Margin]:
+def _entropy_margins(results: SweepResults) -> Iterator[Margin]:
     for network, (term, label) in product(NETWORKS, ENTROPY_TERMS.items()):
         erm, twins = (
             [run[-1].terms[term] for run in results.of("cs-cmnist" + network, name).curves]
@@ -189,7 +186,7 @@ def _entropy_margins(results: Results) -> Iterator[Margin]:
         yield Margin(f"twins-erm below erm at the end, in nats, {label}{network}", [erm], [twins])
 
 
-def _entropy_tables(results: Results) -> list[Json]:
+def _entropy_tables(results: SweepResults) -> list[Json]:
     def of(sweep: str, term: str) -> Json:
         curves = {name: results.of(sweep, name).curves for name in results.sweeps[sweep].methods}
         steps = [str(scores.step) for runs in curves.values() for run in runs for scores in run]
@@ -205,7 +202,7 @@ def _entropy_tables(results: Results) -> list[Json]:
 
 
 def _mu(full: bool) -> Sweeps:
-    """Every seed runs the whole search, whose trials are those of table 2."""
+    """Return sweeps in which every seed runs the whole search for μ, whose trials are those of table 2."""
     sweeps = {name: reference(name, only(CS_METHODS, ["twins-erm"])) for name in TINTED}
     if full:
         return sweeps | {name + AS_DOMAINBED: as_domainbed(each) for name, each in sweeps.items()}
@@ -215,7 +212,8 @@ def _mu(full: bool) -> Sweeps:
     }
 
 
-def _at_mu(results: Results, network: str, row: str, name: str) -> Values:
+def _at_mu(results: SweepResults, network: str, row: str, name: str) -> Values:
+    """Return the test scores in % for one value of μ on one benchmark."""
     sweep, number = name + network, protocols.MU.index(float(row.removeprefix("μ ")))
     if sweep not in results.sweeps or number >= results.sweeps[sweep].trials:
         return None
@@ -223,7 +221,7 @@ def _at_mu(results: Results, network: str, row: str, name: str) -> Values:
     return [percent(trials[number])] if trials else []
 
 
-def _mu_tables(results: Results) -> list[Json]:
+def _mu_tables(results: SweepResults) -> list[Json]:
     def under(network: str) -> Json:
         title, printed = f"Twins-ERM by μ{network}: test accuracy in %", published.TWINS_D
         return table(title, printed, TINTED, partial(_at_mu, results, network), printed)
@@ -231,10 +229,10 @@ def _mu_tables(results: Results) -> list[Json]:
     return [under(network) for network in NETWORKS]
 
 
-def _mu_margins(results: Results) -> Iterator[Margin]:
+def _mu_margins(results: SweepResults) -> Iterator[Margin]:
     best, printed = "μ 1e-2", published.TWINS_D
     for network, name, row in product(NETWORKS, TINTED, [row for row in printed if row != best]):
-        lead = published.mean(printed, best, name) - published.mean(printed, row, name)
+        lead = published.lead(printed, best, row, name)
         ahead, behind = (_at_mu(results, network, each, name) for each in (best, row))
         yield Margin(f"{best} over {row}, {name}{network}", ahead, behind, lead)
 

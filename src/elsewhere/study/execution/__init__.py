@@ -1,1 +1,5 @@
-"""Getting trials trained: the run folder, the dispatcher, and the workers that it hands units to."""
+"""Getting trials trained.
+
+The `Dispatcher` groups trials into jobs, and hands them to an `Executor`'s workers in units of a few seconds.
+It stores what comes back in the `RunFolder`. Nothing here knows about folds or selection rules.
+"""

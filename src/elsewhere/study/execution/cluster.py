@@ -1,4 +1,4 @@
-"""A Ray cluster. Prepared splits and snapshots travel through Ray, so the nodes need no shared files."""
+"""Running units on a Ray cluster. Splits and snapshots travel through Ray, so nodes share no files."""
 
 import logging
 import site
@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import ray
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import option
 from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, Workload, WorkUnit, run_unit
@@ -24,11 +25,13 @@ CONNECT_SECONDS = 10
 
 
 class Cluster(Executor):
+    """Runs units as Ray tasks. It connects to the cluster unless the caller already has."""
+
     def __init__(
         self, workload: Workload, address: str, jobs: int | None, device: str, worth_a_gpu: bool
     ) -> None:
         if device not in ("auto", CPU, GPU):
-            raise InputError(f"With --ray, the device is auto, cpu or cuda, not {device!r}.")
+            raise InputError(f"With {option('ray')}, the device is auto, cpu or cuda, not {device!r}.")
         super().__init__({CPU: 1})
         self.cores = 1
         self.address, self.jobs, self.device, self.worth_a_gpu = address, jobs, device, worth_a_gpu
@@ -44,7 +47,7 @@ class Cluster(Executor):
         has_gpus = ray.cluster_resources().get("GPU", 0) >= 1
         if self.device == GPU and not has_gpus:
             self.__exit__()
-            raise InputError(f"The cluster at {self.address} has no GPU. Use --device auto.")
+            raise InputError(f"The cluster at {self.address} has no GPU. Use {option('device', 'auto')}.")
         if self.device == GPU or (self.device == "auto" and self.worth_a_gpu and has_gpus):
             self.places[GPU] = 1
         return self
@@ -59,26 +62,29 @@ class Cluster(Executor):
                 ray.cancel(task, force=True)
 
     def precision(self) -> str:
-        """The driver cannot see the nodes' cards. Those before Ampere emulate bfloat16."""
+        """Return `mixed` on any GPU, since the driver cannot see the cards. Older ones emulate it."""
         return "mixed" if self.uses_gpus else "full"
 
     def slots(self) -> dict[str, int]:
-        """Asked anew each time, since nodes come and go. A GPU's unit takes a core too."""
+        """Return the cluster's size now, since nodes come and go. A GPU's unit takes a core too."""
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0)) if self.uses_gpus else 0
         counts = {CPU: int(resources.get("CPU", 0)) - gpus, GPU: gpus}
         return {place: max(min(counts[place], self.jobs or counts[place]), 1) for place in self.places}
 
     def share(self, prepared: PreparedSplit) -> Any:
+        """Put a prepared split into Ray's object store."""
         return ray.put(prepared)
 
     def submit(self, place: str, prepared: Any, unit: WorkUnit) -> Future[Outcome]:
+        """Start a unit as a Ray task."""
         task = _run.options(num_gpus=int(place == GPU)).remote(prepared, unit, place, self.version)
         future: Future[Outcome] = task.future()
         self.pending[future] = task
         return future
 
     def result(self, future: Future[Outcome]) -> Outcome:
+        """Return a unit's outcome, and explain a failure that lies with the cluster."""
         del self.pending[future]
         try:
             return future.result()
@@ -103,7 +109,7 @@ def _run(prepared: PreparedSplit, unit: WorkUnit, device: str, expected: str) ->
 
 
 def _connect(address: str) -> None:
-    """Ray would try a dead address for many minutes, so knock first."""
+    """Connect to a cluster. The port is tried first, since Ray would wait minutes for a dead address."""
     try:
         if address != "auto":
             parts = urlsplit(address if "://" in address else f"//{address}")
@@ -118,7 +124,7 @@ def _connect(address: str) -> None:
 
 
 def _users_modules(workload: Workload) -> list[ModuleType]:
-    """The files with a user's own methods and layers, which the nodes may not have."""
+    """Return the modules with a user's own methods and layers, which the nodes may not have."""
     encoder = workload.problem.encoder
     layers = [] if isinstance(encoder, str) else list(encoder.modules())
     objects = [*layers, *(each for candidate in workload.methods for each in candidate.learner.authored)]

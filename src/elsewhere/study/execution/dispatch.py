@@ -1,8 +1,7 @@
-"""Handing units to workers, and storing what comes back.
+"""Grouping trials into jobs, handing them to workers, and storing what comes back.
 
-How long jobs will take, from the pace of the units so far.
-
-Which trials train together. Neither the clock nor `jobs` has a say, so neither changes any rounding.
+Neither the clock nor the number of workers decides which trials train together, so neither changes any
+rounding. A `Forecast` tells a budget how long further jobs will take.
 """
 
 import heapq
@@ -19,58 +18,15 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.seeds import digest
 from elsewhere.features.examples import View
 from elsewhere.learners import Learner
-from elsewhere.study.execution.placement import CPU, Executor
+from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Record, Split, Trial
 from elsewhere.study.execution.units import Outcome, Pace, Workload, WorkUnit
 
 SHARE_TRAINED_ON = 0.8
-
-
-class Forecast:
-    def __init__(self, dispatcher: "Dispatcher") -> None:
-        self.dispatcher, self.slots = dispatcher, dispatcher.executor.slots()
-        self.setup, self.scoring, self.step, self.total = {}, {}, {}, {}
-        for name, by_size in dispatcher.paces.items():
-            paces = [pace for size in by_size for pace in by_size[size]]
-            self.setup[name] = median(pace.setup for pace in paces)
-            self.total[name] = fmean(pace.total / size for size in by_size for pace in by_size[size])
-            self.scoring[name] = sum(p.scoring for p in paces) / max(sum(p.scorings for p in paces), 1)
-            self.step[name] = {
-                size: sum(pace.training for pace in by_size[size]) / steps
-                for size in sorted(by_size)
-                if (steps := sum(pace.steps for pace in by_size[size]))
-            }
-
-    def seconds(self, jobs: Sequence["Job"], passed: int) -> float:
-        """Until the last of these jobs is done, if its trials have `passed` so many checkpoints."""
-        cores = self.slots[CPU]
-        free_at = {False: [0.0] * cores, True: [0.0] * (sum(self.slots.values()) - cores)}
-        for job in jobs:
-            workers = free_at[self.dispatcher.on_gpu(job)]
-            heapq.heapreplace(workers, workers[0] + self._cost(job, passed))
-        return max(free_at[False] + free_at[True])
-
-    def _cost(self, job: "Job", passed: int) -> float:
-        name, size = job.trials[0].candidate.name, len(job.trials)
-        if name not in self.setup:  # all of it came from the folder
-            return 0
-        if not self.step[name]:  # it is fitted in one go
-            return self.total[name] * size * self.dispatcher.workload.growth(job.split)
-        rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
-        slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
-        steps = [0, *slowest][: job.until + 2]
-        scorings = (
-            0
-            if job.split.refit and not job.split.held_out
-            else max(len(steps) - 1 - passed, 0) + 2 * job.last
-        )
-        step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))
-        training = (steps[-1] - steps[: passed + 1][-1]) * step
-        return self.setup[name] + training + scorings * size * self.scoring[name]
-
-
 LARGEST_STACK = 32
+UNIT_SECONDS = 5.0
+Tell = Callable[[float], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,26 +43,29 @@ class Job:
     serves: bool = False
 
     def halves(self) -> list["Job"]:
+        """Return two jobs that share this job's trials."""
         middle = len(self.trials) // 2
         parts = self.trials[:middle], self.trials[middle:]
         return [replace(self, stack=digest(self.stack, n), trials=part) for n, part in enumerate(parts)]
 
     @property
     def split(self) -> Split:
+        """Return the split that all the job's trials train on."""
         return self.trials[0].split
 
     @property
     def learner(self) -> Learner:
+        """Return the learner of the first trial, which starts the run for all of them."""
         return self.trials[0].candidate.learner
 
     @property
     def rows(self) -> tuple[Split, str, View]:
-        """Names the prepared split that it needs."""
+        """Return the split, form and view that name the prepared split which the job needs."""
         return self.split, self.learner.form, self.trials[0].candidate.view
 
     @property
     def weight(self) -> float:
-        """A rough guess at the cost, which only orders the jobs and paces the progress bar."""
+        """Return a rough guess at the job's cost, which only orders the jobs and paces the progress bar."""
         return self.learner.cost(len(self.trials))
 
 
@@ -117,7 +76,10 @@ def stacked(
     until: int | None = None,
     last: bool = True,
 ) -> list[Job]:
-    """Group trials, a split at a time and long jobs first. No stack reaches across one of the `ends`."""
+    """Return the trials grouped into jobs, one split at a time and with long jobs first.
+
+    `ends` are the sizes that the search has had so far. No stack reaches across one of them.
+    """
     until = workload.last_checkpoint if until is None else until
     groups: dict[Split, dict[object, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
@@ -137,13 +99,8 @@ def stacked(
     return jobs
 
 
-UNIT_SECONDS = 5.0
-
-Tell = Callable[[float], None]
-
-
 class Dispatcher:
-    """Runs what the folder does not have yet.
+    """Trains the trials that the run folder lacks, and holds the records of all.
 
     Attributes:
         records: each trial as far as it has been asked for, even if the folder has more.
@@ -162,6 +119,7 @@ class Dispatcher:
         folder.remember("stack_ends", self.ends)
 
     def jobs(self, trials: Iterable[Trial], until: int | None = None, last: bool = True) -> list[Job]:
+        """Return the jobs that take trials to the checkpoint `until`, or by default to their end."""
         return stacked(self.workload, trials, self.ends, until, last)
 
     def run(self, jobs: Sequence[Job], tell: Tell) -> None:
@@ -178,14 +136,13 @@ class Dispatcher:
                     jobs = [*jobs, *job.halves()]
                     continue
                 for trial, record in zip(job.trials, outcome.records, strict=True):
-                    self.records[trial] = self.folder.write(self.workload.key(trial), trial, record).upto(
-                        job.until
-                    )
+                    stored = self.folder.write(self.workload.key(trial), trial, record)
+                    self.records[trial] = stored.upto(job.until)
                 if outcome.traceback:
                     self._stop_if_all_raise(job.trials[0], outcome.traceback)
 
     def _stop_if_all_raise(self, trial: Trial, traceback: str) -> None:
-        """A whole search of trials that raise is a fault in the code, which no one wants to hear of last."""
+        """Stop the study at once if a method's whole search has raised, since its code has a fault."""
         name = trial.candidate.name
         own = {each: record for each, record in self.records.items() if each.candidate.name == name}
         numbers = {each.candidate.number for each in own}
@@ -193,11 +150,11 @@ class Dispatcher:
             raise InputError(f"Every trial of {name} has raised. The last one:\n{traceback.rstrip()}")
 
     def time(self, jobs: Sequence[Job], tell: Tell) -> None:
-        """Run jobs for their paces alone."""
+        """Run jobs only to measure their pace, and store nothing."""
         deque(self._units(jobs, tell, stored=False), maxlen=0)
 
     def refit(self, ends: dict[Trial, int], tell: Tell) -> list[Outcome]:
-        """Take each trial to its own checkpoint. They run apart, and keep apart snapshots."""
+        """Take each trial to its own checkpoint, and return the outcomes with their predictors."""
         jobs = [
             Job(self.workload.key(trial), [trial], until, True, serves=True) for trial, until in ends.items()
         ]
@@ -205,7 +162,9 @@ class Dispatcher:
         return [outcomes[job] for job in jobs]
 
     def _recall(self, job: Job) -> bool:
-        """A stack is served whole or runs whole, so that it rounds as an uninterrupted one would.
+        """Take a job's records from the folder, and return whether it had them all.
+
+        A stack is recalled whole or runs whole, so that it rounds as an uninterrupted one would.
 
         A trial that raised runs again, since its machine or a library may have changed.
         """
@@ -249,14 +208,17 @@ class Dispatcher:
             tell(done / total)
 
     def on_gpu(self, job: Job) -> bool:
+        """Return whether a job runs on a GPU."""
         return job.learner.stepwise and self.executor.uses_gpus
 
     def _prepared(self, job: Job) -> object:
+        """Return the executor's handle for a job's split, which is prepared on first use."""
         if job.rows not in self.prepared_splits:
             self.prepared_splits[job.rows] = self.executor.share(self.workload.prepare(*job.rows))
         return self.prepared_splits[job.rows]
 
     def _unit(self, job: Job, stored: bool) -> WorkUnit:
+        """Return a job's next unit, which goes on from its snapshot if one fits."""
         candidates = {self.workload.key(trial): trial.candidate for trial in job.trials}
         if not stored:
             return WorkUnit(candidates, job.until, job.last, None, float("inf"))
@@ -267,3 +229,46 @@ class Dispatcher:
         threads = self.executor.cores if job.split.refit and self.workload.problem.fine_tunes else 1
         keeps = self.workload.keeps_whole(job.trials[0])
         return WorkUnit(candidates, job.until, job.last, start, UNIT_SECONDS, threads, keeps, job.serves)
+
+
+class Forecast:
+    """An estimate of how long jobs will take, from the pace of a dispatcher's units so far."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher, self.slots = dispatcher, dispatcher.executor.slots()
+        self.setup, self.scoring, self.step, self.total = {}, {}, {}, {}
+        for name, by_size in dispatcher.paces.items():
+            paces = [pace for size in by_size for pace in by_size[size]]
+            self.setup[name] = median(pace.setup for pace in paces)
+            self.total[name] = fmean(pace.total / size for size in by_size for pace in by_size[size])
+            self.scoring[name] = sum(p.scoring for p in paces) / max(sum(p.scorings for p in paces), 1)
+            self.step[name] = {
+                size: sum(pace.training for pace in by_size[size]) / steps
+                for size in sorted(by_size)
+                if (steps := sum(pace.steps for pace in by_size[size]))
+            }
+
+    def seconds(self, jobs: Sequence[Job], passed: int) -> float:
+        """Return the time until all these jobs are done, if their trials have `passed` some checkpoints."""
+        cores = self.slots[CPU]
+        free_at = {False: [0.0] * cores, True: [0.0] * (sum(self.slots.values()) - cores)}
+        for job in jobs:
+            workers = free_at[self.dispatcher.on_gpu(job)]
+            heapq.heapreplace(workers, workers[0] + self._cost(job, passed))
+        return max(free_at[False] + free_at[True])
+
+    def _cost(self, job: Job, passed: int) -> float:
+        """Return the seconds that one worker needs for the rest of a job."""
+        name, size = job.trials[0].candidate.name, len(job.trials)
+        if name not in self.setup:  # all of it came from the folder
+            return 0
+        if not self.step[name]:  # it is fitted in one go
+            return self.total[name] * size * self.dispatcher.workload.growth(job.split)
+        rows = self.dispatcher.workload.n_rows(job.split) * (1 if job.split.refit else SHARE_TRAINED_ON)
+        slowest = max(trial.candidate.learner.checkpoint_steps(int(rows)) for trial in job.trials)
+        steps = [0, *slowest][: job.until + 2]
+        is_final_model = job.split.refit and not job.split.held_out
+        scorings = 0 if is_final_model else max(len(steps) - 1 - passed, 0) + 2 * job.last
+        step = float(np.interp(size, list(self.step[name]), list(self.step[name].values())))
+        training = (steps[-1] - steps[: passed + 1][-1]) * step
+        return self.setup[name] + training + scorings * size * self.scoring[name]

@@ -1,9 +1,4 @@
-"""Executors on this machine.
-
-What the dispatcher asks of an executor.
-
-A value in a temporary file, whose arrays all processes map and none copies.
-"""
+"""The contract of an executor, and the two that run units on this machine."""
 
 import ctypes
 import mmap
@@ -27,13 +22,23 @@ import loky
 from loky.backend import resource_tracker
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import option
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
 
 CPU = "cpu"
+ALIGNMENT = 64
+IDLE_SECONDS, LONG_UNIT_SECONDS = 300, 1
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+# glibc would hand each step's activations back to the system, and fault them in again at the next.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+# loky would take a library that is imported for a later trial, such as PyTorch, for a leak.
+NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 
 
 class Executor:
+    """Runs units for the dispatcher. `places` has the number of workers on the CPU and on each GPU."""
+
     def __init__(self, places: dict[str, int]) -> None:
         self.places, self.cores = places, int(loky.cpu_count())
 
@@ -45,10 +50,11 @@ class Executor:
 
     @property
     def uses_gpus(self) -> bool:
+        """Return whether networks train on GPUs."""
         return len(self.places) > 1
 
     def precision(self) -> str:
-        """The fastest that networks can train in here."""
+        """Return the fastest precision in which networks can train here."""
         if not self.uses_gpus:
             return "full"
         from elsewhere.core.devices import fastest_training
@@ -56,7 +62,7 @@ class Executor:
         return fastest_training([place for place in self.places if place != CPU])
 
     def slots(self) -> dict[str, int]:
-        """How many units can run at once in each place: `cpu`, and the GPUs if networks train on those."""
+        """Return how many units can run at once in each place."""
         return self.places
 
     def share(self, prepared: PreparedSplit) -> Any:
@@ -64,17 +70,19 @@ class Executor:
         return prepared
 
     def submit(self, place: str, prepared: Any, unit: WorkUnit) -> Future[Outcome]:
+        """Start a unit in a place. `prepared` is a handle that `share` returned."""
         raise NotImplementedError
 
     def result(self, future: Future[Outcome]) -> Outcome:
+        """Return the outcome of a unit that has finished."""
         return future.result()
 
 
-ALIGNMENT = 64
-
-
 class Shared:
-    """The file lasts as long as this handle does in the process that made it. Its arrays are read-only."""
+    """A value in a temporary file, whose arrays all processes map read-only and none copies.
+
+    The file lasts as long as this handle does in the process that made it.
+    """
 
     def __init__(self, value: object, folder: Path) -> None:
         self.path = folder / uuid.uuid4().hex
@@ -89,6 +97,7 @@ class Shared:
                 file.write(part)
 
     def open(self) -> Any:
+        """Return the value, with its arrays mapped from the file."""
         with self.path.open("rb") as file:
             content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         rest, *arrays = (content[span] for span in self.spans)
@@ -100,23 +109,21 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-IDLE_SECONDS, LONG_UNIT_SECONDS = 300, 1
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-# glibc would hand each step's activations back to the system, and fault them in again at the next.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**27), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
-# loky would take a library that is imported for a later trial, such as PyTorch, for a leak.
-NO_RESTARTS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
-
-
 class InProcess(Executor):
+    """Runs one unit at a time in the caller's own process."""
+
     def submit(self, place: str, prepared: PreparedSplit, unit: WorkUnit) -> Future[Outcome]:
+        """Run the unit now, and return a future that is already done."""
         future: Future[Outcome] = Future()
         future.set_result(run_unit(prepared, unit, place))
         return future
 
 
 class Pools(Executor):
-    """A pool for each place, so that no process touches two GPUs. The CPU's is kept for the next study."""
+    """Runs units in a pool of processes for each place, so that no process touches two GPUs.
+
+    The CPU's pool is kept for the next study.
+    """
 
     def __init__(self, places: dict[str, int]) -> None:
         super().__init__(places)
@@ -133,13 +140,15 @@ class Pools(Executor):
         if isinstance(error[1], loky.process_executor.TerminatedWorkerError):
             raise InputError(
                 "A worker process was killed, perhaps for lack of memory. The same command goes on where "
-                "this one stopped, and fewer --jobs need less memory."
+                f"this one stopped, and a lower {option('jobs')} needs less memory."
             ) from error[1]
 
     def share(self, prepared: PreparedSplit) -> Shared:
+        """Write a prepared split to a file that the workers map."""
         return Shared(prepared, self.folder)
 
     def submit(self, place: str, prepared: Shared, unit: WorkUnit) -> Future[Outcome]:
+        """Hand a unit to a place's pool, which is started on first use."""
         if place not in self.pools:
             start = loky.get_reusable_executor if place == CPU else loky.ProcessPoolExecutor
             self.pools[place] = start(
@@ -161,7 +170,7 @@ def _run(prepared: Shared, unit: WorkUnit, device: str) -> Outcome:
 
 
 def _serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
+    """Set up a worker: it leaves Ctrl-C to its parent, and does not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:

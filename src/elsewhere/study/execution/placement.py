@@ -1,4 +1,4 @@
-"""Where units run: in this process, in a pool of others, or on a Ray cluster."""
+"""The choice of where units run: in this process, in a pool of others, or on a Ray cluster."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -6,15 +6,14 @@ from contextlib import AbstractContextManager, contextmanager
 import loky
 
 from elsewhere.core.errors import InputError, how_to_install, require_count
+from elsewhere.core.spelling import option
 from elsewhere.features.examples import SMALL_ENCODERS
 from elsewhere.study.execution.executors import CPU, Executor, InProcess, Pools
 from elsewhere.study.execution.units import Workload
 
-__all__ = ["CPU", "Executor", "as_jobs", "open_executor"]
-
 
 def as_jobs(jobs: int | None) -> int | None:
-    """None for the default, which scikit-learn's users write as -1."""
+    """Check a number of processes. Return None for the default, which scikit-learn's users write as -1."""
     if jobs in (None, -1):
         return None
     require_count("jobs", jobs)
@@ -25,7 +24,10 @@ def as_jobs(jobs: int | None) -> int | None:
 def open_executor(
     workload: Workload, jobs: int | None, device: str, ray: str | None = None
 ) -> Iterator[Executor]:
-    """There are `jobs` processes for the CPU, and one for each GPU. One job runs in this process."""
+    """Yield the executor for a study, with `jobs` processes for the CPU and one for each GPU.
+
+    A single job runs in this process. With `ray`, the cluster at that address runs the units.
+    """
     worth_a_gpu = workload.problem.encoder not in SMALL_ENCODERS
     jobs = as_jobs(jobs)
     manager: AbstractContextManager[Executor]
@@ -43,6 +45,7 @@ def open_executor(
 
 
 def _gpus(device: str, worth_a_gpu: bool) -> list[str]:
+    """Return the names of the GPUs to train on."""
     if device == CPU or (device == "auto" and not worth_a_gpu):
         return []  # without waiting for PyTorch
     from elsewhere.core.devices import choose_devices
@@ -54,5 +57,5 @@ def _cluster(workload: Workload, address: str, jobs: int | None, device: str, wo
     try:
         from elsewhere.study.execution.cluster import Cluster
     except ModuleNotFoundError as error:
-        raise InputError(f"--ray needs Ray. {how_to_install('ray')}") from error
+        raise InputError(f"{option('ray')} needs Ray. {how_to_install('ray')}") from error
     return Cluster(workload, address, jobs, device, worth_a_gpu)

@@ -1,7 +1,4 @@
-"""One split of the data, preprocessed once for all its trials, and the scoring of predictors on it.
-
-Measurements of a checkpoint that explain its score. They are for the report, and no choice reads them.
-"""
+"""One split of the data, preprocessed once for all its trials, and the scoring of predictors on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,29 +16,7 @@ from elsewhere.study.execution.trials import MAJOR, WHOLE, CheckpointScores, Rec
 from elsewhere.targets.metrics import Groups, Metric, defined, loss_for, places_by_group
 
 SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
-
-
-def domain_accuracy(z: Array, domain: Array) -> float | None:
-    """The balanced accuracy with which a linear discriminant tells the domains from z, on rows new to it."""
-    z, (_, domain) = z.reshape(len(z), -1).astype(float), np.unique(domain, return_inverse=True)
-    sizes = np.bincount(domain)
-    if len(sizes) < 2 or sizes.min() < 2 or not np.isfinite(z).all():
-        return None
-    z = (z - z.mean(0)) / np.where(z.std(0) > 1e-9, z.std(0), np.inf)
-    half, right = pd.Series(domain).groupby(domain).cumcount().to_numpy() % 2 == 0, np.empty(len(z))
-    for known in (half, ~half):
-        means = np.stack([z[known & (domain == index)].mean(0) for index in range(len(sizes))])
-        within = z[known] - means[domain[known]]
-        # With enough rows, a faint direction of z should count as much as a loud one.
-        crowding = z.shape[1] / len(within)
-        ridge = (SHRINKAGE if crowding * ROWS_PER_COLUMN < 1 else crowding) * np.eye(z.shape[1])
-        weights = np.linalg.solve(within.T @ within / len(within) + ridge, means.T)
-        right[~known] = (z[~known] @ weights - (means.T * weights).sum(0) / 2).argmax(1) == domain[~known]
-    return float(np.mean(np.bincount(domain, right) / sizes))
-
-
 NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
-
 Probe: TypeAlias = Callable[[Array, Array], dict[str, float]]  # from z and y to terms that are logged
 
 
@@ -61,7 +36,10 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, places: Array, y: Array, domain: Array, names: Sequence[str], seed: int) -> Self:
-        """`y` and `domain` are those of the rows at these places, and `names` those of all domains."""
+        """Return the part for the rows at these places, whose targets are `y` and whose domains `domain`.
+
+        `names` has the names of all the data's domains.
+        """
         present, index = np.unique(domain, return_inverse=True)
         samples = index * NOISE_SAMPLES
         for own in places_by_group(index):
@@ -73,12 +51,13 @@ class Part(NamedTuple):
 
 
 class ScoredRows(NamedTuple):
-    """Rows that are predicted together.
+    """Rows that are predicted together, and then scored in parts.
 
     Attributes:
         numbers: their places in the data.
         scored: the parts that are scored, by name.
         kept: for each part whose outputs may be kept, its places among these rows.
+        weight: how much each row counts in a score, or None if all count once.
     """
 
     x: Inputs
@@ -87,6 +66,7 @@ class ScoredRows(NamedTuple):
     numbers: Array
     scored: dict[str, Part]
     kept: dict[str, Array]
+    weight: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -161,6 +141,7 @@ class Scorer:
                 record.keep(scores.step, name, rows.numbers[places], kept)
 
     def _by_domain(self, y: Array, predictions: Array, part: Part) -> dict[str, Score]:
+        """Return the score of each domain of a part."""
         metric, task = self.prepared.metric, self.prepared.coder.target
         columns = [
             defined(each.by_group(y, predictions, task, part.domains)) for each in (metric, loss_for(task))
@@ -173,6 +154,7 @@ class Scorer:
         return dict(zip(part.names, map(Score, *columns), strict=True))
 
     def _probe(self, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows) -> None:
+        """Add the measurements of the representation z that explain a checkpoint's score."""
         prepared, count = self.prepared, len(rows.y)
         if prepared.probes_domains and count:
             some = spaced(np.arange(count), DOMAIN_PROBE_ROWS)
@@ -183,12 +165,34 @@ class Scorer:
 
 
 def by_target(y: Array, seed: int, use: str) -> Array:
-    """The rows in the order of their targets, with ties shuffled. Every n-th is a stratified sample."""
+    """Return the row numbers sorted by target, with ties shuffled. Every n-th is a stratified sample."""
     return np.lexsort((generator(seed, use).random(len(y)), y))
 
 
+def domain_accuracy(z: Array, domain: Array) -> float | None:
+    """Return how well a linear discriminant tells the domains from z, as a balanced accuracy.
+
+    It is cross-validated on two halves of the rows. The report shows it, and no choice reads it.
+    """
+    z, (_, domain) = z.reshape(len(z), -1).astype(float), np.unique(domain, return_inverse=True)
+    sizes = np.bincount(domain)
+    if len(sizes) < 2 or sizes.min() < 2 or not np.isfinite(z).all():
+        return None
+    z = (z - z.mean(0)) / np.where(z.std(0) > 1e-9, z.std(0), np.inf)
+    half, right = pd.Series(domain).groupby(domain).cumcount().to_numpy() % 2 == 0, np.empty(len(z))
+    for known in (half, ~half):
+        means = np.stack([z[known & (domain == index)].mean(0) for index in range(len(sizes))])
+        within = z[known] - means[domain[known]]
+        # With enough rows, a faint direction of z should count as much as a loud one.
+        crowding = z.shape[1] / len(within)
+        ridge = (SHRINKAGE if crowding * ROWS_PER_COLUMN < 1 else crowding) * np.eye(z.shape[1])
+        weights = np.linalg.solve(within.T @ within / len(within) + ridge, means.T)
+        right[~known] = (z[~known] @ weights - (means.T * weights).sum(0) / 2).argmax(1) == domain[~known]
+    return float(np.mean(np.bincount(domain, right) / sizes))
+
+
 def _standard_errors(scores: Array) -> Array:
-    """Of each row's mean, from those of its scores that are defined. With fewer than two, it is zero."""
+    """Return the standard error of each row's mean, or zero if it has under two finite scores."""
     count = np.isfinite(scores).sum(1)
     deviations = scores - (np.nansum(scores, 1) / count.clip(1))[:, None]
     errors: Array = np.sqrt(np.nansum(deviations**2, 1) / (count * (count - 1)).clip(1))

@@ -1,6 +1,7 @@
-"""What a trial leaves behind. Selection, statistics and reports are functions of these.
+"""Trials, which say what is to be trained, and the records that they leave behind.
 
-What is to be trained, as plain values.
+A `Trial` is a `Candidate` on a `Split`. Its `Record` holds scores and outputs for each checkpoint. Selection,
+statistics and reports are all functions of the records.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,11 @@ from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import View
 from elsewhere.learners import Learner
 from elsewhere.targets.metrics import Metric
+
+# The parts of the data that are scored: a training domain's 20%, and a held-out domain's 80%, 20% and 100%.
+VALIDATION, MAJOR, MINOR, WHOLE = "validation", "major", "minor", "whole"
+# Outputs are kept for `validation` and `whole` where needed, and for samples of the first two parts.
+VALIDATION_SAMPLE, MAJOR_SAMPLE = "validation-sample", "major-sample"
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,11 @@ class Candidate:
     other_views: tuple["Candidate", ...] = ()
 
     def in_precision(self, fastest: str) -> "Candidate":
+        """Return the candidate, training in the `fastest` precision unless its own is fixed."""
         return replace(self, learner=self.learner.in_precision(fastest))
 
     def search(self, seed: int, trials: int) -> list["Candidate"]:
-        """The trials of a random search, which takes the views in turn, each with its defaults first.
+        """Return the candidates of a random search. They take the views in turn, with the defaults first.
 
         A setting's draws depend on its name, so methods share recipes.
         """
@@ -64,7 +71,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """One candidate, trained without some domains."""
+    """One candidate, trained without the held-out domains. The other fields are those of a `Split`."""
 
     candidate: Candidate
     held_out: tuple[str, ...]
@@ -74,17 +81,14 @@ class Trial:
 
     @property
     def split(self) -> Split:
+        """Return the split that the trial trains on."""
         return Split(self.held_out, self.repeat, self.refit, self.part)
 
 
-# The parts of the data that are scored: a training domain's 20%, and a held-out domain's 80%, 20% and 100%.
-VALIDATION, MAJOR, MINOR, WHOLE = "validation", "major", "minor", "whole"
-# Outputs are kept for `validation` and `whole` where needed, and for samples of the first two parts.
-VALIDATION_SAMPLE, MAJOR_SAMPLE = "validation-sample", "major-sample"
-
-
 class Score(NamedTuple):
-    """The metric is None where it is undefined. The loss is None only if the predictions were not finite.
+    """The scores of one domain at one checkpoint.
+
+    The metric is None where it is undefined. The loss is None only if the predictions were not finite.
 
     `noise` is the standard error of whichever decides, for a learner with a `simplicity`.
     """
@@ -95,13 +99,17 @@ class Score(NamedTuple):
 
 
 class Merit(NamedTuple):
-    """What a search chooses by: larger is better. The loss breaks ties, and replaces an undefined metric."""
+    """What a search chooses by, where larger is better.
+
+    The loss breaks ties, and replaces a metric that is undefined or only reported.
+    """
 
     metric: float
     loss: float
 
     @classmethod
     def of(cls, scores: Iterable[Score], metric: Metric) -> Self | None:
+        """Return the merit of some domains' scores, or None if any of their losses is not finite."""
         listed = list(scores)
         losses = [score.loss for score in listed if score.loss is not None]
         if len(losses) < len(listed):
@@ -112,7 +120,10 @@ class Merit(NamedTuple):
 
 @dataclass
 class CheckpointScores:
-    """One checkpoint: its scores by part and domain. For `domain_accuracy`, see `probes`."""
+    """The scores of one checkpoint, by part and domain, with the loss terms that were logged.
+
+    `domain_accuracy` says how well the representation tells the training domains apart.
+    """
 
     step: int
     terms: dict[str, float]
@@ -121,12 +132,15 @@ class CheckpointScores:
 
     @property
     def is_tested(self) -> bool:
+        """Return whether the held-out domains have been scored."""
         return MAJOR in self.scores
 
     def merit(self, metric: Metric) -> Merit | None:
+        """Return the merit on the training domains' validation rows."""
         return Merit.of(self.scores.get(VALIDATION, {}).values(), metric)
 
     def dump(self) -> Json:
+        """Return the checkpoint's entry in its trial's file."""
         return {
             "step": self.step,
             "terms": self.terms,
@@ -139,6 +153,7 @@ class CheckpointScores:
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
+        """Return the checkpoint that `dump` described."""
         scores = {
             part: {domain: Score(*score) for domain, score in scores.items()}
             for part, scores in stored["scores"].items()
@@ -164,7 +179,10 @@ class Record:
     error: str | None = None
 
     def add(self, scores: CheckpointScores | None) -> None:
-        """No scores, or a validation loss that is not finite, mean that the trial has diverged."""
+        """Add a checkpoint.
+
+        With no scores, or a validation loss that is not finite, the trial has diverged.
+        """
         if scores and all(score.loss is not None for score in scores.scores.get(VALIDATION, {}).values()):
             self.checkpoints.append(scores)
         else:
@@ -175,35 +193,36 @@ class Record:
         self.outputs = {**self.outputs, f"{part}.rows": rows, f"{part}.{step}": outputs}
 
     def has_outputs(self, part: str) -> bool:
+        """Return whether outputs were kept for a part."""
         return f"{part}.rows" in list(self.outputs)
 
     def outputs_at(self, checkpoint: int, part: str) -> tuple[Array, Array]:
-        """A part's rows, by their numbers in the data, and the logits or values for them."""
+        """Return a part's row numbers in the data, and the outputs for those rows at a checkpoint."""
         return self.outputs[f"{part}.rows"], self.outputs[f"{part}.{self.at(checkpoint).step}"]
 
     def best(self, metric: Metric) -> CheckpointScores | None:
-        """On the training domains' validation rows. Of equals, the longer-trained wins."""
+        """Return the best checkpoint on the validation rows. Of equal ones, the later wins."""
         return max(reversed(self.checkpoints), key=lambda scores: scores.merit(metric) or (), default=None)
 
     def upto(self, checkpoint: int) -> "Record":
-        """The record as it was at a checkpoint."""
+        """Return the record as it was at a checkpoint."""
         if len(self.checkpoints) + self.failed <= checkpoint + 1:
             return self
         return Record(checkpoints=self.checkpoints[: checkpoint + 1], outputs=self.outputs)
 
     def serves(self, checkpoint: int, last: bool, metric: Metric) -> bool:
-        """Whether it reaches a checkpoint and, if that is to be the last, has what is reported then."""
+        """Return whether the record reaches a checkpoint, and has test scores if that is to be the `last`."""
         record = self.upto(checkpoint)
         if record.finished or len(record.checkpoints) <= checkpoint:
             return record.finished
         return not last or all(r and r.is_tested for r in (record.best(metric), record.checkpoints[-1]))
 
     def at(self, checkpoint: int) -> CheckpointScores:
-        """A trial with fewer checkpoints stands still at its last one."""
+        """Return a checkpoint's scores. A trial with fewer checkpoints stands still at its last one."""
         return self.checkpoints[min(checkpoint, len(self.checkpoints) - 1)]
 
     def dump(self) -> Json:
-        """All but the outputs."""
+        """Return the record as JSON, without its outputs."""
         checkpoints = [scores.dump() for scores in self.checkpoints]
         return {
             "failed": self.failed,
@@ -214,6 +233,7 @@ class Record:
 
     @classmethod
     def restore(cls, stored: Json, outputs: Mapping[str, Array]) -> Self:
+        """Return the record that `dump` described, with these outputs."""
         checkpoints = list(map(CheckpointScores.restore, stored["readings"]))
         return cls(stored["failed"], checkpoints, stored["finished"], outputs, stored["error"])
 

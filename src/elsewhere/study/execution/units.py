@@ -2,10 +2,6 @@
 
 Workers keep nothing and write nothing, so one mechanism serves resuming, pruning and clusters. Where a unit
 ends changes no result.
-
-Unfinished trials as bytes in the safetensors format, which a worker returns and the run folder keeps.
-
-All that execution knows of a study.
 """
 
 import json
@@ -29,59 +25,66 @@ from elsewhere.study.execution.prepared import PreparedSplit, Scorer
 from elsewhere.study.execution.trials import Candidate, Record, Split, Trial
 from elsewhere.targets.metrics import Metric
 
+SIZE_BYTES = 8  # the format starts with the length of its JSON header
+BLANK = "crc32:........"  # stands in the checksum's place while that is computed
+SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.2, 4e5
+
 
 class Workload(Protocol):
-    """A source of trials to run. A `Plan` is one, but its folds and selection rules stay out of sight."""
+    """All that execution knows of a study. Its folds and selection rules stay out of sight."""
 
     @property
     def methods(self) -> list[Candidate]:
-        """The first trial of each search."""
+        """Return the first trial of each method's search."""
 
     @property
     def trials(self) -> int:
-        """The size of each search."""
+        """Return the number of trials in each search."""
 
     @property
-    def last_checkpoint(self) -> int: ...
+    def last_checkpoint(self) -> int:
+        """Return the index of the last checkpoint that any trial has."""
 
     @property
-    def metric(self) -> Metric: ...
+    def metric(self) -> Metric:
+        """Return the metric that checkpoints are scored by."""
 
     @property
-    def problem(self) -> Problem: ...
+    def problem(self) -> Problem:
+        """Return the problem for the view that uses every input."""
 
     def key(self, trial: Trial) -> str:
-        """Equal keys mean equal results."""
+        """Return a trial's key. Equal keys mean equal results."""
 
     def keys(self, trial: Trial) -> list[str]:
-        """Its `key`, and those of the same training with more scores, which can stand in for it."""
+        """Return a trial's key, and the keys of records with more scores that can stand in for it."""
 
     def n_rows(self, split: Split) -> int:
-        """How many rows it has for training and validation."""
+        """Return how many rows a split has for training and validation."""
 
     def growth(self, split: Split) -> float:
-        """At most how many times as long a fit on it takes as one of the search."""
+        """Return at most how many times as long a fit on this split takes as a fit of the search."""
 
     def prepare(self, split: Split, form: str, view: View) -> PreparedSplit:
-        """A split's rows, in a form and a view that learners take."""
+        """Return a split's rows, in a form and a view that learners take."""
 
     def keeps_whole(self, trial: Trial) -> bool:
-        """Whether its outputs for every row of a test domain will be needed."""
-
-
-SIZE_BYTES = 8  # the format starts with the length of its JSON header
-BLANK = "crc32:........"  # stands in the checksum's place while that is computed
+        """Return whether a trial's outputs for every row of a test domain will be needed."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`about` has the trials' `keys` and `records`, and what their run told of its `state`."""
+    """Unfinished trials as bytes in the safetensors format, which a worker returns and the folder keeps.
+
+    `about` has the trials' `keys` and `records`, and what their run told of its `state`.
+    """
 
     about: Json
     content: bytes
 
     @classmethod
     def of(cls, about: Json, arrays: dict[str, Array]) -> Self:
+        """Return a snapshot of these arrays, sealed with a checksum."""
         text = json.dumps({"checksum": BLANK, "format": FORMAT, **about})
         content = safetensors.numpy.save(arrays, {"about": text})
         checksum = _checksum(content)
@@ -91,7 +94,7 @@ class Snapshot:
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
-        """Raises ValueError or KeyError if the content is cut off, damaged or something else."""
+        """Return the snapshot in a file's content. Raise ValueError or KeyError if it is damaged."""
         start = SIZE_BYTES + int.from_bytes(content[:SIZE_BYTES], "little")
         about = json.loads(json.loads(content[SIZE_BYTES:start])["__metadata__"]["about"])
         unsealed = content.replace(about["checksum"].encode(), BLANK.encode(), 1)
@@ -100,14 +103,12 @@ class Snapshot:
         return cls(about, content)
 
     def arrays(self) -> dict[str, Array]:
+        """Return the arrays that the snapshot holds, by name."""
         return safetensors.numpy.load(self.content)
 
 
 def _checksum(content: bytes) -> str:
     return f"crc32:{zlib.crc32(content):08x}"
-
-
-SLOW_SETUP_SECONDS, MANY_WEIGHTS = 0.2, 4e5
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,10 @@ class Pace:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`share` is how much of the way to `until` is done. A unit that `serves` then has a `predictor`.
+    """What a worker hands back for a unit.
+
+    `share` is how much of the way to the checkpoint `until` is done. A unit that `serves` then has a
+    `predictor`.
 
     If training has raised, every record has failed. Unless memory ran out, there is the `traceback`.
     """
@@ -160,11 +164,12 @@ class Outcome:
 
 
 def stretch(setup_seconds: float, n_weights: int) -> float:
-    """How much longer a unit is for a network that is slow to build or large to send."""
+    """Return how many times as long a unit may take if its network is slow to build or large to send."""
     return 1 + setup_seconds / SLOW_SETUP_SECONDS + n_weights / MANY_WEIGHTS
 
 
 def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
+    """Train a unit's trials until they are done or their time is up, and return the outcome."""
     has_one_class = len(prepared.examples.target.classes) == 1  # which leaves nothing to learn
     trials = [(Constant() if has_one_class else c.learner, c.number) for c in unit.candidates.values()]
     with trials[0][0].computing(unit.threads, device):
@@ -182,7 +187,7 @@ def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
 
 
 def _is_lack_of_memory(error: Exception) -> bool:
-    """PyTorch has a class for it only on CUDA."""
+    """Return whether an error means that memory ran out. PyTorch has a class for that only on CUDA."""
     return isinstance(error, MemoryError) or bool(
         re.search("out of memory|can't allocate memory", str(error))
     )
@@ -205,6 +210,7 @@ class _Worker:
         self.pace = Pace(time.perf_counter() - self.began)
 
     def work(self) -> Outcome:
+        """Train and score until the unit is done or its time is up."""
         run, records, until = self.run, self.records, self.unit.until
         deadline = time.perf_counter() + self.unit.seconds * stretch(self.pace.setup, run.n_weights)
         while run.progress(until) < 1 and not all(record.failed for record in records):
@@ -220,6 +226,7 @@ class _Worker:
         return Outcome(records, 1, self._pace(), None if is_finished else self._snapshot())
 
     def _score(self, checkpoint: Checkpoint) -> None:
+        """Add a checkpoint to its trial's record."""
         (row, step, predictor, terms), began = checkpoint, time.perf_counter()
         record = self.records[row]
         if record.failed or predictor is None:
@@ -241,6 +248,7 @@ class _Worker:
         self.pace.scorings += 1
 
     def _test(self) -> None:
+        """Score each trial's last and best checkpoints on the held-out domains."""
         for row, record in enumerate(self.records):
             if not record.failed:
                 self.scorer.test(record, record.checkpoints[-1], self.run.predictor(row))
