@@ -1,0 +1,418 @@
+"""Everything that a study reports, as frozen records whose fields are the keys of `summary.json`.
+
+Start at `Summary`. A figure is None where it is undefined, or where it would rest on fewer than five people.
+A field that is `UNSET` is left out of the file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, Self, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.structs import asdict, replace
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.finding import Finding
+from elsewhere.core.types import Json
+from elsewhere.study.results.earlier_formats import in_current_format
+from elsewhere.targets import Label
+
+Span: TypeAlias = list[float]  # the low and the high end of a range or an interval
+WithInterval: TypeAlias = list[float]  # an estimate, and the ends of its 95% interval
+Bin: TypeAlias = tuple[float, float, int]  # the mean prediction, the mean outcome and the number of rows
+
+
+class MetricScores(Struct, frozen=True):
+    """The part of a summary that depends on the metric."""
+
+    metric: str
+    higher_is_better: bool
+    interval_over: Literal["domains", "repeats"]  # the units of the intervals and the paired tests
+    mean_over: list[str]  # the domains that the means are over
+    random_split_over: list[str] | None  # the same for the random split; None in format 1
+    methods: Mapping[str, ScoreRow]
+    recommended: ProcedureRow
+    headline: SavedRow | None  # only if the user named the method to save
+    comparisons: Comparisons | None  # None unless two methods have all their scores
+    subgroups: dict[str, dict[str, Subgroup]]  # by column, and then by value
+
+
+class Summary(MetricScores, frozen=True):
+    """A finished study: its scores, how it was run, and the evidence about its saved model."""
+
+    methods: Mapping[str, MethodRow]
+    recommended: RecommendedRow
+    criterion: str  # the metric on which every choice was made
+    selection: str  # the selection rule
+    inner_predictions: str | None  # what the stages learnt from: `held-out domains` or `validation rows`
+    repeats: int
+    trials: int  # for each method, in each fold
+    seed: int
+    encoder: str
+    views: list[list[str]]  # the sets of inputs that the trials took in turn
+    ordered: bool  # whether the domains are periods, each scored from its past
+    links: LinkFacts
+    arguments: Json  # the arguments of `compare` that no other field tells
+    fixed: Json  # the settings that the user fixed, as `method.setting`
+    data: DataFacts
+    folds: list[FoldChoices]
+    unseen_classes: dict[str, float]  # by test domain, the share of rows whose class its fold lacked
+    small_domains: list[str]  # the domains that are too small to have figures
+    other_metrics: dict[str, MetricScores]  # the same choices, scored by each other metric
+    budget: BudgetUse | None
+    findings: list[Finding]
+    diagnostics: Diagnostics | None  # None without a saved model
+    versions: dict[str, str]  # of the main packages
+    saved: str | UnsetType | None = UNSET  # the saved model's method; unset under another selection rule
+    new_site: NewSite | UnsetType = UNSET
+    searched_as: str | UnsetType = UNSET  # the study's own metric, after `in_metric`
+
+    @classmethod
+    def from_json(cls, stored: Json, source: object = "The summary") -> Self:
+        """Return the summary that any release stored, or raise an InputError that names the `source`."""
+        try:
+            return msgspec.convert(in_current_format(stored), cls)
+        except (msgspec.ValidationError, LookupError, TypeError, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{source} is damaged, or was edited: {cause}.") from error
+
+    def to_json(self) -> Json:
+        """Return the content of `summary.json`."""
+        return as_json(self)
+
+    @property
+    def rows(self) -> dict[str, ScoreRow]:
+        """Return the rows of the table of scores: each method, and then `recommended`."""
+        return {**self.methods, "recommended": self.recommended}
+
+    @property
+    def test_domains(self) -> list[str]:
+        """Return the held-out domains, in the order of the table."""
+        return list(self.recommended.domains)
+
+    @property
+    def headline_row(self) -> SavedRow | RecommendedRow:
+        """Return the row that a report leads with: the method named to save, or else `recommended`."""
+        return self.headline or self.recommended
+
+    @property
+    def final_method(self) -> str | None:
+        """Return the method of the final model, or None if no final choice was made."""
+        return self.saved or self.recommended.method
+
+    @property
+    def clear_winner(self) -> str | None:
+        """Return the method that is significantly better than every other, if there is one."""
+        if not self.comparisons or self.comparisons.not_separable_from_leader:
+            return None
+        return self.comparisons.leader if self.methods[self.comparisons.leader].interval else None
+
+    @property
+    def is_format_1(self) -> bool:
+        """Return whether release 0.1 made the run. It scored the random split on pooled rows."""
+        return self.random_split_over is None
+
+    def in_metric(self, metric: str) -> Self:
+        """Return the same study with the same choices, scored by one of its other metrics."""
+        if metric == self.metric:
+            return self
+        other = self.other_metrics[metric]
+        own = MetricScores(*(getattr(self, name) for name in MetricScores.__struct_fields__))
+        others = self.other_metrics | {self.metric: own}
+        return replace(
+            replace(self, **asdict(other)),
+            methods={name: replace(row, **asdict(other.methods[name])) for name, row in self.methods.items()},
+            recommended=replace(self.recommended, **asdict(other.recommended)),
+            other_metrics={name: scores for name, scores in others.items() if name != metric},
+            searched_as=self.searched_as or self.metric,
+        )
+
+
+class ScoreRow(Struct, frozen=True):
+    """A row of the table of held-out scores. It has no mean if its trials all failed in some fold."""
+
+    domains: dict[str, float | None]  # each test domain's score, averaged over the repeats
+    mean: float | None
+    worst: float | None
+    range: Span | None
+    interval: Span | None  # the 95% interval of the mean
+    by_repeat: dict[str, list[float | None]]
+    random_split: float | None  # the mean score on unseen rows of domains that were trained on
+
+
+class MethodRow(ScoreRow, frozen=True):
+    """A method's scores, and how its trials went."""
+
+    failed: int  # the number of trials that diverged or raised
+    error: str | None  # what one of them raised
+    final: ChosenTrial | None  # the choice on all domains
+    applied: Json  # the settings of that choice that had an effect
+    searched: list[str]  # the names of the settings that were searched
+
+
+class Outlook(ScoreRow, frozen=True):
+    """A row, with what its scores say about the next domain."""
+
+    domain_intervals: dict[str, Span]  # the 95% interval of each domain's score
+    pooled: PooledScore | None
+    expect: Expectation | None
+    beats_constant: bool
+    near_perfect: bool  # so good that a leak is the likelier cause
+
+
+class SavedRow(Outlook, frozen=True):
+    """The row of the method that the user named to save."""
+
+    method: str
+
+
+class ProcedureRow(Outlook, frozen=True):
+    """The row of the whole procedure, in which each fold also chooses the method."""
+
+    as_good: str | None  # a simple method that nearly matches a recommended blend
+
+
+class RecommendedRow(ProcedureRow, frozen=True):
+    """The row of the whole procedure, with the methods that it chose."""
+
+    method: str | None  # on all domains
+    chosen: dict[str, str | None]  # for each test domain, the most frequent choice over the repeats
+
+
+class PooledScore(Struct, frozen=True):
+    """A typical domain's score, by a random-effects meta-analysis."""
+
+    score: float
+    interval: Span  # 95%
+    tau2: float  # the variance between domains, on the scale on which they were pooled
+
+
+class Expectation(Struct, frozen=True):
+    """The prediction interval: the share `level` of similar domains should score from `low` to `high`."""
+
+    level: float
+    low: float
+    high: float
+
+
+class Comparisons(Struct, frozen=True):
+    """The paired tests between the methods."""
+
+    reference: str
+    differences: dict[str, Difference]  # of each other method from the reference
+    leader: str  # the method with the best mean
+    not_separable_from_leader: list[str]
+
+
+class Difference(Struct, frozen=True):
+    """A method's mean score less the reference's."""
+
+    difference: float
+    interval: Span | None  # 95%, without a correction
+    p: float  # with Holm's correction for the number of methods
+    verdict: Literal["better", "worse", "not separable"]
+
+
+class Subgroup(Struct, frozen=True):
+    """The headline's score on the held-out rows that share a value of some column."""
+
+    rows: int
+    events: int | None  # the rows of the positive class, of two
+    score: float | None
+    interval: Span | None  # 95%
+
+
+class DataFacts(Struct, frozen=True):
+    """The data that the study was run on."""
+
+    name: str
+    task: str  # the kind of outcome
+    target: str  # the name of the target's column
+    domain: str | None  # the name of the domain's column
+    inputs: int  # the number of input columns, without arrays and images
+    classes: list[Label]
+    positive: Label | None  # the class that is the event, of two
+    rows: dict[str, int]  # by domain
+    domain_groups: int  # the number of groups in which the domains were held out
+    reserved: list[str]  # a benchmark's fixed test domains, which nothing trains on
+    notes: list[str]  # how the data was read
+
+
+class LinkFacts(Struct, frozen=True):
+    """The groups, copies and stretches of time that were held out with a domain."""
+
+    group: str | None  # the column of groups
+    shares_groups: bool  # whether some group or copy is in several domains
+    copies: bool
+    blocks: int  # the number of blocks that the groups were dealt into
+    passes: int  # how often each fold ran: once for each block and stretch
+    time: str | None  # the column of times
+    cutoff: str | None  # the start of the first stretch
+    stretches: list[str]  # the start of each stretch
+
+
+class FoldChoices(Struct, frozen=True):
+    """What each method chose in one pass of one fold."""
+
+    held_out: list[str]
+    repeat: int
+    pass_: int = field(name="pass")
+    choices: dict[str, ChosenTrial | None]
+
+
+class ChosenTrial(Struct, frozen=True):
+    """A method's best trial, or a blend of methods."""
+
+    trial: int
+    checkpoint: int  # counted from 1
+    settings: Json
+    runners_up: list[ChosenTrial]  # the other members of its ensemble
+    inputs: list[str] | UnsetType = UNSET  # its view, if the study has several
+    weights: dict[str, float] | UnsetType = UNSET  # by method, for a blend
+
+
+class BudgetUse(Struct, frozen=True):
+    """A time budget, and how much of the search it allowed."""
+
+    seconds: int | float
+    kept: list[int]  # how many of a method's trials reached each checkpoint
+
+
+class Diagnostics(Struct, frozen=True):
+    """The figures behind the page's charts, from the first repeat. No choice reads them."""
+
+    profiles: dict[str, list[Bin]]  # each held-out domain's calibration curve
+    calibration: dict[str, CalibrationFit]  # by held-out domain
+    overall_calibration: CalibrationFit | None
+    decision_curve: DecisionCurve | None
+    sites: SiteTable | None
+    reliance: dict[str, float]  # how far the loss rises when a column is shuffled, largest first
+    coefficients: Equation | None  # only for a linear model
+    shapes: dict[str, Dependence]  # by column
+    curves: dict[str, TrainingCurve]  # by network
+    domain_information: DomainInformation
+
+
+class CalibrationFit(Struct, frozen=True, kw_only=True):
+    """How well predictions match outcomes."""
+
+    slope: WithInterval | None  # ideally 1
+    intercept: WithInterval | None  # ideally 0
+    ratio: WithInterval | None  # the mean outcome over the mean prediction
+    profile: list[Bin] | UnsetType = UNSET  # a single domain's bins are in `Diagnostics.profiles` instead
+    bars: list[Span]  # the 95% interval of each bin's mean outcome
+
+
+class DecisionCurve(Struct, frozen=True):
+    """The net benefit of acting at each threshold of the predicted probability."""
+
+    thresholds: list[float]
+    model: list[float]
+    all: list[float]  # of acting on every row
+
+
+class SiteTable(Struct, frozen=True):
+    """Who is at each domain. Every list follows `domains`."""
+
+    domains: list[str]
+    events: list[int | None] | None  # the rows of the positive class, of two
+    target: Characteristic | None  # for any other outcome
+    characteristics: dict[str, Characteristic]  # for the columns that the model relies on most
+    missing_cells: list[float | None] | None  # the share of missing cells in all inputs
+    missing: dict[str, list[float | None]]  # the same for the columns that have most
+    columns_with_gaps: int
+
+
+class Characteristic(Struct, frozen=True):
+    """A column at each domain: the share of its known cells that have a `level`, or else its quartiles."""
+
+    level: str | None
+    values: list[float | list[float] | None]
+
+
+class Equation(Struct, frozen=True):
+    """A linear model in its columns' own units, with a coefficient for each output."""
+
+    outputs: list[Label]  # the positive class, every class, or none for a number
+    intercept: list[float]
+    terms: list[EquationTerm]
+
+
+class EquationTerm(Struct, frozen=True):
+    """A column's slope `per unit`, or what a `level`, a point of a `curve` or a `missing` cell adds."""
+
+    column: str
+    kind: str
+    level: str | None
+    values: list[float]  # for each output
+    bounds: Span | UnsetType | None = UNSET  # within which a slope holds
+
+
+class Dependence(Struct, frozen=True):
+    """Partial dependence: the mean prediction if every row had one of the `values` in a column."""
+
+    values: list[float | str]
+    predictions: list[float]
+    label: Label | None = field(name="class")  # the class whose probability is predicted
+
+
+class TrainingCurve(Struct, frozen=True):
+    """A network's course under its final settings, with a figure for each checkpoint."""
+
+    chosen: int  # the index of the chosen checkpoint
+    steps: list[int]
+    loss: list[float]  # on the rows that selection used
+    terms: dict[str, list[float]]  # of the training loss, before their weights
+
+
+class DomainInformation(Struct, frozen=True):
+    """The balanced accuracy with which a simple classifier tells a row's domain."""
+
+    chance: float
+    label: float | None  # from the target alone
+    methods: dict[str, float]  # from each method's representation
+
+
+class NewSite(Struct, frozen=True):
+    """What the stages that follow training gave at the held-out domains."""
+
+    saved: dict[str, Json]  # the saved model's stages by kind, each as it describes itself
+    saved_from_validation: bool  # whether they were fitted on validation rows
+    stages: dict[str, dict[str, Json]]  # the same for each held-out domain's fold
+    threshold: dict[str, DecisionRates] | None  # by held-out domain
+    intervals: dict[str, IntervalCoverage] | None  # by held-out domain
+    labels: list[LabelGain]
+
+
+class DecisionRates(Struct, frozen=True):
+    """What a fold's threshold gave at a held-out domain."""
+
+    threshold: float
+    sensitivity: float | None
+    specificity: float | None
+    precision: float | None
+    negative_predictive_value: float | None
+    flagged: float | None  # the share of rows that reach the threshold
+
+
+class IntervalCoverage(Struct, frozen=True):
+    """The share of a domain's targets that their intervals held, and the mean width of the intervals."""
+
+    coverage: float
+    width: float
+
+
+class LabelGain(Struct, frozen=True):
+    """What adapting to a number of local labels bought, at the domains that have rows enough."""
+
+    labels: int
+    domains: int
+    scores: dict[str, dict[Literal["before", "after"], float]]  # by metric
+
+
+def as_json(record: Struct) -> Json:
+    """Return a summary, or a part of one, in Python's own types."""
+    plain: Json = msgspec.to_builtins(record, enc_hook=lambda scalar: scalar.item())  # NumPy's scalars
+    return plain
