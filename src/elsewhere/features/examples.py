@@ -6,14 +6,14 @@ The names of the built-in encoders. `networks/encoders.py` builds them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from elsewhere.core.inputs import Inputs, taken
 from elsewhere.core.stored import Stored
-from elsewhere.core.types import Array
+from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Examples:
         frozen_features: what a backbone that is to be tuned makes of the rows before that.
         group: an index for each row, such as its subject's, or -1.
         categorical: the columns of raw rows that hold codes of categories.
-        values: a regression's targets in their own units. `y` is these less `units[0]`, over `units[1]`.
+        values: the outcomes before they were encoded, for an estimator that takes them in their own units.
         person: a number for each row's person, unless every row is a person of its own. See `core.privacy`.
         weight: how much each row counts in the loss. None if all count once.
     """
@@ -78,7 +78,6 @@ class Examples:
     group: Array | None = None
     categorical: tuple[int, ...] = ()
     values: Array | None = None
-    units: tuple[float, float] = (0.0, 1.0)
     person: Array | None = None
     weight: Array | None = None
 
@@ -86,14 +85,16 @@ class Examples:
     def n_domains(self) -> int:
         return int(self.domain.max()) + 1
 
-    def sample(self, most: int, rng: np.random.Generator) -> "Examples":
-        """Return the inputs, targets, domains and people of up to `most` rows. A rare class may have none."""
-        if len(self.y) <= most:
-            return self
-        rows = np.sort(rng.permutation(len(self.y))[:most])
+    def take(self, rows: Array) -> Self:
+        """Return some of the rows, with their domains numbered anew. A rare class may have none."""
+        by_row = ("y", "frozen_features", "group", "values", "person", "weight")
+        parts: Json = {name: part[rows] for name in by_row if (part := getattr(self, name)) is not None}
         domain = np.unique(self.domain[rows], return_inverse=True)[1]
-        person = None if self.person is None else self.person[rows]
-        return Examples(taken(self.x, rows), self.y[rows], domain, self.target, person=person)
+        return replace(self, x=taken(self.x, rows), domain=domain, **parts)
+
+    def sample(self, most: int, rng: np.random.Generator) -> Self:
+        """Return the examples, or `most` random rows if there are more."""
+        return self if len(self.y) <= most else self.take(np.sort(rng.permutation(len(self.y))[:most]))
 
 
 class Predictor(Stored):

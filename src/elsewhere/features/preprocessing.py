@@ -11,103 +11,19 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.inputs import Inputs, SparseRows, Stream, as_floats, taken
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import tamed
 from elsewhere.data.rows import Columns
 from elsewhere.features.examples import COLUMNS, ENCODED, RAW, SPARSE, TABLE, Examples, View
 from elsewhere.features.featurizer import Featurizer
-from elsewhere.targets import Classification, Regression, Target
+from elsewhere.targets import Regression, Target
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 
-@dataclass(frozen=True)
-class TargetCoder:
-    """Numbers the classes that training had from zero, or standardises a regression's target.
-
-    >>> coder = TargetCoder(Classification(("a", "b", "c")), seen=(0, 2))
-    >>> coder.decode(np.array([[1.5]])).tolist()
-    [[0.0, -inf, 1.5]]
-
-    Attributes:
-        seen: the classes that training had. The others get probability zero.
-    """
-
-    target: Target
-    seen: tuple[int, ...] = ()
-    mean: float = 0.0
-    scale: float = 1.0
-
-    @classmethod
-    def fit(cls, data: Data, rows: Array) -> Self:
-        y = _training_targets(data, rows)
-        if data.target.classes:
-            return cls(data.target, seen=tuple(np.unique(y).tolist()))
-        if data.protocol and not data.protocol.standardise_target:
-            return cls(data.target)
-        return cls(data.target, mean=float(y.mean()), scale=float(y.std()) or 1.0)
-
-    @property
-    def training_target(self) -> Target:
-        classes = tuple(self.target.classes[index] for index in self.seen)
-        return Classification(classes) if classes else self.target
-
-    def encode(self, data: Data, rows: Array) -> Array:
-        """The targets of the training rows."""
-        y = _training_targets(data, rows)
-        if self.target.classes:
-            return np.searchsorted(self.seen, y)
-        return ((y - self.mean) / self.scale).astype(np.float32)
-
-    def decode(self, outputs: Array) -> Array:
-        """From a predictor's outputs to logits `[rows, classes]`, or values `[rows]` in their units."""
-        if not self.target.classes:
-            return outputs[:, 0].astype(np.float64) * self.scale + self.mean
-        logits = np.tile(self._offsets, (len(outputs), 1))
-        logits[:, self._scored] = outputs
-        return logits
-
-    def onnx_decode(self, graph: "Graph", outputs: str) -> str:
-        if not self.target.classes:
-            return graph("Add", graph("Mul", graph("Squeeze", outputs, [1]), self.scale), self.mean)
-        places = np.eye(len(self.target.classes))[self._scored]
-        return graph("Add", graph("MatMul", outputs, places), self._offsets)
-
-    def dump(self) -> Json:
-        return {
-            "classes": list(self.target.classes),
-            "positive": self.target.positive,
-            "positive_is_a_guess": self.target.positive_is_a_guess,
-            "seen": list(self.seen),
-            "mean": self.mean,
-            "scale": self.scale,
-        }
-
-    @classmethod
-    def restore(cls, stored: Json) -> Self:
-        kind = Classification if stored["classes"] else Regression
-        task = kind(tuple(stored["classes"]), stored["positive"], stored["positive_is_a_guess"])
-        return cls(task, tuple(stored["seen"]), stored["mean"], stored["scale"])
-
-    @property
-    def _scored(self) -> list[int]:
-        """The classes that have an output. Of two, the first has the logit zero."""
-        return list(self.seen[1:] if len(self.seen) == 2 else self.seen)
-
-    @property
-    def _offsets(self) -> Array:
-        offsets = np.full(len(self.target.classes), -np.inf)
-        offsets[list(self.seen)] = 0
-        return offsets
-
-
-def _training_targets(data: Data, rows: Array) -> Array:
-    """A regression's wild targets are tamed, unless they are a benchmark's."""
-    return data.y[rows] if data.target.classes or data.is_benchmark else tamed(data.y[rows])
-
-
+TargetCoder = Target  # SHIM
 MOST_FLAT_COLUMNS = 2048
 # Hundreds of weak numbers need a strong penalty. At this scale, a column beside them gets the usual one.
 BOOST = np.float32(4)
@@ -122,15 +38,21 @@ class Preprocessor:
     """
 
     featurizers: tuple[Featurizer, ...]
-    coder: TargetCoder
+    target: Target
     boosts: bool = False
+
+    @property
+    def coder(self) -> Target:  # SHIM
+        return self.target
 
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:
         """Fit on some `rows` of the data, whose columns are already `embedded`."""
         person = _person(data, rows)
         fitted = tuple(each.fit(taken(embedded[each.key], rows), person) for each in featurizers)
-        return cls(fitted, TargetCoder.fit(data, rows))
+        if isinstance(data.target, Regression) and data.protocol and not data.protocol.standardise_target:
+            return cls(fitted, data.target)
+        return cls(fitted, data.target.fit(_training_targets(data, rows)))
 
     def of_view(self, view: View) -> Self:
         """What a learner with this view is given."""
@@ -194,14 +116,14 @@ class Preprocessor:
         )
         return Examples(
             side_by_side(blocks),
-            self.coder.encode(data, rows),
+            self.target.encode(_training_targets(data, rows)),
             np.unique(data.domain[rows], return_inverse=True)[1],
-            self.coder.training_target,
+            self.target.encoded,
             group=None if data.group is None else data.group[rows],
             categorical=coded if form == RAW else (),
-            values=None if data.target.classes else data.y[rows],
-            units=(self.coder.mean, self.coder.scale),
+            values=data.y[rows],
             person=person,
+            weight=None if data.weight is None else data.weight[rows],
         )
 
     def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:
@@ -220,6 +142,12 @@ class Preprocessor:
 
     def _is_boosted(self, featurizer: Featurizer, form: str) -> bool:
         return self.boosts and not featurizer.is_wide and form in (ENCODED, SPARSE)
+
+
+def _training_targets(data: Data, rows: Array) -> Array:
+    """Return the outcomes of some rows. A regression's wild values are tamed, except in a benchmark."""
+    is_tamed = isinstance(data.target, Regression) and not data.is_benchmark
+    return tamed(data.y[rows]) if is_tamed else data.y[rows]
 
 
 def _person(data: Data, rows: Array) -> Array | None:

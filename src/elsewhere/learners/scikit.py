@@ -217,7 +217,7 @@ class Estimator(Learner):
                 _as_taken(examples.x), np.array(classes)[examples.y] if classes else examples.values
             )
             order = [list(estimator.classes_).index(label) for label in classes]
-        return FittedEstimator(estimator, order, examples.units)
+        return FittedEstimator(estimator, order, (examples.target.mean, examples.target.scale))
 
     @cached_property
     def _parameters(self) -> Json:

@@ -1,23 +1,19 @@
-"""One class for each kind of outcome, with the metrics that score it."""
+"""One class for each kind of outcome, with the metrics that score it. `target.py` has the contract."""
 
-from elsewhere.targets.target import (
-    CLASSIFICATION,
-    REGRESSION,
-    TASKS,
-    Classification,
-    Label,
-    Regression,
-    Target,
-    decide,
-)
+from elsewhere.targets.classification import Classification, is_binary
+from elsewhere.targets.metrics import decide
+from elsewhere.targets.regression import Regression
+from elsewhere.targets.target import CLASSIFICATION, REGRESSION, Label, Target
+
+TASKS = (CLASSIFICATION, REGRESSION)  # SHIM
 
 __all__ = [
     "CLASSIFICATION",
     "REGRESSION",
-    "TASKS",
     "Classification",
     "Label",
     "Regression",
     "Target",
     "decide",
+    "is_binary",
 ]

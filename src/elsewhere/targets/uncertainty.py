@@ -62,22 +62,23 @@ class Scored(NamedTuple):
         return deviations
 
     def estimates(self, metric: Metric) -> "Estimates":
-        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.sums())
+        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.effective_rows)
 
     def _scores_of(self, draws: list[Array], metric: Metric) -> Array:
         """`[draws, cells]`, for some sets of rows. Small ones are scored much faster together."""
         rows, size = np.concatenate(draws), self.cells.size
         draw = np.arange(len(draws)).repeat([len(each) for each in draws])
-        cells = Groups(draw * size + self.cells.index_of[rows], len(draws) * size)
+        weight = None if self.cells.weight is None else self.cells.weight[rows]
+        cells = Groups(draw * size + self.cells.index_of[rows], len(draws) * size, weight)
         return metric.by_group(self.y[rows], self.predictions[rows], self.target, cells).reshape(-1, size)
 
     def _shares(self, subject: Array) -> Array:
         """The share of each cell's subjects that is resampled."""
         cells = self.cells
-        most = max(MOST_VALUES / max(len(self.target.classes), 2) / cells.size, FEWEST_ROWS)
+        most = max(MOST_VALUES / max(self.target.width, 2) / cells.size, FEWEST_ROWS)
         first = np.unique(subject * cells.size + cells.index_of, return_index=True)[1]
         n_subjects = np.bincount(cells.index_of[first], minlength=cells.size)
-        shares: Array = np.maximum(most / cells.sums().clip(1), FEWEST_SUBJECTS / n_subjects.clip(1))
+        shares: Array = np.maximum(most / cells.n_rows.clip(1), FEWEST_SUBJECTS / n_subjects.clip(1))
         return shares.clip(max=1)
 
 
