@@ -175,3 +175,4 @@ class Problem:
     has_words: bool = False
     is_augmented: bool = False
     as_domainbed: bool = False
+    has_weights: bool = False

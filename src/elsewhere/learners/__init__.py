@@ -1,5 +1,6 @@
 """Everything that can be trained, under one contract: the baselines here, and the networks in `neural/`."""
 
+from elsewhere.features.examples import Predictor
 from elsewhere.learners.forest import Forest
 from elsewhere.learners.kernel import Kernel
 from elsewhere.learners.learner import Baseline, Learner
@@ -17,6 +18,7 @@ __all__ = [
     "Kernel",
     "Learner",
     "Linear",
+    "Predictor",
     "Trees",
     "TwinsSolved",
 ]
