@@ -1,10 +1,12 @@
-"""From typed columns to a learner's numbers: one featurizer for each kind of column."""
+"""Turns typed columns into a learner's numbers, with one featurizer for each kind of column.
+
+Importing a featurizer registers its kind, which is how a stored model finds it.
+"""
 
 from elsewhere.features.categories import CategoryFeaturizer
-from elsewhere.features.embeddings import FrozenFeaturizer
+from elsewhere.features.embeddings import FrozenFeaturizer, ImageFeaturizer
 from elsewhere.features.featurizer import Featurizer
 from elsewhere.features.numeric import ArrayFeaturizer, DateFeaturizer, NumberFeaturizer
-from elsewhere.features.pictures import ImageFeaturizer
 from elsewhere.features.signals import SignalConvolutions, SignalFeaturizer, SignalStatistics
 from elsewhere.features.texts import SentenceFeaturizer, TextFeaturizer, WordsFeaturizer
 

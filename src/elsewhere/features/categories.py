@@ -1,4 +1,4 @@
-"""A column of categories."""
+"""The featurizer for a column of categories."""
 
 import re
 from collections import Counter
@@ -21,22 +21,23 @@ from elsewhere.features.featurizer import Featurizer
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
-SURPRISE = 3  # standard deviations of a count
+SURPRISE = 3  # standard deviations by which the unknown cells must exceed their expected count
 
 
 @dataclass(frozen=True)
 class CategoryFeaturizer(Featurizer):
-    """One-hot in any letter case, less each category's share. Missing is the category "".
+    """Encodes categories one-hot, ignoring letter case, and centres each column. Missing is the category "".
 
-    Only the categories of five or more people are kept. Any other is all zeros, the average of those. So a
-    column that names a site's own equipment does not throw the model off at a site with other equipment.
+    Only the categories of five or more people are kept. Any other becomes all zeros, which is the average of
+    the kept categories. So a column that names a site's equipment does no harm at another site.
 
     >>> ward = CategoryFeaturizer("ward").fit(pd.Categorical(["East", "west"] * 5))
     >>> ward.transform(pd.Categorical(["east", "annex"])).tolist()
     [[0.5, -0.5], [0.0, 0.0]]
 
     Attributes:
-        shares: each category's share of the training rows. Of the other rows' categories nothing is kept.
+        categories: the kept categories, case-folded and sorted.
+        shares: each category's share of the training rows.
         spellings: how training wrote the categories.
     """
 
@@ -51,16 +52,16 @@ class CategoryFeaturizer(Featurizer):
         """Return a copy that knows the most frequent of the categories that five people have."""
         used, places = np.unique(column.codes, return_inverse=True)
         keys = np.array([*column.categories.tolist(), ""], object)[used]  # a missing cell has the code -1
-        folds, names = pd.factorize(np.array(list(map(cells.casefold_key, keys)), object))
-        rows, people = np.bincount(folds[places]), count_people(folds[places], person)
+        folded, names = pd.factorize(np.array(list(map(cells.casefold_key, keys)), object))
+        rows, people = np.bincount(folded[places]), count_people(folded[places], person)
         shared = np.flatnonzero(people >= FEWEST_PEOPLE).tolist()
-        frequent = nsmallest(MOST_CATEGORIES, shared, key=lambda fold: (-rows[fold], names[fold]))
-        frequent.sort(key=lambda fold: names[fold])
+        frequent = nsmallest(MOST_CATEGORIES, shared, key=lambda code: (-rows[code], names[code]))
+        frequent.sort(key=lambda code: names[code])
         return type(self)(
             self.name,
             categories=tuple(names[frequent]),
             shares=tuple((rows[frequent] / len(column)).tolist()),
-            spellings=tuple(sorted(keys[np.isin(folds, frequent)])),
+            spellings=tuple(sorted(keys[np.isin(folded, frequent)])),
         )
 
     @property
@@ -70,18 +71,21 @@ class CategoryFeaturizer(Featurizer):
 
     @property
     def had_gaps(self) -> bool:
+        """Return whether missing is one of the kept categories."""
         return "" in self.categories
 
     def transform(self, column: pd.Categorical) -> Array:
+        """Return the centred one-hot rows `[rows, categories]`."""
         encoded: Array = self._one_hot[self._codes(column)]
         return encoded
 
     def raw(self, column: pd.Categorical) -> Array:
+        """Return each cell's code `[rows, 1]`, or NaN for an unknown category."""
         codes = self._codes(column)[:, None]
         return np.where(codes < 0, np.nan, codes)
 
     def strange(self, column: pd.Categorical) -> tuple[Array, str]:
-        """Return the cells of unknown categories, unless training's rare categories explain their number."""
+        """Return a mask of the unknown categories, unless training's rare ones explain their number."""
         is_unknown = (self._codes(column) < 0) & ~column.isna()
         rare_share = round(1 - sum(self.shares), 12)
         if not rare_share:
@@ -91,10 +95,11 @@ class CategoryFeaturizer(Featurizer):
         return is_unknown & are_many, "a category that training saw too seldom to use, or never,"
 
     def spelling(self, code: int) -> str:
-        """How training wrote the category that `raw` gives this code."""
+        """Return training's spelling of the category to which `raw` gives this code."""
         return next(each for each in self.spellings if cells.casefold_key(each) == self.categories[code])
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the kept categories as JSON. Nothing is stored of a rare category."""
         return {
             "name": self.name,
             "categories": list(self.categories),
@@ -104,6 +109,7 @@ class CategoryFeaturizer(Featurizer):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored categories."""
         return cls(
             stored["name"],
             categories=tuple(stored["categories"]),
@@ -112,7 +118,7 @@ class CategoryFeaturizer(Featurizer):
         )
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
-        """The cells' codes. ONNX cannot fold case, so the usual spellings are listed."""
+        """Add an input of strings and their codes. ONNX cannot fold case, so usual spellings are listed."""
         places = {name: place for place, name in enumerate(self.categories)}
         absent = [*cells.MISSING, *marks] if self.had_gaps else []
         codes = {"": len(places)}  # the list may not be empty
@@ -130,9 +136,11 @@ class CategoryFeaturizer(Featurizer):
         )
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """Add a look-up of each code's one-hot row."""
         return graph("Gather", self._one_hot, column)
 
     def onnx_raw(self, graph: "Graph", column: str) -> str:
+        """Add a look-up that gives each code as a float, and NaN for an unknown category."""
         return graph("Gather", np.array([*range(len(self.categories)), np.nan], np.float32)[:, None], column)
 
     @property
@@ -143,8 +151,9 @@ class CategoryFeaturizer(Featurizer):
 
     @cached_property
     def _places(self) -> dict[str, int]:
+        """Return the code of each category, under every key that may stand for it."""
         places = {name: place for place, name in enumerate(self.categories)}
-        # A spreadsheet or pandas makes 1 of 01. That is still the code, if no other could be meant.
+        # A spreadsheet or pandas turns 01 into 1, which still means 01 if no other category fits.
         bare = {name: str(int(name)) for name in places if re.fullmatch(r"0[0-9]{1,17}", name)}
         counts = Counter(bare.values())
         return {short: places[name] for name, short in bare.items() if counts[short] == 1} | places
@@ -152,5 +161,5 @@ class CategoryFeaturizer(Featurizer):
     def _codes(self, column: pd.Categorical) -> Array:
         """Return each cell's place among the categories, or -1."""
         keys = [*column.categories.tolist(), ""]  # a missing cell has the code -1
-        places: Array = np.array([self._places.get(cells.casefold_key(key), -1) for key in keys])
+        places = np.array([self._places.get(cells.casefold_key(key), -1) for key in keys])
         return np.asarray(places[column.codes])

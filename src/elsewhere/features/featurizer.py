@@ -1,4 +1,4 @@
-"""The contract of a featurizer."""
+"""The contract that every featurizer implements."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -20,15 +20,16 @@ if TYPE_CHECKING:
 class Featurizer(Stored):
     """Turns one column into a learner's numbers.
 
-    A column's cells pass through `embed`, which learns nothing, and then through `transform` or `raw`, which
-    use what `fit` has learnt from the training rows. Each of those steps has a twin that writes it as ONNX.
+    A column's cells first pass through `embed`, which learns nothing and so serves every split. `fit` then
+    learns from one split's training rows, and `transform`, `raw`, `sparse` or `table` gives the form that a
+    learner asks for. The methods named `onnx_...` write the same steps as ONNX operators.
 
-    A new kind of column needs `kind`, `fit`, `transform`, `dump` and `restore`. If it has a static method
-    `claims(texts)`, reading gives it each column of text whose distinct cells pass that test, as a
-    `pd.Categorical`.
+    A new kind of column needs `kind`, `fit`, `transform`, `dump` and `restore`. It may also have a static
+    method `claims(texts)`. It then gets, as a `pd.Categorical`, each column of text whose distinct cells
+    pass that test.
 
     Attributes:
-        name: the column's.
+        name: the column's name.
         has_cells: whether each row has one value, which may be missing, unlike an image or an array.
         gives_codes: whether `raw` gives codes of categories, which have no order.
         is_wide: whether it gives hundreds of weak numbers, as an embedding does.
@@ -48,47 +49,49 @@ class Featurizer(Stored):
 
     @property
     def source(self) -> str:
-        """What a view calls its numbers. One column may have featurizers of several sources."""
+        """Return the name by which a view asks for these numbers. A column may have several sources."""
         return COLUMNS
 
     @property
     def key(self) -> str:
-        """Where its cells are among the embedded columns."""
+        """Return the key of this featurizer's cells among the embedded columns."""
         return self.name if self.source == COLUMNS else f"{self.name}\n{self.source}"
 
     def embed(self, column: Any) -> Any:
-        """The slow step that depends on no other row, such as a frozen backbone. Most kinds have none."""
+        """Apply the slow step that depends on no other row, such as a frozen backbone, if there is one."""
         return column
 
     def embed_cached(self, column: Any, device: str, progress: bool) -> Any:
-        """`embed` for a study's data, which all its splits and later studies share."""
+        """Embed a study's column, through a cache that its splits and later studies share."""
         return self.embed(column)
 
     def fit(self, column: Any, person: Array | None = None) -> Self:
-        """Return a copy that has learnt from the training rows' cells.
+        """Return a copy that has learnt from the training rows. All it keeps must rest on five people.
 
-        Whatever it keeps must rest on five people. `person` numbers each row's, as `core.people` describes.
+        Args:
+            column: the embedded cells.
+            person: a number for each row's person, or None if no two rows share one. See `core.privacy`.
         """
         raise NotImplementedError
 
     def for_training(self, column: Any, person: Array | None) -> Any:
-        """Return the training rows' cells, without any that would mislead a learner. Most kinds keep all."""
+        """Return the training rows' cells, with any that would mislead a learner made missing."""
         return column
 
     def transform(self, column: Any) -> Inputs:
-        """Standardised numbers `[rows, width]`, none of them missing."""
+        """Return standardised numbers `[rows, width]`, none of them missing."""
         raise NotImplementedError
 
     def raw(self, column: Any) -> Inputs:
-        """Numbers `[rows, width]` for a learner that needs no scaling, and takes NaN as missing."""
+        """Return numbers `[rows, width]` for a learner that needs no scaling, and takes NaN as missing."""
         return self.transform(column)
 
     def sparse(self, column: Any) -> Inputs:
-        """`transform`, for a learner that takes any number of mostly empty columns."""
+        """Return standardised numbers for a learner that takes any number of mostly empty columns."""
         return self.transform(column)
 
     def table(self, column: Any) -> pd.DataFrame:
-        """The cells under their own name, for a pipeline that encodes them itself, or else their numbers."""
+        """Return a frame for a user's pipeline: the cells as they are, or numbers if a row has many."""
         if len(column.shape) == 1:
             cells = np.asarray(column)
             return pd.DataFrame({self.name: pd.Series(cells, dtype=cells.dtype)})
@@ -96,30 +99,38 @@ class Featurizer(Stored):
 
     @property
     def is_used(self) -> bool:
-        """Whether the column varied in training, so that a model may depend on it."""
+        """Return whether the column varied in training, so that a model may depend on it."""
         return True
 
     @property
     def had_gaps(self) -> bool:
-        """Whether some of training's cells were missing."""
+        """Return whether five or more people had a missing cell in training."""
         return False
 
     def strange(self, column: Any) -> tuple[Array, str]:
-        """Which new cells are unlike training's, and what they are, in words that follow "... is"."""
+        """Return a mask of the new cells that are unlike training's, and a phrase to follow "... is"."""
         return np.zeros(len(column), bool), ""
 
     def gauges(self, cells: Any) -> dict[str, float]:
-        """Positive figures for one site's cells as they were read, by their names in words. See `monitor`."""
+        """Return named positive figures, such as a text's length, by which `monitor` compares sites.
+
+        Args:
+            cells: one site's cells as they were read, before `embed`.
+        """
         return {}
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
-        """Add the column as an input, and `embed` it. `marks` are the user's for a missing cell."""
+        """Add the column as an input and `embed` it, and return the name of the result.
+
+        Args:
+            marks: the user's own marks for a missing cell.
+        """
         raise NotImplementedError(f"a column of the kind {self.kind!r}")
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
-        """`transform`, to floats."""
+        """Add `transform` to the graph, and return the name of its float32 result."""
         raise NotImplementedError(f"a column of the kind {self.kind!r}")
 
     def onnx_raw(self, graph: "Graph", column: str) -> str:
-        """`raw`, to floats."""
+        """Add `raw` to the graph, and return the name of its float32 result."""
         return self.onnx_transform(graph, column)

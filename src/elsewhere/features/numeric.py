@@ -1,9 +1,4 @@
-"""A column of numbers.
-
-A column of dates and times.
-
-An array whose rows are used as they are, such as a benchmark's digits or a set of signals.
-"""
+"""Featurizers for cells that are numbers already: columns of numbers, columns of dates, and arrays."""
 
 import re
 from dataclasses import dataclass, replace
@@ -22,7 +17,8 @@ from elsewhere.features.featurizer import Featurizer
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
-MOST_LEVELS = 24
+MOST_LEVELS = 24  # distinct whole numbers in a column that may hold codes
+YEAR_DAYS = 365.2425
 FARTHEST = 1e6  # standard deviations; keeps float32 finite
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -36,11 +32,12 @@ class NumberFeaturizer(Featurizer):
     [[1.0, 0.0], [5.0, 0.0], [0.0, 1.0]]
 
     Attributes:
-        levels: a few whole numbers may be amounts or codes, such as a type of pain. Each that five people
-            have gets a flag as well, so that a learner can read them either way.
+        mean, scale: a value becomes `(value - mean) * scale`.
+        levels: the values that also get a flag. A few whole numbers may be amounts or codes, such as a type
+            of pain, and the flags let a learner read them either way.
         flagged: whether there is a flag for missing cells.
         range: the ends of training's ordinary values, or nothing if the column is not used.
-        margin: see `Extent`. With none, as in format 1, no value is bounded.
+        margin: how far beyond the range the bounds lie. With None, as in format 1, no value is bounded.
         keeps_order: whether a value beyond the bounds or the levels counts as the nearest of them, so that
             it is never milder than a lesser value. In format 2, a wild value counts as missing.
     """
@@ -60,7 +57,7 @@ class NumberFeaturizer(Featurizer):
         is_missing = np.isnan(column)
         flagged = are_several(is_missing, person) and are_several(~is_missing, person)
         if not _varies(column, person):
-            return type(self)(self.name, flagged=flagged)  # nothing was learnt of it, so it must stay silent
+            return type(self)(self.name, flagged=flagged)  # with a scale of 0, the column has no effect
         extent = Extent.pooled(column, person)
         is_plausible = ~is_missing & ~extent.is_wild(column)
         values = column[is_plausible]
@@ -77,25 +74,24 @@ class NumberFeaturizer(Featurizer):
 
     @property
     def is_used(self) -> bool:
+        """Return whether the values varied in training, among five people or more."""
         return bool(self.range)
 
     @property
     def had_gaps(self) -> bool:
+        """Return whether missing cells have a flag."""
         return self.flagged
 
     @property
     def extent(self) -> Extent | None:
+        """Return the ordinary range with its margin, or None if no value is bounded."""
         return None if self.margin is None else Extent(self.range[0], self.range[1], self.margin)
 
     def for_training(self, column: Array, person: Array | None) -> Array:
         """Return the cells with the wild ones missing, unless enough people have one to learn from."""
-        if (
-            self.extent
-            and (is_wild := self.extent.is_wild(column)).any()
-            and not are_several(is_wild, person)
-        ):
-            return np.where(is_wild, np.nan, column)
-        return column
+        if not (self.extent and (is_wild := self.extent.is_wild(column)).any()):
+            return column
+        return column if are_several(is_wild, person) else np.where(is_wild, np.nan, column)
 
     def transform(self, column: Array) -> Array:
         """Return the standardised values, a flag for each level, and any flag for missing cells."""
@@ -112,10 +108,11 @@ class NumberFeaturizer(Featurizer):
         return np.column_stack([scaled, *flags, is_missing] if self.flagged else [scaled, *flags])
 
     def raw(self, column: Array) -> Array:
+        """Return the values `[rows, 1]`, wild cells included, clipped to what float32 can hold."""
         return column.clip(-LARGEST_FLOAT, LARGEST_FLOAT)[:, None]
 
     def strange(self, column: Array) -> tuple[Array, str]:
-        """Return the cells that lie beyond training's range by more than half a margin."""
+        """Return a mask of the cells that lie beyond training's range by more than half a margin."""
         if not self.range:
             return super().strange(column)
         low, high = self.range
@@ -126,6 +123,7 @@ class NumberFeaturizer(Featurizer):
         return far, what
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the statistics of training as JSON."""
         return {
             "name": self.name,
             "mean": self.mean,
@@ -139,6 +137,7 @@ class NumberFeaturizer(Featurizer):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored statistics."""
         return cls(
             stored["name"],
             mean=stored["mean"],
@@ -151,6 +150,7 @@ class NumberFeaturizer(Featurizer):
         )
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add an input of doubles, in which a numeric mark such as -999 becomes NaN."""
         values = graph("Unsqueeze", graph.input(self.name, np.float64, "double [rows]; NaN if missing"), [1])
         for mark in marks:
             if re.fullmatch(cells.NUMERAL, mark.lower()):
@@ -158,7 +158,7 @@ class NumberFeaturizer(Featurizer):
         return values
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
-        """Add `transform` to the graph."""
+        """Add the bounding, the standardising and the flags to the graph."""
         values = bounded = column
         if extent := self.extent:
             bounded = graph("Clip", values, *extent.bounds)
@@ -179,7 +179,127 @@ class NumberFeaturizer(Featurizer):
         return graph("Concat", *(graph.cast(block, np.float32) for block in blocks), axis=1)
 
     def onnx_raw(self, graph: "Graph", column: str) -> str:
+        """Add a cast to float32."""
         return graph.cast(column, np.float32)
+
+
+@dataclass(frozen=True)
+class DateFeaturizer(Featurizer):
+    """Takes a date and time apart into five numbers, and treats each as a column of numbers.
+
+    Attributes:
+        parts: the featurizers of the days since 1970, the sine and the cosine of the place in the year, the
+            weekday and the hour.
+    """
+
+    parts: tuple[NumberFeaturizer, ...] = ()
+
+    kind = DATE
+
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy with a fitted featurizer for each part of the times."""
+        part = NumberFeaturizer(self.name)
+        return replace(self, parts=tuple(part.fit(values, person) for values in _date_parts(column)))
+
+    @property
+    def is_used(self) -> bool:
+        """Return whether the times varied in training."""
+        return self.parts[0].is_used
+
+    @property
+    def had_gaps(self) -> bool:
+        """Return whether missing times have a flag."""
+        return self.parts[0].had_gaps
+
+    def for_training(self, column: Array, person: Array | None) -> Array:
+        """Return the times with the wild ones missing, unless enough people have one to learn from."""
+        days = self.parts[0].for_training(cells.days(column), person)
+        return np.where(np.isnan(days), np.datetime64("NaT"), column)
+
+    def transform(self, column: Array) -> Array:
+        """Return the five standardised parts side by side, each with its flags."""
+        pairs = zip(self.parts, _date_parts(column), strict=True)
+        return np.hstack([part.transform(values) for part, values in pairs])
+
+    def raw(self, column: Array) -> Array:
+        """Return the five parts `[rows, 5]`, unscaled."""
+        return np.column_stack(_date_parts(column))
+
+    def strange(self, column: Array) -> tuple[Array, str]:
+        """Return a mask of the times that lie far before or after those of training."""
+        return self.parts[0].strange(cells.days(column))[0], "far from the dates of training"
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Return the stored form of each part."""
+        return {"name": self.name, "parts": [part.dump(attachments) for part in self.parts]}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored parts."""
+        return cls(stored["name"], tuple(NumberFeaturizer.restore(p, attachments) for p in stored["parts"]))
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add an input of days since 1970, since ONNX has no type for times."""
+        about = "double [rows]: days since 1970-01-01, with fractions, by the local clock; NaN if missing"
+        return graph("Unsqueeze", graph.input(self.name, np.float64, about), [1])
+
+    def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """Add the five parts to the graph, standardised."""
+        pairs = zip(self.parts, _onnx_date_parts(graph, column), strict=True)
+        return graph("Concat", *(part.onnx_transform(graph, values) for part, values in pairs), axis=1)
+
+    def onnx_raw(self, graph: "Graph", column: str) -> str:
+        """Add the five parts to the graph, unscaled."""
+        return graph.cast(graph("Concat", *_onnx_date_parts(graph, column), axis=1), np.float32)
+
+
+@dataclass(frozen=True)
+class ArrayFeaturizer(Featurizer):
+    """Leaves an array as it is, since its scales and its shape are part of the problem.
+
+    Attributes:
+        shape: the shape of one row.
+        pixels: whether the array holds bytes, which stand for 0 to 1.
+    """
+
+    shape: tuple[int, ...] = ()
+    pixels: bool = False
+
+    kind = ARRAY
+    has_cells = False
+
+    def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy that knows the shape and type of a row."""
+        return replace(self, shape=column.shape[1:], pixels=column.dtype == np.uint8)
+
+    def transform(self, column: Array) -> Array:
+        """Return the array unchanged."""
+        return column
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Return the shape and type of a row as JSON."""
+        return {"name": self.name, "shape": list(self.shape), "pixels": self.pixels}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer for the stored shape and type."""
+        return cls(stored["name"], tuple(stored["shape"]), stored["pixels"])
+
+    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add an input of bytes called `pixels`, or of floats called `x`."""
+        if self.pixels:
+            return onnx_pixels(graph, self.shape)
+        return graph.input("x", np.float32, f"float {_shape_in_words(self.shape)}", self.shape)
+
+    def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """Add nothing, since the array is used as it is."""
+        return column
+
+
+def onnx_pixels(graph: "Graph", shape: tuple[int, ...], instructions: str = "") -> str:
+    """Add an input of bytes, and return it as floats from 0 to 1."""
+    pixels = graph.input("pixels", np.uint8, f"uint8 {_shape_in_words(shape)}{instructions}", shape)
+    return graph("Div", graph.cast(pixels, np.float32), np.float32(255))
 
 
 def _varies(column: Array, person: Array | None) -> bool:
@@ -203,82 +323,23 @@ def _levels(values: Array, person: Array | None) -> tuple[float, ...]:
 
 
 def _spread(rising: Array, extent: Extent) -> float:
-    """Return the standard deviation, or more for a sparse column, whose few other values it would magnify."""
+    """Return the standard deviation, or more for a sparse column, whose rare values it would magnify."""
     deviation, unusual = float(rising.std()), count_unusual(rising)
     if not 0 < unusual <= TAIL * len(rising):
         return deviation or 1.0
     return max(deviation, (extent.high - extent.low) / float(np.sqrt(unusual)))
 
 
-YEAR_DAYS = 365.2425
-
-
-@dataclass(frozen=True)
-class DateFeaturizer(Featurizer):
-    """Takes a time apart into numbers, each of which has a featurizer of its own.
-
-    Attributes:
-        parts: for the days since 1970, the place in the year as a sine and cosine, the weekday and the hour.
-    """
-
-    parts: tuple[NumberFeaturizer, ...] = ()
-
-    kind = DATE
-
-    def fit(self, column: Array, person: Array | None = None) -> Self:
-        """Return a copy with a fitted featurizer for each part of the times."""
-        part = NumberFeaturizer(self.name)
-        return replace(self, parts=tuple(part.fit(values, person) for values in _taken_apart(column)))
-
-    @property
-    def is_used(self) -> bool:
-        return self.parts[0].is_used
-
-    @property
-    def had_gaps(self) -> bool:
-        return self.parts[0].had_gaps
-
-    def for_training(self, column: Array, person: Array | None) -> Array:
-        """Return the times with the wild ones missing, unless enough people have one to learn from."""
-        days = self.parts[0].for_training(cells.days(column), person)
-        return np.where(np.isnan(days), np.datetime64("NaT"), column)
-
-    def transform(self, column: Array) -> Array:
-        pairs = zip(self.parts, _taken_apart(column), strict=True)
-        return np.hstack([part.transform(values) for part, values in pairs])
-
-    def raw(self, column: Array) -> Array:
-        return np.column_stack(_taken_apart(column))
-
-    def strange(self, column: Array) -> tuple[Array, str]:
-        return self.parts[0].strange(cells.days(column))[0], "far from the dates of training"
-
-    def dump(self, attachments: Attachments) -> Json:
-        return {"name": self.name, "parts": [part.dump(attachments) for part in self.parts]}
-
-    @classmethod
-    def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        return cls(stored["name"], tuple(NumberFeaturizer.restore(p, attachments) for p in stored["parts"]))
-
-    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
-        about = "double [rows]: days since 1970-01-01, with fractions, by the local clock; NaN if missing"
-        return graph("Unsqueeze", graph.input(self.name, np.float64, about), [1])
-
-    def onnx_transform(self, graph: "Graph", column: str) -> str:
-        pairs = zip(self.parts, _onnx_taken_apart(graph, column), strict=True)
-        return graph("Concat", *(part.onnx_transform(graph, values) for part, values in pairs), axis=1)
-
-    def onnx_raw(self, graph: "Graph", column: str) -> str:
-        return graph.cast(graph("Concat", *_onnx_taken_apart(graph, column), axis=1), np.float32)
-
-
-def _taken_apart(times: Array) -> list[Array]:
+def _date_parts(times: Array) -> list[Array]:
+    """Return the days since 1970, the sine and cosine of the place in the year, the weekday and the hour."""
     days = cells.days(times)
     turn, seconds = 2 * np.pi * days / YEAR_DAYS, np.round(days * 86400)
     return [days, np.sin(turn), np.cos(turn), np.floor(seconds / 86400) % 7, np.floor(seconds / 3600) % 24]
 
 
-def _onnx_taken_apart(graph: "Graph", days: str) -> list[str]:
+def _onnx_date_parts(graph: "Graph", days: str) -> list[str]:
+    """Add `_date_parts` to the graph, and return the names of the five results."""
+
     def floor(value: str, divisor: float) -> str:
         return graph("Floor", graph("Div", value, float(divisor)))
 
@@ -293,49 +354,5 @@ def _onnx_taken_apart(graph: "Graph", days: str) -> list[str]:
     return [days, sine, cosine, cycle(86400, 7), cycle(3600, 24)]
 
 
-@dataclass(frozen=True)
-class ArrayFeaturizer(Featurizer):
-    """Leaves an array as it is, since its scales and its shape are part of the problem.
-
-    Attributes:
-        shape: that of one row.
-        pixels: whether it holds bytes, which stand for 0 to 1.
-    """
-
-    shape: tuple[int, ...] = ()
-    pixels: bool = False
-
-    kind = ARRAY
-    has_cells = False
-
-    def fit(self, column: Array, person: Array | None = None) -> Self:
-        """Return a copy that knows the shape and type of a row."""
-        return replace(self, shape=column.shape[1:], pixels=column.dtype == np.uint8)
-
-    def transform(self, column: Array) -> Array:
-        return column
-
-    def dump(self, attachments: Attachments) -> Json:
-        return {"name": self.name, "shape": list(self.shape), "pixels": self.pixels}
-
-    @classmethod
-    def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        return cls(stored["name"], tuple(stored["shape"]), stored["pixels"])
-
-    def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
-        if self.pixels:
-            return onnx_pixels(graph, self.shape)
-        return graph.input("x", np.float32, f"float {_in_words(self.shape)}", self.shape)
-
-    def onnx_transform(self, graph: "Graph", column: str) -> str:
-        return column
-
-
-def onnx_pixels(graph: "Graph", shape: tuple[int, ...], instructions: str = "") -> str:
-    """Add an input of bytes, and return it as floats from 0 to 1."""
-    pixels = graph.input("pixels", np.uint8, f"uint8 {_in_words(shape)}{instructions}", shape)
-    return graph("Div", graph.cast(pixels, np.float32), np.float32(255))
-
-
-def _in_words(shape: tuple[int, ...]) -> str:
+def _shape_in_words(shape: tuple[int, ...]) -> str:
     return f"[rows, {', '.join(map(str, shape))}]"

@@ -1,4 +1,7 @@
-"""Signals `[rows, channels, time]`: as they are for a network, and as features for every learner."""
+"""Featurizers for signals `[rows, channels, time]`: their samples, statistics and random convolutions.
+
+The features themselves are computed by the PyTorch modules in `backbones/waveforms.py`.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
@@ -17,18 +20,19 @@ if TYPE_CHECKING:
 
     from elsewhere.core.onnx_graph import Graph
 
-SAMPLES, STATISTICS, CONVOLUTIONS = "samples", "statistics", "convolutions"
+SAMPLES, STATISTICS, CONVOLUTIONS = "samples", "statistics", "convolutions"  # the sources
 BOUND = 6.0  # standard deviations
-BATCH_SAMPLES, SAMPLED_ROWS, GAUGED_ROWS = 2**13, 10_000, 2000
+BATCH_SAMPLES = 2**13  # of each channel, in one pass
+SAMPLED_ROWS, GAUGED_ROWS = 10_000, 2000  # for fitting, and for monitoring
 
 
 @dataclass(frozen=True, eq=False)
 class SignalFeaturizer(Featurizer):
-    """Standardises each channel, for a network that is trained on the samples. Subclasses embed them first.
+    """Standardises each channel, for a network that trains on the samples. Subclasses compute features first.
 
     Attributes:
-        shape: the channels and the samples of one row.
-        centre, scale: for each channel, or each feature.
+        shape: the number of channels and of samples in one row.
+        centre, scale: a value becomes `(value - centre) * scale`, with one entry for each channel or feature.
     """
 
     shape: tuple[int, ...] = ()
@@ -40,19 +44,22 @@ class SignalFeaturizer(Featurizer):
 
     @property
     def source(self) -> str:
+        """Return `samples`."""
         return SAMPLES
 
     def fit(self, column: Array, person: Array | None = None) -> Self:
+        """Return a copy that knows each channel's mean and standard deviation."""
         sample = spaced(column, SAMPLED_ROWS)
         return self._standardising(sample.mean((0, 2), float)[:, None], sample.std((0, 2), float)[:, None])
 
     def transform(self, column: Array) -> Array:
+        """Return the standardised values, clipped at `BOUND` standard deviations."""
         standardised: Array = column - self.centre
         standardised *= self.scale
         return standardised.clip(-BOUND, BOUND, out=standardised)
 
     def gauges(self, cells: Array) -> dict[str, float]:
-        """Other units change both a channel's spread and its size, and an offset only its size."""
+        """Return each channel's spread and mean size. Other units change both, and an offset the size."""
         sizes = np.abs(spaced(cells, GAUGED_ROWS)).mean((0, 2), float)
         return {
             f"{what} of channel {channel}": value
@@ -61,16 +68,20 @@ class SignalFeaturizer(Featurizer):
         }
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the shape of a row, and attach the arrays."""
         return {"name": self.name, "shape": list(self.shape), "weights": attachments.add_arrays(self._arrays)}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored arrays."""
         return cls(stored["name"], tuple(stored["shape"]), **attachments.arrays(stored["weights"]))
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add an input of floats `[rows, channels, time]`."""
         return graph.input("x", np.float32, f"float [rows, {self.shape[0]}, {self.shape[1]}]", self.shape)
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
+        """Add the standardising and the clipping to the graph."""
         standardised = graph("Mul", graph("Sub", column, self.centre), self.scale)
         return graph("Clip", standardised, np.float32(-BOUND), np.float32(BOUND))
 
@@ -79,7 +90,7 @@ class SignalFeaturizer(Featurizer):
         return {"centre": self.centre, "scale": self.scale}
 
     def _standardising(self, mean: Array, deviation: Array) -> Self:
-        """What varies by no more than rounding is left out."""
+        """Return a copy that standardises with these figures, and zeroes what varies by rounding alone."""
         varies = deviation > 1e-5 * np.abs(mean)
         scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
         return replace(self, centre=mean.astype(np.float32), scale=scale.astype(np.float32))
@@ -87,26 +98,27 @@ class SignalFeaturizer(Featurizer):
 
 @dataclass(frozen=True, eq=False)
 class SignalStatistics(SignalFeaturizer):
-    """Each channel's level, spread and spectrum, and the correlations between channels."""
+    """Gives each channel's level, spread and spectrum, and the correlations between channels."""
 
     kind = "signal-statistics"
     is_wide = True
 
     @property
     def source(self) -> str:
+        """Return `statistics`."""
         return STATISTICS
 
     def embed(self, column: Array) -> Array:
+        """Return the features `[rows, features]` of the signals."""
         return self.embed_cached(column, "cpu", progress=False)
 
     def embed_cached(self, column: Array, device: str, progress: bool) -> Array:
-        """This is quick enough to need no cache."""
+        """Return the features with a progress bar. They are quick enough to need no cache."""
         from elsewhere.features.backbones.waveforms import features_of
 
         module, size = self._module(), max(BATCH_SAMPLES // self.shape[1], 1)
-        features = np.empty(
-            (len(column), features_of(module, np.ones((1, *self.shape), np.float32)).shape[1]), np.float32
-        )
+        width = features_of(module, np.ones((1, *self.shape), np.float32)).shape[1]
+        features = np.empty((len(column), width), np.float32)
         with bar(f"Taking the {self.source} of {len(column):,} signals", progress) as tell:
             for start in range(0, len(column), size):
                 features[start : start + size] = features_of(module, column[start : start + size])
@@ -114,13 +126,17 @@ class SignalStatistics(SignalFeaturizer):
         return features
 
     def fit(self, column: Array, person: Array | None = None) -> Self:
-        """A few wild windows, such as those of a dead sensor, do not set a feature's scale."""
+        """Return a copy that knows each feature's mean and standard deviation.
+
+        The outer 1% at each end are clipped first, so that a dead sensor's windows do not set the scale.
+        """
         sample = spaced(column, SAMPLED_ROWS)
         rising = np.sort(sample, axis=0)
         tamed = sample.clip(rising[len(sample) // 100], rising[-1 - len(sample) // 100])
         return self._standardising(tamed.mean(0, float), tamed.std(0, float))
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
+        """Add the input of signals, and the module that computes their features."""
         from elsewhere.core.tensors import add_module
 
         return add_module(graph, self._module(), super().onnx_input(graph, marks), self.shape)
@@ -133,11 +149,11 @@ class SignalStatistics(SignalFeaturizer):
 
 @dataclass(frozen=True, eq=False)
 class SignalConvolutions(SignalStatistics):
-    """How strongly and how often a signal matches each of many random patterns.
+    """Gives how strongly and how often a signal matches each of many random patterns.
 
     Attributes:
-        kernels, levels: the patterns, and how high a match must be to count. They are stored, since another
-            NumPy may draw others from the same seed.
+        kernels: the patterns. They are stored, since another NumPy may draw others from the same seed.
+        levels: how high a match must be to count.
     """
 
     kernels: Array = field(default_factory=lambda: np.zeros(0, np.float32))
@@ -147,6 +163,7 @@ class SignalConvolutions(SignalStatistics):
 
     @classmethod
     def drawn(cls, name: str, shape: tuple[int, ...]) -> Self:
+        """Return an unfitted featurizer with random kernels for rows of the shape `[channels, time]`."""
         from elsewhere.features.backbones.waveforms import draw_kernels
 
         kernels, levels = draw_kernels(*shape)
@@ -154,6 +171,7 @@ class SignalConvolutions(SignalStatistics):
 
     @property
     def source(self) -> str:
+        """Return `convolutions`."""
         return CONVOLUTIONS
 
     @property
@@ -167,6 +185,6 @@ class SignalConvolutions(SignalStatistics):
 
 
 def spreads_of(signals: Array) -> Array:
-    """Each channel's mean standard deviation within a window."""
+    """Return each channel's standard deviation within a window, averaged over the windows."""
     spreads: Array = spaced(signals, GAUGED_ROWS).std(2, float).mean(0)
     return spreads

@@ -1,9 +1,4 @@
-"""A text as the words that it holds.
-
-A column of free text, as a cell that may be empty. What it says is in `words.py` and `sentences.py`.
-
-A text as a pretrained model's embedding of it.
-"""
+"""The three featurizers of a column of free text: whether there is a text, its words, and its embedding."""
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -25,13 +20,18 @@ if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
     from elsewhere.features.backbones.language import SentenceModel
 
+WORDS = "words"
+MOST_TERMS, DENSE_TERMS = 100_000, 400  # for a linear model, and for the other learners
+LENGTH = 25.0  # the norm of a row of TF-IDF, at which it suits the same penalties as an embedding
+MOST_GAUGED = 2000  # texts of a site, for monitoring
+
 
 @dataclass(frozen=True)
 class TextFeaturizer(Featurizer):
-    """Tells whether there is a text at all. A user's own pipeline gets the text itself.
+    """Tells a learner whether a row has a text at all, and gives a user's pipeline the text itself.
 
     Attributes:
-        empty: the share of training's cells that had none.
+        empty: the share of training's cells that had no text.
     """
 
     empty: float = 0.0
@@ -45,48 +45,42 @@ class TextFeaturizer(Featurizer):
 
     @property
     def had_gaps(self) -> bool:
+        """Return whether empty cells have a flag."""
         return self.empty > 0
 
     def transform(self, column: pd.Categorical) -> Array:
+        """Return a centred flag `[rows, 1]` for the empty cells. It is all zeros if training had none."""
         flags: Array = (column.isna()[:, None] * self.had_gaps - self.empty).astype(np.float32)
         return flags
 
     def table(self, column: pd.Categorical) -> pd.DataFrame:
+        """Return the texts, with "" for a missing cell, as scikit-learn's vectorizers need."""
         texts, places = distinct_texts(column)
         return pd.DataFrame({self.name: pd.Series(np.array(texts, object)[places], dtype=object)})
 
     def gauges(self, cells: pd.Categorical) -> dict[str, float]:
+        """Return the median length of the texts."""
         texts, places = distinct_texts(cells[~cells.isna()])
         lengths = np.array(list(map(len, texts)))[places]
         return {"length in characters": float(np.median(lengths))} if texts else {}
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the share of empty cells as JSON."""
         return {"name": self.name, "empty": self.empty}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored share of empty cells."""
         return cls(stored["name"], stored["empty"])
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> NoReturn:
+        """Decline, since a model of texts cannot be exported."""
         raise NotImplementedError(f"a featurizer for the free text in {self.name!r}")
-
-
-def distinct_texts(column: pd.Categorical) -> tuple[list[str], Array]:
-    """The texts, with "" for a missing cell, and each row's place among them."""
-    codes, places = np.unique(column.codes, return_inverse=True)
-    present: list[str] = column.categories[codes[codes >= 0]].tolist()
-    return [""] * (len(codes) - len(present)) + present, places
-
-
-WORDS = "words"
-MOST_TERMS, DENSE_TERMS = 100_000, 400
-LENGTH = 25.0  # of each row, at which it suits the same penalties as an embedding does
-MOST_GAUGED = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class WordsFeaturizer(Featurizer):
-    """TF-IDF of words and of pairs of neighbours, which together are the terms.
+    """Gives the TF-IDF of a text's terms, which are its words and its pairs of neighbouring words.
 
     A linear model gets all the terms, as sparse rows. The other learners get the most frequent.
 
@@ -96,8 +90,8 @@ class WordsFeaturizer(Featurizer):
     [25.0, 25.0, 25.0, 25.0, 25.0, 0.0]
 
     Attributes:
-        terms: the hash of each, the most frequent first.
-        rarity: their inverse document frequencies.
+        terms: the hash of each kept term, the most frequent first.
+        rarity: each term's inverse document frequency.
     """
 
     terms: Array = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -109,10 +103,11 @@ class WordsFeaturizer(Featurizer):
 
     @property
     def source(self) -> str:
+        """Return `words`."""
         return WORDS
 
     def embed(self, column: pd.Categorical) -> SparseRows:
-        """How often each row has each term. A term's column is its hash."""
+        """Return how often each row has each term. A term's column is its hash."""
         from scipy.sparse import csr_array
         from sklearn.feature_extraction import FeatureHasher
 
@@ -134,6 +129,7 @@ class WordsFeaturizer(Featurizer):
         return type(self)(self.name, terms[kept].astype(np.int64), rarity.astype(np.float32))
 
     def sparse(self, column: SparseRows) -> SparseRows:
+        """Return the sublinear TF-IDF `[rows, terms]` of the known terms, each row with the norm `LENGTH`."""
         from scipy.sparse import csr_array
 
         counts = column.matrix
@@ -146,14 +142,17 @@ class WordsFeaturizer(Featurizer):
         return SparseRows(csr_array((values, places[is_known], starts), (len(column), len(self.terms))))
 
     def transform(self, column: SparseRows) -> Array:
+        """Return the TF-IDF of the most frequent terms, as a dense array."""
         return self.sparse(column).matrix[:, :DENSE_TERMS].toarray()
 
     def gauges(self, cells: pd.Categorical) -> dict[str, float]:
+        """Return the share of the site's terms that were common in training. Another language has few."""
         counts = self.embed(cells[~cells.isna()][:MOST_GAUGED]).matrix
         known = np.isin(counts.indices, self.terms[:DENSE_TERMS])
         return {"share of terms that were common in training": float(known.mean())} if len(known) else {}
 
     def dump(self, attachments: Attachments) -> Json:
+        """Attach the terms' hashes and rarities, and return the file's name."""
         return {
             "name": self.name,
             "weights": attachments.add_arrays({"terms": self.terms, "rarity": self.rarity}),
@@ -161,34 +160,37 @@ class WordsFeaturizer(Featurizer):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the featurizer with its stored terms."""
         arrays = attachments.arrays(stored["weights"])
         return cls(stored["name"], arrays["terms"], arrays["rarity"])
 
 
-def terms_of(text: str) -> list[str]:
-    words = words_of(text)
-    return words + [f"{first} {second}" for first, second in pairwise(words)]
-
-
 @dataclass(frozen=True)
 class SentenceFeaturizer(EmbeddingFeaturizer):
-    """Gives what a frozen sentence model makes of each text. It knows words that training never had."""
+    """Gives a frozen sentence model's embedding of each text, which also covers words that training lacked.
+
+    Attributes:
+        device: where the model runs in prediction.
+    """
 
     model: "SentenceModel"
-    device: str = "cpu"  # in prediction
+    device: str = "cpu"
 
     kind = "sentences"
 
     @property
     def source(self) -> str:
+        """Return the model's name, so that each sentence model has views of its own."""
         return self.model.name
 
     def embed(self, column: pd.Categorical) -> Array:
+        """Return the embeddings `[rows, features]`. Each distinct text is embedded once."""
         texts, places = distinct_texts(column)
         features: Array = self.model.uncached(texts, self.device)[places]
         return features
 
     def embed_cached(self, column: pd.Categorical, device: str, progress: bool) -> Array:
+        """Return the embeddings of a study's texts through the cache, on a GPU if there is one."""
         from elsewhere.core.devices import choose_devices
 
         texts, places = distinct_texts(column)
@@ -197,10 +199,11 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         return features
 
     def on(self, device: str) -> Self:
+        """Return a copy whose sentence model runs on a device."""
         return replace(self, device=device)
 
     def notes(self, column: pd.Categorical) -> list[str]:
-        """How many of the texts are too long for the model."""
+        """Return a note that counts the texts that are too long for the model, if there are any."""
         texts, places = distinct_texts(column)
         count = self.model.are_cut_off(texts)[places].sum()
         note = (
@@ -210,6 +213,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         return [note] if count else []
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the stored form, and attach the sentence model's files."""
         return {
             "name": self.name,
             "model": self.model.dump(attachments),
@@ -219,7 +223,21 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Rebuild the featurizer and its sentence model offline."""
         from elsewhere.features.backbones.language import SentenceModel
 
         model = SentenceModel.restore(stored["model"], attachments)
         return cls(stored["name"], model, centre=tuple(stored["centre"]), spread=stored["spread"])
+
+
+def distinct_texts(column: pd.Categorical) -> tuple[list[str], Array]:
+    """Return the distinct texts, with "" for a missing cell, and each row's index among them."""
+    codes, places = np.unique(column.codes, return_inverse=True)
+    present: list[str] = column.categories[codes[codes >= 0]].tolist()
+    return [""] * (len(codes) - len(present)) + present, places
+
+
+def terms_of(text: str) -> list[str]:
+    """Return a text's words, and then its pairs of neighbouring words."""
+    words = words_of(text)
+    return words + [f"{first} {second}" for first, second in pairwise(words)]
