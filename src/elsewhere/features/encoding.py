@@ -1,9 +1,9 @@
-"""From the data's kinds and a study's encoders to its featurizers, and the views that trials take."""
+"""Picks a study's featurizers from its kinds of column and its encoders, and lists the views of the data."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 from elsewhere.core.errors import how_to_install
 from elsewhere.core.inputs import Stream
@@ -24,6 +24,7 @@ from elsewhere.features import (
     WordsFeaturizer,
     examples,
 )
+from elsewhere.features.embeddings import as_images
 from elsewhere.features.encoder_choice import Encoder, Encoders, choose_encoders
 from elsewhere.features.examples import (
     ALL,
@@ -37,7 +38,6 @@ from elsewhere.features.examples import (
     Problem,
     View,
 )
-from elsewhere.features.pictures import as_images
 from elsewhere.features.signals import CONVOLUTIONS, SAMPLES, STATISTICS
 from elsewhere.features.texts import WORDS
 
@@ -46,75 +46,94 @@ if TYPE_CHECKING:
 
     from elsewhere.features.backbones.embedder import Embedder
 
-MOST_NARROW_COLUMNS = 1000
-WIDE_SIZE = 400  # about as many numbers as a source other than images gives, for guesses at the cost
+MOST_NARROW_COLUMNS = 1000  # a table with more is treated like an embedding
+WIDE_SIZE = 400  # about how many numbers a text or a signal gives, for estimates of the cost
+
+Views: TypeAlias = dict[View, tuple[str, ...]]  # each view, and the kinds of learner that take it
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How a study's data reaches its learners. The rest of a study need not know what kind of data it is."""
+    """The plan by which a study's data reaches its learners.
+
+    This is the last place that asks what kind of data there is. The rest of a study sees only featurizers,
+    and a `Problem` for each view.
+
+    Attributes:
+        domainbed_recipe: whether networks get DomainBed's recipe and searches.
+    """
 
     data: Data
     encoders: Encoders
+    domainbed_recipe: bool = False
 
     @classmethod
-    def of(cls, data: Data, encoder: Encoder, finetune: str | None, image_size: int | None) -> Self:
-        return cls(data, choose_encoders(data, encoder, finetune, image_size))
+    def of(
+        cls,
+        data: Data,
+        encoder: Encoder,
+        finetune: str | None,
+        image_size: int | None,
+        *,
+        domainbed_recipe: bool = False,
+        domainbed_framing: bool = False,
+    ) -> Self:
+        """Check the options against the data, and load the pretrained models. See `choose_encoders`."""
+        if data.protocol:
+            encoder = data.protocol.encoder if encoder is None else encoder
+            domainbed_recipe |= data.protocol.trains_as_domainbed
+            domainbed_framing |= data.protocol.tunes_as_domainbed
+        encoders = choose_encoders(data, encoder, finetune, image_size, domainbed_recipe, domainbed_framing)
+        return cls(data, encoders, domainbed_recipe)
 
     def with_plain_signals(self) -> Self:
-        """For a method that changes its inputs itself, and so needs signals as they were read."""
+        """Return a copy that leaves signals as they were read, for a method that transforms them itself."""
         return replace(self, encoders=replace(self.encoders, are_default=False))
 
     @cached_property
     def featurizers(self) -> tuple[Featurizer, ...]:
-        """Those of every view, yet to be fitted."""
+        """Return the unfitted featurizers of all views, in the order of the columns."""
         columns = self.data.schema.columns
         return tuple(each for name, kind in columns.items() for each in self._featurizers_of(name, kind))
 
     def problems(self, can_ensemble: bool) -> list[Problem]:
-        """One for each view, the fullest first."""
+        """Return a description of each view for the learners, the fullest view first."""
         return [self._problem(view, takers, can_ensemble) for view, takers in self._views().items()]
 
     def frozen_features(self, rows: Array) -> Array | None:
-        """What a backbone that is to be tuned makes of some rows before that, if a head starts from it."""
+        """Return some rows' features before fine-tuning, or None if no head is fitted on them."""
         if not (self.embedder and self.embedder.starts_a_head):
             return None
         return self.embedder.features(self._images[rows])
 
     @property
     def embedder(self) -> "Embedder | None":
-        """The first, which is the only one unless all are frozen backbones."""
+        """Return the first embedder of images. There are others only if all backbones are frozen."""
         return next(iter(self.encoders.embedders), None)
 
     @cached_property
     def notes(self) -> list[str]:
-        """What is to be said of the inputs, beyond what reading them has shown."""
-        if (
-            self.data.schema.columns_of(TEXT)
-            and self.encoders.are_default
-            and not self.encoders.sentence_models
-        ):
+        """Return notes for the overview on texts that are cut off, or that get no embedding."""
+        encoders = self.encoders
+        if self.data.schema.columns_of(TEXT) and encoders.are_default and not encoders.sentence_models:
             return [f"Texts get no sentence embedding. {how_to_install('text')}"]
         sentences = (each for each in self.featurizers if isinstance(each, SentenceFeaturizer))
         return [note for each in sentences for note in each.notes(self.data.inputs[each.name])]
 
     @cached_property
     def name(self) -> str:
-        """As the report gives it."""
-        names = [self._name_with(embedder) for embedder in self.encoders.embedders] or [self._network_name]
-        return " or ".join(names) + (
-            f", finetune {self._own_finetune}" if self.encoders.own is not None else ""
-        )
+        """Return the encoders as the report names them, such as `resnet18, finetune last, 224 pixels`."""
+        name = " or ".join(map(self._name_with, self.encoders.embedders)) or self._network_name
+        return name if self.encoders.own is None else f"{name}, finetune {self._own_finetune}"
 
     @property
     def arguments(self) -> Json:
-        """Those of `compare` that give it. A user's own network is None."""
+        """Return the arguments of `compare` that give these encoders. A user's own network is None."""
         encoders, embedder = self.encoders, self.embedder
         if encoders.own is not None:
             found: Json = {"encoder": None, "finetune": self._own_finetune}
         elif embedder and embedder.backbone:
-            names = [each.backbone.blueprint.name for each in encoders.embedders if each.backbone]
-            found = {"encoder": ",".join(names), "finetune": embedder.finetune}
+            found = {"encoder": ",".join(encoders.backbone_names), "finetune": embedder.finetune}
         elif encoders.sentence_models:
             found = {"encoder": ",".join(each.name for each in encoders.sentence_models)}
         elif self._has_signal_features and encoders.are_default:
@@ -126,7 +145,7 @@ class Encoding:
 
     @property
     def identity(self) -> str:
-        """Equal for encodings that may share a run folder."""
+        """Return a text that is equal for two plans whose studies may share a run folder."""
         encoders = self.encoders
         images = [each.fingerprint for each in encoders.embedders]
         named = () if encoders.are_default else encoders.sentence_models
@@ -134,13 +153,13 @@ class Encoding:
 
     @property
     def sources(self) -> list[str]:
-        """With the `identity`, equal for encodings under which the same data gives the same trials."""
+        """Return the sources and the default sentence model's hash, which a trial's key also covers."""
         fingerprints = [each.fingerprint for each in self.encoders.sentence_models]
         return sorted({each.source for each in self.featurizers}) + fingerprints
 
     @property
     def scale(self) -> Json | None:
-        """That of deep images. A model needs it, but the data's fingerprint cannot tell it."""
+        """Return the scale of images of over 8 bits, which the data's fingerprint does not show."""
         return self.embedder.scale.dump() if self.embedder and self.embedder.scale else None
 
     def _featurizers_of(self, name: str, kind: str) -> list[Featurizer]:
@@ -158,40 +177,43 @@ class Encoding:
         return [ArrayFeaturizer(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
 
     def _frozen(self, name: str, network: "nn.Module") -> Featurizer:
+        """Return the featurizer that runs the user's own frozen network on image files or on an array."""
         from elsewhere.core.tensors import FrozenModule
 
-        schema, embedder = self.data.schema, self.embedder
-        rows = (
-            ImageFeaturizer(name, embedder)
-            if embedder
-            else ArrayFeaturizer(name, schema.shape, schema.pixels)
-        )
-        return FrozenFeaturizer(
-            name, rows, FrozenModule.of(network, embedder.framing.shape if embedder else schema.shape)
-        )
+        schema = self.data.schema
+        if self.embedder:
+            images = ImageFeaturizer(name, self.embedder)
+            return FrozenFeaturizer(name, images, FrozenModule.of(network, self.embedder.framing.shape))
+        array = ArrayFeaturizer(name, schema.shape, schema.pixels)
+        return FrozenFeaturizer(name, array, FrozenModule.of(network, schema.shape))
 
-    def _views(self) -> dict[View, tuple[str, ...]]:
-        """Each view, and who takes it. A mix competes with its parts, so that it cannot do much worse."""
-        sources = list(dict.fromkeys(each.source for each in self.featurizers))
+    def _views(self) -> Views:
+        """Return the views that trials take in turn, the fullest first."""
+        sources = {each.source for each in self.featurizers}
         if len(sources) == 1:
             return {(): EVERYONE}
         if self._has_signal_features:
-            takers = (BASELINES, PIPELINES) if self._trains_on_samples else EVERYONE
-            samples: dict[View, tuple[str, ...]] = (
-                {(SAMPLES,): (NETWORKS,)} if self._trains_on_samples else {}
-            )
-            return samples | {(STATISTICS, CONVOLUTIONS): takers, (STATISTICS,): takers}
-        backbones = [each.source for each in self.featurizers if isinstance(each, ImageFeaturizer)]
+            features: list[View] = [(STATISTICS, CONVOLUTIONS), (STATISTICS,)]
+            if self._trains_on_samples:
+                return {(SAMPLES,): (NETWORKS,), **dict.fromkeys(features, (BASELINES, PIPELINES))}
+            return dict.fromkeys(features, EVERYONE)
         if COLUMNS not in sources:
-            return {(backbone,): EVERYONE for backbone in backbones}
-        words = (WORDS,) if WORDS in sources else ()
-        images: list[View] = [(backbone,) for backbone in backbones] or [()]
-        meanings: list[View] = [(model.name,) for model in self.encoders.sentence_models] or [()]
-        mixes = [(*image, *words, *meaning) for image in images for meaning in meanings]
+            return {(name,): EVERYONE for name in self.encoders.backbone_names}
+        return self._mixed_views()
+
+    def _mixed_views(self) -> Views:
+        """Return the views of a table with texts or images.
+
+        A mix competes with its parts, so that it cannot do much worse than the best of them.
+        """
+        words = (WORDS,) if self.data.schema.columns_of(TEXT) else ()
+        images: list[View] = [(name,) for name in self.encoders.backbone_names] or [()]
+        sentences: list[View] = [(model.name,) for model in self.encoders.sentence_models] or [()]
+        mixes = [(*image, *words, *sentence) for image in images for sentence in sentences]
         views = [(COLUMNS, *mix) for mix in mixes] + [(COLUMNS, part) for mix in mixes for part in mix]
         if set(self.data.schema.columns.values()) - {TEXT, IMAGE}:
             views += [*mixes, (COLUMNS,)]
-        found: dict[View, tuple[str, ...]] = dict.fromkeys(views, (NETWORKS, BASELINES))
+        found: Views = dict.fromkeys(views, (NETWORKS, BASELINES))
         for view in ((COLUMNS, *image) for image in images):  # a pipeline encodes a text itself
             found[view] = (*found.get(view, ()), PIPELINES)
         return found
@@ -221,10 +243,11 @@ class Encoding:
             takers=takers,
             has_words=WORDS in view,
             is_augmented=self._is_augmented,
-            as_domainbed=bool(data.protocol and data.protocol.trains_as_domainbed),
+            as_domainbed=self.domainbed_recipe,
         )
 
     def _size_of(self, featurizer: Featurizer) -> int:
+        """Return about how many numbers a featurizer gives for a row."""
         if isinstance(featurizer, ImageFeaturizer):
             return math.prod(featurizer.embedder.samples[featurizer.embedder.stage].shape)
         return WIDE_SIZE if featurizer.is_wide else math.prod(self.data.schema.shape)
@@ -249,16 +272,14 @@ class Encoding:
 
     @property
     def _has_signal_features(self) -> bool:
-        """Any other network that the user names gets the signals as they were read."""
-        return bool(self.data.schema.columns_of(SIGNAL)) and (
-            self.encoders.are_default or self._trains_on_samples
-        )
+        """Return whether signals become features. A network other than `signal-cnn` gets the samples."""
+        are_signals = bool(self.data.schema.columns_of(SIGNAL))
+        return are_signals and (self.encoders.are_default or self._trains_on_samples)
 
     @property
     def _fine_tunes(self) -> bool:
-        return self.encoders.own is self.encoders.network or bool(
-            self.embedder and self.embedder.finetune != NONE
-        )
+        tunes_a_backbone = self.embedder is not None and self.embedder.finetune != NONE
+        return tunes_a_backbone or self.encoders.own is self.encoders.network
 
     @property
     def _own_finetune(self) -> str:
@@ -266,9 +287,8 @@ class Encoding:
 
     @property
     def _is_augmented(self) -> bool:
-        by_its_dataset = (
-            isinstance(self.data.x, Stream) and self.data.x.augment and self.encoders.frozen is None
-        )
+        x = self.data.x
+        by_its_dataset = isinstance(x, Stream) and x.augment and self.encoders.frozen is None
         return bool(by_its_dataset or (self.embedder and self.embedder.finetune == ALL))
 
     @cached_property
