@@ -15,8 +15,8 @@ from stored import inputs, load
 
 import elsewhere as ew
 from elsewhere.core.files import FORMAT
-from elsewhere.features.examples import Predictor
 from elsewhere.features.featurizer import Featurizer
+from elsewhere.learners import Predictor
 from elsewhere.model.stages import Stage
 
 FORMATS = sorted(Path(__file__).with_name("promises").glob("format-*"))

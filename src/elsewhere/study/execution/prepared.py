@@ -10,17 +10,18 @@ import pandas as pd
 from elsewhere.core.inputs import Inputs, spaced, taken
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.features.examples import Examples, Predictor
-from elsewhere.features.preprocessing import TargetCoder
+from elsewhere.features.examples import Examples
+from elsewhere.learners import Predictor
 from elsewhere.study.execution.trials import MAJOR, WHOLE, CheckpointScores, Record, Score, Split
-from elsewhere.targets.metrics import Groups, Metric, defined, loss_for, places_by_group
+from elsewhere.targets import Classification, Target
+from elsewhere.targets.metrics import Groups, Metric, defined, places_by_group
 
 SHRINKAGE, ROWS_PER_COLUMN = 1e-4, 4
 NOISE_SAMPLES, DOMAIN_PROBE_ROWS, EXTRA_PROBE_ROWS = 8, 600, 1024
 Probe: TypeAlias = Callable[[Array, Array], dict[str, float]]  # from z and y to terms that are logged
 
 
-class Part(NamedTuple):
+class ScoredPart(NamedTuple):
     """Some rows that get one score for each of their domains.
 
     Attributes:
@@ -64,7 +65,7 @@ class ScoredRows(NamedTuple):
     y: Array
     domain: Array
     numbers: Array
-    scored: dict[str, Part]
+    scored: dict[str, ScoredPart]
     kept: dict[str, Array]
     weight: Array | None = None
 
@@ -74,6 +75,7 @@ class PreparedSplit:
     """All that a worker needs for the trials of one split. Held-out rows go nowhere but into `Scorer.test`.
 
     Attributes:
+        target: the target as it was fitted on the training rows, which decodes a predictor's outputs.
         validation: none for a refit, or for a run that is only asked how it does on the held-out domains.
         held_out: none if no domain is.
         tests_throughout: whether those are scored at every checkpoint, as leave-one-out selection needs.
@@ -84,7 +86,7 @@ class PreparedSplit:
     split: Split
     seed: int
     examples: Examples
-    coder: TargetCoder
+    target: Target
     metric: Metric
     validation: ScoredRows | None
     held_out: ScoredRows | None
@@ -130,28 +132,31 @@ class Scorer:
         self, record: Record, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows
     ) -> None:
         """Score each part, and keep the outputs that are wanted."""
-        target = self.prepared.coder
+        target = self.prepared.target
         outputs = target.decode(predictor.outputs_by_domain(rows.x, rows.domain))
-        predictions = target.target.predictions(outputs)
+        predictions = target.predictions(outputs)
         for name, part in rows.scored.items():
-            scores.scores[name] = self._by_domain(rows.y[part.places], predictions[part.places], part)
+            scores.scores[name] = self._by_domain(rows, predictions, part)
+        # Logits need few digits, but a value may be large beside its errors.
+        precision = np.float32 if isinstance(target, Classification) else np.float64
         for name, places in rows.kept.items():
             if name != WHOLE or self.keeps_whole:
-                kept = outputs[places].astype(np.float32 if target.target.classes else np.float64)
-                record.keep(scores.step, name, rows.numbers[places], kept)
+                record.keep(scores.step, name, rows.numbers[places], outputs[places].astype(precision))
 
-    def _by_domain(self, y: Array, predictions: Array, part: Part) -> dict[str, Score]:
-        """Return the score of each domain of a part."""
-        metric, task = self.prepared.metric, self.prepared.coder.target
-        columns = [
-            defined(each.by_group(y, predictions, task, part.domains)) for each in (metric, loss_for(task))
-        ]
+    def _by_domain(self, rows: ScoredRows, predictions: Array, part: ScoredPart) -> dict[str, Score]:
+        """Return the score of each domain of a part. `predictions` are for all the `rows`."""
+        metric, target = self.prepared.metric, self.prepared.target
+        y, predictions = rows.y[part.places], predictions[part.places]
+        weight = None if rows.weight is None else rows.weight[part.places]
+
+        def scored(by: Metric, groups: Groups) -> Array:
+            return by.by_group(y, predictions, target, groups._replace(weight=weight))
+
+        columns = [scored(metric, part.domains), scored(target.loss_metric, part.domains)]
         if self.with_noise:
-            of_samples = (
-                metric.criterion(task).by_group(y, predictions, task, part.samples).reshape(-1, NOISE_SAMPLES)
-            )
-            columns.append(defined(_standard_errors(of_samples)))
-        return dict(zip(part.names, map(Score, *columns), strict=True))
+            of_samples = scored(metric.criterion(target), part.samples).reshape(-1, NOISE_SAMPLES)
+            columns.append(_standard_errors(of_samples))
+        return dict(zip(part.names, map(Score, *map(defined, columns)), strict=True))
 
     def _probe(self, scores: CheckpointScores, predictor: Predictor, rows: ScoredRows) -> None:
         """Add the measurements of the representation z that explain a checkpoint's score."""
@@ -197,3 +202,6 @@ def _standard_errors(scores: Array) -> Array:
     deviations = scores - (np.nansum(scores, 1) / count.clip(1))[:, None]
     errors: Array = np.sqrt(np.nansum(deviations**2, 1) / (count * (count - 1)).clip(1))
     return errors
+
+
+Part = ScoredPart  # SHIM

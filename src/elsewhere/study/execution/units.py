@@ -18,8 +18,8 @@ import safetensors.numpy
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import FORMAT
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import Predictor, Problem, View
-from elsewhere.learners import Constant, Learner
+from elsewhere.features.examples import Problem, View
+from elsewhere.learners import Constant, Learner, Predictor
 from elsewhere.learners.learner import Checkpoint, TrialError
 from elsewhere.study.execution.prepared import PreparedSplit, Scorer
 from elsewhere.study.execution.trials import Candidate, Record, Split, Trial
@@ -170,7 +170,7 @@ def stretch(setup_seconds: float, n_weights: int) -> float:
 
 def run_unit(prepared: PreparedSplit, unit: WorkUnit, device: str) -> Outcome:
     """Train a unit's trials until they are done or their time is up, and return the outcome."""
-    has_one_class = len(prepared.examples.target.classes) == 1  # which leaves nothing to learn
+    has_one_class = len(prepared.examples.target.classes) == 1  # that leaves nothing to learn
     trials = [(Constant() if has_one_class else c.learner, c.number) for c in unit.candidates.values()]
     with trials[0][0].computing(unit.threads, device):
         try:
