@@ -1,12 +1,8 @@
 """Gradients in closed form for a linear model with one output, under ERM, IRM, IB and Twins.
 
 With x̃ = (x, 1) and weights w, every term is a function of each domain's risk gradient and Hessian, or of
-covariances of x̃. The tests hold the results equal to those of each method's own `loss`.
-
-The risks of a linear model in several groups of rows, for many trials' weights w `[trials, d]`.
-
-`values` gives `[groups, trials]`. `derivatives` gives, each as `[groups, trials, d]`, the gradient and, where
-asked for, the Hessian times w (`scale`) and its column for the bias (`offset`). An empty group gives zeros.
+covariances of x̃. That is much faster than autograd. The tests hold the results equal to those of each
+method's own `loss`.
 """
 
 from collections.abc import Sequence
@@ -15,79 +11,50 @@ from typing import TypeAlias
 import numpy as np
 import torch
 
+from elsewhere.core.inputs import Stream
 from elsewhere.core.types import Array
+from elsewhere.features.examples import Examples
 from elsewhere.neural.methods import ERM, IBERM, IBIRM, IRM, Method, TwinsERM, TwinsIRM
 from elsewhere.neural.methods.method import GROUPS, Batch
-from elsewhere.neural.penalties.distances import VARIANCE_FLOOR
-
-Groups: TypeAlias = Sequence[tuple[Array, Array]]
-Derivatives: TypeAlias = tuple[Array, Array | None, Array | None]
-
-
-class SquaredError:
-    """From sufficient statistics, so a step costs the same for any number of rows."""
-
-    def __init__(self, groups: Groups) -> None:
-        self.hessian = np.stack([2 * x.T @ x / max(len(y), 1) for x, y in groups])
-        self.pull = np.stack([2 * (y @ x) / max(len(y), 1) for x, y in groups])[:, None]
-        self.at_zero = np.array([np.square(y, dtype=float).sum() / max(len(y), 1) for _, y in groups])
-
-    def values(self, w: Array) -> Array:
-        risks: Array = ((w @ self.hessian / 2 - self.pull) * w).sum(2) + self.at_zero[:, None]
-        return risks
-
-    def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
-        by_scale = w @ self.hessian
-        return by_scale - self.pull, by_scale, self.hessian[:, -1:] if offset else None
-
-
-class Logistic:
-    """Each row is stored as u = ±x, so that its loss is softplus(u · w) whatever its label."""
-
-    def __init__(self, groups: Groups) -> None:
-        from elsewhere.neural import logistic_kernel
-
-        self.kernel = logistic_kernel
-        self.sizes = np.array([max(len(y), 1) for _, y in groups])
-        self.signed = [x * (1 - 2 * y[:, None]) for x, y in groups]
-        self.blocks = [logistic_kernel.in_blocks(rows) for rows in self.signed]
-
-    def values(self, w: Array) -> Array:
-        sums = np.array([np.logaddexp(0, w @ rows.T).sum(1) for rows in self.signed])
-        risks: Array = sums / self.sizes[:, None]
-        return risks
-
-    def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
-        weights, columns, count = self.kernel.padded(w), w.shape[1], 1 + scale + offset
-        sums = np.array(
-            [self.kernel.weighted_sums(each, weights, columns - 1, count) for each in self.blocks]
-        )
-        means = sums[..., :columns] / self.sizes[:, None, None, None]
-        return means[:, 0], means[:, 1] if scale else None, means[:, 2] if offset else None
-
+from elsewhere.neural.penalties.moments import VARIANCE_FLOOR
+from elsewhere.targets import Classification, Regression
 
 # Covariances grow with the square of the columns, and the domains are visited one by one.
 MOST_COLUMNS, MOST_DOMAINS = 128, 16
 
+# Groups of rows, each as its x̃ and its y.
+Groups: TypeAlias = Sequence[tuple[Array, Array]]
+# Each `[groups, trials, d]`: the risk's gradient, its Hessian times w, and its Hessian's column for the bias.
+Derivatives: TypeAlias = tuple[Array, Array | None, Array | None]
 
-def has_closed_form(method: Method, shape: Sequence[int], n_outputs: int, n_domains: int) -> bool:
-    """A subclass may have changed the loss, so only these very classes qualify."""
-    known = type(method) in (ERM, IRM, IBERM, IBIRM, TwinsERM, TwinsIRM)
-    small = len(shape) == 1 and shape[0] <= MOST_COLUMNS and n_domains <= MOST_DOMAINS
-    usual = getattr(method, "form", None) != "gaussian" and GROUPS not in method.needs()
-    return known and small and usual and n_outputs == 1
+
+def has_closed_form(method: Method, examples: Examples) -> bool:
+    """Return whether `ClosedForm` knows this method's loss for a linear model of these examples.
+
+    A subclass may have changed the loss, so a method or a target qualifies only by its exact class.
+    """
+    x, target = examples.x, examples.target
+    knows_method = type(method) in (ERM, IRM, IBERM, IBIRM, TwinsERM, TwinsIRM)
+    knows_variant = getattr(method, "form", None) != "gaussian" and GROUPS not in method.needs()
+    knows_target = type(target) in (Classification, Regression) and target.n_outputs == 1
+    is_small = len(x.shape) == 2 and x.shape[1] <= MOST_COLUMNS and examples.n_domains <= MOST_DOMAINS
+    return knows_method and knows_variant and knows_target and is_small and not isinstance(x, Stream)
 
 
 class ClosedForm:
-    """One batch's loss, for weights `[trials, columns + 1]` whose last column is the bias.
+    """One batch's loss, as a function of weights `[trials, columns + 1]` whose last column is the bias.
 
-    `floats` holds each float setting for all trials. Twins is averaged over the given `pairings`.
+    Args:
+        method: any one of the trials' methods.
+        floats: the value `[trials]` of each float setting.
+        batch: the rows, on the CPU.
+        pairings: draws of each row's partner, over which the Twins penalty is averaged.
     """
 
     def __init__(
-        self, method: Method, floats: dict[str, Array], batch: Batch, pairings: Sequence[torch.Tensor]
+        self, method: Method, floats: dict[str, torch.Tensor], batch: Batch, pairings: Sequence[torch.Tensor]
     ) -> None:
-        self.method, self.floats = method, {name: values[:, None] for name, values in floats.items()}
+        self.method, self.floats = method, {name: values.numpy()[:, None] for name, values in floats.items()}
         self.n_domains, y = batch.n_domains, batch.y.numpy()
         x = np.ones((len(y), batch.x.shape[1] + 1))
         x[:, :-1] = batch.x.numpy()
@@ -101,7 +68,7 @@ class ClosedForm:
         elif isinstance(method, IRM):
             groups = domains
         self.shares = np.array([len(rows) / len(y) for rows in groups])
-        kind = SquaredError if batch.y.is_floating_point() else Logistic
+        kind = Logistic if isinstance(batch.target, Classification) else SquaredError
         self.risks = kind([(x[rows], y[rows]) for rows in groups])
 
         if isinstance(method, IBERM):
@@ -114,7 +81,7 @@ class ClosedForm:
             self.pair_covariances = np.stack([(across + across.T) / 2, _covariance(x, x), theirs])
 
     def __call__(self, w: Array, progress: float, logged: bool) -> tuple[Array, dict[str, Array]]:
-        """The gradient and, if `logged`, the terms. The risk's value costs more than its gradient."""
+        """Return the gradient and, if `logged`, the terms. The risk's value costs more than its gradient."""
         method = self.method
         gradients, by_scale, by_offset = self.risks.derivatives(
             w, scale=isinstance(method, IRM), offset=isinstance(method, IRM) and method.offset
@@ -148,7 +115,10 @@ class ClosedForm:
     def _irm(
         self, w: Array, gradients: Array, by_scale: Array | None, by_offset: Array | None
     ) -> tuple[Array, Array]:
-        """A dummy scale's gradient is w · ∇R, and a dummy offset's is the bias's own."""
+        """Return IRM's penalty and its gradient.
+
+        The risk's derivative for a dummy scale is w · ∇R, and for a dummy offset it is that of the bias.
+        """
         scale = _dot(gradients, w)
         value, derivative = scale[self.mates] * scale, scale[self.mates] * (gradients + by_scale)
         if by_offset is not None:
@@ -157,7 +127,7 @@ class ClosedForm:
         return value.sum(0) / len(scale), derivative.sum(0) * (2 / len(scale))
 
     def _twins(self, w: Array) -> tuple[Array, Array]:
-        """With one output, the penalty is (1 − C)² for the correlation C of the partners' outputs."""
+        """Return the Twins penalty and its gradient: (1 − C)², for the correlation C of partners' outputs."""
         across, ours, theirs = w @ self.pair_covariances
         our_variance, their_variance = _dot(ours, w) + VARIANCE_FLOOR, _dot(theirs, w) + VARIANCE_FLOOR
         norm = np.sqrt(our_variance * their_variance)
@@ -166,11 +136,62 @@ class ClosedForm:
         return (1 - correlation) ** 2, 2 * (correlation - 1) * slope
 
 
+class SquaredError:
+    """The squared error in some groups of rows, from statistics whose size does not grow with the rows."""
+
+    def __init__(self, groups: Groups) -> None:
+        self.hessian = np.stack([2 * x.T @ x / max(len(y), 1) for x, y in groups])
+        self.pull = np.stack([2 * (y @ x) / max(len(y), 1) for x, y in groups])[:, None]
+        self.at_zero = np.array([np.square(y, dtype=float).sum() / max(len(y), 1) for _, y in groups])
+
+    def values(self, w: Array) -> Array:
+        """Return each group's risk `[groups, trials]` for weights `[trials, d]`. An empty group has 0."""
+        risks: Array = ((w @ self.hessian / 2 - self.pull) * w).sum(2) + self.at_zero[:, None]
+        return risks
+
+    def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
+        """Return the derivatives for weights `[trials, d]`. The last one is None without `offset`."""
+        by_scale = w @ self.hessian
+        return by_scale - self.pull, by_scale, self.hessian[:, -1:] if offset else None
+
+
+class Logistic:
+    """The logistic loss in some groups of rows.
+
+    Each row is stored as u = ±x̃, so that its loss is softplus(u · w) whatever its label.
+    """
+
+    def __init__(self, groups: Groups) -> None:
+        from elsewhere.neural import logistic_kernel  # Numba is slow to import
+
+        self.kernel = logistic_kernel
+        self.sizes = np.array([max(len(y), 1) for _, y in groups])
+        self.signed = [x * (1 - 2 * y[:, None]) for x, y in groups]
+        self.blocks = [logistic_kernel.in_blocks(rows) for rows in self.signed]
+
+    def values(self, w: Array) -> Array:
+        """Return each group's risk `[groups, trials]` for weights `[trials, d]`. An empty group has 0."""
+        sums = np.array([np.logaddexp(0, w @ rows.T).sum(1) for rows in self.signed])
+        risks: Array = sums / self.sizes[:, None]
+        return risks
+
+    def derivatives(self, w: Array, scale: bool, offset: bool) -> Derivatives:
+        """Return the derivatives for weights `[trials, d]`. The last two need `scale` and `offset`."""
+        weights, columns, count = self.kernel.padded(w), w.shape[1], 1 + scale + offset
+        sums = np.array(
+            [self.kernel.weighted_sums(each, weights, columns - 1, count) for each in self.blocks]
+        )
+        means = sums[..., :columns] / self.sizes[:, None, None, None]
+        return means[:, 0], means[:, 1] if scale else None, means[:, 2] if offset else None
+
+
 def _dot(a: Array, b: Array) -> Array:
+    """Return the dot products along the last axis, which is kept with length 1."""
     products: Array = (a * b).sum(-1, keepdims=True)
     return products
 
 
 def _covariance(a: Array, b: Array) -> Array:
+    """Return the covariance matrix between the columns of a and the columns of b."""
     covariance: Array = (a - a.mean(0)).T @ (b - b.mean(0)) / len(a)
     return covariance

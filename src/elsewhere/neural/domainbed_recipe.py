@@ -1,48 +1,14 @@
-"""DomainBed's recipes and searches, for `protocol="domainbed"`. docs/domainbed.md says where we differ."""
+"""DomainBed's recipes and search ranges, which `protocol="domainbed"` selects.
+
+The trainer treats them as any other recipe. docs/domainbed.md says where they differ from DomainBed's code.
+"""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from elsewhere.core.settings import Between, From, Search, like, setting
 from elsewhere.core.types import Json
-from elsewhere.features.examples import Problem
 from elsewhere.neural.methods import METHODS, Method
 from elsewhere.neural.recipe import Recipe
-
-
-class SmallRecipe(Recipe):
-    """DomainBed's for small images, and so for any network that starts from scratch: plain Adam."""
-
-    lr: float = like(Recipe.lr, 1e-3, search=(10**-4.5, 10**-2.5))
-    weight_decay: float = like(Recipe.weight_decay, 0.0)
-    optimizer: str = like(Recipe.optimizer, "adam")
-    schedule: str = like(Recipe.schedule, "constant")
-    clip: float = like(Recipe.clip, 0.0)
-    averaging: float = like(Recipe.averaging, 0.0)
-    steps: int = like(Recipe.steps, 5001, at_least=1)
-    batch_size: int = setting(64, "rows that a step takes from each domain; 0 for all rows", search=(8, 512))
-    ensemble: int = like(Recipe.ensemble, 1)
-    checkpoints: int = like(Recipe.checkpoints, 50)
-    spacing: str = like(Recipe.spacing, "even")
-
-    def rows_in_a_step(self, n_domains: int) -> int:
-        return self.batch_size * n_domains
-
-
-class PretrainedRecipe(SmallRecipe):
-    """DomainBed's for its ResNets."""
-
-    is_for_tuning: ClassVar[bool] = True
-
-    lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 10**-3.5))
-    weight_decay: float = like(Recipe.weight_decay, 0.0, search=(1e-6, 1e-2))
-    batch_size: int = like(SmallRecipe.batch_size, 32, search=(8, 45))
-    checkpoints: int = like(Recipe.checkpoints, 17)
-
-
-def recipe_for(problem: Problem) -> Recipe:
-    return PretrainedRecipe() if problem.fine_tunes else SmallRecipe()
-
 
 # DomainBed draws 1 to 10,000 steps of warm-up, which can outlast the run. It does not divide a loss.
 _ANNEALED = {"warmup": From(2e-4, 0.9, 0.1)}
@@ -53,6 +19,7 @@ _ADVERSARIAL = {
     "discriminator_depth": [2, 3, 4],
     "discriminator_steps": From(1, 7, 1),
 }
+# For each method, the settings whose range or form differs from ours.
 SEARCHES: dict[str, Json] = {
     "irm": _IRM,
     "ib-erm": _IB,
@@ -73,21 +40,48 @@ SEARCHES: dict[str, Json] = {
 }
 
 
-def searched_as_there(method: Method, recipe: Recipe) -> Method:
-    """With DomainBed's ranges and forms, for all that the user has neither given nor declared anew."""
-    kind = next((kind for kind in type(method).__mro__ if kind in METHODS), None)
-    if kind is None or not issubclass(kind, Method):
-        return method
-    settings = dict(SEARCHES.get(kind.name, {}))
-    rates: Search | float = recipe.lr
-    if isinstance(search := recipe.searches().get("lr"), Between):
-        rates = From(search.low, search.high, recipe.lr)
-    if "discriminator_lr" in kind.declared():
-        settings["discriminator_lr"] = rates
-    if "inner_lr" in kind.declared():  # its trial step is one of the same Adam
-        settings["inner_lr"] = replace(rates, drawn_as="lr") if isinstance(rates, From) else rates
-    is_ours = {
-        name: name not in method.given() and method.declared()[name] is kind.declared()[name]
-        for name in settings
-    }
-    return method.fix({name: value for name, value in settings.items() if is_ours[name]})
+class DomainBedRecipe(Recipe):
+    """DomainBed's recipe for small images, and so for any network that starts from scratch: plain Adam."""
+
+    lr: float = like(Recipe.lr, 1e-3, search=(10**-4.5, 10**-2.5))
+    weight_decay: float = like(Recipe.weight_decay, 0.0)
+    optimizer: str = like(Recipe.optimizer, "adam")
+    schedule: str = like(Recipe.schedule, "constant")
+    clip: float = like(Recipe.clip, 0.0)
+    averaging: float = like(Recipe.averaging, 0.0)
+    steps: int = like(Recipe.steps, 5001, at_least=1)
+    batch_size: int = setting(64, "rows that a step takes from each domain; 0 for all rows", search=(8, 512))
+    ensemble: int = like(Recipe.ensemble, 1)
+    checkpoints: int = like(Recipe.checkpoints, 50)
+    spacing: str = like(Recipe.spacing, "even")
+
+    def rows_in_a_step(self, n_domains: int) -> int:
+        """Return the number of rows in a batch. DomainBed's batch size is for each domain."""
+        return self.batch_size * n_domains
+
+    def searching(self, method: Method) -> Method:
+        """Return the method with DomainBed's ranges, but for settings that a user gave or declared anew."""
+        kind = next((kind for kind in type(method).__mro__ if kind in METHODS), None)
+        if kind is None or not issubclass(kind, Method):
+            return method
+        settings = dict(SEARCHES.get(kind.name, {}))
+        rates: Search | float = self.lr
+        if isinstance(search := self.searches().get("lr"), Between):
+            rates = From(search.low, search.high, self.lr)
+        if "discriminator_lr" in kind.declared():
+            settings["discriminator_lr"] = rates
+        if "inner_lr" in kind.declared():  # MLDG's trial step is a step of the same Adam
+            settings["inner_lr"] = replace(rates, drawn_as="lr") if isinstance(rates, From) else rates
+        inherited = [name for name in settings if method.declared()[name] is kind.declared()[name]]
+        return method.fix({name: settings[name] for name in inherited if name not in method.given()})
+
+
+class DomainBedTuningRecipe(DomainBedRecipe):
+    """DomainBed's recipe for its pretrained ResNets."""
+
+    is_for_tuning = True
+
+    lr: float = like(Recipe.lr, 5e-5, search=(1e-5, 10**-3.5))
+    weight_decay: float = like(Recipe.weight_decay, 0.0, search=(1e-6, 1e-2))
+    batch_size: int = like(DomainBedRecipe.batch_size, 32, search=(8, 45))
+    checkpoints: int = like(Recipe.checkpoints, 17)

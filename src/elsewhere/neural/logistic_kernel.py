@@ -23,57 +23,25 @@ compiled = numba.njit(fastmath=True, error_model="numpy", inline="always")
 
 
 def padded(matrix: Array) -> Array:
-    """In float32, with whole groups of columns."""
+    """Return a matrix in float32, with columns of zeros that complete its last group of columns."""
     wide = np.zeros((len(matrix), math.ceil(matrix.shape[1] / COLUMN_GROUP) * COLUMN_GROUP), np.float32)
     wide[:, : matrix.shape[1]] = matrix
     return wide
 
 
 def in_blocks(rows: Array) -> Array:
-    """As `[blocks, columns, rows]`. Rows of zeros fill the last block, and add nothing to any sum."""
+    """Return the rows as `[blocks, columns, rows]`. Rows of zeros fill the last block, and change no sum."""
     whole = padded(np.pad(rows, ((0, -len(rows) % BLOCK_ROWS), (0, 0))))
     blocks = whole.reshape(-1, BLOCK_ROWS, whole.shape[1]).transpose(0, 2, 1)
     return torch.tensor(blocks).contiguous().numpy()  # PyTorch aligns its memory, which saves a fifth
 
 
 @compiled
-def _exp(x: Any) -> Any:
-    """As a short series times a power of two. The C library's would take one row at a time."""
-    power = np.rint(x / LOG_2)
-    rest, series = x - power * LOG_2, np.float32(0)
-    for coefficient in SERIES:
-        series = series * rest + coefficient
-    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
-
-
-@compiled
-def _margins(block: Array, w: Array, margins: Array) -> None:
-    for first in range(0, len(block), COLUMN_GROUP):
-        columns, weights = block[first:], w[first:]
-        for row in range(BLOCK_ROWS):
-            margin = margins[row] if first else np.float32(0)
-            for column in range(COLUMN_GROUP):
-                margin += weights[column] * columns[column, row]
-            margins[row] = margin
-
-
-@compiled
-def _add_rows(block: Array, factors: Array, sums: Array) -> None:
-    for first in range(0, len(block), 4):
-        a = b = c = d = np.float32(0)
-        for row in range(BLOCK_ROWS):
-            factor = factors[row]
-            a, b = a + factor * block[first, row], b + factor * block[first + 1, row]
-            c, d = c + factor * block[first + 2, row], d + factor * block[first + 3, row]
-        for column, total in enumerate((a, b, c, d)):
-            sums[first + column] += total
-
-
-@compiled
 def weighted_sums(blocks: Array, w: Array, bias: int, count: int) -> Array:
-    """The first `count` of three sums `[trials, columns]` of the rows u, for m = u · w and p = σ(m).
+    """Return the first `count` of three weighted sums `[trials, columns]` of the rows u.
 
-    They weigh each row by p, by p(1 − p) · m, and by p(1 − p) times its entry in the column `bias`.
+    With m = u · w and p = σ(m), a row's weights are p, p(1 − p) · m, and p(1 − p) times its entry in the
+    column `bias`.
     """
     sums, space = np.zeros((count, *w.shape)), np.empty((3, BLOCK_ROWS), np.float32)
     p, margins, odds = space[0], space[1], space[2]
@@ -92,3 +60,38 @@ def weighted_sums(blocks: Array, w: Array, bias: int, count: int) -> Array:
             for which in range(count):
                 _add_rows(block, space[which], sums[which, trial])
     return sums
+
+
+@compiled
+def _margins(block: Array, w: Array, margins: Array) -> None:
+    """Write each row's dot product with w into `margins`."""
+    for first in range(0, len(block), COLUMN_GROUP):
+        columns, weights = block[first:], w[first:]
+        for row in range(BLOCK_ROWS):
+            margin = margins[row] if first else np.float32(0)
+            for column in range(COLUMN_GROUP):
+                margin += weights[column] * columns[column, row]
+            margins[row] = margin
+
+
+@compiled
+def _exp(x: Any) -> Any:
+    """Return exp(x), as a short series times a power of two. The C library's takes one row at a time."""
+    power = np.rint(x / LOG_2)
+    rest, series = x - power * LOG_2, np.float32(0)
+    for coefficient in SERIES:
+        series = series * rest + coefficient
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+
+
+@compiled
+def _add_rows(block: Array, factors: Array, sums: Array) -> None:
+    """Add a block's rows, each times its factor, to `sums`."""
+    for first in range(0, len(block), 4):
+        a = b = c = d = np.float32(0)
+        for row in range(BLOCK_ROWS):
+            factor = factors[row]
+            a, b = a + factor * block[first, row], b + factor * block[first + 1, row]
+            c, d = c + factor * block[first + 2, row], d + factor * block[first + 3, row]
+        for column, total in enumerate((a, b, c, d)):
+            sums[first + column] += total

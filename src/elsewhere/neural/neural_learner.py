@@ -1,4 +1,4 @@
-"""A neural method and its recipe, as a learner."""
+"""The learner that a study sees for a neural method: the method, its recipe and its encoder."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from elsewhere.core.devices import repeatable, torch_threads
-from elsewhere.core.errors import listing
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.settings import Search
+from elsewhere.core.spelling import option, spelled
 from elsewhere.core.tensors import looks_pretrained
 from elsewhere.core.types import Json
 from elsewhere.features.examples import (
@@ -23,7 +24,7 @@ from elsewhere.features.examples import (
     Problem,
 )
 from elsewhere.learners.learner import Learner, Run
-from elsewhere.neural import domainbed_recipe
+from elsewhere.neural.domainbed_recipe import DomainBedRecipe, DomainBedTuningRecipe
 from elsewhere.neural.methods import ERM, Method, Penalised, TwinsERM
 from elsewhere.neural.methods.method import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.neural.recipe import (
@@ -36,10 +37,11 @@ from elsewhere.neural.recipe import (
     TuningRecipe,
     checkpoint_steps,
 )
-from elsewhere.neural.trainer import NetworkRun, Training
+from elsewhere.neural.trainer import Training
+from elsewhere.targets import Classification
 
-# A stack saves the fixed cost of each operation. Past these sizes of one trial's step, that is too little to
-# make up for falling out of the cache.
+# A stack saves the fixed cost of each operation. If one trial's step is larger than this, the saving does not
+# make up for falling out of the processor's cache.
 MOST_WEIGHTS, MOST_ACTIVATIONS = 100_000, 65_536
 
 
@@ -51,43 +53,47 @@ class NeuralLearner(Learner):
         objective: the method, which says what to minimise.
         recipe: how to minimise it. All of a study's methods have the same one, and the same draws from it.
         encoder: a built-in encoder's name, or a module.
-        as_domainbed: whether the method's search is to be DomainBed's.
     """
 
     objective: Method
     recipe: Recipe
     encoder: str | nn.Module
-    as_domainbed: bool = False
 
     stepwise = True
 
     @classmethod
     def of(cls, method: Method, problem: Problem, steps: int | None) -> Self:
-        """With the recipe for this kind of problem, less the defaults that it cannot bear."""
+        """Return a method's learner with the problem's usual recipe, less any default that does not fit."""
+        if type(method).loss is Method.loss:
+            raise InputError(f"{type(method).__name__} needs a loss(self, step). See docs/own-method.md.")
         recipe = _usual_recipe(problem)
         if recipe.ensemble > 1 and not problem.can_ensemble:
             recipe = recipe.fix({"ensemble": 1})
-        if recipe.emphasis > 1 and not problem.target.classes:  # it would chase the outliers
-            recipe = recipe.fix({"emphasis": 1})
+        if recipe.emphasis > 1 and not isinstance(problem.target, Classification):
+            recipe = recipe.fix({"emphasis": 1})  # it would chase the outliers
         if recipe.shift and problem.is_augmented:
             recipe = recipe.fix({"shift": 0})
         recipe = recipe if steps is None else recipe.fix({"steps": steps})
-        return cls(method, recipe, problem.encoder, problem.as_domainbed)
+        return cls(method, recipe, problem.encoder)
 
     @property
     def method(self) -> Method:
+        """Return the method, which is the object that a user names or writes."""
         return self.objective
 
     def values(self) -> Json:
+        """Return the settings of the method and of the recipe together."""
         return self.method.values() | self.recipe.values()
 
     def values_in_effect(self, problem: Problem) -> Json:
+        """Return the settings that change something on this problem, with the real number of steps."""
         recipe, values = self.recipe, self.values()
+        has_classes = isinstance(problem.target, Classification)
         conditions = {
             ("shift", "flip"): problem.inputs == PIXELS,
-            ("balance", "emphasis"): bool(problem.target.classes),
+            ("balance", "emphasis"): has_classes,
             ("shortcut_steps",): recipe.emphasis > 1 or SHORTCUT in self.method.needs(),
-            ("check_shortcut",): recipe.emphasis > 1 and bool(problem.target.classes),
+            ("check_shortcut",): recipe.emphasis > 1 and has_classes,
             ("hidden", "width"): self.encoder in ("mlp", "compact-cnn", "signal-cnn"),
             ("bins",): self.encoder == "mlp",
             ("domain_head",): values.get("objective") != "solved",
@@ -98,30 +104,30 @@ class NeuralLearner(Learner):
         return {name: value for name, value in values.items() if name not in idle}
 
     def given(self) -> Json:
+        """Return the settings of the method and of the recipe that the user gave."""
         return self.method.given() | self.recipe.given()
 
     def searches(self) -> dict[str, Search]:
-        return self._searched.searches() | self.recipe.searches()
-
-    @property
-    def _searched(self) -> Method:
-        return (
-            domainbed_recipe.searched_as_there(self.method, self.recipe) if self.as_domainbed else self.method
-        )
+        """Return the ranges that a search draws from, for the method and for the recipe."""
+        return self.recipe.searching(self.method).searches() | self.recipe.searches()
 
     def fix(self, values: Mapping[str, object]) -> Self:
+        """Return a copy with these settings. Those that the method does not declare go to the recipe."""
         own = {name: value for name, value in values.items() if name in self.method.declared()}
         others = {name: value for name, value in values.items() if name not in own}
         return replace(self, objective=self.method.fix(own), recipe=self.recipe.fix(others))
 
     def draw(self, seed: int, trial: int) -> Self:
-        return replace(self, objective=self._searched.draw(seed, trial), recipe=self.recipe.draw(seed, trial))
+        """Return one trial of the search. The recipe's draw is the same for every method."""
+        method = self.recipe.searching(self.method).draw(seed, trial)
+        return replace(self, objective=method, recipe=self.recipe.draw(seed, trial))
 
     def in_precision(self, fastest: str) -> Self:
+        """Return the learner in the `fastest` precision, if its recipe's precision is `auto`."""
         return self.fix({"precision": fastest}) if self.recipe.precision == "auto" else self
 
     def adapted_to(self, problem: Problem) -> Self:
-        """A mix's columns alone are a table, and get a table's recipe."""
+        """Return the learner for one view. The plain columns of mixed data get a table's recipe."""
         if not (problem.view and problem.inputs == COLUMNS):
             return self
         return self.of(self.method, problem, None).fix(self.recipe.given())
@@ -133,54 +139,62 @@ class NeuralLearner(Learner):
             yield f"needs {listing(strange)}, which is none of {listing(NEEDS)}."
         if VIEWS in needs and not (problem.is_augmented or self.recipe.shift or self.recipe.flip):
             yield "needs a second view of each row, and nothing augments these. Give a Dataset for training."
-        if CLASSES in needs and not problem.target.classes:
-            yield "is defined for classes only, and this is a regression."
+        if CLASSES in needs and not isinstance(problem.target, Classification):
+            yield f"is defined for classes only, and this is a {problem.target.name}."
         if FEATURES in needs and self.encoder == "linear":
-            yield "works on hidden features, which the linear encoder lacks. Use --encoder mlp."
+            yield f"works on hidden features, which the linear encoder lacks. Use {option('encoder', 'mlp')}."
         if GROUPS in needs and not problem.has_pairs:
-            yield "needs rows of one subject to pair. Name the column that they share with --group."
+            yield f"needs rows of one subject to pair. Name their shared column with {option('group')}."
         if (self.recipe.shift or self.recipe.flip) and problem.inputs != PIXELS:
             yield "cannot shift or flip these inputs. That is for networks that train on pixels."
         is_from_scratch = not (problem.fine_tunes or "lr" in self.recipe.given())
         if is_from_scratch and isinstance(self.encoder, nn.Module) and looks_pretrained(self.encoder):
             yield (
                 "would train your network from scratch, at a learning rate that undoes earlier training, and "
-                "it looks pretrained. Give finetune='all' or 'none' (--finetune), or a rate of your own, as "
-                "settings={'lr': 0.01} (--set lr=0.01)."
+                f"it looks pretrained. Give {option('finetune', 'all')} or {option('finetune', 'none')}, "
+                "or a rate of your own, as " + spelled("settings={'lr': 0.01}.", "--set lr=0.01.")
             )
 
     @property
     def uses_domains(self) -> bool:
+        """Return True for every method but plain ERM."""
         return type(self.method) is not ERM
 
     @property
     def changes_inputs(self) -> bool:
+        """Return whether this is Twins with a user's own `transform`."""
         return isinstance(self.method, TwinsERM) and type(self.method).transform is not TwinsERM.transform
 
     @property
     def weighs_classes(self) -> bool:
+        """Return whether the recipe draws the classes equally often."""
         return self.recipe.balance
 
     @property
     def needs_domains(self) -> bool:
+        """Return False if the method finds its contrast in a shortcut model or in groups instead."""
         return not self.method.needs() & {SHORTCUT, GROUPS}
 
     @property
     def n_checkpoints(self) -> int:
+        """Return the number of checkpoints that the recipe asks for."""
         return self.recipe.checkpoints
 
     @property
     def ensemble_size(self) -> int:
+        """Return how many of the best trials the recipe lets predict together."""
         return self.recipe.ensemble
 
     def checkpoint_steps(self, n_rows: int) -> list[int]:
+        """Return the steps of the checkpoints, which all come after the method's warm-up."""
         return checkpoint_steps(self.method, self.recipe, n_rows)
 
     def without_warmup(self) -> Self:
+        """Return the learner with its penalties on from the first step."""
         return self.fix({"warmup": 0}) if isinstance(self.method, Penalised) else self
 
     def stack_key(self, problem: Problem, n_rows: int) -> Hashable | None:
-        """Trials stack if they differ only in floats, and their network is small."""
+        """Return the settings that are not floats, or None if the method or the network cannot stack."""
         recipe = self.recipe
         weights = recipe.hidden * (problem.row_size + recipe.hidden + recipe.width)
         activations = (recipe.batch_size or n_rows) * recipe.hidden
@@ -192,21 +206,25 @@ class NeuralLearner(Learner):
         return tuple(value for value in self.values().values() if not isinstance(value, float))
 
     def cost(self, n_trials: int) -> float:
+        """Return the rough time of a stack, in which each trial adds a quarter of the fixed cost."""
         return 1 + n_trials / 4
 
     @contextmanager
     def computing(self, n_threads: int, device: str) -> Iterator[None]:
+        """Limit PyTorch's threads, and make a seed give the same bits on the device."""
         with torch_threads(n_threads), repeatable(torch.device(device)):
             yield
 
     def start(self, trials: Sequence[tuple[Self, int]], examples: Examples, seed: int, device: str) -> Run:
+        """Return the training of these trials as one stack."""
         stacked = [(learner.method, learner.recipe, number) for learner, number in trials]
-        return NetworkRun(Training(stacked, examples, self.encoder, seed, torch.device(device)))
+        return Training(stacked, examples, self.encoder, seed, torch.device(device))
 
 
 def _usual_recipe(problem: Problem) -> Recipe:
+    """Return the default recipe for the problem's protocol, inputs and encoder."""
     if problem.as_domainbed:
-        return domainbed_recipe.recipe_for(problem)
+        return DomainBedTuningRecipe() if problem.fine_tunes else DomainBedRecipe()
     if problem.inputs == EMBEDDINGS:
         return FeatureRecipe()
     if problem.fine_tunes:

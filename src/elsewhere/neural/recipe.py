@@ -1,9 +1,6 @@
-"""How a network is trained. Every neural method gets the same recipe, and the same draws from it.
+"""How a network is trained: the settings, their defaults for each kind of input, and the checkpoints.
 
-At which steps a trial is scored: only once its penalty has acted, and as often as ERM is.
-
-Until its warm-up ends a method is ERM, so an earlier checkpoint would credit the penalty with what ERM did.
-Selection, ensembles, pruning and the refit all choose among these steps, and need no rule of their own.
+Every neural method of a study gets the same recipe, and the same random draws from its search ranges.
 """
 
 import math
@@ -16,10 +13,19 @@ from elsewhere.core.settings import Settings, like, setting
 from elsewhere.neural.methods import DANN, Method, Penalised
 
 STAGES = 2001 / 600  # Ahuja et al. divide the rate by ten after every 600 of 2,001 steps
+UNPENALISED_SHARE = 0.1  # of the averaged weights, at most, at the first checkpoint
+LEAST_DELAY = 1.25  # times the warm-up: a step or two after it, the weights are still ERM's
+CROWDING = 5  # postponed checkpoints lie this many times closer than evenly spaced ones
 
 
 class Recipe(Settings):
-    """Every setting, with the defaults for a network of the user's own on a table."""
+    """Every setting of training, with the defaults for a network of the user's own on a table.
+
+    Attributes:
+        epochs: the passes over the rows when `steps` is 0.
+        step_range: the fewest and the most steps that those epochs may come to.
+        is_for_tuning: whether the encoder is pretrained, so that its batch norms keep their statistics.
+    """
 
     epochs: ClassVar[int] = 60
     step_range: ClassVar[tuple[int, int]] = (300, 2000)
@@ -60,33 +66,38 @@ class Recipe(Settings):
     bins: int = setting(16, "most quantile bins for a column, for mlp; 0 for none")
 
     def total_steps(self, n_rows: int) -> int:
+        """Return the length of a run on this many rows."""
         fewest, most = self.step_range
         return self.steps or min(max(self.epochs * n_rows // (self.batch_size or 1), fewest), most)
 
     def rows_in_a_step(self, n_domains: int) -> int:
+        """Return the number of rows in a batch, over all the domains."""
         return self.batch_size
 
     def stops(self, n_rows: int) -> list[int]:
-        """The checkpoints' steps. By default they are closer early on, where a small table peaks."""
+        """Return the steps of ERM's checkpoints. Quadratic spacing has more early, where small data peaks."""
         total, count, power = self.total_steps(n_rows), self.checkpoints, 1 if self.spacing == "even" else 2
         return sorted({math.ceil(total * n**power / count**power) for n in range(1, count + 1)})
 
-    @property
-    def repeats_one_batch(self) -> bool:
-        return not (self.batch_size or self.balance or self.emphasis > 1 or self.shift or self.flip)
-
-    def brief(self) -> Self:
-        """For the shortcut model. It has none of a trial's float settings, so that a stack can share it."""
-        kept = ("batch_size", "balance", "precision", "hidden", "width", "bins")
-        steps = min(self.shortcut_steps, self.steps or self.shortcut_steps)
-        plain = {"steps": steps, "checkpoints": 1, "emphasis": 1, "shift": 0, "flip": False}
-        plain |= {"check_shortcut": False}
-        return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
-
     def lr_factor(self, progress: float) -> float:
+        """Return the factor on the learning rate, once this share of the run is done."""
         if self.schedule == "stepped":
             return 0.1 ** math.floor(round(progress * STAGES, 9))
         return (1 + math.cos(math.pi * progress)) / 2 if self.schedule == "cosine" else 1.0
+
+    def brief(self) -> Self:
+        """Return the recipe for the shortcut model, which is short and has no augmentation.
+
+        It takes none of this trial's float settings, so that all the trials of a stack can share the model.
+        """
+        kept = ("batch_size", "balance", "precision", "hidden", "width", "bins")
+        steps = min(self.shortcut_steps, self.steps or self.shortcut_steps)
+        plain = {"steps": steps, "checkpoints": 1, "emphasis": 1, "check_shortcut": False, "shift": 0}
+        return type(self)().fix({name: getattr(self, name) for name in kept} | plain)
+
+    def searching(self, method: Method) -> Method:
+        """Return the method with the search ranges that go with this recipe. Here they are its own."""
+        return method
 
 
 class TableRecipe(Recipe):
@@ -161,13 +172,12 @@ class LinearRecipe(Recipe):
     ensemble: int = like(Recipe.ensemble, 1)
 
 
-UNPENALISED_SHARE = 0.1  # of the averaged weights, at most, at the first checkpoint
-LEAST_DELAY = 1.25  # times the warm-up: a step or two after it, the weights are still ERM's
-CROWDING = 5  # postponed checkpoints lie so many times closer than evenly spaced ones
-
-
 def checkpoint_steps(method: Method, recipe: Recipe, n_rows: int) -> list[int]:
-    """ERM's checkpoints, with the early ones postponed until just after the warm-up.
+    """Return the steps at which a trial is scored: ERM's, with the early ones postponed past the warm-up.
+
+    Until its warm-up ends a method is ERM, so an earlier checkpoint would credit the penalty with what ERM
+    did. Selection, ensembles, pruning and the refit all choose among these steps, and need no rule of their
+    own.
 
     >>> from elsewhere.neural.methods import ERM, IIB
     >>> checkpoint_steps(ERM(), Recipe(steps=1000), 1)
@@ -187,7 +197,7 @@ def checkpoint_steps(method: Method, recipe: Recipe, n_rows: int) -> list[int]:
 
 
 def ending_its_warmup(method: Method, total_steps: int) -> Method:
-    """The method, with a shorter warm-up if that would outlast a run of very few steps."""
+    """Return the method, with a shorter warm-up if its own would outlast a run of very few steps."""
     last = (total_steps - 1) / total_steps
     if isinstance(method, Penalised) and method.warmup > last:
         return method.fix({"warmup": last})
@@ -195,6 +205,7 @@ def ending_its_warmup(method: Method, total_steps: int) -> Method:
 
 
 def _unpenalised_steps(method: Method, total: int) -> int:
+    """Return how many steps of a run pass before the method's penalty first acts."""
     if isinstance(method, Penalised):  # in float32, as the loss compares them
         return bisect_left(range(total - 1), np.float32(method.warmup), key=lambda n: np.float32(n / total))
     return 1 if isinstance(method, DANN) and total > 1 else 0  # its weight rises from zero

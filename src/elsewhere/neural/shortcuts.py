@@ -1,7 +1,11 @@
-"""What a briefly trained model makes of each row. It has had time for the easiest cue only, so the rows
-that it gets wrong are those that contradict a shortcut, if there is one (Liu et al., 2021)."""
+"""Finding a shortcut with a briefly trained model, and deciding whether it is safe to train against it.
+
+A model that has trained for few steps has learnt only the easiest cue. If that cue is a shortcut, the rows
+that the model gets wrong are those that contradict it (Liu et al., 2021). Emphasis draws them more often.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -9,10 +13,10 @@ import torch
 from scipy.special import chdtrc
 from torch import Tensor
 
-from elsewhere.core.inputs import taken
 from elsewhere.core.types import Array
-from elsewhere.features.examples import Examples, Predictor
-from elsewhere.neural.losses import row_losses
+from elsewhere.features.examples import Examples
+from elsewhere.learners import Predictor
+from elsewhere.targets import Classification, Target
 
 # A model that is right less often has found no shortcut. It is only young, and cancelling it would cancel
 # all that there is to learn.
@@ -22,40 +26,41 @@ LEAST_GAIN, STANDARD_ERRORS = 0.1, 1.645  # what a second cue must add, outright
 MOST_ACCURACY_LOST = 0.03  # by cancelling a cue that holds equally in all domains
 SIGNIFICANCE = 0.01  # of a difference between the domains
 
-
 # Trains a brief model on some rows. Given the verdicts on those rows, it trains with their emphasis.
-Trainer: TypeAlias = Callable[[Examples, Tensor | None], Predictor | None]
+BriefTraining: TypeAlias = Callable[[Examples, Tensor | None], Predictor | None]
 
 
 def verdicts(predictor: Predictor | None, examples: Examples) -> Tensor:
-    """The probability of each row's class, or a regression's error. All alike if the model diverged."""
-    y = torch.tensor(examples.y)
+    """Return the probability that a model gives each row's class or, for other targets, each row's residual.
+
+    If the model diverged, all the verdicts are alike.
+    """
+    y, target = torch.tensor(examples.y), examples.target
     if predictor is None:
         return torch.ones(len(y))
     outputs = torch.from_numpy(predictor.outputs(examples.x))
-    return (outputs[:, 0] - y if y.is_floating_point() else (-row_losses(outputs, y)).exp()).nan_to_num()
+    if isinstance(target, Classification):
+        return (-target.torch_losses(outputs, y)).exp().nan_to_num()
+    return target.torch_residuals(outputs, y)[:, 0].nan_to_num()
 
 
-def emphases(shortcut: Array, are_classes: bool, most: int) -> Array:
-    """One over each row's likelihood, up to `most`. Among rows drawn so, the shortcut predicts nothing.
+def emphases(shortcut: Array, target: Target, most: int) -> Array:
+    """Return one over each row's likelihood under the shortcut model, up to `most`.
 
-    A regression's errors are taken to be Gaussian.
+    Among rows that are drawn in these proportions, the shortcut predicts nothing. Residuals are taken to be
+    Gaussian.
     """
-    shortcut = shortcut.astype(float)
-    if are_classes and not has_found_a_cue(shortcut):
+    likelihood = shortcut = shortcut.astype(float)
+    if not isinstance(target, Classification):
+        likelihood = np.exp(-(shortcut**2) / (2 * np.mean(shortcut**2) or 1))
+    elif not _has_found_a_cue(shortcut):
         return np.ones_like(shortcut)
-    likelihood = shortcut if are_classes else np.exp(-(shortcut**2) / (2 * np.mean(shortcut**2) or 1))
     weights: Array = 1 / np.maximum(likelihood, 1 / most)
     return weights
 
 
-def has_found_a_cue(shortcut: Array) -> bool:
-    """Return whether the shortcut model is right about the class of enough rows to have learnt a cue."""
-    return bool(np.mean(shortcut > 0.5) >= LEAST_SHARE_RIGHT)
-
-
 def is_safe_to_cancel(
-    examples: Examples, shortcut: Array, most: int, train: Trainer, rng: np.random.Generator
+    examples: Examples, shortcut: Array, most: int, train: BriefTraining, rng: np.random.Generator
 ) -> bool:
     """Return whether the easiest cue looks like a shortcut, and not like the cause of the class.
 
@@ -65,28 +70,29 @@ def is_safe_to_cancel(
 
     Args:
         examples: the training rows.
-        shortcut: the shortcut model's verdict on each.
+        shortcut: the shortcut model's verdict on each row.
         most: the largest emphasis.
         train: trains the brief models.
         rng: chooses the rows to judge on.
     """
     is_checked = rows_for_checking(examples, rng)
-    if not has_found_a_cue(shortcut) or (shortcut > 0.5).all() or len(np.unique(is_checked)) < 2:
+    if not _has_found_a_cue(shortcut) or (shortcut > 0.5).all() or len(np.unique(is_checked)) < 2:
         return False
-    seen, unseen = subset(examples, ~is_checked), subset(examples, is_checked)
+    plain = replace(examples, person=None, frozen_features=None)  # these models are never saved or tuned
+    seen, unseen = plain.take(np.flatnonzero(~is_checked)), plain.take(np.flatnonzero(is_checked))
     first = train(seen, None)
     second = train(seen, verdicts(first, seen))
-    cue_holds, second_holds = are_right(first, unseen), are_right(second, unseen)
+    cue_holds, second_holds = _are_right(first, unseen), _are_right(second, unseen)
     weights = 1 / np.maximum(verdicts(first, unseen).numpy(), 1 / most)
-    gain, error = gain_over_the_cue(cue_holds, second_holds, weights)
+    gain, error = _gain_over_the_cue(cue_holds, second_holds, weights)
     if gain <= max(LEAST_GAIN, STANDARD_ERRORS * error):
         return False
     # The first model may only have been young. Then as many steps without emphasis gain as much.
-    plain_holds = are_right(train(seen, torch.ones(len(seen.y))), unseen)
-    if gain <= gain_over_the_cue(cue_holds, plain_holds, weights)[0]:
+    plain_holds = _are_right(train(seen, torch.ones(len(seen.y))), unseen)
+    if gain <= _gain_over_the_cue(cue_holds, plain_holds, weights)[0]:
         return False
     costs_little = second_holds.mean() >= plain_holds.mean() - MOST_ACCURACY_LOST
-    return bool(costs_little) or varies_by_domain(shortcut > 0.5, examples.domain)
+    return bool(costs_little) or _varies_by_domain(shortcut > 0.5, examples.domain)
 
 
 def rows_for_checking(examples: Examples, rng: np.random.Generator) -> Array:
@@ -96,14 +102,12 @@ def rows_for_checking(examples: Examples, rng: np.random.Generator) -> Array:
     return is_checked
 
 
-def subset(examples: Examples, mask: Array) -> Examples:
-    """Return the inputs, targets and domains of the rows in a mask."""
-    rows = np.flatnonzero(mask)
-    domain = np.unique(examples.domain[rows], return_inverse=True)[1]
-    return Examples(taken(examples.x, rows), examples.y[rows], domain, examples.target)
+def _has_found_a_cue(shortcut: Array) -> bool:
+    """Return whether the shortcut model is right about the class of enough rows to have learnt a cue."""
+    return bool(np.mean(shortcut > 0.5) >= LEAST_SHARE_RIGHT)
 
 
-def are_right(predictor: Predictor | None, examples: Examples) -> Array:
+def _are_right(predictor: Predictor | None, examples: Examples) -> Array:
     """Return a mask of the rows whose class a model predicts. A model that diverged predicts none."""
     if predictor is None:
         return np.zeros(len(examples.y), bool)
@@ -112,7 +116,7 @@ def are_right(predictor: Predictor | None, examples: Examples) -> Array:
     return is_right
 
 
-def gain_over_the_cue(cue_holds: Array, model_holds: Array, weights: Array) -> tuple[float, float]:
+def _gain_over_the_cue(cue_holds: Array, model_holds: Array, weights: Array) -> tuple[float, float]:
     """Return how much a model knows that the first cue does not, from -1 to 1, and the standard error.
 
     A model of the cue alone that is right on a share p of the rows that agree with the cue is right on at
@@ -134,7 +138,7 @@ def gain_over_the_cue(cue_holds: Array, model_holds: Array, weights: Array) -> t
     return float(gain), float(np.sqrt(variance))
 
 
-def varies_by_domain(cue_holds: Array, domain: Array) -> bool:
+def _varies_by_domain(cue_holds: Array, domain: Array) -> bool:
     """Return whether a chi-squared test finds that the cue fails more often in some domains."""
     sizes, share = np.bincount(domain), cue_holds.mean()
     squares = np.sum(sizes * (np.bincount(domain, cue_holds) / sizes - share) ** 2)

@@ -1,11 +1,7 @@
-"""A network with all that its method adds to it: modules, optimisers for some of those, and state.
+"""Training many trials as one computation, with their weights as the rows of a matrix.
 
-Adam and SGD on a matrix of weights whose rows are trials.
-
-PyTorch's optimisers take one learning rate per tensor, and a stack needs one per row. The tests hold these
-equal to PyTorch's.
-
-Trials of one shape as one computation: their weights are the rows of a matrix.
+A `Trainee` is one trial's modules. A `Stack` runs the first trainee's modules on every row of weights, with
+`vmap`, and a `StackedOptimizer` moves the rows. A trial that trains alone is a stack of one.
 """
 
 import copy
@@ -24,13 +20,16 @@ from elsewhere.neural.methods.method import Batch, Method, Step, weights_of
 from elsewhere.neural.networks.network import Network, has_tied_weights, own_state
 from elsewhere.neural.recipe import Recipe
 
+MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
+FIRST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 500  # of the loss scale in float16
+
 
 class Trainee(nn.Module):
-    """All that one trial trains.
+    """Everything that one trial trains: a network, and the modules and optimisers that its method adds.
 
     Attributes:
         kept: the method's `step.state`.
-        updates: how many steps each of its optimisers has taken.
+        updates: how many steps each of the method's optimisers has taken.
     """
 
     def __init__(self, network: Network, method: Method, n_domains: int, device: torch.device) -> None:
@@ -51,7 +50,10 @@ class Trainee(nn.Module):
             optimizer.register_step_post_hook(lambda *_, name=name: updates.update([name]))
 
     def start_training(self, keeps_statistics: bool) -> None:
-        """A frozen layer stays in evaluation mode. So does a pretrained batch norm, as in DomainBed."""
+        """Put the modules in training mode, except for frozen layers.
+
+        With `keeps_statistics`, a pretrained encoder's batch norms stay in evaluation mode, as in DomainBed.
+        """
         self.train()
         for layer in self.modules():
             own = list(layer.parameters(recurse=False))
@@ -62,13 +64,14 @@ class Trainee(nn.Module):
                 layer.training = False
 
     def trainable(self) -> dict[str, Tensor]:
-        """The weights that the method's loss trains."""
+        """Return the weights that the method's loss trains: all but those of the method's own optimisers."""
         apart = {weight for optimizer in self.optimizers.values() for weight in weights_of(optimizer)}
         return {name: w for name, w in self.named_parameters() if w.requires_grad and w not in apart}
 
     def forward(
         self, method: Method, batch: Batch, drawn: dict[str, Tensor], progress: float
     ) -> dict[str, Tensor]:
+        """Return the method's loss and its logged terms for one batch, and keep its state for the next."""
         step = Step(batch, self.network, self.parts, drawn, progress, {}, self.kept, self.optimizers)
         terms = {"loss": method.loss(step), **step.terms}
         for name, value in self.kept.items():
@@ -81,13 +84,14 @@ class Trainee(nn.Module):
         return terms
 
     def require_updates(self, method: Method) -> None:
+        """Refuse a method that has reached the end without ever stepping one of its optimisers."""
         if idle := [name for name in self.optimizers if not self.updates[name]]:
             raise InputError(
                 f"{method.name} never stepped {listing(idle)}. Call step.update(name, loss) in its loss."
             )
 
     def own_state(self) -> tuple[Json, dict[str, Tensor]]:
-        """What the trainer's own optimiser does not hold, as numbers and as tensors."""
+        """Return the state that the `StackedOptimizer` does not hold, as numbers and as tensors."""
         values = self._in_place() | {f"kept/{name}": value for name, value in self.kept.items()}
         values |= {f"updates/{name}": count for name, count in self.updates.items()}
         for name, optimizer in self.optimizers.items():
@@ -98,49 +102,36 @@ class Trainee(nn.Module):
         return {name: value for name, value in values.items() if name not in tensors}, tensors
 
     def restore(self, stored: Mapping[str, Any], device: torch.device) -> None:
-        """From both halves of `own_state`."""
+        """Go on from the numbers and tensors of `own_state`, joined in one mapping."""
         for name, value in self._in_place().items():
             value.detach().copy_(stored[name])
-        self.kept |= {
-            n: v.to(device) if isinstance(v, Tensor) else v for n, v in _under("kept", stored).items()
-        }
-        self.updates.update(_under("updates", stored))
+        for name, kept in under("kept/", stored).items():
+            self.kept[name] = kept.to(device) if isinstance(kept, Tensor) else kept
+        self.updates.update(under("updates/", stored))
         for name, optimizer in self.optimizers.items():
-            moments = (
-                _under(f"moments/{name}/{index}", stored) for index in range(len(weights_of(optimizer)))
-            )
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(enumerate(moments))})
+            moments = {n: under(f"moments/{name}/{n}/", stored) for n in range(len(weights_of(optimizer)))}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
             for n, group in enumerate(optimizer.param_groups):
                 group["lr"] = stored[f"lr/{name}/{n}"]
 
     def _in_place(self) -> dict[str, Any]:
+        """Return the tensors that change without the `StackedOptimizer`: buffers, and weights kept apart."""
         shared = self.trainable()
         apart = {f"part.{n}": w for n, w in self.parts.named_parameters() if f"parts.{n}" not in shared}
         return dict(self.named_buffers(prefix="buffer")) | apart
 
 
-def _under(folder: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.removeprefix(f"{folder}/"): v for name, v in values.items() if name.startswith(f"{folder}/")}
-
-
-def _refuse_stray_optimizers(method: Method, parts: Mapping[str, object]) -> None:
-    """One that the trainer does not know would never step, and its part would be trained the wrong way."""
-    modules = (each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules())
-    holders: Iterable[Mapping[str, object]] = [parts, vars(method), vars(type(method)), *map(vars, modules)]
-    if any(isinstance(value, Optimizer) for holder in holders for value in holder.values()):
-        raise InputError(
-            f"{method.name} makes an optimiser in parts, where nothing would step it. Return it from "
-            "optimizers(self, parts), and call step.update(name, loss). See docs/own-method.md."
-        )
-
-
 class Stack:
-    """The trials differ in their weights and float settings. They share the first one's buffers."""
+    """Trials of one shape, which differ in their weights and float settings and share their buffers.
+
+    Attributes:
+        weights: the trainable weights `[trials, weights]`.
+        trainee: the first trial's modules, into which each row of weights is swapped.
+        floats: the value `[trials]` of each float setting of the method.
+    """
 
     def __init__(self, trainees: Sequence[Trainee], methods: Sequence[Method], device: torch.device) -> None:
-        rows = [
-            torch.cat([value.flatten() for value in trainee.trainable().values()]) for trainee in trainees
-        ]
+        rows = [torch.cat([value.flatten() for value in each.trainable().values()]) for each in trainees]
         self.weights = torch.stack(rows).detach().to(device).requires_grad_()
         self.trainee, self.method = trainees[0], copy.copy(methods[0])
         self.shapes = {name: value.shape for name, value in self.trainee.trainable().items()}
@@ -152,7 +143,7 @@ class Stack:
         }
 
     def terms(self, batch: Batch, drawn: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
-        """The loss and the logged terms, each with one value per trial."""
+        """Return the loss and the logged terms for one batch, each with one value for each trial."""
 
         def of_one(weights: dict[str, Tensor], floats: dict[str, Tensor]) -> dict[str, Tensor]:
             vars(self.method).update(floats)
@@ -168,11 +159,10 @@ class Stack:
         return {name: term[None] for name, term in of_one(self._named(self.weights[0]), floats).items()}
 
     def decay_divisors(self, progress: float) -> Tensor:
-        """For each trial, as a column."""
+        """Return a column with the number that each trial's L2 weight decay is divided by."""
         vars(self.method).update(self.floats)
-        return torch.as_tensor(self.method._decay_divisor(progress), device=self.weights.device).reshape(
-            -1, 1
-        )
+        divisors = torch.as_tensor(self.method.decay_divisor(progress), device=self.weights.device)
+        return divisors.reshape(-1, 1)
 
     def start_head(self, weight: Array, bias: Array) -> None:
         """Set every trial's linear head."""
@@ -181,12 +171,13 @@ class Stack:
             named[f"network.head.0.{name}"].copy_(torch.from_numpy(values))
 
     def network_state(self, weights: Tensor, statistics: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A copy of the network's part of one trial's weights and statistics, and of its other buffers."""
+        """Return a copy of the network's state, given one trial's weights and batch norm statistics."""
         trained = self._named(weights) | statistics
         state = own_state(self.trainee.network)
         return {name: trained.get(f"network.{name}", value).clone() for name, value in state.items()}
 
     def _named(self, weights: Tensor) -> dict[str, Tensor]:
+        """Return views of one row or of all the rows, with the names and shapes of the trainee's weights."""
         pieces = weights.split([shape.numel() for shape in self.shapes.values()], dim=-1)
         return {
             name: piece.view(weights.shape[:-1] + shape)
@@ -194,20 +185,23 @@ class Stack:
         }
 
 
-MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.9, 0.999, 1e-8
-FIRST_SCALE, STEPS_TO_DOUBLE = 2.0**12, 500
-
-
 class StackedOptimizer:
-    """The buffers of batch norm among `buffers` are averaged as the weights are, to go on fitting them."""
+    """AdamW, Adam or SGD on a matrix of weights whose rows are trials, with a running average of them.
+
+    PyTorch's optimisers take one learning rate for each tensor, and a stack needs one for each row. The tests
+    hold the results equal to PyTorch's.
+
+    Args:
+        weights: the matrix `[trials, weights]`, which is changed in place.
+        recipes: each trial's recipe.
+        buffers: the trainee's buffers. Batch norm's statistics are averaged too, to fit the averaged weights.
+    """
 
     def __init__(
         self, weights: Tensor, recipes: Sequence[Recipe], buffers: Iterable[tuple[str, Tensor]] = ()
     ) -> None:
         self.weights, self.kind, self.count = weights.detach(), recipes[0].optimizer, 0
-        rows = [
-            [recipe.lr, recipe.weight_decay, recipe.clip or torch.inf, recipe.averaging] for recipe in recipes
-        ]
+        rows = [[each.lr, each.weight_decay, each.clip or torch.inf, each.averaging] for each in recipes]
         self.lr, self.decay, self.clip, self.window = torch.tensor(rows).to(self.weights).split(1, dim=1)
         self.clips = any(recipe.clip for recipe in recipes)
         self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
@@ -218,14 +212,21 @@ class StackedOptimizer:
         self.statistics = {name: value.repeat(len(recipes), 1) for name, value in self.running.items()}
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return the tensors that a resumed run needs, each with one row for each trial."""
         tensors = {"weights": self.weights, "mean": self.mean, "square": self.square}
         return tensors | {"average": self.average} | self.statistics if self.averages else tensors
 
     def step(self, gradient: Tensor, lr_factor: float, decay_divisors: Tensor | None = None) -> None:
+        """Move the weights against a gradient `[trials, weights]`, and update their average.
+
+        Args:
+            gradient: the gradient of each trial's loss.
+            lr_factor: the schedule's factor on the learning rates.
+            decay_divisors: a column of numbers that the trials' weight decays are divided by.
+        """
         self.count += 1
-        self._descend(
-            gradient, lr_factor, self.decay if decay_divisors is None else self.decay / decay_divisors
-        )
+        decay = self.decay if decay_divisors is None else self.decay / decay_divisors
+        self._descend(gradient, lr_factor, decay)
         if self.averages:
             share = 1 / (1 + self.window * (self.count - 1))
             self.average.lerp_(self.weights, share)
@@ -233,6 +234,7 @@ class StackedOptimizer:
                 self.statistics[name].lerp_(value, share)
 
     def _descend(self, gradient: Tensor, lr_factor: float, decay: Tensor) -> None:
+        """Clip the gradient, apply the weight decay, and take one step of SGD or Adam."""
         lr = self.lr if lr_factor == 1 else self.lr * lr_factor
         if self.clips:
             gradient = gradient * (self.clip / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
@@ -250,15 +252,34 @@ class StackedOptimizer:
 
 
 class LossScale:
-    """Multiplies the loss so that small gradients survive float16. It halves when they overflow."""
+    """A factor on each trial's loss, so that small gradients survive float16. Overflow halves it."""
 
     def __init__(self, weights: Tensor) -> None:
         self.weights, self.scale = weights, torch.full_like(weights[:, :1], FIRST_SCALE).detach()
 
     def gradient(self, losses: Tensor) -> Tensor:
-        """Zero for a trial that overflowed. Finding that out here stalls no GPU."""
+        """Return the unscaled gradient, or zeros for a trial that overflowed. No value is read back."""
         scaled = torch.autograd.grad(losses @ self.scale[:, 0].clone(), self.weights)[0]
         is_finite = scaled.isfinite().all(1, keepdim=True)
         gradient = torch.where(is_finite, scaled / self.scale, 0)
         self.scale.mul_(torch.where(is_finite, 2 ** (1 / STEPS_TO_DOUBLE), 0.5))
         return gradient
+
+
+def under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries whose names start with a prefix, without that prefix."""
+    return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
+
+
+def _refuse_stray_optimizers(method: Method, parts: Mapping[str, object]) -> None:
+    """Refuse an optimiser that a method made outside `optimizers`.
+
+    The trainer would not know of it, and would train its part with the network's loss instead.
+    """
+    modules = (each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules())
+    holders: Iterable[Mapping[str, object]] = [parts, vars(method), vars(type(method)), *map(vars, modules)]
+    if any(isinstance(value, Optimizer) for holder in holders for value in holder.values()):
+        raise InputError(
+            f"{method.name} makes an optimiser in parts, where nothing would step it. Return it from "
+            "optimizers(self, parts), and call step.update(name, loss). See docs/own-method.md."
+        )

@@ -1,6 +1,8 @@
-"""The training loop.
+"""The one training loop, which every neural method goes through.
 
-The training loop as a run, which can pause after any step and go on in another process.
+Each step draws a batch (`sampling.py`), takes the gradient of the method's loss for all trials at once
+(`stacking.py`, or `closed_form.py` for a linear model), and moves the weights. At the steps that the recipe
+names, the trials are handed out as checkpoints.
 """
 
 import math
@@ -10,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -22,7 +23,8 @@ from elsewhere.core.loaders import prefetched
 from elsewhere.core.seeds import derive, generator
 from elsewhere.core.tensors import as_safetensors, parse_tensors
 from elsewhere.core.types import Json
-from elsewhere.features.examples import CUSTOM, Examples, Predictor
+from elsewhere.features.examples import CUSTOM, Examples
+from elsewhere.learners import Predictor
 from elsewhere.learners.learner import Checkpoint, Run
 from elsewhere.learners.linear import fitted_head
 from elsewhere.neural.closed_form import ClosedForm, has_closed_form
@@ -34,21 +36,32 @@ from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.networks.numpy_predictor import TableNetwork, is_for_tables
 from elsewhere.neural.networks.torch_predictor import FittedNetwork
 from elsewhere.neural.recipe import Recipe, checkpoint_steps, ending_its_warmup
-from elsewhere.neural.sampling import Sampler
+from elsewhere.neural.sampling import Sampler, repeats_one_batch
 from elsewhere.neural.shortcuts import is_safe_to_cancel, verdicts
-from elsewhere.neural.stacking import LossScale, Stack, StackedOptimizer, Trainee
+from elsewhere.neural.stacking import LossScale, Stack, StackedOptimizer, Trainee, under
+from elsewhere.targets import Classification
 
 CPU = torch.device("cpu")
-FULL_BATCH_PAIRINGS = 16
-
-Tensors: TypeAlias = dict[str, Tensor]
+FULL_BATCH_PAIRINGS = 16  # over which the closed form of Twins averages, when every step has all the rows
 
 
-class Training:
-    """Trials that differ only in float settings. They can stop after any step, and go on in another process.
+class Training(Run):
+    """A run of some trials that differ only in float settings.
 
-    A trial is a method, a recipe and its number in the search, which seeds its initial weights.
-    `stops` has the steps of each trial's checkpoints, which differ where their warm-ups do.
+    It can pause after any step, and go on in another process with the same results.
+
+    Args:
+        trials: each trial's method, its recipe, and its number in the search, which seeds its first weights.
+        examples: the training rows.
+        encoder: a built-in encoder's name, or a module.
+        seed: the source of all the run's randomness.
+        device: where it trains.
+
+    Attributes:
+        stops: the steps of each trial's checkpoints, which differ where the trials' warm-ups do.
+        terms: each trial's logged terms, as their part so far of the mean up to its next checkpoint.
+        shortcut: the shortcut model's verdict on each row, once it has been needed.
+        is_emphasised: what `check_shortcut` has decided, or None if there was no check.
     """
 
     def __init__(
@@ -60,190 +73,245 @@ class Training:
         device: torch.device = CPU,
     ) -> None:
         methods, recipes, numbers = zip(*trials, strict=True)
-        self.method, self.recipe, self.device, self.seed = methods[0], recipes[0], device, seed
+        self.method, self.recipe = methods[0], recipes[0]
+        self.examples, self.encoder, self.seed, self.device = examples, encoder, seed, device
         self.architecture = describe(encoder, self.method, self.recipe, examples)
         self.total_steps: int = self.recipe.total_steps(len(examples.y))
         self.stops = [checkpoint_steps(method, recipe, len(examples.y)) for method, recipe, _ in trials]
         self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
-        self.examples, self.encoder = examples, encoder
-        self.shortcut: Tensor | None = None
-        self.is_emphasised: bool | None = None  # what `check_shortcut` has decided
+
         with borrowed_generator([device] if device.type == "cuda" else []):
             trainees = [self._trainee(number) for number in numbers]
         self.stack = Stack(trainees, [ending_its_warmup(m, self.total_steps) for m in methods], device)
         self.optimizer = StackedOptimizer(self.stack.weights, recipes, self.stack.trainee.named_buffers())
         self.loss_scale = LossScale(self.stack.weights) if self.recipe.precision == "half" else None
-        self.terms: Tensors = {}  # each trial's means over the steps up to its next checkpoint, so far
-        self.step_seconds: list[float] = []
+        self.in_closed_form = (encoder, device) == ("linear", CPU) and has_closed_form(self.method, examples)
+        self._full_batch: ClosedForm | None = None
 
-        shape = examples.x.shape[1:], examples.target.n_outputs, examples.n_domains
-        self.in_closed_form = (
-            (encoder, device) == ("linear", CPU)
-            and not isinstance(examples.x, Stream)
-            and has_closed_form(self.method, *shape)
-        )
-        self.floats = {name: values.cpu().numpy() for name, values in self.stack.floats.items()}
-        self.full_batch: ClosedForm | None = None
+        self.terms: dict[str, Tensor] = {}
+        self.shortcut: Tensor | None = None
+        self.is_emphasised: bool | None = None
+        self.step_seconds: list[float] = []
+        self.n_weights = self.stack.weights.shape[1]
+        self.in_step = all(stops == self.stops[0] for stops in self.stops)
+
+    # Training.
+
+    def __iter__(self) -> Iterator[list[Checkpoint]]:
+        """Train to the end, and yield the checkpoints of each step that has some."""
+        while not self.is_finished:
+            yield self.advance()
+
+    def advance(self, deadline: float = math.inf) -> list[Checkpoint]:
+        """Train until some trials are at a checkpoint, and return those. Past the deadline, return none."""
+        starts = [max((step for step in stops if step <= self.step), default=0) for stops in self.stops]
+        ends = [min(step for step in stops if step > self.step) for stops in self.stops]
+        stop, share_of_mean = min(ends), 1 / torch.tensor(np.subtract(ends, starts), device=self.device)
+        if self.step == 0:
+            self._start_head()
+        batches = self.batches
+        self.stack.trainee.start_training(keeps_statistics=self.recipe.is_for_tuning)
+        dropout_seed, now = derive(self.seed, "dropout"), time.perf_counter()
+        with repeatable(self.device), torch.enable_grad(), np.errstate(all="ignore"):
+            while True:
+                if self.in_closed_form:
+                    gradient = self._closed_gradient(next(batches), logged=self.step + 1 == stop)
+                else:
+                    self._reseed(dropout_seed + self.step)
+                    gradient = self._gradient(next(batches), share_of_mean)
+                done = self._share_done
+                divisors = None if self.recipe.optimizer == "adamw" else self.stack.decay_divisors(done)
+                self.optimizer.step(gradient, self.recipe.lr_factor(done), divisors)
+                before, now = now, time.perf_counter()
+                self.step_seconds.append(now - before)
+                if self.step == stop:
+                    return self._checkpoints()
+                if now > deadline:
+                    return []
 
     @property
     def step(self) -> int:
+        """Return the number of steps taken so far."""
         return self.optimizer.count
 
     @property
-    def progress(self) -> float:
-        return self.step / self.total_steps
+    def is_finished(self) -> bool:
+        """Return whether the last step has been taken."""
+        return self.step == self.total_steps
 
-    def step_of(self, checkpoint: int) -> int:
-        """The step by which every trial has reached a checkpoint, or its own last one."""
-        return max(stops[: checkpoint + 1][-1] for stops in self.stops)
+    def progress(self, checkpoint: int) -> float:
+        """Return the steps so far, as a share of those that bring every trial to a checkpoint or its end."""
+        return self.step / max(stops[: checkpoint + 1][-1] for stops in self.stops)
 
     @cached_property
     def batches(self) -> Iterator[Batch]:
-        """Draw the steps' batches. They are made on first use, so `restore` can bring the verdicts first."""
-        needs, recipe, examples = self.method.needs(), self.recipe, self.examples
-        if self.shortcut is None and (recipe.emphasis > 1 or SHORTCUT in needs):
-            self.shortcut = verdicts(self._brief_model(examples, None), examples)
-            if recipe.check_shortcut and recipe.emphasis > 1 and examples.target.classes:
-                rng = generator(self.seed, "check")
-                self.is_emphasised = is_safe_to_cancel(
-                    examples, self.shortcut.numpy(), recipe.emphasis, self._brief_model, rng
-                )
-        if self.is_emphasised is False:
-            recipe = recipe.fix({"emphasis": 1})
-        sampler = Sampler(examples, recipe, self.shortcut, needs, self.seed)
+        """Return the batches of the remaining steps, after training the shortcut model if it is needed.
+
+        They are made on first use, so that `restore` can bring back the shortcut model's verdicts first.
+        """
+        needs = self.method.needs()
+        if self.shortcut is None and (self.recipe.emphasis > 1 or SHORTCUT in needs):
+            self._find_shortcut()
+        recipe = self.recipe.fix({"emphasis": 1}) if self.is_emphasised is False else self.recipe
+        sampler = Sampler(self.examples, recipe, self.shortcut, needs, self.seed)
         if isinstance(self.examples.x, Stream):
             return prefetched(sampler.at, range(self.step, self.total_steps), self.device)
         # With `self` in it, the generator would form a cycle, and keep the rows and weights after the run.
         draw = partial(sampler.draw, self.generators["batches"], self.generators["partners"])
         return (draw() for _ in count())
 
-    def _brief_model(self, examples: Examples, shortcut: Tensor | None) -> Predictor | None:
-        """Train a shortcut model. Given such a model's verdicts, train twice as long and with emphasis."""
-        recipe = self.recipe.brief()
-        if shortcut is not None:
-            recipe = recipe.fix({"steps": 2 * recipe.steps, "emphasis": self.recipe.emphasis})
-        seed = derive(self.seed, SHORTCUT) if shortcut is None else derive(self.seed, SHORTCUT, "second")
-        training = Training([(ERM(), recipe, 0)], examples, self.encoder, seed, self.device)
-        training.shortcut = shortcut
-        ((found,),) = training
-        return found.predictor
+    # What has been learnt.
+
+    def predictor(self, row: int) -> FittedNetwork:
+        """Return one trial's network, with its averaged weights as they are now."""
+        statistics = {name: rows[row] for name, rows in self.optimizer.statistics.items()}
+        return self.fitted(self.stack.network_state(self.optimizer.average[row], statistics))
+
+    def fitted(self, state: dict[str, Tensor]) -> FittedNetwork:
+        """Return this run's network with the given weights and buffers."""
+        on_device = {name: value.to(self.device) for name, value in state.items()}
+        return FittedNetwork(self.architecture, self.stack.trainee.network, on_device)
+
+    def served(self, row: int) -> Predictor:
+        """Return one trial for a saved model: in NumPy if it is a built-in network on a table."""
+        fitted = self.predictor(row).on("cpu")
+        if not is_for_tables(self.architecture):
+            return fitted
+        with borrowed_generator():
+            as_built = build_network(self.architecture)
+        if repr(fitted.network) != repr(as_built):  # a method's `parts` changed it
+            return fitted
+        return TableNetwork(self.architecture, {name: value.numpy() for name, value in fitted.state.items()})
+
+    # Pausing and resuming.
+
+    def state(self, kept: Mapping[int, Predictor]) -> tuple[Json, bytes]:
+        """Return the counters and generators as JSON, and the weights and moments as a safetensors file."""
+        method_numbers, method_tensors = self.stack.trainee.own_state()
+        tensors = self._by_trial() | method_tensors | {f"term.{n}": term for n, term in self.terms.items()}
+        if self.shortcut is not None:
+            tensors[SHORTCUT] = self.shortcut
+        for row, predictor in kept.items():
+            assert isinstance(predictor, FittedNetwork)
+            tensors |= {f"kept{row}.{name}": value for name, value in predictor.state.items()}
+        about: Json = {"step": self.step, "terms": list(self.terms), "method": method_numbers}
+        about |= {name: rng.bit_generator.state for name, rng in self.generators.items()}
+        about["is_emphasised"] = self.is_emphasised
+        about["towards"] = min(bisect_left(stops, self.step) for stops in self.stops)
+        return about, as_safetensors(tensors)
+
+    def restore(self, about: Json, content: bytes, rows: Sequence[int]) -> dict[int, Predictor]:
+        """Go on from a `state` in which these trials had the given rows, and return their kept networks."""
+        tensors = parse_tensors(content)
+        self.optimizer.count, self.shortcut = about["step"], tensors.get(SHORTCUT)
+        self.is_emphasised = about.get("is_emphasised")
+        for name, rng in self.generators.items():
+            rng.bit_generator.state = about[name]
+        for name, value in self._by_trial().items():
+            value.copy_(tensors[name][list(rows)])
+        self.stack.trainee.restore(tensors | about.get("method", {}), self.device)
+        self.terms = {name: tensors[f"term.{name}"][list(rows)].to(self.device) for name in about["terms"]}
+        kept = (under(f"kept{earlier}.", tensors) for earlier in rows)
+        return {row: self.fitted(state) for row, state in enumerate(kept) if state}
+
+    def _by_trial(self) -> dict[str, Tensor]:
+        """Return the tensors of the run's state that have one row for each trial."""
+        return self.optimizer.tensors() | ({"loss scale": self.loss_scale.scale} if self.loss_scale else {})
+
+    # Before the first step.
 
     def _trainee(self, number: int) -> Trainee:
+        """Return a new network and its method's parts, with the first weights of the trial of this number."""
         self._reseed(derive(self.seed, "weights", number))
         custom = None if isinstance(self.encoder, str) else self.encoder
         network = build_network(self.architecture, custom, self.device)
         network.training_type = TRAINING_TYPES.get(self.recipe.precision)
         return Trainee(network, self.method, self.examples.n_domains, self.device)
 
-    def _reseed(self, seed: int) -> None:
-        (torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed)(seed)
-
     def _start_head(self) -> None:
-        """Here, and not where the split is prepared, since all other work would wait for it there."""
+        """Start a backbone's head from a linear model of its frozen features, if the examples have those.
+
+        The model is fitted here, since all other work would wait for it where the split is prepared.
+        """
         if self.architecture.head == "linear" and (head := fitted_head(self.examples)):
             self.stack.start_head(*head)
             self.optimizer.average.copy_(self.optimizer.weights)
 
-    def advance(self, deadline: float = math.inf) -> list[Checkpoint] | None:
-        """Train until some trials are at a checkpoint. None if `time.perf_counter` passes the deadline."""
-        starts = [max((step for step in stops if step <= self.step), default=0) for stops in self.stops]
-        ends = [min(step for step in stops if step > self.step) for stops in self.stops]
-        stop, share = min(ends), 1 / torch.tensor(np.subtract(ends, starts), device=self.device)
-        if self.step == 0:
-            self._start_head()
-        drawn = self.batches
-        self.stack.trainee.start_training(keeps_statistics=self.recipe.is_for_tuning)
-        dropout, now = derive(self.seed, "dropout"), time.perf_counter()
-        with repeatable(self.device), torch.enable_grad(), np.errstate(all="ignore"):
-            while True:
-                if self.in_closed_form:
-                    gradient = self._closed_gradient(next(drawn), logged=self.step + 1 == stop)
-                else:
-                    self._reseed(dropout + self.step)
-                    gradient = self._gradient(next(drawn), share)
-                divisors = (
-                    self.stack.decay_divisors(self.progress) if self.recipe.optimizer != "adamw" else None
-                )
-                self.optimizer.step(gradient, self.recipe.lr_factor(self.progress), divisors)
-                before, now = now, time.perf_counter()
-                self.step_seconds.append(now - before)
-                if self.step == stop:
-                    return self._checkpoint()
-                if now > deadline:
-                    return None
+    def _find_shortcut(self) -> None:
+        """Get the shortcut model's verdicts and, if the recipe asks, decide whether emphasis is safe."""
+        recipe, examples = self.recipe, self.examples
+        self.shortcut = verdicts(self._brief_model(examples, None), examples)
+        if recipe.check_shortcut and recipe.emphasis > 1 and isinstance(examples.target, Classification):
+            rng = generator(self.seed, "check")
+            self.is_emphasised = is_safe_to_cancel(
+                examples, self.shortcut.numpy(), recipe.emphasis, self._brief_model, rng
+            )
 
-    def now(self, row: int) -> FittedNetwork:
-        statistics = {name: rows[row] for name, rows in self.optimizer.statistics.items()}
-        return self.fitted(self.stack.network_state(self.optimizer.average[row], statistics))
+    def _brief_model(self, examples: Examples, shortcut: Tensor | None) -> Predictor | None:
+        """Train a shortcut model. Given an earlier one's verdicts, train twice as long and with emphasis."""
+        recipe, seed = self.recipe.brief(), derive(self.seed, SHORTCUT)
+        if shortcut is not None:
+            recipe = recipe.fix({"steps": 2 * recipe.steps, "emphasis": self.recipe.emphasis})
+            seed = derive(self.seed, SHORTCUT, "second")
+        training = Training([(ERM(), recipe, 0)], examples, self.encoder, seed, self.device)
+        training.shortcut = shortcut
+        (last,) = training.advance()
+        return last.predictor
 
-    def fitted(self, state: Tensors) -> FittedNetwork:
-        on_device = {name: value.to(self.device) for name, value in state.items()}
-        return FittedNetwork(self.architecture, self.stack.trainee.network, on_device)
+    # One step.
 
-    def state(self) -> tuple[Json, Tensors]:
-        """All that `restore` needs."""
-        counters: Json = {name: rng.bit_generator.state for name, rng in self.generators.items()}
-        terms = {f"term.{name}": term for name, term in self.terms.items()}
-        numbers, of_method = self.stack.trainee.own_state()
-        tensors = self._by_trial() | terms | of_method
-        if self.shortcut is not None:
-            tensors[SHORTCUT] = self.shortcut
-        counters |= {"is_emphasised": self.is_emphasised}
-        return {"step": self.step, "terms": list(self.terms), "method": numbers, **counters}, tensors
+    @property
+    def _share_done(self) -> float:
+        """Return the share of the run's steps that have been taken."""
+        return self.step / self.total_steps
 
-    def restore(self, counters: Json, tensors: Tensors, rows: Sequence[int]) -> None:
-        """Go on from a state in which these trials were the given rows."""
-        self.optimizer.count, self.shortcut = counters["step"], tensors.get(SHORTCUT)
-        self.is_emphasised = counters.get("is_emphasised")
-        for name, rng in self.generators.items():
-            rng.bit_generator.state = counters[name]
-        for name, value in self._by_trial().items():
-            value.copy_(tensors[name][list(rows)])
-        self.stack.trainee.restore(tensors | counters.get("method", {}), self.device)
-        self.terms = {name: tensors[f"term.{name}"][list(rows)].to(self.device) for name in counters["terms"]}
+    def _reseed(self, seed: int) -> None:
+        """Seed the global generator, from which layers draw their first weights and their dropout."""
+        (torch.default_generator.manual_seed if self.device == CPU else torch.manual_seed)(seed)
 
-    def _by_trial(self) -> Tensors:
-        return self.optimizer.tensors() | ({"loss scale": self.loss_scale.scale} if self.loss_scale else {})
-
-    def _sample(self, batch: Batch, rng: np.random.Generator) -> Tensors:
-        """NumPy draws in float64, which the network does not use, and MPS lacks."""
+    def _sample(self, batch: Batch, rng: np.random.Generator) -> dict[str, Tensor]:
+        """Return the method's random draws on the device. NumPy's float64, which MPS lacks, is narrowed."""
         drawn = self.method.sample(batch, self.stack.trainee.network.width, rng)
         tensors = {name: torch.as_tensor(value) for name, value in drawn.items()}
         return {n: (t.float() if t.dtype == torch.float64 else t).to(self.device) for n, t in tensors.items()}
 
-    def _gradient(self, batch: Batch, share: Tensor) -> Tensor:
+    def _gradient(self, batch: Batch, share_of_mean: Tensor) -> Tensor:
+        """Return the gradient `[trials, weights]` by autograd, and add this step's share to the terms."""
         moved = batch.to(self.device)
         if self.device == CPU:
-            batch = moved
-        elif type(self.method) in METHODS:  # their draws read no inputs, which may so stay bytes here
-            batch = replace(batch, partner=moved.partner)
+            on_cpu = moved
+        elif type(self.method) in METHODS:  # their draws read no inputs, which can therefore stay bytes here
+            on_cpu = replace(batch, partner=moved.partner)
         else:
-            batch = batch.to(CPU)
-        terms = self.stack.terms(moved, self._sample(batch, self.generators["noise"]), self.progress)
-        self.terms |= {name: self.terms.get(name, 0) + share * term.detach() for name, term in terms.items()}
+            on_cpu = batch.to(CPU)
+        terms = self.stack.terms(moved, self._sample(on_cpu, self.generators["noise"]), self._share_done)
+        for name, term in terms.items():
+            self.terms[name] = self.terms.get(name, 0) + share_of_mean * term.detach()
         if self.loss_scale:
             return self.loss_scale.gradient(terms["loss"])
         return torch.autograd.grad(terms["loss"].sum(), self.stack.weights)[0]
 
     def _closed_gradient(self, batch: Batch, logged: bool) -> Tensor:
-        if not self.recipe.repeats_one_batch:
+        """Return the gradient `[trials, weights]` in closed form. If `logged`, keep this step's terms."""
+        if not repeats_one_batch(self.examples, self.recipe):
             form = self._closed_form(batch, self.generators["noise"], 1)
         else:  # drawing pairs would cost far more than the step, so a full batch keeps its first ones
-            form = self.full_batch = self.full_batch or self._closed_form(
+            form = self._full_batch = self._full_batch or self._closed_form(
                 batch, generator(self.seed, "noise"), FULL_BATCH_PAIRINGS
             )
-        gradient, terms = form(self.optimizer.weights.numpy().astype(float), self.progress, logged)
+        gradient, terms = form(self.optimizer.weights.numpy().astype(float), self._share_done, logged)
         self.terms = {name: torch.from_numpy(term) for name, term in terms.items()}
         return torch.from_numpy(gradient.astype(np.float32))
 
-    def _closed_form(self, batch: Batch, rng: np.random.Generator, pairings: int) -> ClosedForm:
-        draws = range(pairings if isinstance(self.method, TwinsERM) else 0)
-        return ClosedForm(
-            self.method, self.floats, batch, [self._sample(batch, rng)["partner"] for _ in draws]
-        )
+    def _closed_form(self, batch: Batch, rng: np.random.Generator, n_pairings: int) -> ClosedForm:
+        """Return a batch's loss in closed form. For Twins, it is averaged over `n_pairings` draws."""
+        draws = range(n_pairings if isinstance(self.method, TwinsERM) else 0)
+        pairings = [self._sample(batch, rng)["partner"] for _ in draws]
+        return ClosedForm(self.method, self.stack.floats, batch, pairings)
 
-    def _checkpoint(self) -> list[Checkpoint]:
-        if self.progress == 1:
+    def _checkpoints(self) -> list[Checkpoint]:
+        """Return the checkpoints that are due at this step, and start their trials' terms again from zero."""
+        if self.is_finished:
             self.stack.trainee.require_updates(self.method)
         terms, due = self.terms, [self.step in stops for stops in self.stops]
         restarts = torch.tensor(due, device=self.device)
@@ -254,21 +322,22 @@ class Training:
             Checkpoint(
                 row,
                 self.step,
-                self.now(row) if finite[row] else None,
+                self.predictor(row) if finite[row] else None,
                 {name: term[row].item() for name, term in terms.items()} | decided,
             )
             for row in range(len(due))
             if due[row]
         ]
 
-    def __iter__(self) -> Iterator[list[Checkpoint]]:
-        """At each remaining step that has a checkpoint, the trials whose checkpoint it is."""
-        while self.progress < 1:
-            yield self.advance() or []
+    now = predictor
 
 
 def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples) -> Architecture:
+    """Return the architecture of the network that a method trains on these examples."""
     name, x = encoder if isinstance(encoder, str) else CUSTOM, examples.x
+    knots = (
+        quantile_knots(x, recipe.bins, examples.person) if name == "mlp" and isinstance(x, np.ndarray) else ()
+    )
     return Architecture(
         encoder=name,
         shape=x.shape[1:],
@@ -276,59 +345,7 @@ def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples:
         head=method.head_kind() or ("none" if name == "linear" else "linear"),
         width=recipe.width,
         hidden=recipe.hidden,
-        knots=quantile_knots(x, recipe.bins, examples.person)
-        if name == "mlp" and isinstance(x, np.ndarray)
-        else (),
+        knots=knots,
         context=method.context,
         context_rows=method.values().get("context_rows", 0),
     )
-
-
-class NetworkRun(Run):
-    def __init__(self, training: Training) -> None:
-        self.training, self.step_seconds = training, training.step_seconds
-        self.n_weights = training.stack.weights.shape[1]
-        self.in_step = all(stops == training.stops[0] for stops in training.stops)
-
-    @property
-    def is_finished(self) -> bool:
-        return self.training.progress == 1
-
-    def progress(self, checkpoint: int) -> float:
-        return self.training.step / self.training.step_of(checkpoint)
-
-    def advance(self, deadline: float) -> list[Checkpoint]:
-        return self.training.advance(deadline) or []
-
-    def predictor(self, row: int) -> FittedNetwork:
-        return self.training.now(row)
-
-    def served(self, row: int) -> Predictor:
-        fitted = self.predictor(row).on("cpu")
-        if not is_for_tables(fitted.architecture):
-            return fitted
-        with borrowed_generator():
-            as_built = build_network(fitted.architecture)
-        if repr(fitted.network) != repr(as_built):  # a method's `parts` changed it
-            return fitted
-        return TableNetwork(
-            fitted.architecture, {name: value.numpy() for name, value in fitted.state.items()}
-        )
-
-    def state(self, kept: Mapping[int, Predictor]) -> tuple[Json, bytes]:
-        counters, tensors = self.training.state()
-        for row, predictor in kept.items():
-            assert isinstance(predictor, FittedNetwork)
-            tensors |= {f"kept{row}.{name}": value for name, value in predictor.state.items()}
-        towards = min(bisect_left(stops, self.training.step) for stops in self.training.stops)
-        return counters | {"towards": towards}, as_safetensors(tensors)
-
-    def restore(self, about: Json, content: bytes, rows: Sequence[int]) -> dict[int, Predictor]:
-        tensors, kept = parse_tensors(content), dict[int, Predictor]()
-        self.training.restore(about, tensors, rows)
-        for row, prefix in enumerate(f"kept{earlier}." for earlier in rows):
-            if state := {
-                n.removeprefix(prefix): value for n, value in tensors.items() if n.startswith(prefix)
-            }:
-                kept[row] = self.training.fitted(state)
-        return kept

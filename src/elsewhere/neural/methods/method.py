@@ -1,8 +1,7 @@
-"""The contract between a method, which says what to minimise, and the trainer, which does it.
+"""The contract between a method, which says what to minimise, and the trainer, which minimises it.
 
-The rows of one training step.
-
-The risk alone, and the base of the methods that add penalties to it.
+At each step the trainer draws a `Batch`, and calls the `Method`'s `loss` with a `Step`. `ERM` returns the
+plain risk, and `Penalised` is the base of the methods that add a penalty to it.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,32 +18,43 @@ from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.loaders import floats_on
 from elsewhere.core.settings import Settings, setting
 from elsewhere.core.types import Json
-from elsewhere.neural.losses import row_losses
 from elsewhere.neural.networks.network import Network
-from elsewhere.neural.penalties.distances import means, membership
+from elsewhere.neural.penalties.moments import means, membership
+from elsewhere.targets import Target
+
+# What a method may need. See `Method.needs`.
+CLASSES, FEATURES, SHORTCUT, GROUPS, VIEWS = NEEDS = ("classes", "features", "shortcut", "groups", "views")
+
+# A class that overrides any of these must itself say whether it stacks.
+_OWN_CODE = {"loss", "sample", "transform", "optimizers"}
+
+Term = TypeVar("Term")
 
 
 @dataclass(frozen=True)
 class Batch:
     """The rows of one training step, which a method finds in `step.batch`.
 
-    Domains may differ in size, and any class may be absent.
+    Domains may differ in size, and any class may be absent. Rows that have weights were drawn in proportion
+    to them, so every row of a batch counts once.
 
     Attributes:
         x: the preprocessed inputs `[n, ...]`.
-        y: class indices `[n]`, or a regression's targets.
+        y: the encoded targets `[n]`: class indices, or a regression's standardised values.
         domain: each row's domain `[n]`, as an index below `n_domains`.
         index: each row's place `[n]` among the training rows.
         n_domains: the number of training domains.
-        shortcut: what a briefly trained model makes of each row `[n]`, if the method needs that: the
-            probability that it gives the row's class, or its error in a regression.
-        partner: the inputs `[n, ...]` of another row of each row's group, if the method needs those.
-        second_view: the same rows `[n, ...]` under another draw of the augmentation, if it needs that.
+        target: the kind of outcome, which gives the loss.
+        shortcut: a briefly trained model's verdict `[n]` on each row, if the method needs it: the
+            probability that it gives the row's class, or else its residual.
+        partner: the inputs `[n, ...]` of another row of each row's group, if the method needs them.
+        second_view: the same rows `[n, ...]` under another draw of the augmentation, if it needs them.
 
     >>> import torch
     >>> from elsewhere.neural.methods.method import Batch
+    >>> from elsewhere.targets import Classification
     >>> y, domain = torch.tensor([0, 1, 1]), torch.tensor([0, 0, 1])
-    >>> batch = Batch(torch.zeros(3, 5), y, domain, index=torch.arange(3), n_domains=2)
+    >>> batch = Batch(torch.zeros(3, 5), y, domain, torch.arange(3), 2, Classification(("no", "yes")))
     >>> batch.y[batch.domain == 0]
     tensor([0, 1])
     """
@@ -54,41 +64,31 @@ class Batch:
     domain: Tensor
     index: Tensor
     n_domains: int
+    target: Target
     shortcut: Tensor | None = None
     partner: Tensor | None = None
     second_view: Tensor | None = None
 
     def to(self, device: torch.device) -> Self:
-        """On a device, with any pixels that came as bytes turned into floats there."""
+        """Return the batch on a device. Pixels that came as bytes are turned into floats there."""
         return self._with(lambda part: floats_on(part, device))
 
     def pin_memory(self) -> Self:
-        """In memory from which a GPU copies by itself. PyTorch's loader calls this."""
+        """Return the batch in memory from which a GPU copies by itself. PyTorch's loader calls this."""
         return self._with(Tensor.pin_memory)
 
     def _with(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Return a copy with `change` applied to each tensor."""
         changed: Json = {name: change(part) for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **changed)
-
-
-# What a method may need. See `Method.needs`.
-CLASSES, FEATURES, SHORTCUT, GROUPS, VIEWS = NEEDS = ("classes", "features", "shortcut", "groups", "views")
-
-_OWN_CODE = {"loss", "sample", "transform", "optimizers"}
-
-Term = TypeVar("Term")
-
-
-def weights_of(optimizer: Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 @dataclass
 class Step:
     """What `Method.loss` is given: one training step's rows, and the network's outputs for them.
 
-    The trainer makes one for each batch. A risk is a mean of the task's loss: cross-entropy, or squared
-    error for a regression.
+    The trainer makes one for each batch. A risk is a mean of the target's loss, such as cross-entropy for
+    classes or squared error for a regression.
 
     Attributes:
         batch: the step's `n` rows.
@@ -120,22 +120,26 @@ class Step:
 
     @cached_property
     def z(self) -> Tensor:
-        """The encoder's output `[n, width]` for the batch."""
+        """Return the encoder's output `[n, width]` for the batch."""
         return self.network.encode(self.batch.x, self._domain_means)
 
     @cached_property
     def outputs(self) -> Tensor:
-        """The head's logits or values `[n, k]` for the batch. Two classes share one logit."""
+        """Return the head's logits or values `[n, k]` for the batch. Two classes share one logit."""
         outputs: Tensor = self.network.head(self.z)
         return outputs
 
+    def row_losses(self, outputs: Tensor) -> Tensor:
+        """Return each row's loss `[n]`, given outputs `[n, k]` for the batch."""
+        return self.batch.target.torch_losses(outputs, self.batch.y)
+
     def risk(self, outputs: Tensor) -> Tensor:
-        """The mean loss of outputs `[n, k]` for the batch's targets."""
-        return row_losses(outputs, self.batch.y).mean()
+        """Return the mean loss over the batch, given its outputs `[n, k]`."""
+        return self.row_losses(outputs).mean()
 
     def domain_risks(self, outputs: Tensor) -> Tensor:
-        """The mean loss `[domains]` of outputs `[n, k]` in each domain."""
-        return means(self._members, row_losses(outputs, self.batch.y)[:, None])[:, 0]
+        """Return the mean loss `[domains]` in each domain, given the batch's outputs `[n, k]`."""
+        return means(self._members, self.row_losses(outputs)[:, None])[:, 0]
 
     def log(self, name: str, term: Term) -> Term:
         """Put a number on the training curves, or a vector as `name[0]` and so on, and return it."""
@@ -151,9 +155,10 @@ class Step:
         return term
 
     def update(self, name: str, loss: Tensor) -> None:
-        """Take one step of the optimiser of this name, against a loss of its own. Nothing else moves.
+        """Take one step of the named optimiser against a loss of its own. No other weights move.
 
-        Do so before its parts enter the loss that you return, which then sees their new weights.
+        Call this before the optimiser's parts enter the loss that you return, which then sees their new
+        weights.
         """
         if name not in self.optimizers:
             raise unknown("optimiser", name, self.optimizers)
@@ -166,9 +171,11 @@ class Step:
 
     @cached_property
     def _members(self) -> Tensor:
+        """Return the matrix `[domains, n]` that marks each domain's rows."""
         return membership(self.batch.domain, self.batch.n_domains, self.batch.x)
 
     def _domain_means(self, values: Tensor) -> Tensor:
+        """Return, for each row, the mean of the values `[n, ...]` in that row's domain."""
         return (self._members.T @ means(self._members, values.flatten(1))).view(values.shape)
 
 
@@ -202,23 +209,25 @@ class Method(Settings):
     context: ClassVar[str] = "none"
 
     def __init_subclass__(cls) -> None:
+        """Give a subclass its default `name`, and work out whether it still `stacks`."""
         super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__.lower())
         if "stacks" not in vars(cls):  # each class promises for its own code alone
             authors = (kind for kind in cls.__mro__ if _OWN_CODE & vars(kind).keys())
             cls.stacks = all(vars(kind).get("stacks") for kind in authors if kind is not Method)
 
-    def needs(self) -> set[str]:
-        """What the method requires of the data and the network. A lack is refused before training.
+    def loss(self, step: Step) -> Tensor:
+        """Return the scalar to minimise at this step."""
+        raise NotImplementedError
 
-        It is a set of `classes` (no regression), `features` (a z that is more than the output), `shortcut`
-        (fills `batch.shortcut`), `groups` (fills `batch.partner`) and `views` (fills `batch.second_view`).
+    def needs(self) -> set[str]:
+        """Return what the method requires of the data and the network. A lack is refused before training.
+
+        The set may hold `classes` (no other kind of target), `features` (a z that is more than the output),
+        `shortcut` (fills `batch.shortcut`), `groups` (fills `batch.partner`) and `views` (fills
+        `batch.second_view`).
         """
         return set()
-
-    def head_kind(self) -> str | None:
-        """The head that the method needs, or None for the encoder's usual one."""
-        return None
 
     def parts(self, network: Network, n_domains: int) -> dict[str, nn.Module]:
         """Make modules that train with the network, such as a discriminator. They are dropped afterwards.
@@ -236,10 +245,6 @@ class Method(Settings):
         """
         return {}
 
-    def _decay_divisor(self, progress: float) -> float:
-        """What the loss is divided by at this point. An L2 weight decay is part of it, so it is too."""
-        return 1.0
-
     def sample(self, batch: Batch, width: int, rng: np.random.Generator) -> dict[str, Tensor]:
         """Draw what a step needs at random, such as pairs or noise. Stacked trials share the result.
 
@@ -250,9 +255,16 @@ class Method(Settings):
         """
         return {}
 
-    def loss(self, step: Step) -> Tensor:
-        """The scalar to minimise at this step."""
-        raise NotImplementedError
+    def head_kind(self) -> str | None:
+        """Return the kind of head that the method needs, or None for the encoder's usual head."""
+        return None
+
+    def decay_divisor(self, progress: float) -> float:
+        """Return what the method divides its loss by, once this share of the run is done.
+
+        An L2 weight decay is part of the loss, so the trainer divides it by the same number.
+        """
+        return 1.0
 
 
 class ERM(Method):
@@ -271,6 +283,7 @@ class ERM(Method):
     stacks = True
 
     def loss(self, step: Step) -> Tensor:
+        """Return the risk, and log it."""
         return step.log("risk", step.risk(step.outputs))
 
 
@@ -295,6 +308,11 @@ class Penalised(ERM):
     warmup: float = setting(0.1, "share of the run before the penalties start", at_most=0.9)
 
     def warmed(self, weight: float, step: Step) -> float:
-        """A penalty's weight at this step: 0 during the warm-up, and `weight` after it."""
+        """Return a penalty's weight at this step: 0 during the warm-up, and `weight` after it."""
         # Stacked trials each have their own warm-up, in a tensor, so this cannot be an `if`.
         return weight * (step.progress >= self.warmup)
+
+
+def weights_of(optimizer: Optimizer) -> list[Tensor]:
+    """Return all the weights that an optimiser moves."""
+    return [weight for group in optimizer.param_groups for weight in group["params"]]

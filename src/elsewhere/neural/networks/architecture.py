@@ -1,9 +1,13 @@
 """The description from which a network is built. Reading it needs no PyTorch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
-from elsewhere.core.types import Json
+import numpy as np
+
+from elsewhere.core.types import Array, Json
 
 
 @dataclass(frozen=True)
@@ -12,7 +16,8 @@ class Architecture:
 
     Attributes:
         encoder: a built-in encoder's name, or `custom`.
-        shape: that of one row.
+        shape: the shape of one row of input.
+        n_outputs: the number of logits or values for each row.
         head: `linear`, `mlp` or `none`.
         width, hidden: the widths of z and of the hidden layers, for the encoders that take them.
         knots: for each column of an `mlp`, the edges of its quantile bins.
@@ -31,6 +36,7 @@ class Architecture:
     context_rows: int = 0
 
     def dump(self) -> Json:
+        """Return the entry for `model.json`."""
         return {
             "encoder": self.encoder,
             "shape": list(self.shape),
@@ -44,6 +50,7 @@ class Architecture:
 
     @classmethod
     def restore(cls, stored: Json) -> Self:
+        """Return the architecture that `dump` described."""
         return cls(
             encoder=stored["encoder"],
             shape=tuple(stored["shape"]),
@@ -55,3 +62,10 @@ class Architecture:
             context=stored["context"],
             context_rows=stored.get("context_rows", 0),
         )
+
+
+def bins_between(knots: Sequence[Sequence[float]]) -> tuple[Array, Array, Array]:
+    """Return the column, the middle and the width of every bin, given the edges of each column's bins."""
+    bins = [(column, low, high) for column, edges in enumerate(knots) for low, high in pairwise(edges)]
+    column, low, high = np.array(bins, float).reshape(-1, 3).T
+    return column.astype(np.int64), ((low + high) / 2).astype(np.float32), (high - low).astype(np.float32)

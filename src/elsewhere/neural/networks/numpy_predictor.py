@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -10,8 +9,9 @@ import numpy as np
 from elsewhere.core.inputs import Inputs, as_floats, chunks
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import SMALL_ENCODERS, Predictor
-from elsewhere.neural.networks.architecture import Architecture
+from elsewhere.features.examples import SMALL_ENCODERS
+from elsewhere.learners import Predictor
+from elsewhere.neural.networks.architecture import Architecture, bins_between
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -19,21 +19,15 @@ if TYPE_CHECKING:
 CHUNK_ROWS = 1024
 
 
-def is_for_tables(architecture: Architecture) -> bool:
-    """Whether a `TableNetwork` can stand for a network of this architecture."""
-    is_small = architecture.encoder in SMALL_ENCODERS and len(architecture.shape) == 1
-    return is_small and not architecture.context_rows
-
-
 @dataclass(frozen=True)
 class TableNetwork(Predictor):
     """The forward pass of the encoders `linear` and `mlp`, with any head and context.
 
-    It computes in double precision. In single, a row's seventh digit would depend on the rows that come with
-    it. The tests hold it equal to `FittedNetwork`.
+    It computes in double precision, since in single precision a row's seventh digit would depend on the other
+    rows of the call. The tests hold it equal to `FittedNetwork`.
 
     Attributes:
-        weights: under the names that PyTorch's network gives them.
+        weights: the arrays, under the names that the PyTorch network gives them.
     """
 
     architecture: Architecture
@@ -43,12 +37,15 @@ class TableNetwork(Predictor):
 
     @property
     def adapts(self) -> bool:
+        """Return whether the network has a context, and so looks at the other rows of a call."""
         return self.architecture.context != "none"
 
     def outputs(self, x: Inputs) -> Array:
+        """Return the head's outputs `[rows, k]`."""
         return self._layers("head.", self.z(x))
 
     def z(self, x: Inputs) -> Array:
+        """Return the head's input `[rows, width]`. Any context is the mean over all these rows."""
         context, count = self.architecture.context, max(len(x), 1)
         shift: Array | float = 0.0
         if context == "input":
@@ -60,19 +57,23 @@ class TableNetwork(Predictor):
         return z
 
     def onnx(self, graph: "Graph", x: str) -> str:
+        """Add the operators by way of the same network in PyTorch, which is imported only here."""
         from elsewhere.neural.networks.torch_predictor import FittedNetwork
 
         attachments = Attachments()
         return FittedNetwork.restore(self.dump(attachments), attachments).onnx(graph, x)
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the architecture, and attach the weights."""
         return {"architecture": self.architecture.dump(), "weights": attachments.add_arrays(self.weights)}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the network that `dump` described."""
         return cls(Architecture.restore(stored["architecture"]), attachments.arrays(stored["weights"]))
 
     def _encode(self, x: Array) -> Array:
+        """Return the encoder's output for one chunk of rows."""
         if self.architecture.encoder == "mlp":  # see `encoders.Ramps`
             column, middle, width = self._bins
             x = np.hstack([np.arcsinh(x), ((x[:, column] - middle) / width).clip(-0.5, 0.5)])
@@ -80,15 +81,19 @@ class TableNetwork(Predictor):
 
     @cached_property
     def _bins(self) -> tuple[Array, Array, Array]:
-        knots = enumerate(self.architecture.knots)
-        bins = [(column, low, high) for column, edges in knots for low, high in pairwise(edges)]
-        column, low, high = np.array(bins, float).reshape(-1, 3).T
-        return column.astype(int), ((low + high) / 2).astype(np.float32), (high - low).astype(np.float32)
+        """Return the column, the middle and the width of every quantile bin."""
+        return bins_between(self.architecture.knots)
 
     def _layers(self, prefix: str, x: Array) -> Array:
-        """Apply the linear layers whose names start so, with a ReLU between any two."""
+        """Apply the linear layers whose names start with `prefix`, with a ReLU between any two."""
         layers = sorted({name.rpartition(".")[0] for name in self.weights if name.startswith(prefix)})
         for depth, layer in enumerate(layers):
             x = np.maximum(x, 0) if depth else x
             x = x @ self.weights[f"{layer}.weight"].T.astype(float) + self.weights[f"{layer}.bias"]
         return x
+
+
+def is_for_tables(architecture: Architecture) -> bool:
+    """Return whether a `TableNetwork` can compute a network of this architecture."""
+    is_small = architecture.encoder in SMALL_ENCODERS and len(architecture.shape) == 1
+    return is_small and not architecture.context_rows

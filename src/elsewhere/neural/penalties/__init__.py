@@ -11,9 +11,8 @@ the shapes, `n` counts the rows of a batch, `d` the columns of the encoder's out
 torch.Size([3, 5])
 """
 
-from elsewhere.neural.penalties.distances import coral, mmd
 from elsewhere.neural.penalties.information import feature_variance, gaussian_kl, knn_entropy, twins_direct
-from elsewhere.neural.penalties.invariance import invariance_gap, irm, risk_variance, solved_gap
+from elsewhere.neural.penalties.invariance import coral, invariance_gap, irm, mmd, risk_variance, solved_gap
 from elsewhere.neural.penalties.pairs import (
     cross_correlation,
     mined_partners,

@@ -1,14 +1,11 @@
-"""Entropy by nearest neighbours, and the Twins objective estimated with it.
-
-Penalties on how much a representation holds.
-"""
+"""Penalties on how much information a representation holds: two bottlenecks, and entropy estimates."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from elsewhere.neural.penalties.distances import (
+from elsewhere.neural.penalties.moments import (
     means,
     membership,
     require_one_per_row,
@@ -44,7 +41,7 @@ def feature_variance(z: Tensor, domain: Tensor | None = None, *, n_domains: int 
         z: the encoder's output `[n, d]`.
         domain: each row's domain `[n]`. With it, the variance is taken in each domain, and averaged over
             those with two rows or more.
-        n_domains: promises domains from 0 to below this, which saves reading them back from a GPU.
+        n_domains: the number of domains, if they are numbered from 0. It saves counting them on a GPU.
 
     >>> import torch
     >>> from elsewhere.neural.penalties import feature_variance

@@ -1,6 +1,6 @@
-"""Which rows Twins compares. This reads the targets, so it runs outside `vmap`, on the CPU.
+"""The Twins penalties, which compare paired rows, and the functions that choose the pairs.
 
-Twins: paired rows should agree, in columns that do not repeat each other.
+Choosing pairs reads the targets, so it runs on the CPU and outside `vmap`, in a method's `sample`.
 """
 
 import numpy as np
@@ -9,145 +9,10 @@ from torch import Tensor
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.neural.penalties.distances import require_one_per_row, standardise
+from elsewhere.neural.penalties.moments import default_target, require_one_per_row, standardise
+from elsewhere.targets import Classification, Target
 
-NEAR_TARGETS = 32  # a target is near those within this fraction of the rows, by rank
-
-
-def partners(y: Tensor, domain: Tensor | None = None, *, rng: np.random.Generator | None = None) -> Tensor:
-    """Pair each row with another of its class, for `twins`. Returns the partners' indices `[n]`.
-
-    A row alone in its class is its own partner.
-
-    Args:
-        y: class indices `[n]`, or real targets, whose partners are their neighbours in value.
-        domain: each row's domain `[n]`. With it, the partner comes from another domain wherever there is
-            one. Without it, classes are permuted within themselves (the Twins paper's eq. 17).
-        rng: the generator to draw from. By default, a new one with no seed.
-
-    >>> import torch
-    >>> from elsewhere.neural.penalties import partners
-    >>> partners(torch.tensor([0, 1, 0, 1, 2]))
-    tensor([2, 3, 0, 1, 4])
-    """
-    require_one_per_row(y, y, "y")
-    rng = rng or np.random.default_rng()
-    targets = y.detach().cpu().numpy()
-    shuffled = rng.permutation(len(targets))
-    order = shuffled[np.argsort(targets[shuffled], kind="stable")]
-    ranked = targets[order]
-    real = y.is_floating_point()
-    position = _adjacent(len(ranked), rng) if real else _next_in_class(ranked)
-    if domain is not None:
-        require_one_per_row(domain, y, "domain")
-        domains = domain.cpu().numpy()[order]
-        abroad = _nearest_abroad(ranked, domains) if real else _any_abroad(ranked, domains, rng)
-        position = np.where(abroad < 0, position, abroad)
-    partner = np.empty_like(order)
-    partner[order] = order[position]
-    return torch.from_numpy(partner).to(y.device)
-
-
-def mined_partners(
-    y: Tensor, nuisance: Tensor, *, candidates: int = 16, rng: np.random.Generator | None = None
-) -> Tensor:
-    """Pair each row with one of its class that differs in a nuisance. Returns their indices `[n]`.
-
-    Random partners share a shortcut that holds in nearly all rows, so `twins` cannot remove it. These differ.
-
-    Args:
-        y: class indices `[n]`, or real targets, whose partners are near them in value.
-        nuisance: a number `[n]` for each row, such as a briefly trained model's confidence in its class.
-        candidates: how many random rows the most different is taken from. The most different of all would
-            be one outlier.
-        rng: the generator to draw from. By default, a new one with no seed.
-
-    >>> import numpy as np
-    >>> import torch
-    >>> from elsewhere.neural.penalties import mined_partners
-    >>> y, nuisance = torch.tensor([0, 0, 0, 1]), torch.tensor([0.9, 0.8, 0.1, 0.5])
-    >>> mined_partners(y, nuisance, candidates=99, rng=np.random.default_rng(0))
-    tensor([2, 2, 0, 3])
-    """
-    require_one_per_row(nuisance, y, "nuisance")
-    rng = rng or np.random.default_rng()
-    targets, values = y.detach().cpu().numpy(), nuisance.detach().cpu().numpy()
-    order, position = np.argsort(targets, kind="stable"), np.arange(len(targets))
-    if y.is_floating_point():
-        reach = max(len(order) // NEAR_TARGETS, 1)
-        start, stop = (position - reach).clip(min=0), (position + reach + 1).clip(max=len(order))
-    else:
-        start, stop = _runs(targets[order])
-    drawn = order[start + (rng.random((candidates, len(order))) * (stop - start)).astype(np.int64)]
-    partner = np.empty_like(order)
-    partner[order] = drawn[np.abs(values[drawn] - values[order]).argmax(0), position]
-    return torch.from_numpy(partner).to(y.device)
-
-
-def _runs(values: Array) -> tuple[Array, Array]:
-    """For each position, where its run of equal values starts and stops."""
-    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
-    lengths = np.diff(edges)
-    return edges[:-1].repeat(lengths), edges[1:].repeat(lengths)
-
-
-def _next_in_class(classes: Array) -> Array:
-    start, stop = _runs(classes)
-    following = np.arange(len(classes)) + 1
-    return np.where(following < stop, following, start)
-
-
-def _adjacent(n: int, rng: np.random.Generator) -> Array:
-    """Pair n positions with their neighbours, from the first or the second on. A spare end looks inwards."""
-    position, shift = np.arange(n), rng.integers(2)
-    swapped = ((position + shift) ^ 1) - shift
-    return np.where(swapped < n, np.abs(swapped), max(n - 2, 0)).clip(max=n - 1)
-
-
-def _any_abroad(classes: Array, domains: Array, rng: np.random.Generator) -> Array:
-    """A random position with the same class and another domain, or -1."""
-    order = np.lexsort((domains, classes))
-    class_start, class_stop = _runs(classes)
-    home_start, home_stop = _runs(class_start * (domains.max() + 1) + domains[order])
-    at_home = home_stop - home_start
-    choices = class_stop - class_start - at_home
-    pick = class_start + (rng.random(len(classes)) * choices).astype(np.int64)
-    pick = np.where(pick < home_start, pick, pick + at_home)
-    found = np.empty_like(order)
-    found[order] = np.where(choices > 0, order[pick.clip(max=len(order) - 1)], -1)
-    return found
-
-
-def _nearest_abroad(targets: Array, domains: Array) -> Array:
-    """The position with the nearest target in another domain, or -1."""
-    start, stop = _runs(domains)
-    padded = np.concatenate([[-np.inf], targets, [np.inf]])
-    return np.where(targets - padded[start] <= padded[stop + 1] - targets, start - 1, stop)
-
-
-def _require_pairs(z: Tensor, z_paired: Tensor) -> None:
-    if z.shape != z_paired.shape:
-        raise InputError(f"z has shape {list(z.shape)}, but z_paired has {list(z_paired.shape)}.")
-
-
-def cross_correlation(z: Tensor, z_paired: Tensor) -> Tensor:
-    """Correlate each column of z with each column of its partners' z. Returns a matrix `[d, d]`.
-
-    This is C in the Twins paper's eq. 15. A constant column correlates with nothing.
-
-    Args:
-        z: the encoder's output `[n, d]`.
-        z_paired: the same `[n, d]` for each row's partner, such as `z[partners(y)]`.
-
-    >>> import torch
-    >>> from elsewhere.neural.penalties import cross_correlation
-    >>> z = torch.tensor([[1.0, -2.0], [-1.0, 2.0]])
-    >>> cross_correlation(z, z)
-    tensor([[ 1., -1.],
-            [-1.,  1.]])
-    """
-    _require_pairs(z, z_paired)
-    return standardise(z).T @ standardise(z_paired) / len(z)
+NEAR_TARGETS = 32  # two values are near if their ranks differ by at most the rows over this number
 
 
 def twins(z: Tensor, z_paired: Tensor, *, redundancy: float | Tensor = 5e-3) -> Tensor:
@@ -202,3 +67,158 @@ def twins_gaussian(
         return value
 
     return log_det((z - z_paired) / 2**0.5) - redundancy * log_det(z)
+
+
+def cross_correlation(z: Tensor, z_paired: Tensor) -> Tensor:
+    """Return the correlation `[d, d]` of each column of z with each column of the partners' z.
+
+    This is C in the Twins paper's eq. 15. A constant column correlates with nothing.
+
+    Args:
+        z: the encoder's output `[n, d]`.
+        z_paired: the same `[n, d]` for each row's partner, such as `z[partners(y)]`.
+
+    >>> import torch
+    >>> from elsewhere.neural.penalties import cross_correlation
+    >>> z = torch.tensor([[1.0, -2.0], [-1.0, 2.0]])
+    >>> cross_correlation(z, z)
+    tensor([[ 1., -1.],
+            [-1.,  1.]])
+    """
+    _require_pairs(z, z_paired)
+    return standardise(z).T @ standardise(z_paired) / len(z)
+
+
+def partners(
+    y: Tensor,
+    domain: Tensor | None = None,
+    *,
+    rng: np.random.Generator | None = None,
+    target: Target | None = None,
+) -> Tensor:
+    """Pair each row with another of its class, for `twins`, and return the partners' indices `[n]`.
+
+    A row alone in its class is its own partner.
+
+    Args:
+        y: class indices `[n]`, or real targets, whose partners are their neighbours in value.
+        domain: each row's domain `[n]`. With it, the partner comes from another domain wherever there is
+            one. Without it, classes are permuted within themselves (the Twins paper's eq. 17).
+        rng: the generator to draw from. By default, a new one with no seed.
+        target: the kind of outcome. By default, integers in `y` are classes and floats are values.
+
+    >>> import torch
+    >>> from elsewhere.neural.penalties import partners
+    >>> partners(torch.tensor([0, 1, 0, 1, 2]))
+    tensor([2, 3, 0, 1, 4])
+    """
+    require_one_per_row(y, y, "y")
+    rng = rng or np.random.default_rng()
+    targets = y.detach().cpu().numpy()
+    shuffled = rng.permutation(len(targets))
+    order = shuffled[np.argsort(targets[shuffled], kind="stable")]
+    ranked = targets[order]
+    by_class = isinstance(target or default_target(y), Classification)
+    position = _next_in_class(ranked) if by_class else _adjacent(len(ranked), rng)
+    if domain is not None:
+        require_one_per_row(domain, y, "domain")
+        domains = domain.cpu().numpy()[order]
+        abroad = _any_abroad(ranked, domains, rng) if by_class else _nearest_abroad(ranked, domains)
+        position = np.where(abroad < 0, position, abroad)
+    partner = np.empty_like(order)
+    partner[order] = order[position]
+    return torch.from_numpy(partner).to(y.device)
+
+
+def mined_partners(
+    y: Tensor,
+    nuisance: Tensor,
+    *,
+    candidates: int = 16,
+    rng: np.random.Generator | None = None,
+    target: Target | None = None,
+) -> Tensor:
+    """Pair each row with one of its class that differs in a nuisance, and return their indices `[n]`.
+
+    Random partners share a shortcut that holds in nearly all rows, so `twins` cannot remove it. Mined
+    partners differ in it.
+
+    Args:
+        y: class indices `[n]`, or real targets, whose partners are near them in value.
+        nuisance: a number `[n]` for each row, such as a briefly trained model's confidence in its class.
+        candidates: how many random rows the most different is taken from. The most different of all would
+            be one outlier.
+        rng: the generator to draw from. By default, a new one with no seed.
+        target: the kind of outcome. By default, integers in `y` are classes and floats are values.
+
+    >>> import numpy as np
+    >>> import torch
+    >>> from elsewhere.neural.penalties import mined_partners
+    >>> y, nuisance = torch.tensor([0, 0, 0, 1]), torch.tensor([0.9, 0.8, 0.1, 0.5])
+    >>> mined_partners(y, nuisance, candidates=99, rng=np.random.default_rng(0))
+    tensor([2, 2, 0, 3])
+    """
+    require_one_per_row(nuisance, y, "nuisance")
+    rng = rng or np.random.default_rng()
+    targets, values = y.detach().cpu().numpy(), nuisance.detach().cpu().numpy()
+    order, position = np.argsort(targets, kind="stable"), np.arange(len(targets))
+    if isinstance(target or default_target(y), Classification):
+        start, stop = _runs(targets[order])
+    else:
+        reach = max(len(order) // NEAR_TARGETS, 1)
+        start, stop = (position - reach).clip(min=0), (position + reach + 1).clip(max=len(order))
+    drawn = order[start + (rng.random((candidates, len(order))) * (stop - start)).astype(np.int64)]
+    partner = np.empty_like(order)
+    partner[order] = drawn[np.abs(values[drawn] - values[order]).argmax(0), position]
+    return torch.from_numpy(partner).to(y.device)
+
+
+def _require_pairs(z: Tensor, z_paired: Tensor) -> None:
+    """Refuse partners whose z has another shape."""
+    if z.shape != z_paired.shape:
+        raise InputError(f"z has shape {list(z.shape)}, but z_paired has {list(z_paired.shape)}.")
+
+
+def _runs(values: Array) -> tuple[Array, Array]:
+    """Return, for each position, where its run of equal values starts and where it stops."""
+    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+    lengths = np.diff(edges)
+    return edges[:-1].repeat(lengths), edges[1:].repeat(lengths)
+
+
+def _next_in_class(classes: Array) -> Array:
+    """Return, for sorted classes, the next position in the same class. The last wraps to the first."""
+    start, stop = _runs(classes)
+    following = np.arange(len(classes)) + 1
+    return np.where(following < stop, following, start)
+
+
+def _adjacent(n: int, rng: np.random.Generator) -> Array:
+    """Return a neighbour for each of n positions, pairing them off from the first or from the second.
+
+    A position that is left over at an end gets its inner neighbour.
+    """
+    position, shift = np.arange(n), rng.integers(2)
+    swapped = ((position + shift) ^ 1) - shift
+    return np.where(swapped < n, np.abs(swapped), max(n - 2, 0)).clip(max=n - 1)
+
+
+def _any_abroad(classes: Array, domains: Array, rng: np.random.Generator) -> Array:
+    """Return, for sorted classes, a random position with the same class and another domain, or -1."""
+    order = np.lexsort((domains, classes))
+    class_start, class_stop = _runs(classes)
+    home_start, home_stop = _runs(class_start * (domains.max() + 1) + domains[order])
+    at_home = home_stop - home_start
+    choices = class_stop - class_start - at_home
+    pick = class_start + (rng.random(len(classes)) * choices).astype(np.int64)
+    pick = np.where(pick < home_start, pick, pick + at_home)
+    found = np.empty_like(order)
+    found[order] = np.where(choices > 0, order[pick.clip(max=len(order) - 1)], -1)
+    return found
+
+
+def _nearest_abroad(targets: Array, domains: Array) -> Array:
+    """Return, for sorted targets, the position with the nearest target in another domain, or -1."""
+    start, stop = _runs(domains)
+    padded = np.concatenate([[-np.inf], targets, [np.inf]])
+    return np.where(targets - padded[start] <= padded[stop + 1] - targets, start - 1, stop)
