@@ -123,7 +123,7 @@ class Sampler:
 
 def repeats_one_batch(examples: Examples, recipe: Recipe) -> bool:
     """Return whether every step has the same batch: each row once, unchanged."""
-    draws = recipe.batch_size or recipe.balance or recipe.emphasis > 1
+    draws = recipe.batch_size or recipe.balance or recipe.emphasis > 1 or examples.weight is not None
     return not (draws or recipe.shift or recipe.flip or isinstance(examples.x, Stream))
 
 
@@ -135,7 +135,7 @@ def chances(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Arra
     """
     target, weights = examples.target, _weights(examples)
     balances = recipe.balance and isinstance(target, Classification)
-    if not (recipe.emphasis > 1 or balances):
+    if not (recipe.emphasis > 1 or balances or examples.weight is not None):
         return None
     odds = weights * _emphases(examples, recipe, shortcut)
     cell = examples.domain * target.width + target.strata(examples.y)
@@ -159,7 +159,7 @@ def _domain_counts(examples: Examples, recipe: Recipe, shortcut: Tensor | None) 
 
 def _weights(examples: Examples) -> Array:
     """Return each row's weight, which is 1 unless the data has weights."""
-    return np.ones(len(examples.y))
+    return np.ones(len(examples.y)) if examples.weight is None else examples.weight.astype(float)
 
 
 def _emphases(examples: Examples, recipe: Recipe, shortcut: Tensor | None) -> Array:
