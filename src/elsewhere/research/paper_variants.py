@@ -16,7 +16,7 @@ from elsewhere.neural.methods.method import Step
 from elsewhere.neural.networks.encoders import neck
 from elsewhere.neural.networks.network import Network
 from elsewhere.neural.penalties import knn_entropy
-from elsewhere.neural.penalties.distances import standardise
+from elsewhere.neural.penalties.moments import standardise
 
 NEIGHBOURS, REDUNDANCY = 5, 5e-3  # the paper's
 BOTTLENECK, SCALED_BOTTLENECK = "bottleneck", "bottleneck of standardised z"
