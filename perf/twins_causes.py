@@ -14,7 +14,7 @@ from torch import Tensor
 import elsewhere as ew
 from elsewhere.core.types import Array
 from elsewhere.neural.closed_form import Logistic
-from elsewhere.neural.penalties.distances import VARIANCE_FLOOR
+from elsewhere.neural.penalties.moments import VARIANCE_FLOOR
 
 SEEDS, TRIALS, STEPS, ROWS, COLUMNS = 10, 20, 10_000, 1000, 10
 REDUNDANCY = 5e-3

@@ -41,6 +41,14 @@ def cli(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _shared_cache(tmp_path_factory):
+    """Keep the fixtures that several tests share out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ELSEWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ELSEWHERE_CACHE", str(tmp_path_factory.mktemp("cache")))
