@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from elsewhere.estimators import Classifier as Classifier
     from elsewhere.estimators import Regressor as Regressor
     from elsewhere.learners import Constant as Constant
+    from elsewhere.learners import Forest as Forest
+    from elsewhere.learners import Kernel as Kernel
     from elsewhere.learners import Linear as Linear
     from elsewhere.learners import Trees as Trees
     from elsewhere.model import Model as Model
@@ -56,7 +58,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `elsewhere --help` does not wait for PyTorch.
 _MODULES = {
     "api": ("Study", "check", "compare", "fit"),
-    "learners": ("Constant", "Linear", "Trees"),
+    "learners": ("Constant", "Linear", "Trees", "Forest", "Kernel"),
     "data.benchmarks": ("benchmark",),
     "core.finding": ("Finding",),
     "core.errors": ("InputError",),

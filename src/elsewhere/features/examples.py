@@ -85,6 +85,10 @@ class Examples:
     def n_domains(self) -> int:
         return int(self.domain.max()) + 1
 
+    def weighted(self, values: Array, power: float = 1) -> Array:
+        """Return values `[rows, ...]` times a power of the rows' weights, if they have any."""
+        return values if self.weight is None else (values.T * self.weight**power).T
+
     def take(self, rows: Array) -> Self:
         """Return some of the rows, with their domains numbered anew. A rare class may have none."""
         by_row = ("y", "frozen_features", "group", "values", "person", "weight")

@@ -1,19 +1,22 @@
-"""Everything that can be trained, under one contract: the baselines here, and the networks in `neural/`."""
+"""Everything that can be trained, under one contract: the baselines here, and the networks in `neural/`.
 
-from elsewhere.features.examples import Predictor
+`learner.py` has the contract, and `registry.py` finds a method's learner. Importing this package makes the
+predictors of all baselines known to `Predictor.kinds`.
+"""
+
+from elsewhere.learners.baseline import Baseline
 from elsewhere.learners.forest import Forest
 from elsewhere.learners.kernel import Kernel
-from elsewhere.learners.learner import Baseline, Learner
+from elsewhere.learners.learner import Learner, Predictor
 from elsewhere.learners.linear import Constant, Linear
+from elsewhere.learners.scikit import Estimator
 from elsewhere.learners.trees import Trees
 from elsewhere.learners.twins_solved import TwinsSolved
 
-BASELINES: tuple[type[Baseline], ...] = (Constant, Linear, Trees, Forest, Kernel, TwinsSolved)
-
 __all__ = [
-    "BASELINES",
     "Baseline",
     "Constant",
+    "Estimator",
     "Forest",
     "Kernel",
     "Learner",

@@ -1,7 +1,6 @@
 """The baseline of extremely randomised trees (Geurts et al., 2006)."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -12,9 +11,11 @@ from elsewhere.core.seeds import derive, generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import Examples, Predictor, Problem
-from elsewhere.learners.learner import Baseline
-from elsewhere.learners.tree_tools import TreeTable, pruned
+from elsewhere.features.examples import Examples, Problem
+from elsewhere.learners.baseline import Baseline, Linked
+from elsewhere.learners.learner import Predictor
+from elsewhere.learners.tree_nodes import TreeTable, pruned
+from elsewhere.targets import Classification
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -22,6 +23,68 @@ if TYPE_CHECKING:
 MOST_ROWS = 20_000  # that a tree is grown on, which bounds the time and the model's size
 LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is ruled out
 CHUNK_ROWS = 1024
+
+
+class Forest(Baseline):
+    """Extra trees: the mean of many deep trees with random thresholds.
+
+    It needs no tuning, and errs in other ways than boosted trees do, which makes it useful in a blend.
+
+    >>> import elsewhere as ew
+    >>> data = ew.read(x=[[n] for n in range(40)], y=[0] * 20 + [1] * 20, domain=["a", "b"] * 20)
+    >>> model = ew.fit(data, ew.Forest(size=10), trials=1, jobs=1, progress=False)
+    >>> model.predict([[3], [35]]).tolist()
+    [0, 1]
+    """
+
+    name = "forest"
+    simplicity = 4
+    takes_weights = True
+    library = "sklearn.tree"
+
+    size: int = setting(64, "number of trees", at_least=1)
+    leaf_rows: int = setting(5, "fewest rows in a leaf", at_least=1)
+    columns: float = setting(0.4, "share of the columns tried at a split", at_least=1e-6, at_most=1)
+
+    def adapted_to(self, problem: Problem) -> Baseline:
+        """Return a variant for very many columns, where the problem has them."""
+        return WideForest(**self.given()) if problem.is_wide and type(self) is Forest else self
+
+    def cost(self, n_trials: int) -> float:
+        """Return half of a small network's time."""
+        return 1 / 2
+
+    def fit(self, examples: Examples, seed: int) -> Predictor:
+        """Grow the trees. With groups, prune each until its leaves hold five groups."""
+        from sklearn import config_context
+        from sklearn.tree import ExtraTreeRegressor
+
+        target, rng = examples.target, generator(seed, "forest")
+        x, y = as_matrix(examples.x), examples.y[:, None]
+        # Squared error on a flag for each class is Gini's impurity, and spares a check of the labels.
+        targets = (y == np.arange(target.n_outputs) if target.n_outputs > 1 else y).astype(float)
+        trees = []
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            for number in range(self.size):
+                rows = rng.choice(len(x), MOST_ROWS, replace=False) if len(x) > MOST_ROWS else slice(None)
+                weight = None if examples.weight is None else examples.weight[rows]
+                grown = ExtraTreeRegressor(
+                    min_samples_leaf=self.leaf_rows,
+                    max_features=self.columns,
+                    random_state=derive(seed, number),
+                ).fit(x[rows], targets[rows], weight, check_input=False)
+                tree = Tree.of(grown.tree_)
+                if examples.person is not None:
+                    leaf, fewest = grown.apply(x[rows], check_input=False), min(self.leaf_rows, FEWEST_PEOPLE)
+                    tree = tree.without_small_leaves(leaf, examples.person[rows], fewest)
+                trees.append(tree)
+        return Linked.around(FittedForest.of(trees, gives_shares=isinstance(target, Classification)), target)
+
+
+class WideForest(Forest):
+    """Extra trees for very many columns, of which each split tries a small share."""
+
+    columns: float = like(Forest.columns, 0.05)
 
 
 class Tree(NamedTuple):
@@ -82,6 +145,7 @@ class FittedForest(Predictor):
         )
 
     def outputs(self, x: Inputs) -> Array:
+        """Return the mean of the trees, or for classes the logits of their mean shares."""
         means = np.concatenate([self._means(as_matrix(rows)) for rows in chunks(x, CHUNK_ROWS)])
         if means.shape[1] == 1:
             return means
@@ -89,6 +153,7 @@ class FittedForest(Predictor):
         return np.diff(logits) if logits.shape[1] == 2 else logits
 
     def onnx(self, graph: "Graph", x: str) -> str:
+        """Add the trees and the same means or logits to an ONNX graph."""
         table, count = TreeTable(), self.values.shape[1]
         for tree, nodes in enumerate(np.split(np.arange(len(self.column)), self.roots[1:])):
             for place, node in enumerate(nodes):
@@ -106,11 +171,13 @@ class FittedForest(Predictor):
         return graph("MatMul", logits, [[-1.0], [1.0]]) if count == 2 else logits
 
     def dump(self, attachments: Attachments) -> Json:
+        """Attach the nodes as one file of arrays."""
         nodes = {"roots": self.roots, "column": self.column, "threshold": self.threshold}
         return {"weights": attachments.add_arrays(nodes | {"children": self.children, "values": self.values})}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the forest that `dump` described."""
         arrays = attachments.arrays(stored["weights"])
         return cls(*(arrays[name] for name in ("roots", "column", "threshold", "children", "values")))
 
@@ -119,7 +186,7 @@ class FittedForest(Predictor):
         return LEAST_SHARE * 2 / int(self.values.shape[1])
 
     def _means(self, x: Array) -> Array:
-        """Send every row down every tree at once, a level at a time."""
+        """Return the mean of the trees' leaves. Every row goes down every tree at once, level by level."""
         cells, children = x.ravel(), self.children.ravel()  # `take` on one axis is the fastest lookup
         at, row_start = self.roots.repeat(len(x)), np.tile(np.arange(len(x)) * x.shape[1], len(self.roots))
         node, moving = at.copy(), np.arange(len(at))
@@ -131,55 +198,3 @@ class FittedForest(Predictor):
         leaves = self.values[self.children[node, 1]].reshape(len(self.roots), len(x), self.values.shape[1])
         means: Array = leaves.mean(0, dtype=float)
         return means
-
-
-class Forest(Baseline):
-    """Extra trees: the mean of many deep trees with random thresholds.
-
-    It needs no tuning, and errs in other ways than boosted trees do, which makes it useful in a blend.
-    """
-
-    name = "forest"
-    simplicity = 4
-
-    size: int = setting(64, "number of trees", at_least=1)
-    leaf_rows: int = setting(5, "fewest rows in a leaf", at_least=1)
-    columns: float = setting(0.4, "share of the columns tried at a split", at_least=1e-6, at_most=1)
-
-    def adapted_to(self, problem: Problem) -> Baseline:
-        return WideForest(**self.given()) if problem.is_wide and type(self) is Forest else self
-
-    def cost(self, n_trials: int) -> float:
-        return 1 / 2
-
-    def import_library(self) -> None:
-        import_module("sklearn.tree")
-
-    def fit(self, examples: Examples, seed: int) -> FittedForest:
-        """Grow the trees. With groups, prune each until its leaves hold five groups."""
-        from sklearn import config_context
-        from sklearn.tree import ExtraTreeRegressor
-
-        # Squared error on a flag for each class is Gini's impurity, and spares a check of the labels.
-        classes, rng = len(examples.target.classes), generator(seed, "forest")
-        x, y = as_matrix(examples.x), examples.y[:, None]
-        targets = (y == np.arange(classes) if classes > 2 else y).astype(float)
-        trees = []
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            for number in range(self.size):
-                rows = rng.choice(len(x), MOST_ROWS, replace=False) if len(x) > MOST_ROWS else slice(None)
-                grown = ExtraTreeRegressor(
-                    min_samples_leaf=self.leaf_rows,
-                    max_features=self.columns,
-                    random_state=derive(seed, number),
-                ).fit(x[rows], targets[rows], check_input=False)
-                tree = Tree.of(grown.tree_)
-                if examples.person is not None:
-                    leaf, fewest = grown.apply(x[rows], check_input=False), min(self.leaf_rows, FEWEST_PEOPLE)
-                    tree = tree.without_small_leaves(leaf, examples.person[rows], fewest)
-                trees.append(tree)
-        return FittedForest.of(trees, gives_shares=classes > 0)
-
-
-class WideForest(Forest):
-    columns: float = like(Forest.columns, 0.05)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -13,9 +12,10 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import Examples, Predictor, Problem
+from elsewhere.features.examples import Examples, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.learner import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.learner import Predictor
 from elsewhere.learners.warp import WARPS, Warp
 
 if TYPE_CHECKING:
@@ -26,50 +26,23 @@ MOST_ROWS = 100_000  # that the weights are fitted on, which bounds the memory
 FAINTEST = 1e-7  # directions of the kernel with less than this share of the strongest are rounding
 
 
-@dataclass(frozen=True)
-class FittedKernel(Predictor):
-    """`weight @ exp(-sharpness · squared distances of warp(row) to the landmarks) + bias`."""
-
-    warp: Warp
-    landmarks: Array
-    sharpness: float
-    weight: Array
-    bias: Array
-
-    kind = "kernel"
-
-    def outputs(self, x: Inputs) -> Array:
-        parts = (_squared_distances(self.warp(as_matrix(rows)), self.landmarks) for rows in chunks(x, 4096))
-        return np.concatenate([np.exp(-self.sharpness * part) @ self.weight.T + self.bias for part in parts])
-
-    def onnx(self, graph: "Graph", x: str) -> str:
-        rows = self.warp.onnx(graph, graph.cast(graph("Flatten", x), np.float64))
-        lengths = graph("Add", graph("ReduceSum", graph("Mul", rows, rows), [1]), (self.landmarks**2).sum(1))
-        distances = graph("Sub", lengths, graph("MatMul", rows, 2 * self.landmarks.T))
-        nearness = graph("Exp", graph("Mul", distances, -self.sharpness))
-        return graph("Add", graph("MatMul", nearness, self.weight.T), self.bias)
-
-    def dump(self, attachments: Attachments) -> Json:
-        arrays = {"landmarks": self.landmarks, "weight": self.weight, "bias": self.bias}
-        return {"weights": attachments.add_arrays(arrays | self.warp.arrays()), "sharpness": self.sharpness}
-
-    @classmethod
-    def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        arrays = attachments.arrays(stored["weights"])
-        return cls(
-            Warp.of_arrays(arrays), arrays["landmarks"], stored["sharpness"], arrays["weight"], arrays["bias"]
-        )
-
-
 class Kernel(Baseline):
     """Ridge or logistic regression with a Gaussian kernel.
 
     It is a smooth function of how near a row is to some landmarks.
     Far from all its training rows it falls back to their average, where a linear model would extrapolate.
+
+    >>> import elsewhere as ew
+    >>> data = ew.read(x=[[n] for n in range(60)], y=[0] * 20 + [1] * 20 + [0] * 20, domain=["a", "b"] * 30)
+    >>> model = ew.fit(data, ew.Kernel(reach=1), trials=1, jobs=1, progress=False)
+    >>> model.predict([[3], [30], [57]]).tolist()
+    [0, 1, 0]
     """
 
     name = "kernel"
     simplicity = 3
+    takes_weights = True
+    library = "scipy.optimize"
 
     l2: float = setting(0.3, "weight of the L2 penalty", search=(0.03, 1), at_least=1e-9)
     reach: float = setting(
@@ -84,16 +57,15 @@ class Kernel(Baseline):
     ensemble: int = setting(3, ENSEMBLE, at_least=1)
 
     def adapted_to(self, problem: Problem) -> Baseline:
+        """Return a variant for very many columns, where the problem has them."""
         return WideKernel(**self.given()) if problem.is_wide and type(self) is Kernel else self
 
     def cost(self, n_trials: int) -> float:
+        """Return a twentieth of a small network's time for each trial."""
         return n_trials / 20
 
-    def import_library(self) -> None:
-        import_module("scipy.optimize")
-
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
-        """Trials with the same kernel share its features."""
+        """Fit the trials. Those with the same kernel share its features."""
         examples = examples.sample(MOST_ROWS, generator(seed, "kernel"))
         fitted: dict[Kernel, Predictor] = {}
         for shape in {(trial.warp, trial.landmarks, trial.reach) for trial in trials}:
@@ -103,8 +75,49 @@ class Kernel(Baseline):
 
 
 class WideKernel(Kernel):
+    """The kernel baseline for very many columns, with more landmarks and no warp."""
+
     warp: str = like(Kernel.warp, "none")
     landmarks: int = like(Kernel.landmarks, 1000)
+
+
+@dataclass(frozen=True)
+class FittedKernel(Predictor):
+    """A kernel model, `weight @ exp(-sharpness · |warp(row) - landmark|²) + bias`."""
+
+    warp: Warp
+    landmarks: Array
+    sharpness: float
+    weight: Array
+    bias: Array
+
+    kind = "kernel"
+
+    def outputs(self, x: Inputs) -> Array:
+        """Return the linear function of each row's nearness to the landmarks."""
+        parts = (_squared_distances(self.warp(as_matrix(rows)), self.landmarks) for rows in chunks(x, 4096))
+        return np.concatenate([np.exp(-self.sharpness * part) @ self.weight.T + self.bias for part in parts])
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """Add the warp, the kernel and the linear function to an ONNX graph."""
+        rows = self.warp.onnx(graph, graph.cast(graph("Flatten", x), np.float64))
+        lengths = graph("Add", graph("ReduceSum", graph("Mul", rows, rows), [1]), (self.landmarks**2).sum(1))
+        distances = graph("Sub", lengths, graph("MatMul", rows, 2 * self.landmarks.T))
+        nearness = graph("Exp", graph("Mul", distances, -self.sharpness))
+        return graph("Add", graph("MatMul", nearness, self.weight.T), self.bias)
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Return the sharpness, and attach all else as one file of arrays."""
+        arrays = {"landmarks": self.landmarks, "weight": self.weight, "bias": self.bias}
+        return {"weights": attachments.add_arrays(arrays | self.warp.arrays()), "sharpness": self.sharpness}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the model that `dump` described."""
+        arrays = attachments.arrays(stored["weights"])
+        return cls(
+            Warp.of_arrays(arrays), arrays["landmarks"], stored["sharpness"], arrays["weight"], arrays["bias"]
+        )
 
 
 def _fit_one_kernel(trials: Sequence[Kernel], examples: Examples, seed: int) -> dict[Kernel, Predictor]:

@@ -1,7 +1,4 @@
-"""The linear baseline.
-
-The baseline that ignores its input.
-"""
+"""The linear baseline, and the constant, which is a linear model of no columns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,52 +12,17 @@ from elsewhere.core.settings import Between, like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.threads import threads
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import SPARSE, Examples, Predictor, Problem
+from elsewhere.features.examples import SPARSE, Examples, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.learner import SITE_INTERCEPTS, Baseline
+from elsewhere.learners.baseline import SITE_INTERCEPTS, Baseline
+from elsewhere.learners.learner import Predictor
 from elsewhere.learners.warp import UNWARPED, WARPS, Warp
+from elsewhere.targets import Classification, Regression
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 FIRST_UNWARPED_TRIAL = 2
-
-
-@dataclass(frozen=True)
-class FittedLinear(Predictor):
-    """`weight @ warp(row) + bias`. A constant has a weight of no columns."""
-
-    weight: Array
-    bias: Array
-    warp: Warp = UNWARPED
-
-    kind = "linear"
-
-    def outputs(self, x: Inputs) -> Array:
-        if self.weight.size == 0:  # a constant need not read its rows
-            return np.tile(self.bias, (len(x), 1))
-        if isinstance(x, SparseRows):
-            return np.asarray(x.matrix @ self.weight.T + self.bias)
-        return np.concatenate(
-            [self.warp(as_matrix(rows)) @ self.weight.T + self.bias for rows in chunks(x, 4096)]
-        )
-
-    def onnx(self, graph: "Graph", x: str) -> str:
-        if self.weight.size == 0:
-            shape = graph("Concat", graph("Shape", x, end=1), [len(self.bias)], axis=0)
-            return graph("Expand", self.bias.astype(float), shape)
-        rows = self.warp.onnx(graph, graph.cast(graph("Flatten", x), np.float64))
-        return graph("Add", graph("MatMul", rows, self.weight.T.astype(float)), self.bias.astype(float))
-
-    def dump(self, attachments: Attachments) -> Json:
-        return {
-            "weights": attachments.add_arrays({"weight": self.weight, "bias": self.bias} | self.warp.arrays())
-        }
-
-    @classmethod
-    def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        arrays = attachments.arrays(stored["weights"])
-        return cls(arrays["weight"], arrays["bias"], Warp.of_arrays(arrays))
 
 
 class Linear(Baseline):
@@ -78,6 +40,8 @@ class Linear(Baseline):
     name = "linear"
     simplicity = 1
     is_quick = True
+    takes_weights = True
+    library = "scipy.optimize"
 
     l2: float = setting(10.0, "weight of the L2 penalty (1/C or alpha)", search=(1, 1e3), at_least=1e-12)
     warp: str = setting(
@@ -89,23 +53,28 @@ class Linear(Baseline):
     site_intercepts: bool = setting(False, SITE_INTERCEPTS, search=[False, True])
 
     def adapted_to(self, problem: Problem) -> Baseline:
+        """Return a variant for very many columns, or for a text's words, where the problem has them."""
         if type(self) is not Linear or not problem.is_wide:
             return self
         is_unwarped = self.given().get("warp", "none") == "none"  # a warp would fill in the zeros
-        return (SparseLinear if problem.has_words and is_unwarped else WideLinear)(**self.given())
+        has_solver = isinstance(problem.target, Classification | Regression)
+        return (SparseLinear if problem.has_words and is_unwarped and has_solver else WideLinear)(
+            **self.given()
+        )
 
     def draw(self, seed: int, trial: int) -> Self:
-        """The first trial without a warp has the weakest penalty, so that an exact relation is not bent."""
+        """Return one trial's settings. The first trial without a warp has the weakest penalty.
+
+        That trial bends an exact linear relation least.
+        """
         drawn, penalties = super().draw(seed, trial), self.searches().get("l2")
         if trial == FIRST_UNWARPED_TRIAL and isinstance(penalties, Between):
             values: Json = drawn.values() | {"l2": penalties.low}
             return type(self)(**values)
         return drawn
 
-    def import_library(self) -> None:
-        import_module("scipy.optimize")
-
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
+        """Fit the trials. Those with the same warp and intercepts share one path of penalties."""
         x, fitted = as_matrix(examples.x), dict[Linear, Predictor]()
         for how in {trial.warp for trial in trials}:
             warp = Warp.fit(x, how, examples.person)
@@ -120,37 +89,23 @@ class Linear(Baseline):
 
 
 class WideLinear(Linear):
+    """The linear baseline for very many weak columns, which need a strong penalty and no warp."""
+
     l2: float = like(Linear.l2, 300.0, search=(10, 1e4))
     warp: str = like(Linear.warp, "none")
     site_intercepts: bool = like(Linear.site_intercepts, False)
 
 
 class SparseLinear(WideLinear):
-    """For every word of a text, and not just the most frequent."""
+    """The linear baseline on every word of a text, and not just the most frequent words."""
 
     takes = SPARSE
-
-    def import_library(self) -> None:
-        import_module("sklearn.linear_model")
+    library = "sklearn.linear_model"
 
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
+        """Fit each trial on the sparse rows, with scikit-learn's solvers."""
         solutions = (glm.solve_sparse(examples, trial.l2, trial.site_intercepts) for trial in trials)
         return [FittedLinear(each.weight, each.bias) for each in solutions]
-
-
-def fitted_head(examples: Examples) -> tuple[Array, Array] | None:
-    """The weight and bias that fine-tuning starts from, if the examples have a frozen backbone's features.
-
-    The errors of a head that starts from nothing would distort the backbone (Kumar et al., 2022).
-    """
-    if (features := examples.frozen_features) is None:
-        return None
-    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
-    baseline.import_library()
-    with threads(1):
-        fitted = glm.solve((features - centre) / spread, examples, baseline.l2, by_site=False)
-    weight = fitted.weight / spread
-    return weight, fitted.bias - weight @ centre
 
 
 class Constant(Baseline):
@@ -169,16 +124,66 @@ class Constant(Baseline):
     simplicity = 0
 
     def obstacles(self, problem: Problem) -> Iterator[str]:
-        return iter(())  # it reads no row, so it runs beside any backbone
+        """Yield nothing. A constant reads no row, so it runs beside any backbone."""
+        return iter(())
 
-    def fit(self, examples: Examples, seed: int) -> FittedLinear:
-        bias = usual_outputs(examples)
+    def fit(self, examples: Examples, seed: int) -> "FittedLinear":
+        """Return a model whose bias is the target's usual outputs."""
+        bias = examples.target.usual_outputs(examples.y, examples.weight)
         return FittedLinear(np.zeros((len(bias), 0)), bias)
 
 
-def usual_outputs(examples: Examples) -> Array:
-    """The logits of the classes' shares, or the mean."""
-    if not examples.target.classes:
-        return np.array([examples.y.mean(dtype=float)])
-    log_counts: Array = np.log(np.bincount(examples.y))
-    return np.diff(log_counts) if len(log_counts) == 2 else log_counts
+@dataclass(frozen=True)
+class FittedLinear(Predictor):
+    """A linear model, `weight @ warp(row) + bias`. A constant has a weight of no columns."""
+
+    weight: Array
+    bias: Array
+    warp: Warp = UNWARPED
+
+    kind = "linear"
+
+    def outputs(self, x: Inputs) -> Array:
+        """Return the linear function of dense or sparse rows."""
+        if self.weight.size == 0:  # a constant need not read its rows
+            return np.tile(self.bias, (len(x), 1))
+        if isinstance(x, SparseRows):
+            return np.asarray(x.matrix @ self.weight.T + self.bias)
+        return np.concatenate(
+            [self.warp(as_matrix(rows)) @ self.weight.T + self.bias for rows in chunks(x, 4096)]
+        )
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """Add the warp and the linear function to an ONNX graph."""
+        if self.weight.size == 0:
+            shape = graph("Concat", graph("Shape", x, end=1), [len(self.bias)], axis=0)
+            return graph("Expand", self.bias.astype(float), shape)
+        rows = self.warp.onnx(graph, graph.cast(graph("Flatten", x), np.float64))
+        return graph("Add", graph("MatMul", rows, self.weight.T.astype(float)), self.bias.astype(float))
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Attach the weight, the bias and the warp as one file of arrays."""
+        return {
+            "weights": attachments.add_arrays({"weight": self.weight, "bias": self.bias} | self.warp.arrays())
+        }
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the model that `dump` described."""
+        arrays = attachments.arrays(stored["weights"])
+        return cls(arrays["weight"], arrays["bias"], Warp.of_arrays(arrays))
+
+
+def fitted_head(examples: Examples) -> tuple[Array, Array] | None:
+    """Return the weight and bias that fine-tuning starts from, given a frozen backbone's features.
+
+    The errors of a head that starts from nothing would distort the backbone (Kumar et al., 2022).
+    """
+    if (features := examples.frozen_features) is None:
+        return None
+    centre, spread, baseline = features.mean(0), np.sqrt(features.var(0).mean()) or 1, WideLinear()
+    import_module(baseline.library)  # so that the limit on threads reaches it
+    with threads(1):
+        fitted = glm.solve((features - centre) / spread, examples, baseline.l2, by_site=False)
+    weight = fitted.weight / spread
+    return weight, fitted.bias - weight @ centre

@@ -1,62 +1,86 @@
-"""From a method as a user names it to its learner. PyTorch is imported only once a network is named."""
+"""The one registry of methods, and the way from a method as a user gives it to its learner.
 
-from typing import TYPE_CHECKING
+The baselines are always registered. The networks register themselves when `neural.neural_learner` is
+imported, which brings PyTorch. A caller does that only once it meets a method that is not known here.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.settings import Settings
 from elsewhere.core.user_code import imported
 from elsewhere.features.examples import Problem
-from elsewhere.learners import BASELINES, Baseline, Learner
+from elsewhere.learners.baseline import Baseline
+from elsewhere.learners.forest import Forest
+from elsewhere.learners.kernel import Kernel
+from elsewhere.learners.learner import Learner
+from elsewhere.learners.linear import Constant, Linear
+from elsewhere.learners.scikit import Estimator
+from elsewhere.learners.trees import Trees
+from elsewhere.learners.twins_solved import TwinsSolved
 
-if TYPE_CHECKING:
-    from elsewhere.neural.methods import Method
+# Makes the learner for a method and a problem, given a number of steps or None.
+Maker: TypeAlias = Callable[[Any, Problem, int | None], Learner]
+
+BY_NAME: dict[str, type[Settings]] = {}
+_FAMILIES: dict[type, Maker] = {}
 
 
-def built_in() -> "dict[str, type[Baseline] | type[Method]]":
-    """Every method that can be asked for by its name."""
-    from elsewhere.neural.methods import METHODS
+def register(family: type, make_learner: Maker, built_in: Iterable[Any]) -> None:
+    """Accept every subclass of `family` as a method, and the `built_in` subclasses by their names too."""
+    _FAMILIES[family] = make_learner
+    BY_NAME.update({kind.name: kind for kind in built_in})
 
-    return {kind.name: kind for kind in BASELINES} | {kind.name: kind for kind in METHODS}
+
+def _shim() -> object:  # SHIM
+    from importlib import import_module
+
+    learner, methods = (import_module(f"elsewhere.neural.{name}") for name in ("neural_learner", "methods"))
+    if methods.Method not in _FAMILIES:
+        register(methods.Method, learner.NeuralLearner.of, methods.METHODS)
+    return BY_NAME
 
 
-def learner_for(method: object, problem: Problem, steps: int | None) -> tuple[str, Learner]:
-    """The name and learner of a method, which is given by its name, `file.py:Name`, its class or an object.
+built_in: Any = _shim  # SHIM
 
-    `steps`, if given, is fixed for a network.
+
+def learner_for(
+    method: object, problem: Problem, steps: int | None, register_more: Callable[[], object] = _shim
+) -> tuple[str, Learner]:
+    """Return the name and the learner of a method.
+
+    Args:
+        method: a name, `file.py:Name`, a class or an object.
+        problem: what is to be learnt.
+        steps: the number of steps for a network, or None for its recipe's own.
+        register_more: is called if the method is not known yet, to register the networks.
     """
-    called = method.rpartition(":")[2] if isinstance(method, str) else None
-    if isinstance(method, str):
-        method = imported(method) if ":" in method else _by_name(method)
-    if isinstance(method, type) and (issubclass(method, Baseline) or _is_an_estimator(method)):
-        method = method()
-    if isinstance(method, Baseline):
-        return method.name, method
-    if _is_an_estimator(method):
-        from elsewhere.learners.scikit import Estimator
-
-        return (called or type(method).__name__).lower(), Estimator(method)
-
-    from elsewhere.neural.methods import Method
-    from elsewhere.neural.neural_learner import NeuralLearner
-
-    if isinstance(method, type) and issubclass(method, Method):
-        method = method()
-    if not isinstance(method, Method):
-        raise InputError(
-            f"A method is a name such as 'iib', an object such as IIB(), or an estimator, not {method!r}."
-        )
-    if type(method).loss is Method.loss:
-        raise InputError(f"{type(method).__name__} needs a loss(self, step). See docs/own-method.md.")
-    return method.name, NeuralLearner.of(method, problem, steps)
+    variable = None
+    if isinstance(method, str) and ":" in method:
+        variable, method = method.rpartition(":")[2], imported(method)
+    elif isinstance(method, str):
+        if method.lower() not in BY_NAME:
+            register_more()
+        if method.lower() not in BY_NAME:
+            raise unknown("method", method, [*BY_NAME, "blend"])
+        method = BY_NAME[method.lower()]
+    kind = method if isinstance(method, type) else type(method)
+    if hasattr(kind, "fit") and hasattr(kind, "get_params"):
+        return (variable or kind.__name__).lower(), Estimator(_instance(method))
+    if not issubclass(kind, tuple(_FAMILIES)):
+        register_more()
+    for family, make_learner in _FAMILIES.items():
+        if issubclass(kind, family):
+            instance = _instance(method)
+            return instance.name, make_learner(instance, problem, steps)
+    raise InputError(
+        f"A method is a name such as 'iib', an object such as IIB(), or an estimator, not {method!r}."
+    )
 
 
-def _is_an_estimator(method: object) -> bool:
-    return all(hasattr(method, name) for name in ("fit", "get_params"))
+def _instance(method: object) -> Any:
+    return method() if isinstance(method, type) else method
 
 
-def _by_name(name: str) -> object:
-    for kind in BASELINES:
-        if kind.name == name.lower():
-            return kind
-    if name.lower() not in built_in():
-        raise unknown("method", name, [*built_in(), "blend"])
-    return built_in()[name.lower()]
+register(Baseline, lambda baseline, *_: baseline, [Constant, Linear, Trees, Forest, Kernel, TwinsSolved])

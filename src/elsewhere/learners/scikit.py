@@ -1,4 +1,7 @@
-"""Any scikit-learn estimator or pipeline, as a learner."""
+"""Any scikit-learn estimator or pipeline, as a learner.
+
+scikit-learn and skops are imported where they are used, so that loading another kind of model is quick.
+"""
 
 import re
 import sys
@@ -13,18 +16,18 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import skops.io
-from sklearn.base import clone, is_classifier, is_regressor
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.inputs import Inputs, as_matrix
 from elsewhere.core.seeds import derive, digest
-from elsewhere.core.settings import Search
+from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.core.user_code import PREFIX, code_digest
-from elsewhere.features.examples import ENCODED, TABLE, Examples, Predictor, Problem
-from elsewhere.learners.learner import CANNOT_TUNE, Learner, OneFit, Run, TrialError
+from elsewhere.features.examples import ENCODED, TABLE, Examples, Problem
+from elsewhere.learners.baseline import Linked, OneFit, usual_obstacles
+from elsewhere.learners.learner import Learner, Predictor, Run, TrialError
+from elsewhere.targets import Classification, Regression
 
 # A pipeline with one of these steps chooses or encodes columns itself, and so gets the table.
 TABLE_STEPS = {"ColumnTransformer", "TableVectorizer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
@@ -53,12 +56,89 @@ OWN_PARTS = (
 )
 
 
-@contextmanager
-def _as_a_failed_trial() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # it is the user's code, which may raise anything
-        raise TrialError(f"{type(error).__name__}: {error}") from error
+@dataclass(frozen=True, eq=False)
+class Estimator(Learner):
+    """One trial of an estimator as the user has set it up. Each split fits a clone."""
+
+    estimator: Any
+
+    @property
+    def method(self) -> Any:
+        """Return the user's estimator."""
+        return self.estimator
+
+    @property
+    def authored(self) -> list[object]:
+        """Return the estimator, and every estimator inside it."""
+        return [self.estimator, *(each for each in self._parameters.values() if hasattr(each, "get_params"))]
+
+    @cached_property
+    def code(self) -> str:
+        """Return a digest of the estimators' code and of all their parameters."""
+        settings = {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in self._parameters.items()}
+        return digest(list(map(code_digest, self.authored)), settings)
+
+    @property
+    def form(self) -> str:
+        """Return `table` for a pipeline that chooses or encodes columns itself, and else `encoded`."""
+        return TABLE if _kinds(self.authored) & TABLE_STEPS else ENCODED
+
+    @property
+    def weighs_classes(self) -> bool:
+        """Return True, since any estimator may have class weights or costs."""
+        return True
+
+    def obstacles(self, problem: Problem) -> Iterator[str]:
+        """Yield each reason why the estimator cannot be run, or its model could not be loaded again."""
+        from sklearn.base import is_classifier, is_regressor
+
+        yield from usual_obstacles(problem, not problem.has_weights or bool(_weight_argument(self.estimator)))
+        are_classes = isinstance(problem.target, Classification)
+        if are_classes and is_regressor(self.estimator):
+            remedy = option("task", "regression")
+            yield f"is a regressor, and the target has classes. If they are amounts, add {remedy}."
+        if not are_classes and is_classifier(self.estimator):
+            yield f"is a classifier, and this is a {problem.target.name}."
+        if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
+            yield (
+                "has a threshold of its own, which a model of probabilities would lose. Give the estimator "
+                f"without it, and the threshold as {option('threshold', 0.3)} or "
+                f"{option('threshold', 'sensitivity=0.9')}."
+            )
+        if fault := _fault_in_storing(self.estimator):
+            yield (
+                f"could not be loaded once it is saved ({fault}). In place of a lambda or a local function "
+                "or class, use one that is defined at the top of a module."
+            )
+
+    def cost(self, n_trials: int) -> float:
+        """Return half of a small network's time, for want of a better guess."""
+        return 1 / 2
+
+    def start(self, trials: Sequence[tuple[Self, int]], examples: Examples, seed: int, device: str) -> Run:
+        """Return a run whose only step fits a clone."""
+        return OneFit(lambda: [self._fit(examples, derive(seed, "estimator"))])
+
+    def _fit(self, examples: Examples, seed: int) -> Predictor:
+        """Fit a clone on the labels or values as they were read, with a seed wherever it has none."""
+        from sklearn.base import clone
+
+        target, parameters = examples.target, self._parameters
+        y = np.array(target.classes)[examples.y] if isinstance(target, Classification) else examples.values
+        seeds = {key: seed for key in parameters if key.endswith("random_state") and parameters[key] is None}
+        with _as_a_failed_trial():
+            estimator, weights = clone(self.estimator).set_params(**seeds), {}
+            if examples.weight is not None:
+                weights[_weight_argument(estimator) or "sample_weight"] = examples.weight
+            estimator.fit(_as_taken(examples.x), y, **weights)
+            order = [list(estimator.classes_).index(label) for label in target.classes]
+        units = (target.mean, target.scale) if isinstance(target, Regression) else (0.0, 1.0)
+        return Linked.around(FittedEstimator(estimator, order, units), target)
+
+    @cached_property
+    def _parameters(self) -> Json:
+        parameters: Json = self.estimator.get_params(deep=True)
+        return parameters
 
 
 @dataclass(frozen=True)
@@ -79,6 +159,7 @@ class FittedEstimator(Predictor):
     kind = "scikit-learn"
 
     def outputs(self, x: Inputs) -> Array:
+        """Return logits in the target's order of classes, or standardised values."""
         if len(x) == 0:
             return np.zeros((0, len(self.order) if len(self.order) > 2 else 1))
         with _as_a_failed_trial():
@@ -93,6 +174,9 @@ class FittedEstimator(Predictor):
         return np.diff(logits[:, self.order]) if len(self.order) == 2 else logits[:, self.order]
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the entry in `model.json`, and attach the estimator in skops's format."""
+        import skops.io
+
         file = attachments.add("estimator.skops", skops.io.dumps(self.estimator))
         return {
             "estimator": file,
@@ -103,6 +187,9 @@ class FittedEstimator(Predictor):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the stored estimator, unless it holds a type that is not trusted."""
+        import skops.io
+
         content = attachments.files[stored["estimator"]]
         unusual = skops.io.get_untrusted_types(data=content)
         if untrusted := [name for name in unusual if name not in {*OWN_PARTS, *attachments.trusted}]:
@@ -140,89 +227,23 @@ class FittedEstimator(Predictor):
         return logits
 
 
-@dataclass(frozen=True, eq=False)
-class Estimator(Learner):
-    """One trial of an estimator as the user has set it up. Each split fits a clone."""
+@contextmanager
+def _as_a_failed_trial() -> Iterator[None]:
+    """Turn whatever the user's estimator raises into a `TrialError`."""
+    try:
+        yield
+    except Exception as error:  # it is the user's code, which may raise anything
+        raise TrialError(f"{type(error).__name__}: {error}") from error
 
-    estimator: Any
 
-    @property
-    def method(self) -> Any:
-        return self.estimator
+def _weight_argument(estimator: Any) -> str | None:
+    """Return the argument of `fit` that takes the rows' weights, if any. A pipeline's last step gets them."""
+    from sklearn.utils.validation import has_fit_parameter
 
-    @property
-    def authored(self) -> list[object]:
-        return [self.estimator, *(each for each in self._parameters.values() if hasattr(each, "get_params"))]
-
-    @cached_property
-    def code(self) -> str:
-        settings = {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in self._parameters.items()}
-        return digest(list(map(code_digest, self.authored)), settings)
-
-    @property
-    def form(self) -> str:
-        return TABLE if _kinds(self.authored) & TABLE_STEPS else ENCODED
-
-    def values(self) -> Json:
-        return {}
-
-    @property
-    def weighs_classes(self) -> bool:
-        return True
-
-    def given(self) -> Json:
-        return {}
-
-    def searches(self) -> dict[str, Search]:
-        return {}
-
-    def draw(self, seed: int, trial: int) -> Self:
-        return self
-
-    def obstacles(self, problem: Problem) -> Iterator[str]:
-        """Yield each reason why the estimator cannot be run, or its model could not be loaded again."""
-        if problem.fine_tunes:
-            yield CANNOT_TUNE
-        if problem.target.classes and is_regressor(self.estimator):
-            yield "is a regressor, and the target has classes. If they are amounts, add --task regression."
-        if not problem.target.classes and is_classifier(self.estimator):
-            yield "is a classifier, and this is a regression."
-        if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
-            yield (
-                "has a threshold of its own, which a model of probabilities would lose. Give the estimator "
-                "without it, and the threshold as threshold=0.3 or threshold='sensitivity=0.9' (--threshold)."
-            )
-        if fault := _fault_in_storing(self.estimator):
-            yield (
-                f"could not be loaded once it is saved ({fault}). In place of a lambda or a local function "
-                "or class, use one that is defined at the top of a module."
-            )
-
-    def cost(self, n_trials: int) -> float:
-        return 1 / 2
-
-    def start(self, trials: Sequence[tuple[Self, int]], examples: Examples, seed: int, device: str) -> Run:
-        return OneFit(lambda: [self._fit(examples, derive(seed, "estimator"))])
-
-    def _fit(self, examples: Examples, seed: int) -> FittedEstimator:
-        classes = examples.target.classes
-        unseeded = [
-            name
-            for name, value in self._parameters.items()
-            if name.endswith("random_state") and value is None
-        ]
-        with _as_a_failed_trial():
-            estimator = clone(self.estimator).set_params(**dict.fromkeys(unseeded, seed))
-            estimator.fit(
-                _as_taken(examples.x), np.array(classes)[examples.y] if classes else examples.values
-            )
-            order = [list(estimator.classes_).index(label) for label in classes]
-        return FittedEstimator(estimator, order, (examples.target.mean, examples.target.scale))
-
-    @cached_property
-    def _parameters(self) -> Json:
-        parameters: Json = self.estimator.get_params(deep=True)
-        return parameters
+    if "Pipeline" in _kinds([estimator]):
+        name, last = estimator.steps[-1]
+        return (argument := _weight_argument(last)) and f"{name}__{argument}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
 
 
 def _as_taken(x: Inputs | pd.DataFrame) -> object:
@@ -270,6 +291,8 @@ def _import_users_files(trusted: Sequence[str]) -> None:
 
 def _fault_in_storing(estimator: object) -> str | None:
     """Store the estimator and load it again, and return the error if that fails."""
+    import skops.io
+
     try:
         content = skops.io.dumps(estimator)
         skops.io.loads(content, trusted=skops.io.get_untrusted_types(data=content))

@@ -1,6 +1,8 @@
-"""The boosted-tree baseline."""
+"""The baseline of boosted trees: training with LightGBM, pruning its model, and storing that model."""
 
+import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
@@ -9,15 +11,16 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs, as_matrix
-from elsewhere.core.privacy import FEWEST_PEOPLE
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.settings import like, setting
+from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.features.examples import EMBEDDINGS, RAW, Examples, Predictor, Problem
+from elsewhere.features.examples import EMBEDDINGS, RAW, Examples, Problem
 from elsewhere.learners import glm
-from elsewhere.learners.learner import ENSEMBLE, SITE_INTERCEPTS, Baseline
-from elsewhere.learners.linear import usual_outputs
-from elsewhere.learners.tree_tools import add_boosted_trees, pruned_booster, without_ranges
+from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.learner import Predictor
+from elsewhere.learners.tree_nodes import TreeTable, pruned
 
 if TYPE_CHECKING:
     from lightgbm import Booster, Dataset
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 MOST_FEW_ROWS = 5000
+TREES_AT_ONCE = 50  # whose leaves are looked up together, which bounds the memory
 FIXED = {
     "bagging_freq": 1,
     "feature_pre_filter": False,  # which would tie the binned columns to one size of leaf
@@ -36,49 +40,6 @@ FIXED = {
     "num_threads": 1,
     "verbose": -1,
 }
-
-
-def _lightgbm() -> ModuleType:
-    try:
-        import lightgbm
-    except OSError as error:
-        raise InputError(
-            "LightGBM cannot load OpenMP. Install it (brew install libomp, or apt install libgomp1), "
-            "or leave trees out of --methods."
-        ) from error
-    return lightgbm
-
-
-@dataclass(frozen=True)
-class FittedTrees(Predictor):
-    """LightGBM's model, which is stored in its own text format, and a `bias` that is added to its outputs."""
-
-    booster: "Booster"
-    bias: Array
-
-    kind = "trees"
-
-    def outputs(self, x: Inputs) -> Array:
-        n_outputs = self.booster.num_model_per_iteration()
-        if len(x) == 0:
-            return np.zeros((0, n_outputs))
-        scores = self.booster.predict(as_matrix(x), raw_score=True, num_threads=1)
-        outputs: Array = np.asarray(scores).reshape(len(x), n_outputs) + self.bias
-        return outputs
-
-    def onnx(self, graph: "Graph", x: str) -> str:
-        sums = add_boosted_trees(graph, self.booster.dump_model(), graph("Flatten", x))
-        return graph("Add", graph.cast(sums, np.float64), self.bias)
-
-    def dump(self, attachments: Attachments) -> Json:
-        """Return the entry in `model.json`, and attach the trees."""
-        trees = attachments.add("trees.txt", without_ranges(self.booster.model_to_string()).encode())
-        return {"trees": trees, "bias": self.bias.tolist()}
-
-    @classmethod
-    def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        booster = _lightgbm().Booster(model_str=attachments.files[stored["trees"]].decode())
-        return cls(booster, np.array(stored["bias"], float))
 
 
 class Trees(Baseline):
@@ -96,6 +57,7 @@ class Trees(Baseline):
 
     name = "trees"
     takes = RAW
+    takes_weights = True
     simplicity = 2
 
     rounds: int = setting(250, "boosting rounds", search=(100, 250), at_least=1)
@@ -115,6 +77,7 @@ class Trees(Baseline):
     ensemble: int = setting(3, ENSEMBLE, at_least=1)
 
     def adapted_to(self, problem: Problem) -> Baseline:
+        """Return a variant for an embedding, for very many columns or for many rows, if one applies."""
         if type(self) is not Trees:
             return self
         if problem.inputs == EMBEDDINGS:
@@ -124,18 +87,22 @@ class Trees(Baseline):
         return LargerTrees(**self.given()) if problem.n_rows > MOST_FEW_ROWS else self
 
     def cost(self, n_trials: int) -> float:
+        """Return an eighth of a small network's time for each trial."""
         return n_trials / 8
 
-    def import_library(self) -> None:
+    def computing(self, n_threads: int, device: str) -> AbstractContextManager[None]:
+        """Import LightGBM, with advice if that fails, and return the context that limits its threads."""
         _lightgbm()
+        return super().computing(n_threads, device)
 
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
-        """The trials share the binned columns."""
+        """Fit the trials, which share the binned columns."""
         x, categorical = as_matrix(examples.x), list(examples.categorical)
         binned = {
             levels: _lightgbm().Dataset(
                 x,
                 examples.y,
+                weight=examples.weight,
                 categorical_feature=categorical,
                 params=FIXED | {"max_bin": levels, "seed": seed},
             )
@@ -143,13 +110,14 @@ class Trees(Baseline):
         }
         return [trial._boost(binned[trial.levels], examples, seed) for trial in trials]
 
-    def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> FittedTrees:
+    def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> "FittedTrees":
         """Train the trees, and prune each leaf that has too few people."""
-        task = examples.target
-        of_classes = "binary" if task.n_outputs == 1 else "multiclass"
+        target = examples.target
+        is_own = self.site_intercepts or target.lightgbm_objective is None
+        loss = _OwnLoss(examples, self.site_intercepts) if is_own else None
         parameters = FIXED | {
-            "objective": of_classes if task.classes else "regression",
-            "num_class": task.n_outputs,
+            "objective": loss.derivatives if loss else target.lightgbm_objective,
+            "num_class": target.n_outputs,
             "learning_rate": self.shrinkage,
             "num_leaves": self.leaves,
             "min_data_in_leaf": self.leaf_rows,
@@ -160,16 +128,14 @@ class Trees(Baseline):
             "max_bin": self.levels,
             "seed": seed,
         }
-        loss = _LossWithSites(examples) if self.site_intercepts else None
-        objective = {"objective": loss.derivatives} if loss else {}
-        booster = _lightgbm().train(parameters | objective, binned, self.rounds)
-        if text := pruned_booster(booster, examples, min(self.leaf_rows, FEWEST_PEOPLE)):
+        booster = _lightgbm().train(parameters, binned, self.rounds)
+        if text := _pruned_booster(booster, examples, min(self.leaf_rows, FEWEST_PEOPLE)):
             booster = _lightgbm().Booster(model_str=text)
-        return FittedTrees(booster, loss.bias if loss else np.zeros(task.n_outputs))
+        return FittedTrees(booster, loss.bias if loss else np.zeros(target.n_outputs))
 
 
 class LargerTrees(Trees):
-    """Many rows bear more and larger trees."""
+    """Boosted trees for many rows, which bear more and larger trees."""
 
     rounds: int = like(Trees.rounds, 250, search=(150, 500))
     shrinkage: float = like(Trees.shrinkage, 0.05, search=(0.02, 0.12))
@@ -179,6 +145,8 @@ class LargerTrees(Trees):
 
 
 class WideTrees(Trees):
+    """Boosted trees for very many columns, of which each tree sees a small share."""
+
     rounds: int = like(Trees.rounds, 200, search=(100, 600))
     leaves: int = like(Trees.leaves, 8, search=(4, 24))
     shrinkage: float = like(Trees.shrinkage, 0.1, search=(0.05, 0.3))
@@ -190,7 +158,7 @@ class WideTrees(Trees):
 
 
 class EmbeddingTrees(WideTrees):
-    """On an embedding, one fit of trees is slow, so nothing is searched."""
+    """Boosted trees for an embedding. One fit is slow there, so nothing is searched."""
 
     rounds: int = like(Trees.rounds, 200)
     leaves: int = like(Trees.leaves, 8)
@@ -199,21 +167,147 @@ class EmbeddingTrees(WideTrees):
     columns: float = like(Trees.columns, 1.0)
 
 
-class _LossWithSites:
-    """A loss for LightGBM with an intercept for all and one for each site, refitted as trees are added."""
+@dataclass(frozen=True)
+class FittedTrees(Predictor):
+    """LightGBM's model, which is stored in its own text format, and a `bias` that is added to its outputs."""
 
-    def __init__(self, examples: Examples) -> None:
-        self.examples, self.bias = examples, usual_outputs(examples)
+    booster: "Booster"
+    bias: Array
+
+    kind = "trees"
+
+    def outputs(self, x: Inputs) -> Array:
+        """Return the sum of the trees and the bias."""
+        n_outputs = self.booster.num_model_per_iteration()
+        if len(x) == 0:
+            return np.zeros((0, n_outputs))
+        scores = self.booster.predict(as_matrix(x), raw_score=True, num_threads=1)
+        outputs: Array = np.asarray(scores).reshape(len(x), n_outputs) + self.bias
+        return outputs
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """Add the trees and the bias to an ONNX graph."""
+        table, n_outputs = TreeTable(), self.booster.num_model_per_iteration()
+        for tree, info in enumerate(self.booster.dump_model()["tree_info"]):
+            _add_tree(table, tree, info["tree_structure"], tree % n_outputs)
+        sums = table.sums(graph, graph("Flatten", x), n_outputs)
+        return graph("Add", graph.cast(sums, np.float64), self.bias)
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Return the entry in `model.json`, and attach the trees."""
+        trees = attachments.add("trees.txt", _without_ranges(self.booster.model_to_string()).encode())
+        return {"trees": trees, "bias": self.bias.tolist()}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the trees that `dump` described."""
+        booster = _lightgbm().Booster(model_str=attachments.files[stored["trees"]].decode())
+        return cls(booster, np.array(stored["bias"], float))
+
+
+class _OwnLoss:
+    """The target's loss for LightGBM, with an intercept for all rows and perhaps one for each site.
+
+    The sites' intercepts are refitted as the trees are added, and their mean goes into the `bias`.
+    """
+
+    def __init__(self, examples: Examples, by_site: bool) -> None:
+        self.examples, self.by_site = examples, by_site
+        self.bias = examples.target.usual_outputs(examples.y, examples.weight)
         self.sites = np.zeros((examples.n_domains, examples.target.n_outputs))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # LightGBM copies its parameters, and would refit the copy
 
     def derivatives(self, of_trees: Array, _: object) -> tuple[Array, Array]:
-        domain = self.examples.domain
-        outputs = of_trees.reshape(len(domain), -1) + (self.bias + self.sites)[domain]
-        first, second = glm.derivatives(outputs, self.examples)
-        slopes, curvatures = glm.site_sums(first, domain), glm.site_sums(second, domain)
-        self.sites -= ((slopes + glm.SITE_L2 * self.sites) / (curvatures + glm.SITE_L2)).clip(-1, 1) / 2
-        self.bias, self.sites = self.bias + self.sites.mean(0), self.sites - self.sites.mean(0)
+        """Return the derivatives by the trees' outputs, and take half a Newton step on the intercepts."""
+        examples, domain = self.examples, self.examples.domain
+        raw = of_trees.reshape(len(domain), -1) + (self.bias + self.sites)[domain]
+        first, second = map(examples.weighted, examples.target.derivatives(raw, examples.y))
+        if self.by_site:
+            slopes, curvatures = glm.site_sums(first, domain), glm.site_sums(second, domain)
+            self.sites -= ((slopes + glm.SITE_L2 * self.sites) / (curvatures + glm.SITE_L2)).clip(-1, 1) / 2
+            self.bias, self.sites = self.bias + self.sites.mean(0), self.sites - self.sites.mean(0)
         return first.reshape(of_trees.shape), second.reshape(of_trees.shape)
+
+
+def _lightgbm() -> ModuleType:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise InputError(
+            "LightGBM cannot load OpenMP. Install it (brew install libomp, or apt install libgomp1), "
+            f"or leave trees out of {option('methods')}."
+        ) from error
+    return lightgbm
+
+
+def _pruned_booster(booster: "Booster", examples: Examples, fewest: int) -> str | None:
+    """Return the model as text with the `fewest` people or more in each leaf, or None if it has them."""
+    text, person = booster.model_to_string(), examples.person
+    if person is None:
+        counts = " ".join(re.findall(r"^leaf_count=(.*)", text, re.MULTILINE)).split()
+        if min(map(int, counts), default=fewest) >= fewest:
+            return None
+        person = np.arange(len(examples.y))
+    # The header lists each tree's length in bytes, without which LightGBM reads them one after another.
+    parts = re.sub(r"tree_sizes=.*\n", "", text, count=1).split("\n\n")
+    places = iter([place for place, part in enumerate(parts) if part.lstrip().startswith("Tree=")])
+    x, step = as_matrix(examples.x), max(TREES_AT_ONCE // booster.num_model_per_iteration(), 1)
+    for start in range(0, booster.current_iteration(), step):
+        leaves = booster.predict(x, start, step, pred_leaf=True, num_threads=1)
+        for leaf, place in zip(np.asarray(leaves).reshape(len(x), -1).T, places, strict=False):
+            if count_people(leaf, person).min() < fewest:
+                parts[place] = _pruned_text(parts[place], leaf, person, fewest)
+    return "\n\n".join(parts)
+
+
+def _without_ranges(text: str) -> str:
+    """Return LightGBM's model without each column's lowest and highest value, which it never uses.
+
+    >>> _without_ranges("feature_infos=[0.5:500] -1:0:1 none")
+    'feature_infos=none -1:0:1 none'
+    """
+    return re.sub(r"feature_infos=.*", lambda line: re.sub(r"\[\S*\]", "none", line[0]), text, count=1)
+
+
+def _pruned_text(tree: str, leaf: Array, person: Array, fewest: int) -> str:
+    """Prune one tree in LightGBM's format, which numbers its splits from 0 up and its leaves from -1 down."""
+    lines = (line.split("=") for line in tree.strip().splitlines())
+    fields = {name: np.array(values.split(), object) for name, values in lines}
+    splits = np.c_[fields["left_child"], fields["right_child"]].astype(int)
+    if (count := len(splits)) == 0:
+        return tree
+    children = np.vstack([np.where(splits < 0, count + ~splits, splits), np.full((count + 1, 2), -1)])
+    kept, children = pruned(children, count + leaf, person, fewest)
+    is_leaf = children[:, 0] < 0
+    numbers = np.where(is_leaf, -is_leaf.cumsum(), (~is_leaf).cumsum() - 1)
+    fields["left_child"], fields["right_child"] = numbers[children[~is_leaf]].T
+    fields["num_leaves"] = is_leaf.sum(keepdims=True)
+    for name in ("split_feature", "split_gain", "threshold", "decision_type"):
+        fields[name] = fields[name][kept[~is_leaf]]
+    for name in ("value", "weight", "count"):
+        of_nodes = np.r_[fields[f"internal_{name}"], fields[f"leaf_{name}"]][kept]
+        fields[f"internal_{name}"], fields[f"leaf_{name}"] = of_nodes[~is_leaf], of_nodes[is_leaf]
+    return "\n" + "\n".join(f"{name}={' '.join(map(str, values))}" for name, values in fields.items())
+
+
+def _add_tree(table: TreeTable, tree: int, root: Json, output: int) -> None:
+    """Add one tree of `Booster.dump_model` to the table. Its leaves add to one of the outputs."""
+    waiting, count = [(0, root)], 1
+    while waiting:
+        place, node = waiting.pop()
+        if "leaf_value" in node:
+            table.leaf(tree, place, {output: node["leaf_value"]})
+            continue
+        column, left, right, count = node["split_feature"], count, count + 1, count + 2
+        if node["decision_type"] == "==":  # a set of categories, which becomes a chain of tests
+            *codes, last = map(float, node["threshold"].split("||"))
+            for code in codes:
+                table.branch(tree, place, column, "BRANCH_EQ", code, left, count)
+                place, count = count, count + 1
+            table.branch(tree, place, column, "BRANCH_EQ", last, left, right)
+        else:  # where training had no missing cell, LightGBM reads one as zero
+            missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
+            table.branch(tree, place, column, "BRANCH_LEQ", node["threshold"], left, right, missing_left)
+        waiting += [(right, node["right_child"]), (left, node["left_child"])]

@@ -8,7 +8,6 @@ regression of the labels on rows whose B is scaled by μ, and that is how they a
 
 import math
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Self
 
 import numpy as np
@@ -17,9 +16,12 @@ import pandas as pd
 from elsewhere.core.inputs import as_matrix
 from elsewhere.core.settings import like, setting
 from elsewhere.core.types import Array
-from elsewhere.features.examples import Examples, Predictor, Problem
-from elsewhere.learners.learner import Baseline
+from elsewhere.features.examples import Examples, Problem
+from elsewhere.learners import glm
+from elsewhere.learners.baseline import Baseline
+from elsewhere.learners.learner import Predictor
 from elsewhere.learners.linear import FittedLinear
+from elsewhere.targets import Classification, Regression
 
 LEAST_SPREAD = 1e-9  # of z within a class, as a share of all its variance, so that the logits stay finite
 
@@ -39,6 +41,8 @@ class TwinsSolved(Baseline):
 
     name = "twins-solved"
     is_quick = True
+    takes_weights = True
+    library = "sklearn.linear_model"
 
     alignment: float = setting(
         1000.0, "weight of the variation between domains (μ)", search=[1000.0, 1.0, 10.0, 0.0]
@@ -47,26 +51,30 @@ class TwinsSolved(Baseline):
 
     @property
     def uses_domains(self) -> bool:
+        """Return True, since it discounts what differs between the domains."""
         return True
 
     def adapted_to(self, problem: Problem) -> Baseline:
+        """Return a variant for very many columns, where the problem has them."""
         return WideTwinsSolved(**self.given()) if problem.is_wide and type(self) is TwinsSolved else self
 
-    def import_library(self) -> None:
-        import_module("sklearn.linear_model")
-
     def fit_all(self, trials: Sequence[Self], examples: Examples, seed: int) -> list[Predictor]:
+        """Fit each trial's encoder and head. The trials share the split of the rows' variation."""
         from sklearn.linear_model import ridge_regression
 
         x, y = as_matrix(examples.x).astype(float), examples.y
-        centre = x.mean(0)
+        centre = np.average(x, 0, examples.weight)
         x -= centre
-        labels = np.eye(y.max() + 1)[y] if examples.target.classes else np.column_stack([np.ones(len(y)), y])
-        pooled = np.linalg.lstsq(labels, x, rcond=None)[0]
-        steady, differences = _without_domains(x, labels, pooled, examples.domain)
+        are_classes = isinstance(examples.target, Classification)
+        labels = np.eye(y.max() + 1)[y] if are_classes else np.column_stack([np.ones(len(y)), y])
+        # Least squares on rows times the roots of their weights is weighted least squares.
+        scaled_x, scaled_labels = examples.weighted(x, 0.5), examples.weighted(labels, 0.5)
+        pooled = np.linalg.lstsq(scaled_labels, scaled_x, rcond=None)[0]
+        steady, differences = _without_domains(scaled_x, scaled_labels, pooled, examples.domain)
         if len(between_partners := _between_partners(x - labels @ pooled, examples)):
             differences = between_partners
-        targets = np.pad(labels[:, 1:] - labels[:, 1:].mean(0), ((0, len(differences)), (0, 0)))
+        centred = labels[:, 1:] - np.average(labels[:, 1:], 0, examples.weight)
+        targets = np.pad(examples.weighted(centred, 0.5), ((0, len(differences)), (0, 0)))
         fitted: list[Predictor] = []
         for trial in trials:
             rows = np.vstack([steady, np.sqrt(trial.alignment) * differences])
@@ -77,6 +85,8 @@ class TwinsSolved(Baseline):
 
 
 class WideTwinsSolved(TwinsSolved):
+    """Linear Twins for very many columns, which need a strong penalty."""
+
     l2: float = like(TwinsSolved.l2, 1000.0, search=(10, 1e4))
 
 
@@ -95,22 +105,36 @@ def _without_domains(x: Array, labels: Array, pooled: Array, domain: Array) -> t
 
 
 def _between_partners(residuals: Array, examples: Examples) -> Array:
-    """For groups that span domains, how their mean in each departs from the group's. Perhaps no rows."""
+    """Return how the mean of a group in each of its domains departs from the group's mean.
+
+    Only groups that span several domains count, so there may be no rows.
+    """
     group = np.full(len(residuals), -1) if examples.group is None else examples.group
-    is_grouped = group >= 0
-    cells = pd.DataFrame(residuals[is_grouped]).groupby([group[is_grouped], examples.domain[is_grouped]])
-    means = cells.mean()
+    is_grouped, weight = group >= 0, examples.weighted(np.ones(len(residuals)))
+    rows = pd.DataFrame(np.c_[examples.weighted(residuals), weight][is_grouped])
+    sums = rows.groupby([group[is_grouped], examples.domain[is_grouped]]).sum()
+    means = sums.iloc[:, :-1].div(sums.iloc[:, -1], axis=0)
     groups = means.groupby(level=0)
     departures: Array = (means - groups.transform("mean"))[groups.transform("size") > 1].to_numpy()
-    return departures * math.sqrt(len(residuals) / max(len(departures), 1))  # to weigh as much as all rows do
+    return departures * math.sqrt(weight.sum() / max(len(departures), 1))  # to weigh as much as all rows do
 
 
 def _head(z: Array, labels: Array, examples: Examples) -> tuple[Array, Array]:
-    """The weight and bias of least squares, or of linear discriminant analysis, on a centred z."""
-    if not examples.target.classes:
-        return np.linalg.lstsq(z, examples.y, rcond=None)[0][None], np.array([examples.y.mean(dtype=float)])
-    means = labels.T @ z / labels.sum(0)[:, None]
-    within = z - means[examples.y]
-    weight = means @ np.linalg.pinv((within.T @ within + LEAST_SPREAD * z.T @ z) / len(z), 1e-12, True)
-    bias = np.log(labels.mean(0)) - (weight * means).sum(1) / 2
+    """Return the weight and bias on a centred z: by discriminant analysis, least squares or a GLM."""
+    target, y = examples.target, examples.y
+    if isinstance(target, Classification):
+        return _discriminant(z, examples.weighted(labels), examples)
+    if isinstance(target, Regression):
+        weight = np.linalg.lstsq(examples.weighted(z, 0.5), examples.weighted(y, 0.5), rcond=None)[0]
+        return weight[None], target.usual_outputs(y, examples.weight)
+    return glm.solve(z, examples, LEAST_SPREAD * float((z**2).sum()) or 1.0, by_site=False)[:2]
+
+
+def _discriminant(z: Array, members: Array, examples: Examples) -> tuple[Array, Array]:
+    """Return linear discriminant analysis, given each row's weight in each class, `[rows, classes]`."""
+    sizes = members.sum(0)
+    means = members.T @ z / sizes[:, None]
+    within, z = examples.weighted(z - means[examples.y], 0.5), examples.weighted(z, 0.5)
+    weight = means @ np.linalg.pinv((within.T @ within + LEAST_SPREAD * z.T @ z) / sizes.sum(), 1e-12, True)
+    bias = np.log(sizes / sizes.sum()) - (weight * means).sum(1) / 2
     return (weight, bias) if len(means) > 2 else (weight[1:] - weight[:1], bias[1:] - bias[:1])

@@ -63,7 +63,7 @@ class Warp:
         return cls(knots, np.where(is_binary, knots, quantiles.clip(-CLIPPED_AT, CLIPPED_AT)))
 
     def __call__(self, x: Array, precision: type[np.floating] = np.float64) -> Array:
-        """The warped rows in that `precision`. With no points, it is `x` itself."""
+        """Return the warped rows in some `precision`. A warp without points returns `x` itself."""
         if self.knots.size == 0:
             return x
         warped = np.empty(x.shape, precision)
@@ -74,7 +74,7 @@ class Warp:
         return warped
 
     def onnx(self, graph: "Graph", x: str) -> str:
-        """From doubles to doubles, as a sum of ramps."""
+        """Add the warp to an ONNX graph as a sum of ramps, from doubles to doubles."""
         if self.knots.size == 0:
             return x
         widths = np.diff(self.knots)
@@ -87,11 +87,12 @@ class Warp:
         return graph("Add", graph("ReduceSum", rises, [2], keepdims=0), self.levels[:, 0])
 
     def arrays(self) -> dict[str, Array]:
+        """Return the arrays to store, by name."""
         return {"knots": self.knots, "levels": self.levels}
 
     @classmethod
     def of_arrays(cls, arrays: dict[str, Array]) -> "Warp":
-        """A model of format 1 has none."""
+        """Return the warp among some stored arrays. A model of format 1 has no warp."""
         return cls(arrays["knots"], arrays["levels"]) if "knots" in arrays else UNWARPED
 
 

@@ -94,7 +94,7 @@ class Target:
 
     def usual_prediction(self, y: Array, weight: Array | None = None) -> Array:
         """Return the best prediction for a row about which nothing is known: the mean, or the shares."""
-        return np.asarray(np.average(y.astype(float), weights=weight))
+        return np.asarray(y.mean(dtype=float) if weight is None else np.average(y, weights=weight))
 
     # Encoding for learners.
 
@@ -153,9 +153,9 @@ class Target:
     # The loss, a negative log-likelihood of raw outputs `[n, k]` for encoded outcomes `[n]`.
 
     @property
-    def lightgbm_objective(self) -> str:
-        """Return LightGBM's name for the loss."""
-        raise NotImplementedError
+    def lightgbm_objective(self) -> str | None:
+        """Return LightGBM's name for the loss. Without one, LightGBM is given the `derivatives`."""
+        return None
 
     def usual_outputs(self, y: Array, weight: Array | None = None) -> Array:
         """Return the constant raw outputs `[k]` that minimise the loss."""
