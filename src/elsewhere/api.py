@@ -1,20 +1,18 @@
-"""`check`, `compare` and `fit`: they join the parts below."""
+"""The Python entry points that look at training data: `check`, `compare` and `fit`."""
 
 import inspect
-import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 from rich.console import Console
 
 from elsewhere.checks import examine, is_slow, require_no_restatement
-from elsewhere.core.durations import Duration
-from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path, sealed, write_text
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import printable, without_quotes
@@ -23,18 +21,18 @@ from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
 from elsewhere.data.sources import Names, Source, as_list, read, read_for
-from elsewhere.data.tables.dialect import split_names
-from elsewhere.features.encoder_choice import SMALL_BACKBONE, Encoder
+from elsewhere.features.encoder_choice import Encoder
 from elsewhere.model import Model
 from elsewhere.model.storage import require_free
 from elsewhere.report import page, terminal, wording
 from elsewhere.study.design.folds import require_domains
-from elsewhere.study.design.plan import Plan, claim_of
-from elsewhere.study.design.protocol import DOMAINBED_SEEDS, DOMAINBED_TRIALS, under
+from elsewhere.study.design.options import AnyMethod, Duration, Methods, Options, describes_options
 from elsewhere.study.execution.placement import open_executor
-from elsewhere.study.execution.run_folder import RunFolder, encoder_of, open_run, open_scratch, open_shard
-from elsewhere.study.runner import Runner, in_its_precision
-from elsewhere.study.search.candidates import BLEND, AnyMethod, Methods
+from elsewhere.study.execution.run_folder import RunFolder, open_run, open_scratch, open_shard
+from elsewhere.study.runner import Runner
+from elsewhere.study.search.candidates import BLEND
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork, claim_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,9 +51,9 @@ class Study:
         summary: the content of `summary.json`.
         model: the recommended model, or the one named by `save`, refitted on all domains. It is None
             without a `refit`, and for a `shard`.
-        predictions: every method's, and `recommended`'s, for the held-out rows of the first repeat. The
-            columns are `row`, which counts the source's rows from 0, `domain`, `method`, `target`,
-            `prediction`, and a `probability_<label>` for each class.
+        predictions: what each method and `recommended` predicted for the held-out rows of the first repeat.
+            The columns are `row`, which counts the source's rows from 0, `domain`, `method`,
+            `target`, `prediction`, and a `probability_<label>` for each class.
         trials: every trial's loss terms and scores, a line for each. The columns are `method`, `trial`,
             `repeat`, `held_out`, `step`, `part`, `domain`, `quantity`, `value`, and each `setting.<name>`.
     """
@@ -67,7 +65,7 @@ class Study:
 
     @property
     def scores(self) -> pd.DataFrame:
-        """A row for each method and for `recommended`. A column for each test domain, `mean` and `worst`."""
+        """A row for each method and `recommended`, and a column for each domain, `mean` and `worst`."""
         if "shard" in self.summary:
             raise InputError(repr(self))
         rows = wording.rows(self.summary)
@@ -114,6 +112,7 @@ def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list
     return _examine(_as_data(data, progress, reading), True, progress)
 
 
+@describes_options
 def compare(
     data: Data | Source,
     methods: "Methods | None" = None,
@@ -152,46 +151,6 @@ def compare(
 
     Args:
         data: the result of `read`, or anything that it reads.
-        methods: names or objects, `"all"`, or a dict that names them. The settings given to an object are
-            fixed, and its others are searched. Any scikit-learn estimator may be one.
-        metric: what is reported and chosen by. By default `rmse`, or for classes `accuracy`, or `auroc`
-            where one class dominates, with the choices made on log-loss. All others that suit the task are in
-            the summary too.
-        selection: `training-domain`, `leave-one-out` (the default from four domains up) or `oracle`.
-        test_domains: hold out only these.
-        trials: the size of each method's random search, whose first trial is its defaults. It is 8, or
-            under a budget as many as there is time for.
-        repeats: how often it is all done, with new splits, draws and weights. By default once.
-        seed: decides every split, draw and initial weight.
-        steps: the training steps of the neural methods.
-        budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
-        ordered: whether the domains are periods, each to be scored from its past. By default they are if
-            their dates or names show it. List them if the data shows no order.
-        settings: values to fix, such as `{"iib.compression": 1e-3, "lr": 1e-3}`.
-        encoder: a built-in network's name, a module from rows to `[rows, features]` or `"mine.py:Net"`, or
-            for images or text a pretrained model's name or folder. Given several, each fold chooses.
-        finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
-            For a module of your own, it says that this is pretrained.
-        image_size: the side, in pixels, that images are scaled to. By default the backbone's own.
-        jobs: the number of processes, by default one for each core. It changes no result.
-        device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
-        ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
-        out: a folder for the report, summary, trials and model. A stopped run goes on from there.
-        progress: show bars on standard error.
-        command: what the report should quote as the way to repeat the study.
-        save: the method whose model is refitted and saved, if not the recommended one. With the `out` of
-            an earlier run, that takes no new search.
-        by: columns whose subgroups are scored apart, even dropped ones.
-        one_at_a_time: hold out each domain alone. By default, more than five form five groups.
-        threshold: for two classes, the probability from which the positive one is predicted. Or a goal to
-            choose it for, such as `"sensitivity=0.9"`, and likewise for `specificity` or `precision`.
-        protocol: `"domainbed"` for its splits, recipe and searches, with 20 trials and 3 repeats. Whatever
-            else you give overrules it.
-        refit: whether to choose a model for all domains, and train it. By default yes, unless a `protocol`.
-        test_curves: add the test domains' scores at every checkpoint to `trials`. They are not for selection.
-        keep_weights: save each method's chosen trial for each fold and repeat, under `weights` in `out`.
-        shard: such as `"2/8"`, to train only that part of the search, into `out`. The same call without it
-            then merges the parts, and gives the results.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -200,59 +159,25 @@ def compare(
     >>> study.scores.index.tolist(), study.scores.columns.tolist()
     (['constant', 'linear', 'recommended'], ['a', 'b', 'mean', 'worst'])
     """
-    began = time.monotonic()
+    options, began = Options.among(locals()), time.monotonic()
     data = _as_data(data, progress, reading, metric)
     require_domains(data)
-    if protocol is not None:
-        data = under(protocol, data)
-        trials = DOMAINBED_TRIALS if trials is None and budget is None else trials
-        repeats = DOMAINBED_SEEDS if repeats is None else repeats
-    refit = (protocol is None or save is not None) if refit is None else refit
-    part = None if shard is None else _as_shard(shard, budget)
-    if out is None and (shard or keep_weights):
-        raise InputError("shard and keep_weights need a folder to write to. Give out=.")
-    if save is not None and not refit:
-        raise InputError("--save names the model to refit, so it cannot go with --no-refit.")
-    if encoder is None and out is not None and encoder_of(as_path(out)).startswith(f"{SMALL_BACKBONE},"):
-        encoder = SMALL_BACKBONE  # release 0.1's default, whose commands must go on working in its folders
-    plan = Plan.of(
-        data,
-        methods=methods,
-        metric=metric,
-        selection=selection,
-        test_domains=split_names(as_list(test_domains), data.domains),
-        trials=trials,
-        repeats=1 if repeats is None else repeats,
-        refit=refit,
-        seed=seed,
-        steps=steps,
-        budget=budget,
-        ordered=ordered,
-        one_at_a_time=one_at_a_time,
-        threshold=threshold,
-        settings=settings,
-        encoder=encoder,
-        finetune=finetune,
-        image_size=image_size,
-    )
-    apart = subgroups.in_data(data, as_list(by))
-    if save is not None and save not in plan.names:
-        raise unknown("method to save:", save, plan.names)
-    examined = _examine_for_training(plan, progress)
-    with open_executor(plan, jobs, device, ray) as executor, _folder(plan, out, part) as folder:
-        plan = in_its_precision(replace(plan, test_curves=test_curves), folder, executor)
-        findings = _show(plan, examined, progress)
-        began += _embed(plan, device, ray, progress)
-        runner = Runner(plan, folder, executor, progress, began, keep_weights)
-        if part:
-            return Study({"shard": shard, "trials": runner.train_shard(*part)}, None)
-        found = runner.compare(findings, save, apart)
+    plan = Plan.of(data, options)
+    subgroup_columns = subgroups.in_data(data, as_list(by))
+    findings = _examine_for_training(plan)
+    with open_executor(PlannedWork(plan), jobs, device, ray) as executor, _open_folder(plan) as folder:
+        _announce(plan, findings)
+        runner = Runner(plan, folder, executor, began)
+        if options.shard_of:
+            return Study({"shard": shard, "trials": runner.train_shard(*options.shard_of)}, None)
+        found = runner.compare(_for_the_report(findings), subgroup_columns)
         if out is not None:
             folder.write_results(*found, command)
             write_text(folder.path / "report.html", page.render(found.summary, command))
     return Study(sealed(found.summary), found.model, found.predictions, found.trials)
 
 
+@describes_options
 def fit(
     data: Data | Source,
     method: AnyMethod = "iib",
@@ -283,23 +208,8 @@ def fit(
     Args:
         data: the result of `read`, or anything that it reads.
         method: a name such as `"linear"`, or an object such as `IIB(compression=1e-3)`.
-        metric: what the search goes by, and `evaluate` reports. Unnamed, it goes by log-loss or RMSE.
-        selection: `training-domain`, or `leave-one-out` (the default from four domains up).
-        trials: the size of the random search: 8, or under a budget as many as there is time for.
-        seed: decides every split, draw and initial weight.
-        steps: the training steps of a neural method.
-        budget: a time to keep to by dropping weak trials early, such as `"5m"`, or seconds.
-        ordered: whether the domains are periods, so that later ones validate. The default is `compare`'s.
-        settings: values to fix, such as `{"lr": 1e-3}`.
-        encoder: a built-in network's name, a module, or the name or folder of a pretrained model or several.
-        finetune: how much of a pretrained model is trained: `none` (the default), its `last` block or `all`.
-        image_size: the side, in pixels, that images are scaled to.
-        jobs: the number of processes, by default one for each core. It changes no result.
-        device: `auto`, `cpu`, `cuda` (all of them), `cuda:N` or `mps`.
-        ray: the address of a Ray cluster to run on, or `auto` on one of its nodes.
+        metric: what the search goes by, and what `evaluate` reports. By default, log-loss or RMSE decides.
         out: a new or empty folder for the model. With it, a stopped fit goes on where it was.
-        progress: show bars on standard error.
-        threshold: as in `compare`.
         **reading: the arguments of `read`, such as `target` and `domain`, for data that is yet to be read.
 
     >>> import elsewhere as ew, pandas as pd
@@ -307,98 +217,28 @@ def fit(
     >>> ew.fit(table, "linear", target="ill", domain="site", jobs=1, progress=False)
     <Model linear: classification of ill>
     """
-    if out is not None:
-        require_free(as_path(out))
-    began = time.monotonic()
-    plan = Plan.of(
-        _as_data(data, progress, reading, metric),
-        methods=[method],
-        metric=metric,
-        selection=selection,
-        test_domains=None,
-        trials=trials,
-        seed=seed,
-        steps=steps,
-        budget=budget,
-        ordered=ordered,
-        settings=settings,
-        encoder=encoder,
-        finetune=finetune,
-        image_size=image_size,
-        threshold=threshold,
-    )
-    entry, *others = plan.methods
-    if others and str(method).lower() != BLEND:
+    options, began = Options.among(locals(), methods=[method]), time.monotonic()
+    path = None if out is None else as_path(out)
+    if path:
+        require_free(path)
+    plan = Plan.of(_as_data(data, progress, reading, metric), options, tests=False)
+    if len(plan.methods) > 1 and str(method).lower() != BLEND:
         raise InputError("fit takes one method. To choose among several, use compare.")
-    if entry.learner.needs_domains:
+    if plan.methods[0].learner.needs_domains:
         require_domains(plan.data)
-    examined = _examine_for_training(plan, progress)
-    with (
-        open_executor(plan, jobs, device, ray) as executor,
-        open_scratch(None if out is None else as_path(out)) as folder,
-    ):
-        plan = in_its_precision(plan, folder, executor)
-        _show(plan, examined, progress)
-        began += _embed(plan, device, ray, progress)
-        model = Runner(plan, folder, executor, progress, began).fit()
-        if out is not None:
-            model.save(out)
+    findings = _examine_for_training(plan)
+    with open_executor(PlannedWork(plan), jobs, device, ray) as executor, open_scratch(path) as folder:
+        _announce(plan, findings)
+        model = Runner(plan, folder, executor, began).fit()
+        if path:
+            model.save(path)
     return model
-
-
-def _as_shard(shard: str, budget: Duration | None) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)/(\d+)", str(shard).strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise InputError(f"A shard is K/N, with K from 1 to N, such as 2/8. This is {shard!r}.")
-    if budget is not None:
-        raise InputError("A budget drops trials by looking at all of them, so it cannot go with --shard.")
-    return int(found[1]), int(found[2])
-
-
-def _folder(
-    plan: Plan, out: AnyPath | None, shard: tuple[int, int] | None
-) -> AbstractContextManager[RunFolder]:
-    if out is None:
-        return open_scratch()
-    path, claim = as_path(out), claim_of(plan)
-    return open_shard(path, claim, *shard) if shard else open_run(path, claim)
-
-
-def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
-    with bar("Checking", progress and is_slow(data)) as tell:
-        return examine(data, ordered, tell)
-
-
-def _examine_for_training(plan: Plan, progress: bool) -> list[Finding]:
-    """Return the findings. A leak stops the run here, before any folder is claimed for this data."""
-    found = _examine(plan.data, plan.folds.ordered, progress)
-    require_no_restatement(plan.data, found)
-    return found
-
-
-def _show(plan: Plan, found: list[Finding], progress: bool) -> list[Json]:
-    """Print how the data was read and what was found, and return the findings as a report may hold them."""
-    findings: list[Json] = [vars(finding) | {"columns": list(finding.columns)} for finding in found]
-    if progress:
-        overview = "\n".join([plan.data.overview(), *map(printable, plan.encoding.notes)])
-        print(f"{overview}\n\n{wording.findings(findings)}" if findings else overview, file=sys.stderr)
-        if plan.folds.ordered:
-            print(printable(wording.order(plan.folds.periods)), file=sys.stderr)
-    return [
-        finding | {key: without_quotes(finding[key]) for key in ("message", "fix")} for finding in findings
-    ]
-
-
-def _embed(plan: Plan, device: str, ray: str | None, progress: bool) -> float:
-    """Returns the seconds that it took, which no budget counts."""
-    began = time.monotonic()
-    plan.embed(device, ray, progress)
-    return time.monotonic() - began
 
 
 def _as_data(
     source: Data | Source, progress: bool, reading: dict[str, Any], metric: str | None = None
 ) -> Data:
+    """Return the data, after reading it if need be. A `metric` may settle what kind of target it has."""
     for name in reading.keys() - inspect.signature(read).parameters:
         raise TypeError(f"There is no argument named {name!r}, neither here nor in read.")
     if not isinstance(source, Data):
@@ -406,3 +246,49 @@ def _as_data(
     if reading:
         raise InputError(f"The data is already read. Give {listing(f'{name}=' for name in reading)} to read.")
     return source
+
+
+def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
+    with bar("Checking", progress and is_slow(data)) as tell:
+        return examine(data, ordered, tell)
+
+
+def _examine_for_training(plan: Plan) -> list[Finding]:
+    """Return the findings. A leak stops the run here, before any folder is claimed for this data."""
+    findings = _examine(plan.data, plan.folds.ordered, plan.options.progress)
+    require_no_restatement(plan.data, findings)
+    return findings
+
+
+def _open_folder(plan: Plan) -> AbstractContextManager[RunFolder]:
+    """Return the folder for a comparison's trials: a run folder, a shard's within it, or a temporary one."""
+    out, shard = plan.options.out, plan.options.shard_of
+    if out is None:
+        return open_scratch()
+    path, claim = as_path(out), claim_of(plan)
+    return open_shard(path, claim, *shard) if shard else open_run(path, claim)
+
+
+def _announce(plan: Plan, findings: list[Finding]) -> None:
+    """Print how the data was read and what was found in it, unless progress is not to be shown."""
+    if not plan.options.progress:
+        return
+    lines = [plan.data.overview(), *map(printable, plan.encoding.notes)]
+    if findings:
+        lines += ["", wording.findings([vars(finding) for finding in findings])]
+    if plan.folds.ordered:
+        lines.append(printable(wording.order(plan.folds.periods)))
+    print(*lines, sep="\n", file=sys.stderr)
+
+
+def _for_the_report(findings: list[Finding]) -> list[Json]:
+    """Return the findings without the cells that they quote, since no report may hold a person's data."""
+    return [
+        vars(each)
+        | {
+            "columns": list(each.columns),
+            "message": without_quotes(each.message),
+            "fix": without_quotes(each.fix),
+        }
+        for each in findings
+    ]

@@ -1,6 +1,6 @@
-"""scikit-learn estimators."""
+"""`Classifier` and `Regressor`: any method of `elsewhere` as a scikit-learn estimator."""
 
-import time
+import re
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -23,21 +23,25 @@ from sklearn.utils.validation import (
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.data.reading import Options, from_arrays
+from elsewhere.data import reading
+from elsewhere.data.dataset import Data
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
-from elsewhere.study.design.plan import Plan
+from elsewhere.study.design.options import AnyMethod, Options
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import open_scratch
 from elsewhere.study.runner import Runner
-from elsewhere.study.search.candidates import AnyMethod
-from elsewhere.targets import decide
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
+from elsewhere.targets import Classification, decide
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """What the two estimators share. Each parameter that has the name of an option is passed on as that."""
+
     _task: ClassVar[str]
     __metadata_request__fit: ClassVar = {"domains": True}
 
@@ -68,45 +72,44 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
+        options = Options.among(
+            self.get_params(deep=False),
+            methods=[self.method],
+            seed=self._seed(),
+            ordered=False,
+            progress=False,
+        )
+        plan = Plan.of(self._data(X, y, domains), options, tests=False)
+        if domains is None and (last := plan.methods[-1]).learner.uses_domains:
+            warnings.warn(
+                f"No domains were given, so {last.name} takes all rows for one domain, and cannot look for "
+                "what holds across them. Pass domains= to fit: a splitter's groups= does not reach it.",
+                stacklevel=2,
+            )
+        jobs = effective_n_jobs(self.n_jobs)
+        with open_executor(PlannedWork(plan), jobs, self.device) as executor, open_scratch() as folder:
+            self.model_ = Runner(plan, folder, executor).fit()
+        return self
+
+    def _data(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None) -> Data:
+        """Return the training data, with every row that was given."""
         require_same_order({"X": X, "y": y, "domains": domains})
         rows, y = self._rows(X, reset=True), self._targets(y)
         check_consistent_length(rows, y)
         sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)
         try:
-            data = from_arrays(rows, y, sites, None, Options(self._task, exact_labels=True))
+            data = reading.from_arrays(rows, y, sites, None, reading.Options(self._task, exact_labels=True))
         except InputError as error:
-            if " --" in str(error):
+            if re.search(r" --|\w=", str(error)):
                 error.add_note("An estimator has no such option. Give the column its type in the frame.")
             raise
         if len(data) < len(rows):
             raise InputError(
                 f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'
             )
-        if data.target.classes and len(data.target.classes) < len(np.unique(y)):
+        if isinstance(data.target, Classification) and len(data.target.classes) < len(np.unique(y)):
             raise InputError('Some labels of y differ only in spacing, or as "1" and "1.0" do. Rename them.')
-        plan = Plan.of(
-            data,
-            methods=[self.method],
-            metric=self.metric,
-            selection=self.selection,
-            test_domains=None,
-            trials=self.trials,
-            seed=self._seed(),
-            steps=self.steps,
-            settings=self.settings,
-            encoder=self.encoder,
-        )
-        first = plan.methods[-1]
-        if domains is None and first.learner.uses_domains:
-            warnings.warn(
-                f"No domains were given, so {first.name} takes all rows for one domain, and cannot look for "
-                "what holds across them. Pass domains= to fit: a splitter's groups= does not reach it.",
-                stacklevel=2,
-            )
-        jobs = effective_n_jobs(self.n_jobs)
-        with open_executor(plan, jobs, self.device) as executor, open_scratch() as folder:
-            self.model_ = Runner(plan, folder, executor, progress=False, began=time.monotonic()).fit()
-        return self
+        return data
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.RandomState | None):
@@ -114,21 +117,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self.random_state
 
     def _rows(self, X: ArrayLike | pd.DataFrame, reset: bool = False) -> pd.DataFrame | Array:
-        """Checked as scikit-learn expects. A frame keeps its columns' types."""
+        """Return the inputs, checked as scikit-learn expects. A frame keeps its columns' types."""
         if not reset:
             check_is_fitted(self, "model_")
         if (frame := named_rows(X)) is not None:
             validate_data(self, frame, reset=reset, skip_check_array=True)
             is_named = hasattr(self, "feature_names_in_")
             return frame if is_named else frame.set_axis(range(frame.shape[1]), axis="columns")
-        options = {
+        checks = {
             "accept_sparse": True,
             "dtype": None,
             "ensure_all_finite": False,
             "allow_nd": True,
-            "ensure_min_samples": 1 + reset,
+            "ensure_min_samples": 2 if reset else 1,
         }
-        return as_rows(validate_data(self, X, reset=reset, **options))
+        return as_rows(validate_data(self, X, reset=reset, **checks))
 
     def _targets(self, y: ArrayLike) -> Array:
         if y is None:
@@ -170,6 +173,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     _task = "classification"
 
     def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
+        """Fit as `elsewhere.fit` does, and set `classes_`. Without `domains`, all rows are one domain."""
         super().fit(X, y, domains)
         # scikit-learn's metrics expect the labels in y's own type and sorted its way.
         written = pd.Series(np.ravel(np.asarray(y))).drop_duplicates()
@@ -180,10 +184,12 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: ArrayLike | pd.DataFrame) -> Array:
+        """Return the probabilities `[rows, classes]`, in the order of `classes_`."""
         rows = self._rows(X)
         return self.model_.predict_proba(rows)[:, self._order]
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
+        """Return each row's most probable label."""
         decided = decide(self.predict_proba(X))
         labels: Array = self.classes_[decided]
         return labels
@@ -215,5 +221,6 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     _task = "regression"
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
+        """Return each row's predicted value."""
         rows = self._rows(X)
         return self.model_.predict(rows)

@@ -1,4 +1,4 @@
-"""A study from start to finish: search, choose, refit."""
+"""A study from start to finish: search, choose, test, and refit on all domains."""
 
 import time
 import warnings
@@ -11,11 +11,12 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
+from elsewhere.core.spelling import option, spelled
 from elsewhere.core.types import Json
 from elsewhere.model import Model
-from elsewhere.study.design.plan import Plan
+from elsewhere.study.design.folds import TRAINING_DOMAIN
 from elsewhere.study.execution.dispatch import Dispatcher, Job
-from elsewhere.study.execution.placement import Executor
+from elsewhere.study.execution.executors import Executor
 from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.final_model import Refitter, on_one_thread
@@ -26,14 +27,16 @@ from elsewhere.study.results.held_out import HeldOut, trials_frame
 from elsewhere.study.results.summarising import summarise, under_other_rules
 from elsewhere.study.search.budget import BudgetedSearch
 from elsewhere.study.search.inner_predictions import choose
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Choice, Entries, Entry, recommend
+from elsewhere.study.search.workload import PlannedWork
 
-BUDGET_TOLERANCE = 1.2
+BUDGET_TOLERANCE = 1.2  # a study that takes more times its budget than this warns
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
 
 
-class Comparison(NamedTuple):
-    """What a study gives. `others` are its summaries under the other selection rules."""
+class StudyResults(NamedTuple):
+    """What a comparison gives. `others` has its summaries under the other selection rules."""
 
     summary: Json
     others: dict[str, Json]
@@ -42,48 +45,123 @@ class Comparison(NamedTuple):
     trials: pd.DataFrame
 
 
-def in_its_precision(plan: Plan, folder: RunFolder, executor: Executor) -> Plan:
-    """A folder keeps to the precision that it began in, so that a run that changes machines mixes none."""
-    if not any(entry.learner.values().get("precision") == "auto" for entry in plan.methods):
-        return plan
-    folder.remember("precision", precision := folder.recall("precision", None) or executor.precision())
-    return replace(plan, precision=precision)
-
-
 class Runner:
-    """`began` is the `time.monotonic` from which a budget counts."""
+    """Carries out a plan: `compare`, `fit` or `train_shard`. Trials that the folder has do not run again.
 
-    def __init__(
-        self,
-        plan: Plan,
-        folder: RunFolder,
-        executor: Executor,
-        progress: bool,
-        began: float,
-        keeps_weights: bool = False,
-    ) -> None:
-        self.plan, self.progress, self.began = plan, progress, began
-        self.dispatcher, self.keeps_weights = Dispatcher(plan, folder, executor), keeps_weights
-        self.budget: Json | None = None
+    Args:
+        plan: what to train.
+        folder: where the trials are kept.
+        executor: where they run.
+        began: the `time.monotonic` from which a budget counts. By default, now.
+    """
 
-    def compare(self, findings: list[Json], save: str | None, by: Sequence[pd.Series]) -> Comparison:
-        """The model is the recommended one, or `save`. Each of `by` gives every row's subgroup."""
-        plan, records = self.plan, self.dispatcher.records
+    def __init__(self, plan: Plan, folder: RunFolder, executor: Executor, began: float | None = None) -> None:
+        self.plan = _in_its_precision(plan, folder, executor)
+        self._dispatcher = Dispatcher(PlannedWork(self.plan), folder, executor)
+        self._progress = plan.options.progress
+        self._refitter = Refitter(self.plan, self._dispatcher, self._progress)
+        self._began = time.monotonic() if began is None else began
+        self._budget: Json | None = None
+
+    def compare(self, findings: list[Json], by: Sequence[pd.Series]) -> StudyResults:
+        """Search, test and refit, and return all the results.
+
+        Args:
+            findings: what the checks of the data have found, for the summary.
+            by: columns that give every row's subgroup.
+        """
+        plan, records = self.plan, self._dispatcher.records
         held_out, recommended = self.test()
         versions = {package: version(package) for package in PACKAGES}
-        shared = {"budget": self.budget, "findings": findings, "diagnostics": None, "versions": versions}
-        model, of_model = self._final(held_out, recommended, save) if recommended else (None, {"saved": None})
+        shared = {"budget": self._budget, "findings": findings, "diagnostics": None, "versions": versions}
+        model, of_model = self._final(held_out, recommended) if recommended else (None, {"saved": None})
         others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
-        summary = summarise(held_out, recommended, by, save) | shared | of_model
-        return Comparison(summary, others, model, held_out.frame(), trials_frame(plan, records))
+        summary = summarise(held_out, recommended, by, plan.options.save) | shared | of_model
+        return StudyResults(summary, others, model, held_out.frame(), trials_frame(plan, records))
 
-    def _final(self, held_out: HeldOut, recommended: Entry, save: str | None) -> tuple[Model, Json]:
-        """The model for all domains, and what the summary says of it."""
-        final = held_out.entries[self.plan.folds.reserved, 0]
-        if (saved := final[save] if save else recommended) is None:
-            records = self.dispatcher.records
-            errors = (records[trial].error for trial in records if trial.candidate.name == save)
-            cause = next(filter(None, errors), "They diverged: try a lower --set lr=...")
+    def test(self) -> tuple[HeldOut, Entry | None]:
+        """Search and test. Return the held-out results, and the recommended entry if a model is wanted."""
+        plan, (entries, recommended) = self.plan, self._search()
+        jobs = [*self._random_split(entries), *self._refits_for_tests(entries)]
+        with bar("Testing", self._progress and bool(jobs)) as tell:
+            self._dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
+        held_out = HeldOut(plan, self._dispatcher.records, entries)
+        if plan.options.keep_weights:
+            self._refitter.save_tested(held_out)
+        return held_out, recommended if plan.folds.has_final else None
+
+    def fit(self) -> Model:
+        """Search, and return the model of the plan's one method or of its blend, trained on all domains."""
+        plan, (entries, recommended) = self.plan, self._search()
+        blend = entries[plan.folds.reserved, 0][plan.blend] if plan.blend else None
+        return self._refit(blend or recommended)
+
+    def train_shard(self, number: int, count: int) -> int:
+        """Train one shard of the search, and return its number of trials. Shards deal the jobs alike."""
+        self._embed()
+        jobs = self._dispatcher.jobs(self.plan.selector.needed(self.plan.entrants))[number - 1 :: count]
+        size = sum(len(job.trials) for job in jobs)
+        with bar(f"Searching ({size} trials)", self._progress) as tell:
+            self._dispatcher.run(jobs, tell)
+        return size
+
+    def _embed(self) -> None:
+        """Take the featurizers' slow step, whose time no budget counts."""
+        options, began = self.plan.options, time.monotonic()
+        # With Ray, the device that was asked for is the cluster's and not this machine's.
+        self.plan.splitter.embed("auto" if options.ray else str(options.device), self._progress)
+        self._began += time.monotonic() - began
+
+    def _search(self) -> tuple[Entries, Entry]:
+        """Run the search. Return every contest's entries, and the entry recommended for all domains."""
+        self._embed()
+        plan, dispatcher, seconds = self.plan, self._dispatcher, self.plan.options.seconds
+        field = plan.entrants
+        trials = plan.selector.needed(field)
+        with bar(f"Searching ({'up to ' if seconds else ''}{len(trials)} trials)", self._progress) as tell:
+            if seconds:
+                search = BudgetedSearch(plan, dispatcher, seconds, self._began, tell)
+                field, self._budget = search.run(), {"seconds": seconds, "kept": search.kept}
+            else:
+                dispatcher.run(dispatcher.jobs(trials), tell)
+        dispatcher.prepared_splits.clear()
+        entries = choose(plan, dispatcher.records, field)
+        # With no final choice to make, any fold's choice shows that something has trained.
+        for contest in [(plan.folds.reserved, 0)] if plan.folds.has_final else entries:
+            if recommended := recommend(entries[contest].values()):
+                return entries, recommended
+        if error := self._first_error():
+            raise InputError(f"Every trial failed. {error}")
+        raise InputError(
+            f"Every trial diverged. Lower the learning rate or the penalties' weights with "
+            f"{option('settings')}."
+        )
+
+    def _random_split(self, entries: Entries) -> Iterator[Job]:
+        """Yield the jobs that score each method's final choice on random rows of its training domains."""
+        final = entries[self.plan.folds.reserved, 0] if self.plan.folds.has_final else {}
+        for choice in final.values():
+            if isinstance(choice, Choice):
+                trials = random_split_trials(self.plan, choice)
+                missing = [trial for trial in trials if trial not in self._dispatcher.records]
+                yield from self._dispatcher.jobs(missing, choice.checkpoint, last=False)
+
+    def _refits_for_tests(self, entries: Entries) -> Iterator[Job]:
+        """Yield the jobs that train each fold's choices again, on all the fold's training rows."""
+        for (held_out, turn), choices in entries.items():
+            if self.plan.economy.refits_for_tests and held_out != self.plan.folds.reserved:
+                for choice in (each for each in choices.values() if isinstance(each, Choice)):
+                    trials = [Trial(each.candidate, held_out, turn, refit=True) for each in choice.members]
+                    until = max(each.checkpoint for each in choice.members)
+                    yield from self._dispatcher.jobs(trials, until, last=False)
+
+    def _final(self, held_out: HeldOut, recommended: Entry) -> tuple[Model, Json]:
+        """Return the model to save, and what the summary says of it."""
+        save = self.plan.options.save
+        saved = held_out.entries[self.plan.folds.reserved, 0][save] if save else recommended
+        if saved is None:
+            lower = spelled("settings={'lr': ...}", "--set lr=...")
+            cause = self._first_error(save) or f"They diverged: try a lower {lower}"
             raise InputError(f"Every trial of {save} failed, so it cannot be saved. {cause}")
         model = self._refit(saved)
         with on_one_thread(saved):
@@ -93,82 +171,27 @@ class Runner:
             )
         return model, {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
 
-    def test(self) -> tuple[HeldOut, Entry | None]:
-        """Search, and train what the choices are tested by. With the recommended entry, if one is chosen."""
-        plan, (entries, recommended) = self.plan, self._search()
-        jobs = list(self._refits_for_tests(entries))
-        if plan.folds.has_final:
-            jobs = [*self._random_split(entries[plan.folds.reserved, 0]), *jobs]
-        with bar("Testing", self.progress and bool(jobs)) as tell:
-            self.dispatcher.run(sorted(jobs, key=lambda job: job.split), tell)
-        held_out = HeldOut(plan, self.dispatcher.records, entries)
-        if self.keeps_weights:
-            Refitter(plan, self.dispatcher, self.progress).save_tested(held_out)
-        return held_out, recommended if plan.folds.has_final else None
-
-    def train_shard(self, number: int, count: int) -> int:
-        """Every shard deals the same jobs, and takes its own. Returns how many trials that is."""
-        jobs = self.dispatcher.jobs(self.plan.selector.needed(self.plan.entrants))[number - 1 :: count]
-        size = sum(len(job.trials) for job in jobs)
-        with bar(f"Searching ({size} trials)", self.progress) as tell:
-            self.dispatcher.run(jobs, tell)
-        return size
-
-    def fit(self) -> Model:
-        """The model of the plan's one method, or of its blend."""
-        plan, (entries, recommended) = self.plan, self._search()
-        if plan.blend:
-            return self._refit(entries[plan.folds.reserved, 0][plan.blend] or recommended)
-        return self._refit(recommended)
-
-    def _search(self) -> tuple[Entries, Entry]:
-        """Run the search, and choose on all domains as each fold does on its own."""
-        plan, dispatcher = self.plan, self.dispatcher
-        field = plan.entrants
-        trials = plan.selector.needed(field)
-        count = f"up to {len(trials)}" if plan.budget else len(trials)
-        with bar(f"Searching ({count} trials)", self.progress) as tell:
-            if plan.budget:
-                search = BudgetedSearch(plan, dispatcher, plan.budget, self.began, tell)
-                field, self.budget = search.run(), {"seconds": plan.budget, "kept": search.kept}
-            else:
-                dispatcher.run(dispatcher.jobs(trials), tell)
-        dispatcher.prepared_splits.clear()
-        entries = choose(plan, dispatcher.records, field)
-        # With no final choice to make, any fold's shows that something has trained.
-        contests = [(plan.folds.reserved, 0)] if plan.folds.has_final else list(entries)
-        recommended = next(filter(None, (recommend(entries[contest].values()) for contest in contests)), None)
-        if recommended is None:
-            if error := next((record.error for record in dispatcher.records.values() if record.error), None):
-                raise InputError(f"Every trial failed. {error}")
-            raise InputError(
-                "Every trial diverged. Lower the learning rate or the penalties' weights with --set."
-            )
-        return entries, recommended
-
-    def _random_split(self, final: dict[str, Entry | None]) -> Iterator[Job]:
-        for choice in final.values():
-            if isinstance(choice, Choice):
-                missing = [
-                    t for t in random_split_trials(self.plan, choice) if t not in self.dispatcher.records
-                ]
-                yield from self.dispatcher.jobs(missing, choice.checkpoint, last=False)
-
-    def _refits_for_tests(self, entries: Entries) -> Iterator[Job]:
-        for contest, choices in entries.items():
-            if self.plan.refits_for_tests and contest[0] != self.plan.folds.reserved:
-                for choice in (each for each in choices.values() if isinstance(each, Choice)):
-                    trials = [Trial(member.candidate, *contest, refit=True) for member in choice.members]
-                    yield from self.dispatcher.jobs(
-                        trials, max(m.checkpoint for m in choice.members), last=False
-                    )
-
     def _refit(self, entry: Entry) -> Model:
-        plan, model = self.plan, Refitter(self.plan, self.dispatcher, self.progress).model(entry)
-        if plan.budget and (spent := time.monotonic() - self.began) > BUDGET_TOLERANCE * plan.budget:
+        """Return an entry's model for all domains. This ends the training, so warn of an overrun budget."""
+        model, seconds = self._refitter.model(entry), self.plan.options.seconds
+        if seconds and (spent := time.monotonic() - self._began) > BUDGET_TOLERANCE * seconds:
             warnings.warn(
-                f"This took {spent:.0f} s, over the budget of {plan.budget:g} s. Every method needs at least "
-                "one trial in each fold: try fewer --methods, or --selection training-domain.",
+                f"This took {spent:.0f} s, over the budget of {seconds:g} s. Every method needs at least one "
+                f"trial in each fold: try fewer methods, or {option('selection', TRAINING_DOMAIN)}.",
                 stacklevel=5,
             )
         return model
+
+    def _first_error(self, method: str | None = None) -> str | None:
+        """Return the first error that a trial of this method has raised, or that any trial has."""
+        records = self._dispatcher.records
+        errors = (records[trial].error for trial in records if method in (None, trial.candidate.name))
+        return next(filter(None, errors), None)
+
+
+def _in_its_precision(plan: Plan, folder: RunFolder, executor: Executor) -> Plan:
+    """Return the plan in the precision that its folder began in, so that changing machines mixes none."""
+    if not any(entry.learner.values().get("precision") == "auto" for entry in plan.methods):
+        return plan
+    folder.remember("precision", precision := folder.recall("precision", None) or executor.precision())
+    return replace(plan, precision=precision)

@@ -1,1 +1,1 @@
-"""What a study is asked to do, and which rows train and test."""
+"""The options of a study, and which of its rows train and test."""

@@ -1,4 +1,4 @@
-"""What links rows across domains is held out with a domain: a subject, a copy, or a moment in time."""
+"""Holding out, with a domain, the rows of other domains that share a subject, a copy or a time with it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ INNER_PAST = 3 / 4  # the share of a stretch's past that trains the runs which j
 
 
 class Stretch(NamedTuple):
-    """The times from `start` to `end` are scored. Those from `judged_from` to `start` choose the settings."""
+    """A test scores the times from `start` to `end`. The times from `judged_from` to `start` tune for it."""
 
     judged_from: float
     start: float
@@ -45,11 +45,12 @@ class Links:
 
     @cached_property
     def shares_groups(self) -> bool:
-        """A benchmark keeps to its published protocol."""
+        """Whether some subject is in several domains. A benchmark is used as published, so it has none."""
         return not self.data.is_benchmark and bool(self.data.is_in_several_domains.any())
 
     @property
     def exist(self) -> bool:
+        """Whether anything links rows across domains."""
         return self.shares_groups or self.data.time is not None
 
     @cached_property
@@ -71,7 +72,7 @@ class Links:
         return 1
 
     def training(self, held_out: Domains, turn: int) -> Array:
-        """The rows that a run without these domains may learn from."""
+        """Return the rows that a run without these domains may learn from."""
         rows = self.data.rows_of(self.folds.training(held_out))
         if held_out and self.shares_groups:
             rows = self._without_groups(rows, self._in_block(held_out, turn))
@@ -80,10 +81,10 @@ class Links:
         return rows
 
     def is_scored(self, held_out: Domains, turn: int) -> Array:
-        """For every row of the data, whether such a run is scored on it."""
+        """Return, for every row of the data, whether a run without these domains is scored on it."""
         rows, is_scored = self._in_block(held_out, turn), np.zeros(len(self.data), bool)
         if self.shares_groups:
-            # A run that holds out two slots judges for each on the other, so it ignores the groups of both.
+            # A run that holds out two slots tunes for each on the other, so it skips subjects of both.
             subject, slot = self.data.subject[rows], self._slots[self.data.domain[rows]]
             one_slot = np.empty(len(self.data), int)
             one_slot[subject] = slot
@@ -118,7 +119,7 @@ class Links:
 
     @cached_property
     def _slots(self) -> Array:
-        """A number for each domain, equal for those that are always held out together.
+        """A number for each domain, which is equal for domains that are always held out together.
 
         Periods have one slot, since a run holds out all that follow.
         """
@@ -129,7 +130,7 @@ class Links:
         return np.unique([slots.get(name, 0) for name in self.data.domains], return_inverse=True)[1]
 
     def _in_block(self, held_out: Domains, turn: int) -> Array:
-        """The domains' rows whose turn it is to be scored."""
+        """Return the held-out rows whose turn it is to be scored."""
         rows, subject = self.data.rows_of(held_out), self.data.subject
         if self._blocks == 1:
             return rows
@@ -138,10 +139,11 @@ class Links:
         return rows[np.flatnonzero(blocks == 0)]
 
     def _without_groups(self, rows: Array, others: Array) -> Array:
+        """Return the rows that share no subject with the other rows."""
         return rows[~np.isin(self.data.subject[rows], self.data.subject[others])]
 
     def _window(self, held_out: Domains, turn: int) -> tuple[float, float]:
-        """Return the times on which a run is scored. One that judges for a test sees none of the test's."""
+        """Return the first and last time on which a run is scored. An inner run sees none of its test's."""
         stretch = self._stretches[turn % self.passes % len(self._stretches)]
         judges = len(set(self._slots[np.isin(self.data.domains, held_out)])) > 1
         return (stretch.judged_from, stretch.start) if judges else (stretch.start, stretch.end)
@@ -150,7 +152,7 @@ class Links:
     def _stretches(self) -> list[Stretch]:
         """The stretches, latest first, since the first pass also chooses the model that is saved.
 
-        Each has some time before it to judge on, and some before that to train on, if there are that many.
+        Where there are enough distinct times, each has a past to tune on, and a past before that to train on.
         """
         if not self.data.time:
             return []

@@ -1,22 +1,20 @@
-"""From the data to each split's rows, preprocessed with what its own training rows have taught."""
+"""From a split's rows to what a worker needs: features fitted on its training rows, and rows to score."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
 from elsewhere.data.rows import Columns
-from elsewhere.data.splits import ONE_IN, split, split_in_time
+from elsewhere.data.splits import ONE_IN
 from elsewhere.features.encoding import Encoding
 from elsewhere.features.examples import View
 from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.study.design.folds import Domains, Folds
-from elsewhere.study.design.links import Links
-from elsewhere.study.execution.prepared import Part, PreparedSplit, Probe, ScoredRows, by_target
+from elsewhere.study.design.design import Design
+from elsewhere.study.design.economy import Economy
+from elsewhere.study.execution.prepared import PreparedSplit, Probe, ScoredPart, ScoredRows, by_target
 from elsewhere.study.execution.trials import (
     MAJOR,
     MAJOR_SAMPLE,
@@ -33,180 +31,153 @@ FEWEST_SAMPLED = 500  # rows of a domain, where the search trains on a sample
 # The bounds on the sample whose outputs a checkpoint keeps. The domains share it equally.
 MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES = 20_000, 200_000
 
-Places: TypeAlias = dict[str, Array]  # of each part, among some rows
+Places: TypeAlias = dict[str, Array]  # where each part's rows are, among the rows that are predicted
 
 
 @dataclass
 class Splitter:
-    """Prepares a study's splits.
+    """Prepares a study's splits, and caches the embeddings and preprocessors that they share.
 
     Attributes:
-        tests_throughout: whether held-out domains are scored at every checkpoint.
-        refits_for_tests: see `Plan`.
-        most_judging_rows: about how many rows a run of the search trains on, if not all.
-        keeps_samples: whether trials keep the outputs from which inner predictions are made.
-        cross_validates: whether the random split's trials keep their outputs for all validation rows.
+        probe: a further measurement at each checkpoint.
     """
 
-    data: Data
+    design: Design
+    economy: Economy
     encoding: Encoding
-    folds: Folds
-    links: Links
     metric: Metric
-    tests_throughout: bool
-    refits_for_tests: bool
-    most_judging_rows: int | None
-    keeps_samples: bool
-    cross_validates: bool
     probe: Probe | None
     _embedded: Columns = field(default_factory=dict, init=False)
-    _parts: dict[tuple[str, int], tuple[Array, Array, Array, Array]] = field(default_factory=dict, init=False)
     _preprocessors: dict[Split, Preprocessor] = field(default_factory=dict, init=False)
+    _judging: dict[tuple[str, int], tuple[Array, Array]] = field(default_factory=dict, init=False)
 
     def embed(self, device: str = "cpu", progress: bool = False) -> Columns:
-        """The columns after the slow step that no split changes, which is taken at the first call."""
+        """Return the columns after the slow step that no split changes. The first call takes that step."""
         self._embedded = self._embedded or {
-            each.key: each.embed_cached(self.data.inputs[each.name], device, progress)
+            each.key: each.embed_cached(self.design.data.inputs[each.name], device, progress)
             for each in self.encoding.featurizers
         }
         return self._embedded
 
-    def preprocessor(self, of: Split, seed: int) -> Preprocessor:
-        """Fitted on the split's training rows, once for all forms of input."""
+    def preprocessor(self, of: Split) -> Preprocessor:
+        """Return the preprocessor that is fitted on a split's training rows, for all forms of input."""
         if of not in self._preprocessors:
-            training = self._divide(of, seed)[0]
             self._preprocessors[of] = Preprocessor.fit(
-                self.encoding.featurizers, self.embed(), self.data, training
+                self.encoding.featurizers, self.embed(), self.design.data, self._divide(of)[0]
             )
         return self._preprocessors[of]
 
-    def prepare(self, of: Split, seed: int, form: str, view: View) -> PreparedSplit:
-        preprocessor = self.preprocessor(of, seed).of_view(view)
-        (training, validation) = self._divide(of, seed)
-        examples = preprocessor.examples(self.embed(), self.data, training, form)
-        examples = replace(examples, frozen_features=self.encoding.frozen_features(training))
+    def prepare(self, of: Split, form: str, view: View = ()) -> PreparedSplit:
+        """Return a split's training examples and the rows to score, in a learner's form and view."""
+        data, reserved, seed = self.design.data, self.design.folds.reserved, self.design.seed_of(of.repeat)
+        preprocessor = self.preprocessor(of).of_view(view)
+        training, validation = self._divide(of)
+        examples = preprocessor.examples(self.embed(), data, training, form)
 
         def scored_rows(rows: Array, scored: Places, kept: Places) -> ScoredRows:
-            x, y, domain = (
-                preprocessor.features(self.embed(), form, rows),
-                self.data.y[rows],
-                self.data.domain[rows],
-            )
+            x, y, domain = preprocessor.features(self.embed(), form, rows), data.y[rows], data.domain[rows]
             parts = {
-                name: Part.of(at, y[at], domain[at], self.data.domains, seed) for name, at in scored.items()
+                name: ScoredPart.of(at, y[at], domain[at], data.domains, seed) for name, at in scored.items()
             }
-            return ScoredRows(x, y, domain, rows, parts, kept)
+            return ScoredRows(
+                x, y, domain, rows, parts, kept, None if data.weight is None else data.weight[rows]
+            )
 
-        is_inner, is_final = self.is_inner(of), of.refit and of.held_out == self.folds.reserved
+        is_inner, is_final = self.is_inner(of), of.refit and of.held_out == reserved
         return PreparedSplit(
             of,
             seed,
-            examples,
-            preprocessor.coder,
+            replace(examples, frozen_features=self.encoding.frozen_features(training)),
+            preprocessor.target,
             self.metric,
-            None if is_inner or of.refit else scored_rows(*self._validation(of, validation, seed)),
-            None if is_final or not of.held_out else scored_rows(*self._held_out(of, is_inner, seed)),
-            self.tests_throughout or of.refit,
-            probes_domains=of == Split(self.folds.reserved, 0, part=self.random_parts[0]),
+            validation=None if is_inner or of.refit else scored_rows(*self._validation(of, validation)),
+            held_out=None if is_final or not of.held_out else scored_rows(*self._held_out(of)),
+            tests_throughout=self.economy.tests_throughout or of.refit,
+            probes_domains=of == Split(reserved, 0, part=self.design.random_parts[0]),
             probe=self.probe,
         )
 
     def is_inner(self, of: Split) -> bool:
-        """Whether a run is only asked how it does on the held-out 80%.
+        """Return whether a run only judges hyperparameters, by the 80% parts of its held-out domains.
 
-        A run that could serve a test is scored as one, so that a later study can add that test. A refit that
-        serves none is for the saved model's stages.
+        A run that could serve a test is scored as a test, so that a later study can add that test. A refit
+        that serves no test is for the saved model's stages.
         """
+        folds = self.design.folds
         if of.refit:
-            return of.held_out not in self.folds.choices or not self.refits_for_tests
+            return of.held_out not in folds.choices or not self.economy.refits_for_tests
         if self.is_sampled(of):
             return True
-        could_be_tested = () if self.folds.reserved or self.links.exist else self.folds.groups
-        return of.held_out not in (*self.folds.choices, self.folds.reserved, *could_be_tested)
+        could_be_tested = () if folds.reserved or self.design.links.exist else folds.groups
+        return of.held_out not in (*folds.choices, folds.reserved, *could_be_tested)
 
     def is_sampled(self, of: Split) -> bool:
-        """Whether a run trains on a sample. The random split does not, since it stands beside the refits."""
-        return bool(self.most_judging_rows) and not of.refit and of.held_out != self.folds.reserved
+        """Return whether a run trains on a sample. The random split, like the refits, never does."""
+        is_of_the_search = not of.refit and of.held_out != self.design.folds.reserved
+        return is_of_the_search and self.economy.most_judging_rows is not None
 
-    @property
-    def random_parts(self) -> range:
-        """The `part` of each random fifth. Where part 0 is the latest rows, they are numbered from five."""
-        first = ONE_IN if self.data.time else 0
-        return range(first, first + ONE_IN)
+    def _divide(self, of: Split) -> tuple[Array, Array]:
+        """Return the training and validation rows: the design's, unless the run trains on a sample.
 
-    def major_rows(self, domains: Domains, seed: int) -> Array:
-        """The 80% parts of held-out domains."""
-        return np.concatenate([self._parts_of(name, seed)[1] for name in domains])
+        A sample takes the same share of each domain, but more of a small one, and keeps subjects whole.
+        """
+        if not (self.is_sampled(of) and (most := self.economy.most_judging_rows)):
+            return self.design.divide(of)
+        data, rows = self.design.data, self.design.links.training(of.held_out, of.repeat)
+        domain = data.domain[rows]
+        shares = np.maximum(most / len(rows), FEWEST_SAMPLED / np.bincount(domain)[domain])
+        lots = generator(self.design.seed_of(of.repeat), "judging rows").random(len(data))
+        sample = rows[lots[data.subject[rows]] < shares]
+        return sample if len(sample) else rows, rows[:0]
 
-    def _divide(self, of: Split, seed: int) -> tuple[Array, Array]:
-        """The training and validation rows."""
-        rows = self.links.training(of.held_out, of.repeat)
-        if of.refit:
-            return rows, rows[:0]
-        if self.is_sampled(of):
-            return self._thinned(rows, seed), rows[:0]
-        if of.part in self.random_parts:
-            return split(self.data, rows, seed, of.part % ONE_IN)
-        return split_in_time(self.data, rows, seed)
-
-    def _thinned(self, rows: Array, seed: int) -> Array:
-        """The same share of each domain, but more of a small one. A subject's rows stay together."""
-        assert self.most_judging_rows
-        domain, subject = self.data.domain[rows], self.data.subject[rows]
-        shares = np.maximum(self.most_judging_rows / len(rows), FEWEST_SAMPLED / np.bincount(domain)[domain])
-        kept: Array = rows[generator(seed, "judging rows").random(len(self.data))[subject] < shares]
-        return kept if len(kept) else rows
-
-    def _validation(self, of: Split, rows: Array, seed: int) -> tuple[Array, Places, Places]:
-        """The rows, and the places of those that are scored and kept."""
+    def _validation(self, of: Split, rows: Array) -> tuple[Array, Places, Places]:
+        """Return the validation rows, the parts of them to score, and the parts whose outputs are kept."""
         everything, kept = np.arange(len(rows)), {}
-        if self.keeps_samples and of.part % ONE_IN == 0:
-            samples = [self._sample(rows[own], seed) for own in places_by_group(self.data.domain[rows])]
+        if self.economy.options.keep_samples and of.part % ONE_IN == 0:
+            by_domain = places_by_group(self.design.data.domain[rows])
+            samples = [self._kept_sample(rows[own], of.repeat) for own in by_domain]
             kept[VALIDATION_SAMPLE] = everything[np.isin(rows, np.concatenate([rows[:0], *samples]))]
-        if self.cross_validates and (of.held_out, of.repeat) == (self.folds.reserved, 0):
+        if self.economy.cross_validates and (of.held_out, of.repeat) == (self.design.folds.reserved, 0):
             kept[VALIDATION] = everything
         return rows, {VALIDATION: everything}, kept
 
-    def _held_out(self, of: Split, is_inner: bool, seed: int) -> tuple[Array, Places, Places]:
-        """The rows, and the places of those that are scored and kept."""
-        parts = zip(*(self._parts_of(name, seed) for name in of.held_out), strict=True)
-        whole, major, judging, sample = map(np.concatenate, parts)
-        rows = judging if is_inner else whole
-        if self.links.exist:
-            rows = rows[self.links.is_scored(of.held_out, of.repeat)[rows]]
-        is_major, everything = np.isin(rows, major), np.arange(len(rows))
+    def _held_out(self, of: Split) -> tuple[Array, Places, Places]:
+        """Return the held-out rows, the parts of them to score, and the parts whose outputs are kept."""
+        design, economy, is_inner = self.design, self.economy, self.is_inner(of)
+        by_domain = [self._judging_rows(name, of.repeat) for name in of.held_out]
+        judging, sample = map(np.concatenate, zip(*by_domain, strict=True))
+        rows = judging if is_inner else np.concatenate([design.rows_by_domain[name] for name in of.held_out])
+        if design.links.exist:
+            rows = rows[design.links.is_scored(of.held_out, of.repeat)[rows]]
+        is_major, everything = np.isin(rows, design.major_rows(of.held_out, of.repeat)), np.arange(len(rows))
         scored, kept = {MAJOR: everything[is_major]}, {}
         if not is_inner:
             scored |= {MINOR: everything[~is_major], WHOLE: everything}
             kept[WHOLE] = everything
-        if self.keeps_samples and (is_inner or (self.tests_throughout and not of.refit)):
+        if economy.options.keep_samples and (is_inner or (economy.tests_throughout and not of.refit)):
             kept[MAJOR_SAMPLE] = everything[np.isin(rows, sample)]
         return rows, scored, kept
 
-    def _parts_of(self, name: str, seed: int) -> tuple[Array, Array, Array, Array]:
-        """A held-out domain's rows, its 80%, those that judge settings, and the sample that is kept."""
-        if (name, seed) not in self._parts:
-            data, rows = self.data, self._rows_by_domain[name]
-            major = np.sort(np.concatenate([split(data, era, seed)[0] for era in self.links.eras(rows)]))
-            # Scoring all of a huge domain at every checkpoint would take longer than training.
-            judging = major if data.protocol else major[_stratified(data.y[major], MOST_INNER_ROWS, seed)]
-            self._parts[name, seed] = rows, major, judging, self._sample(judging, seed)
-        return self._parts[name, seed]
+    def _judging_rows(self, domain: str, turn: int) -> tuple[Array, Array]:
+        """Return the rows of a held-out domain that judge hyperparameters, and the sample that is kept."""
+        key = domain, self.design.seed_of(turn)
+        if key not in self._judging:
+            rows = self.design.major_rows((domain,), turn)
+            if self.economy.options.sample_inner_rows:  # scoring a huge domain takes longer than training
+                rows = self._stratified(rows, MOST_INNER_ROWS, turn)
+            self._judging[key] = rows, self._kept_sample(rows, turn)
+        return self._judging[key]
 
-    @cached_property
-    def _rows_by_domain(self) -> dict[str, Array]:
-        return dict(zip(self.data.domains, places_by_group(self.data.domain), strict=True))
+    def _kept_sample(self, rows: Array, turn: int) -> Array:
+        """Return one domain's share of the sample whose outputs are kept, drawn from some of its rows."""
+        data = self.design.data
+        most = min(MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES // data.target.width)
+        return self._stratified(rows, max(most // len(data.domains), 1), turn)
 
-    def _sample(self, rows: Array, seed: int) -> Array:
-        """One domain's share of the sample, from some of its rows."""
-        most = min(MOST_SAMPLED_ROWS, MOST_SAMPLED_VALUES // max(len(self.data.target.classes), 1))
-        sample: Array = rows[_stratified(self.data.y[rows], max(most // len(self.data.domains), 1), seed)]
+    def _stratified(self, rows: Array, most: int, turn: int) -> Array:
+        """Return up to `most` of the rows, spread evenly over their targets."""
+        if len(rows) <= most:
+            return rows
+        in_order = by_target(self.design.data.y[rows], self.design.seed_of(turn), "inner rows")
+        sample: Array = rows[np.sort(in_order[np.linspace(0, len(rows), most, endpoint=False).astype(int)])]
         return sample
-
-
-def _stratified(y: Array, most: int, seed: int) -> Array:
-    """The places of up to `most` rows, spread evenly over the targets."""
-    if len(y) <= most:
-        return np.arange(len(y))
-    steps = np.linspace(0, len(y), most, endpoint=False).astype(int)
-    return np.sort(by_target(y, seed, "inner rows")[steps])

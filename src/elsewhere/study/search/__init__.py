@@ -1,1 +1,1 @@
-"""The candidates of a study, and the rules that choose among them."""
+"""The trials that a study plans, and the rules that choose among them."""

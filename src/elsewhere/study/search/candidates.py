@@ -1,96 +1,89 @@
-"""From the methods and settings that a user names to the candidates that a search tries."""
+"""From the methods and settings that a user names to the first trial of each method's search."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
 
 from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.spelling import option
 from elsewhere.features.examples import ACTIVATIONS, BASELINES, NETWORKS, PIPELINES, PIXELS, TABLE, Problem
-from elsewhere.learners import Baseline, Constant, Learner
+from elsewhere.learners import Constant, Learner
 from elsewhere.learners.registry import built_in, learner_for
+from elsewhere.study.design.options import Methods, Options
 from elsewhere.study.execution.trials import Candidate
 
-if TYPE_CHECKING:
-    from sklearn.base import BaseEstimator
-
-    from elsewhere.neural.methods import Method
-
-AnyMethod: TypeAlias = "str | Method | type[Method] | Baseline | BaseEstimator"
-Methods: TypeAlias = "AnyMethod | Sequence[AnyMethod] | Mapping[str, AnyMethod]"
-
 RESERVED_NAME, BLEND = "recommended", "blend"
-DRAWS = 32  # enough to meet each option of a searched setting
+USUAL_NETWORKS = ("erm", "iib", "twins-erm")
+DRAWS = 32  # enough to meet each choice of a searched setting
 MOST_CLASSES_FOR_TREES = 100
 
 
-def resolve(
-    methods: "Methods | None", problems: Sequence[Problem], steps: int | None, settings: Mapping[str, object]
-) -> tuple[list[Candidate], str | None]:
-    """The first trial of each method, and the name of their blend if there is one.
+def first_trials(options: Options, problems: Sequence[Problem]) -> tuple[list[Candidate], str | None]:
+    """Return the first trial of each method, and the name of their blend if there is one.
 
-    A method that cannot run is refused, or under `all` left out.
+    A method that cannot run is refused, or under `all` it is left out with a warning.
+
+    Args:
+        options: the study's, which name the methods and fix their settings.
+        problems: one for each view of the inputs, the fullest first.
     """
-    named, blend = _named(_default_methods(problems[0]) if methods is None else methods, problems[0], steps)
+    methods = _default_methods(options, problems[0]) if options.methods is None else options.methods
+    learners, blend = _learners(methods, problems[0], options.steps)
+    if not learners:  # a blend alone is a blend of the default methods
+        learners, _ = _learners(_default_methods(options, problems[0]), problems[0], options.steps)
     candidates = []
-    for name, learner in _with_settings(named, settings).items():
+    for name, learner in _with_settings(learners, options.settings or {}).items():
         own = _problems_for(learner, problems)
         trials = Candidate(name, learner).search(0, DRAWS)
-        reason = next((reason for trial in trials for reason in trial.learner.obstacles(own[0])), None)
-        if reason is None:
+        obstacle = next((each for trial in trials for each in trial.learner.obstacles(own[0])), None)
+        if obstacle is None:
             first, *others = (Candidate(name, learner.adapted_to(each), view=each.view) for each in own)
             candidates.append(replace(first, other_views=tuple(others)))
         elif methods in ("all", ["all"]):
-            warnings.warn(f"Left out: {name} {reason}", stacklevel=4)
+            warnings.warn(f"Left out: {name} {obstacle}", stacklevel=4)
         else:
-            raise InputError(f"{name} {reason}")
+            raise InputError(f"{name} {obstacle}")
     if not candidates:
         raise InputError("No method can run with these settings.")
     return candidates, blend
 
 
-def _problems_for(learner: Learner, problems: Sequence[Problem]) -> list[Problem]:
-    """The views that it searches. A constant needs one, and the last is the cheapest."""
-    taker = NETWORKS if learner.stepwise else BASELINES
-    if learner.form == TABLE:
-        taker = PIPELINES
-    own = [problem for problem in problems if taker in problem.takers]
-    return own[-1:] if isinstance(learner, Constant) else own
-
-
-def _default_methods(problem: Problem) -> tuple[str, ...]:
-    if problem.inputs in (PIXELS, ACTIVATIONS) or problem.fine_tunes or problem.as_domainbed:
-        return "constant", "erm", "iib", "twins-erm"
-    if len(problem.target.classes) <= MOST_CLASSES_FOR_TREES:
-        return "constant", "linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm", BLEND
+def _default_methods(options: Options, problem: Problem) -> tuple[str, ...]:
+    if problem.inputs in (PIXELS, ACTIVATIONS) or problem.fine_tunes or options.domainbed_recipe:
+        return "constant", *USUAL_NETWORKS
+    if (count := problem.target.width) <= MOST_CLASSES_FOR_TREES:
+        return "constant", "linear", "trees", "forest", "kernel", *USUAL_NETWORKS, BLEND
     warnings.warn(
-        f"Left out: trees, forest and kernel, which are slow with {len(problem.target.classes):,} classes. "
-        "To run them all the same, name them in --methods.",
+        f"Left out: trees, forest and kernel, which are slow with {count:,} classes. "
+        f"To run them all the same, name them in {option('methods')}.",
         stacklevel=5,
     )
-    return "constant", "linear", "erm", "iib", "twins-erm", BLEND
+    return "constant", "linear", *USUAL_NETWORKS, BLEND
 
 
-def _named(methods: Methods, problem: Problem, steps: int | None) -> tuple[dict[str, Learner], str | None]:
-    """The learners by their names, and the blend's name. A blend alone is of the default methods."""
-    named: dict[str, Learner | None] = {}
-    for given, method in _listed(methods):
+def _learners(methods: Methods, problem: Problem, steps: int | None) -> tuple[dict[str, Learner], str | None]:
+    """Return the learners by their names, and the name of the blend if it is among the methods."""
+    learners: dict[str, Learner] = {}
+    blend = None
+    for given_name, method in _listed(methods):
         is_blend = isinstance(method, str) and method.lower() == BLEND
         name, learner = (BLEND, None) if is_blend else learner_for(method, problem, steps)
-        if (name := given or name) in named or (is_blend and None in named.values()):
+        name = given_name or name
+        if name in (*learners, blend) or (is_blend and blend):
             raise InputError(f"{name} is listed twice. In Python, a dict can give each its own name.")
-        named[name] = learner
-    if not named:
+        if name == RESERVED_NAME:
+            raise InputError(f"{RESERVED_NAME!r} names the whole procedure. Give the method another name.")
+        if learner is None:
+            blend = name
+        else:
+            learners[name] = learner
+    if not (learners or blend):
         raise InputError("Name at least one method. See: elsewhere list methods")
-    if RESERVED_NAME in named:
-        raise InputError(f"{RESERVED_NAME!r} names the whole procedure. Give the method another name.")
-    learners = {name: learner for name, learner in named.items() if learner is not None}
-    blend = next((name for name in named if name not in learners), None)
-    return learners or _named(_default_methods(problem), problem, steps)[0], blend
+    return learners, blend
 
 
 def _listed(methods: Methods) -> list[tuple[str | None, object]]:
-    """Each method, with the name that the user gave it if any."""
+    """Return each method, with the name that the user gave it if any."""
     if isinstance(methods, Mapping):
         return [(str(name), method) for name, method in methods.items()]
     if isinstance(methods, str):
@@ -100,20 +93,23 @@ def _listed(methods: Methods) -> list[tuple[str | None, object]]:
 
 
 def _with_settings(learners: dict[str, Learner], settings: Mapping[str, object]) -> dict[str, Learner]:
-    """Apply `method.name` to one method, and a bare `name` to all that have it."""
-    if not isinstance(settings, Mapping):
-        raise InputError(f"settings must be a dict such as {{'iib.compression': 1e-3}}, not {settings!r}.")
+    """Return the learners with settings fixed. A bare `name` is for all, and `method.name` overrules it."""
     for path, value in sorted(settings.items(), key=lambda item: "." in item[0]):
-        owner, _, name = path.rpartition(".")
+        method, _, name = path.rpartition(".")
         name = name.replace("-", "_")
-        if owner and owner not in learners:
-            raise unknown(f"method in the setting {path}:", owner, learners)
-        if owner and name not in learners[owner].values():
-            raise unknown(f"{owner} setting", name, learners[owner].values())
-        owners = [owner] if owner else [key for key, each in learners.items() if name in each.values()]
-        if not owners:
-            raise unknown(
-                "setting", name, sorted({key for each in learners.values() for key in each.values()})
-            )
-        learners = learners | {key: learners[key].fix({name: value}) for key in owners}
+        if method and method not in learners:
+            raise unknown(f"method in the setting {path}:", method, learners)
+        meant = {method: learners[method]} if method else learners
+        fixed = {key: each.fix({name: value}) for key, each in meant.items() if name in each.values()}
+        if not fixed:
+            known = sorted({setting for each in meant.values() for setting in each.values()})
+            raise unknown(f"{method} setting".strip(), name, known)
+        learners = learners | fixed
     return learners
+
+
+def _problems_for(learner: Learner, problems: Sequence[Problem]) -> list[Problem]:
+    """Return the problems of the views that a learner searches. A constant takes only the cheapest."""
+    taker = PIPELINES if learner.form == TABLE else NETWORKS if learner.stepwise else BASELINES
+    own = [problem for problem in problems if taker in problem.takers]
+    return own[-1:] if isinstance(learner, Constant) else own

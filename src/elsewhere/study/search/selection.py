@@ -1,4 +1,8 @@
-"""The three rules that choose a trial and a checkpoint, and which trials each one needs."""
+"""Choosing a trial and a checkpoint by one of three rules, and recommending one of the methods.
+
+A *contest* is one choice of a model: for a test fold in one turn, or for the final model. Its *field* is the
+trials that compete, and each method's winner is its *entry*.
+"""
 
 import math
 from collections.abc import Iterable
@@ -11,6 +15,11 @@ from elsewhere.study.execution.trials import MAJOR, MINOR, VALIDATION, Candidate
 from elsewhere.targets.metrics import Metric
 from elsewhere.targets.uncertainty import standard_error
 
+# In standard errors. Those count the luck of the rows and not of the domains, so a smaller lead seldom lasts.
+CLEAR_LEAD = 3
+MOST_WITHOUT_NOISE = 0.25  # the share of the domains that may lack a standard error of their own
+BLIND_ORACLE = "the oracle's runs, by their training domains"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -18,7 +27,7 @@ class Choice:
 
     Attributes:
         noise: the standard error of `merit.metric`, or -inf where that is undefined, so that nothing is near.
-        runners_up: those that predict with it, as an ensemble.
+        runners_up: the next best trials, which predict together with it as an ensemble.
     """
 
     candidate: Candidate
@@ -28,19 +37,23 @@ class Choice:
     runners_up: tuple["Choice", ...] = ()
 
     @property
-    def members(self) -> tuple["Choice", ...]:
-        return self, *self.runners_up
-
-    @property
     def name(self) -> str:
+        """The method's name."""
         return self.candidate.name
 
     @property
     def parts(self) -> tuple["Choice", ...]:
+        """This choice alone, so that it can be used wherever a `Blend` can."""
         return (self,)
 
     @property
+    def members(self) -> tuple["Choice", ...]:
+        """The trials that predict: this choice and its runners-up."""
+        return self, *self.runners_up
+
+    @property
     def ensemble(self) -> Ensemble:
+        """The stage that averages the members' outputs, with equal weights."""
         return Ensemble()
 
 
@@ -55,30 +68,26 @@ class Blend:
 
     @property
     def members(self) -> tuple[Choice, ...]:
+        """The trials that predict: the members of every part."""
         return tuple(member for part in self.parts for member in part.members)
 
     @property
     def ensemble(self) -> Ensemble:
-        """A method's weight is shared by its members."""
+        """The stage that averages the members' outputs. A part's members share its weight equally."""
         pairs = zip(self.parts, self.weights, strict=True)
         return Ensemble(tuple(weight / len(part.members) for part, weight in pairs for _ in part.members))
 
 
 Entry: TypeAlias = Choice | Blend  # what stands for a row of the table in one contest
-Contest: TypeAlias = tuple[Domains, int]  # the domains that a choice must do without, and the repeat
+Contest: TypeAlias = tuple[Domains, int]  # the domains that a choice must do without, and the turn
 Field: TypeAlias = dict[Contest, dict[str, list[Candidate]]]  # in each contest, each method's trials
 Choices: TypeAlias = dict[Contest, dict[str, Choice | None]]
 Entries: TypeAlias = dict[Contest, dict[str, Entry | None]]
 
-# In standard errors. Those count the luck of the rows and not of the domains, so a smaller lead seldom lasts.
-CLEAR_LEAD = 3
-MOST_WITHOUT_NOISE = 0.25  # the share of the domains that may lack a standard error of their own
-BLIND_ORACLE = "the oracle's runs, by their training domains"
-
 
 @dataclass(frozen=True)
 class Selector:
-    """Chooses by one rule."""
+    """Chooses among trials by one selection rule, and knows which runs that rule needs."""
 
     folds: Folds
     metric: Metric
@@ -86,11 +95,15 @@ class Selector:
 
     @property
     def blind(self) -> Self:
-        """One that reads the same runs, and gives no test domain a say even if this is the oracle."""
+        """A selector that reads the same runs, but gives no test domain a say even if this is the oracle."""
         return replace(self, rule=BLIND_ORACLE) if self.rule == ORACLE else self
 
     def evidence(self, held_out: Domains) -> tuple[str, list[Fold]]:
-        """What judges a candidate that trains without `held_out`: a part of some runs' scored domains."""
+        """Return what judges a candidate that trains without `held_out`.
+
+        Returns:
+            The part of each domain whose score counts, and the runs to read with the domains to read in each.
+        """
         if self.rule == LEAVE_ONE_OUT:
             return MAJOR, self.folds.inner(held_out)
         # The oracle's final model has no test domain of its own, so it looks at every fold's.
@@ -101,37 +114,38 @@ class Selector:
         return VALIDATION, [Fold(run, self.folds.training(run)) for run in runs]
 
     def needed(self, field: Field) -> list[Trial]:
-        """The trials that judge and test the field. A run that several folds need is listed once."""
+        """Return the trials that judge and test a field. A run that several folds need is listed once."""
         trials = []
-        for (held_out, repeat), searches in field.items():
-            runs = [held_out] if self._is_a_test(held_out) else []
+        for (held_out, turn), searches in field.items():
+            runs = [held_out] if self.folds.is_test(held_out) else []
             runs += [fold.held_out for fold in self.evidence(held_out)[1]]
-            trials += [Trial(each, run, repeat) for run in runs for of in searches.values() for each in of]
+            candidates = [candidate for search in searches.values() for candidate in search]
+            trials += [Trial(candidate, run, turn) for run in runs for candidate in candidates]
         return list(dict.fromkeys(trials))
 
     def judge(self, records: Records, candidate: Candidate, contest: Contest) -> Choice | None:
-        """A candidate's best checkpoint, or None if it diverged."""
-        held_out, repeat = contest
+        """Return a candidate at its best checkpoint, or None if one of its runs failed."""
+        held_out, turn = contest
         part, folds = self.evidence(held_out)
-        runs = [records[Trial(candidate, fold.held_out, repeat)] for fold in folds]
-        if any(run.failed for run in runs):
+        runs = {fold: records[Trial(candidate, fold.held_out, turn)] for fold in folds}
+        if any(run.failed for run in runs.values()):
             return None
-        if self._is_a_test(held_out) and records[Trial(candidate, held_out, repeat)].failed:
+        if self.folds.is_test(held_out) and records[Trial(candidate, held_out, turn)].failed:
             return None
-        last = max(len(run.checkpoints) for run in runs) - 1
+        last = max(len(run.checkpoints) for run in runs.values()) - 1
         choices = []
-        # Latest first: of equals, the longer-trained wins.
+        # The latest comes first, so that the longer-trained wins a tie. The oracle may not stop early.
         for checkpoint in [last] if self.rule == ORACLE else range(last, -1, -1):
-            parts = [run.at(checkpoint).scores[part] for run in runs]
-            scores = [
-                of[name] for of, fold in zip(parts, folds, strict=True) for name in fold.scored if name in of
-            ]
+            scores = []
+            for fold, run in runs.items():
+                by_domain = run.at(checkpoint).scores[part]
+                scores += [by_domain[name] for name in fold.scored if name in by_domain]
             if merit := Merit.of(scores, self.metric):
                 choices.append(Choice(candidate, checkpoint, merit, self._noise(scores)))
         return max(choices, key=lambda choice: choice.merit, default=None)
 
     def ranked(self, records: Records, field: Field) -> Field:
-        """The field, best first so far."""
+        """Return the field with each method's best trials so far first, and without those that failed."""
         return {
             contest: {
                 name: [choice.candidate for choice in self._standings(records, search, contest)]
@@ -141,17 +155,28 @@ class Selector:
         }
 
     def choose_all(self, records: Records, field: Field) -> Choices:
-        """In each contest, each method's best trial and checkpoint, or None if all its trials failed."""
+        """Return each method's best trial and checkpoint in each contest, or None if all failed."""
         return {
-            contest: {name: _best(self._standings(records, of, contest)) for name, of in searches.items()}
+            contest: {name: self._best(records, search, contest) for name, search in searches.items()}
             for contest, searches in field.items()
         }
+
+    def _best(self, records: Records, search: list[Candidate], contest: Contest) -> Choice | None:
+        if not (standings := self._standings(records, search, contest)):
+            return None
+        size = standings[0].candidate.learner.ensemble_size
+        return replace(standings[0], runners_up=tuple(standings[1:size]))
+
+    def _standings(self, records: Records, search: list[Candidate], contest: Contest) -> list[Choice]:
+        """Return the trials that did not fail, best first. The earlier trial wins a tie."""
+        choices = filter(None, (self.judge(records, candidate, contest) for candidate in search))
+        return sorted(choices, key=lambda choice: (choice.merit, -choice.candidate.number), reverse=True)
 
     def _noise(self, scores: list[Score]) -> float:
         """Return the standard error of the mean score that decides, or -inf if no domain has that score.
 
-        A domain of a few rows cannot be cut into samples that each have an AUROC, so it has no error of its
-        own. Where many domains lack one, the spread between the domains gives the error.
+        A domain of a few rows cannot be cut into samples that each have an AUROC, so it has no standard error
+        of its own. Where many domains lack one, the spread between the domains gives the error.
         """
         pairs = [(score.metric if self.metric.decides else score.loss, score.noise or 0) for score in scores]
         noises = [noise for value, noise in pairs if value is not None]
@@ -162,41 +187,24 @@ class Selector:
             return within
         return max(within, standard_error([value for value, _ in pairs if value is not None]))
 
-    def _is_a_test(self, held_out: Domains) -> bool:
-        return any(fold.held_out == held_out for fold in self.folds.tests)
-
-    def _standings(self, records: Records, search: list[Candidate], contest: Contest) -> list[Choice]:
-        """Best first, and of equals the earlier trial. Those that diverged are left out."""
-        choices = filter(None, (self.judge(records, candidate, contest) for candidate in search))
-        return sorted(choices, key=lambda choice: (choice.merit, -choice.candidate.number), reverse=True)
-
-
-def _best(standings: list[Choice]) -> Choice | None:
-    if not standings:
-        return None
-    return replace(
-        standings[0], runners_up=tuple(standings[1 : standings[0].candidate.learner.ensemble_size])
-    )
-
 
 def recommend(entries: Iterable[Entry | None]) -> Entry | None:
-    """The blend, unless one method leads it clearly.
+    """Return the entry to recommend in one contest, or None if every method failed.
 
-    With no blend, it is the best method or the simplest learner within a standard error of that. A network's
-    score is the highest of many noisy checkpoints, so a narrow lead is mostly luck.
+    That is the blend, unless a constant is the best method or the best method leads the blend clearly.
+    Otherwise it is the simplest baseline within a standard error of the best method, or else the best method
+    itself. A network's score is the highest of many noisy checkpoints, so its narrow lead is mostly luck.
     """
     present = list(filter(None, entries))
+    blend = next((entry for entry in present if isinstance(entry, Blend)), None)
     choices = [entry for entry in present if isinstance(entry, Choice)]
     if not choices:
-        return next(iter(present), None)
+        return blend
     best = max(choices, key=lambda choice: choice.merit)
     simple = [choice for choice in choices if choice.candidate.learner.simplicity is not None]
-    noise = max((choice.noise for choice in simple), default=0)
-    for blend in (entry for entry in present if isinstance(entry, Blend)):
-        if (
-            best.candidate.learner.simplicity != 0
-            and blend.merit.metric + CLEAR_LEAD * max(noise, 0) >= best.merit.metric
-        ):
-            return blend
+    clear_lead = CLEAR_LEAD * max([0, *(choice.noise for choice in simple)])
+    is_constant = best.candidate.learner.simplicity == 0
+    if blend and not is_constant and blend.merit.metric + clear_lead >= best.merit.metric:
+        return blend
     near = [choice for choice in simple if choice.merit.metric + choice.noise >= best.merit.metric]
     return min(near, key=lambda choice: choice.candidate.learner.simplicity or 0, default=best)
