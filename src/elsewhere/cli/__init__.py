@@ -11,11 +11,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from elsewhere.cli import catalogue, demo, reporting, training, using
+from elsewhere.cli import catalogue, demo, training, using
 from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import printable
 from elsewhere.core.spelling import on_the_command_line
 
+# What to add to the message of an `OSError`, by its number.
 FIXES: dict[int | None, str] = {
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT], ". Make room, and run the same command again."),
     **dict.fromkeys([errno.EACCES, errno.EROFS], ". Change its permissions, or use another place."),
@@ -54,7 +55,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    reporting.check,
+    training.check,
     training.compare,
     training.fit,
     using.monitor,
@@ -62,7 +63,7 @@ for command in (
     using.adapt,
     using.evaluate,
     using.export,
-    reporting.report,
+    training.report,
     catalogue.prepare,
     catalogue.reproduce,
 ):
@@ -82,19 +83,21 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    """Take the options that come before a command."""
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. A mistake of the user's ends with one message and status 2."""
+    """Run a command line, by default the process's own. A user's mistake ends in one message and status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):  # no label may stop the results, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
         with warnings.catch_warnings(), on_the_command_line():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"Warning: {printable(message)}", file=sys.stderr
-            )
+            warnings.showwarning = _show_warning
             app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:
         print(f"Error: {printable(error)}{FIXES.get(getattr(error, 'errno', None), '')}", file=sys.stderr)

@@ -1,282 +1,267 @@
-"""The arguments and options that commands share.
+"""What the commands share: their flags, each declared once, and the way that they print.
 
-Results go to standard output, and everything else to standard error.
+A flag has the name of its argument in Python. A command passes on only the flags that were given, so every
+default is the library's. Results go to standard output, and everything else to standard error.
 """
 
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from rich.console import Console
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
-import elsewhere as ew
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import FLAGS
 
-READING, IMAGES, SEARCH, RUNNING = "Reading a table", "Images", "The search", "Where it runs"
-RESEARCH = "For a paper"
+PIPE_WIDTH = 160
+# The panels of `--help`.
+DATA, IMAGES, SEARCH = "Reading the data", "Images", "The search"
+RUNNING, PAPER = "Where it runs", "For a paper"
+
+Command: TypeAlias = Callable[..., None]
+Repeated = list[str]
 
 
-def option(panel: str, name: str, metavar: str | None, about: str) -> Any:
-    return Option(name, metavar=metavar, help=about, rich_help_panel=panel)
+@dataclass(frozen=True)
+class Flag:
+    """An option on the command line.
+
+    Attributes:
+        name: its name in Python, from which the flag's spelling follows.
+        panel: where `--help` shows it.
+        metavar: what stands for its value there. A switch has none.
+        about: its line of help.
+        kind: the type of its value.
+        parse: turns the value into what Python takes.
+        negatable: whether a switch also has a form with `--no-`.
+    """
+
+    name: str
+    panel: str
+    metavar: str | None
+    about: str
+    kind: Any = str
+    parse: Callable[[Any], object] = lambda value: value
+    negatable: bool = False
+
+    def parameter(self) -> inspect.Parameter:
+        """Return the parameter from which Typer makes this flag. Its value is None unless it is given."""
+        word = FLAGS.get(self.name, self.name.replace("_", "-"))
+        spelling = f"--{word}/--no-{word}" if self.negatable else f"--{word}"
+        option = Option(None, spelling, metavar=self.metavar, help=self.about, rich_help_panel=self.panel)
+        return inspect.Parameter(
+            self.name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=self.kind | None
+        )
 
 
+def with_flags(*groups: list[Flag]) -> Callable[[Command], Command]:
+    """Give a command some groups of flags. Its last parameter, such as `**given`, gets the flags given."""
+    flags = list(chain(*groups))
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**values: Any) -> None:
+            for flag in flags:
+                if (value := values.pop(flag.name)) is not None:
+                    values[flag.name] = flag.parse(value)
+            command(**values)
+
+        *own, _ = inspect.signature(command).parameters.values()
+        run.__signature__ = inspect.Signature([*own, *(flag.parameter() for flag in flags)])  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def names(values: list[str] | None) -> list[str]:
+    """Return the names in an option that is separated by commas, repeated, or both."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def assignments(values: list[str]) -> dict[str, str]:
+    """Return the settings that `--set` gives, by name."""
+    for value in values:
+        if "=" not in value:
+            raise InputError(f"--set needs NAME=VALUE, such as iib.compression=1e-3, not {value!r}.")
+    return {name.strip(): text.strip() for name, _, text in (value.partition("=") for value in values)}
+
+
+def results() -> Console:
+    """Return the console on which a command prints its tables."""
+    width = None if sys.stdout.isatty() else PIPE_WIDTH
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Tell a user who presses Ctrl-C that no work is lost."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nStopped. The same command goes on from here.", file=sys.stderr)
+        raise
+
+
+METRIC_NAMES = "accuracy, balanced-accuracy, auroc, f1, log-loss, brier; rmse, mse, mae, r2."
+
+# What commands name in their own signatures.
 Sources = Annotated[
     list[str],
     Argument(
         metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, a benchmark, or FILE.py:NAME."
     ),
 ]
-RunFolder = Annotated[
+ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
+OutFolder = Annotated[
     Path, Option(metavar="DIR", help="The folder for the report, the trials and the model.")
 ]
-ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
-
-Target = Annotated[str | None, option(READING, "--target", "COL", "The column to predict.")]
-Domain = Annotated[
-    str | None, option(READING, "--domain", "COL", "The column of domains. Default: each file is one.")
-]
-Task = Annotated[
-    str | None, option(READING, "--task", "TASK", "classification or regression. Default: inferred.")
-]
-Drop = Annotated[list[str] | None, option(READING, "--drop", "A,B", "Columns to leave out.")]
-Categorical = Annotated[
-    list[str] | None, option(READING, "--categorical", "A,B", "Columns whose numbers are names.")
-]
-Text = Annotated[
-    list[str] | None, option(READING, "--text", "A,B", "Columns of free text. Default: told by their cells.")
-]
-Na = Annotated[
-    list[str] | None, option(READING, "--na", "[COL=]TOKEN", "A mark for missing cells. Repeatable.")
-]
-Columns = Annotated[
-    list[str] | None, option(READING, "--columns", "A,B,...", "The names, for files with no header.")
-]
-Sheet = Annotated[str | None, option(READING, "--sheet", "NAME", "The sheet of a workbook with several.")]
-Decimal = Annotated[str | None, option(READING, "--decimal", ".|,", "The decimal mark, if it is unclear.")]
-Dates = Annotated[
-    str | None, option(READING, "--dates", "ORDER", "day-first or month-first, if it is unclear.")
-]
-Encoding = Annotated[
-    str | None, option(READING, "--encoding", "NAME", "A text file's character set, such as cp1250 or gbk.")
-]
-Positive = Annotated[
-    str | None,
-    option(READING, "--positive", "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
-]
-Group = Annotated[
-    str | None,
-    option(
-        READING,
-        "--group",
-        "COL",
-        "Rows that share this are never split apart. Default: an ID that recurs. Or none.",
-    ),
-]
-Keep = Annotated[
-    list[str] | None,
-    option(READING, "--keep", "COLS", "Inputs to use although they look like identifiers or leaks."),
-]
-Time = Annotated[
-    str | None,
-    option(
-        READING,
-        "--time",
-        "COL",
-        "Train on the past, and score the future. Default: days that link domains. Or none.",
-    ),
-]
-
-Image = Annotated[str | None, option(IMAGES, "--image", "COL", "A table's column of image paths.")]
-Mix = Annotated[bool, option(IMAGES, "--mix", None, "Use the table's other columns beside its images.")]
-SkipUnreadable = Annotated[bool, option(IMAGES, "--skip-unreadable", None, "Leave out damaged images.")]
-Finetune = Annotated[
-    str | None,
-    option(IMAGES, "--finetune", "none|last|all", "How much of a backbone to train. Default: none."),
-]
-ImageSize = Annotated[
-    int | None, option(IMAGES, "--image-size", "N", "Scale images to N pixels. Default: the backbone's own.")
-]
-
-Methods = Annotated[
-    list[str] | None,
-    option(
-        SEARCH,
-        "--methods",
-        "A,B",
-        "Names, FILE.py:CLASS, or all. Default: constant, linear, trees, forest, kernel, erm, iib, "
-        "twins-erm, blend.",
-    ),
-]
-Method = Annotated[str, option(SEARCH, "--method", "NAME", "See: elsewhere list methods")]
-Metric = Annotated[
-    str | None,
-    option(
-        SEARCH,
-        "--metric",
-        "NAME",
-        "accuracy, balanced-accuracy, auroc, f1, log-loss, brier; rmse, mse, mae, r2.",
-    ),
-]
-Selection = Annotated[
-    str | None,
-    option(
-        SEARCH,
-        "--selection",
-        "RULE",
-        "training-domain, leave-one-out (default from four domains up), or oracle (sees the test domain).",
-    ),
-]
-TestDomain = Annotated[
-    list[str] | None, option(SEARCH, "--test-domain", "NAME", "Hold out only this one. Repeatable.")
-]
-OneAtATime = Annotated[
-    bool, option(SEARCH, "--one-at-a-time", None, "Hold out each domain alone, even of more than five.")
-]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+MetricName = Annotated[str | None, Option("--metric", metavar="NAME", help=METRIC_NAMES)]
 By = Annotated[
     list[str] | None, Option("--by", metavar="COL", help="Score this column's subgroups too. Repeatable.")
-]
-Threshold = Annotated[
-    str | None,
-    option(
-        SEARCH,
-        "--threshold",
-        "RULE",
-        "For two classes: a probability, or sensitivity=, specificity= or precision=0.9.",
-    ),
-]
-Ordered = Annotated[
-    bool | None,
-    option(
-        SEARCH,
-        "--ordered/--no-ordered",
-        None,
-        "Score each domain from its past. Default: if they are periods.",
-    ),
-]
-Order = Annotated[
-    list[str] | None, option(SEARCH, "--order", "A,B,...", "--ordered, with the periods in this order.")
-]
-Trials = Annotated[
-    int | None, option(SEARCH, "--trials", "N", "Trials for each method: 8, or as many as a --budget allows.")
-]
-Save = Annotated[
-    str | None, option(SEARCH, "--save", "METHOD", "Save this method's model, not the recommended one.")
-]
-Repeats = Annotated[
-    int | None,
-    option(SEARCH, "--repeats", "N", "Do it all N times, with new splits and weights. Default: 1."),
-]
-Protocol = Annotated[
-    str | None, option(RESEARCH, "--protocol", "domainbed", "DomainBed's splits, recipe, search and seeds.")
-]
-Refit = Annotated[
-    bool | None,
-    option(RESEARCH, "--refit/--no-refit", None, "Train a model on all domains. Default: unless --protocol."),
-]
-Curves = Annotated[
-    bool, option(RESEARCH, "--test-curves", None, "Score the test domains at every checkpoint, for plots.")
-]
-KeepWeights = Annotated[bool, option(RESEARCH, "--keep-weights", None, "Save each fold's chosen trials.")]
-Seed = Annotated[int, option(SEARCH, "--seed", "N", "The same seed gives the same result.")]
-Steps = Annotated[int | None, option(SEARCH, "--steps", "N", "Training steps of the neural methods.")]
-Budget = Annotated[
-    str | None,
-    option(SEARCH, "--budget", "TIME", "Keep to about 90s, 5m or 2h by dropping weak trials early."),
-]
-Set = Annotated[
-    list[str] | None,
-    option(SEARCH, "--set", "[METHOD.]NAME=VALUE", "Fix a setting, or search LOW..HIGH or A,B. Repeatable."),
-]
-Encoder = Annotated[
-    str | None,
-    option(
-        SEARCH,
-        "--encoder",
-        "A,B",
-        "A built-in network, FILE.py:NAME, or pretrained models to choose among. See: list encoders",
-    ),
-]
-
-Jobs = Annotated[int | None, option(RUNNING, "--jobs", "N", "Processes. Default: one for each core.")]
-Device = Annotated[str, option(RUNNING, "--device", "NAME", "auto, cpu, cuda (all GPUs), cuda:N or mps.")]
-PredictOn = Annotated[
-    str,
-    option(RUNNING, "--device", "NAME", "Where a network on images or texts runs: cpu, cuda, mps or auto."),
 ]
 OwnNetwork = Annotated[
     str | None, Option("--encoder", metavar="FILE.py:NAME", help="Your own network, if the model has one.")
 ]
-Shard = Annotated[
-    str | None,
-    option(RUNNING, "--shard", "K/N", "Train only the K-th of N parts. The command without it merges them."),
-]
-Ray = Annotated[
-    str | None, option(RUNNING, "--ray", "ADDRESS", "Run on this Ray cluster: HOST:PORT, or auto on a node.")
-]
-DataDir = Annotated[
-    Path | None,
-    option(RUNNING, "--data-dir", "DIR", "Where benchmarks are. Default: ELSEWHERE_DATA, or the cache."),
+PredictOn = Annotated[
+    str,
+    Option(
+        "--device", metavar="NAME", help="Where a network on images or texts runs: cpu, cuda, mps or auto."
+    ),
 ]
 
-
-def names(values: list[str] | None) -> list[str]:
-    """The names in an option that is separated by commas, repeated, or both."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-
-
-def assignments(values: list[str] | None) -> dict[str, str]:
-    for value in values or ():
-        if "=" not in value:
-            raise InputError(f"--set needs NAME=VALUE, such as iib.compression=1e-3, not {value!r}.")
-    return {name.strip(): text.strip() for name, _, text in (value.partition("=") for value in values or ())}
-
-
-def read(context: Context) -> "ew.Data":
-    """The data that a command's own parameters describe."""
-    given = context.params
-    single = (
-        "target",
-        "domain",
-        "task",
-        "na",
-        "positive",
+# The arguments of `read`: what the columns mean, and how files are written. New rows need only FILES.
+MEANINGS = [
+    Flag("target", DATA, "COL", "The column to predict."),
+    Flag("domain", DATA, "COL", "The column of domains. Default: each file is one."),
+    Flag("task", DATA, "TASK", "classification or regression. Default: inferred."),
+    Flag("drop", DATA, "A,B", "Columns to leave out.", Repeated),
+    Flag("keep", DATA, "COLS", "Inputs to use although they look like identifiers or leaks.", Repeated),
+    Flag("categorical", DATA, "A,B", "Columns whose numbers are names.", Repeated),
+    Flag("text", DATA, "A,B", "Columns of free text. Default: told by their cells.", Repeated),
+    Flag("na", DATA, "[COL=]TOKEN", "A mark for missing cells. Repeatable.", Repeated),
+    Flag("positive", DATA, "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
+    Flag(
         "group",
+        DATA,
+        "COL",
+        "Rows that share this are never split apart. Default: an ID that recurs. Or none.",
+    ),
+    Flag(
         "time",
-        "image",
-        "skip_unreadable",
-        "data_dir",
-        "sheet",
-        "decimal",
-        "dates",
-        "encoding",
-        "drop",
-        "keep",
-        "categorical",
-        "text",
-        "mix",
-    )
-    from elsewhere.data.sources import read_for
+        DATA,
+        "COL",
+        "Train on the past, and score the future. Default: days that link domains. Or none.",
+    ),
+    Flag("image", IMAGES, "COL", "A table's column of image paths."),
+    Flag("mix", IMAGES, None, "Use the table's other columns beside its images.", bool),
+]
+DATA_DIR = Flag("data_dir", DATA, "DIR", "Where benchmarks are. Default: ELSEWHERE_DATA, or the cache.", Path)
+FILES = [
+    Flag("columns", DATA, "A,B,...", "The names, for files with no header.", Repeated, names),
+    Flag("sheet", DATA, "NAME", "The sheet of a workbook with several."),
+    Flag("decimal", DATA, ".|,", "The decimal mark, if it is unclear."),
+    Flag("dates", DATA, "ORDER", "day-first or month-first, if it is unclear."),
+    Flag("encoding", DATA, "NAME", "A text file's character set, such as cp1250 or gbk."),
+    Flag("skip_unreadable", IMAGES, None, "Leave out damaged images.", bool),
+    DATA_DIR,
+]
 
-    reading = {name: given[name] for name in single}
-    return read_for(given.get("metric"), given["data"], columns=names(given["columns"]) or None, **reading)
+# The `Options` of `fit` and `compare`. `--order` gives `ordered` a list.
+SEED = Flag("seed", SEARCH, "N", "The same seed gives the same result. Default: 0.", int)
+TUNING = [
+    Flag("metric", SEARCH, "NAME", METRIC_NAMES),
+    Flag(
+        "selection",
+        SEARCH,
+        "RULE",
+        "training-domain, leave-one-out (default from four domains up), or oracle (sees the test domain).",
+    ),
+    Flag(
+        "ordered",
+        SEARCH,
+        None,
+        "Score each domain from its past. Default: if they are periods.",
+        bool,
+        negatable=True,
+    ),
+    Flag("order", SEARCH, "A,B,...", "--ordered, with the periods in this order.", Repeated, names),
+    Flag("trials", SEARCH, "N", "Trials for each method: 8, or as many as a --budget allows.", int),
+    SEED,
+    Flag("steps", SEARCH, "N", "Training steps of the neural methods.", int),
+    Flag("budget", SEARCH, "TIME", "Keep to about 90s, 5m or 2h by dropping weak trials early."),
+    Flag(
+        "settings",
+        SEARCH,
+        "[METHOD.]NAME=VALUE",
+        "Fix a setting, or search LOW..HIGH or A,B. Repeatable.",
+        Repeated,
+        assignments,
+    ),
+    Flag(
+        "threshold",
+        SEARCH,
+        "RULE",
+        "For two classes: a probability, or sensitivity=, specificity= or precision=0.9.",
+    ),
+    Flag(
+        "encoder",
+        SEARCH,
+        "A,B",
+        "A built-in network, FILE.py:NAME, or pretrained models to choose among. See: list encoders",
+    ),
+    Flag("finetune", IMAGES, "none|last|all", "How much of a backbone to train. Default: none."),
+    Flag("image_size", IMAGES, "N", "Scale images to N pixels. Default: the backbone's own.", int),
+]
+JOBS = Flag("jobs", RUNNING, "N", "Processes. Default: one for each core.", int)
+MACHINES = [
+    JOBS,
+    Flag("device", RUNNING, "NAME", "auto (the default), cpu, cuda (all GPUs), cuda:N or mps."),
+    Flag("ray", RUNNING, "ADDRESS", "Run on this Ray cluster: HOST:PORT, or auto on a node."),
+]
 
+# The `Options` of `compare` alone.
+COMPARING = [
+    Flag(
+        "methods",
+        SEARCH,
+        "A,B",
+        "Names, FILE.py:CLASS, or all. Default: constant, linear, trees, forest, kernel, erm, iib, "
+        "twins-erm, blend.",
+        Repeated,
+        names,
+    ),
+    Flag("test_domains", SEARCH, "NAME", "Hold out only this domain. Repeatable.", Repeated),
+    Flag("one_at_a_time", SEARCH, None, "Hold out each domain alone, even of more than five.", bool),
+    Flag("repeats", SEARCH, "N", "Do it all N times, with new splits and weights. Default: 1.", int),
+    Flag("save", SEARCH, "METHOD", "Save this method's model, not the recommended one."),
+    Flag("shard", RUNNING, "K/N", "Train only the K-th of N parts. The command without it merges them."),
+    Flag("protocol", PAPER, "domainbed", "DomainBed's splits, recipe, search and seeds."),
+    Flag(
+        "refit",
+        PAPER,
+        None,
+        "Train a model on all domains. Default: unless --protocol.",
+        bool,
+        negatable=True,
+    ),
+    Flag("test_curves", PAPER, None, "Score the test domains at every checkpoint, for plots.", bool),
+    Flag("keep_weights", PAPER, None, "Save each fold's chosen trials.", bool),
+]
 
-PIPE_WIDTH = 160
-
-
-def results() -> Console:
-    return Console(
-        markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else PIPE_WIDTH
-    )
-
-
-@contextmanager
-def resumable() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        print("\nStopped. The same command goes on from here.", file=sys.stderr)
-        raise
+# SHIM: until using.py takes FILES
+Columns = Annotated[list[str] | None, Option("--columns")]
+Sheet = Annotated[str | None, Option("--sheet")]
+Decimal = Annotated[str | None, Option("--decimal")]
+Dates = Annotated[str | None, Option("--dates")]
+Encoding = Annotated[str | None, Option("--encoding")]
+SkipUnreadable = Annotated[bool, Option("--skip-unreadable")]
+DataDir = Annotated[Path | None, Option("--data-dir")]
+Metric = MetricName

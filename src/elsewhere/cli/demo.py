@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from typer import Context
 
 import elsewhere as ew
-from elsewhere.cli import arguments as o
-from elsewhere.cli.arguments import results, resumable
+from elsewhere.cli.arguments import JOBS, SEED, OutFolder, results, resumable, with_flags
 from elsewhere.core.phrasing import printable
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 OPTIONS: dict[str, Any] = {"metric": "accuracy", "encoder": "linear", "steps": 300}
 KNOWN_FILE, NEW_FILE = "clinics.csv", "harbour.csv"
 ODD_CLINIC = "west"
-LABELS = 10
+LABELS = 10  # how many of the new clinic's rows the model adapts to
 STORY = """\
 This data is generated. Four made-up clinics record who is ill. The true sign is subtle: a marker rises
 between two blood tests. The scanner's settings are a loud shortcut: north, south and east turn them up for
@@ -27,23 +26,18 @@ the ill, but west turns them down. No method is told this."""
 
 
 @resumable()
-def demo(
-    context: Context, out: o.RunFolder = Path("demo-run"), seed: o.Seed = 0, jobs: o.Jobs = None
-) -> None:
+@with_flags([SEED, JOBS])
+def demo(context: Context, out: OutFolder = Path("demo-run"), **given: Any) -> None:
     """See the whole job on generated clinics: compare, monitor and adapt. It needs no network."""
-    from elsewhere.core.files import as_path, write_text
+    from elsewhere.core.files import write_text
     from elsewhere.data.benchmarks import generated as clinics
     from elsewhere.report import terminal
-    from elsewhere.study.execution.run_folder import is_of_format_1
 
     print(STORY)
-    if is_of_format_1(as_path(out)):
-        _say(f"{out} holds a run of release 0.1, whose demo had another table. That stays as it is.")
-        out = as_path(out) / "new-demo"
     _say("1. compare holds each clinic out in turn, and does all its tuning without it.", "")
     known, new = clinics.table(*clinics.KNOWN), clinics.table(clinics.NEW)
     data = replace(ew.read(known, target=clinics.TARGET, domain=clinics.DOMAIN), name=KNOWN_FILE)
-    study = ew.compare(data, seed=seed, jobs=jobs, out=out, command=context.obj, **OPTIONS)
+    study = ew.compare(data, out=out, command=context.obj, **OPTIONS, **given)
     console = results()
     console.print(terminal.render(study.summary, console))
     _say(*_what_a_random_split_hides(study))
@@ -63,6 +57,7 @@ def demo(
 
 
 def _what_a_random_split_hides(study: "ew.Study") -> Iterator[str]:
+    """Yield the lines that set each method's score on a random split beside its score at the odd clinic."""
     from elsewhere.report.wording import rows
 
     yield f"2. What a random split promises over all clinics, and what happens at {ODD_CLINIC}:"
@@ -74,6 +69,7 @@ def _what_a_random_split_hides(study: "ew.Study") -> Iterator[str]:
 
 
 def _what_labels_buy(model: "ew.Model", new: "pd.DataFrame") -> Iterator[str]:
+    """Yield the lines that score the model at the new clinic, before and after it adapts to a few labels."""
     first, later = new[:LABELS], new[LABELS:]
     yield "4. Harbour mends its units. But its second test reads too high, and that takes labels to correct."
     yield f"adapt learns from its first {LABELS} patients, and evaluate scores the other {len(later)}:"
