@@ -1,7 +1,4 @@
-"""Cells as names: when two are the same name, and which stand for a missing value.
-
-The words of a text, in any script.
-"""
+"""Cells as names and as words: when two cells are the same name, which are missing, and where words end."""
 
 import re
 import unicodedata
@@ -21,9 +18,17 @@ MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "–", "—", "
 NUMERAL = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
 WHOLE_WITH_DECIMALS = re.compile(r"-?\d+\.0+")
 
+# Chinese, Japanese, Thai and their neighbours put no spaces between words, so there each sign counts as one.
+UNSPACED = r"\p{Line_Break=Ideographic}\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}"
+LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
+WORD = regex.compile(rf"{LETTER}+(?:'{LETTER}+)*|(?=[{UNSPACED}\p{{So}}!?])\X", regex.VERSION1)
+# Frequent in English, and rare in other languages.
+ENGLISH = frozenset({"the", "and", "of", "to", "with", "this", "that", "it", "you", "not", "from", "are"})
+PIECE = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
 
 def key(value: object) -> str:
-    """One spelling for a name, so that 1, 1.0 and "1" from different files are the same one."""
+    """Return the one spelling of a name, so that 1, 1.0 and "1" from different files are the same."""
     text = unicodedata.normalize("NFC", " ".join(str(value).split())).removesuffix(" 00:00:00")
     if not text.isascii():  # JSON can hold half an emoji, which is no text
         text = text.encode(errors="backslashreplace").decode()
@@ -33,15 +38,18 @@ def key(value: object) -> str:
 
 
 def casefold_key(key: str) -> str:
-    """One spelling for a key in any letter case.
+    """Return the one spelling of a key in any letter case.
 
-    One or two letters keep their case, as in handwriting or the genotype Aa.
+    A key of one or two letters keeps its case, which matters in handwriting or in the genotype Aa.
     """
     return key.casefold() if len(key) > 2 or key.casefold() == "no" else key
 
 
 def names(cells: pd.Series, marks: Sequence[str] = (), missing: frozenset[str] = MISSING) -> pd.Series:
-    """The cells as categorical keys. `marks` are the user's own marks for a missing cell."""
+    """Return the cells as a categorical series of their keys.
+
+    A cell is missing if it is in `missing`, or is one of the user's own `marks`.
+    """
     try:
         codes, distinct = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
@@ -52,7 +60,7 @@ def names(cells: pd.Series, marks: Sequence[str] = (), missing: frozenset[str] =
 def categories(
     codes: Array, distinct: Sequence[object], marks: Sequence[str], missing: frozenset[str] = MISSING
 ) -> "pd.Categorical[Any]":
-    """`names`, for cells that are given as their places among the distinct ones, or as -1."""
+    """Return what `names` does, for cells that are given as places among the `distinct` ones, or as -1."""
     absent = missing | {key(mark).lower() for mark in marks}
     keys = [key(value) for value in distinct]
     places = {name: place for place, name in enumerate(sorted({k for k in keys if k.lower() not in absent}))}
@@ -61,22 +69,13 @@ def categories(
 
 
 def days(times: Array) -> Array:
-    """Times as days since 1970, with fractions."""
+    """Return times as fractional days since 1970."""
     since: Array = (times - np.datetime64(0, "s")) / np.timedelta64(1, "D")
     return since
 
 
-# Chinese, Japanese, Thai and their neighbours put no spaces between words, so there each sign counts as one.
-UNSPACED = r"\p{Line_Break=Ideographic}\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}"
-LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
-WORD = regex.compile(rf"{LETTER}+(?:'{LETTER}+)*|(?=[{UNSPACED}\p{{So}}!?])\X", regex.VERSION1)
-# Frequent in English, and rare in other languages.
-ENGLISH = frozenset({"the", "and", "of", "to", "with", "this", "that", "it", "you", "not", "from", "are"})
-PIECE = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-
-
 def words_of(text: str) -> list[str]:
-    """In one letter case. Emoji, `!` and `?` are words too.
+    """Return the words of a text in any script, in one letter case. Emoji, `!` and `?` are words too.
 
     >>> words_of("Doesn't hurt: हिन्दी, 头痛!")
     ["doesn't", 'hurt', 'हिन्दी', '头', '痛', '!']
@@ -86,7 +85,7 @@ def words_of(text: str) -> list[str]:
 
 
 def length_of(text: str) -> int:
-    """In words, where what is written in one piece counts once, as a path, a number or a code is.
+    """Count the words of a text. A path, a number or a code that is written in one piece counts once.
 
     >>> length_of("52.5N 13.4E"), length_of("rack-12/b"), length_of("头痛 again")
     (2, 1, 3)
@@ -95,6 +94,6 @@ def length_of(text: str) -> int:
 
 
 def is_english(texts: Sequence[str]) -> bool:
-    """Whether English is likely, judging by a sample's commonest words."""
+    """Tell whether texts are probably English, by the share of its commonest words in a sample."""
     words = [word for text in spaced(texts, 500) for word in words_of(text)]
     return sum(word in ENGLISH for word in words) >= 0.03 * len(words)

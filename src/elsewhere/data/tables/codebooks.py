@@ -1,6 +1,7 @@
-"""How the codes of a Stata or SPSS column are read. That is settled once, and a model keeps it.
+"""The value labels of Stata and SPSS: whether codes stand for categories, amounts or missing cells.
 
-What the value labels of Stata and SPSS say of a column: whether its codes are names, amounts or gaps.
+That is settled once for each column, from all the files of training, as a `Codebook`. A model keeps its
+codebooks, and reads new rows by them.
 """
 
 import re
@@ -36,117 +37,6 @@ SAYS_NO_ANSWER = re.compile(
 OPEN_END = re.compile(r"[<>≤≥+]|\b(?:more|less|older|over|above|under|below|top.?coded?)\b", re.IGNORECASE)
 NINES = re.compile(r"-?9+(?:[5-9]|\.9+)")  # such as 98 or 9999
 OTHER_MARKS = re.compile(r"[789]|([678])\1+|9{2,}\d+")
-
-
-def is_numeral(text: str) -> bool:
-    """Return whether a text is a number as a program would write it. `007` is not."""
-    return bool(PLAIN_NUMBER.fullmatch(text))
-
-
-def unit_after(code: str, label: str) -> str | None:
-    """Return what follows the code in a label that begins with it, or None if the label does not.
-
-    >>> unit_after("20", "20 days"), unit_after("1000", "$1,000"), unit_after("2", "Stage 2")
-    ('day', '', None)
-    """
-    found = re.fullmatch(rf"[$€£+]?{re.escape(code)}(?:\.0+)?(?![.]?\d)(.*)", label.replace(",", ""))
-    return found[1].strip().lower().removesuffix("s") if found else None
-
-
-def are_encoded_numbers(labels: Mapping[str, str]) -> bool:
-    """Return whether the labels are the true numbers and the codes count them, as after Stata's `encode`."""
-    codes = [code for code, label in labels.items() if not says_no_answer(label)]
-    if len(codes) < 2 or not all(is_numeral(code) and is_numeral(labels[code]) for code in codes):
-        return False
-    return bool((np.diff(sorted(map(float, codes))) == 1).all())
-
-
-def says_no_answer(label: str) -> bool:
-    """Return whether a label is one of the usual words for a missing value."""
-    return label.lower() in cells.MISSING or label == "." or bool(SAYS_NO_ANSWER.fullmatch(label))
-
-
-def is_mark(code: str, label: str) -> bool:
-    """Return whether a labelled code among amounts stands for a missing one, whatever the other rows hold."""
-    return says_no_answer(label) or (bool(NINES.fullmatch(code)) and not _tells_amount(code, label))
-
-
-def marks_among_amounts(labels: Mapping[str, str], values: Collection[str]) -> list[str]:
-    """Return the labelled codes that stand for a missing amount. `values` are the column's distinct codes.
-
-    Either the label says so, or the code is a customary mark that lies apart from the plain values.
-
-    >>> marks_among_amounts({"1": "schlecht", "5": "gut", "9": "k. A."}, ["1", "2", "3", "4", "5", "9"])
-    ['9']
-    """
-    plain = [
-        float(code)
-        for code in values
-        if is_numeral(code) and (code not in labels or _tells_amount(code, labels[code]))
-    ]
-    low, high = (min(plain), max(plain)) if plain else (-np.inf, np.inf)
-    numbers = [float(code) for code in labels if is_numeral(code)]
-    has_both_ends = any(number <= low for number in numbers)
-    top = min((number for number in numbers if number >= high), default=None) if has_both_ends else None
-
-    def lies_apart(code: str) -> bool:
-        """Return whether a code is beyond the plain values, and is not the end of their scale."""
-        if (number := float(code)) < 0 <= low:
-            return -number != top
-        if NINES.fullmatch(code):
-            return number < low or (number > high and not number == top == high + 1)
-        return bool(OTHER_MARKS.fullmatch(code)) and number > high + 1 and not (number == top and number < 10)
-
-    def is_missing(code: str, label: str) -> bool:
-        """Return whether a code is a mark. "Don't know" in the middle of a scale is a point on it."""
-        if not is_numeral(code):
-            return says_no_answer(label)
-        if says_no_answer(label):
-            is_customary = NINES.fullmatch(code) or OTHER_MARKS.fullmatch(code)
-            return bool(is_customary or not plain or not low < float(code) < high or float(code) < 0)
-        return not _tells_amount(code, label) and lies_apart(code)
-
-    return [code for code, label in labels.items() if is_missing(code, label)]
-
-
-def marks_among_classes(labels: Mapping[str, str]) -> list[str]:
-    """Return the codes that say no answer and stand apart, as 9 does from 0 and 1.
-
-    A loan that is coded 1 for granted and 2 for refused keeps both classes.
-    """
-    silent = {code for code, label in labels.items() if is_numeral(code) and says_no_answer(label)}
-    answers = [float(code) for code in labels if is_numeral(code) and code not in silent]
-    if len(answers) < 2:
-        return []
-    return sorted(code for code in silent if float(code) < min(*answers, 0) or float(code) > max(answers) + 1)
-
-
-def labels_are_names(labels: Mapping[str, str], counts: pd.Series) -> bool:
-    """Return whether a column's labels name categories. `counts` has the rows of each code, in all files.
-
-    They do not if they repeat the numbers ("20 days"), or only remark on a few of them ("10: worst").
-    """
-    answers = {code: label for code, label in labels.items() if not says_no_answer(label)}
-    units = Counter(unit_after(code, label) for code, label in answers.items())
-    most_alike = max((count for unit, count in units.items() if unit is not None), default=0)
-    if len(labels) < 2 or not answers or 2 * most_alike > max(len(answers), 2):
-        return False
-    if len(answers) > MOST_CODES and are_encoded_numbers(labels):
-        return False
-    unlabelled = counts[~counts.index.isin(list(labels))]
-    if len(unlabelled) <= MOST_STRAYS and unlabelled.sum() <= STRAY_SHARE * counts.sum():
-        return True
-    marks = marks_among_amounts(labels, list(counts.index))
-    codes = [code for code in labels if code not in marks]
-    are_anchors = all(map(is_numeral, codes)) and (np.diff(sorted(map(float, codes))) > 1).all()
-    return not are_anchors and len(unlabelled) <= len(codes)
-
-
-def _tells_amount(code: str, label: str) -> bool:
-    """Return whether a label says that its code is an amount, as "90 or older" does."""
-    return unit_after(code, label) == "" or bool(
-        OPEN_END.search(label) or re.search(rf"(?<![\d.]){re.escape(code)} ?[a-z%]", label.replace(",", ""))
-    )
 
 
 class CodedColumn(NamedTuple):
@@ -196,8 +86,8 @@ class Codebook:
         counts = pd.concat([file.codes.value_counts().rename(key) for file in files]).groupby(level=0).sum()
         declared = sorted({code for file in files for code in file.missing})
         in_use = {code: label for code, label in labels.items() if code not in declared}
-        if not labels_are_names(in_use, counts):
-            marks = marks_among_amounts(in_use, list(counts.index))
+        if not _labels_are_names(in_use, counts):
+            marks = _marks_among_amounts(in_use, list(counts.index))
             return cls(labels, missing=(*declared, *marks))
         repeated, disputed = set(), set()
         for file in files:
@@ -233,10 +123,10 @@ class Codebook:
         if not (is_changed := np.isin(numbers, new.index)).any():
             return cells
         changed = np.where(is_changed, new.reindex(numbers), numbers)
-        return as_written(pd.Series(changed, cells.index, name=cells.name))
+        return with_integers(pd.Series(changed, cells.index, name=cells.name))
 
     def dump(self) -> Json:
-        """Return its entry in a model's file."""
+        """Return the codebook's entry in a model's file."""
         return {
             "labels": dict(self.labels),
             "are_names": self.are_names,
@@ -253,7 +143,7 @@ class Codebook:
 
     @cached_property
     def _codes(self) -> dict[str, str]:
-        """Return the code of each label, which may be in any letter case."""
+        """Return the code of each label, keyed by the label in one letter case."""
         return {casefold_key(label): code for code, label in self.labels.items()}
 
     @cached_property
@@ -262,7 +152,7 @@ class Codebook:
         return next((code for code in self.labels if self._codes.get(code, code) != code), None)
 
     def _namer(self, own: Mapping[str, str]) -> Callable[[str], str | None]:
-        """Return a function that names the codes of a file with labels of its own."""
+        """Return a function that names the codes of a file with labels of its `own`."""
         agrees = all(
             _alike(label, self.labels.get(code, label)) and self._codes.get(casefold_key(label), code) == code
             for code, label in own.items()
@@ -299,12 +189,12 @@ class Codebook:
         )
 
     def _changes_of_numbers(self, own: Mapping[str, str]) -> dict[str, str | None]:
-        """Return what to read for each cell that is not its own number. None stands for a missing one."""
-        if are_encoded_numbers(own):
+        """Return what to read in place of each cell that is not its own number. None means missing."""
+        if _are_encoded_numbers(own):
             changes = {code: label if is_numeral(label) else None for code, label in own.items()}
             return dict.fromkeys(self.missing) | changes
         unsettled = {code: label for code, label in own.items() if self.labels.get(code) != label}
-        marks = [*self.missing, *(code for code in unsettled if is_mark(code, own[code]))]
+        marks = [*self.missing, *(code for code in unsettled if _is_mark(code, own[code]))]
         words = {} if own else {label: code for label, code in self._codes.items() if not is_numeral(label)}
         return dict.fromkeys(marks) | {word: None if code in marks else code for word, code in words.items()}
 
@@ -315,7 +205,7 @@ class CodedPart(Part):
 
     Attributes:
         coded: the columns that have labels, declared missing values or the format of a date.
-        codebooks: those by which the `cells` were read.
+        codebooks: the codebooks by which the `cells` were read.
     """
 
     coded: Mapping[str, CodedColumn] = field(default_factory=dict)
@@ -340,7 +230,10 @@ def stored_column(part: Part, name: str) -> CodedColumn:
 
 
 def decoded(part: Part, codebooks: Mapping[str, Codebook]) -> Part:
-    """Return the part with some columns read by their codebooks. Dates are then their file's numbers."""
+    """Return the part with some columns read by their codebooks.
+
+    A column of dates that has a codebook goes back to the numbers that its file stores.
+    """
     cells = part.cells.copy(deep=False)
     for name, codebook in codebooks.items():
         column = stored_column(part, name)
@@ -350,16 +243,127 @@ def decoded(part: Part, codebooks: Mapping[str, Codebook]) -> Part:
     return replace(part, cells=cells)
 
 
-def as_written(values: pd.Series) -> pd.Series:
-    """Return whole numbers as integers. These programs keep them as floats, which would make 1.0 of 1."""
+def with_integers(values: pd.Series) -> pd.Series:
+    """Return floats as integers if all are whole. These programs store the code 1 as 1.0."""
     is_whole = (
         values.dtype.kind == "f" and (values.dropna() % 1 == 0).all() and not (values.abs() > 2**53).any()
     )
     return values.astype("Int64") if is_whole else values
 
 
+def is_numeral(text: str) -> bool:
+    """Tell whether a text is a number as a program would write it. `007` is not."""
+    return bool(PLAIN_NUMBER.fullmatch(text))
+
+
+def unit_after(code: str, label: str) -> str | None:
+    """Return what follows the code in a label that begins with it, or None if the label does not.
+
+    >>> unit_after("20", "20 days"), unit_after("1000", "$1,000"), unit_after("2", "Stage 2")
+    ('day', '', None)
+    """
+    found = re.fullmatch(rf"[$€£+]?{re.escape(code)}(?:\.0+)?(?![.]?\d)(.*)", label.replace(",", ""))
+    return found[1].strip().lower().removesuffix("s") if found else None
+
+
+def marks_among_classes(labels: Mapping[str, str]) -> list[str]:
+    """Return the codes of a target's labels that say "no answer" and lie apart, as 9 does from 0 and 1.
+
+    A loan that is coded 1 for granted and 2 for refused keeps both classes.
+    """
+    silent = {code for code, label in labels.items() if is_numeral(code) and _says_no_answer(label)}
+    answers = [float(code) for code in labels if is_numeral(code) and code not in silent]
+    if len(answers) < 2:
+        return []
+    return sorted(code for code in silent if float(code) < min(*answers, 0) or float(code) > max(answers) + 1)
+
+
+def _labels_are_names(labels: Mapping[str, str], counts: pd.Series) -> bool:
+    """Tell whether a column's labels name categories. `counts` has the rows of each code, in all files.
+
+    They do not if they repeat the numbers ("20 days"), or only remark on a few of them ("10: worst").
+    """
+    answers = {code: label for code, label in labels.items() if not _says_no_answer(label)}
+    units = Counter(unit_after(code, label) for code, label in answers.items())
+    most_alike = max((count for unit, count in units.items() if unit is not None), default=0)
+    if len(labels) < 2 or not answers or 2 * most_alike > max(len(answers), 2):
+        return False
+    if len(answers) > MOST_CODES and _are_encoded_numbers(labels):
+        return False
+    unlabelled = counts[~counts.index.isin(list(labels))]
+    if len(unlabelled) <= MOST_STRAYS and unlabelled.sum() <= STRAY_SHARE * counts.sum():
+        return True
+    marks = _marks_among_amounts(labels, list(counts.index))
+    codes = [code for code in labels if code not in marks]
+    are_anchors = all(map(is_numeral, codes)) and (np.diff(sorted(map(float, codes))) > 1).all()
+    return not are_anchors and len(unlabelled) <= len(codes)
+
+
+def _marks_among_amounts(labels: Mapping[str, str], values: Collection[str]) -> list[str]:
+    """Return the labelled codes that stand for a missing amount. `values` are the column's distinct codes.
+
+    Either the label says so, or the code is a customary mark that lies apart from the plain values.
+
+    >>> _marks_among_amounts({"1": "schlecht", "5": "gut", "9": "k. A."}, ["1", "2", "3", "4", "5", "9"])
+    ['9']
+    """
+    plain = [
+        float(code)
+        for code in values
+        if is_numeral(code) and (code not in labels or _tells_amount(code, labels[code]))
+    ]
+    low, high = (min(plain), max(plain)) if plain else (-np.inf, np.inf)
+    numbers = [float(code) for code in labels if is_numeral(code)]
+    has_both_ends = any(number <= low for number in numbers)
+    top = min((number for number in numbers if number >= high), default=None) if has_both_ends else None
+
+    def lies_apart(code: str) -> bool:
+        """Tell whether a code is beyond the plain values, and is not the end of their scale."""
+        if (number := float(code)) < 0 <= low:
+            return -number != top
+        if NINES.fullmatch(code):
+            return number < low or (number > high and not number == top == high + 1)
+        return bool(OTHER_MARKS.fullmatch(code)) and number > high + 1 and not (number == top and number < 10)
+
+    def is_missing(code: str, label: str) -> bool:
+        """Tell whether a code is a mark. "Don't know" in the middle of a scale is a point on it."""
+        if not is_numeral(code):
+            return _says_no_answer(label)
+        if _says_no_answer(label):
+            is_customary = NINES.fullmatch(code) or OTHER_MARKS.fullmatch(code)
+            return bool(is_customary or not plain or not low < float(code) < high or float(code) < 0)
+        return not _tells_amount(code, label) and lies_apart(code)
+
+    return [code for code, label in labels.items() if is_missing(code, label)]
+
+
+def _is_mark(code: str, label: str) -> bool:
+    """Tell whether a labelled code among amounts stands for a missing one, whatever the other rows hold."""
+    return _says_no_answer(label) or (bool(NINES.fullmatch(code)) and not _tells_amount(code, label))
+
+
+def _says_no_answer(label: str) -> bool:
+    """Tell whether a label is one of the usual words for a missing value."""
+    return label.lower() in cells.MISSING or label == "." or bool(SAYS_NO_ANSWER.fullmatch(label))
+
+
+def _tells_amount(code: str, label: str) -> bool:
+    """Tell whether a label says that its code is an amount, as "90 or older" does."""
+    return unit_after(code, label) == "" or bool(
+        OPEN_END.search(label) or re.search(rf"(?<![\d.]){re.escape(code)} ?[a-z%]", label.replace(",", ""))
+    )
+
+
+def _are_encoded_numbers(labels: Mapping[str, str]) -> bool:
+    """Tell whether the labels are the true numbers and the codes count them, as after Stata's `encode`."""
+    codes = [code for code, label in labels.items() if not _says_no_answer(label)]
+    if len(codes) < 2 or not all(is_numeral(code) and is_numeral(labels[code]) for code in codes):
+        return False
+    return bool((np.diff(sorted(map(float, codes))) == 1).all())
+
+
 def _has_codes(file: CodedPart, name: str) -> bool:
-    """Return whether a file holds a column as codes. One without labels may have written them out."""
+    """Tell whether a file holds a column as codes. A file without labels may hold the labels as text."""
     return name in file.coded or file.cells[name].dtype.kind in "iuf"
 
 
@@ -374,7 +378,7 @@ def _as_code(cell: str) -> str:
 
 
 def _alike(label: str, other: str) -> bool:
-    """Return whether two labels differ at most in letter case."""
+    """Tell whether two labels differ at most in letter case."""
     return casefold_key(label) == casefold_key(other)
 
 

@@ -1,6 +1,6 @@
-"""Rows that are already in memory.
+"""Sources whose columns have types of their own: frames and arrays in memory, and Parquet and Feather files.
 
-Parquet, Feather, and the frames of any library that speaks Arrow. Their columns keep their own types.
+A frame of any library that has Arrow's interface takes the same way into pandas as those files do.
 """
 
 import warnings
@@ -31,84 +31,8 @@ ARROW_STREAM, ARROW_FILE = b"\xff\xff\xff\xff", b"ARROW1"
 WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 
 
-def read_parquet(file: File, dialect: Dialect) -> Part:
-    with _parquet(file, dialect) as (parquet, wanted):
-        require_cells(parquet.metadata.num_rows, len(wanted), file.path)
-        return _part(parquet.read(wanted), file)
-
-
-def parquet_blocks(file: File, dialect: Dialect) -> Iterator[Part]:
-    with _parquet(file, dialect) as (parquet, wanted):
-        for batch in parquet.iter_batches(
-            BLOCK_CELLS // max(len(wanted), 1), columns=wanted, use_threads=False
-        ):
-            yield _part(pa.Table.from_batches([batch]), file)
-
-
-def read_feather(file: File, dialect: Dialect) -> Part:
-    with _explained(file, "Feather or Arrow"):
-        content = for_pyarrow(file.read()).read_buffer()
-        if file.start.startswith(ARROW_STREAM):
-            return _part(pyarrow.ipc.open_stream(content).read_all(), file)
-        if file.start.startswith(ARROW_FILE):  # it may be compressed, so count before unpacking
-            from pyarrow.dataset import IpcFileFormat  # slow to import
-
-            packed = IpcFileFormat().make_fragment(content)
-            require_cells(packed.count_rows(), len(packed.physical_schema), file.path)
-        return _part(pyarrow.feather.read_table(pa.BufferReader(content)), file)
-
-
-def as_frame(table: pa.Table) -> pd.DataFrame:
-    """An index that pandas saved under a name is a column again."""
-    fields = [field.with_type(_without_views(field.type)) for field in table.schema]
-    frame: pd.DataFrame = table.cast(pa.schema(fields, table.schema.metadata)).to_pandas(types_mapper=_dtype)
-    named = [name for name in frame.index.names if name and name not in frame]
-    return frame.reset_index(named) if named else frame
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(pa.int32(), _without_views(kind.value_type))
-    return WITHOUT_VIEWS.get(str(kind), kind)
-
-
-def _dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
-    """Categories, and pandas' own types such as periods, are left to pandas."""
-    is_pandas_own = pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType)
-    return None if is_pandas_own else pd.ArrowDtype(kind)
-
-
-def _part(table: pa.Table, file: File) -> Part:
-    require_cells(table.num_rows, table.num_columns, file.path)
-    table.validate(full=True)  # PyArrow does not check a file's text as it reads it
-    return Part(named_frame(as_frame(table), file.path), file.path)
-
-
-@contextmanager
-def _parquet(file: File, dialect: Dialect) -> Iterator[tuple[pyarrow.parquet.ParquetFile, list[str]]]:
-    """The open file, and the names of the columns to read."""
-    with (
-        _explained(file, "Parquet"),
-        file.seekable() if file.is_large else for_pyarrow(file.read()) as stream,
-    ):
-        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-        require_columns(parquet.metadata.num_columns, file.path)
-        names = parquet.schema_arrow.names
-        yield parquet, [names[position] for position in dialect.wanted(names)]
-
-
-@contextmanager
-def _explained(file: File, form: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:  # or pandas' own metadata
-        raise InputError(f"{file.path} is not a readable {form} file: {error}") from error
-
-
 class ArrowFrame(Protocol):
-    """A frame of Polars, Arrow, DuckDB or any other library that has Arrow's interface."""
+    """Stands for a frame of Polars, Arrow, DuckDB or any other library that has Arrow's interface."""
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
@@ -117,9 +41,9 @@ Frame: TypeAlias = pd.DataFrame | ArrowFrame
 
 
 def named_rows(rows: Any) -> pd.DataFrame | None:
-    """As a pandas frame, if the rows come with the names of their columns.
+    """Return the rows as a pandas frame if their columns have names, and otherwise None.
 
-    That is a frame of pandas, Polars, Arrow or the like, a dict of columns, a record or a list of records.
+    The rows may be a frame of any library, a dict of columns, a record or a list of records.
     """
     if isinstance(rows, pd.DataFrame):
         return rows
@@ -140,14 +64,14 @@ def named_rows(rows: Any) -> pd.DataFrame | None:
         if hasattr(rows, "collect_schema") and hasattr(rows, "collect"):  # a lazy frame
             rows = rows.collect()
         if hasattr(rows, "__arrow_c_stream__") and (hasattr(rows, "columns") or hasattr(rows, "schema")):
-            return as_frame(pa.table(rows))
+            return _as_frame(pa.table(rows))
     except (pa.ArrowException, ValueError, TypeError) as error:
         raise InputError(f"The inputs are not a table: {error}") from error
     return None
 
 
 def as_rows(rows: Any) -> pd.DataFrame | Array:
-    """A frame if the columns have names, and otherwise a dense array."""
+    """Return the rows as a frame if their columns have names, and otherwise as a dense array."""
     if (frame := named_rows(rows)) is not None:
         return frame
     if hasattr(rows, "toarray"):  # SciPy's sparse arrays
@@ -172,7 +96,7 @@ def as_rows(rows: Any) -> pd.DataFrame | Array:
 
 
 def as_column(values: ArrayLike, name: str, n_rows: int) -> pd.Series:
-    """One value for each row. Whole numbers beside a gap, and other typed cells, stay as they are."""
+    """Return one value for each of `n_rows` rows as a named series. The values keep their types."""
     if isinstance(values, pd.Series) and len(values) == n_rows:
         return values.reset_index(drop=True).rename(name)
     array = np.asarray(values)
@@ -208,8 +132,38 @@ def require_same_order(parts: Mapping[str, object]) -> None:
             return
 
 
+def read_parquet(file: File, dialect: Dialect) -> Part:
+    """Return the wanted columns of a Parquet file."""
+    with _parquet(file, dialect) as (parquet, wanted):
+        require_cells(parquet.metadata.num_rows, len(wanted), file.path)
+        return _part(parquet.read(wanted), file)
+
+
+def parquet_blocks(file: File, dialect: Dialect) -> Iterator[Part]:
+    """Yield the wanted columns of a Parquet file, a block of rows at a time."""
+    with _parquet(file, dialect) as (parquet, wanted):
+        for batch in parquet.iter_batches(
+            BLOCK_CELLS // max(len(wanted), 1), columns=wanted, use_threads=False
+        ):
+            yield _part(pa.Table.from_batches([batch]), file)
+
+
+def read_feather(file: File, dialect: Dialect) -> Part:
+    """Return the rows of a Feather file, or of Arrow's file or stream format."""
+    with _explained(file, "Feather or Arrow"):
+        content = for_pyarrow(file.read()).read_buffer()
+        if file.start.startswith(ARROW_STREAM):
+            return _part(pyarrow.ipc.open_stream(content).read_all(), file)
+        if file.start.startswith(ARROW_FILE):  # it may be compressed, so count before unpacking
+            from pyarrow.dataset import IpcFileFormat  # slow to import
+
+            packed = IpcFileFormat().make_fragment(content)
+            require_cells(packed.count_rows(), len(packed.physical_schema), file.path)
+        return _part(pyarrow.feather.read_table(pa.BufferReader(content)), file)
+
+
 def _require_equal_lengths(rows: Any) -> None:
-    """Signals `[channels, time]` may come as a list, in which nothing makes them agree."""
+    """Refuse a list of signals `[channels, time]` whose shapes differ."""
     is_object_array = isinstance(rows, np.ndarray) and rows.dtype == object and rows.ndim == 1
     if not (isinstance(rows, list | tuple) or is_object_array):
         return
@@ -225,14 +179,66 @@ def _require_equal_lengths(rows: Any) -> None:
 
 
 def _as_record(row: Any) -> dict[Any, Any]:
-    """Empty for a row whose cells have no names."""
+    """Return a row as a dict, which is empty if the row's cells have no names."""
     if isinstance(row, Mapping) or (isinstance(row, pd.Series) and row.index.inferred_type == "string"):
         return dict(row.items())
     return dict(zip(getattr(row, "_fields", ()), row, strict=False)) if isinstance(row, tuple) else {}
 
 
 def _holds_records(record: Mapping[Any, Any]) -> bool:
-    """Whether its values are nested objects, rather than columns by row number."""
+    """Tell whether a mapping's values are nested objects, and not columns keyed by row number."""
     return any(
         isinstance(key, str) for value in record.values() if isinstance(value, Mapping) for key in value
     )
+
+
+@contextmanager
+def _parquet(file: File, dialect: Dialect) -> Iterator[tuple[pyarrow.parquet.ParquetFile, list[str]]]:
+    """Open a Parquet file, and yield it with the names of the columns to read."""
+    with (
+        _explained(file, "Parquet"),
+        file.seekable() if file.is_large else for_pyarrow(file.read()) as stream,
+    ):
+        parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+        require_columns(parquet.metadata.num_columns, file.path)
+        names = parquet.schema_arrow.names
+        yield parquet, [names[position] for position in dialect.wanted(names)]
+
+
+@contextmanager
+def _explained(file: File, form: str) -> Iterator[None]:
+    """Turn PyArrow's failure to read a file into an `InputError` that names the format."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:  # also from its metadata
+        raise InputError(f"{file.path} is not a readable {form} file: {error}") from error
+
+
+def _part(table: pa.Table, file: File) -> Part:
+    """Return a file's Arrow table as a `Part`, once its size and its content are checked."""
+    require_cells(table.num_rows, table.num_columns, file.path)
+    table.validate(full=True)  # PyArrow does not check a file's text as it reads it
+    return Part(named_frame(_as_frame(table), file.path), file.path)
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    """Return an Arrow table as a pandas frame. An index that pandas saved under a name becomes a column."""
+    fields = [field.with_type(_without_views(field.type)) for field in table.schema]
+    frame: pd.DataFrame = table.cast(pa.schema(fields, table.schema.metadata)).to_pandas(types_mapper=_dtype)
+    named = [name for name in frame.index.names if name and name not in frame]
+    return frame.reset_index(named) if named else frame
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Return the type that holds the same values as a view of text or bytes."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _without_views(kind.value_type))
+    return WITHOUT_VIEWS.get(str(kind), kind)
+
+
+def _dtype(kind: pa.DataType) -> pd.ArrowDtype | None:
+    """Return the pandas type for an Arrow type, or None for categories and pandas' own types."""
+    is_pandas_own = pa.types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType)
+    return None if is_pandas_own else pd.ArrowDtype(kind)

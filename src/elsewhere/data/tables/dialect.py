@@ -1,4 +1,4 @@
-"""What a reader is told about a file, and what it hands back."""
+"""What a format's reader is told about a file, what it hands back, and how columns are found by name."""
 
 import codecs
 import re
@@ -11,17 +11,19 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_columns
+from elsewhere.core.spelling import option, spelled
 from elsewhere.data.tables.parsing import DATE_ORDERS, DECIMAL_MARKS
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What is known of a file beforehand. The first five are the user's options of the same names.
+    """Holds what is known of a file before it is read.
 
     Attributes:
+        columns, sheet, decimal, dates, encoding: the user's options of the same names.
         expected: the names of columns that should be there. The row that holds them is the header.
         only_expected: whether the other columns may be left unread.
-        as_written: the only columns whose numbers are needed as text, such as labels. By default, all.
+        as_written: the only columns whose numbers are needed as text, such as labels. None means all.
     """
 
     columns: Sequence[str] | None = None
@@ -35,19 +37,23 @@ class Dialect:
 
     def __post_init__(self) -> None:
         if self.decimal is not None and self.decimal not in DECIMAL_MARKS:
-            raise unknown("--decimal", self.decimal, DECIMAL_MARKS)
+            raise unknown(spelled("decimal mark", "--decimal"), self.decimal, DECIMAL_MARKS)
         if self.dates is not None and self.dates not in DATE_ORDERS:
-            raise unknown("--dates", self.dates, DATE_ORDERS)
+            raise unknown(spelled("order of dates", "--dates"), self.dates, DATE_ORDERS)
         try:
             if self.encoding is not None:
                 "text".encode(codecs.lookup(self.encoding).name)  # hex and the like are codecs too
         except (LookupError, TypeError):
+            given = option("encoding", self.encoding)
             raise InputError(
-                f"Unknown --encoding {self.encoding!r}. Name a character set, such as utf-8, cp1250 or gbk."
+                f"Unknown {given}. Name a character set, such as utf-8, cp1250 or gbk."
             ) from None
 
     def wanted(self, names: Sequence[str]) -> list[int]:
-        """The positions of the columns to read. If one is missing, all: its error lists them."""
+        """Return the positions of the columns to read.
+
+        If an expected column is absent, all are read, so that the error can list them.
+        """
         expected, keys = {name_key(name) for name in self.expected}, [name_key(name) for name in names]
         if self.only_expected and expected and expected <= set(keys):
             return [position for position, key in enumerate(keys) if key in expected]
@@ -56,14 +62,15 @@ class Dialect:
 
 @dataclass
 class Part:
-    """The rows of one file or frame, or a block of them, with their cells as the source had them.
+    """Holds the rows of one file or frame, or a block of them, with their cells as the source had them.
 
     Attributes:
+        delimiter: the delimiter of a text file, which hints at its decimal mark.
         sparse: whether the file leaves out the columns that are all zero.
         in_folder: whether the file was found in a folder, and not named by the user.
-        head: the first rows of a text file, of which some columns were left unread. They show its notation.
-        pointed: the columns that were text with a decimal point, and are floats already.
+        head: the first rows of a text file in all its columns, read or not. They show its notation.
         uncalculated: the columns of a sheet that hold formulas with no value.
+        pointed: the columns that were text with a decimal point, and are floats already.
     """
 
     cells: pd.DataFrame
@@ -78,12 +85,15 @@ class Part:
 
 
 def name_key(name: object) -> str:
-    """Equal for column names that differ only in letter case and spacing."""
+    """Return a key that is equal for column names that differ only in letter case and spacing."""
     return " ".join(str(name).lstrip("\ufeff").split()).lower()
 
 
 def named_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:
-    """The frame with distinct text names for its columns, and its rows numbered from zero."""
+    """Return the frame with text names for its columns, and its rows numbered from zero.
+
+    A name that occurs twice is an error, in which `source` names the file or the frame.
+    """
     require_columns(frame.shape[1], source)
     names = [" ".join(str(name).split()) for name in frame.columns]
     if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
@@ -97,7 +107,7 @@ def named_frame(frame: pd.DataFrame, source: object) -> pd.DataFrame:
 
 
 def find_column(name: str, among: Iterable[str]) -> str:
-    """The column with this name, in another letter case if need be."""
+    """Return the column with this name, or else the only one that has it in another letter case."""
     columns = list(among)
     matches = [name] if name in columns else [each for each in columns if name_key(each) == name_key(name)]
     if len(matches) != 1:
@@ -106,7 +116,7 @@ def find_column(name: str, among: Iterable[str]) -> str:
 
 
 def split_names(entries: Iterable[str], known: Iterable[str] = ()) -> list[str]:
-    """Names as a person types them. `a,b` is two, unless it is a `known` name itself.
+    """Return the names in what a person typed. `a,b` is two names, unless it is itself a `known` name.
 
     >>> split_names(["a, b", "Paris, Texas"], known=["Paris, Texas"])
     ['a', 'b', 'Paris, Texas']
@@ -119,11 +129,12 @@ def split_names(entries: Iterable[str], known: Iterable[str] = ()) -> list[str]:
 
 
 def find_columns(entries: Iterable[str], among: Sequence[str]) -> list[str]:
+    """Return the columns that a person named, singly or with commas between them."""
     return [find_column(name, among) for name in split_names(entries, among)]
 
 
 def marks_by_column(entries: Iterable[str], columns: Sequence[str]) -> dict[str, list[str]]:
-    """The user's marks for missing cells. Those that name no column go under "".
+    """Return the user's marks for missing cells by column. Marks for every column go under "".
 
     >>> marks_by_column(["-1", "<=5", "Dose=>=9"], ["dose"])
     {'': ['-1', '<=5'], 'dose': ['>=9']}
@@ -132,6 +143,7 @@ def marks_by_column(entries: Iterable[str], columns: Sequence[str]) -> dict[str,
     keys = set(map(name_key, columns))
     for entry in entries:
         cuts = [(entry[:place], entry[place + 1 :]) for place, sign in enumerate(entry) if sign == "="]
+        # Both a name and a mark may hold "=". A word that names no column is kept, to be refused.
         cut = next((cut for cut in cuts if name_key(cut[0]) in keys), None)
         name, mark = cut or next((cut for cut in cuts if re.search(r"\w|^$", cut[0])), ("", entry))
         marks.setdefault(name and find_column(name, columns), []).append(mark.strip())
@@ -139,7 +151,7 @@ def marks_by_column(entries: Iterable[str], columns: Sequence[str]) -> dict[str,
 
 
 def headless_hint(names: Sequence[str]) -> str:
-    """Advice to end a message with, if the names look like a row of data."""
+    """Return advice for the end of a message if the names look like a row of data, or else ""."""
     if 2 * sum(bool(re.fullmatch(r"[+-]?[\d.,]+|\?", name)) for name in names) > len(names):
-        return " If the file has no header, give the names with --columns."
+        return f" If the file has no header, give the names with {option('columns')}."
     return ""

@@ -1,6 +1,9 @@
-"""Which format a file has, and so which reader takes it. The content tells, and seldom the name."""
+"""Which files are tables, and which reader takes each.
 
-import io
+A format is recognised by a file's content. To add one, write a function that returns a `Part`, and give it a
+line in `READERS`.
+"""
+
 import re
 import zipfile
 from collections.abc import Callable, Iterator
@@ -8,13 +11,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, listing
 from elsewhere.core.progress import bar
-from elsewhere.data.images.decoding import CONVERT, unread_format
+from elsewhere.data.images.decoding import CONVERT, unread_format, unread_formats
+from elsewhere.data.images.folders import is_image, walk
 from elsewhere.data.tables import columnar, records
-from elsewhere.data.tables.delimited import Delimited, Text
+from elsewhere.data.tables.delimited import DelimitedFile
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame
-from elsewhere.data.tables.packed_files import ZIP, File
+from elsewhere.data.tables.packed_files import ZIP, File, TextFile
 from elsewhere.data.tables.statistical import read_statistical
 from elsewhere.data.tables.workbooks import read_workbook
 
@@ -28,6 +32,7 @@ READERS: dict[bytes, Callable[[File, Dialect], Part]] = {
     rb"\0{12}\xc2\xea\x81\x60": partial(read_statistical, "SAS"),
     rb"HEADER RECORD\*{7}LIB": partial(read_statistical, "SAS transport"),
 }
+# The first bytes of formats that are refused by name.
 UNREADABLE = {
     rb"RD[ABX][23]\n": "R data (.rda)",
     rb"[BX]\n\0\0\0[\x02\x03]": "R data (.rds)",
@@ -53,53 +58,83 @@ UNREADABLE = {
     rb".{257}ustar(?:\0| {2})": "tar",
     rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*": "an image",
 }
+# The members by which other zipped documents are known.
 UNREADABLE_DOCUMENTS = {
     "xl/workbook.bin": "Excel's binary xlsb",
     "word/document.xml": "Word",
     "Index/Document.iwa": "Apple Numbers",
 }
 
+# Only within a folder does a file's name decide whether it is a table.
+SUFFIXES = {
+    *(".csv", ".tsv", ".tab", ".psv", ".jsonl", ".ndjson", ".arff", ".svm"),
+    *(".parquet", ".pq", ".feather", ".arrow", ".xlsx", ".xlsm", ".xls", ".ods"),
+    *(".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"),
+}
+DOUBTFUL_SUFFIXES = {".txt", ".dat", ".data", ".json"}  # beside better tables, these are notes
+PACKED_SUFFIXES = {".gz", ".bz2", ".xz", ".zst", ".zip"}
+
 
 def read_part(path: Path, dialect: Dialect, progress: bool = False) -> Part:
-    """All the rows of a file."""
+    """Return all the rows of a file. With `progress`, a large text file gets a progress bar."""
     file = File(path)
-    if not isinstance(found := _opened(file, dialect), Delimited):
+    if not isinstance(found := _opened(file, dialect), DelimitedFile):
         return found
     with bar(f"Reading {path.name}", progress and file.is_large) as tell:
         return found.whole(tell)
 
 
 def read_blocks(path: Path, dialect: Dialect) -> Iterator[Part]:
-    """A large file of delimited text or Parquet a block at a time, and any other whole."""
+    """Yield a large file of delimited text or Parquet a block at a time, and any other file whole."""
     file = File(path)
     if file.is_large and _binary_reader(file) is columnar.read_parquet:
         yield from columnar.parquet_blocks(file, dialect)
-    elif not isinstance(found := _opened(file, dialect), Delimited):
+    elif not isinstance(found := _opened(file, dialect), DelimitedFile):
         yield found
     elif file.is_large:
         yield from found.blocks()
     else:
-        yield found.whole(lambda _: None)
+        yield found.whole()
 
 
 def is_unicode(path: Path) -> bool:
-    """Whether a file is text in UTF-8 or UTF-16, by the look of it."""
+    """Tell whether a file looks like text in UTF-8 or UTF-16."""
     with suppress(InputError):
-        return path.is_file() and not _binary_reader(file := File(path)) and Text(file, None).is_unicode
+        return path.is_file() and not _binary_reader(file := File(path)) and TextFile(file, None).is_unicode
     return False
 
 
-def refuse_by_name(path: Path) -> None:
-    """Raise an error if the file's format is known, and cannot be read."""
-    _binary_reader(File(path))
+def holds_tables(folder: Path, has_target: bool) -> bool:
+    """Tell whether a folder is one of tables, and not one of images with a table or notes beside them.
+
+    `has_target` says that the user named a target column, which only tables have.
+    """
+    has_images = any(is_image(steps[-1]) for steps in walk(folder))
+    if has_images != has_target:
+        return has_target
+    tables, others = _contents(folder)
+    if not has_target and unread_formats(list(map(str, others))):  # such as DICOM, with a table of labels
+        return False
+    return len(tables) > sum(map(is_image, others)) and (has_target or len(tables) >= len(others) - 2)
 
 
-def _opened(file: File, dialect: Dialect) -> Part | Delimited:
-    """Delimited text is left for the caller to read, whole or in blocks."""
+def tables_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """Return the tables at any depth of a folder, and a note of the files that were left out."""
+    tables, others = _contents(folder)
+    if not tables:
+        for path in others[:10]:
+            _binary_reader(File(path))  # names a format that cannot be read
+        raise InputError(f"There are no tables in {folder}. Name the files, if their endings are unusual.")
+    left_out = listing((path.relative_to(folder) for path in others), 5)
+    return tables, [f"Left out of {folder.resolve().name}, as no tables: {left_out}."] if others else []
+
+
+def _opened(file: File, dialect: Dialect) -> Part | DelimitedFile:
+    """Return a file's rows, or for delimited text a reader that can give them whole or in blocks."""
     if read := _binary_reader(file):
         part = read(file, dialect)
     else:
-        text = Text(file, dialect.encoding)
+        text = TextFile(file, dialect.encoding)
         start = file.start.decode(text.encoding, "ignore").lstrip("\ufeff")
         if records.is_json(start):
             parse = records.read_json
@@ -108,7 +143,7 @@ def _opened(file: File, dialect: Dialect) -> Part | Delimited:
         elif records.is_libsvm(start if len(file.start) == file.size else start.rpartition(" ")[0]):
             parse = records.read_libsvm
         else:
-            return Delimited(text, dialect)
+            return DelimitedFile(text, dialect)
         cells = named_frame(parse(file.path, text.read()), file.path)
         part = Part(cells, file.path, sparse=parse is records.read_libsvm, notes=text.notes)
     if part.cells.empty:
@@ -117,10 +152,10 @@ def _opened(file: File, dialect: Dialect) -> Part | Delimited:
 
 
 def _binary_reader(file: File) -> Callable[[File, Dialect], Part] | None:
-    """None for text. A format that is known but not read is refused by its name."""
+    """Return the reader of a binary format, or None for text. Refuse a known format that has no reader."""
     names = [name for start, name in UNREADABLE.items() if re.match(start, file.start, re.DOTALL)]
     if file.start.startswith(ZIP):
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(file.read())) as archive:
+        with suppress(zipfile.BadZipFile), file.seekable() as stream, zipfile.ZipFile(stream) as archive:
             names += [name for part, name in UNREADABLE_DOCUMENTS.items() if part in archive.namelist()]
     if not names and (other := unread_format(str(file.path))):
         raise InputError(f"{file.path} is an image in {other}, which is not read. {CONVERT}.")
@@ -131,3 +166,26 @@ def _binary_reader(file: File) -> Callable[[File, Dialect], Part] | None:
         )
     readers = (read for start, read in READERS.items() if re.match(start, file.start, re.DOTALL))
     return next(readers, columnar.read_parquet if file.path.suffix.lower() == ".parquet" else None)
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return a folder's tables, and its other files."""
+    paths = [folder.joinpath(*steps) for steps in walk(folder) if not _is_litter(steps)]
+    for suffixes in (SUFFIXES, DOUBTFUL_SUFFIXES):
+        if tables := {path for path in paths if _suffix(path) in suffixes and path.stem.lower() != "readme"}:
+            break
+    return [path for path in paths if path in tables], [path for path in paths if path not in tables]
+
+
+def _is_litter(steps: tuple[str, ...]) -> bool:
+    """Tell whether a path leads to a marker, log or lock that Spark or Excel has left behind."""
+    *folders, name = steps
+    is_marker = name.startswith("_") and "." not in name
+    return is_marker or name.startswith("~$") or any(each[0] == "_" and "=" not in each for each in folders)
+
+
+def _suffix(path: Path) -> str:
+    """Return the ending that names a file's format, such as `.csv` for `rows.csv.gz`."""
+    return next(
+        (suffix.lower() for suffix in reversed(path.suffixes) if suffix.lower() not in PACKED_SUFFIXES), ""
+    )

@@ -1,7 +1,7 @@
-"""Where the table lies among the rows of a text file or a sheet."""
+"""Where the table lies among the rows of a text file or a sheet: its titles, its header and its data."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Self, TypeAlias
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_columns
 from elsewhere.core.phrasing import quoting
+from elsewhere.core.spelling import option
 from elsewhere.data.tables.dialect import Dialect, name_key
 
 Row: TypeAlias = Sequence[object]  # an empty cell is ""
@@ -22,12 +23,13 @@ IMPORT_ID = re.compile(r"""\{\s*["']ImportId["']\s*:.*\}""")  # Qualtrics ends i
 
 @dataclass(frozen=True)
 class Layout:
-    """What the first rows show of a table.
+    """Holds what the first rows of a file show of its table.
 
     Attributes:
-        start: the first row of data.
-        header: a cell for each position that a row may fill, which is "" if it has no name.
+        start: the position of the first row of data.
+        header: a cell for each position that a row may fill, which is "" if the position has no name.
         names: the columns' names, by position. An unnamed position that is empty so far has none.
+        notes: what was skipped, for the user.
         repeated: the header's rows, which are no data if they come again, as in files that were joined.
     """
 
@@ -40,20 +42,27 @@ class Layout:
 
     @classmethod
     def of(cls, head: Sequence[Row], path: Path, dialect: Dialect, row_names: bool = False) -> Self:
-        """`row_names` allows for R's habit of a first column that has no place in the header."""
-        if not (used := [number for number, row in enumerate(head) if _count(row)]):
+        """Find the header and the first row of data among a file's first rows.
+
+        `row_names` allows for R's habit of writing a first column that has no place in the header.
+        """
+        if not (used := [number for number, row in enumerate(head) if _filled(row)]):
             raise InputError(f"{path} has no rows.")
         rows = [head[number] for number in used]
         require_columns(max(map(len, rows)), path)
         first = _below_titles(rows, has_header=dialect.columns is None)
         if dialect.columns is None:
-            first = _holding(dialect.expected, rows, first)
-        header, body, notes = list(rows[first]), rows[first + 1 :][:SAMPLE_ROWS], _skipped(rows[:first], path)
+            first = _header_by_names(dialect.expected, rows, first)
+        header, body, notes = (
+            list(rows[first]),
+            rows[first + 1 :][:SAMPLE_ROWS],
+            _titles_note(rows[:first], path),
+        )
         if dialect.columns is not None:
             given = list(dialect.columns)
             width = max(len(given), *(_extent(row) for row in [header, *body]))
             if width > len(given):
-                raise InputError(f"--columns names {len(given)} columns, but {path} has {width}.")
+                raise InputError(f"{option('columns')} names {len(given)} columns, but {path} has {width}.")
             start = used[first] + (is_repeat(given, header) and bool(_unlike_data(given, rows)))
             return cls(path, start, given, dict(enumerate(given)), notes, _unlike_data(given, rows))
         if row_names and _starts_with_row_names(header, body):
@@ -68,13 +77,17 @@ class Layout:
         repeated = [*_unlike_data(header, rows[first:]), *below]
         return cls(path, used[first + len(below)] + 1, header, names, notes, repeated)
 
-    @property
-    def unnamed(self) -> list[int]:
-        """The positions that become columns only if a later row fills them."""
-        return [p for p, name in enumerate(self.header) if name == "" and p not in self.names]
+    def columns(self, is_filled: Callable[[int], bool]) -> tuple[list[int], list[str]]:
+        """Return the positions and the names of the columns.
+
+        A position that is unnamed and empty in the first rows is a column only if it `is_filled` later.
+        """
+        unnamed = (p for p, name in enumerate(self.header) if name == "" and p not in self.names)
+        names = self.names | {p: f"column {p + 1}" for p in unnamed if is_filled(p)}
+        return sorted(names), [names[position] for position in sorted(names)]
 
     def require_regular(self, row: Row, number: int) -> None:
-        """Refuse a row that ends too soon or too late, unless it is empty."""
+        """Refuse a row with too few or too many cells, unless it is empty. `number` counts from 1."""
         if _extent(row) > 0 and not (max(self.names) < len(row) and _extent(row) <= len(self.header)):
             is_open = any(re.search(r"[\r\n]", str(cell)) for cell in row)
             fix = "It may have a quotation mark that is left open." if is_open else "Mend or remove it."
@@ -84,18 +97,19 @@ class Layout:
             )
 
     def repeats_note(self, count: int) -> list[str]:
+        """Return a note of how many repeats of the header were skipped, if any were."""
         return [f"Skipped {count:,} repeats of the header in {self.path.name}."] if count else []
 
 
 def is_repeat(header: Row, row: Row) -> bool:
-    """Whether a row is the header, in any letter case."""
+    """Tell whether a row is the header, in any letter case."""
     return len(row) >= len(header) and all(
         name_key(a) == name_key(b) for a, b in zip(header, row, strict=False)
     )
 
 
 def expected_in(row: Row, expected: Sequence[str]) -> int:
-    """How many of the expected names a row holds. Those that are numbers could be data, and do not count."""
+    """Count the expected names in a row. Names that are numbers could be data, and do not count."""
     keys = {name_key(name) for name in expected if not re.fullmatch(r"[\d.,+-]*", name)}
     text = " ".join(" ".join(map(str, row)).split()).lower()
     if not any(key in text for key in keys):  # many times faster for a wide row of data
@@ -104,38 +118,8 @@ def expected_in(row: Row, expected: Sequence[str]) -> int:
 
 
 def shown(row: Row) -> str:
+    """Return the start of a row in quotes, for a message."""
     return repr(", ".join(str(cell) for cell in row if cell != "")[:80])
-
-
-def _unlike_data(header: Row, rows: Sequence[Row]) -> list[Row]:
-    """Return the header in a list, or nothing if each of its names is also a value of its column."""
-    data = [row for row in rows if not is_repeat(header, row)]
-    is_value = (
-        any(_has(row, position) and name_key(row[position]) == name_key(name) for row in data)
-        for position, name in enumerate(header)
-    )
-    return [] if all(is_value) else [header]
-
-
-def _survey_header(body: Sequence[Row]) -> Sequence[Row]:
-    """Return the rows under the header, if they are Qualtrics' questions and their identifiers."""
-    for end, row in enumerate(body[:2], 1):
-        if 2 * sum(bool(IMPORT_ID.fullmatch(str(cell))) for cell in row) > _count(row):
-            return body[:end]
-    return []
-
-
-def _count(row: Row) -> int:
-    return len(row) - row.count("")
-
-
-def _has(row: Row, position: int) -> bool:
-    return position < len(row) and row[position] != ""
-
-
-def _extent(row: Row) -> int:
-    """The number of cells, less the empty ones at the end."""
-    return next((end for end in range(len(row), 0, -1) if row[end - 1] != ""), 0)
 
 
 def _below_titles(rows: Sequence[Row], has_header: bool) -> int:
@@ -145,22 +129,25 @@ def _below_titles(rows: Sequence[Row], has_header: bool) -> int:
     """
     if not has_header and (_extent(rows[0]) > 1 or _has_numbers(rows[0])) and len(rows[0]) == len(rows[-1]):
         return 0
-    if not (below := [row for row in rows if _count(row) > 1][:SAMPLE_ROWS]):
+    if not (below := [row for row in rows if _filled(row) > 1][:SAMPLE_ROWS]):
         return 0
-    usual_count, usual_length = median(map(_count, below)), median(map(len, below))
+    usual_count, usual_length = median(map(_filled, below)), median(map(len, below))
     fewest = max(usual_count / 2, 1) if has_header else 1
     return next(
         (
             number
             for number, row in enumerate(rows)
-            if _count(row) > fewest and (len(row) >= usual_length or _count(row) >= usual_count)
+            if _filled(row) > fewest and (len(row) >= usual_length or _filled(row) >= usual_count)
         ),
         0,
     )
 
 
-def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
-    """Return the row with the most expected names, and of those the fullest, or else the `likely` one."""
+def _header_by_names(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
+    """Return the position of the fullest row among those with the most expected names.
+
+    If no row is a plausible header by its names, the `likely` position is returned.
+    """
     near = range(min(likely + SAMPLE_ROWS // 2, len(rows)))
     counts = {number: count for number in near if (count := expected_in(rows[number], expected))}
     if not counts:  # an instrument may write hundreds of lines of settings first
@@ -180,7 +167,7 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
 
     def merit(number: int) -> tuple[int, int, int, bool]:
         as_typed = len(set(expected).intersection(cell for cell in rows[number] if isinstance(cell, str)))
-        return counts[number], _count(rows[number]), as_typed, number == likely
+        return counts[number], _filled(rows[number]), as_typed, number == likely
 
     best = max(filterfalse(is_data, counts), key=merit, default=likely)
     others = {tuple(rows[number]) for number in counts if number > best and counts[number] == counts[best]}
@@ -188,18 +175,8 @@ def _holding(expected: Sequence[str], rows: Sequence[Row], likely: int) -> int:
     return likely if is_a_value else best
 
 
-def _has_numbers(row: Row) -> bool:
-    """Tell whether any cell is a number."""
-    return any(NUMBER.fullmatch(str(cell)) for cell in row)
-
-
-def _shares_a_cell(row: Row, rows: Sequence[Row]) -> bool:
-    """Tell whether a row has the same cell as a different row, in the same column."""
-    others = (other for other in rows if not is_repeat(row, other))
-    return any(cell == theirs != "" for other in others for cell, theirs in zip(row, other, strict=False))
-
-
 def _starts_with_row_names(header: Row, body: Sequence[Row]) -> bool:
+    """Tell whether each row has one cell more than the header, and begins with a name of its own."""
     return (
         all(len(row) == len(header) + 1 for row in body)
         and 2 * sum(row[-1] != "" for row in body) > len(body)
@@ -208,9 +185,53 @@ def _starts_with_row_names(header: Row, body: Sequence[Row]) -> bool:
     )
 
 
-def _skipped(titles: Sequence[Row], path: Path) -> list[str]:
+def _survey_header(body: Sequence[Row]) -> Sequence[Row]:
+    """Return the rows under the header, if they are Qualtrics' questions and their identifiers."""
+    for end, row in enumerate(body[:2], 1):
+        if 2 * sum(bool(IMPORT_ID.fullmatch(str(cell))) for cell in row) > _filled(row):
+            return body[:end]
+    return []
+
+
+def _unlike_data(header: Row, rows: Sequence[Row]) -> list[Row]:
+    """Return the header in a list, or nothing if each of its names is also a value of its column."""
+    data = [row for row in rows if not is_repeat(header, row)]
+    is_value = (
+        any(_has(row, position) and name_key(row[position]) == name_key(name) for row in data)
+        for position, name in enumerate(header)
+    )
+    return [] if all(is_value) else [header]
+
+
+def _titles_note(titles: Sequence[Row], path: Path) -> list[str]:
     """Return a note that quotes the titles, if there are any."""
     if not titles:
         return []
     told = f"Skipped above the table in {path.name}: {listing(map(shown, titles), MOST_SHOWN)}."
     return [quoting(told, stored=f"Lines skipped above the table in {path.name}: {len(titles):,}.")]
+
+
+def _shares_a_cell(row: Row, rows: Sequence[Row]) -> bool:
+    """Tell whether a row has the same cell as a different row, in the same column."""
+    others = (other for other in rows if not is_repeat(row, other))
+    return any(cell == theirs != "" for other in others for cell, theirs in zip(row, other, strict=False))
+
+
+def _has_numbers(row: Row) -> bool:
+    """Tell whether any cell is a number."""
+    return any(NUMBER.fullmatch(str(cell)) for cell in row)
+
+
+def _has(row: Row, position: int) -> bool:
+    """Tell whether a row has a cell at a position that is not empty."""
+    return position < len(row) and row[position] != ""
+
+
+def _filled(row: Row) -> int:
+    """Count the cells of a row that are not empty."""
+    return len(row) - row.count("")
+
+
+def _extent(row: Row) -> int:
+    """Count the cells of a row, up to the last one that is not empty."""
+    return next((end for end in range(len(row), 0, -1) if row[end - 1] != ""), 0)

@@ -1,8 +1,7 @@
-"""How a file writes its numbers and dates. What it leaves open is an error or a warning, never a guess.
+"""How a file writes its numbers and dates: its decimal mark, order of dates, units and time zone.
 
-Whether a column's numbers are in one unit: in all the files of a table, and in training and new rows.
-
-Time zones. Times are read by their own clock, but a database that turns them to UTC changes their hour.
+What a file leaves open is an error or a warning, and never a silent guess. New rows are also checked against
+the style of the training data.
 """
 
 import re
@@ -20,16 +19,15 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.phrasing import printable
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.tables import kinds
 from elsewhere.data.tables.column import Column, Fault, NestedError, refusal
 from elsewhere.data.tables.dialect import Dialect, Part
-from elsewhere.data.tables.kinds import are_ticked_boxes
 from elsewhere.data.tables.parsing import (
     COMMA,
-    DAY_FIRST,
+    DATE_ORDERS,
     DECIMAL_MARKS,
-    MONTH_FIRST,
     PERCENT,
     POINT,
     SECONDS,
@@ -40,16 +38,24 @@ from elsewhere.data.tables.parsing import (
 Style: TypeAlias = dict[str, str]
 
 DECIMAL, DATES = "decimal", "dates"
+# The aspects of style that an option of the same name settles, each with its question and its answers.
 QUESTIONS = {
-    DECIMAL: "Is that mark for decimals or for thousands? Say --decimal . or --decimal ,",
-    DATES: f"Is the day or the month first? Say --dates {DAY_FIRST} or --dates {MONTH_FIRST}",
+    DECIMAL: ("Is that mark for decimals or for thousands?", DECIMAL_MARKS),
+    DATES: ("Is the day or the month first?", DATE_ORDERS),
 }
 CANNOT_BE_THOUSANDS = r"^[+-]?(?:0\d*|\d{4,})?\.|\.(?:\d{0,2}|\d{4,})$|\..*[eE]"
 
+LEEWAY = 2  # how far typical new values may exceed the bound of training's
+
+UTC, NO_OFFSET, OR = "UTC", "+00:00", " or "
+OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:(?:utc|gmt)? ?([+-]\d\d):?(\d\d)?|z|utc|gmt)")
+
 
 class Notation:
-    """Settles a column's decimal mark or order of dates: by an option, its own cells, the file's other
-    columns, or how a model's training data wrote it, in that order.
+    """Settles the decimal mark or the order of dates of each column in one file.
+
+    The evidence is, in this order: the user's option, the column's own cells, the file's other columns, and
+    how a model's training data wrote the column.
 
     Args:
         usual: the styles of the training data's columns, by the names that they have in this file.
@@ -92,15 +98,18 @@ class Notation:
         return self._as_in_training(column, unclear[0], DECIMAL)
 
     def lists_boxes(self, column: Column) -> bool:
-        """Tell whether a column's commas part ticked boxes, unless an option or training says otherwise."""
+        """Tell whether a column's commas separate ticked boxes, and are not decimal marks."""
         if COMMA in (self.dialect.decimal, self.usual.get(str(column.cells.name), {}).get(DECIMAL)):
             return False
-        return are_ticked_boxes(column, amid_points=True) and (
-            are_ticked_boxes(column) or POINT in self._marks_in_file
+        return kinds.are_ticked_boxes(column, amid_points=True) and (
+            kinds.are_ticked_boxes(column) or POINT in self._marks_in_file
         )
 
     def date_order(self, column: Column) -> str | None:
-        """None if no date could be in two orders. Raises a `Fault` if nothing settles it."""
+        """Return a column's order of day and month, or None if no date could be read in two ways.
+
+        Raise a `Fault` if nothing settles the order.
+        """
         if not (numbered := [place for place, date in enumerate(column.dates) if date and date.numbered]):
             return None
         if self.dialect.dates:
@@ -114,126 +123,86 @@ class Notation:
             return self._as_the_others(column, numbered[0], DATES, next(iter(others)))
         return self._as_in_training(column, numbered[0], DATES)
 
-    def _as_the_others(self, column: Column, place: int, option: str, theirs: str) -> str:
-        """Against training's style, they count only if one of them has changed its own."""
-        if self._in_training(column, option) in (None, theirs):
+    def _as_the_others(self, column: Column, place: int, aspect: str, theirs: str) -> str:
+        """Return the style of the file's other columns for a column that does not show its own.
+
+        Against training's style, the others count only if one of them has changed its style since training.
+        """
+        if self._in_training(column, aspect) in (None, theirs):
             return theirs
-        styled = [self.part.cells[name] for name, style in self.usual.items() if option in style]
-        if theirs not in _shown_in(styled, option):
-            return self._as_in_training(column, place, option)
-        doubt = self._doubt(column, place, option)
+        styled = [self.part.cells[name] for name, style in self.usual.items() if aspect in style]
+        if theirs not in _shown_in(styled, aspect):
+            return self._as_in_training(column, place, aspect)
+        doubt = self._doubt(column, place, aspect)
         warnings.warn(
             f"Column {column.cells.name!r} {doubt}. Taking {theirs!r}, as in other columns.", stacklevel=2
         )
         return theirs
 
-    def _as_in_training(self, column: Column, place: int, option: str) -> str:
-        doubt = self._doubt(column, place, option)
-        if (usual := self._in_training(column, option)) is None:
+    def _as_in_training(self, column: Column, place: int, aspect: str) -> str:
+        """Return training's style with a warning, or raise a `Fault` if training had none."""
+        doubt = self._doubt(column, place, aspect)
+        if (usual := self._in_training(column, aspect)) is None:
             raise Fault(column.cells.name, doubt, needs_option=True)
         warnings.warn(
             f"Column {column.cells.name!r} {doubt}. Taking {usual!r}, as in training.", stacklevel=2
         )
         return usual
 
-    def _in_training(self, column: Column, option: str) -> str | None:
-        """The column's own style. One that had none, such as whole numbers, takes that of the others."""
-        styles = [] if _differ(self.usual, option) else list(self.usual.values())
+    def _in_training(self, column: Column, aspect: str) -> str | None:
+        """Return a column's style in training, or else the style that the other columns shared."""
+        styles = [] if _differ(self.usual, aspect) else list(self.usual.values())
         own = self.usual.get(str(column.cells.name), {})
-        return next((style[option] for style in [own, *styles] if option in style), None)
+        return next((style[aspect] for style in [own, *styles] if aspect in style), None)
 
-    def _doubt(self, column: Column, place: int, option: str) -> str:
+    def _doubt(self, column: Column, place: int, aspect: str) -> str:
+        """Return a phrase that quotes an ambiguous cell, and names the option that would settle it."""
         row = column.cells.index[(column.codes == place).argmax()] + 1
-        return f"{self.where} has {column.distinct[place]!r} in row {row}. {QUESTIONS[option]}".strip()
+        question, answers = QUESTIONS[aspect]
+        choices = " or ".join(option(aspect, answer) for answer in answers)
+        return f"{self.where} has {column.distinct[place]!r} in row {row}. {question} Say {choices}".strip()
 
     @cached_property
     def _marks_in_file(self) -> set[str]:
+        """Return the decimal marks that any column of the file shows."""
         return _shown_in(self._all_columns(), DECIMAL)
 
     @cached_property
     def _orders_in_file(self) -> set[str]:
+        """Return the orders of dates that any column of the file shows."""
         return _shown_in(self._all_columns(), DATES)
 
     def _all_columns(self) -> Iterator[pd.Series]:
+        """Yield the columns that were read, and then the first rows of all the file's columns."""
         yield from (cells for _, cells in self.part.cells.items())
         yield from (pd.Series(cells, dtype=object) for cells in zip_longest(*self.part.head))
 
 
 class Settled:
-    """What the blocks of one file have shown so far, which holds for its later ones.
+    """Remembers the notation that a file's blocks have shown so far, which holds for its later blocks.
 
     Attributes:
-        styles: those of training, but for what this file has shown.
+        styles: training's styles, updated with what this file has shown.
     """
 
     def __init__(self, trained: Mapping[str, Style]) -> None:
         self.styles = {name: dict(style) for name, style in trained.items()}
         self._shown: dict[tuple[str, str], str] = {}
-        self._shared = [option for option in QUESTIONS if not _differ(trained, option)]
+        self._shared = [aspect for aspect in QUESTIONS if not _differ(trained, aspect)]
 
     def add(self, styles: Mapping[str, Style], path: Path) -> None:
-        """Refuse a block that contradicts an earlier one, whose rows may have been misread."""
-        for name, option in product(styles, QUESTIONS):
-            value = styles[name].get(option)
-            if value and (first := self._shown.setdefault((name, option), value)) != value:
-                raise InputError(
-                    f"{path} was read with {first!r}, but {name} goes on with {value!r}. Give --{option}."
-                )
-        for option in self._shared:
-            if len(values := {value for (_, key), value in self._shown.items() if key == option}) == 1:
+        """Record a block's styles. Refuse a contradiction, since earlier blocks may have been misread."""
+        for name, aspect in product(styles, QUESTIONS):
+            value = styles[name].get(aspect)
+            if value and (first := self._shown.setdefault((name, aspect), value)) != value:
+                problem = f"{path} was read with {first!r}, but {name} goes on with {value!r}."
+                raise InputError(f"{problem} Give {option(aspect)}.")
+        for aspect in self._shared:
+            if len(values := {value for (_, key), value in self._shown.items() if key == aspect}) == 1:
                 for style in self.styles.values():
-                    style[option] = next(iter(values))
-        for (name, option), value in self._shown.items():
-            self.styles.setdefault(name, {})[option] = value
-
-
-def _differ(styles: Mapping[str, Style], option: str) -> bool:
-    """If a table's columns do, then one says nothing of another."""
-    return len({style[option] for style in styles.values() if option in style}) > 1
-
-
-def _shown_in(columns: Iterable[pd.Series], option: str) -> set[str]:
-    shown: set[str] = set()
-    for column in map(Column, columns):
-        with suppress(NestedError):
-            if option == DECIMAL and kinds.is_numeric(column):
-                shown.update(_marks_shown(column))
-            elif option == DATES and kinds.is_dates(column):
-                shown.update(_orders_shown(column))
-    return shown
-
-
-def _marks_shown(column: Column) -> Counter[str]:
-    """For each decimal mark, how many cells can be read with it alone."""
-    if column.plain is not None:
-        return Counter([column.plain.mark] if column.matches(CANNOT_BE_THOUSANDS, POINT) else [])
-    shown = Counter[str]()
-    for place, amount in enumerate(column.amounts):
-        if amount and not amount.digits.isdigit() and column.is_written(place):
-            fitting = [mark for mark in DECIMAL_MARKS if amount.fits(mark)]
-            if len(fitting) == 1:
-                shown[fitting[0]] += column.counts[place]
-    return shown
-
-
-def _unclear_numbers(column: Column) -> list[int]:
-    """The places of the distinct cells that, like 1.234, have one value with each decimal mark."""
-    if column.plain is not None and not column.matches(r"\.", POINT):
-        return []
-    return [
-        place
-        for place, amount in enumerate(column.amounts)
-        if amount and column.is_written(place) and amount.value(POINT) != amount.value(COMMA)
-    ]
-
-
-def _orders_shown(column: Column) -> set[str]:
-    if column.plain_dates is not None:
-        return set()
-    return {date.order_shown for date in column.dates if date and date.order_shown}
-
-
-LEEWAY = 2  # how far typical new values may exceed the bound of training's
+                    style[aspect] = next(iter(values))
+        for (name, aspect), value in self._shown.items():
+            self.styles.setdefault(name, {})[aspect] = value
 
 
 def joint_unit(name: str, files: Sequence[tuple[Array, Style]]) -> str:
@@ -294,22 +263,13 @@ def require_unit(name: str, values: Array, unit: str, usual: Style, example: str
 
 
 def require_units(rows: pd.DataFrame, styles: Mapping[str, Style], trained: Mapping[str, Style]) -> None:
-    """Refuse rows that were read already, with these `styles`, in other units than training's."""
+    """Refuse rows that were already read, with these `styles`, in other units than training's."""
     for name, style in styles.items():
         if name in rows and style.get("unit"):
             try:
                 require_unit(name, rows[name].to_numpy(), style["unit"], trained.get(name, {}), None)
             except Fault as fault:
                 raise refusal([fault], training=False) from None
-
-
-def _largest(values: Array) -> float:
-    """Return the largest size among the values that are not missing."""
-    return float(np.fmax.reduce(np.abs(values), initial=0))
-
-
-UTC, NO_OFFSET, OR = "UTC", "+00:00", " or "
-OFFSET = re.compile(r":\d\d(?:[.,]\d+)? ?(?:[ap]m ?)?(?:(?:utc|gmt)? ?([+-]\d\d):?(\d\d)?|z|utc|gmt)")
 
 
 def zone_of(column: Column) -> str | None:
@@ -340,6 +300,59 @@ def by_clock_of(usual: str | None, zone: str | None, times: Array, column: Colum
         raise fault from None
     warnings.warn(f"{name} {problem} It was converted to {usual}.", stacklevel=2)
     return np.asarray(converted.tz_localize(None), "datetime64[s]")
+
+
+def _differ(styles: Mapping[str, Style], aspect: str) -> bool:
+    """Tell whether the columns differ in one aspect of style, so that none is evidence for another."""
+    return len({style[aspect] for style in styles.values() if aspect in style}) > 1
+
+
+def _shown_in(columns: Iterable[pd.Series], aspect: str) -> set[str]:
+    """Return the decimal marks, or the orders of dates, that any of the columns shows."""
+    shown: set[str] = set()
+    for column in map(Column, columns):
+        with suppress(NestedError):
+            if aspect == DECIMAL and kinds.is_numeric(column):
+                shown.update(_marks_shown(column))
+            elif aspect == DATES and kinds.is_dates(column):
+                shown.update(_orders_shown(column))
+    return shown
+
+
+def _marks_shown(column: Column) -> Counter[str]:
+    """Count for each decimal mark the cells that can be read only with that mark."""
+    if column.plain is not None:
+        return Counter([column.plain.mark] if column.matches(CANNOT_BE_THOUSANDS, POINT) else [])
+    shown = Counter[str]()
+    for place, amount in enumerate(column.amounts):
+        if amount and not amount.digits.isdigit() and column.is_written(place):
+            fitting = [mark for mark in DECIMAL_MARKS if amount.fits(mark)]
+            if len(fitting) == 1:
+                shown[fitting[0]] += column.counts[place]
+    return shown
+
+
+def _unclear_numbers(column: Column) -> list[int]:
+    """Return the places of the distinct cells that, like 1.234, have a value with either decimal mark."""
+    if column.plain is not None and not column.matches(r"\.", POINT):
+        return []
+    return [
+        place
+        for place, amount in enumerate(column.amounts)
+        if amount and column.is_written(place) and amount.value(POINT) != amount.value(COMMA)
+    ]
+
+
+def _orders_shown(column: Column) -> set[str]:
+    """Return the orders of day and month that a column's dates show."""
+    if column.plain_dates is not None:
+        return set()
+    return {date.order_shown for date in column.dates if date and date.order_shown}
+
+
+def _largest(values: Array) -> float:
+    """Return the largest size among the values that are not missing."""
+    return float(np.fmax.reduce(np.abs(values), initial=0))
 
 
 def _offsets(column: Column) -> Array:

@@ -1,6 +1,7 @@
-"""One cell's text as a date and time, by the clock of its own place. The text is in lower case.
+"""One cell's text as a number, a duration or a date.
 
-One cell's text as a number: an amount as people write it, or a duration. The text is in lower case.
+Everything here is a pure function of a text in lower case. What one cell cannot settle, such as its decimal
+mark or the order of its day and month, is left to the caller.
 """
 
 import re
@@ -18,7 +19,7 @@ AMOUNT = re.compile(
     rf"(?P<digits>[.,]?\d[\d.,{GAPS}]*?(?:e[+-]?\d+)?|inf|infinity) ?(?P<unit>[%$€£¥₹]?)(?P<end>[)-]?)",
     re.ASCII,
 )
-# As a clock, pandas, Python and PostgreSQL write one, and as ISO 8601 does.
+# A duration as a clock shows it, or as pandas, Python and PostgreSQL write it.
 DURATION = re.compile(
     r"(?=.)(?:(?P<days>-?\d+) days?,? ?)?"
     r"(?:(?P<sign>[+-]?)(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?)?"
@@ -30,77 +31,16 @@ ISO_DURATION = re.compile(
 )
 
 
-def _digits_with(mark: str) -> re.Pattern[str]:
-    """Digits with this decimal mark, grouped or not by the other mark or by gaps. India groups by two."""
-    group, mark = f"[{other_mark(mark)}{GAPS}]", re.escape(mark)
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
-    return re.compile(rf"(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?|inf|infinity")
-
-
-def other_mark(mark: str) -> str:
-    return COMMA if mark == POINT else POINT
-
-
-DIGITS = {mark: _digits_with(mark) for mark in DECIMAL_MARKS}
-TO_PLAIN = {mark: str.maketrans(mark, POINT, other_mark(mark) + GAPS) for mark in DECIMAL_MARKS}
-
-
-class Amount(NamedTuple):
-    """A number taken apart, before its decimal mark is known. One like `<0.01` is `at_limit`.
-
-    >>> Amount.of("(1.234,5 €)").value(","), Amount.of("12%").value("."), Amount.of("<0.01").value(".")
-    (-1234.5, 0.12, 0.01)
-    """
-
-    digits: str
-    negative: bool
-    unit: str
-    at_limit: bool
-
-    @classmethod
-    def of(cls, text: str) -> "Amount | None":
-        """Return the parts of a text that looks like a number, or None."""
-        if not (match := AMOUNT.fullmatch(text)) or ("(" in text) != (")" in text):
-            return None
-        limit, sign, currency, inner_sign, digits, unit, end = match.groups()
-        negative = sign not in "+" or inner_sign not in "+" or end == "-"
-        return cls(digits, negative, currency + unit, limit is not None)
-
-    def fits(self, mark: str) -> bool:
-        """Whether it can be read with this decimal mark."""
-        return DIGITS[mark].fullmatch(self.digits) is not None
-
-    def value(self, mark: str) -> float | None:
-        if not self.fits(mark):
-            return None
-        plain = self.digits.translate(TO_PLAIN[mark])
-        if self.unit != PERCENT:
-            size = float(plain)
-        elif "e" in plain or plain.startswith("inf"):
-            size = float(plain) / 100
-        else:
-            size = float(f"{plain}e-2")  # to the last bit what the share would be, were it written out
-        return -size if self.negative else size
-
-
-def seconds_in(text: str) -> float | None:
-    """Return the length of a duration, or a time of day's distance from midnight.
-
-    >>> [seconds_in(text) for text in ("01:30", "1 days 00:00:05", "-1 days +23:00:00", "pt2m", "12")]
-    [5400.0, 86405.0, -3600.0, 120.0, None]
-    >>> seconds_in("01:34.5")
-    94.5
-    """
-    if STOPWATCH.fullmatch(text):
-        minutes, seconds = (abs(float(part)) for part in text.split(":"))
-        return (60 * minutes + seconds) * (-1 if text[0] == "-" else 1)
-    if not (match := DURATION.fullmatch(text) or ISO_DURATION.fullmatch(text)):
-        return None
-    days, hours, minutes, seconds = (
-        float(match[part] or 0) for part in ("days", "hours", "minutes", "seconds")
+# Beside each decimal mark, the characters that may group the digits. India groups them by two.
+GROUPING = {POINT: COMMA + GAPS, COMMA: POINT + GAPS}
+DIGITS = {
+    mark: re.compile(
+        rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:[{mark}]\d*)?"
+        rf"|[{mark}]\d+)(?:e[+-]?\d+)?|inf|infinity"
     )
-    clock = 3600 * hours + 60 * minutes + seconds
-    return 86400 * days + (-clock if match["sign"] == "-" else clock)
+    for mark, grouping in GROUPING.items()
+}
+TO_PLAIN = {mark: str.maketrans(mark, POINT, grouping) for mark, grouping in GROUPING.items()}
 
 
 DAY_FIRST, MONTH_FIRST = DATE_ORDERS = ("day-first", "month-first")
@@ -140,12 +80,76 @@ PERIODS = [
 MOST_YEARS_APART = 5
 
 
+class Amount(NamedTuple):
+    """Holds the parts of a number whose decimal mark is not yet known. One like `<0.01` is `at_limit`.
+
+    >>> Amount.of("(1.234,5 €)").value(","), Amount.of("12%").value("."), Amount.of("<0.01").value(".")
+    (-1234.5, 0.12, 0.01)
+    """
+
+    digits: str
+    negative: bool
+    unit: str
+    at_limit: bool
+
+    @classmethod
+    def of(cls, text: str) -> "Amount | None":
+        """Return the parts of a text that looks like a number, or None."""
+        if not (match := AMOUNT.fullmatch(text)) or ("(" in text) != (")" in text):
+            return None
+        limit, sign, currency, inner_sign, digits, unit, end = match.groups()
+        negative = sign not in "+" or inner_sign not in "+" or end == "-"
+        return cls(digits, negative, currency + unit, limit is not None)
+
+    def fits(self, mark: str) -> bool:
+        """Tell whether the digits can be read with this decimal mark."""
+        return DIGITS[mark].fullmatch(self.digits) is not None
+
+    def value(self, mark: str) -> float | None:
+        """Return the number as read with this decimal mark, or None if the mark does not fit."""
+        if not self.fits(mark):
+            return None
+        plain = self.digits.translate(TO_PLAIN[mark])
+        if self.unit != PERCENT:
+            size = float(plain)
+        elif "e" in plain or plain.startswith("inf"):
+            size = float(plain) / 100
+        else:
+            size = float(f"{plain}e-2")  # exactly the float of the share written out, unlike a division
+        return -size if self.negative else size
+
+
+def seconds_in(text: str) -> float | None:
+    """Return the length of a duration, or a time of day's distance from midnight.
+
+    >>> [seconds_in(text) for text in ("01:30", "1 days 00:00:05", "-1 days +23:00:00", "pt2m", "12")]
+    [5400.0, 86405.0, -3600.0, 120.0, None]
+    >>> seconds_in("01:34.5")
+    94.5
+    """
+    if STOPWATCH.fullmatch(text):
+        minutes, seconds = (abs(float(part)) for part in text.split(":"))
+        return (60 * minutes + seconds) * (-1 if text[0] == "-" else 1)
+    if not (match := DURATION.fullmatch(text) or ISO_DURATION.fullmatch(text)):
+        return None
+    days, hours, minutes, seconds = (
+        float(match[part] or 0) for part in ("days", "hours", "minutes", "seconds")
+    )
+    clock = 3600 * hours + 60 * minutes + seconds
+    return 86400 * days + (-clock if match["sign"] == "-" else clock)
+
+
 class Date(NamedTuple):
-    """A date taken apart. If it is `numbered` like 01/02/2024, its `day` and `month` may be each other's.
-    A `short` one has a year of two digits.
+    """Holds the parts of a date and time, by the clock of its own place.
 
     >>> print(Date.of("19apr2021:01:41:00").value(None), Date.of("1/2/24 3:04 pm").value("month-first"))
     2021-04-19 01:41:00 2024-01-02 15:04:00
+
+    Attributes:
+        clock: the hour, minute and second.
+        numbered: whether it is written like 01/02/2024, so that `day` and `month` may be swapped.
+        dotted: whether it is written like 01.02.2024.
+        short: whether its year has two digits.
     """
 
     year: int
@@ -178,12 +182,13 @@ class Date(NamedTuple):
 
     @property
     def order_shown(self) -> str | None:
-        """A day above 12 shows the order, and so do dots."""
+        """Return the order of day and month if a day above 12 or dots show it, and otherwise None."""
         if self.numbered and self.month > 12:
             return MONTH_FIRST
         return DAY_FIRST if self.numbered and (self.day > 12 or self.dotted) else None
 
     def value(self, order: str | None) -> datetime | None:
+        """Return the date as read in this order of day and month, or None if there is no such date."""
         month, day = (
             (self.day, self.month) if self.numbered and order == MONTH_FIRST else (self.month, self.day)
         )
@@ -200,11 +205,9 @@ def start_of_period(text: str) -> datetime | None:
     2014-02-01 00:00:00 2014-03-01 00:00:00 None
     """
     match = next(filter(None, (period.fullmatch(text) for period in PERIODS)), None)
-    return (
-        datetime(int(match["year"]), _month(match["month"] or "1"), 1)
-        if match and int(match["year"])
-        else None
-    )
+    if not match or not int(match["year"]):
+        return None
+    return datetime(int(match["year"]), _month(match["month"] or "1"), 1)
 
 
 def last_short_year(years: Collection[int]) -> int | None:

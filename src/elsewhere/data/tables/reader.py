@@ -10,6 +10,7 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.progress import bar
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.tables import cells, kinds
 from elsewhere.data.tables.column import Column, Fault, NestedError, refusal
@@ -46,22 +47,23 @@ NESTED = "holds lists, bytes that are no text, or other nested values."
 VECTORS = "holds a list of numbers in each cell. Give each number a column, or pass an array of signals."
 BOXES = (
     "lists several ticked boxes in a cell, such as 1,4, where one number is needed. Give each box a column. "
-    "If those cells are decimals, say --decimal ,"
+    "If those cells are decimals, say"
 )
 UNCALCULATED = "holds formulas that were never calculated. Open the workbook in a spreadsheet, and save it."
 
 
 class Reader:
-    """Reads columns one by one, and gathers their faults, so that `finish` can refuse them all at once.
+    """Reads a table's columns one by one, and gathers their faults for `finish` to refuse all at once.
 
     Args:
-        marks_of: the user's marks for missing cells in a column.
+        marks_of: a function from a column's name to the user's marks for its missing cells.
         usual: for new rows, the styles of the training data's columns, by their names in this table.
         decodes_bytes: whether cells that are bytes are read as text.
 
     Attributes:
-        kinds, styles: what each column was read as, and how it was written.
-        inferred: the columns whose cells settled their kind.
+        kinds: the kind that each column was read as.
+        styles: how each column of numbers or dates was written.
+        inferred: the columns whose kind was inferred from their cells.
     """
 
     def __init__(
@@ -81,15 +83,16 @@ class Reader:
         self._notations = [Notation(part, table.dialect, usual or {}) for part in table.parts]
 
     def turn_to(self, table: Table) -> None:
-        """Go on with some of the rows. All of them still tell how each file writes numbers and dates."""
+        """Go on with a subset of the rows. All the rows still show how each file writes numbers and dates."""
         self.table = table
 
     @property
     def notes(self) -> list[str]:
+        """Return sentences that tell the user what was assumed, and for which columns."""
         return [f"Read {how}: {listing(names, 8)}." for how, names in self._read_as.items()]
 
     def frame(self, columns: Mapping[str, str | None], progress: bool = False) -> pd.DataFrame:
-        """The columns as their given kinds, or with None as whatever their cells are."""
+        """Return the columns as a frame, each read as its given kind. A kind of None is inferred."""
         typed = {}
         title = f"Reading {len(columns):,} columns"
         with bar(title, progress and len(self.table) * len(columns) > MANY_CELLS) as tell:
@@ -101,7 +104,10 @@ class Reader:
         return pd.DataFrame(typed, index=self.table.index, copy=len(typed) > MANY_COLUMNS)
 
     def read(self, name: str, kind: str | None = None) -> Array | pd.Categorical:
-        """Return floats, times to the second, or categories. What is at fault is missing, until `finish`."""
+        """Return a column as floats, times to the second, or categories.
+
+        Cells that are at fault come back as missing, and `finish` then refuses the table.
+        """
         pieces = [Column(part.cells[name], self.marks_of(name), self.encoding) for part in self.table.parts]
         whole = pieces[0] if len(pieces) == 1 else self.column(name)
         try:
@@ -123,15 +129,15 @@ class Reader:
         return np.full(len(self.table), np.nan)
 
     def column(self, name: str) -> Column:
-        """A column of all the files together, to be examined."""
+        """Return a column of all the files together, to be examined."""
         return Column(self.table.column(name), self.marks_of(name), self.encoding)
 
     def labels(self, name: str) -> pd.Series:
-        """The cells as they were written, for a column of classes, domains or groups."""
+        """Return the cells as they were written, for a column of classes, domains or groups."""
         column = self.column(name)
         try:
             self._require_calculated(name)
-            if isinstance(column.cells.dtype, pd.StringDtype):  # the same, but faster to work with
+            if isinstance(column.cells.dtype, pd.StringDtype):  # categories are faster to work with
                 return pd.Series(
                     pd.Categorical.from_codes(column.codes, pd.Index(column.distinct, dtype=object)),
                     self.table.index,
@@ -145,11 +151,12 @@ class Reader:
         return pd.Series(values, self.table.index, object, name)
 
     def finish(self, labels: Collection[str] = ()) -> None:
-        """Refuse the table if anything was at fault. No advice is to drop one of the `labels`."""
+        """Refuse the table if any column was at fault. The advice never drops one of the `labels`."""
         if self.faults:
             raise refusal(self.faults, self.usual is None, labels)
 
     def _require_calculated(self, name: str) -> None:
+        """Raise a `Fault` if a column holds a workbook's formulas that have no value."""
         if any(
             name in part.uncalculated and part.cells[name].eq(NO_VALUE).any() for part in self.table.parts
         ):
@@ -177,7 +184,7 @@ class Reader:
         if kinds.is_durations(column):
             values, style = self._seconds(column, notation, siblings)
         elif notation.lists_boxes(column):
-            raise Fault(name, BOXES, needs_option=True)
+            raise Fault(name, f"{BOXES} {option('decimal', COMMA)}", needs_option=True)
         else:
             mark, plain = notation.decimal_mark(column, siblings), column.plain
             if plain is None or mark not in (None, plain.mark):
@@ -220,7 +227,7 @@ class Reader:
         return values, _style(unit=SECONDS, clock=clock)
 
     def _amounts(self, column: Column, mark: str | None, notation: Notation) -> tuple[Array, Style]:
-        """Numbers with separators, signs in other places, units or limits."""
+        """Return numbers that have separators, units, limits or signs in odd places, and their style."""
         name = str(column.cells.name)
         values = [
             amount and amount.value(mark if mark and column.is_written(place) else POINT)
@@ -279,7 +286,7 @@ class Reader:
         return str(year) if year else None
 
     def _in_training(self, name: str) -> Style:
-        """Return how training wrote a column, which is empty if these are the rows of training."""
+        """Return a column's style in training, which is empty if these are the rows of training."""
         return (self.usual or {}).get(name, {})
 
     def _by_row(
@@ -291,12 +298,13 @@ class Reader:
         reason: str,
         notation: Notation,
     ) -> Array:
-        """Spread the distinct cells' values over the rows. One with text and no value is at fault."""
+        """Spread the distinct cells' values over the rows. A cell with text but no value is at fault."""
         unread = [bool(text) and value is None for text, value in zip(column.texts, values, strict=True)]
         self._note_cells(column, column.by_row(unread, False), kind, reason, notation)
         return column.by_row(values, None, dtype)
 
     def _note_cells(self, column: Column, bad: Array, kind: str, reason: str, notation: Notation) -> None:
+        """Record a fault for the rows that the mask `bad` selects, if it selects any."""
         if not bad.any():
             return
         rows = defaultdict(list)
@@ -306,6 +314,14 @@ class Reader:
         self.faults.append(Fault.of_cells(column.cells.name, kind + where, rows, reason))
 
 
+def numbers_of(values: pd.Series, marks: Sequence[str] = ()) -> Array:
+    """Return a single column as floats, or refuse it."""
+    reader = Reader(Table.of(values.to_frame(), Dialect()), lambda _: marks, usual={})
+    numbers = np.asarray(reader.read(reader.table.names[0], NUMBER))
+    reader.finish()
+    return numbers
+
+
 def _written_example(column: Column) -> str | None:
     """Return a cell that is text and not missing, or None if the numbers are typed."""
     present = (cell for cell, text in zip(column.distinct, column.texts, strict=True) if text)
@@ -313,7 +329,7 @@ def _written_example(column: Column) -> str | None:
 
 
 def _unmarked_numbers(values: Array, marks: Sequence[str], decimal: str | None) -> Array:
-    """With the user's marks as missing, also in another spelling or in single precision."""
+    """Return the numbers with the user's marks as missing, in any spelling and in single precision too."""
     marked = [float(mark) for mark in marks if re.fullmatch(cells.NUMERAL, mark.lower())]
     if decimal == COMMA:
         amounts = (Amount.of(mark) for mark in marks if COMMA in mark)
@@ -325,12 +341,11 @@ def _unmarked_numbers(values: Array, marks: Sequence[str], decimal: str | None) 
 
 
 def _unmarked_dates(times: Array, marks: Sequence[str], order: str | None) -> Array:
+    """Return the times with the user's marks as missing, in any spelling."""
     marked = [date.value(order) for mark in marks if (date := Date.of(mark.lower()))]
-    return (
-        np.where(np.isin(times, np.array(marked, times.dtype)), np.datetime64("NaT", "s"), times)
-        if marked
-        else times
-    )
+    if not marked:
+        return times
+    return np.where(np.isin(times, np.array(marked, times.dtype)), np.datetime64("NaT", "s"), times)
 
 
 def _joint_style(name: str, files: Sequence[tuple[Array, Style]]) -> Style:
@@ -344,13 +359,6 @@ def _joint_style(name: str, files: Sequence[tuple[Array, Style]]) -> Style:
     return {key: values.pop() for key, values in found.items() if len(values) == 1}
 
 
-def numbers_of(values: pd.Series, marks: Sequence[str] = ()) -> Array:
-    """A single column as floats."""
-    reader = Reader(Table.of(values.to_frame(), Dialect()), lambda _: marks, usual={})
-    numbers = np.asarray(reader.read(reader.table.names[0], NUMBER))
-    reader.finish()
-    return numbers
-
-
 def _style(**parts: str | None) -> Style:
+    """Return a style of the aspects that are not None."""
     return {key: value for key, value in parts.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Text with a record on each line: JSON, LIBSVM and ARFF."""
+"""The text formats that are not delimited: JSON, LIBSVM and ARFF. Each has a test and a reader."""
 
 import io
 import json
@@ -17,21 +17,23 @@ LIBSVM_LABEL = "label"
 LIBSVM_LINE = r"[+-]?\d[\d.eE+-]*(?:\s+(?:\d+|qid):[\d.eE+-]+)*"
 COMMENT = r"(?m)^(?:#|//).*"
 ARFF_DATE = r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*"""
+ARFF_INTEGER = r"(?im)^(\s*@attribute\s.*\s)integer\s*$"
 
 
 def is_json(start: str) -> bool:
+    """Tell whether a file's start is that of JSON Lines, or of a JSON list or object."""
     return bool(re.match(r"\s*(?:\{|\[\s*[{\r\n])", re.sub(COMMENT, "", start)))
 
 
 def read_json(path: Path, text: str) -> pd.DataFrame:
-    """JSON Lines, or one table. Nested objects become columns such as `patient.age`."""
+    """Return the rows of JSON Lines, or of one JSON value that holds a table."""
     text, records = re.sub(COMMENT, "", text), []
-    is_one = text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text)
-    for number, line in enumerate([text] if is_one else re.split(r"\r\n|\r|\n", text), 1):
+    is_one_value = text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text)
+    for number, line in enumerate([text] if is_one_value else re.split(r"\r\n|\r|\n", text), 1):
         try:
             found = json.loads(line) if line.strip() else []
         except (ValueError, RecursionError) as error:
-            place = getattr(error, "lineno", 1) if is_one else number
+            place = getattr(error, "lineno", 1) if is_one_value else number
             raise InputError(
                 f"Line {place} of {path} is not JSON: {getattr(error, 'msg', error)}. Mend it, or put a "
                 "record on each line."
@@ -44,35 +46,18 @@ def read_json(path: Path, text: str) -> pd.DataFrame:
     return frame_of(records, path)
 
 
-def _unwrapped(only: Json) -> list[Json]:
-    """The rows of a file with one object, which may hold a list of them, or columns as pandas writes them."""
-    lists = [
-        value for value in only.values() if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
-    if len(lists) == 1 and only.keys() & {"data", "rows", "records", "results"}:
-        return lists[0]
-    if only and all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in only.values()):
-        rows = dict.fromkeys(row for column in only.values() for row in column)
-        return [{name: column.get(row) for name, column in only.items()} for row in rows]
-    return [only]
-
-
 def frame_of(records: list[Json], source: object) -> pd.DataFrame:
-    """Its cells stay as they are, where pandas would make floats of whole numbers beside a gap."""
+    """Return records as a frame, in which nested objects are columns such as `patient.age`.
+
+    The cells keep their types, where pandas would make floats of whole numbers beside a gap.
+    """
     flat = [dict(_flattened(record)) for record in records]
     require_cells(len(flat), len({name for record in flat for name in record}), source, MOST_LOOSE_CELLS)
     return pd.DataFrame(flat, dtype=object)
 
 
-def _flattened(record: Json) -> Iterator[tuple[str, object]]:
-    yield from ((name, value) for name, value in record.items() if not isinstance(value, dict))
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from ((f"{name}.{inner}", cell) for inner, cell in _flattened(value))
-
-
 def is_libsvm(start: str) -> bool:
-    """Its first line with a colon is one, and only labels and comments come before that."""
+    """Tell whether the first line with a colon is LIBSVM's, with only labels and comments before it."""
     for line in start.splitlines():
         if (content := line.partition("#")[0].strip()) and not re.fullmatch(LIBSVM_LINE, content):
             return False
@@ -82,7 +67,7 @@ def is_libsvm(start: str) -> bool:
 
 
 def read_libsvm(path: Path, text: str) -> pd.DataFrame:
-    """The columns are named by their numbers in the file."""
+    """Return a LIBSVM file as a dense frame, whose columns are named by their numbers in the file."""
     from sklearn.datasets import load_svmlight_file
 
     try:
@@ -100,21 +85,42 @@ def read_libsvm(path: Path, text: str) -> pd.DataFrame:
 
 
 def is_arff(start: str) -> bool:
+    """Tell whether a file starts as ARFF, the format of Weka and OpenML."""
     lines = (line.strip() for line in start.splitlines())
     return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
 
 
 def read_arff(path: Path, text: str) -> pd.DataFrame:
-    """Weka's and OpenML's format. Nominal attributes are categories."""
+    """Return the rows of an ARFF file. Its nominal attributes are categories."""
     import arff
 
-    text = re.sub(ARFF_DATE, r"\1string", "\n".join(text.splitlines()))  # the library knows no dates
+    text = re.sub(ARFF_DATE, r"\1string", "\n".join(text.splitlines()))  # the library reads no dates
     require_cells(text.count("\n"), text.lower().count("@attribute"), path, MOST_LOOSE_CELLS)
     try:
-        # It would also round down what is called an integer, and is none.
-        found = arff.loads(re.sub(r"(?im)^(\s*@attribute\s.*\s)integer\s*$", r"\1numeric", text))
-    except Exception as error:  # it lets many kinds through
-        problem = f"{type(error).__name__} in line {getattr(error, 'line', '?')}"  # its own text fails on a %
+        found = arff.loads(re.sub(ARFF_INTEGER, r"\1numeric", text))  # or it would round down any fractions
+    except Exception as error:  # the library raises errors of many kinds
+        problem = f"{type(error).__name__} in line {getattr(error, 'line', '?')}"  # str(error) fails on a %
         raise InputError(f"{path} starts as an ARFF file, but does not go on as one: {problem}.") from error
     frame = pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
     return frame.astype({name: "category" for name, kind in found["attributes"] if isinstance(kind, list)})
+
+
+def _unwrapped(only: Json) -> list[Json]:
+    """Return the rows in a file's only object, which may hold a list of rows or pandas' columns."""
+    lists = [
+        value for value in only.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+    ]
+    if len(lists) == 1 and only.keys() & {"data", "rows", "records", "results"}:
+        return lists[0]
+    if only and all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in only.values()):
+        rows = dict.fromkeys(row for column in only.values() for row in column)
+        return [{name: column.get(row) for name, column in only.items()} for row in rows]
+    return [only]
+
+
+def _flattened(record: Json) -> Iterator[tuple[str, object]]:
+    """Yield a record's names and values, with the names in nested objects joined by dots."""
+    yield from ((name, value) for name, value in record.items() if not isinstance(value, dict))
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", cell) for inner, cell in _flattened(value))

@@ -1,6 +1,6 @@
-"""The dates and times of Stata, SAS and SPSS, which are plain numbers with a format for showing them.
+"""The files of Stata, SAS and SPSS, which ReadStat reads.
 
-The files of Stata, SAS and SPSS, read by ReadStat.
+These programs store a date or a time as a plain number, with a format that says what the number counts.
 """
 
 import os
@@ -15,8 +15,9 @@ import pandas as pd
 import pyarrow as pa
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import option
 from elsewhere.data.tables.cells import key
-from elsewhere.data.tables.codebooks import CodedColumn, CodedPart, as_written
+from elsewhere.data.tables.codebooks import CodedColumn, CodedPart, with_integers
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame
 from elsewhere.data.tables.packed_files import File
 
@@ -26,8 +27,39 @@ FIRST, LAST = np.datetime64("0001-01-01", "s"), np.datetime64("9999-12-31T23:59:
 STATA_WEEKS = 52  # in every year, since its last week is longer
 
 
+SAS_DAYS = (
+    "DATE|DAY|DOWNAME|JUL(DAY|IAN)|MONNAME|MONTH|MONYY|NENGO|MINGUO|H(EB)?DATE|PDJUL[GI]|QTRR?|YEAR|YYMON"
+    "|WEEK(DAT[EX]|DAY|[UVW])|WORDDAT[EX]|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYQZ|YYWEEK[UVW]"
+    "|(IS|[BE])8601DA|NLDATE[A-Z]*|[A-Z]{3}DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)"
+)
+SAS_MOMENTS = (
+    "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(IS|[BE])8601(D[NTXZ]|LX)|NLDATM[A-Z]*"
+    "|[A-Z]{3}DFDT"
+)
+SAS_TIMES = "TIME|TIMEAMPM|HHMM|HOUR|MMSS|(IS|[BE])8601(T[MXZ]|LZ)|NLTIM(E|AP)"
+WIDTH = r"\d*(\.\d*)?"
+
+
+READSTAT_FUNCTIONS = {
+    "Stata": "read_dta",
+    "SPSS": "read_sav",
+    "SAS": "read_sas7bdat",
+    "SAS transport": "read_xport",
+}
+TRANSPORT_RECORD = 80  # bytes
+READING_SCRIPT = """
+import io, pickle, sys, pyreadstat
+reader, content, options = pickle.load(sys.stdin.buffer)
+try:
+    result = getattr(pyreadstat, reader)(io.BytesIO(content), **options)
+except Exception as error:  # a damaged file can make it raise almost anything
+    result = str(error) + (" (encoding)" if isinstance(error, UnicodeError) else "")
+pickle.dump(result, sys.stdout.buffer)
+"""
+
+
 class Clock(NamedTuple):
-    """Says what a column's numbers count.
+    """Says what the numbers of a column of dates or durations count.
 
     Attributes:
         step: the seconds in one unit.
@@ -44,17 +76,6 @@ class Clock(NamedTuple):
     wraps: bool = False
 
 
-SAS_DAYS = (
-    "DATE|DAY|DOWNAME|JUL(DAY|IAN)|MONNAME|MONTH|MONYY|NENGO|MINGUO|H(EB)?DATE|PDJUL[GI]|QTRR?|YEAR|YYMON"
-    "|WEEK(DAT[EX]|DAY|[UVW])|WORDDAT[EX]|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYQZ|YYWEEK[UVW]"
-    "|(IS|[BE])8601DA|NLDATE[A-Z]*|[A-Z]{3}DF(DD|DE|DN|DWN|MN|MY|WDX|WKX)"
-)
-SAS_MOMENTS = (
-    "DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|YEAR|YYQC)|(IS|[BE])8601(D[NTXZ]|LX)|NLDATM[A-Z]*"
-    "|[A-Z]{3}DFDT"
-)
-SAS_TIMES = "TIME|TIMEAMPM|HHMM|HOUR|MMSS|(IS|[BE])8601(T[MXZ]|LZ)|NLTIM(E|AP)"
-WIDTH = r"\d*(\.\d*)?"
 SAS = {
     f"({SAS_DAYS}){WIDTH}": Clock(DAY),
     f"({SAS_MOMENTS}){WIDTH}": Clock(),
@@ -81,12 +102,70 @@ CLOCKS = {
 }
 
 
-def as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Series | None:
+def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
+    """Return a file's rows with their codes. A `Table` applies the labels, once it has all its files."""
+    if program == "SAS transport" and file.size % TRANSPORT_RECORD:  # the format counts no rows
+        raise InputError(f"{file.path} is not a readable {program} file: it is cut off. Copy it again.")
+    stored, about = _read_apart(program, file, dialect)
+    frame, coded = named_frame(stored, file.path), {}
+    for name, own_name in zip(frame.columns, stored.columns, strict=True):
+        labels = about.variable_value_labels.get(own_name, {})
+        codes, missing = _without_declared(frame[name], about.missing_ranges.get(own_name, []), labels)
+        times = _as_times(codes, program, about.original_variable_types.get(own_name))
+        frame[name] = codes if times is None else times
+        if times is not None:
+            coded[name] = CodedColumn(codes, are_times=True)
+        elif labels or missing:
+            # Stata's missing values .a to .z may have labels, and ReadStat gives them as letters.
+            tags = {code: f".{code}" for code in labels if program == "Stata" and isinstance(code, str)}
+            named = {tags.get(code, key(code)): key(label) for code, label in labels.items() if key(label)}
+            coded[name] = CodedColumn(codes, named, (*missing, *tags.values()))
+    return CodedPart(frame, file.path, coded=coded)
+
+
+def _read_apart(program: str, file: File, dialect: Dialect) -> tuple[pd.DataFrame, Any]:
+    """Return the cells and the metadata, read by another process, since a damaged file can crash ReadStat.
+
+    The process is a plain subprocess, because a worker of `multiprocessing.Pool` may start no other kind.
+    """
+    options: dict[str, object] = {"encoding": dialect.encoding, "disable_datetime_conversion": True}
+    if program == "SPSS":
+        options["user_missing"] = True  # which tells the codes that are declared missing
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", READING_SCRIPT],
+        input=pickle.dumps((READSTAT_FUNCTIONS[program], file.read(), options)),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        capture_output=True,
+        check=False,
+    )
+    if b"ImportError" in done.stderr or b"ModuleNotFoundError" in done.stderr:
+        raise ImportError(done.stderr.decode(errors="replace").splitlines()[-1])
+    result = "it is damaged, or too large" if done.returncode else pickle.loads(done.stdout)
+    if isinstance(result, str):
+        advice = f" Give its {option('encoding')}." if "encoding" in result else ""
+        raise InputError(f"{file.path} is not a readable {program} file: {result}.{advice}")
+    frame, about = result
+    return frame, about
+
+
+def _without_declared(
+    values: pd.Series, ranges: list[dict[str, Any]], labels: dict[Any, str]
+) -> tuple[pd.Series, list[str]]:
+    """Return a column without the values that SPSS declares missing, and the known codes among them."""
+    missing = set()
+    for each in ranges:
+        low, high = each["lo"], each["hi"]
+        known = [low] if low == high else [*labels, *values.dropna().unique()]
+        missing |= {code for code in known if low <= code <= high}
+    return with_integers(values.mask(values.isin(missing)) if missing else values), sorted(map(key, missing))
+
+
+def _as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Series | None:
     """Return the dates or durations that a column's format shows, or None if it shows neither.
 
     A month, a quarter or a week is its first day. A number that can be no date stays a number.
 
-    >>> as_times(pd.Series([769]), "Stata", "%tmMon_CCYY").tolist()
+    >>> _as_times(pd.Series([769]), "Stata", "%tmMon_CCYY").tolist()
     [datetime.date(2024, 2, 1)]
     """
     shown_as = (shown_as or "") if program == "Stata" else (shown_as or "").upper()
@@ -112,79 +191,3 @@ def as_times(numbers: pd.Series, program: str, shown_as: str | None) -> pd.Serie
         return dates.astype(object).mask(is_wild, numbers)
     are_days = (dates.dropna() == dates.dropna().dt.normalize()).all()
     return dates.astype(pd.ArrowDtype(pa.date32())) if are_days else dates
-
-
-READERS = {
-    "Stata": "read_dta",
-    "SPSS": "read_sav",
-    "SAS": "read_sas7bdat",
-    "SAS transport": "read_xport",
-}
-TRANSPORT_RECORD = 80  # bytes
-READ_APART = """
-import io, pickle, sys, pyreadstat
-reader, content, options = pickle.load(sys.stdin.buffer)
-try:
-    result = getattr(pyreadstat, reader)(io.BytesIO(content), **options)
-except Exception as error:  # a damaged file can make it raise almost anything
-    result = str(error) + (" (encoding)" if isinstance(error, UnicodeError) else "")
-pickle.dump(result, sys.stdout.buffer)
-"""
-
-
-def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
-    """Return a file's rows with their codes. A `Table` applies the labels, once it has all its files."""
-    if program == "SAS transport" and file.size % TRANSPORT_RECORD:  # it does not say how many rows it has
-        raise InputError(f"{file.path} is not a readable {program} file: it is cut off. Copy it again.")
-    stored, about = _read_apart(program, file, dialect)
-    frame, coded = named_frame(stored, file.path), {}
-    for name, own_name in zip(frame.columns, stored.columns, strict=True):
-        labels = about.variable_value_labels.get(own_name, {})
-        codes, missing = _without_declared(frame[name], about.missing_ranges.get(own_name, []), labels)
-        times = as_times(codes, program, about.original_variable_types.get(own_name))
-        frame[name] = codes if times is None else times
-        if times is not None:
-            coded[name] = CodedColumn(codes, are_times=True)
-        elif labels or missing:
-            # Stata's missing values .a to .z may have labels, and ReadStat gives them as letters.
-            tags = {code: f".{code}" for code in labels if program == "Stata" and isinstance(code, str)}
-            named = {tags.get(code, key(code)): key(label) for code, label in labels.items() if key(label)}
-            coded[name] = CodedColumn(codes, named, (*missing, *tags.values()))
-    return CodedPart(frame, file.path, coded=coded)
-
-
-def _read_apart(program: str, file: File, dialect: Dialect) -> tuple[pd.DataFrame, Any]:
-    """Return the cells and the metadata. Another process reads them, since damage can crash ReadStat.
-
-    That is a plain subprocess, because a worker of `multiprocessing.Pool` may start no other kind.
-    """
-    options: dict[str, object] = {"encoding": dialect.encoding, "disable_datetime_conversion": True}
-    if program == "SPSS":
-        options["user_missing"] = True  # which tells the codes that are declared missing
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", READ_APART],
-        input=pickle.dumps((READERS[program], file.read(), options)),
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        capture_output=True,
-        check=False,
-    )
-    if b"ImportError" in done.stderr or b"ModuleNotFoundError" in done.stderr:
-        raise ImportError(done.stderr.decode(errors="replace").splitlines()[-1])
-    result = "it is damaged, or too large" if done.returncode else pickle.loads(done.stdout)
-    if isinstance(result, str):
-        advice = " Give its --encoding." if "encoding" in result else ""
-        raise InputError(f"{file.path} is not a readable {program} file: {result}.{advice}")
-    frame, about = result
-    return frame, about
-
-
-def _without_declared(
-    values: pd.Series, ranges: list[dict[str, Any]], labels: dict[Any, str]
-) -> tuple[pd.Series, list[str]]:
-    """Return a column without the values that SPSS declares missing, and the known codes among them."""
-    missing = set()
-    for each in ranges:
-        low, high = each["lo"], each["hi"]
-        known = [low] if low == high else [*labels, *values.dropna().unique()]
-        missing |= {code for code in known if low <= code <= high}
-    return as_written(values.mask(values.isin(missing)) if missing else values), sorted(map(key, missing))

@@ -27,19 +27,19 @@ TOTAL = re.compile(
     r"(?:(?:.*\W)?(?:(?:sub)?totals?|average)|(?:sub)?totals? (?:for|of) .*"
     r"|sum|mean|median|overall|gesamt|summe)\W*(?:\(.*\))?"
 )
-# These may as well be a diagnosis, a rating or a state.
+# These words may also be a diagnosis, a rating or a state.
 STATISTIC = re.compile(r"(?:all(?: \w+)?|avg|s\.?d|std(?:\.? ?dev)?|min|max|minimum|maximum|count|n)\W*")
 FIRST_ROWS, LAST_ROWS, FEWEST_ROWS = 3, 8, 6
 FEWEST_TERMS = 6  # small whole numbers often add up by chance, but seldom this many
 MOST_SUSPECTS, MOST_COLUMNS, NAMING_COLUMNS = 500, 20, 3
-MOST_ROWS = 100_000  # no longer table is made by hand
+MOST_ROWS = 100_000  # a longer table was not made by hand
 
 
 def without_strays(table: Table, target: str, domain: str | None) -> tuple[Table, list[str]]:
     """Return the table's rows of data, and notes that quote what was left out."""
     kept, notes = [], []
     for part in table.parts:
-        rows, is_kept = _Rows(part, target, domain), np.ones(len(part.cells), bool)
+        rows, is_kept = _FileRows(part, target, domain), np.ones(len(part.cells), bool)
         for kind, find in (("headers", _headers), ("totals", _totals)):
             with suppress(NestedError):  # such a target or domain is refused when it is read
                 if len(part.cells) >= FEWEST_ROWS and (found := find(rows)):
@@ -52,17 +52,20 @@ def without_strays(table: Table, target: str, domain: str | None) -> tuple[Table
 
 
 def refuse_totals(domains: pd.Series) -> None:
-    """Refuse a total among rows that come apart from their domains, of which none can be left out unasked."""
+    """Refuse a domain of one row that is called a total.
+
+    This is for arrays, from which no row can be left out, since the caller pairs them by position.
+    """
     for name, count in categories_of(domains).value_counts(sort=False).items():
         if count == 1 and len(domains) >= FEWEST_ROWS and TOTAL.fullmatch(name_key(name)):
             raise InputError(f"The one row of the domain {name!r} looks like a total. Remove it.")
 
 
-class _Rows:
-    """Holds the rows of one file, of which the target, the domain and the first columns are examined."""
+class _FileRows:
+    """Examines the rows of one file by their target, their domain and their first columns."""
 
     def __init__(self, part: Part, target: str, domain: str | None) -> None:
-        self.cells, self.path, self.target, self.domain = part.cells, part.path, target, domain
+        self.cells, self.path, self.target_name, self.domain = part.cells, part.path, target, domain
         names = [target, *([domain] if domain else []), *self.cells.columns[:MOST_COLUMNS]]
         self.columns = {name: Column(self.cells[name]) for name in names}
 
@@ -88,7 +91,7 @@ class _Rows:
         for name, cell in self.cells.iloc[row, :NAMING_COLUMNS].items():
             if isinstance(cell, str) and cell[:1].isalpha():
                 return str(name), name_key(cell)
-        return self.target, ""
+        return self.target_name, ""
 
     def stands_apart(self, row: int) -> bool:
         """Tell whether a row's label belongs to no other row, or its domain is blank."""
@@ -98,13 +101,13 @@ class _Rows:
 
     @cached_property
     def numbers(self) -> Array:
-        """Return `[rows, columns]`, with zero for what is no number."""
+        """Return the examined cells as numbers `[rows, columns]`, with zero for any other cell."""
         return np.column_stack([_rough_numbers(column) for column in self.columns.values()])
 
 
-def _headers(rows: _Rows) -> list[int]:
+def _headers(rows: _FileRows) -> list[int]:
     """Return the rows that describe the columns: those at the top, and repeats of the columns' names."""
-    names, target = list(rows.cells.columns), rows.columns[rows.target]
+    names, target = list(rows.cells.columns), rows.columns[rows.target_name]
     if target.plain is not None:  # a header has a word in the target's place
         return []
     keys = set(map(name_key, names))
@@ -140,15 +143,17 @@ def _headers(rows: _Rows) -> list[int]:
     return found
 
 
-def _foreign_cells(rows: _Rows, row: int, suspects: list[int]) -> tuple[int, int]:
-    """Count a row's words among numbers or dates, and its categories that only the `suspects` have.
+def _foreign_cells(rows: _FileRows, row: int, suspects: list[int]) -> tuple[int, int]:
+    """Count a row's cells that are unlike the data, as those of a header would be.
 
-    Both are zero if any cell of the row could be data, or if its target could.
+    Returns:
+        The number of its words among numbers or dates, and the number of its categories that only the
+        `suspects` have. Both are zero if any cell of the row could be data, or if its target could.
     """
     amounts = categories = 0
     for name, column in rows.columns.items():
         fits = _fits(column, row, suspects)
-        if fits or (fits is None and name == rows.target):
+        if fits or (fits is None and name == rows.target_name):
             return 0, 0
         if fits is False:
             amounts += _holds_amounts(column)
@@ -157,7 +162,10 @@ def _foreign_cells(rows: _Rows, row: int, suspects: list[int]) -> tuple[int, int
 
 
 def _fits(column: Column, row: int, suspects: list[int]) -> bool | None:
-    """Tell whether a cell is like those of the rows that are no `suspects`. Blanks and texts give None."""
+    """Tell whether a cell is like those of the rows that are not `suspects`.
+
+    The answer is None for a blank cell and for free text, which show nothing either way.
+    """
     if column.plain is not None:
         return None if np.isnan(column.plain.values[row]) else True
     try:
@@ -180,7 +188,7 @@ def _holds_amounts(column: Column) -> bool:
     return kinds.is_numeric(column) or kinds.is_dates(column)
 
 
-def _totals(rows: _Rows) -> list[int]:
+def _totals(rows: _FileRows) -> list[int]:
     """Return the rows whose numbers summarise other rows, and refuse any that is only called a total."""
     count = len(rows.cells)
     edges = [0, *range(max(count - LAST_ROWS, 1), count)]
@@ -196,7 +204,7 @@ def _totals(rows: _Rows) -> list[int]:
     labels = {saying[row] for row in subtotals}
     for row in sorted({*edges, *list(saying)[:MOST_SUSPECTS]} - {*found}):
         is_suspect = saying.get(row) in labels or _looks_like_a_total(rows, row, found, row in edges)
-        if is_suspect and rows.text(row, rows.target):
+        if is_suspect and rows.text(row, rows.target_name):
             raise InputError(
                 f"Row {rows.quote(row)} looks like a row of totals, but its numbers are not the sums of the "
                 "others. Remove it, or rename it if it is data."
@@ -204,8 +212,8 @@ def _totals(rows: _Rows) -> list[int]:
     return sorted(found)
 
 
-def _rows_that_say_total(rows: _Rows) -> dict[int, str]:
-    """Return each row that has the word in its domain or its first columns, with that cell."""
+def _rows_that_say_total(rows: _FileRows) -> dict[int, str]:
+    """Return the rows that have a word for a total in their domain or first columns, each with that cell."""
     saying = {}
     for name in [*rows.cells.columns[:NAMING_COLUMNS], *([rows.domain] if rows.domain else [])]:
         with suppress(NestedError):
@@ -216,7 +224,7 @@ def _rows_that_say_total(rows: _Rows) -> dict[int, str]:
     return dict(sorted(saying.items()))
 
 
-def _subtotals(rows: _Rows, saying: dict[int, str]) -> list[int]:
+def _subtotals(rows: _FileRows, saying: dict[int, str]) -> list[int]:
     """Return the rows that are called totals, and sum the rows since the last of them or all rows above."""
     found: dict[int, int] = {}  # with the number of terms in each row's sums
     for row in list(saying)[:MOST_SUSPECTS]:
@@ -232,7 +240,7 @@ def _subtotals(rows: _Rows, saying: dict[int, str]) -> list[int]:
     return totals if sum(found[row] for row in totals) >= FEWEST_TERMS else []
 
 
-def _summarises(rows: _Rows, row: int, totals: list[int]) -> bool:
+def _summarises(rows: _FileRows, row: int, totals: list[int]) -> bool:
     """Tell whether a first or last row holds the sums or means of the rows beside it, less their `totals`."""
     beside = np.setdiff1d(np.arange(row) if row else np.arange(1, len(rows.cells)), totals)
     numbers, data = rows.numbers[row], rows.numbers[beside]
@@ -246,7 +254,11 @@ def _summarises(rows: _Rows, row: int, totals: list[int]) -> bool:
 
 
 def _sums(row: Array, data: Array) -> tuple[list[int], int]:
-    """Return the number of terms of each sum in a row, and how many numbers are neither sums nor means."""
+    """Compare a row with the sums of the `data`, column by column.
+
+    Returns:
+        The number of terms in each sum that matches, and how many numbers are neither sums nor means.
+    """
     with np.errstate(all="ignore"):
         stands_out = np.abs(row) > np.abs(data).max(0, initial=0)  # or the likes of ±1 would match by chance
         is_sum = np.isclose(data.sum(0), row, rtol=1e-4, atol=0) & stands_out
@@ -263,7 +275,7 @@ def _are_means(row: Array, data: Array) -> Array:
     return np.asarray(is_near & (data != row).any(0) & (row % 1 != 0))  # whole numbers match by chance
 
 
-def _looks_like_a_total(rows: _Rows, row: int, totals: list[int], is_at_an_edge: bool) -> bool:
+def _looks_like_a_total(rows: _FileRows, row: int, totals: list[int], is_at_an_edge: bool) -> bool:
     """Tell whether a row is called a total, and nothing shows that it belongs among the others."""
     name, label = rows.label(row)
     if STATISTIC.fullmatch(label):
@@ -275,7 +287,7 @@ def _looks_like_a_total(rows: _Rows, row: int, totals: list[int], is_at_an_edge:
     return is_at_an_edge and rows.is_alone(row, name) and any(_odd_gaps(rows, row))
 
 
-def _odd_gaps(rows: _Rows, row: int) -> Iterator[bool]:
+def _odd_gaps(rows: _FileRows, row: int) -> Iterator[bool]:
     """Tell for each column whether this row alone leaves it blank, or alone has a word among its numbers."""
     for name, column in rows.columns.items():
         with suppress(NestedError):

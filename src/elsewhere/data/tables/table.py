@@ -1,35 +1,40 @@
-"""The rows of any source, be it files, folders or a frame, as one table of cells."""
+"""The rows of files, folders or a frame as one table of cells, and what the files' names say of them."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.types import Array
+from elsewhere.data.images.folders import names_a_split
 from elsewhere.data.tables.cells import MISSING
 from elsewhere.data.tables.codebooks import Codebook, CodedPart, decoded, settle
 from elsewhere.data.tables.dialect import Dialect, Part, headless_hint, name_key, named_frame
-from elsewhere.data.tables.formats import is_unicode, read_blocks, read_part
-from elsewhere.data.tables.partitions import pieces_of, tables_in, with_partitions
+from elsewhere.data.tables.formats import is_unicode, read_blocks, read_part, tables_in
 
 SAMPLE_ROWS = 200
-ENDING = re.compile(r"\.[a-z]{2}|\.j2k|dicomdir", re.IGNORECASE)
+FILE_ENDING = re.compile(r"\.[a-z]{2}|\.j2k|dicomdir", re.IGNORECASE)
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# How Spark, DuckDB, PyArrow and Hugging Face name the files into which they cut one table.
 SHARD = re.compile(r"part[-.]\d+\b|data_\d\.parquet|[0-9a-f]{32}-\d|.*-\d{5}-of-\d{5}")
 
 
 class Table:
-    """The rows of one or more files or of a frame, with their cells as the source had them.
-
-    The files stay apart, as `parts`, since each may write numbers and dates in its own way.
+    """Holds the rows of one or more files or of a frame, with their cells as the source had them.
 
     Attributes:
+        parts: the rows of each file. They stay apart, since each file may write numbers and dates in its
+            own way.
+        names: the names of the columns, as the first file spells them.
+        notes: what the user should know of how the files were read.
         index: each row's number in the source, from zero.
         sparse: whether the files leave out the columns that are all zero.
     """
@@ -59,16 +64,19 @@ class Table:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, dialect: Dialect, called: str = "The table") -> Self:
+        """Return the table of a frame. Messages refer to the frame by what it is `called`."""
         return cls([Part(named_frame(frame, called))], dialect)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def column(self, name: str) -> pd.Series:
+        """Return one column's cells, from all the files."""
         return self._joined([part.cells[name] for part in self.parts]).set_axis(self.index)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
+        """Return all the cells as one frame."""
         return pd.DataFrame({name: self.column(name) for name in self.names})
 
     @property
@@ -83,17 +91,18 @@ class Table:
         return type(self)([decoded(part, codebooks) for part in self.parts], self.dialect, self.index)
 
     def file_names(self, names: Sequence[str]) -> pd.DataFrame:
-        """Return some evenly spaced rows, in those of the columns that may name files."""
-        if (first := max((part.cells for part in self.parts), key=len)).empty:
-            return first
-        first = first.loc[:, first.dtypes != np.float64]
-        probes = zip(first.columns, first.iloc[0].tolist(), first.iloc[len(first) // 2].tolist(), strict=True)
-        may = {name for name, *cells in probes if _may_name_files(cells)}  # wide tables have few
-        chosen, step = [name for name in names if name in may], len(self) // SAMPLE_ROWS + 1
+        """Return some evenly spaced rows of the named columns, keeping the columns that may name files."""
+        if (rows := max((part.cells for part in self.parts), key=len)).empty:
+            return rows
+        # Two rows rule out most columns, which saves time on a wide table.
+        rows = rows.loc[:, rows.dtypes != np.float64]
+        probes = zip(rows.columns, rows.iloc[0].tolist(), rows.iloc[len(rows) // 2].tolist(), strict=True)
+        possible = {name for name, *cells in probes if _may_name_files(cells)}
+        chosen, step = [name for name in names if name in possible], len(self) // SAMPLE_ROWS + 1
         return pd.concat([part.cells[chosen].iloc[::step] for part in self.parts])
 
     def take(self, kept: Array) -> Self:
-        """The rows of a mask, which keep their numbers."""
+        """Return the rows that a mask selects. They keep their numbers."""
         if kept.all():
             return self
         masks = np.split(kept, np.cumsum([len(part.cells) for part in self.parts])[:-1])
@@ -101,13 +110,13 @@ class Table:
         return type(self)(parts, self.dialect, self.index[kept])
 
     def only(self, names: Sequence[str]) -> Self:
-        """Return some columns, which do not keep the others' memory."""
+        """Return a copy of some columns, so that the memory of the others can be freed."""
         parts = [replace(part, cells=part.cells[list(names)].copy()) for part in self.parts]
         parts = [_with_codes(part, {name: name for name in names}) for part in parts]
         return type(self)(parts, self.dialect, self.index)
 
     def add_zeros(self, names: Sequence[str]) -> None:
-        """Give a sparse table the columns that it lacks."""
+        """Give a sparse table the named columns that it lacks, filled with zeros."""
         self.names = list(dict.fromkeys([*self.names, *names]))
         self.parts = [
             replace(part, cells=part.cells.reindex(columns=self.names, fill_value=0.0)) for part in self.parts
@@ -115,12 +124,12 @@ class Table:
 
     @property
     def origins(self) -> Array:
-        """For each row, the path of its file, or None."""
+        """Return the path of each row's file, which is None for the rows of a frame."""
         return self._by_row([part.path for part in self.parts])
 
     @property
     def files(self) -> pd.Series:
-        """For each row, the words of its file's name that differ from the other files'."""
+        """Return a short name for each row's file: the words in which it differs from the other files."""
         paths = [part.path or Path("all") for part in self.parts]
         for names in ([path.stem for path in paths], [str(path) for path in paths]):
             if len(set(names)) == len(names):
@@ -129,23 +138,39 @@ class Table:
 
     @property
     def is_sharded(self) -> bool:
-        """Whether a program cut it into files, which are then no domains."""
+        """Tell whether a program such as Spark cut the table into its files, which are then no domains."""
         return any(part.in_folder and part.path and SHARD.match(part.path.name) for part in self.parts)
 
     @staticmethod
     def _joined(pieces: Sequence[pd.Series]) -> pd.Series:
-        """Cells of different types stay as they are, where pandas would make floats of whole numbers."""
+        """Join the files' pieces of a column, without making floats of whole numbers as pandas would."""
         if all(piece.dtype == pieces[0].dtype for piece in pieces):
             return pieces[0] if len(pieces) == 1 else pd.concat(pieces)
         joined: pd.Series = pd.concat([piece.astype(object) for piece in pieces])
         return joined.astype("category") if all(piece.dtype == "category" for piece in pieces) else joined
 
     def _by_row(self, values: Sequence[object]) -> Array:
+        """Spread a value for each file over that file's rows."""
         return np.fromiter(values, object).repeat([len(part.cells) for part in self.parts])
 
 
+def without_splits(files: pd.Series) -> tuple[pd.Series, list[str]]:
+    """Return the files' names with the likes of `north_train` and `north_test` merged, and a note of that.
+
+    >>> without_splits(pd.Series(["a/train", "a/test", "b/train"]))[0].tolist()
+    ['a', 'a', 'b']
+    """
+    words = {name: _pieces_of(name) for name in files.unique()}
+    sites = {name: "".join(filterfalse(names_a_split, each)).strip("-_./\\ ") for name, each in words.items()}
+    if not all(sites.values()) or not 1 < len(set(sites.values())) < len(sites):
+        return files, []
+    return files.map(sites), [
+        f"Merged the files named for splits, which are no domains: {listing(sites, 6)}."
+    ]
+
+
 class _File(NamedTuple):
-    """A file to read, with the folder in which it was found, if any, and notes on that."""
+    """Holds a file to read, the folder in which it was found, if any, and the notes on that folder."""
 
     path: Path
     dialect: Dialect
@@ -153,11 +178,21 @@ class _File(NamedTuple):
     notes: Sequence[str] = ()
 
     def placed(self, part: Part) -> Part:
-        part = replace(part, notes=[*self.notes, *part.notes]) if self.notes else part
-        return with_partitions(part, self.folder) if self.folder else part
+        """Return the file's rows, with a column for each folder above it that is named like `site=north`."""
+        if self.folder is None:
+            return part
+        present, found = set(map(name_key, part.cells.columns)), {}
+        for step in (self.folder.name, *self.path.relative_to(self.folder).parts[:-1]):
+            name, _, value = map(unquote, step.partition("="))
+            if name and "=" in step and name_key(name) not in present:
+                found[name] = "" if value == NULL_PARTITION else value
+        return replace(
+            part, cells=part.cells.assign(**found), in_folder=True, notes=[*self.notes, *part.notes]
+        )
 
 
 def _files(paths: Sequence[Path], dialect: Dialect) -> list[_File]:
+    """Return the named files and the tables in the named folders, each with the dialect to read it by."""
     files = []
     for path in paths:
         if path.is_dir():
@@ -203,22 +238,32 @@ def _with_codes(part: Part, names: Mapping[str, str]) -> Part:
 
 def _may_name_files(cells: Sequence[object]) -> bool:
     """Return whether a few cells leave it open that their column names files. Empty ones do."""
-    return bool(ENDING.search(str(cells))) or all(
+    return bool(FILE_ENDING.search(str(cells))) or all(
         str(cell).strip().lower() in MISSING | {"none"} for cell in cells
     )
 
 
 def _distinguishing(names: list[str]) -> list[str]:
-    """
+    """Return the names without the words that they all start or end with, unless only digits would remain.
+
     >>> _distinguishing(["wine-red.csv", "wine-white.csv"]), _distinguishing(["site_1", "site_2"])
     (['red', 'white'], ['site_1', 'site_2'])
     """
-    words = list(map(pieces_of, names))
+    words = list(map(_pieces_of, names))
     start, end = (_shared([each[::step] for each in words]) for step in (1, -1))
     cores = ["".join(each[start : len(each) - end]) for each in words]
     return cores if all(re.search(r"[^\W\d_]", core) for core in cores) else names
 
 
 def _shared(lists: list[list[str]]) -> int:
-    """How many items they all start with."""
+    """Count the items that all the lists start with."""
     return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
+
+
+def _pieces_of(name: str) -> list[str]:
+    """Split a file's name into its words and the marks between them.
+
+    >>> _pieces_of("wine-red.csv")
+    ['wine', '-', 'red', '.', 'csv']
+    """
+    return re.split(r"(?<=[-_./\\ ])|(?=[-_./\\ ])", name)
