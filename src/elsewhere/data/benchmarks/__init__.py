@@ -1,4 +1,4 @@
-"""Generated and public data sets, by name."""
+"""The catalogue of generated and public data sets, which are loaded by name."""
 
 import os
 import shlex
@@ -14,25 +14,28 @@ from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import AnyPath, Array
-from elsewhere.data.benchmarks import cifar, digits, photo_sets, stand_ins
-from elsewhere.data.benchmarks import cifar as lines
-from elsewhere.data.benchmarks import digits as idx
-from elsewhere.data.benchmarks import digits as kmnist_test
-from elsewhere.data.benchmarks import generated as linear
+from elsewhere.data.benchmarks import cifar, digits, generated, photo_sets
 from elsewhere.data.dataset import Data
+
+_LINEAR = {
+    1: "Linear regression from causes, beside effects of the target",
+    2: "Cows and camels: a faint cause beside a loud background",
+    3: "A small invariant margin beside a large spurious one",
+}
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A benchmark's entry in the catalogue: how to get its files, and how to build its data.
+    """Says how to get a benchmark's files, and how to build its data.
 
     Attributes:
-        make: takes the data folder, a seed, whether to show progress, and any of the `options`.
-        install: takes the data folder and the user's archives or folders, and downloads if there are none.
-        is_in: whether a data folder has its files.
-        stand_in: makes the same domains from a few generated images. It takes the options.
-        images: how many the real one has, in all its domains.
-        needs_archive: there is no address to download it from.
+        about: one line for `elsewhere list benchmarks`.
+        make: builds the data from the data folder, a seed, whether to show progress, and any `options`.
+        install: puts the files in a data folder from the user's archives or folders, or downloads them.
+        is_in: tells whether a data folder has the files.
+        stand_in: builds the same domains from a few generated images, given `full_size` and any `options`.
+        images: the number of images in all the domains of the real benchmark.
+        needs_archive: whether there is no address to download it from.
     """
 
     about: str
@@ -43,76 +46,6 @@ class Benchmark:
     stand_in: Callable[..., Data] | None = None
     images: int = 0
     needs_archive: bool = False
-
-
-def _from_images(
-    about: str, source: idx.Source, make: Callable[[Array, Array, np.random.Generator], Data]
-) -> Benchmark:
-    return Benchmark(
-        about,
-        lambda folder, seed, _: make(*source.load(folder), generator(seed, "benchmark")),
-        is_in=source.is_in,
-        stand_in=partial(stand_ins.digits, make),
-        images=3 * digits.CS_ROWS if make is digits.covariate_shift else idx.IMAGES,
-    )
-
-
-def _linear(about: str, example: int, scrambled: bool) -> Benchmark:
-    make = partial(linear.unit_test, example, scrambled)
-    if scrambled:
-        about += ", with the columns rotated"
-    return Benchmark(
-        about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows", "oracle")
-    )
-
-
-def _lines(about: str, make: Callable[..., Data], *options: str) -> Benchmark:
-    def build(folder: Path, seed: int, progress: bool, **given: int) -> Data:
-        training, test, notes = cifar.load(folder, progress)
-        return replace(make(training, test, generator(seed, "benchmark"), **given), notes=notes)
-
-    stand_in = partial(stand_ins.lines, make)
-    return Benchmark(about, build, options, cifar.install, cifar.is_in, stand_in, cifar.PUBLISHED)
-
-
-def _photos(of: photo_sets.Photos) -> Benchmark:
-    stand_in = partial(stand_ins.photos, of.domains)
-    return Benchmark(of.about, of.load, (), of.install, of.is_in, stand_in, of.images, not of.urls)
-
-
-_LINEAR = {
-    1: "Linear regression from causes, beside effects of the target",
-    2: "Cows and camels: a faint cause beside a loud background",
-    3: "A small invariant margin beside a large spurious one",
-}
-BENCHMARKS = {
-    "cs-cmnist": _from_images(
-        "MNIST tinted by class, tested on random tints", idx.MNIST, digits.covariate_shift
-    ),
-    "cs-fashion": _from_images("The same for Fashion-MNIST", idx.FASHION, digits.covariate_shift),
-    "cs-kmnist": _from_images("The same for Kuzushiji-MNIST", idx.KMNIST, digits.covariate_shift),
-    "cs-kmnist-reduced": Benchmark(
-        "The same from its 10,000 test images alone",
-        lambda folder, seed, _: digits.covariate_shift(
-            *kmnist_test.load(folder), generator(seed, "benchmark")
-        ),
-        is_in=kmnist_test.is_in,
-        stand_in=partial(stand_ins.digits, digits.covariate_shift),
-        images=kmnist_test.KMNIST_TEST_IMAGES,
-    ),
-    "colored-mnist": _from_images(
-        "Noisy labels, and a colour that reverses in one domain", idx.MNIST, digits.colored
-    ),
-    "rotated-mnist": _from_images("MNIST turned by 0 to 75 degrees", idx.MNIST, digits.rotated),
-    "cross-lines": _lines("CIFAR-10 with lines that hint at the class, tested without them", lines.cross),
-    "vertical-line": _lines("CIFAR-10 with a line whose brightness changes", lines.vertical, "brightness"),
-    **{name: _photos(each) for name, each in photo_sets.PHOTOS.items()},
-    **{
-        f"linear-{example}{suffix}": _linear(about, example, bool(suffix))
-        for example, about in _LINEAR.items()
-        for suffix in ("", "s")
-    },
-}
 
 
 def benchmark(
@@ -154,7 +87,7 @@ def prepare(name: str, sources: Sequence[AnyPath], data_dir: AnyPath | None) -> 
 
 
 def lacking(name: str, data_dir: AnyPath | None) -> str | None:
-    """The command that gets a benchmark's files, or None if they are there."""
+    """Return the command that gets a benchmark's files, or None if they are there."""
     if BENCHMARKS[name].is_in(_folder(data_dir)):
         return None
     command = f"elsewhere prepare {name}"
@@ -166,4 +99,77 @@ def lacking(name: str, data_dir: AnyPath | None) -> str | None:
 
 
 def _folder(data_dir: AnyPath | None) -> Path:
+    """Return the data folder: the given one, or `ELSEWHERE_DATA`, or the user's cache folder."""
     return as_path(data_dir or os.environ.get("ELSEWHERE_DATA") or user_cache_path("elsewhere"))
+
+
+def _digits(
+    about: str, source: digits.DigitFiles, make: Callable[[Array, Array, np.random.Generator], Data]
+) -> Benchmark:
+    """Return the entry of a benchmark that `make` builds from images in MNIST's format."""
+    return Benchmark(
+        about,
+        lambda folder, seed, _: make(*source.load(folder), generator(seed, "benchmark")),
+        is_in=source.is_in,
+        stand_in=partial(generated.digits_stand_in, make),
+        images=3 * digits.CS_ROWS if make is digits.covariate_shift else digits.IMAGES,
+    )
+
+
+def _linear(about: str, example: int, scrambled: bool) -> Benchmark:
+    """Return the entry of a linear unit test."""
+    make = partial(generated.unit_test, example, scrambled)
+    if scrambled:
+        about += ", with the columns rotated"
+    return Benchmark(
+        about, lambda folder, seed, _, **options: make(seed, **options), ("environments", "rows", "oracle")
+    )
+
+
+def _lines(about: str, make: Callable[..., Data], *options: str) -> Benchmark:
+    """Return the entry of a benchmark that `make` builds by drawing lines on CIFAR-10."""
+
+    def build(folder: Path, seed: int, progress: bool, **given: int) -> Data:
+        training, test, notes = cifar.load(folder, progress)
+        return replace(make(training, test, generator(seed, "benchmark"), **given), notes=notes)
+
+    stand_in = partial(generated.cifar_stand_in, make)
+    return Benchmark(about, build, options, cifar.install, cifar.is_in, stand_in, cifar.PUBLISHED)
+
+
+def _photos(photos: photo_sets.PhotoSet) -> Benchmark:
+    """Return the entry of one of DomainBed's benchmarks of photos."""
+    stand_in = partial(generated.photos_stand_in, photos.domains)
+    return Benchmark(
+        photos.about, photos.load, (), photos.install, photos.is_in, stand_in, photos.images, not photos.urls
+    )
+
+
+BENCHMARKS = {
+    "cs-cmnist": _digits(
+        "MNIST tinted by class, tested on random tints", digits.MNIST, digits.covariate_shift
+    ),
+    "cs-fashion": _digits("The same for Fashion-MNIST", digits.FASHION, digits.covariate_shift),
+    "cs-kmnist": _digits("The same for Kuzushiji-MNIST", digits.KMNIST, digits.covariate_shift),
+    "cs-kmnist-reduced": Benchmark(
+        "The same from its 10,000 test images alone",
+        lambda folder, seed, _: digits.covariate_shift(
+            *digits.load_kmnist_test(folder), generator(seed, "benchmark")
+        ),
+        is_in=digits.has_kmnist_test,
+        stand_in=partial(generated.digits_stand_in, digits.covariate_shift),
+        images=digits.KMNIST_TEST_IMAGES,
+    ),
+    "colored-mnist": _digits(
+        "Noisy labels, and a colour that reverses in one domain", digits.MNIST, digits.colored
+    ),
+    "rotated-mnist": _digits("MNIST turned by 0 to 75 degrees", digits.MNIST, digits.rotated),
+    "cross-lines": _lines("CIFAR-10 with lines that hint at the class, tested without them", cifar.cross),
+    "vertical-line": _lines("CIFAR-10 with a line whose brightness changes", cifar.vertical, "brightness"),
+    **{name: _photos(each) for name, each in photo_sets.PHOTOS.items()},
+    **{
+        f"linear-{example}{suffix}": _linear(about, example, bool(suffix))
+        for example, about in _LINEAR.items()
+        for suffix in ("", "s")
+    },
+}

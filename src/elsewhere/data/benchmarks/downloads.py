@@ -1,15 +1,13 @@
-"""Downloads that retry, resume and are verified. This module is slow to import, so import it where used.
+"""Getting a data set's files: downloaded or given by the user, unpacked, and put in place only when whole.
 
-requests and urllib3 transfer and retry, and filelock keeps processes apart. Pooch would not do: it starts
-each attempt from nothing, and strips the gzip from a .gz file that is sent with `Content-Encoding: gzip`.
-
-Getting a data set's files: downloaded or given, unpacked safely, and put in place only when whole.
+requests and urllib3 transfer and retry, filelock keeps processes apart, and `zipfile` and `tarfile` unpack.
+The code here adds what no library does: it resumes a download, and limits what an archive may expand to.
+Pooch starts each attempt from nothing, and before Python 3.12 it unpacks a tar without a filter.
 """
 
 import errno
 import gzip
 import hashlib
-import lzma
 import shutil
 import tarfile
 import time
@@ -19,8 +17,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from io import BufferedReader
-from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -28,6 +26,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.files import atomically, remove, remove_drafts_of
 from elsewhere.core.limits import require_expansion
 from elsewhere.core.progress import bar
+from elsewhere.data.tables.packed_files import DAMAGE
 
 if TYPE_CHECKING:
     import requests
@@ -36,43 +35,107 @@ CHUNK_BYTES, OVERLAP_BYTES = 2**16, 2**10
 RETRIES, PAUSE_SECONDS, TIMEOUT_SECONDS = 4, 1.0, 60
 TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 
+UNPACKED = ".unpacked"
+# The errors to which a wrong offset or name in an archive leads. A full disk is not the archive's fault.
+DAMAGE_CODES = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
+
+
+def install(
+    target: Path,
+    sources: Sequence[Path],
+    urls: Sequence[str],
+    by_hand: str,
+    arrange: Callable[[Sequence[Path], Path], None],
+    md5: str | None = None,
+) -> None:
+    """Put a data set's files in the folder `target`, which appears only once it is whole.
+
+    Args:
+        sources: the user's archives or folders. Without any, `urls` are downloaded.
+        by_hand: a sentence on how else to get the files, for an error's message.
+        arrange: a function that finds the data in the given and unpacked folders, and `place`s it in a new
+            folder.
+        md5: the download's checksum, where its makers publish one.
+    """
+    if target.is_dir() and any(target.iterdir()):
+        if sources:
+            raise InputError(f"{target} is already there. Delete it first to replace it.")
+        return
+    if not (sources or urls):
+        raise InputError(f"There is no stable address to download from. {by_hand}")
+    remove_drafts_of(target)
+    # Finished downloads are kept until all is in place, so that a failure repeats none of them.
+    downloads = target.with_name(f".{target.name}.downloads")
+    sources = sources or [download(url, downloads / url.rpartition("/")[2], by_hand, md5) for url in urls]
+    with atomically(target) as draft:
+        unpacked = draft / UNPACKED
+        unpacked.mkdir(parents=True)
+        for archive in (source for source in sources if not source.is_dir()):
+            try:
+                unpack(archive, unpacked)
+            except InputError as error:
+                if archive.parent == downloads:
+                    archive.unlink()
+                raise InputError(f"{error} {by_hand}") from error
+        arrange([unpacked, *(source for source in sources if source.is_dir())], draft)
+        remove(unpacked)
+    remove(downloads)
+
+
+def place(source: Path, target: Path) -> None:
+    """Move a file or folder that was unpacked, or copy one that belongs to the user."""
+    if UNPACKED in source.parts:
+        source.replace(target)
+    else:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+
 
 def download(
     url: str, path: Path, by_hand: str, md5: str | None, is_valid: Callable[[Path], bool] = lambda _: True
-) -> None:
-    """Fetch a file, unless it is there. It appears only when whole, and a later call resumes a cut one.
+) -> Path:
+    """Fetch a file unless it is there, and return its path.
+
+    The file appears only when it is whole. A later call resumes a download that was cut.
 
     Args:
-        by_hand: how else to get the file. It ends each error's message.
-        md5: the file's published sum, if it has one.
+        by_hand: a sentence on how else to get the file, which ends each error's message.
+        md5: the file's published checksum, if it has one.
         is_valid: a further check of the finished file.
     """
-    import requests  # slow to import
-    from urllib3.exceptions import HTTPError as TransferError
-
     part = path.with_name(f".{path.name}.part")
     with _locked(path):
         if path.exists():
-            return
+            return path
         with atomically(path) as draft:
-            try:
-                _fetch(url, part)
-            except (requests.RequestException, TransferError) as error:
-                resume = " What has arrived is kept, so try again to resume." if _size(part) else ""
-                raise InputError(
-                    f"Could not download {url} ({type(error).__name__}).{resume} {by_hand}"
-                ) from error
-            whole = _decode(part, draft, named_gzip=path.suffix in (".gz", ".tgz"))
-            if not (whole and _has_sum(draft, md5) and is_valid(draft)):
+            _fetch(url, part, by_hand)
+            is_whole = _decode(part, draft, named_gzip=path.suffix in (".gz", ".tgz"))
+            if not (is_whole and (md5 is None or _md5(draft) == md5) and is_valid(draft)):
                 raise InputError(
                     f"The download of {url} has the wrong content. It was deleted, so another try starts "
                     f"afresh. {by_hand}"
                 )
+    return path
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Unpack a zip or tar archive. Only plain files are written, and none outside the folder."""
+    if not archive.is_file():
+        raise InputError(f"There is no file or folder {archive}.")
+    try:
+        (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, folder)
+    except InputError:
+        raise
+    except tarfile.FilterError as error:
+        raise InputError(f"{archive} would write outside its folder. It was not used.") from error
+    except (*DAMAGE, tarfile.TarError) as error:
+        if isinstance(error, OSError) and error.errno not in DAMAGE_CODES:
+            raise
+        raise InputError(f"{archive} is cut off, damaged, or not a zip or tar archive.") from error
 
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Wait for any other process that downloads this file, since both would write to one part."""
+    """Wait for any other process that downloads this file, since both would write to the same part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = path.with_name(f".{path.name}.lock")
     with FileLock(lock):
@@ -83,17 +146,15 @@ def _locked(path: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def _fetch(url: str, part: Path) -> None:
+def _fetch(url: str, part: Path, by_hand: str) -> None:
     """Complete `part` with the bytes as they are sent, whatever their `Content-Encoding`.
 
-    urllib3 repeats a request that fails. It does not repeat one whose body is cut, so this loop does.
+    urllib3 repeats a request that fails. It does not repeat a request whose body is cut, so this loop does.
     """
-    import requests
-    from requests.adapters import HTTPAdapter
-    from urllib3 import Retry
-    from urllib3.exceptions import HTTPError as TransferError
+    import requests  # slow to import
+    import urllib3
 
-    retry = Retry(
+    retry = urllib3.Retry(
         RETRIES,
         other=0,  # such as a bad certificate
         backoff_factor=PAUSE_SECONDS,
@@ -103,24 +164,26 @@ def _fetch(url: str, part: Path) -> None:
     )
     with requests.Session() as session, bar(f"Downloading {url}", True) as tell:
         for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry))
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
         farthest, fruitless = _size(part), 0
         while True:
             try:
                 return _fetch_rest(session, url, part, tell)
-            except TransferError:
+            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 fruitless = 0 if _size(part) > farthest else fruitless + 1
                 farthest = max(farthest, _size(part))
-                if fruitless > RETRIES:
-                    raise
+                if isinstance(error, requests.RequestException) or fruitless > RETRIES:
+                    resume = " What has arrived is kept, so try again to resume." if _size(part) else ""
+                    problem = f"Could not download {url} ({type(error).__name__})."
+                    raise InputError(f"{problem}{resume} {by_hand}") from error
                 time.sleep(PAUSE_SECONDS * 2**fruitless)
 
 
 def _fetch_rest(session: "requests.Session", url: str, part: Path, tell: Callable[[float], None]) -> None:
-    """Make one attempt of `_fetch`.
+    """Make one attempt to complete `part`.
 
-    It asks for the part's last bytes again. If they differ, the file or its compression has changed, and
-    the download starts over.
+    It asks again for the part's last bytes. If they differ, the file or its compression has changed, and the
+    download starts over.
     """
     start = max(_size(part) - OVERLAP_BYTES, 0)
     headers = {"Accept-Encoding": "identity"}
@@ -143,7 +206,7 @@ def _fetch_rest(session: "requests.Session", url: str, part: Path, tell: Callabl
 
 
 def _belongs_to_another_file(response: "requests.Response", part: Path, start: int) -> bool:
-    """Whether the answer to a Range request fails to continue the part. This reads the overlap."""
+    """Tell whether the answer to a Range request fails to continue the part. This reads the overlap."""
     if response.status_code != HTTPStatus.PARTIAL_CONTENT:
         return response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
     with part.open("rb") as file:
@@ -174,126 +237,45 @@ def _decode(part: Path, target: Path, named_gzip: bool) -> bool:
 
 
 def _is_gzip(file: BufferedReader | gzip.GzipFile) -> bool:
+    """Tell whether a stream goes on with gzip's first bytes, without consuming them."""
     return file.peek(2).startswith(b"\x1f\x8b")
 
 
-def _has_sum(path: Path, md5: str | None) -> bool:
-    if md5 is None:
-        return True
+def _md5(path: Path) -> str:
+    """Return a file's MD5 checksum."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _size(path: Path) -> int:
+    """Return a file's size, or zero if it does not exist."""
     return path.stat().st_size if path.exists() else 0
 
 
-UNPACKED_CHUNK_BYTES = 2**20
-DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
-# What a wrong offset or name in an archive leads to. Others, such as a full disk, are no fault of its own.
-DAMAGE_CODES = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
+def _unzip(archive: Path, folder: Path) -> None:
+    """Unpack a zip archive. `zipfile` keeps every member inside the folder, whatever its name."""
+    with zipfile.ZipFile(archive) as zipped:
+        require_expansion(sum(member.file_size for member in zipped.infolist()), archive)
+        for member in zipped.infolist():
+            member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes paths
+        zipped.extractall(folder, zipped.infolist())
 
 
-def install(
-    target: Path,
-    sources: Sequence[Path],
-    urls: Sequence[str],
-    by_hand: str,
-    arrange: Callable[[Sequence[Path], Path], None],
-    md5: str | None = None,
-) -> None:
-    """Put a data set's files in the folder `target`, which appears only once it is whole.
+def _untar(archive: Path, folder: Path) -> None:
+    """Unpack a tar archive through the standard library's `data` filter."""
+    size = 0
 
-    Args:
-        sources: the user's archives or folders. Without any, `urls` are downloaded.
-        by_hand: how else to get the files, for an error's message.
-        arrange: fills a new folder from the given and the unpacked folders.
-        md5: the download's sum, where its makers publish one.
-    """
-    if target.is_dir() and any(target.iterdir()):
-        if sources:
-            raise InputError(f"{target} is already there. Delete it first to replace it.")
-        return
-    if not (sources or urls):
-        raise InputError(f"There is no stable address to download from. {by_hand}")
-    remove_drafts_of(target)
-    # Finished downloads are kept until all is in place, so that a failure repeats none of them.
-    downloads = target.with_name(f".{target.name}.downloads")
-    sources = sources or [_download(url, downloads, by_hand, md5) for url in urls]
-    with atomically(target) as draft:
-        unpacked = draft / ".unpacked"
-        unpacked.mkdir(parents=True)
-        for archive in (source for source in sources if not source.is_dir()):
-            try:
-                unpack(archive, unpacked)
-            except InputError as error:
-                if archive.parent == downloads:
-                    archive.unlink()
-                raise InputError(f"{error} {by_hand}") from error
-        arrange([unpacked, *(source for source in sources if source.is_dir())], draft)
-        remove(unpacked)
-    remove(downloads)
+    def plain_file(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+        nonlocal size
+        require_expansion(size := size + member.size, archive)
+        if member.issym() or member.islnk():  # the filter would allow some, but the files are moved later
+            raise InputError(f"{archive} holds a link, {member.name}, which could lead outside its folder.")
+        return tarfile.data_filter(member, destination) if member.isfile() else None
 
-
-def place(source: Path, target: Path) -> None:
-    """Move what was unpacked, and copy what is the user's."""
-    if ".unpacked" in source.parts:
-        source.replace(target)
-    else:
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
-
-
-def unpack(archive: Path, folder: Path) -> None:
-    """Unpack a zip or tar archive. Only plain files are written, and none outside the folder."""
-    if not archive.is_file():
-        raise InputError(f"There is no file or folder {archive}.")
-    try:
-        for name, content in _files(archive):
-            path = PurePosixPath(name.replace("\\", "/"))
-            target = folder.joinpath(*path.parts)
-            if (
-                path.is_absolute()
-                or ".." in path.parts
-                or not target.resolve().is_relative_to(folder.resolve())
-            ):
-                raise InputError(f"{archive} would write outside its folder, to {name}. It was not used.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                shutil.copyfileobj(content, file)
-    except InputError:
-        raise
-    except (*DAMAGE, OSError, ValueError) as error:
-        if isinstance(error, OSError) and error.errno not in DAMAGE_CODES:
-            raise
-        raise InputError(f"{archive} is cut off, damaged, or not a zip or tar archive.") from error
-
-
-def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    if not tarfile.is_tarfile(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            require_expansion(sum(entry.file_size for entry in zipped.infolist()), archive)
-            for entry in (entry for entry in zipped.infolist() if not entry.is_dir()):
-                with zipped.open(entry) as content:
-                    yield entry.filename, content
-        return
     with tarfile.open(archive) as tar:
-        size = 0
-        for member in tar:
-            require_expansion(size := size + member.size, archive)
-            if member.issym() or member.islnk():
-                raise InputError(
-                    f"{archive} holds a link, {member.name}, which could lead outside its folder."
-                )
-            if member.isfile() and (data := tar.extractfile(member)):
-                yield member.name, data
+        tar.extractall(folder, filter=plain_file)
         # A tar that is cut between two files ends quietly, but lacks its closing zeros.
         if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError
-        while tar.fileobj.read(UNPACKED_CHUNK_BYTES):  # reaches a compressed stream's checksum
+        while tar.fileobj.read(CHUNK_BYTES):  # reaches a compressed stream's checksum
             pass
-
-
-def _download(url: str, folder: Path, by_hand: str, md5: str | None) -> Path:
-    path = folder / url.rpartition("/")[2]
-    download(url, path, by_hand, md5)
-    return path

@@ -1,4 +1,4 @@
-"""DomainBed's photo benchmarks, in its folders."""
+"""DomainBed's five benchmarks of photos, which are kept in the same folders as DomainBed keeps them."""
 
 import json
 import os
@@ -11,14 +11,18 @@ from elsewhere.data.benchmarks import downloads
 from elsewhere.data.dataset import Data, Protocol
 from elsewhere.data.images.folders import LITTER, plain
 
+_M3SDA = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
+_LILA = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/"
+_DOMAINBED = "the address in DomainBed's domainbed/scripts/download.py"
+
 
 @dataclass(frozen=True)
-class Photos:
-    """A benchmark that is kept as `folder/domain/class/image`.
+class PhotoSet:
+    """Describes a benchmark that is kept as `folder/domain/class/image`, and installs and loads it.
 
     Attributes:
         domains: the names of the domains' folders.
-        images: the published count, as `classes` is.
+        images, classes: the published counts.
         home: where a user can get the files.
         urls: the archives to download, if they have stable addresses.
     """
@@ -33,9 +37,11 @@ class Photos:
     urls: tuple[str, ...] = ()
 
     def is_in(self, data_dir: Path) -> bool:
+        """Tell whether a data folder has the benchmark."""
         return (data_dir / self.folder).is_dir()
 
     def load(self, data_dir: Path, seed: int, progress: bool) -> Data:
+        """Return the benchmark, with a note of each count that differs from the published one."""
         from elsewhere.data.images.photos import from_folders
 
         folder = data_dir / self.folder
@@ -56,10 +62,12 @@ class Photos:
         return replace(data, protocol=Protocol(), notes=(*data.notes, *notes))
 
     def install(self, data_dir: Path, sources: Sequence[Path]) -> None:
+        """Put the benchmark in a data folder, from the user's archives or folders, or by downloading it."""
         by_hand = f"Get the files from {self.home}, and run: elsewhere prepare {self.name} --from ARCHIVE"
         downloads.install(data_dir / self.folder, sources, self.urls, by_hand, self.arrange)
 
     def arrange(self, roots: Sequence[Path], target: Path) -> None:
+        """Find each domain's folder under the `roots`, and put it in `target`."""
         found = _domain_folders(roots, self.domains)
         if absent := [name for name in self.domains if name not in found]:
             raise InputError(f"The files for {self.name} lack these domains' folders: {listing(absent)}.")
@@ -67,20 +75,18 @@ class Photos:
             downloads.place(folder, target / name)
 
 
-class Traps(Photos):
-    """Four cameras and ten classes, picked from Caltech Camera Traps by its annotations."""
+class CameraTraps(PhotoSet):
+    """Describes TerraIncognita: four cameras and ten classes out of Caltech Camera Traps."""
 
     CLASSES = ("bird", "bobcat", "cat", "coyote", "dog", "empty", "opossum", "rabbit", "raccoon", "squirrel")
 
     def arrange(self, roots: Sequence[Path], target: Path) -> None:
+        """Sort the images into folders by the annotations, unless they are in DomainBed's folders already."""
         if _domain_folders(roots, self.domains):
             return super().arrange(roots, target)
         files = {path.name: path for root in roots for path in root.rglob("*.*")}
-        wanted = set()
-        for path in (
-            path for name, path in files.items() if name.endswith("annotations.json") and name[0] != "."
-        ):
-            wanted |= self._annotated(path)
+        annotations = [name for name in files if name.endswith("annotations.json") and name[0] != "."]
+        wanted = {row for name in annotations for row in self._annotated(files[name])}
         if absent := sorted(set(self.domains) - {domain for domain, _, _ in wanted}):
             raise InputError(f"No annotations name {listing(absent)}. Give them with another --from.")
         if absent := sorted({name for _, _, name in wanted} - files.keys()):
@@ -94,6 +100,7 @@ class Traps(Photos):
         return None
 
     def _annotated(self, path: Path) -> set[tuple[str, str, str]]:
+        """Return the domain, class and file name of each wanted image in a file of annotations."""
         try:
             content = json.loads(path.read_bytes())
             labels = {entry["id"]: entry["name"] for entry in content["categories"]}
@@ -107,25 +114,10 @@ class Traps(Photos):
         return {row for row in rows if row[0] in self.domains and row[1] in self.CLASSES}
 
 
-def _domain_folders(roots: Sequence[Path], domains: Sequence[str]) -> dict[str, Path]:
-    """Find each domain's folder. It may lie at any depth, since each archive has its own top folder."""
-    wanted, found = {plain(name): name for name in domains}, {}
-    for root in roots:
-        for folder, children, _ in os.walk(root):
-            name = wanted.get(plain(Path(folder).resolve().name))
-            if name and children:
-                found[name] = Path(folder)
-            children[:] = [] if name else sorted(child for child in children if child.lower() not in LITTER)
-    return found
-
-
-_M3SDA = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
-_LILA = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/"
-_DOMAINBED = "the address in DomainBed's domainbed/scripts/download.py"
 PHOTOS = {
     photos.name: photos
     for photos in (
-        Photos(
+        PhotoSet(
             "pacs",
             "Seven classes in four styles",
             "PACS",
@@ -134,7 +126,7 @@ PHOTOS = {
             7,
             _DOMAINBED,
         ),
-        Photos(
+        PhotoSet(
             "vlcs",
             "Five classes from four collections of photos",
             "VLCS",
@@ -143,7 +135,7 @@ PHOTOS = {
             5,
             _DOMAINBED,
         ),
-        Photos(
+        PhotoSet(
             "office-home",
             "65 everyday objects in four styles",
             "office_home",
@@ -152,7 +144,7 @@ PHOTOS = {
             65,
             "https://www.hemanthdv.org/officeHomeDataset.html",
         ),
-        Traps(
+        CameraTraps(
             "terra-incognita",
             "Animals at four camera traps",
             "terra_incognita",
@@ -162,7 +154,7 @@ PHOTOS = {
             "https://lila.science/datasets/caltech-camera-traps",
             (f"{_LILA}eccv_18_annotations.tar.gz", f"{_LILA}eccv_18_all_images_sm.tar.gz"),
         ),
-        Photos(
+        PhotoSet(
             "domainnet",
             "345 classes in six styles",
             "domain_net",
@@ -184,3 +176,15 @@ PHOTOS = {
         ),
     )
 }
+
+
+def _domain_folders(roots: Sequence[Path], domains: Sequence[str]) -> dict[str, Path]:
+    """Find each domain's folder. It may lie at any depth, since each archive has its own top folder."""
+    wanted, found = {plain(name): name for name in domains}, {}
+    for root in roots:
+        for folder, children, _ in os.walk(root):
+            name = wanted.get(plain(Path(folder).resolve().name))
+            if name and children:
+                found[name] = Path(folder)
+            children[:] = [] if name else sorted(child for child in children if child.lower() not in LITTER)
+    return found
