@@ -1,12 +1,7 @@
-"""A workbook. What Excel would round, shift or run is written as text. What it would cut is refused.
+"""Writing a table block by block, in the format that its file's name asks for, with its cells unchanged.
 
-CSV, TSV and JSON. In the first two, no cell becomes a spreadsheet's formula.
-
-A table written block by block, in the format that its file's name asks for, with its cells unchanged.
-
-Parquet, in which each column keeps its type.
-
-A column's cells as Python's own values, and as the text that says exactly what they are.
+Parquet keeps each column's type. In CSV and TSV, no cell can become a spreadsheet's formula. In a workbook, a
+value that Excel would round, shift or run is written as text, and one that it would cut is refused.
 """
 
 import bz2
@@ -35,54 +30,57 @@ import pyarrow.parquet
 from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import for_spreadsheets, printable
 
-
-def values_of(column: pd.Series) -> list[Any]:
-    """With None for a missing cell."""
-    kind = getattr(column.dtype, "pyarrow_dtype", None)
-    if column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4:
-        # Widened as it is, a single-precision 0.1 would be written 0.10000000149011612.
-        narrow = column.to_numpy(np.float32, na_value=np.nan)
-        column = pd.Series(narrow.astype(str).astype(float))
-    elif kind is not None and pa.types.is_nested(kind):
-        return list(pa.array(column).to_pylist())
-    values: list[Any] = column.astype(object).tolist()
-    for row in np.flatnonzero(column.isna()):
-        values[row] = None
-    return values
+NO_ONE_TYPE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
 
-def as_text(value: object) -> str:
+MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, MOST_DIGITS = 2**20, 2**14, 2**15 - 1, 15
+FIRST_YEAR = 1901  # Excel takes 1900 for a leap year, and knows none before
+OTHER_FORMATS = "Write .csv or .parquet."
+# xlsx writes a character that XML cannot hold as _x001B_, and escapes text that looks like such a code.
+TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+Writer: TypeAlias = Callable[[Iterable[pd.DataFrame], Path], None]
+TextWriter: TypeAlias = Callable[[Iterable[pd.DataFrame], IO[str]], None]
+
+COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# A file with one of these endings would mislead if it held CSV.
+NOT_WRITTEN = {
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers"),
+    *(".feather", ".arrow", ".arrows", ".ipc", ".orc", ".avro", ".h5", ".hdf", ".hdf5", ".nc"),
+    *(".dta", ".sav", ".zsav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".mat", ".arff", ".libsvm"),
+    *(".npy", ".npz", ".pkl", ".pickle", ".joblib", ".pt", ".onnx", ".db", ".sqlite", ".duckdb", ".sql"),
+    *(".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".docx", ".png", ".jpg"),
+    *(".zip", ".zst", ".zstd", ".lz4", ".7z", ".rar", ".tar", ".tgz"),
+}
+
+
+def writer_for(path: Path) -> Writer:
+    """Return a function that writes blocks of rows to a path, in the format that the path's ending names.
+
+    An ending that names no format, such as `.txt`, gets CSV.
     """
-    >>> [as_text(value) for value in (None, 2**63 + 1, b"ok", [1, None, "é"])]
-    ['', '9223372036854775809', 'ok', '[1, null, "é"]']
-    """
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            raise InputError(f"The bytes {value[:20]!r} are no text. Write .parquet to keep them.") from None
-    if isinstance(value, list | tuple | dict | np.ndarray):
-        return json.dumps(as_json(value), ensure_ascii=False)
-    return "" if value is None else str(value)
-
-
-def as_json(value: object) -> object:
-    """What JSON has no form for, such as a date or infinity, becomes text."""
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if isinstance(value, Mapping):
-        return {as_text(key): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [as_json(item) for item in value]
-    if isinstance(value, float) and not math.isinf(value):
-        return None if math.isnan(value) else value
-    return value if value is None or isinstance(value, int) else as_text(value)
+    binary: dict[str, Writer] = {".parquet": _write_parquet, ".pq": _write_parquet, ".xlsx": _write_workbook}
+    text: dict[str, TextWriter] = {
+        **dict.fromkeys([".tsv", ".tab"], partial(write_delimited, delimiter="\t")),
+        **dict.fromkeys([".jsonl", ".ndjson"], _write_json_lines),
+        ".json": _write_json,
+    }
+    compressor = COMPRESSORS.get(path.suffix.lower())
+    ending = (Path(path.stem) if compressor else path).suffix.lower()
+    if ending in NOT_WRITTEN or (compressor and ending in binary):
+        raise InputError(
+            f"Cannot write {path.name} in the format that it names. Choose .parquet, .xlsx, or .csv, .tsv, "
+            ".json or .jsonl, which may be followed by .gz, .bz2 or .xz."
+        )
+    return binary.get(ending) or partial(_write_text, text.get(ending, write_delimited), compressor or open)
 
 
 def write_delimited(blocks: Iterable[pd.DataFrame], out: IO[str], delimiter: str = ",") -> None:
+    """Write blocks of rows as CSV. A cell that a spreadsheet would run gets a leading `'`, with a warning."""
     writer, guarded = csv.writer(_Lines(out, out.isatty()), delimiter=delimiter), set[str]()
     for number, block in enumerate(blocks):
-        columns = [_cells(block[name], guarded) for name in block.columns]
+        columns = [_csv_cells(block[name], guarded) for name in block.columns]
         if number == 0:
             writer.writerow(map(for_spreadsheets, block.columns))
         writer.writerows(zip(*columns, strict=True))
@@ -91,56 +89,66 @@ def write_delimited(blocks: Iterable[pd.DataFrame], out: IO[str], delimiter: str
         warnings.warn(f"{message} Parquet, xlsx and JSON keep them.", stacklevel=2)
 
 
-def write_json_lines(blocks: Iterable[pd.DataFrame], out: IO[str]) -> None:
-    out.writelines(f"{record}\n" for record in _records(blocks))
-
-
-def write_json(blocks: Iterable[pd.DataFrame], out: IO[str]) -> None:
-    out.write("[")
-    for number, record in enumerate(_records(blocks)):
-        out.write(f",\n{record}" if number else f"\n{record}")
-    out.write("\n]\n")
+def _write_text(
+    write: TextWriter, opener: Callable[..., Any], blocks: Iterable[pd.DataFrame], path: Path
+) -> None:
+    """Open a file, compressed or not, and write a text format to it in UTF-8."""
+    # A file's name may hold bytes that are no text.
+    with opener(path, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        write(blocks, file)
 
 
 @dataclass(frozen=True)
 class _Lines:
-    """Ends rows with a line feed. Told to do so itself, `csv` would no longer quote a carriage return."""
+    """Ends rows with a line feed. If `csv` did that itself, it would no longer quote a carriage return."""
 
     out: IO[str]
     is_terminal: bool
 
     def write(self, row: str) -> None:
+        """Write one row, without control characters if it goes to a terminal."""
         line = row.removesuffix("\r\n") + "\n"
         self.out.write(printable(line) if self.is_terminal else line)
 
 
-def _cells(column: pd.Series, guarded: set[str]) -> list[object]:
-    """Adds the column's name to `guarded` if a cell had to be kept from running."""
-    values = values_of(column)
+def _csv_cells(column: pd.Series, guarded: set[str]) -> list[object]:
+    """Return a column's cells for CSV, and add its name to `guarded` if a cell was kept from running."""
+    values = _values_of(column)
     if column.dtype.kind in "biuf":
         return values
     cells: list[object] = []
     for value in values:
-        text = as_text(value)
+        text = _as_text(value)
         cells.append(for_spreadsheets(text) if isinstance(value, str | bytes) else text)
         if cells[-1] != text:
             guarded.add(str(column.name))
     return cells
 
 
-def _records(blocks: Iterable[pd.DataFrame]) -> Iterator[str]:
+def _write_json_lines(blocks: Iterable[pd.DataFrame], out: IO[str]) -> None:
+    """Write a JSON object on each line."""
+    out.writelines(f"{record}\n" for record in _json_records(blocks))
+
+
+def _write_json(blocks: Iterable[pd.DataFrame], out: IO[str]) -> None:
+    """Write one JSON list of objects."""
+    out.write("[")
+    for number, record in enumerate(_json_records(blocks)):
+        out.write(f",\n{record}" if number else f"\n{record}")
+    out.write("\n]\n")
+
+
+def _json_records(blocks: Iterable[pd.DataFrame]) -> Iterator[str]:
+    """Yield each row as the text of a JSON object."""
     for block in blocks:
         names = list(block.columns)
-        for row in zip(*(values_of(block[name]) for name in names), strict=True):
-            yield json.dumps(dict(zip(names, map(as_json, row), strict=True)), ensure_ascii=False)
+        for row in zip(*(_values_of(block[name]) for name in names), strict=True):
+            yield json.dumps(dict(zip(names, map(_as_json, row), strict=True)), ensure_ascii=False)
 
 
-NO_ONE_TYPE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
-
-
-def write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
-    """The first block settles the names and types."""
-    arrays = ({name: _array(block[name]) for name in block.columns} for block in blocks)
+def _write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write a Parquet file, whose names and types are settled by the first block."""
+    arrays = ({name: _arrow_array(block[name]) for name in block.columns} for block in blocks)
     first = next(arrays)
     # A column that is empty so far may yet hold anything.
     kinds = [pa.large_string() if pa.types.is_null(array.type) else array.type for array in first.values()]
@@ -150,21 +158,21 @@ def write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
             writer.write_table(pa.table(list(map(_as_field, block.values(), schema)), schema=schema))
 
 
-def _array(column: pd.Series) -> pa.Array:
-    """Cells that share no type are written as text, where Arrow would refuse or convert them."""
+def _arrow_array(column: pd.Series) -> pa.Array:
+    """Return a column for Parquet. Cells of mixed types become text, where Arrow would convert them."""
     if column.dtype != object and column.dtype != "category":
         return pa.array(column, from_pandas=True)
-    values = values_of(column)
+    values = _values_of(column)
     if len({type(value) for value in values if value is not None}) <= 1:
         with suppress(*NO_ONE_TYPE):
             return pa.array(values)
     warnings.warn(f"The cells of {column.name} have no one type, so they are written as text.", stacklevel=2)
-    texts = (None if value is None else as_text(value).encode(errors="backslashreplace") for value in values)
+    texts = (None if value is None else _as_text(value).encode(errors="backslashreplace") for value in values)
     return pa.array(texts, pa.string())
 
 
 def _as_field(array: pa.Array, field: pa.Field) -> pa.Array:
-    """A later block's column in the first block's type, if nothing is lost by that."""
+    """Return a later block's column in the first block's type, or refuse if that would lose anything."""
     if array.type == field.type:
         return array
     if array.null_count == len(array):
@@ -175,18 +183,12 @@ def _as_field(array: pa.Array, field: pa.Field) -> pa.Array:
     raise InputError(f"The column {field.name} changes from {field.type} to {array.type}. Write .csv.")
 
 
-MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, MOST_DIGITS = 2**20, 2**14, 2**15 - 1, 15
-FIRST_YEAR = 1901  # Excel takes 1900 for a leap year, and knows none before
-OTHER_FORMATS = "Write .csv or .parquet."
-# The format writes as _x001B_ what XML cannot hold, and so too the start of text that looks like that.
-TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-
-
-def write_workbook(blocks: Iterable[pd.DataFrame], path: Path) -> None:
+def _write_workbook(blocks: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write an xlsx workbook with one sheet."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    columns = _columns(blocks)
+    columns = _sheet_columns(blocks)
     book = Workbook(write_only=True)
     sheet = book.create_sheet("predictions")
 
@@ -204,8 +206,8 @@ def write_workbook(blocks: Iterable[pd.DataFrame], path: Path) -> None:
     book.save(path)
 
 
-def _columns(blocks: Iterable[pd.DataFrame]) -> list[list[object]]:
-    """Each column's name and values, once all are known to fit."""
+def _sheet_columns(blocks: Iterable[pd.DataFrame]) -> list[list[object]]:
+    """Return each column as its name followed by its values, once all are known to fit in a sheet."""
     columns: list[list[object]] = []
     for block in blocks:
         columns = columns or [[_escaped(name, name[:20])] for name in block.columns]
@@ -214,12 +216,12 @@ def _columns(blocks: Iterable[pd.DataFrame]) -> list[list[object]]:
         if len(columns[0]) + len(block) > MOST_ROWS:
             raise InputError(f"A sheet holds {MOST_ROWS:,} rows at most. {OTHER_FORMATS}")
         for column, (name, cells) in zip(columns, block.items(), strict=True):
-            column += [v if _is_held(v) else _escaped(as_text(v), name) for v in values_of(cells)]
+            column += [v if _fits_excel(v) else _escaped(_as_text(v), name) for v in _values_of(cells)]
     return columns
 
 
-def _is_held(value: object) -> bool:
-    """Whether Excel holds it exactly, as a number, a truth value or a time."""
+def _fits_excel(value: object) -> bool:
+    """Tell whether Excel holds a value exactly, as a number, a truth value or a time."""
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, int | Decimal):
@@ -232,6 +234,7 @@ def _is_held(value: object) -> bool:
 
 
 def _escaped(text: str, column: object) -> str:
+    """Return a text as xlsx stores it, or refuse one that is too long for a cell."""
     escaped = TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
     if len(escaped.encode("utf-16-le")) > 2 * MOST_CHARACTERS:  # Excel counts an emoji twice
         raise InputError(
@@ -241,43 +244,45 @@ def _escaped(text: str, column: object) -> str:
     return escaped
 
 
-__all__ = ["write_delimited", "writer_for"]
-
-Writer: TypeAlias = Callable[[Iterable[pd.DataFrame], Path], None]
-TextWriter: TypeAlias = Callable[[Iterable[pd.DataFrame], IO[str]], None]
-
-BINARY: dict[str, Writer] = {".parquet": write_parquet, ".pq": write_parquet, ".xlsx": write_workbook}
-TEXT: dict[str, TextWriter] = {
-    **dict.fromkeys([".tsv", ".tab"], partial(write_delimited, delimiter="\t")),
-    **dict.fromkeys([".jsonl", ".ndjson"], write_json_lines),
-    ".json": write_json,
-}
-COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-NOT_WRITTEN = {
-    *(".xls", ".xlsm", ".xlsb", ".ods", ".numbers"),
-    *(".feather", ".arrow", ".arrows", ".ipc", ".orc", ".avro", ".h5", ".hdf", ".hdf5", ".nc"),
-    *(".dta", ".sav", ".zsav", ".sas7bdat", ".xpt", ".rds", ".rda", ".rdata", ".mat", ".arff", ".libsvm"),
-    *(".npy", ".npz", ".pkl", ".pickle", ".joblib", ".pt", ".onnx", ".db", ".sqlite", ".duckdb", ".sql"),
-    *(".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".docx", ".png", ".jpg"),
-    *(".zip", ".zst", ".zstd", ".lz4", ".7z", ".rar", ".tar", ".tgz"),
-}
+def _values_of(column: pd.Series) -> list[Any]:
+    """Return a column's cells as Python's own values, with None for a missing cell."""
+    kind = getattr(column.dtype, "pyarrow_dtype", None)
+    if column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4:
+        # Widened as it is, a single-precision 0.1 would be written 0.10000000149011612.
+        narrow = column.to_numpy(np.float32, na_value=np.nan)
+        column = pd.Series(narrow.astype(str).astype(float))
+    elif kind is not None and pa.types.is_nested(kind):
+        return list(pa.array(column).to_pylist())
+    values: list[Any] = column.astype(object).tolist()
+    for row in np.flatnonzero(column.isna()):
+        values[row] = None
+    return values
 
 
-def writer_for(path: Path) -> Writer:
-    """By the name's ending, in any letter case. One that names no format, such as `.txt`, gets CSV."""
-    compressor = COMPRESSORS.get(path.suffix.lower())
-    ending = (Path(path.stem) if compressor else path).suffix.lower()
-    if ending in NOT_WRITTEN or (compressor and ending in BINARY):
-        raise InputError(
-            f"Cannot write {path.name} in the format that it names. Choose .parquet, .xlsx, or .csv, .tsv, "
-            ".json or .jsonl, which may be followed by .gz, .bz2 or .xz."
-        )
-    return BINARY.get(ending) or partial(_write_text, TEXT.get(ending, write_delimited), compressor or open)
+def _as_text(value: object) -> str:
+    """Return the text that says exactly what a value is.
+
+    >>> [_as_text(value) for value in (None, 2**63 + 1, b"ok", [1, None, "é"])]
+    ['', '9223372036854775809', 'ok', '[1, null, "é"]']
+    """
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise InputError(f"The bytes {value[:20]!r} are no text. Write .parquet to keep them.") from None
+    if isinstance(value, list | tuple | dict | np.ndarray):
+        return json.dumps(_as_json(value), ensure_ascii=False)
+    return "" if value is None else str(value)
 
 
-def _write_text(
-    write: TextWriter, opener: Callable[..., Any], blocks: Iterable[pd.DataFrame], path: Path
-) -> None:
-    # A file's name may hold bytes that are no text.
-    with opener(path, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        write(blocks, file)
+def _as_json(value: object) -> object:
+    """Return a value for JSON. What JSON has no form for, such as a date or infinity, becomes text."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {_as_text(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and not math.isinf(value):
+        return None if math.isnan(value) else value
+    return value if value is None or isinstance(value, int) else _as_text(value)
