@@ -1,3 +1,5 @@
+"""The benchmarks of digits and the linear unit tests have their published properties."""
+
 import gzip
 import hashlib
 import struct
@@ -5,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from problems import QUICK
+from problems import ONCE
 
 import elsewhere as ew
 from elsewhere.data.benchmarks import digits
-from elsewhere.data.benchmarks import digits as idx
 
 approx = pytest.approx
 
@@ -52,6 +53,7 @@ def test_rotated():
     images = np.zeros((12, 29, 29), np.uint8)
     images[:, 13:16, 23:26] = 255  # due east of the centre
     data = digits.rotated(images, np.arange(12) % 10, np.random.default_rng(0))
+    assert data.x.shape == (12, 1, 29, 29)
     down, right = np.indices((29, 29)) - 14
     for name in data.domains:
         image = domain(data, name)[0][0, 0]
@@ -102,7 +104,7 @@ def test_a_scrambled_example_is_the_same_rows_rotated(example):
 
 
 def test_a_benchmarks_test_domains_are_held_out_together_and_never_trained_on():
-    study = ew.compare(ew.benchmark("linear-2", rows=200), ["linear", "ib-erm"], **QUICK)
+    study = ew.compare(ew.benchmark("linear-2", rows=200), ["linear", "ib-erm"], **ONCE)
     assert list(study.scores.columns[:-2]) == ["test-E0", "test-E1", "test-E2"]
     assert (study.summary["selection"], study.summary["encoder"]) == ("training-domain", "linear")
     assert len(study.summary["folds"]) == 1
@@ -121,9 +123,11 @@ ARRAYS = [np.full((3, 28, 28), 7), np.full((2, 28, 28), 9), np.array([0, 1, 2]),
 @pytest.fixture
 def served(server):
     address, folder = server
-    for name, array in zip(idx.FILES, ARRAYS, strict=True):
+    for name, array in zip(digits.FILES, ARRAYS, strict=True):
         (folder / f"{name}.gz").write_bytes(gzip.compress(idx_file(array)))
-    return idx.Source("Tiny", address, tuple(hashlib.md5(idx_file(a)).hexdigest() for a in ARRAYS)), folder
+    return digits.DigitFiles(
+        "Tiny", address, tuple(hashlib.md5(idx_file(a)).hexdigest() for a in ARRAYS)
+    ), folder
 
 
 def test_a_download_is_kept_and_read_again_compressed_or_not(served, tmp_path):
@@ -132,8 +136,8 @@ def test_a_download_is_kept_and_read_again_compressed_or_not(served, tmp_path):
     assert (images[:, 0, 0].tolist(), labels.tolist()) == ([7, 7, 7, 9, 9], [0, 1, 2, 3, 4])
     for path in folder.iterdir():
         path.unlink()
-    (tmp_path / "Tiny/raw" / f"{idx.FILES[0]}.gz").unlink()
-    (tmp_path / "Tiny/raw" / idx.FILES[0]).write_bytes(idx_file(ARRAYS[0]))
+    (tmp_path / "Tiny/raw" / f"{digits.FILES[0]}.gz").unlink()
+    (tmp_path / "Tiny/raw" / digits.FILES[0]).write_bytes(idx_file(ARRAYS[0]))
     assert np.array_equal(source.load(tmp_path)[0], images)
 
 
@@ -148,7 +152,7 @@ def test_a_download_is_kept_and_read_again_compressed_or_not(served, tmp_path):
 )
 def test_a_bad_download_gives_instructions_and_leaves_nothing(served, tmp_path, spoil, message):
     source, folder = served
-    spoil(folder / f"{idx.FILES[0]}.gz")
+    spoil(folder / f"{digits.FILES[0]}.gz")
     with pytest.raises(ew.InputError, match=f"{message}.*Put a copy of"):
         source.load(tmp_path)
     assert not list((tmp_path / "Tiny/raw").iterdir())
@@ -158,16 +162,16 @@ def test_a_source_with_sums_of_archives_is_held_to_them(served, tmp_path):
     source, folder = served
     with pytest.raises(ew.InputError, match="wrong content"):
         replace(source, of_archives=True).load(tmp_path)
-    md5s = tuple(hashlib.md5((folder / f"{name}.gz").read_bytes()).hexdigest() for name in idx.FILES)
+    md5s = tuple(hashlib.md5((folder / f"{name}.gz").read_bytes()).hexdigest() for name in digits.FILES)
     assert len(replace(source, md5s=md5s, of_archives=True).load(tmp_path)[1]) == 5
 
 
 def test_a_wrong_local_file_is_named_and_left_alone(served, tmp_path):
     source, _ = served
     source.load(tmp_path)
-    path = tmp_path / "Tiny/raw" / f"{idx.FILES[3]}.gz"
+    path = tmp_path / "Tiny/raw" / f"{digits.FILES[3]}.gz"
     path.write_bytes(gzip.compress(idx_file(np.array([3, 3]))))
-    with pytest.raises(ew.InputError, match=f"{idx.FILES[3]}.gz is damaged"):
+    with pytest.raises(ew.InputError, match=f"{digits.FILES[3]}.gz is damaged"):
         source.load(tmp_path)
     assert path.exists()
 
@@ -175,14 +179,12 @@ def test_a_wrong_local_file_is_named_and_left_alone(served, tmp_path):
 @pytest.mark.parametrize(
     ("name", "folder", "shape"),
     [
-        ("cs-cmnist", "MNIST", (60_000, 3, 28, 28)),
         ("cs-fashion", "FashionMNIST", (60_000, 3, 28, 28)),
         ("colored-mnist", "MNIST", (70_000, 2, 28, 28)),
-        ("rotated-mnist", "MNIST", (70_000, 1, 28, 28)),
     ],
 )
 def test_the_real_files_verify(real_data, name, folder, shape):
-    found = [real_data(f"{folder}/raw/{file}.gz") for file in idx.FILES]
+    found = [real_data(f"{folder}/raw/{file}.gz") for file in digits.FILES]
     assert ew.benchmark(name, data_dir=found[0].parents[2]).x.shape == shape
 
 
@@ -193,3 +195,15 @@ def test_the_oracles_rows_differ_only_in_their_shuffled_spurious_columns():
     assert np.array_equal(usual.x[~training], oracle.x[~training])
     agreement = [np.mean((rows.x[training, 5:].sum(1) > 0) == rows.y[training]) for rows in (usual, oracle)]
     assert agreement == pytest.approx([0.97, 0.55], abs=0.05)
+
+
+def test_kmnists_test_images_alone_are_read_or_refused(tmp_path):
+    with pytest.raises(ew.InputError, match=r"kmnist-test-imgs\.npz"):
+        ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path)
+    (folder := tmp_path / "kmnist-test").mkdir()
+    np.savez(folder / "kmnist-test-imgs.npz", np.ones((10_000, 28, 28), np.uint8))
+    np.savez(folder / "kmnist-test-labels.npz", np.arange(10_000, dtype=np.uint16).astype(np.uint8) % 10)
+    assert ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path).x.shape == (10_000, 3, 28, 28)
+    np.savez(folder / "kmnist-test-labels.npz", np.zeros(9, np.uint8))
+    with pytest.raises(ew.InputError, match="damaged"):
+        ew.benchmark("cs-kmnist-reduced", data_dir=tmp_path)

@@ -17,7 +17,6 @@ from problems import contents
 
 import elsewhere as ew
 from elsewhere.data.benchmarks import cifar
-from elsewhere.data.benchmarks import cifar as lines
 from elsewhere.data.benchmarks.photo_sets import PHOTOS
 
 approx = pytest.approx
@@ -121,9 +120,21 @@ def test_an_archive_cannot_write_outside_its_folder(kind, name, tmp_path):
             member.type, member.linkname = tarfile.SYMTYPE, name
         with tarfile.open(archive, "w") as tar:
             tar.addfile(member, io.BytesIO())
-    with pytest.raises(ew.InputError, match="outside its folder"):
+    # The standard library refuses a name that leads out, or else changes it to one inside.
+    is_refused = kind == "link" or (kind == "tar" and "../" in name)
+    with pytest.raises(ew.InputError, match="outside its folder" if is_refused else "lack these domains"):
         PHOTOS["pacs"].install(tmp_path / "data", [archive])
     assert left_in(tmp_path) == [archive]
+
+
+def test_a_zip_may_have_the_backslashes_of_windows(tmp_path):
+    given = contents(photo_folder(tmp_path / "kfold", PHOTOS["pacs"].domains, 1))
+    with zipfile.ZipFile(tmp_path / "archive", "w") as zipped:
+        zipped.writestr("kfold\\", "")
+        for path, content in given.items():
+            zipped.writestr("\\".join(["kfold", *path.parts]), content)
+    PHOTOS["pacs"].install(tmp_path / "data", [tmp_path / "archive"])
+    assert contents(tmp_path / "data/PACS") == given
 
 
 def test_missing_domains_and_addresses_are_explained(cli, tmp_path):
@@ -191,7 +202,7 @@ def grey(n):
 
 
 def test_cross_lines():
-    data = lines.cross(grey(6000), grey(10), np.random.default_rng(0))
+    data = cifar.cross(grey(6000), grey(10), np.random.default_rng(0))
     assert (data.sizes, data.protocol.reserved) == (
         {"train-0": 3000, "train-1": 3000, "plain": 10},
         ("plain",),
@@ -208,7 +219,7 @@ def test_cross_lines():
 
 
 def test_vertical_line():
-    data = lines.vertical(grey(20), grey(10), np.random.default_rng(0))
+    data = cifar.vertical(grey(20), grey(10), np.random.default_rng(0))
     assert data.protocol.reserved == ("B=-4", "B=-2", "B=0", "B=2", "B=4")
     for name, added in {"train-0": 4, "train-1": 4, "B=-4": -4, "B=2": 2}.items():
         image = data.x[data.rows_of((name,))[0]]

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 from python_calamine import CalamineWorkbook
 
 import elsewhere as ew
@@ -44,7 +44,7 @@ FRAMES = {
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for target in ("ill", "cost"):
-        ew.fit(read_clinic(clinic_table(), target), "linear", out=folder / target, **QUICK)
+        ew.fit(read_clinic(clinic_table(), target), "linear", out=folder / target, **ONCE)
     return folder
 
 

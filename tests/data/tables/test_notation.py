@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
-from elsewhere.model.intake import TableIntake
+from elsewhere.core.spelling import on_the_command_line
+from elsewhere.data.tables.dialect import Dialect
+from elsewhere.data.tables.reader import Reader
+from elsewhere.data.tables.table import Table
 
 ROWS = 120
 PAIRS = [f"{first},{second}" for first in range(1, 6) for second in range(first + 1, 6)]
@@ -24,7 +27,12 @@ def read(cells, others=None, **options):
 
 def as_new(trained, new):
     """Return new cells as a model of the `trained` ones reads them."""
-    return TableIntake(read(trained).schema).read(pd.DataFrame({"x": new}), all_columns=False).columns["x"]
+    training = Reader(Table.of(table_of(trained), Dialect()))
+    training.read("x")
+    reader = Reader(Table.of(pd.DataFrame({"x": new}), Dialect()), usual=training.styles)
+    values = reader.read("x", training.kinds["x"])
+    reader.finish()
+    return values
 
 
 def times(*texts):
@@ -69,7 +77,7 @@ def test_a_few_ticked_boxes_are_known_by_the_points_of_other_columns():
 
 @pytest.mark.parametrize("form", ["[{}, -0.4]", "[[{} 1.]\n [2. nan]]", "({}, 1, 2)", "{} 0.5 1e-3 4"])
 def test_vectors_are_refused(form):
-    with pytest.raises(ew.InputError, match=r"'x' holds a list of numbers.*--drop x"):
+    with pytest.raises(ew.InputError, match=r"'x' holds a list of numbers.*drop=\['x'\]"):
         read([form.format(n / 7) for n in range(ROWS)])
 
 
@@ -83,9 +91,15 @@ def test_vectors_are_refused(form):
     ],
 )
 def test_only_marks_are_offered_as_missing(odd, advice):
-    with pytest.raises(ew.InputError) as refusal:
+    with on_the_command_line(), pytest.raises(ew.InputError) as refusal:
         read([*odd, *map(str, range(200, 240))])
     assert shlex.split(str(refusal.value).split("or add:")[1]) == shlex.split(advice)
+
+
+def test_python_is_given_its_own_options():
+    with pytest.raises(ew.InputError) as refusal:
+        read(["n.d.", "lost", *map(str, range(200, 240))], {"tags": [[1]] * ROWS})
+    assert str(refusal.value).endswith("na=['x=n.d.', 'x=lost'], drop=['tags']")
 
 
 @pytest.mark.parametrize(
@@ -134,3 +148,64 @@ def test_times_in_and_out_of_utc_are_read_by_trainings_clock(then, now):
 def test_utc_is_refused_after_training_on_several_clocks():
     with pytest.raises(ew.InputError, match="by their local clock"):
         as_new(["2024-01-01 09:00+01:00", "2024-07-01 09:00+02:00"], ["2024-01-01T08:00Z"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "option", "readings"),
+    [
+        ("1,234 2,500", "decimal", {".": 1234, ",": 1.234}),
+        ("1.234 2.500", "decimal", {".": 1.234, ",": 1234}),
+        ("01/02/2020 03/04/2020", "dates", {"day-first": "2020-02-01", "month-first": "2020-01-02"}),
+    ],
+)
+def test_what_is_ambiguous_names_the_option_that_settles_it(cells, option, readings, tmp_path):
+    (tmp_path / "t.csv").write_text("d;x;y\na;{};0\nb;{};1".format(*cells.split()))
+    with pytest.raises(ew.InputError, match=f"'x' in t.csv .*'{cells.split()[0]}' in row 1.*{option}="):
+        ew.read(tmp_path / "t.csv", target="y", domain="d")
+    for choice, expected in readings.items():
+        value = ew.read(tmp_path / "t.csv", target="y", domain="d", **{option: choice}).x["x"][0]
+        assert value == (pd.Timestamp(expected) if option == "dates" else expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1,5", "2.5", "3.5"], "'1,5' in row 1 is not a plain number"),
+        (["$1", "€2", "$3"], "mixes units"),
+        (["10%", "0.2", "30%"], "mixes units"),
+        (["13/01/2020", "01/13/2020", "01/01/2020"], "both day-first and month-first"),
+        (["2020-01-01", "2020-02-30", "2020-03-01"], "'2020-02-30' in row 2 is not a date"),
+    ],
+)
+def test_a_column_that_contradicts_itself_is_refused(cells, message):
+    with pytest.raises(ew.InputError, match=message):
+        ew.read(pd.DataFrame({"d": list("abb"), "x": cells, "y": [0, 1, 0]}), target="y", domain="d")
+
+
+def test_a_stray_comma_does_not_turn_decimals_into_thousands():
+    table = pd.DataFrame({"d": list("ab"), "x": ["1.234", "2.500"], "tags": ["1,2", "3,4"], "y": [0, 1]})
+    with pytest.raises(ew.InputError, match="decimal="):
+        ew.read(table, target="y", domain="d", categorical="tags")
+
+
+def write_files(tmp_path, **files):
+    for name, lines in files.items():
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines) + "\n", "utf-8")
+    return sorted(tmp_path.glob("*.csv"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said", "options", "value"),
+    [
+        ("80%", "80", "has % in some files", None, None),
+        ("80%", "0.8", None, {}, 0.8),
+        ('"1.234,5"', "1.234", "'x' in b.csv has '1.234'.*decimal=", {"decimal": "."}, 1.234),
+    ],
+)
+def test_files_that_write_a_column_differently(first, second, said, options, value, tmp_path):
+    files = write_files(tmp_path, a=["x,y", f"{first},0"], b=["x,y", f"{second},1"])
+    if said:
+        with pytest.raises(ew.InputError, match=said):
+            ew.read(files, target="y")
+    if options is not None:
+        assert ew.read(files, target="y", **options).x["x"][1] == value

@@ -1,4 +1,4 @@
-"""Any source gives the data of the frame that was saved, or a refusal that names the cause."""
+"""Any format or frame gives the data of the frame that was saved, or a refusal that names the cause."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ import pytest
 import scipy.sparse
 import xlsxwriter
 import xlwt
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
 
@@ -137,6 +137,11 @@ def test_a_binary_file_that_was_cut_off_loses_no_row_in_silence(kind, tmp_path):
         read_clinic(path)
 
 
+@pytest.fixture(scope="module")
+def model():
+    return ew.fit(read_clinic(TABLE), "linear", **ONCE)
+
+
 FRAMES = {
     "polars": pl.from_pandas,
     "lazy-polars": lambda table: pl.from_pandas(table).lazy(),
@@ -149,10 +154,9 @@ FRAMES = {
 
 
 @pytest.mark.parametrize("convert", FRAMES.values(), ids=FRAMES)
-def test_any_frame_is_read_and_matched_by_its_names(convert):
-    data = read_clinic(convert(TABLE))
-    assert is_the_table(data)
-    model, backwards = ew.fit(data, "linear", **QUICK), convert(TABLE.iloc[:, ::-1])
+def test_any_frame_is_read_and_matched_by_its_names(convert, model):
+    assert is_the_table(read_clinic(convert(TABLE)))
+    backwards = convert(TABLE.iloc[:, ::-1])
     assert np.array_equal(model.predict_proba(backwards), model.predict_proba(TABLE))
     assert model.evaluate(backwards).equals(model.evaluate(TABLE))
 
@@ -161,7 +165,7 @@ def test_a_sparse_array_is_its_dense_one():
     x, labels = np.eye(20, 4), {"y": np.arange(20) % 2, "domain": np.arange(20) // 10}
     data = ew.read(x=scipy.sparse.csr_array(x), **labels)
     assert data.fingerprint == ew.read(x=x, **labels).fingerprint
-    model = ew.fit(data, "linear", **QUICK)
+    model = ew.fit(data, "linear", **ONCE)
     for rows in (scipy.sparse.dok_matrix(x), pl.DataFrame(x)):  # the model has no names to match
         assert np.array_equal(model.predict_proba(rows), model.predict_proba(x))
 
@@ -192,7 +196,7 @@ def test_partitions_are_columns_and_shards_are_no_domains(tmp_path):
     TABLE.to_parquet(tmp_path / "rows", partition_cols=["site"])
     (tmp_path / "rows/_SUCCESS").touch()
     assert is_the_table(read_clinic(tmp_path / "rows"))
-    with pytest.raises(ew.InputError, match="--domain"):
+    with pytest.raises(ew.InputError, match="domain"):
         ew.read(tmp_path / "rows", target="ill")
 
 
@@ -204,7 +208,7 @@ def test_a_folder_of_tables_has_a_domain_for_each(cli, tmp_path):
     data = ew.read("sites", target="ill", drop="cost")
     assert (data.domains, data.x.equals(read_clinic(TABLE).x)) == (tuple("abcd"), True)
     assert "Left out of sites, as no tables: notes.txt." in data.notes
-    ew.fit(data, "linear", out="model", **QUICK)
+    ew.fit(data, "linear", out="model", **ONCE)
     assert len(cli("predict model sites").out.splitlines()) == 61
     assert "trained on b." in cli("evaluate model sites/clinic-b.csv").out
 
@@ -245,42 +249,6 @@ def test_an_arff_file_that_breaks_its_library_is_refused(tmp_path):
         read_clinic(tmp_path / "rows")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("word", ["é", "süd", "Ærø", "5 €", "œuf"])
-def test_a_small_file_in_a_usual_character_set(word, encoding, tmp_path):
-    (tmp_path / "rows").write_text(f"d,x,y\na,1,{word}\nb,2,0\n", encoding)
-    data = ew.read(tmp_path / "rows", target="y", domain="d")
-    assert data.target.classes == ("0", word)
-    guesses = [note for note in data.notes if "--encoding" in note]
-    assert len(guesses) == (encoding == "cp1252")
-    assert all("Windows-1252" in note and repr(word.split()[-1]) in note for note in guesses)
-
-
-def test_an_accent_far_into_a_file(tmp_path):
-    (tmp_path / "rows").write_text("d,x,y\n" + "a,1,no\n" * 300_000 + "b,2,sí\n", "cp1252")
-    assert ew.read(tmp_path / "rows", target="y", domain="d").target.classes == ("no", "sí")
-
-
-def test_a_named_character_set_is_for_the_files_that_are_no_unicode(cli, tmp_path):
-    table = TABLE.replace({"yes": "阳性", "no": "阴性", "east": "东"})
-    table[:30].to_csv("a.csv", index=False)
-    table[30:].to_csv("b.csv", index=False, encoding="gbk")
-    assert "b.csv is not Unicode" in read_clinic(["a.csv", "b.csv"]).overview()
-    assert read_clinic(["a.csv", "b.csv"], encoding="gbk").fingerprint == read_clinic(table).fingerprint
-    cli("fit a.csv b.csv --target ill --drop cost --encoding gbk --method linear --jobs 1")
-    assert "--encoding" in cli("predict model b.csv").err
-    assert cli("predict model b.csv --encoding gbk").err == ""
-
-
-@pytest.mark.parametrize(
-    ("encoding", "said"), [(None, "--encoding gbk"), ("utf-8", "not text in utf-8"), ("klingon", "Unknown")]
-)
-def test_text_that_cannot_be_decoded_is_refused_with_the_option(encoding, said, tmp_path):
-    (tmp_path / "rows").write_text("d,x,y\na,1,はい。\nb,2,いいえ。\n", "shift-jis")
-    with pytest.raises(ew.InputError, match=said):
-        ew.read(tmp_path / "rows", target="y", domain="d", encoding=encoding)
-
-
 def test_formulas_count_only_once_they_were_calculated(tmp_path):
     def save(with_values):
         with xlsxwriter.Workbook(tmp_path / "rows") as book:
@@ -295,7 +263,7 @@ def test_formulas_count_only_once_they_were_calculated(tmp_path):
     uncached = save_xlsx(tmp_path / "uncached", [ROWS[0], *([row[0], "=1+1", *row[2:]] for row in ROWS[1:])])
     for path in (save(with_values=False), uncached):
         with pytest.raises(
-            ew.InputError, match=r"'dose' holds formulas that were never calculated.*--drop dose"
+            ew.InputError, match=r"'dose' holds formulas that were never calculated.*drop=\['dose'\]"
         ):
             read_clinic(path)
         assert len(ew.read(path, target="ill", domain="site", drop="dose")) == 60

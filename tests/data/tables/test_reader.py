@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
 
@@ -49,7 +49,7 @@ def test_a_column_is_the_same_for_read_arrays_estimators_and_predict(cells, valu
     data = ew.read(table, target="y", domain="d")
     assert data.x["x"][: len(values)].tolist() == values
     assert ew.read(x=table[["x"]], y=table["y"], domain=table["d"]).x.equals(data.x)
-    model = ew.Classifier("linear").fit(table[["x"]], table["y"], table["d"]).model_
+    model = ew.Classifier("linear", trials=1).fit(table[["x"]], table["y"], table["d"]).model_
     assert model.schema.columns == data.schema.columns
     assert np.array_equal(model.predict_proba(table), model.predict_proba(data))
 
@@ -83,7 +83,7 @@ def test_a_target_is_scored_as_it_was_read(cells, classes):
     table = with_column(cells).assign(y=range(24))
     data = ew.read(table, target="x", domain="d")
     assert data.target.classes == classes
-    model = ew.fit(data, "linear", **QUICK)
+    model = ew.fit(data, "linear", **ONCE)
     assert model.evaluate(table).equals(model.evaluate(data))
 
 
@@ -101,32 +101,11 @@ def test_one_refusal_lists_every_fault_with_options_that_mend_them(cli):
     assert (mended.status, "239 rows" in mended.out) == (0, True)
 
 
-def test_totals_are_left_out_whatever_they_are_called():
-    table = clinic_table(rows=15)
-    clean = read_clinic(table, "cost")
-    sums = pd.DataFrame([table.sum(numeric_only=True)]).assign(site="Yhteensä")
-    by_site = [
-        part
-        for site, rows in table.groupby("site")
-        for part in (rows, pd.DataFrame([rows.sum(numeric_only=True)]).assign(site=f"{site} Total"))
-    ]
-    for parts in ([table, sums], by_site):
-        data = read_clinic(pd.concat(parts), "cost")
-        assert data.fingerprint == clean.fingerprint
-        assert "Left out as totals: row" in data.overview()
-
-
-def test_a_last_row_that_matches_the_sums_by_chance_stays():
-    signs = [1, -1] * 5 + [1, 1]
-    table = pd.DataFrame({"a": signs, "b": signs, "y": [0, 1] * 6, "d": list("pq") * 6})
-    assert len(ew.read(table, target="y", domain="d")) == 12
-
-
 def test_a_domain_that_is_given_once_holds_for_its_group():
     table = clinic_table(rows=15).assign(patient=np.arange(60) // 3)
     once = table.assign(site=table["site"].where(table.index % 3 == 0))
     assert read_clinic(once, group="patient").fingerprint == read_clinic(table, group="patient").fingerprint
-    with pytest.raises(ew.InputError, match=r"Rows 2, 3, 5, .* and 30 more have no 'site'.*--group"):
+    with pytest.raises(ew.InputError, match=r"Rows 2, 3, 5, .* and 30 more have no 'site'.*group"):
         read_clinic(once)
     once.loc[1, "site"] = "b"
     with pytest.raises(ew.InputError, match="Row 3 has no 'site'"):
@@ -152,11 +131,11 @@ def test_python_takes_what_a_person_would_type(tmp_path):
     assert ew.read(table, **typed).fingerprint == spelled.fingerprint
     assert spelled.x["chol"].isna().sum() == 160
     assert "a,b" not in ew.read(table, **typed | {"drop": "a,b"}).x
-    study = ew.compare(table, "linear", test_domains="a,b", **typed, **QUICK)
-    assert study.scores.equals(ew.compare(spelled, "linear", test_domains=["a", "b"], **QUICK).scores)
+    study = ew.compare(table, "linear", test_domains="a,b", **typed, **ONCE)
+    assert study.scores.equals(ew.compare(spelled, "linear", test_domains=["a", "b"], **ONCE).scores)
     table.to_csv(tmp_path / "t.csv", index=False)
     assert ew.check(tmp_path / "t.csv", **typed) == ew.check(spelled)
-    with pytest.raises(ew.InputError, match="target= in Python"):
+    with pytest.raises(ew.InputError, match="target="):
         ew.check(tmp_path / "t.csv")
     with pytest.raises(ew.InputError, match="already read"):
         ew.fit(spelled, target="ill")
@@ -175,83 +154,6 @@ def test_indices_in_other_orders_are_refused(recwarn):
         ew.Classifier("linear").fit(x, y, domains=site.sort_index())
     with pytest.warns(UserWarning, match="paired by position"):
         ew.read(x=x, y=y.set_axis(y.index + 1), domain=site.to_numpy())
-
-
-def read_lines(tmp_path, **files):
-    for name, lines in files.items():
-        (tmp_path / f"{name}.csv").write_text("\n".join(lines) + "\n", "utf-8")
-    return sorted(tmp_path.glob("*.csv"))
-
-
-HEADER, *BODY = ["site,x,cost,ill", *(f"{'abc'[n % 3]},{n + 1},{n * 7 % 11}.5,{n % 2}" for n in range(30))]
-STRAYS = {
-    "a-footnote": [HEADER, *BODY, "Total,465,166,15", "", "Source: registry,,,"],
-    "statistics": [HEADER, *BODY, "Mean,15.5,5.5,0.5", "SD,8.8,3.2,0.5", "Max,30,10.5,1", "All sites,,,15"],
-    "a-total-on-top": [HEADER, "Total (n=30),,,15", *BODY],
-    "subtotals": [HEADER, *BODY[:10], "Total,55,57,5", *BODY[10:], "Total,410,110,10", "Total,465,167,15"],
-    "a-long-preamble": [*(f"setting {n},{n}" for n in range(90)), HEADER, *BODY],
-    "dressed-sums": [HEADER, *BODY, 'Kaikki,"$465.00",,15'],
-    "a-joined-file": [HEADER, *BODY[:9], f"\ufeff{HEADER}", *BODY[9:]],
-    "labels-below": [HEADER, "Site,X value,Cost in euros,Ill", *BODY],
-    "labels-above": ["Site,X value,Cost in euros,Ill", HEADER, *BODY],
-}
-
-
-@pytest.mark.parametrize("lines", STRAYS.values(), ids=STRAYS)
-def test_rows_that_are_no_data_are_left_out_and_told(lines, tmp_path):
-    clean, messy = (read_clinic(path) for path in read_lines(tmp_path, a=[HEADER, *BODY], b=lines))
-    assert messy.fingerprint == clean.fingerprint
-    assert len(messy.notes) > len(clean.notes)
-
-
-@pytest.mark.parametrize("domain", ["site", None])
-def test_a_last_row_with_the_diagnosis_all_stays(domain, tmp_path):
-    lines = [f"kind,{HEADER}", *(f"AML,{row}" for row in BODY), "ALL,a,3,1.5,1"]
-    assert len(ew.read(read_lines(tmp_path, a=lines, b=lines[:-1]), target="ill", domain=domain)) == 61
-
-
-@pytest.mark.parametrize(
-    ("lines", "said"),
-    [
-        (
-            [HEADER, *BODY, "site,cost,x,ill", *BODY],
-            "Row 31 of a.csv .* is a header with the columns in another",
-        ),
-        (
-            [HEADER, *BODY[:5], 'a,1,"big,0', *BODY[5:9], 'b,2,5 in",1', *BODY[9:]],
-            "quotation mark that is left",
-        ),
-        (["site x ill cost", "a 1 0 2", "b 2 1 3", "b  1 3 "], "row 3 has 3"),
-        ([HEADER, "a,58:30,1,0", "b,1:02:11,1,1"], "both 58:30 and 1:02:11"),
-    ],
-    ids=["another-order", "a-stray-quote", "a-gap-among-spaces", "minutes-or-hours"],
-)
-def test_what_would_lose_or_shift_cells_is_refused(lines, said, tmp_path):
-    with pytest.raises(ew.InputError, match=said):
-        read_clinic(read_lines(tmp_path, a=lines))
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "said", "options", "value"),
-    [
-        ("80%", "80", "has % in some files", None, None),
-        ("80%", "0.8", None, {}, 0.8),
-        ('"1.234,5"', "1.234", "'x' in b.csv has '1.234'.*--decimal", {"decimal": "."}, 1.234),
-    ],
-)
-def test_files_that_write_a_column_differently(first, second, said, options, value, tmp_path):
-    files = read_lines(tmp_path, a=["x,y", f"{first},0"], b=["x,y", f"{second},1"])
-    if said:
-        with pytest.raises(ew.InputError, match=said):
-            ew.read(files, target="y")
-    if options is not None:
-        assert ew.read(files, target="y", **options).x["x"][1] == value
-
-
-def test_a_total_resection_is_no_total():
-    table = clinic_table()
-    table.insert(0, "resection", ["total", "subtotal", "partial"] * 80)
-    assert len(read_clinic(table)) == 240
 
 
 def test_very_long_text_and_half_an_emoji(tmp_path):

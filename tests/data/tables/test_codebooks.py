@@ -3,7 +3,9 @@
 import io
 import json
 import multiprocessing
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,22 @@ import pyreadstat
 import pytest
 
 import elsewhere as ew
+from elsewhere.data.tables import statistical
+
+
+@pytest.fixture(autouse=True)
+def _read_in_this_process(monkeypatch):
+    """Starting a process for each file would take most of the time. The test of a pool still does so."""
+
+    def run(command, input, **_):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(input)))
+            patch.setattr(sys, "stdout", SimpleNamespace(buffer=(out := io.BytesIO())))
+            exec(command[-1], {})
+        return SimpleNamespace(returncode=0, stdout=out.getvalue(), stderr=b"")
+
+    monkeypatch.setattr(statistical, "subprocess", SimpleNamespace(run=run))
+
 
 ROWS = 120
 RNG = np.random.default_rng(0)
@@ -180,7 +198,7 @@ def test_the_class_coded_1_is_the_event(tmp_path):
 
 def test_a_stray_code_in_the_target_is_no_class_unless_the_user_says_so(tmp_path):
     file = save(tmp_path / "a.dta", {"outcome": {1: "granted", 2: "refused"}}, outcome=first(SMOKE, 7))
-    with pytest.raises(ew.InputError, match="--na outcome=7"):
+    with pytest.raises(ew.InputError, match="outcome=7"):
         read(file)
     assert read(file, na="outcome=7").target.classes == ("granted", "refused")
     assert len(read(file, task="classification").target.classes) == 3

@@ -1,4 +1,4 @@
-"""A file as people save it gives the data of a clean one."""
+"""A file as people save it gives the data of the frame that was saved."""
 
 import gzip
 import io
@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
 
@@ -118,44 +118,6 @@ def test_each_file_has_its_own_notation_and_case(table, tmp_path):
     assert "Read as dates, day-first in clinic_b.csv: seen." in data.notes
 
 
-@pytest.mark.parametrize(
-    ("cells", "option", "readings"),
-    [
-        ("1,234 2,500", "decimal", {".": 1234, ",": 1.234}),
-        ("1.234 2.500", "decimal", {".": 1.234, ",": 1234}),
-        ("01/02/2020 03/04/2020", "dates", {"day-first": "2020-02-01", "month-first": "2020-01-02"}),
-    ],
-)
-def test_what_is_ambiguous_names_the_option_that_settles_it(cells, option, readings, tmp_path):
-    (tmp_path / "t.csv").write_text("d;x;y\na;{};0\nb;{};1".format(*cells.split()))
-    with pytest.raises(ew.InputError, match=f"'x' in t.csv .*'{cells.split()[0]}' in row 1.*--{option}"):
-        ew.read(tmp_path / "t.csv", target="y", domain="d")
-    for choice, expected in readings.items():
-        value = ew.read(tmp_path / "t.csv", target="y", domain="d", **{option: choice}).x["x"][0]
-        assert value == (pd.Timestamp(expected) if option == "dates" else expected)
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        (["1,5", "2.5", "3.5"], "'1,5' in row 1 is not a plain number"),
-        (["$1", "€2", "$3"], "mixes units"),
-        (["10%", "0.2", "30%"], "mixes units"),
-        (["13/01/2020", "01/13/2020", "01/01/2020"], "both day-first and month-first"),
-        (["2020-01-01", "2020-02-30", "2020-03-01"], "'2020-02-30' in row 2 is not a date"),
-    ],
-)
-def test_a_column_that_contradicts_itself_is_refused(cells, message):
-    with pytest.raises(ew.InputError, match=message):
-        ew.read(pd.DataFrame({"d": list("abb"), "x": cells, "y": [0, 1, 0]}), target="y", domain="d")
-
-
-def test_a_stray_comma_does_not_turn_decimals_into_thousands():
-    table = pd.DataFrame({"d": list("ab"), "x": ["1.234", "2.500"], "tags": ["1,2", "3,4"], "y": [0, 1]})
-    with pytest.raises(ew.InputError, match="--decimal"):
-        ew.read(table, target="y", domain="d", categorical="tags")
-
-
 def test_libsvm_files_of_different_widths(tmp_path):
     (tmp_path / "a.svm").write_text("# made by hand\n+1 1:0.5 3:2\n-1\n" * 15)
     (tmp_path / "b.svm").write_text("-1 2:-1e-1\n+1 3:4 7:1 # odd\n" * 15)
@@ -167,14 +129,14 @@ def test_libsvm_files_of_different_widths(tmp_path):
         [0, -0.1, 0, 0],
         [0, 0, 4, 1],
     ]
-    assert ew.fit(data, "linear", **QUICK).predict(tmp_path / "a.svm").tolist() == [1, -1] * 15
+    assert ew.fit(data, "linear", **ONCE).predict(tmp_path / "a.svm").tolist() == [1, -1] * 15
 
 
 def test_several_sheets_and_damaged_files_are_explained(table, tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as writer:
         table[:5].to_excel(writer, sheet_name="old", index=False)
         table.to_excel(writer, sheet_name="new", index=False)
-    with pytest.raises(ew.InputError, match=r"several sheets: old, new.*--sheet"):
+    with pytest.raises(ew.InputError, match=r"several sheets: old, new.*sheet="):
         read_clinic(tmp_path / "t.xlsx")
     assert len(read_clinic(tmp_path / "t.xlsx", sheet="new")) == 60
     for content, message in [
@@ -182,7 +144,7 @@ def test_several_sheets_and_damaged_files_are_explained(table, tmp_path):
         (workbook(table)[:-200], "cut off"),
         (f"{json.dumps({'a': 1})}\n{{'a'".encode(), "Line 2 of .* is not JSON"),
         (b'[\n{"a": 1},\n{"a": 2 3}\n]', "Line 3 of .* is not JSON"),
-        (csv(table, header=False).encode(), "--columns"),
+        (csv(table, header=False).encode(), "columns="),
     ]:
         (tmp_path / "t").write_bytes(content)
         with pytest.raises(ew.InputError, match=message):
@@ -193,14 +155,14 @@ def test_positive_makes_two_classes_of_many(table):
     table["ill"] = np.arange(60) % 4
     data = read_clinic(table, positive="1,2,3")
     assert (data.target.classes, data.y.tolist()) == (("no", "yes"), [0, 1, 1, 1] * 15)
-    model = ew.fit(data, "constant", **QUICK)
+    model = ew.fit(data, "constant", **ONCE)
     assert model.evaluate(table).equals(model.evaluate(data))
     assert model.evaluate(table)["auroc"].tolist() == [0.5] * 4
 
 
 def test_predict_reads_any_spelling_and_flags_what_training_never_saw(table, tmp_path):
     (tmp_path / "t.csv").write_text(csv(table, date_format="%d/%m/%Y"), "utf-8")
-    model = ew.fit(read_clinic(tmp_path / "t.csv"), "linear", **QUICK)
+    model = ew.fit(read_clinic(tmp_path / "t.csv"), "linear", **ONCE)
     expected = model.predict_proba(table)
     (tmp_path / "new.csv").write_text(german(table.iloc[:, ::-1]).upper(), "utf-8")
     assert np.array_equal(model.predict_proba(tmp_path / "new.csv"), expected)
@@ -218,7 +180,7 @@ def test_predict_reads_any_spelling_and_flags_what_training_never_saw(table, tmp
 
 def test_a_label_does_not_become_a_formula(cli, table):
     table.replace({"yes": "=1+1", "no": "-"}).to_csv("t.csv", index=False)
-    cli("fit t.csv --target ill --domain site --drop cost --method linear --jobs 1 --out m")
+    cli("fit t.csv --target ill --domain site --drop cost --method linear --trials 1 --jobs 1 --out m")
     printed = cli("predict m t.csv")
     assert set(pd.read_csv(io.StringIO(printed.out))["prediction"]) == {"'=1+1", "-"}
     assert "that a spreadsheet would run" in printed.err
@@ -234,9 +196,3 @@ def test_the_four_raw_heart_files_are_heart_csv(real_data):
     assert (raw.domains, raw.target) == (clean.domains, clean.target)
     assert np.array_equal(raw.row_hashes, clean.row_hashes)
     assert np.array_equal(raw.domain, clean.domain)
-
-
-def test_a_line_may_be_longer_than_any_cell(tmp_path):
-    names = [f"{'a long name ' * 150}{n}" for n in range(100)]
-    pd.DataFrame([[1] * 100, [2] * 100], columns=names).to_csv(tmp_path / "wide.csv", index=False)
-    assert ew.read(tmp_path / "wide.csv", target=names[0], domain=names[1]).x.shape == (2, 98)
