@@ -17,11 +17,11 @@ import elsewhere as ew
 from elsewhere.core.inputs import as_floats
 from elsewhere.features.backbones import image_models
 from elsewhere.neural.trainer import Training
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.dispatch import UNIT_SECONDS
 from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit, stretch
+from elsewhere.study.search.plan import Plan
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
 BARE = {"emphasis": 1, "shift": 0, "checkpoints": 1}
@@ -69,7 +69,7 @@ def pauses(options: Namespace) -> Iterator[str]:
             settings={"batch_size": 4, "checkpoints": 1000},
             **options_of_plan,
         )
-        prepared, folder = plan.prepare(Split(("0",), 0), "encoded"), RunFolder(Path(name))
+        prepared, folder = plan.splitter.prepare(Split(("0",), 0), "encoded"), RunFolder(Path(name))
 
         def pause() -> Outcome:
             unit = WorkUnit({"key": plan.methods[0]}, 999, True, folder.read_snapshot("stack"), 0)
@@ -94,7 +94,7 @@ def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, p
         data, methods="erm", trials=1, seed=0, test_domains=["0"], settings=BARE, **unset | network
     )
     plan.embed("cuda", None, False)
-    prepared, erm = plan.prepare(Split(("0",), 0), "encoded"), plan.methods[0]
+    prepared, erm = plan.splitter.prepare(Split(("0",), 0), "encoded"), plan.methods[0]
 
     def training(device: str, steps: int) -> Training:
         trial = erm.learner.method, erm.learner.recipe.fix({"steps": steps + 1}), 0

@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader, TensorDataset
 import elsewhere as ew
 from elsewhere.core.inputs import as_floats
 from elsewhere.neural.networks import encoders
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.trials import MAJOR, Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
 from perf import peers
 from perf.timing import OURS, PEER, PLAIN, compared, in_turn, seconds, spread
 
@@ -119,9 +120,14 @@ def _trial(
         "test_domains": [held_out],
     }
     plan = Plan.of(data, methods="erm", metric=None, selection=None, trials=1, **given)
-    unit, outcomes = WorkUnit({"erm": plan.methods[0]}, plan.last_checkpoint, True, None, np.inf), []
+    unit, outcomes = (
+        WorkUnit({"erm": plan.methods[0]}, PlannedWork(plan).last_checkpoint, True, None, np.inf),
+        [],
+    )
     taken = seconds(
-        lambda: outcomes.append(run_unit(plan.prepare(Split((held_out,), 0), "encoded"), unit, "cpu"))
+        lambda: outcomes.append(
+            run_unit(plan.splitter.prepare(Split((held_out,), 0), "encoded"), unit, "cpu")
+        )
     )
     return taken, outcomes[0], outcomes[0].records[0].best(plan.metric).scores[MAJOR][held_out].metric
 

@@ -10,9 +10,10 @@ from torch.nn import functional
 from elsewhere.features.examples import Examples
 from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.trainer import Training, describe
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.trials import Split, Trial
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
 from perf.tables import table
 from perf.timing import OURS, PLAIN, compared, in_turn, seconds
 
@@ -25,9 +26,9 @@ def measure(options: Namespace) -> Iterator[str]:
     for method, hidden in CASES:
         settings = {"hidden": hidden} | ({"objective": "minimax"} if method == "iib" else {})
         plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
-        examples = plan.prepare(Split((), 0), "encoded").examples
+        examples = plan.splitter.prepare(Split((), 0), "encoded").examples
         trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]
-        stacks = [job.trials for job in stacked(plan, trials, [TRIALS])]
+        stacks = [job.trials for job in stacked(PlannedWork(plan), trials, [TRIALS])]
         contenders = {
             OURS: partial(ours, stacks, examples),
             "one by one": partial(ours, [[trial] for trial in trials], examples),

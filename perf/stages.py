@@ -20,7 +20,6 @@ from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.model import Member, Pipeline
 from elsewhere.model.stages import Intervals, Stage, Threshold, find_stage
 from elsewhere.model.stages.site_terms import moved
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.run_folder import RunFolder
@@ -29,6 +28,8 @@ from elsewhere.study.execution.units import WorkUnit, run_unit
 from elsewhere.study.results import new_site
 from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.runner import Runner
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
 from elsewhere.targets import Target
 from elsewhere.targets.metrics import loss_for
 from perf import real_tables
@@ -86,7 +87,7 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
     threshold = "sensitivity=0.9" if len(data.target.classes) == 2 else None
     plan = Plan.of(data, metric=entry["metric"], seed=0, test_domains=(), threshold=threshold, **defaults)
     folder = RunFolder(options.keep / ("full" if options.full else "") / entry["name"] / OURS / "run")
-    with open_executor(plan, 1, "cpu") as executor:
+    with open_executor(PlannedWork(plan), 1, "cpu") as executor:
         return Runner(plan, folder, executor, False, time.monotonic()).test()[0]
 
 
@@ -169,11 +170,11 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
         chosen = held_out.entry("recommended", fold, 0)
         for labels in REFITTED_LABELS:
             for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, REFITTED_DRAWS)):
-                rows = np.sort(np.r_[plan.links.training(fold.held_out, 0), site.rows[local]])
+                rows = np.sort(np.r_[plan.design.links.training(fold.held_out, 0), site.rows[local]])
                 preprocessor, members = Preprocessor.fit(plan.encoding.featurizers, columns, data, rows), []
                 final = PreparedSplit(
                     Split((), 0, refit=True),
-                    plan.seed_of(0),
+                    plan.design.seed_of(0),
                     None,
                     preprocessor.coder,
                     plan.metric,

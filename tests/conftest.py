@@ -104,7 +104,7 @@ def table():
 def _bare_training(monkeypatch):
     """No calibration, and no further runs for the saved model's stages."""
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: Calibration())
-    monkeypatch.setattr("elsewhere.study.design.plan.MOST_GROUPS_FOR_STAGES", 0)
+    monkeypatch.setattr("elsewhere.study.design.economy.MOST_GROUPS_FOR_STAGES", 0)
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from elsewhere.neural.recipe import Recipe
 from elsewhere.neural.sampling import Sampler
 from elsewhere.neural.stacking import Stack, Trainee
 from elsewhere.neural.trainer import Training, describe
-from elsewhere.study.design.plan import Plan
+from elsewhere.study.design.options import Options
+from elsewhere.study.search.plan import Plan
 from elsewhere.targets import Classification, Regression
 
 QUICK = {"trials": 2, "steps": 10, "jobs": 1, "progress": False}
@@ -67,8 +68,8 @@ def read_clinic(table, target="ill", **options):
 
 
 def plan_of(data, methods, **options):
-    defaults = dict.fromkeys(["metric", "selection", "steps", "settings", "encoder"])
-    return Plan.of(data, methods=methods, **defaults | {"trials": 2, "seed": 0, "test_domains": ()} | options)
+    usual = {"methods": methods, "trials": 2, "ordered": False, "progress": False}
+    return Plan.of(data, Options(**usual | options))
 
 
 def preprocessor_of(data, rows=None):

@@ -21,10 +21,10 @@ REQUIRED = "!"
 def current():
     """For each name, its words: `name` may be given, `name@0` also in that place, and `name!` must be."""
     surface = {"metrics": set(METRICS), "selections": set(SELECTIONS), **dict(_python()), **dict(_commands())}
-    for kind in catalogue.Kind:
+    for kind in catalogue.Topic:
         surface[f"list {kind}"] = {
             entry["name"] + choice
-            for entry in catalogue._entries(kind)
+            for entry in catalogue.entries(kind)
             for choice in ["", *(f"={choice}" for choice in entry.get("choices", ()))]
         }
     return surface

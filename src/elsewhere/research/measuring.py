@@ -20,14 +20,15 @@ from elsewhere.features.examples import SMALL_ENCODERS
 from elsewhere.neural.neural_learner import NeuralLearner
 from elsewhere.research.sweeps import Sweep
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
-from elsewhere.study.design.plan import Plan, identity_of
 from elsewhere.study.execution.dispatch import SHARE_TRAINED_ON, Dispatcher, Job, Tell, stacked
 from elsewhere.study.execution.executors import Executor
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import open_trials
 from elsewhere.study.execution.trials import Candidate, CheckpointScores, Record, Trial
 from elsewhere.study.search.inner_predictions import scores_at
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Choice, Field
+from elsewhere.study.search.workload import PlannedWork, identity_of
 
 STUDIES = "studies"
 TIMING_SECONDS = 0.1
@@ -77,8 +78,8 @@ class Measurement:
     def run(self, title: str) -> dict[str, Measured]:
         """Train the trials that the folder lacks, and return what each method scored."""
         plan, sweep, place = self.plan, self.sweep, self.place
-        with open_executor(plan, place.jobs, place.device, place.ray) as executor:
-            plan.embed(place.device, place.ray, place.progress)
+        with open_executor(PlannedWork(plan), place.jobs, place.device, place.ray) as executor:
+            plan.splitter.embed("auto" if place.ray else place.device, place.progress)
             entrants = sweep.entrants(plan)
             self._train(entrants, executor, title)
             if not sweep.searched:
@@ -107,7 +108,7 @@ class Measurement:
                 # Experiments that make the same comparison share its trials.
                 path = self.place.out / STUDIES / digest(identity_of(plan))
                 with open_trials(path, self.place.out) as folder:
-                    dispatcher = Dispatcher(plan, folder, executor)
+                    dispatcher = Dispatcher(PlannedWork(plan), folder, executor)
                     dispatcher.run(dispatcher.jobs(part), tell_part)
                 self.records |= dispatcher.records
 
@@ -122,7 +123,7 @@ class Measurement:
             def tell_part(share: float, done: int = done) -> None:
                 tell((done + share) / len(repeats))
 
-            seed = self.plan.seed_of(repeat) if repeat else self.plan.seed
+            seed = self.plan.design.seed_of(repeat) if repeat else self.plan.design.seed
             plan = replace(
                 self.plan, encoding=replace(self.plan.encoding, data=self.sweep.data(None, seed, False))
             )
@@ -204,7 +205,8 @@ class SweepTimer:
         devices = choose_devices(self.device, plan.problem.encoder not in SMALL_ENCODERS)
         workers = (self.jobs or loky.cpu_count()) if devices == ["cpu"] else len(devices)
         seconds = sum(
-            self._seconds(sweep, plan, job, devices[0]) for job in stacked(plan, trials, [plan.trials])
+            self._seconds(sweep, plan, job, devices[0])
+            for job in stacked(PlannedWork(plan), trials, [plan.trials])
         )
         return Estimate(len(trials), seconds / workers)
 
@@ -245,7 +247,8 @@ class SweepTimer:
 
 def _step_seconds(plan: Plan, job: Job, device: str, **settings: int) -> float:
     """Return the median time of a job's training step."""
-    prepared, endless = plan.prepare(*job.rows), {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings}
+    prepared = plan.splitter.prepare(*job.rows)
+    endless = {"steps": 10**9, "checkpoints": 1, "emphasis": 1, **settings}
     trials = [(trial.candidate.learner.fix(endless), trial.candidate.number) for trial in job.trials]
     with job.learner.computing(1, device):
         run = job.learner.start(trials, prepared.examples, prepared.seed, device)

@@ -15,8 +15,9 @@ from elsewhere.data.rows import take
 from elsewhere.neural.methods import Method
 from elsewhere.research.paper_variants import bottleneck
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
-from elsewhere.study.design.plan import Plan
+from elsewhere.study.design.options import Options
 from elsewhere.study.execution.trials import Candidate
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Field
 
 SMOKE_ROWS = 40
@@ -84,16 +85,13 @@ class Sweep:
         if self.generated and (stand_in := BENCHMARKS[self.benchmark].stand_in):
             return stand_in(False, **self.options)
         data = benchmark(self.benchmark, data_dir=data_dir, seed=seed, progress=progress, **self.options)
-        if data.protocol and self.finetune:
-            data = replace(data, protocol=replace(data.protocol, tunes_as_domainbed=True))
         return data if self.most_rows is None else thinned(data, self.most_rows)
 
     def plan(self, data: Data, seed: int, encoder: nn.Module | None = None) -> Plan:
         """Return the plan that runs the sweep on some data. `encoder` stands in for a pretrained network."""
         # Holding out every pair of many domains would take a smoke test minutes.
         is_abridged = self.generated and self.selection == LEAVE_ONE_OUT and len(data.domains) > 3
-        plan = Plan.of(
-            data,
+        options = Options(
             methods=self.methods,
             metric=self.metric,
             selection=self.selection,
@@ -101,14 +99,13 @@ class Sweep:
             trials=self.trials,
             repeats=self.seeds,
             seed=seed,
-            steps=None,
             settings=self.settings,
             encoder=encoder or self.encoder,
             finetune=None if encoder else self.finetune,
+            keep_samples=False,
+            domainbed_framing=bool(self.finetune) and not self.generated,
         )
-        return replace(
-            plan, stages=(), keeps_samples=False, probe=bottleneck if self.probes_entropy else None
-        )
+        return replace(Plan.of(data, options), stages=(), probe=bottleneck if self.probes_entropy else None)
 
     def entrants(self, plan: Plan) -> Field:
         """Return the candidates of each fold, for the seeds that search."""

@@ -91,14 +91,16 @@ def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_th
 
 
 def embed_photos(out, shelf):
-    plan_of(data := ew.read(shelf / "photos"), "linear", encoder=str(shelf / "net")).embed("cpu", None, False)
+    plan_of(data := ew.read(shelf / "photos"), "linear", encoder=str(shelf / "net")).splitter.embed(
+        "cpu", False
+    )
     return data
 
 
 def embed_texts(out, shelf):
     data = read_notes(notes_table())
     with mock.patch.object(language, "BLOCK", 32):
-        plan_of(data, "linear", encoder=str(shelf / "net")).embed("cpu", None, False)
+        plan_of(data, "linear", encoder=str(shelf / "net")).splitter.embed("cpu", False)
     return data
 
 

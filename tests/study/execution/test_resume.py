@@ -114,7 +114,7 @@ def test_changed_data_is_noticed_in_an_unfinished_run(table, tmp_path, steps):
 
 def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, units, monkeypatch):
     monkeypatch.setattr(
-        "elsewhere.study.design.plan.MOST_CROSS_VALIDATED_ROWS", 0
+        "elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0
     )  # a random split of one part
     study = {"data": read_clinic(table), "methods": "linear,erm", "out": tmp_path, **ONE_FOLD}
     seen = set()

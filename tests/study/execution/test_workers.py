@@ -18,12 +18,13 @@ from elsewhere.study.execution import placement
 from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.executors import Shared
 from elsewhere.study.execution.trials import Split, Trial
+from elsewhere.study.search.workload import PlannedWork
 
 
 def stack_sizes(table, ends=(), **options):
     plan = plan_of(read_clinic(table), "erm", **options)
     trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0]["erm"]]
-    return [len(job.trials) for job in stacked(plan, trials, ends)]
+    return [len(job.trials) for job in stacked(PlannedWork(plan), trials, ends)]
 
 
 def test_trials_stack_only_where_that_is_faster(table):
@@ -43,7 +44,7 @@ def test_each_split_is_preprocessed_once(table, monkeypatch):
 @pytest.mark.usefixtures("_bare_training")
 def test_a_held_out_domain_is_scored_at_two_checkpoints_at_most(table, monkeypatch):
     monkeypatch.setattr(
-        "elsewhere.study.design.plan.MOST_CROSS_VALIDATED_ROWS", 0
+        "elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0
     )  # a random split of one part
     sizes, outputs = Counter(), FittedNetwork.outputs
     monkeypatch.setattr(FittedNetwork, "outputs", lambda self, x: sizes.update([len(x)]) or outputs(self, x))
@@ -57,7 +58,7 @@ def test_a_huge_domain_is_sampled_to_choose_by_and_whole_to_test_on(table, monke
     monkeypatch.setattr("elsewhere.study.design.splitter.MOST_INNER_ROWS", 30)
     plan = plan_of(read_clinic(table), "erm")
     sample, whole = (
-        plan.prepare(Split(held_out, 0), "encoded").held_out for held_out in [("a", "b"), ("a",)]
+        plan.splitter.prepare(Split(held_out, 0), "encoded").held_out for held_out in [("a", "b"), ("a",)]
     )
     assert (len(sample.y), len(whole.y)) == (2 * 30, 60)
     share = whole.y[whole.scored["major"].places].mean()

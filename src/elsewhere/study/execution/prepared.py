@@ -202,6 +202,3 @@ def _standard_errors(scores: Array) -> Array:
     deviations = scores - (np.nansum(scores, 1) / count.clip(1))[:, None]
     errors: Array = np.sqrt(np.nansum(deviations**2, 1) / (count * (count - 1)).clip(1))
     return errors
-
-
-Part = ScoredPart  # SHIM

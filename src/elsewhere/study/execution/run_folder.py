@@ -34,25 +34,11 @@ from elsewhere.study.execution.trials import Record, Trial
 from elsewhere.study.execution.units import Snapshot
 
 RUN_FILE, SUMMARY_FILE, MODEL = "run.json", "summary.json", "model"
-FINGERPRINTS = ("data", "time")  # their values would tell a reader nothing
+FINGERPRINTS = ("data", "time", "weights")  # their values would tell a reader nothing
 LOCK_FILE = ".lock"
 DECISIONS_FILE, TRIALS, OUTPUTS, SNAPSHOTS = "decisions.json", "trials", "outputs", "snapshots"
 COMMAND_FILE, OTHER_SELECTIONS = "command.txt", "selections"
 PREDICTIONS_FILE, TRIALS_FILE, SHARDS, WEIGHTS = "predictions.parquet", "trials.parquet", "shards", "weights"
-
-
-def encoder_of(path: Path) -> str:
-    """That of the study in a run folder, as its report names it, or "" if there is none."""
-    with suppress(OSError, InputError, KeyError, TypeError):
-        return str(read_json_with_format(path / RUN_FILE)[0]["study"]["encoder"])
-    return ""
-
-
-def is_of_format_1(path: Path) -> bool:
-    """Whether a folder holds a run of release 0.1."""
-    with suppress(OSError, InputError):
-        return read_json_with_format(path / RUN_FILE)[1] == 1
-    return False
 
 
 @dataclass(frozen=True)
