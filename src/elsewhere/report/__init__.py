@@ -1,1 +1,1 @@
-"""A study's summary, for people to read."""
+"""A `Summary` in words, tables and plots: for a terminal, a page, a notebook, a paper or a spreadsheet."""

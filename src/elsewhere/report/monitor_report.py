@@ -1,16 +1,15 @@
 """The findings of `monitor`, as text and as a page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import remove_drafts_of, write_text
 from elsewhere.core.phrasing import without_quotes
-from elsewhere.core.types import Json
-from elsewhere.model.monitoring.messages import WITHHELD
-from elsewhere.report import page as html
-from elsewhere.report import wording
+from elsewhere.model.monitoring.messages import WITHHELD, Departure
+from elsewhere.report import page, wording
 from elsewhere.report.plots import Axis
 
 NOTHING = "No findings: these rows differ from the training sites no more than those did from each other."
@@ -18,32 +17,13 @@ MARK = '<meta name="generator" content="elsewhere monitor">'
 LEFT, RIGHT = 20, 300  # of the axis, in a picture that is 320 wide
 
 
-class Gauge(NamedTuple):
-    """A finding's figure on a line, beside the training sites' range, in the picture's own coordinates."""
-
-    ticks: list[tuple[float, str]]
-    low: float
-    high: float
-    value: float
-
-    @classmethod
-    def of(cls, finding: Json) -> Self:
-        values = *finding["usual"], finding["value"]
-        axis = Axis.around([0, 1] if finding["is_share"] else values, LEFT, RIGHT)
-        ticks = (
-            [(axis(share / 4), f"{share / 4:.0%}") for share in range(5)]
-            if finding["is_share"]
-            else axis.ticks
-        )
-        return cls(ticks, *map(axis, values))
-
-
-def as_text(findings: list[Json]) -> str:
+def as_text(findings: Sequence[Departure]) -> str:
+    """Return the findings as a list for a terminal."""
     return wording.findings(findings) if findings else NOTHING
 
 
 def require_writable(out: Path) -> None:
-    """A scheduled job replaces its last page, and nothing else is replaced."""
+    """Refuse to replace any file but an earlier page of `monitor`, as a scheduled job leaves behind."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--out writes a page, so its name must end in .html, unlike {out}. For JSON, use --json."
@@ -52,10 +32,28 @@ def require_writable(out: Path) -> None:
         raise InputError(f"--out {out} holds something other than a page of monitor. Name a new file.")
 
 
-def write_page(out: Path, findings: list[Json], sources: Sequence[str]) -> None:
+def write_page(out: Path, findings: Sequence[Departure], sources: Sequence[str]) -> None:
     """Write the findings as a page to forward, which holds no figure of a few people."""
-    findings = [finding | {"message": without_quotes(finding["message"])} for finding in findings]
-    gauges = [None if finding["message"].endswith(WITHHELD) else Gauge.of(finding) for finding in findings]
+    findings = [Departure(**each) if isinstance(each, dict) else each for each in findings]  # SHIM
+    findings = [replace(finding, message=without_quotes(finding.message)) for finding in findings]
+    gauges = [None if finding.message.endswith(WITHHELD) else _Gauge.of(finding) for finding in findings]
     values = {"source": listing(sources, 3), "findings": findings, "gauges": gauges}
-    write_text(out, html.template("monitor.html", mark=MARK, nothing=NOTHING, **values))
+    write_text(out, page.template("monitor.html", mark=MARK, nothing=NOTHING, **values))
     remove_drafts_of(out)
+
+
+class _Gauge(NamedTuple):
+    """A finding's figure on a line, beside the training sites' range, in the picture's own coordinates."""
+
+    ticks: list[tuple[float, str]]
+    low: float
+    high: float
+    value: float
+
+    @classmethod
+    def of(cls, finding: Departure) -> Self:
+        """Return the gauge of a finding. That of a share runs from 0% to 100%."""
+        values = *finding.usual, finding.value
+        axis = Axis.around([0, 1] if finding.is_share else values, LEFT, RIGHT)
+        quarters = [(axis(share), f"{share:.0%}") for share in (0, 0.25, 0.5, 0.75, 1)]
+        return cls(quarters if finding.is_share else axis.ticks, *map(axis, values))

@@ -1,23 +1,30 @@
-"""The geometry of small line charts, which the page draws as SVG.
-
-The geometry of a forest plot. Places are in percent of its width, so that it fits any page.
-"""
+"""The geometry of the page's plots, which the templates draw as SVG."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from elsewhere.core.types import Json
-from elsewhere.report.wording import headline
+from elsewhere.study.results.summary import (
+    DecisionCurve,
+    Dependence,
+    Diagnostics,
+    Span,
+    Summary,
+    TrainingCurve,
+)
 
-Point = Sequence[float]
-LEFT, RIGHT, TOP, BOTTOM = 46, 208, 10, 128  # of the plot, in a picture of 220 by 168
-MOST_DOMAINS = 11
+Point = Sequence[float]  # its x and its y come first
+
+LEFT, RIGHT, TOP, BOTTOM = 46, 208, 10, 128  # of a chart's plot, in a picture of 220 by 168
+MOST_DOMAINS = 11  # that get a chart of their calibration
+MOST_LABELLED = 40  # domains, in a forest plot
 
 
 @dataclass(frozen=True)
 class Axis:
+    """A scale that puts the values from `low` to `high` at the places from `start` to `end`."""
+
     low: float
     high: float
     start: int
@@ -25,18 +32,19 @@ class Axis:
 
     @classmethod
     def around(cls, values: Sequence[float], start: int, end: int) -> Self:
+        """Return an axis that holds all the values, with a small margin."""
         low, high = min(values), max(values)
         margin = (high - low) * 0.04 if high - low > 1e-6 * abs(high) else abs(high) * 0.1 or 1
         return cls(low - margin, high + margin, start, end)
 
     def __call__(self, value: float) -> float:
-        """A value's place. One beyond the axis is at its end."""
+        """Return a value's place. A value beyond the axis is put at its end."""
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
         return round(self.start + share * (self.end - self.start), 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """At round numbers, two to six of them."""
+        """Return the places and labels of two to six round numbers."""
         rough = (self.high - self.low) / 5
         unit = 10 ** math.floor(math.log10(rough))
         step = next(factor * unit for factor in (1, 2, 2.5, 5, 10) if factor * unit >= rough)
@@ -46,131 +54,139 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
-    """Points joined by a line, in the picture's own coordinates.
+    """A small chart of points that a line joins, in the data's units.
 
     Attributes:
+        caption: the title of the x axis.
+        span: points that the axes must hold.
         guide: a dashed line, such as where the points should be, or which checkpoint was chosen.
-        bars: each point's interval, as its place across and its two ends.
+        bars: the interval of each point's y.
         rival: a second line, to compare with.
     """
 
     title: str
     caption: str
-    x: Axis
-    y: Axis
-    points: list[tuple[float, float]]
-    guide: list[tuple[float, float]]
-    bars: Sequence[tuple[float, float, float]] = ()
-    rival: Sequence[tuple[float, float]] = ()
+    points: Sequence[Point]
+    span: Sequence[Point]
+    guide: Sequence[Point] = ()
+    bars: Sequence[Span] = ()
+    rival: Sequence[Point] = ()
+
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        """Return the x axis and the y axis, which give places in the picture."""
+        xs, ys = ([point[place] for point in self.span] for place in (0, 1))
+        return Axis.around(xs, LEFT, RIGHT), Axis.around(ys, BOTTOM, TOP)
 
 
-def _chart(
-    title: str,
-    caption: str,
-    points: Sequence[Point],
-    guide: Sequence[Point],
-    span: Sequence[Point],
-    bars: Sequence[Point] = (),
-    rival: Sequence[Point] = (),
-) -> Chart:
-    x, y = Axis.around([p[0] for p in span], LEFT, RIGHT), Axis.around([p[1] for p in span], BOTTOM, TOP)
-
-    def placed(line: Sequence[Point]) -> list[tuple[float, float]]:
-        return [(x(point[0]), y(point[1])) for point in line]
-
-    ends = [(x(point[0]), y(low), y(high)) for point, (low, high) in zip(points, bars, strict=False)]
-    return Chart(title, caption, x, y, placed(points), placed(guide), ends, placed(rival))
-
-
-def calibration(found: Json, are_chances: bool) -> list[Chart]:
-    """All rows, and then the largest domains, on shared axes that end where the points do."""
-    profiles = found["profiles"]
+def calibration(diagnostics: Diagnostics, are_chances: bool) -> list[Chart]:
+    """Return calibration charts for all rows and for the largest domains, on shared axes."""
+    profiles, fits, overall = diagnostics.profiles, diagnostics.calibration, diagnostics.overall_calibration
     largest = sorted(profiles, key=lambda name: -sum(rows for *_, rows in profiles[name]))[:MOST_DOMAINS]
-    shown = [
-        (name, profiles[name], found.get("calibration", {}).get(name, {}).get("bars", ()))
-        for name in profiles
-        if name in largest
-    ]
-    if (overall := found.get("overall_calibration")) and len(profiles) > 1:
-        shown.insert(0, ("all rows", overall["profile"], overall["bars"]))
-    values = [value for _, points, _ in shown for point in points for value in point[:2]]
-    low, high = min(values), max(values)
-    if are_chances:
-        low, high = 0, min(1.25 * high, 1)
+    shown = [(name, profiles[name], fits[name].bars if fits else []) for name in profiles if name in largest]
+    if overall and overall.profile and len(profiles) > 1:
+        shown.insert(0, ("all rows", overall.profile, overall.bars))
+    values = [value for _, bins, _ in shown for each in bins for value in each[:2]]
+    low, high = (0, min(1.25 * max(values), 1)) if are_chances else (min(values), max(values))
     diagonal = [(low, low), (high, high)]
-    return [_chart(name, "predicted", points, diagonal, diagonal, bars) for name, points, bars in shown]
+    return [Chart(name, "predicted", bins, diagonal, diagonal, bars) for name, bins, bars in shown]
 
 
-def decision_curve(curve: Json) -> Chart:
-    """Far below zero there is nothing to learn, so the lines end there."""
-    thresholds, top = curve["thresholds"], max(*curve["model"], *curve["all"], 1e-3)
-    floor, zero = -top / 4, [(0, 0), (thresholds[-1], 0)]
-    model, everyone = (list(zip(thresholds, curve[key], strict=True)) for key in ("model", "all"))
-    last = sum(benefit > floor for benefit in curve["all"])
-    return _chart(
-        "net benefit", "threshold", model, zero, [*zero, (0, top), (0, floor)], rival=everyone[: last + 1]
-    )
+def decision_curve(curve: DecisionCurve) -> Chart:
+    """Return the chart of net benefits. Far below zero there is nothing to learn, so the lines end there."""
+    top = max(*curve.model, *curve.all, 1e-3)
+    floor, zero = -top / 4, [(0, 0), (curve.thresholds[-1], 0)]
+    model, everyone = (list(zip(curve.thresholds, each, strict=True)) for each in (curve.model, curve.all))
+    last = sum(benefit > floor for benefit in curve.all)
+    span = [*zero, (0, top), (0, floor)]
+    return Chart("net benefit", "threshold", model, span, guide=zero, rival=everyone[: last + 1])
 
 
-def shapes(found: Mapping[str, Json]) -> dict[str, Chart]:
-    """Those of numbers, on one axis of predictions so that they can be compared."""
-    predictions = [value for shape in found.values() for value in shape["predictions"]]
+def shapes(by_column: Mapping[str, Dependence]) -> dict[str, Chart]:
+    """Return a chart of the partial dependence on each column of numbers, all with the same y axis."""
+    predictions = [value for shape in by_column.values() for value in shape.predictions]
     charts = {}
-    for name, shape in found.items():
-        if not isinstance(shape["values"][0], str):
-            points = list(zip(shape["values"], shape["predictions"], strict=True))
-            span = [(points[0][0], min(predictions)), (points[-1][0], max(predictions))]
-            charts[name] = _chart(name, name, points, [], span)
+    for name, shape in by_column.items():
+        if xs := [value for value in shape.values if not isinstance(value, str)]:
+            span = [(xs[0], min(predictions)), (xs[-1], max(predictions))]
+            charts[name] = Chart(name, name, list(zip(xs, shape.predictions, strict=True)), span)
     return charts
 
 
-def curves(curve: Json) -> list[Chart]:
-    charts, chosen = [], curve["steps"][curve["chosen"]]
-    for title, values in {"validation loss": curve["loss"], **curve["terms"]}.items():
-        points = list(zip(curve["steps"], values, strict=False))
+def training(curve: TrainingCurve) -> list[Chart]:
+    """Return a chart of a network's validation loss and of each loss term, with the chosen step marked."""
+    charts, chosen = [], curve.steps[curve.chosen]
+    for title, values in {"validation loss": curve.loss, **curve.terms}.items():
+        points = list(zip(curve.steps, values, strict=False))
         guide = [(chosen, min(values)), (chosen, max(values))]
-        charts.append(_chart(title, "step", points, guide, [*points, (0, values[0])]))
+        charts.append(Chart(title, "step", points, [*points, (0, values[0])], guide))
     return charts
 
 
-MOST_LABELLED = 40
+class ForestLine(NamedTuple):
+    """A line of a forest plot: a dot at the score, and a bar for the interval."""
 
-
-class Line(NamedTuple):
     name: str
     score: float | None
-    interval: list[float] | None
+    interval: Span | None
 
 
-class Forest(NamedTuple):
-    """With many domains it `is_dense`: they are sorted by their scores, and have no labels."""
+class ForestPlot(NamedTuple):
+    """Each domain's score, the pooled score, and what to expect at a new domain.
 
-    domains: list[Line]
-    pooled: Line | None
-    expected: Line | None
+    Attributes:
+        axis: gives places in percent of the plot's width, so that it fits any page.
+        is_dense: whether the domains are so many that they are sorted by their scores, and have no labels.
+    """
+
+    domains: list[ForestLine]
+    pooled: ForestLine | None
+    expected: ForestLine | None
     axis: Axis
     is_dense: bool
 
 
-def forest(summary: Json) -> Forest | None:
-    """Return the plot of the headline's scores, or None if no domain has one."""
-    row = headline(summary)
-    intervals = row.get("domain_intervals", {})
-    domains = [
-        Line(name, score, intervals.get(name)) for name, score in row["domains"].items() if score is not None
-    ]
-    if not domains:
+def forest_plot(summary: Summary) -> ForestPlot | None:
+    """Return the forest plot of the headline's scores, or None if no domain has a score."""
+    row = summary.headline_row
+    known = {name: score for name, score in row.domains.items() if score is not None}
+    if not known:
         return None
-    scores, pooled, expected = [line.score or 0 for line in domains], None, None
-    if row.get("pooled"):
-        pooled = Line("pooled", row["pooled"]["score"], row["pooled"]["interval"])
-        expected = Line("a new domain", None, [row["expect"]["low"], row["expect"]["high"]])
-        scores += expected.interval or []
+    domains = [ForestLine(name, score, row.domain_intervals.get(name)) for name, score in known.items()]
+    scores, pooled, expected = list(known.values()), None, None
+    if row.pooled and row.expect:
+        pooled = ForestLine("pooled", row.pooled.score, row.pooled.interval)
+        expected = ForestLine("a new domain", None, [row.expect.low, row.expect.high])
+        scores += [row.expect.low, row.expect.high]
     ends = [end for line in [*domains, pooled] if line for end in line.interval or ()]
     # One tiny domain's interval must not squeeze the others into a dot, so it may run off the plot.
     low, high = min(scores), max(scores)
     reach = max(high - low, abs(high) / 4)
     axis = Axis.around([*scores, *(min(max(end, low - reach), high + reach) for end in ends)], 4, 96)
     if is_dense := len(domains) > MOST_LABELLED:
-        domains.sort(key=lambda line: line.score or 0, reverse=summary["higher_is_better"])
-    return Forest(domains, pooled, expected, axis, is_dense)
+        domains.sort(key=lambda line: known[line.name], reverse=summary.higher_is_better)
+    return ForestPlot(domains, pooled, expected, axis, is_dense)
+
+
+def difference_bars(summary: Summary) -> dict[str, list[float]]:
+    """Return each difference and the ends of its interval, in percent of an axis with zero in the middle."""
+    differences = summary.comparisons.differences if summary.comparisons else {}
+    points = {
+        name: [row.difference, *(row.interval or [row.difference] * 2)] for name, row in differences.items()
+    }
+    reach = max((abs(value) for values in points.values() for value in values), default=0) or 1
+    return {name: [round(50 + 47 * value / reach, 1) for value in values] for name, values in points.items()}
+
+
+def shades(summary: Summary) -> dict[str, dict[str, float]]:
+    """Return a shade for each method and domain, from 0 for the table's worst score to 1 for its best."""
+    scores = {
+        name: {domain: score for domain, score in row.domains.items() if score is not None}
+        for name, row in summary.rows.items()
+    }
+    values = [score for row in scores.values() for score in row.values()] or [0]
+    worst, best = sorted((min(values), max(values)), reverse=not summary.higher_is_better)
+    return {
+        name: {domain: (score - worst) / (best - worst or 1) for domain, score in row.items()}
+        for name, row in scores.items()
+    }

@@ -1,11 +1,17 @@
-"""What a summary says of the stages: calibration, the threshold, intervals, and what local labels buy."""
+"""What a summary says of the stages: calibration, the threshold, intervals, and what local labels buy.
+
+Each `of_` function returns its sentences, or none if the saved model lacks that stage.
+"""
 
 from statistics import fmean
 
+from msgspec.structs import asdict
+
 from elsewhere.core.phrasing import number, percent
-from elsewhere.core.types import Json
-from elsewhere.report import wording
-from elsewhere.report.page_tables import Cells
+from elsewhere.core.spelling import option, spelled
+from elsewhere.report.wording import Cells, loss_name, writer
+from elsewhere.study.design.folds import LEAVE_ONE_OUT
+from elsewhere.study.results.summary import DecisionRates, IntervalCoverage, LabelGain, Summary
 
 RATES = {
     "sensitivity": "sensitivity",
@@ -14,25 +20,21 @@ RATES = {
     "negative_predictive_value": "negative predictive value",
     "flagged": "flagged",
 }
-WORTHWHILE = 0.02  # a fall in the loss
+WORTHWHILE = 0.02  # a relative fall in the loss
 
 
-def sentences(summary: Json) -> list[str]:
-    """Return the sentences for a terminal, where the page has sections."""
-    return [*of_bounds(summary), *of_intervals(summary), *of_labels(summary)]
-
-
-def of_bounds(summary: Json) -> list[str]:
-    """Say within which natural bounds a regression's predictions are kept, if it has any."""
-    stage = _saved(summary, "bounds") or {}
-    sides = {"below": stage.get("low"), "above": stage.get("high")}
+def of_bounds(summary: Summary) -> list[str]:
+    """Say within which natural bounds a regression's predictions are kept."""
+    if not (stage := summary.saved_stage("bounds")):
+        return []
+    sides, target = {"below": stage["low"], "above": stage["high"]}, summary.data.target
     limits = " or ".join(f"{side} {end:g}" for side, end in sides.items() if end is not None)
-    target = summary["data"]["target"]
     return [f"The saved model never predicts {limits}, which {target} does not cross."] if limits else []
 
 
-def of_calibration(summary: Json) -> list[str]:
-    if not (stage := _saved(summary, "calibration")):
+def of_calibration(summary: Summary) -> list[str]:
+    """Say how the saved model's probabilities were changed."""
+    if not (stage := summary.saved_stage("calibration")):
         return []
     if (stage["slope"], stage["intercept"]) == (1, 0):
         return [
@@ -46,43 +48,42 @@ def of_calibration(summary: Json) -> list[str]:
     ]
 
 
-def of_threshold(summary: Json) -> list[str]:
-    if not (stage := _saved(summary, "threshold")):
+def of_threshold(summary: Summary) -> list[str]:
+    """Say where the saved model's threshold is, and how often the folds' thresholds met the goal."""
+    if not (summary.new_site and (stage := summary.saved_stage("threshold"))):
         return []
-    said = [
-        f"The saved model predicts {summary['data']['positive']} from a probability of {stage['value']:.3g}."
-    ]
-    if goal := stage["goal"]:
-        at_domains = summary["new_site"]["threshold"].values()
-        if found := [row[goal["measure"]] for row in at_domains if row[goal["measure"]] is not None]:
-            said.append(
-                f"Chosen anew in each fold for {goal['measure']}={goal['level']:g}, the threshold gave a "
-                f"mean of {fmean(found):.2f}, and met the goal at "
-                f"{sum(value >= goal['level'] for value in found)} of {len(found)} held-out domains."
-            )
+    said = [f"The saved model predicts {summary.data.positive} from a probability of {stage['value']:.3g}."]
+    if (goal := stage["goal"]) and (found := _known(summary.new_site.threshold or {}, goal["measure"])):
+        said.append(
+            f"Chosen anew in each fold for {goal['measure']}={goal['level']:g}, the threshold gave a mean of "
+            f"{fmean(found):.2f}, and met the goal at {sum(rate >= goal['level'] for rate in found)} of "
+            f"{len(found)} held-out domains."
+        )
     return [*said, stage["shortfall"]] if stage["shortfall"] else said
 
 
-def of_intervals(summary: Json) -> list[str]:
-    stage = _saved(summary, "intervals")
-    if not (stage and stage["half_width"] is not None and summary["new_site"]["intervals"]):
+def of_intervals(summary: Summary) -> list[str]:
+    """Say how wide the saved model's intervals are, and how many held-out rows such intervals held."""
+    stage = summary.saved_stage("intervals")
+    if not (stage and stage["half_width"] is not None and summary.new_site and summary.new_site.intervals):
         return []
-    shares = [row["coverage"] for row in summary["new_site"]["intervals"].values()]
+    shares, level = [row.coverage for row in summary.new_site.intervals.values()], stage["level"]
+    asked = spelled(f"predict_frame(rows, interval={level:g})", f"predict --interval {level:g}")
     return [
-        f"With predict --interval {stage['level']:g}, the saved model gives ±{number(stage['half_width'])}. "
-        f"Such intervals held {percent(fmean(shares))} of a held-out domain's rows on average, "
-        f"and {percent(min(shares))} at the worst."
+        f"With {asked}, the saved model gives ±{number(stage['half_width'])}. Such intervals held "
+        f"{percent(fmean(shares))} of a held-out domain's rows on average, and {percent(min(shares))} at the "
+        "worst."
     ]
 
 
-def of_labels(summary: Json) -> list[str]:
-    loss = "log-loss" if summary["data"]["classes"] else "rmse"
-    rows = [
-        row
-        for row in summary.get("new_site", {}).get("labels", ())
-        if row["labels"] and loss in row["scores"]
-    ]
-    changes = {row["labels"]: _change(row["scores"][loss]) for row in rows}
+def of_labels(summary: Summary) -> list[str]:
+    """Say how far `adapt` would have lowered the loss at the held-out domains."""
+    loss, gains = loss_name(summary), summary.new_site.labels if summary.new_site else []
+    changes = {
+        gain.labels: scores["after"] / scores["before"] - 1 if scores["before"] else 0.0
+        for gain in gains
+        if gain.labels and (scores := gain.scores.get(loss))
+    }
     if not changes:
         return []
     if min(changes.values()) > -WORTHWHILE:
@@ -94,62 +95,48 @@ def of_labels(summary: Json) -> list[str]:
     return [f"At the held-out domains, adapt would have changed the {loss} by {listed} local labels."]
 
 
-def caveat(summary: Json) -> list[str]:
-    """Where validation rows stood in for held-out domains."""
-    if summary["inner_predictions"] != "validation rows":
+def caveat(summary: Summary) -> list[str]:
+    """Say that the stages were fitted on validation rows, if those stood in for held-out domains."""
+    if not (summary.new_site and summary.new_site.stages and summary.inner_predictions == "validation rows"):
         return []
     said = (
         "In each fold, calibration, thresholds, intervals and adaptation were fitted on validation rows of "
         "the training domains, which hide how far domains differ."
     )
-    if not summary["new_site"]["saved_from_validation"]:
+    if not summary.new_site.saved_from_validation:
         return [f"{said} The saved model's were fitted on held-out domains, and should do better."]
-    return [
-        f"{said} So were the saved model's. From three domains up, --selection leave-one-out avoids that."
-    ]
+    rule = option("selection", LEAVE_ONE_OUT)
+    return [f"{said} So were the saved model's. From three domains up, {rule} avoids that."]
 
 
-def decisions(summary: Json) -> Cells:
-    """A header, and a line for each held-out domain. Without a threshold, nothing."""
-    if not (found := summary.get("new_site", {}).get("threshold")):
-        return []
+def decisions(by_domain: dict[str, DecisionRates]) -> Cells:
+    """Return the table of what the threshold gave at each held-out domain, with the means."""
     lines = [
-        [name, f"{row['threshold']:.3g}", *(percent(row[rate]) for rate in RATES)]
-        for name, row in found.items()
+        [name, f"{row.threshold:.3g}", *(percent(asdict(row)[rate]) for rate in RATES)]
+        for name, row in by_domain.items()
     ]
-    known = ([row[rate] for row in found.values() if row[rate] is not None] for rate in RATES)
-    return [
-        ["domain", "threshold", *RATES.values()],
-        *lines,
-        ["mean", "", *(percent(fmean(of) if of else None) for of in known)],
-    ]
+    means = (fmean(known) if (known := _known(by_domain, rate)) else None for rate in RATES)
+    return [["domain", "threshold", *RATES.values()], *lines, ["mean", "", *map(percent, means)]]
 
 
-def coverage(summary: Json) -> Cells:
-    found = summary["new_site"]["intervals"]
-    return [
-        ["domain", "coverage", "width"],
-        *([name, percent(row["coverage"]), number(row["width"])] for name, row in found.items()),
-    ]
+def coverage(by_domain: dict[str, IntervalCoverage]) -> Cells:
+    """Return the table of what the intervals gave at each held-out domain."""
+    lines = ([name, percent(row.coverage), number(row.width)] for name, row in by_domain.items())
+    return [["domain", "coverage", "width"], *lines]
 
 
-def labels(summary: Json) -> Cells:
-    rows = summary["new_site"]["labels"]
-    cells = [["local labels", "domains"], *([str(row["labels"]), str(row["domains"])] for row in rows)]
-    for metric in dict.fromkeys(name for row in rows for name in row["scores"]):
-        write = wording.writer(
-            metric, [row["scores"][metric]["before"] for row in rows if metric in row["scores"]]
-        )
-        cells[0] += [f"{metric} before", "after"]
-        for line, row in zip(cells[1:], rows, strict=True):
-            line += [write(row["scores"].get(metric, {}).get(when)) for when in ("before", "after")]
-    return cells
+def labels(gains: list[LabelGain]) -> Cells:
+    """Return the table of the scores before and after adapting, with a line for each number of labels."""
+    header, lines = ["local labels", "domains"], [[str(gain.labels), str(gain.domains)] for gain in gains]
+    for metric in dict.fromkeys(name for gain in gains for name in gain.scores):
+        write = writer(metric, [gain.scores[metric]["before"] for gain in gains if metric in gain.scores])
+        header += [f"{metric} before", "after"]
+        for line, gain in zip(lines, gains, strict=True):
+            scores = gain.scores.get(metric, {})
+            line += [write(scores.get("before")), write(scores.get("after"))]
+    return [header, *lines]
 
 
-def _saved(summary: Json, kind: str) -> Json | None:
-    stage: Json | None = summary.get("new_site", {}).get("saved", {}).get(kind)
-    return stage
-
-
-def _change(scores: Json) -> float:
-    return float(scores["after"] / scores["before"] - 1) if scores["before"] else 0.0
+def _known(by_domain: dict[str, DecisionRates], rate: str) -> list[float]:
+    """Return one rate at each domain where it may be shown."""
+    return [value for row in by_domain.values() if (value := asdict(row)[rate]) is not None]

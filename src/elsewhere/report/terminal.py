@@ -1,4 +1,4 @@
-"""The report for a terminal."""
+"""A study, a grid or an evaluation as text for a terminal."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,77 +11,43 @@ from rich.text import Text
 from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.core.types import Json
 from elsewhere.report import stage_sections, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
+from elsewhere.study.results.summary import Summary
 from elsewhere.targets.metrics import METRICS
 
-UNLIMITED = 10_000
+UNLIMITED = 10_000  # a width in which any table fits
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = True) -> Table:
-    """Every cell is plain text, so that no name of the user's is taken for markup."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, title in enumerate(header):
-        grid.add_column(
-            Text(printable(title)), justify="right" if numbers and position else "left", overflow="fold"
-        )
-    for row in rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
-    return grid
-
-
-def render(summary: Json, console: Console) -> Group:
-    """The scores and the verdict. Domains that do not fit beside the means get a table of their own."""
-    write, rows = wording.formatter(summary), wording.rows(summary)
-    domains = list(summary["recommended"]["domains"])
-    totals = wording.totals(summary)
-
-    def by_method(shown: list[str]) -> Table:
-        cells = [
-            [name, *(write(row["domains"][domain]) for domain in shown), *(write(row[key]) for key in totals)]
-            for name, row in rows.items()
-        ]
-        return table(["method", *shown, *totals.values()], cells)
-
-    tables: list[Table | Text] = [by_method(domains)]
-    if console.measure(tables[0], options=console.options.update_width(UNLIMITED)).maximum > console.width:
-        cells = [[domain, *(write(row["domains"][domain]) for row in rows.values())] for domain in domains]
-        tables = [table(["domain", *rows], cells), Text(), by_method([])]
-    for header, *lines in filter(None, (wording.subgroups(summary), stage_sections.decisions(summary))):
-        tables += [Text(), table(header, lines)]
+def render(summary: Summary, console: Console) -> Group:
+    """Return the scores and the verdict. Domains that do not fit beside the means get their own table."""
+    summary = wording.typed(summary)  # SHIM
+    write, rows, domains = wording.formatter(summary), summary.rows, summary.test_domains
+    tables = [wording.scores(summary, domains)]
+    unlimited = console.options.update_width(UNLIMITED)
+    if console.measure(table(tables[0][0], tables[0][1:]), options=unlimited).maximum > console.width:
+        lines = [[domain, *(write(row.domains[domain]) for row in rows.values())] for domain in domains]
+        tables = [[["domain", *rows], *lines], wording.scores(summary, [])]
+    if subgroups := wording.subgroups(summary):
+        tables.append(subgroups)
+    if summary.new_site and summary.new_site.threshold:
+        tables.append(stage_sections.decisions(summary.new_site.threshold))
+    parts = verdict, stage_sections.of_bounds, stage_sections.of_intervals, stage_sections.of_labels
     return Group(
-        Text(printable(wording.heading(summary)), style="bold"),
+        _titled(wording.heading(summary), tables, wording.footnotes(summary)),
         Text(),
-        *tables,
-        Text(),
-        *(Text(printable(note), style="dim") for note in wording.footnotes(summary)),
-        Text(),
-        *(Text(printable(sentence)) for sentence in [*verdict(summary), *stage_sections.sentences(summary)]),
+        *(Text(printable(sentence)) for part in parts for sentence in part(summary)),
     )
 
 
 def render_grid(grid: Grid) -> Group:
-    notes = (Text(printable(note), style="dim") for note in grid.notes)
-    return Group(
-        Text(printable(grid.title), style="bold"),
-        Text(),
-        table(grid.cells[0], grid.cells[1:]),
-        Text(),
-        *notes,
-    )
-
-
-def as_string(console: Console, groups: Iterable[Group]) -> str:
-    with console.capture() as captured:
-        for group in groups:
-            console.print(group)
-    return captured.get()
+    """Return a grid with its title and its notes."""
+    return _titled(grid.title, [grid.cells], grid.notes)
 
 
 def render_evaluation(scores: pd.DataFrame) -> Group:
-    """The result of `Model.evaluate`. New domains and those of training never share a mean."""
+    """Return the result of `Model.evaluate`. New domains and training domains never share a mean."""
     metric, is_seen = METRICS[scores.columns[0]], scores["trained_on"]
     write = wording.writer(metric.name, scores[metric.name].dropna(), digits=4)
 
@@ -110,3 +76,34 @@ def render_evaluation(scores: pd.DataFrame) -> Group:
     seen = listing(scores.attrs["trained_on"])
     caution = f"The model was trained on {seen}. Scores there say nothing about a new domain."
     return Group(*new, Text(f"\n{caution}\n" if new else f"{caution}\n"), tabled(scores[is_seen]))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = True) -> Table:
+    """Return a table of plain text, in which no name of the user's is taken for markup.
+
+    With `numbers`, every column but the first is aligned to the right.
+    """
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(header):
+        grid.add_column(
+            Text(printable(title)), justify="right" if numbers and position else "left", overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*(Text(printable(cell)) for cell in row))
+    return grid
+
+
+def as_string(console: Console, groups: Iterable[Group]) -> str:
+    """Return what the console would print."""
+    with console.capture() as captured:
+        for group in groups:
+            console.print(group)
+    return captured.get()
+
+
+def _titled(title: str, tables: Iterable[wording.Cells], notes: Iterable[str]) -> Group:
+    """Return a bold title, some tables and dim notes, with blank lines between them."""
+    parts: list[Text | Table] = [Text(printable(title), style="bold")]
+    for header, *rows in tables:
+        parts += [Text(), table(header, rows)]
+    return Group(*parts, Text(), *(Text(printable(note), style="dim") for note in notes))

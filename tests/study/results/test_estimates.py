@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from elsewhere.study.results.scores import Results
 from problems import QUICK, clinic_table, read_clinic
 from scipy import stats
 from sklearn.metrics import brier_score_loss, roc_auc_score
@@ -12,7 +13,6 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import elsewhere as ew
 from elsewhere.report.verdict import verdict
 from elsewhere.study.results.estimates import PRIORS, Prior, pooled, prediction_interval
-from elsewhere.study.results.scores import Results
 from elsewhere.targets import Regression
 from elsewhere.targets.metrics import METRICS, Groups
 from elsewhere.targets.uncertainty import Estimates, Scored, as_scores

@@ -142,7 +142,7 @@ def test_the_trials_of_format_1_are_trained_anew(table, tmp_path, monkeypatch, u
         return len(units)
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("elsewhere.study.design.plan.FORMAT", 1)
+        earlier.setattr("elsewhere.study.search.workload.FORMAT", 1)
         whole = count_units()
     assert count_units() == whole
     assert count_units() == 0

@@ -1,1 +1,7 @@
-"""What a study found: its summary, with the estimates and diagnostics in it."""
+"""From the records of the trials to a `Summary`. `summary.py` lists all that a study reports."""
+
+from typing import Any
+
+
+def weight_of(data: Any, rows: Any) -> Any:  # SHIM
+    return None if data.weight is None else data.weight[rows]

@@ -1,88 +1,153 @@
-"""How the final choices trained, and what their representations keep of the domain.
+"""The evidence beyond the scores, which no choice reads: the `Diagnostics`, and how each trial went."""
 
-The report's evidence beyond the scores. No choice reads it.
-"""
-
+from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from elsewhere.core.inputs import spaced
-from elsewhere.core.types import Json
 from elsewhere.model import Model
-from elsewhere.study.design.plan import Plan
+from elsewhere.study.design.folds import LEAVE_ONE_OUT
 from elsewhere.study.execution.prepared import domain_accuracy
-from elsewhere.study.execution.trials import MAJOR, VALIDATION, Records, Trial
-from elsewhere.study.results import effects as coefficients
-from elsewhere.study.results import reliability, sites
-from elsewhere.study.results.effects import Effects
-from elsewhere.study.results.estimates import random_split_trials
-from elsewhere.study.results.held_out import HeldOut
-from elsewhere.study.search.candidates import RESERVED_NAME
+from elsewhere.study.execution.trials import MAJOR, VALIDATION, WHOLE, CheckpointScores, Records, Trial
+from elsewhere.study.results import reliability
+from elsewhere.study.results.effects import Effects, equation
+from elsewhere.study.results.held_out import HeldOut, random_split_trials
+from elsewhere.study.results.sites import site_table
+from elsewhere.study.results.summary import Diagnostics, DomainInformation, TrainingCurve
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Choice
+from elsewhere.targets import Classification
 
-LABEL_ROWS, LABEL_BINS = 20_000, 8
-
-
-def curve(plan: Plan, records: Records, choice: Choice) -> Json:
-    """The mean over the runs that judged a method's final settings, checkpoint by checkpoint."""
-    part, folds = plan.selector.evidence(plan.folds.reserved)
-    part = part if part == MAJOR else VALIDATION
-    runs = [(records[Trial(choice.candidate, fold.held_out, 0)], fold.scored) for fold in folds]
-    course: Json = {"chosen": choice.checkpoint, "steps": [], "loss": [], "terms": {}}
-    for checkpoint in range(max(len(run.checkpoints) for run, _ in runs)):
-        of_runs = [(run.at(checkpoint), scored) for run, scored in runs]
-        scores = [
-            s for r, scored in of_runs for d, s in r.scores[part].items() if part != MAJOR or d in scored
-        ]
-        course["steps"].append(round(fmean(found.step for found, _ in of_runs)))
-        course["loss"].append(fmean([score.loss or 0 for score in scores] or [0]))
-        for name in of_runs[0][0].terms.keys() - {"loss"}:
-            values = [found.terms[name] for found, _ in of_runs if name in found.terms]
-            course["terms"].setdefault(name, []).append(fmean(values))
-    return course | {"terms": dict(sorted(course["terms"].items()))}
+LABEL_ROWS, LABEL_BINS = 20_000, 8  # for telling a row's domain from its target
+TRIAL_COLUMNS = ["method", "trial", "repeat", "held_out"]
+FIGURE_COLUMNS = ["step", "part", "domain", "quantity", "value"]
+TRAINING, INNER, TEST = "training", "inner", "test, not for selection"
+MOST_DOMAINS = 20  # in a part of the trials' frame, beyond which only their mean is given
 
 
-def domain_information(plan: Plan, records: Records, final: dict[str, Choice]) -> Json:
-    """A z that only knows the label still tells domains apart if their labels differ."""
-    data, domains = plan.data, plan.folds.training(plan.folds.reserved)
-    rows = data.rows_of(domains)
-    rows = spaced(rows, LABEL_ROWS)
-    y = data.y[rows]
-    labels = (
-        y
-        if data.target.classes
-        else np.searchsorted(np.quantile(y, np.arange(1, LABEL_BINS) / LABEL_BINS), y)
-    )
-    runs = {name: (records[random_split_trials(plan, c)[0]], c.checkpoint) for name, c in final.items()}
-    found = {name: run.at(at).domain_accuracy for name, (run, at) in runs.items() if not run.failed}
-    return {
-        "chance": 1 / len(domains),
-        "label": domain_accuracy(labels[:, None] == np.unique(labels), data.domain[rows]),
-        "methods": {name: accuracy for name, accuracy in found.items() if accuracy is not None},
-    }
-
-
-def diagnose(held_out: HeldOut, model: Model, save: str | None = None) -> Json:
-    """Return the evidence from the first repeat. `model` is the saved one, whose method `save` may name."""
+def diagnostics_of(held_out: HeldOut, model: Model, name: str) -> Diagnostics:
+    """Return the evidence from the first repeat about the saved `model`, whose row has this `name`."""
     plan, records, pipeline = held_out.plan, held_out.records, model.pipeline
+    data, columns = plan.data, plan.splitter.embed()
     entries = held_out.entries[plan.folds.reserved, 0]
-    final = {name: entry for name, entry in entries.items() if isinstance(entry, Choice)}
-    trained_on = plan.data.rows_of(plan.folds.training(plan.folds.reserved))
-    effects = Effects.of(pipeline, plan.data, plan.splitter.embed(), trained_on)
+    final = {method: entry for method, entry in entries.items() if isinstance(entry, Choice)}
+    trained_on = data.rows_of(plan.folds.training(plan.folds.reserved))
     reliance = model.profile.reliance if model.profile else {}
-    return {
-        **reliability.at_domains(plan.data, held_out.predictions(save or RESERVED_NAME)),
-        "sites": sites.describe(plan.data, list(reliance)),
-        "reliance": reliance,
-        "coefficients": coefficients.equation(
-            pipeline, plan.splitter.embed(), trained_on, plan.data.subject[trained_on]
+    by_domain, overall, decision_curve = reliability.at_domains(data, held_out.predictions(name))
+    return Diagnostics(
+        profiles={domain: fit.profile or [] for domain, fit in by_domain.items()},
+        calibration={domain: replace(fit, profile=UNSET) for domain, fit in by_domain.items()},
+        overall_calibration=overall,
+        decision_curve=decision_curve,
+        sites=site_table(data, list(reliance)),
+        reliance=reliance,
+        coefficients=equation(pipeline, columns, trained_on, data.subject[trained_on]),
+        shapes=Effects.of(pipeline, data, columns, trained_on).shapes(
+            [column for column, rise in reliance.items() if rise > 0]
         ),
-        "shapes": effects.shapes([name for name, rise in reliance.items() if rise > 0]),
-        "curves": {
-            name: curve(plan, records, choice)
-            for name, choice in final.items()
+        curves={
+            method: _training_curve(plan, records, choice)
+            for method, choice in final.items()
             if choice.candidate.learner.stepwise
         },
-        "domain_information": domain_information(plan, records, final),
-    }
+        domain_information=_domain_information(plan, records, final),
+    )
+
+
+def trials_frame(plan: Plan, records: Records) -> pd.DataFrame:
+    """Return the content of `trials.parquet`: a line for each loss term or score at each checkpoint.
+
+    The settings that were searched follow, each in a column `setting.<name>`.
+    """
+    searched = {entry.name: list(entry.learner.searches()) for entry in plan.methods}
+    trials = [trial for trial in plan.selector.needed(plan.entrants) if trial in records]
+
+    def describe(trial: Trial) -> dict[str, object]:
+        method, settings = trial.candidate.name, trial.candidate.learner.values()
+        facts = method, trial.candidate.number, trial.repeat, ", ".join(trial.held_out)
+        named = dict(zip(TRIAL_COLUMNS, facts, strict=True))
+        return named | {f"setting.{name}": settings[name] for name in searched[method]}
+
+    about = pd.DataFrame(map(describe, trials))
+    about = about.apply(lambda column: column.astype("string") if column.dtype == object else column)
+    lines = [
+        (place, checkpoint.step, *figure)
+        for place, trial in enumerate(trials)
+        for checkpoint in records[trial].checkpoints
+        for figure in _figures(plan, trial, checkpoint)
+    ]
+    frame = pd.DataFrame(lines, columns=["place", *FIGURE_COLUMNS]).join(about, on="place")
+    settings = about.columns[len(TRIAL_COLUMNS) :]
+    return frame[[*TRIAL_COLUMNS, *FIGURE_COLUMNS, *settings]].astype({"value": float})
+
+
+def _figures(
+    plan: Plan, trial: Trial, checkpoint: CheckpointScores
+) -> Iterator[tuple[str, str | None, str, float | None]]:
+    """Yield the part, domain, quantity and value of each figure that a checkpoint may show."""
+    yield from ((TRAINING, None, name, value) for name, value in checkpoint.terms.items())
+    parts = {VALIDATION: VALIDATION}
+    if not plan.folds.is_test(trial.held_out):
+        parts |= {INNER: MAJOR} if plan.selection == LEAVE_ONE_OUT else {}
+    elif plan.options.test_curves:
+        parts[TEST] = WHOLE if plan.options.score_whole_domains else MAJOR
+    quantities = dict.fromkeys([plan.metric.name, plan.data.target.loss_metric.name])
+    for label, part in parts.items():
+        for place, quantity in enumerate(quantities):
+            values = {domain: score[place] for domain, score in checkpoint.scores.get(part, {}).items()}
+            if len(values) > MOST_DOMAINS:
+                values = {
+                    "mean": fmean([value for value in values.values() if value is not None] or [np.nan])
+                }
+            yield from ((label, domain, quantity, value) for domain, value in values.items())
+
+
+def _training_curve(plan: Plan, records: Records, choice: Choice) -> TrainingCurve:
+    """Return the mean course of the runs that judged a network's final settings."""
+    part, folds = plan.selector.evidence(plan.folds.reserved)
+    part = part if part == MAJOR else VALIDATION
+    runs = [records[Trial(choice.candidate, fold.held_out, 0)] for fold in folds]
+    steps, loss, terms = [], [], defaultdict(list)
+    for index in range(max(len(run.checkpoints) for run in runs)):
+        checkpoints = [run.at(index) for run in runs]
+        losses = [
+            score.loss or 0
+            for checkpoint, fold in zip(checkpoints, folds, strict=True)
+            for domain, score in checkpoint.scores[part].items()
+            if part != MAJOR or domain in fold.scored
+        ]
+        steps.append(round(fmean(checkpoint.step for checkpoint in checkpoints)))
+        loss.append(fmean(losses or [0]))
+        for name in checkpoints[0].terms.keys() - {"loss"}:
+            terms[name].append(fmean(each.terms[name] for each in checkpoints if name in each.terms))
+    return TrainingCurve(choice.checkpoint, steps, loss, dict(sorted(terms.items())))
+
+
+def _domain_information(plan: Plan, records: Records, final: dict[str, Choice]) -> DomainInformation:
+    """Return how well each final choice's representation tells the domains apart.
+
+    The target alone is the yardstick, since it too tells domains apart if their outcomes differ.
+    """
+    data, domains = plan.data, plan.folds.training(plan.folds.reserved)
+    rows = spaced(data.rows_of(domains), LABEL_ROWS)
+    labels = data.y[rows]
+    if not isinstance(data.target, Classification):
+        labels = np.searchsorted(np.quantile(labels, np.arange(1, LABEL_BINS) / LABEL_BINS), labels)
+    methods = {}
+    for name, choice in final.items():
+        run = records[random_split_trials(plan, choice)[0]]
+        if not run.failed and (accuracy := run.at(choice.checkpoint).domain_accuracy) is not None:
+            methods[name] = accuracy
+    from_target = domain_accuracy(labels[:, None] == np.unique(labels), data.domain[rows])
+    return DomainInformation(chance=1 / len(domains), label=from_target, methods=methods)
+
+
+def diagnose(held_out: HeldOut, model: Model, save: str | None = None) -> dict[str, object]:  # SHIM
+    from elsewhere.study.results.summary import as_json
+
+    return as_json(diagnostics_of(held_out, model, save or "recommended"))

@@ -1,14 +1,8 @@
-"""The recommended procedure's score at each domain, at the next one, and in subgroups.
+"""Scores with their uncertainty: at each held-out domain, at the next domain, and in subgroups.
 
-From the scores at some domains to what the next will score, by a random-effects meta-analysis.
-
-Each domain's true score is normal around a common mean, with a deviation τ between domains. It is observed
-with a sampling error of its own. Everything here is on the scale of `Estimates`.
-
-What a random split would have promised: the final settings, scored on unseen rows of the same domains.
-
-It stands beside the held-out scores, so it is measured as they are: in each domain, then the mean. Pooled
-rows would earn AUROC from the domains' base rates alone.
+The next domain's score comes from a random-effects meta-analysis. Each domain's true score is normal around a
+common mean, with a standard deviation τ between domains, and is observed with a sampling error of its own.
+That analysis works on the unbounded scale of `Estimates`.
 """
 
 from statistics import fmean
@@ -19,31 +13,31 @@ import pandas as pd
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import ndtr, softmax, stdtrit
 
-from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, counts_to_show
-from elsewhere.core.types import Array, Json
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.subgroups import with_small_ones_joined
-from elsewhere.study.design.plan import Plan
-from elsewhere.study.execution.trials import VALIDATION, VALIDATION_SAMPLE, Record, Records, Trial
-from elsewhere.study.results.sites import for_totals, small_domains
-from elsewhere.study.search.inner_predictions import Part, Predicted, scored, scores_by_domain, stages_of
-from elsewhere.study.search.selection import Blend, Choice, Entry
+from elsewhere.study.results import weight_of
+from elsewhere.study.results.sites import count_events, for_totals, small_domains
+from elsewhere.study.results.summary import Expectation, PooledScore, Span, Subgroup
+from elsewhere.study.search.inner_predictions import Part, scored
 from elsewhere.targets.metrics import Groups, Metric, defined
 from elsewhere.targets.uncertainty import Estimates, as_scores
 
-LEVEL = 0.8
-FEWEST_DOMAINS = 3
+LEVEL = 0.8  # of the prediction interval
+FEWEST_DOMAINS = 3  # for a meta-analysis
 TAUS = np.geomspace(1e-3, 1e2, 300)
+ROWS_FOR_AN_EVENT = 3  # an AUROC of n events has a variance of 1 / (12 n), as a share of 3 n rows has
 
 
 class Prior(NamedTuple):
-    """A log-normal belief about τ: its median, and the deviation of its logarithm."""
+    """A log-normal belief about τ: its median, and the standard deviation of its logarithm."""
 
     median: float
     spread: float
 
     def log_density(self) -> Array:
-        """At `TAUS`, up to a constant."""
+        """Return the log-density at `TAUS`, up to a constant."""
         return -((np.log(TAUS / self.median) / self.spread) ** 2) / 2
 
 
@@ -60,35 +54,86 @@ PRIORS = {
     "mae": Prior(0.26, 0.66),
     "r2": Prior(0.34, 1.29),
 }
+# For a metric that was not measured: the mean and the spread of log τ in an even mixture of those ten.
+PRIOR_OF_ANY_METRIC = Prior(0.27, 0.90)
 
 
-class Pooled(NamedTuple):
-    """The common mean with its 95% interval, and the variance between domains."""
+def across_domains(
+    data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None
+) -> tuple[dict[str, Span], PooledScore | None, Expectation | None]:
+    """Return each domain's 95% interval, the pooled score, and what to expect at a new domain.
 
-    mean: float
-    low: float
-    high: float
-    tau2: float
+    Args:
+        part: the predictions behind the scores. They are lacking only where the data is so large that its
+            sampling errors do not matter.
+    """
+    known = {name: score for name, score in scores.items() if score is not None}
+    places = pd.Index(data.domains).get_indexer(pd.Index(list(known)))
+    rows = part[0] if part else np.arange(len(data))
+    sizes = Groups(data.domain[rows], len(data.domains), weight_of(data, rows)).effective_rows
+    deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
+    each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
+    intervals = dict(zip(known, each.intervals().tolist(), strict=True)) if part else {}
+    for name in small_domains(data):
+        intervals.pop(name, None)
+    if len(known) < FEWEST_DOMAINS:
+        return intervals, None, None
+    *ends, tau2 = pooled(each.values, each.errors)
+    mean, *interval = as_scores(metric, np.array(ends)).tolist()
+    expected = prediction_interval(each.values, each.errors, PRIORS.get(metric.name, PRIOR_OF_ANY_METRIC))
+    low, high = as_scores(metric, np.array(expected)).tolist()
+    # A noisy domain counts little here but fully in the plain mean, which is shown beside this interval.
+    plain = fmean(known.values())
+    return intervals, PooledScore(mean, interval, tau2), Expectation(LEVEL, min(low, plain), max(high, plain))
 
 
-class Fits(NamedTuple):
-    """For each of some values of τ: the best mean, its variance, and the restricted log-likelihood."""
+def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -> dict[str, Subgroup]:
+    """Return each subgroup's counts, score and interval, given the subgroup of every row of the data.
 
-    means: Array
-    variances: Array
-    log_likelihoods: Array
+    Pooled rows would earn AUROC from the domains' base rates, so a subgroup is scored in each domain. It is
+    tiny in some domains, so the mean over them is weighted by rows.
+    """
+    rows, predictions = for_totals(data, part)
+    if len(rows) == 0:
+        return {}
+    person = data.subject[rows]
+    subgroups = with_small_ones_joined(subgroups.iloc[rows], person)
+    names, subgroup = subgroups.cat.categories, subgroups.cat.codes.to_numpy(int)
+    shape = len(data.domains), len(names)
+    cells = Groups(data.domain[rows] * len(names) + subgroup, shape[0] * shape[1], weight_of(data, rows))
+    apart = scored(data, rows, predictions)._replace(cells=cells)
+    scores = apart.scores(metric).reshape(shape)
+    weights = np.where(np.isnan(scores), 0, cells.sums().reshape(shape))
+
+    def over_domains(values: Array) -> Array:
+        totals = weights.sum(0)
+        means: Array = (np.nan_to_num(values) * weights).sum(-2) / np.where(totals, totals, np.nan)
+        return means
+
+    is_scored, whole = weights.ravel()[cells.index_of] > 0, Groups(subgroup, len(names))
+    evidence = Groups(subgroup[is_scored], len(names), weight_of(data, rows[is_scored])).effective_rows
+    if metric.name == "auroc":  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
+        rarer = whole.n_rows - whole.counts(data.y[rows], data.target.width).max(1)
+        evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * rarer)
+    deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
+    found = Estimates.of(metric, over_domains(scores), deviations, evidence)
+    scored_people = count_people(subgroup[is_scored], person[is_scored], len(names))
+    shown = defined(np.where(scored_people < FEWEST_PEOPLE, np.nan, found.scores))
+    sizes, intervals = whole.n_rows.tolist(), found.intervals().tolist()
+    events = count_events(data, rows, whole) or [None] * len(names)
+    return {
+        names[place]: Subgroup(
+            sizes[place], events[place], shown[place], None if shown[place] is None else intervals[place]
+        )
+        for place in np.flatnonzero(count_people(subgroup, person, len(names)) >= FEWEST_PEOPLE).tolist()
+    }
 
 
-def fits(values: Array, errors: Array, taus: Array = TAUS) -> Fits:
-    weights = 1 / (errors**2 + taus[:, None] ** 2)
-    totals = weights.sum(1)
-    means = weights @ values / totals
-    misfits = (weights * (values - means[:, None]) ** 2).sum(1)
-    return Fits(means, 1 / totals, (np.log(weights).sum(1) - np.log(totals) - misfits) / 2)
+def pooled(values: Array, errors: Array) -> tuple[float, float, float, float]:
+    """Return the domains' common mean, the ends of its 95% interval, and τ².
 
-
-def pooled(values: Array, errors: Array) -> Pooled:
-    """By restricted maximum likelihood, with Hartung and Knapp's interval where that is the wider one."""
+    τ is fitted by restricted maximum likelihood. The interval is Hartung and Knapp's where that is wider.
+    """
     taus = np.r_[0, TAUS]
     best = int(fits(values, errors, taus).log_likelihoods.argmax())
     tau = minimize_scalar(
@@ -98,14 +143,14 @@ def pooled(values: Array, errors: Array) -> Pooled:
     (mean,), (variance,), _ = fits(values, errors, np.array([tau]))
     misfit = np.sum((values - mean) ** 2 / (errors**2 + tau**2)) / (len(values) - 1)
     half = stdtrit(len(values) - 1, 0.975) * np.sqrt(variance * max(misfit, 1))
-    return Pooled(float(mean), float(mean - half), float(mean + half), float(tau**2) if best else 0.0)
+    return float(mean), float(mean - half), float(mean + half), float(tau**2) if best else 0.0
 
 
 def prediction_interval(values: Array, errors: Array, prior: Prior) -> tuple[float, float]:
-    """Where `LEVEL` of new domains' observed values will fall.
+    """Return the interval in which the share `LEVEL` of new domains' observed values will fall.
 
-    It allows for four things: the doubt about τ, that about the mean, the new domain's own deviation, and a
-    sampling error like that of one of these domains.
+    It allows for four things: the doubt about τ, the doubt about the mean, the new domain's own deviation
+    from the mean, and a sampling error like those in `errors`.
     """
     means, variances, log_likelihoods = fits(values, errors)
     beliefs = softmax(log_likelihoods + prior.log_density())
@@ -121,123 +166,21 @@ def prediction_interval(values: Array, errors: Array, prior: Prior) -> tuple[flo
     return quantile((1 - LEVEL) / 2), quantile((1 + LEVEL) / 2)
 
 
-ROWS_FOR_AN_EVENT = 3  # an AUROC of n events has a variance of 1 / (12 n), as a share of 3 n rows has
+class Fits(NamedTuple):
+    """The best mean, its variance and the restricted log-likelihood, each for several values of τ."""
+
+    means: Array
+    variances: Array
+    log_likelihoods: Array
 
 
-def across_domains(data: Data, metric: Metric, scores: dict[str, float | None], part: Part | None) -> Json:
-    """Return each domain's interval, the pooled score, and what to `expect` at a new domain.
-
-    Without the predictions in `part`, the data is so large that its sampling errors do not matter.
-    """
-    known = {name: score for name, score in scores.items() if score is not None}
-    places = pd.Index(data.domains).get_indexer(pd.Index(list(known)))
-    sizes = np.bincount(data.domain[part[0]] if part else data.domain, minlength=len(data.domains))
-    deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
-    each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
-    intervals = dict(zip(known, each.intervals().tolist(), strict=True)) if part else {}
-    for name in small_domains(data):
-        intervals.pop(name, None)
-    found: Json = {
-        "domain_intervals": intervals,
-        "pooled": None,
-        "expect": None,
-    }
-    # A benchmark's fixed test domains were made to differ, and are no sample of anything.
-    if len(known) < FEWEST_DOMAINS or (data.protocol and data.protocol.reserved):
-        return found
-    *ends, tau2 = pooled(each.values, each.errors)
-    mean, *interval = as_scores(metric, np.array(ends)).tolist()
-    expected = prediction_interval(each.values, each.errors, PRIORS[metric.name])
-    low, high = as_scores(metric, np.array(expected)).tolist()
-    # A noisy domain counts little here but fully in the plain mean, which is shown beside this interval.
-    low, high = min(low, fmean(known.values())), max(high, fmean(known.values()))
-    return found | {
-        "pooled": {"score": mean, "interval": interval, "tau2": tau2},
-        "expect": {"level": LEVEL, "low": low, "high": high},
-    }
+def fits(values: Array, errors: Array, taus: Array = TAUS) -> Fits:
+    """Fit the common mean of the domains' values, whose standard errors are given, under each τ."""
+    weights = 1 / (errors**2 + taus[:, None] ** 2)
+    totals = weights.sum(1)
+    means = weights @ values / totals
+    misfits = (weights * (values - means[:, None]) ** 2).sum(1)
+    return Fits(means, 1 / totals, (np.log(weights).sum(1) - np.log(totals) - misfits) / 2)
 
 
-def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -> dict[str, Json]:
-    """Return each subgroup's counts, score and interval. A figure of too few people is None.
-
-    Pooled rows would earn AUROC from base rates, so it is scored in each domain. In some it is tiny, so the
-    mean over them is weighted by rows.
-    """
-    part = for_totals(data, part)
-    rows, person = part[0], data.subject[part[0]]
-    if len(rows) == 0:
-        return {}
-    subgroups = with_small_ones_joined(subgroups.iloc[rows], person)
-    names = subgroups.cat.categories
-    subgroup, shape = subgroups.cat.codes.to_numpy(int), (len(data.domains), len(names))
-    cells = Groups(data.domain[rows] * len(names) + subgroup, len(data.domains) * len(names))
-    apart = scored(data, *part)._replace(cells=cells)
-    scores, sizes = apart.scores(metric).reshape(shape), cells.sums().reshape(shape)
-    weights = np.where(np.isnan(scores), 0, sizes)
-
-    def over_domains(values: Array) -> Array:
-        totals = weights.sum(0)
-        means: Array = (np.nan_to_num(values) * weights).sum(-2) / np.where(totals, totals, np.nan)
-        return means
-
-    deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
-    evidence = weights.sum(0)
-    if metric.name == "auroc":  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
-        rarer = sizes.sum(0) - Groups(subgroup, len(names)).counts(
-            data.y[rows], len(data.target.classes)
-        ).max(1)
-        evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * rarer)
-    found = Estimates.of(metric, over_domains(scores), deviations, evidence)
-    intervals = found.intervals().tolist()
-    is_scored = weights.ravel()[cells.index_of] > 0
-    people = count_people(subgroup, person, len(names))
-    scored_people = count_people(subgroup[is_scored], person[is_scored], len(names))
-    events = counts_to_show(subgroup, data.y[rows] == data.target.positive, person, len(names))
-    return {
-        name: {
-            "rows": int(sizes[:, place].sum()),
-            "events": events[place] if len(data.target.classes) == 2 else None,
-            "score": score,
-            "interval": None if score is None else intervals[place],
-        }
-        for place, (name, score) in enumerate(
-            zip(names, defined(np.where(scored_people < FEWEST_PEOPLE, np.nan, found.scores)), strict=True)
-        )
-        if people[place] >= FEWEST_PEOPLE
-    }
-
-
-def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
-    """Each trains on 80% of every domain. In small data one 20% part is noisy, so all five take turns."""
-    parts = plan.splitter.random_parts[: None if plan.cross_validates and plan.budget is None else 1]
-    return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in parts]
-
-
-def random_split_scores(
-    plan: Plan, records: Records, entry: Entry | None, metric: Metric
-) -> dict[str, float]:
-    """The score in each training domain where it is defined. A method is represented by its best trial."""
-    if entry is None:
-        return {}
-    by_method = [[records[trial] for trial in random_split_trials(plan, choice)] for choice in entry.parts]
-    if any(run.failed for runs in by_method for run in runs):
-        return {}
-    by_part = list(zip(*by_method, strict=True))
-    if isinstance(entry, Choice) and len(by_part) == 1 and metric == plan.metric and not plan.stages:
-        own = by_part[0][0].at(entry.checkpoint).scores[VALIDATION]
-        return {name: score.metric for name, score in own.items() if score.metric is not None}
-    _, *later = stages_of(plan, records, entry, (plan.folds.reserved, 0))
-    parts = [
-        Predicted.of(*_outputs(plan, entry, runs), later).part(plan.data.target, metric) for runs in by_part
-    ]
-    scores = scores_by_domain(plan.data, metric, parts)
-    return {name: score for name, score in scores.items() if score is not None}
-
-
-def _outputs(plan: Plan, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:
-    """One part's rows and outputs, from a run for each of the entry's methods."""
-    part = VALIDATION if plan.cross_validates else VALIDATION_SAMPLE
-    kept = [run.outputs_at(choice.checkpoint, part) for choice, run in zip(entry.parts, runs, strict=True)]
-    weights = entry.weights if isinstance(entry, Blend) else (1,)  # without any, NumPy fails on no rows
-    outputs = np.average([outputs.astype(float) for _, outputs in kept], 0, weights)
-    return kept[0][0], outputs
+from elsewhere.study.results.held_out import random_split_trials as random_split_trials  # SHIM  # noqa: E402

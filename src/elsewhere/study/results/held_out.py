@@ -1,20 +1,19 @@
-"""What each row of the table predicted for the test domains, gathered from all the folds.
+"""What each method predicted for rows that it did not train on: at the test domains, and in a random split.
 
-Every trial's loss terms and scores, as one tidy frame.
+The random split stands beside the held-out scores, so it is measured as they are: in each domain, and then as
+a mean. Pooled rows would earn AUROC from the domains' base rates alone.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.types import Array
-from elsewhere.study.design.folds import LEAVE_ONE_OUT, Fold
-from elsewhere.study.design.plan import Plan
-from elsewhere.study.execution.trials import MAJOR, VALIDATION, WHOLE, CheckpointScores, Records, Trial
+from elsewhere.study.design.folds import Fold
+from elsewhere.study.execution.trials import VALIDATION, VALIDATION_SAMPLE, Record, Records, Trial
 from elsewhere.study.search.candidates import RESERVED_NAME
 from elsewhere.study.search.inner_predictions import (
     Part,
@@ -23,145 +22,159 @@ from elsewhere.study.search.inner_predictions import (
     predictions_at,
     scores_at,
     scores_by_domain,
+    stages_of,
 )
-from elsewhere.study.search.selection import Entries, Entry, recommend
-from elsewhere.targets import decide
-from elsewhere.targets.metrics import METRICS, Metric, loss_for
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.selection import Blend, Choice, Entries, Entry, recommend
+from elsewhere.targets import Classification, decide
+from elsewhere.targets.metrics import Metric
 
 Scores: TypeAlias = dict[str, list[float | None]]  # for each test domain, a score in each repeat
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Answers for a method's name, or for `recommended`, which is each fold's own choice."""
+    """The predictions and scores of a finished search, gathered from all its folds.
+
+    A `name` is that of a method, or `recommended`, which stands for each fold's own choice of method.
+    """
 
     plan: Plan
     records: Records
     entries: Entries
-    _parts: dict[tuple[str, Fold, int], Predicted | None] = field(default_factory=dict, init=False)
+    _predicted: dict[tuple[str, Fold, int], Predicted | None] = field(default_factory=dict, init=False)
 
     @property
     def names(self) -> list[str]:
+        """Return the names of the methods, and then `recommended`."""
         return [*self.plan.names, RESERVED_NAME]
 
-    def only(self, name: str) -> "HeldOut":
+    def only(self, name: str) -> Self:
         """Return the same predictions, as if every fold had recommended this method."""
-        return replace(self, entries={contest: {name: of[name]} for contest, of in self.entries.items()})
+        return replace(self, entries={contest: {name: own[name]} for contest, own in self.entries.items()})
 
     def entry(self, name: str, fold: Fold, turn: int) -> Entry | None:
+        """Return what was chosen in one turn of a fold, or None if every trial failed."""
         choices = self.entries[fold.held_out, turn]
         return recommend(choices.values()) if name == RESERVED_NAME else choices[name]
 
+    def of_fold(self, name: str, fold: Fold, repeat: int) -> list[Predicted]:
+        """Return a fold's predictions from each pass of a repeat, or nothing if any pass lacks them."""
+        passes = []
+        for turn in self.plan.design.turns(repeat):
+            entry = self.entry(name, fold, turn)
+            if entry is None or not self.plan.economy.keeps_predictions:
+                return []
+            if (key := (entry.name, fold, turn)) not in self._predicted:
+                self._predicted[key] = predictions_at(self.plan, self.records, entry, fold, turn)
+            if (predicted := self._predicted[key]) is None:
+                return []
+            passes.append(predicted)
+        return passes
+
     def predictions(self, name: str, metric: Metric | None = None) -> Part | None:
-        """The first repeat's rows and predictions, or what a metric is to score. A failed fold has none."""
-        folds, task = self.plan.folds.tests, self.plan.data.target
-        parts = [each.part(task, metric) for fold in folds for each in self.of_fold(name, fold, 0)]
+        """Return the first repeat's rows and predictions, without those of the folds that failed.
+
+        Given a `metric`, return what it is to score, which may be the decisions of each fold's threshold.
+        """
+        folds, target = self.plan.folds.tests, self.plan.data.target
+        parts = [each.part(target, metric) for fold in folds for each in self.of_fold(name, fold, 0)]
         return joined(parts) if parts else None
 
-    def decisions(self, name: str) -> Array:
-        """The class that was predicted for each row of `predictions`, by its own fold's threshold."""
-        part = self.predictions(name, METRICS["accuracy"])
-        return decide(part[1]) if part else np.zeros(0, int)
-
     def scores(self, name: str, metric: Metric) -> Scores:
+        """Return each test domain's score in each repeat."""
         plan = self.plan
         scores: Scores = {domain: [] for domain in plan.folds.scored}
-        for repeat in range(plan.repeats):
+        for repeat in range(plan.design.repeats):
             for fold in plan.folds.tests:
                 parts = [each.part(plan.data.target, metric) for each in self.of_fold(name, fold, repeat)]
                 found = scores_by_domain(plan.data, metric, parts) if parts else {}
                 if not parts and metric == plan.metric:
-                    found = self._recorded(name, fold, repeat)
+                    found = self._recorded_scores(name, fold, repeat)
                 for domain in fold.scored:
                     scores[domain].append(found.get(domain))
         return scores
 
+    def random_split_scores(self, entry: Entry, metric: Metric) -> dict[str, float]:
+        """Return an entry's score on unseen rows of each training domain, where the score is defined.
+
+        Each of its methods is represented by its best trial. If a run failed, there are no scores.
+        """
+        plan, records = self.plan, self.records
+        by_method = [
+            [records[trial] for trial in random_split_trials(plan, choice)] for choice in entry.parts
+        ]
+        if any(run.failed for runs in by_method for run in runs):
+            return {}
+        by_part = list(zip(*by_method, strict=True))
+        if isinstance(entry, Choice) and len(by_part) == 1 and metric == plan.metric and not plan.stages:
+            recorded = by_part[0][0].at(entry.checkpoint).scores[VALIDATION]
+            return {name: score.metric for name, score in recorded.items() if score.metric is not None}
+        _, *later = stages_of(plan, records, entry, (plan.folds.reserved, 0))
+        predicted = (Predicted.of(*self._validation_outputs(entry, runs), later) for runs in by_part)
+        scores = scores_by_domain(
+            plan.data, metric, [each.part(plan.data.target, metric) for each in predicted]
+        )
+        return {name: score for name, score in scores.items() if score is not None}
+
     def frame(self) -> pd.DataFrame:
-        """Every name's predictions, with a line for each scored row of the source."""
-        data, classes = self.plan.data, self.plan.data.target.classes
+        """Return the content of `predictions.parquet`: a line for each name and each scored row."""
+        data, target = self.plan.data, self.plan.data.target
         found = {name: part for name in self.names if (part := self.predictions(name))}
-        nothing = np.zeros(0, int), np.zeros((0, len(classes)) if classes else 0)
+        nothing = np.zeros(0, int), np.zeros((0, *target.usual_prediction(data.y[:1]).shape))
         rows, predictions = map(np.concatenate, zip(nothing, *found.values(), strict=True))
         sizes = {name: len(own) for name, (own, _) in found.items()}
         del found  # a second copy of every prediction
-        labels = pd.Series(classes).array
         columns = {
             "row": data.row_numbers[rows],
             "domain": pd.Series(data.domains).array[data.domain[rows]],
             "method": pd.Series(list(sizes), dtype=str).array.repeat(list(sizes.values())),
-            "target": labels[data.y[rows]] if classes else data.y[rows],
-            "prediction": labels[np.concatenate([rows[:0], *map(self.decisions, sizes)])]
-            if classes
-            else predictions,
-            **{f"probability_{label}": predictions[:, place] for place, label in enumerate(classes)},
+            "target": target.labels(data.y[rows]),
+            **target.columns(predictions),
         }
+        if isinstance(target, Classification):  # each fold decides by its own threshold
+            labels, decided = pd.Series(target.classes).array, [rows[:0], *map(self._decisions, sizes)]
+            columns |= {"target": labels[data.y[rows]], "prediction": labels[np.concatenate(decided)]}
         return pd.DataFrame(columns, copy=False)
 
-    def of_fold(self, name: str, fold: Fold, repeat: int) -> list[Predicted]:
-        """A part from each pass, or none if one is lacking."""
-        parts = []
-        for turn in self.plan.turns(repeat):
-            entry = self.entry(name, fold, turn)
-            if entry is None or not self.plan.keeps_predictions:
-                return []
-            if (key := (entry.name, fold, turn)) not in self._parts:
-                self._parts[key] = predictions_at(self.plan, self.records, entry, fold, turn)
-            if (part := self._parts[key]) is None:
-                return []
-            parts.append(part)
-        return parts
+    def _decisions(self, name: str) -> Array:
+        """Return the index of the class that was predicted for each row of `predictions`."""
+        part = self.predictions(name, self.plan.data.target.metric("accuracy"))
+        return decide(part[1]) if part else np.zeros(0, int)
 
-    def _recorded(self, name: str, fold: Fold, repeat: int) -> dict[str, float | None]:
-        """Without predictions, the mean of what the passes scored."""
-        entries = {turn: self.entry(name, fold, turn) for turn in self.plan.turns(repeat)}
+    def _recorded_scores(self, name: str, fold: Fold, repeat: int) -> dict[str, float | None]:
+        """Return the mean of what the passes scored, for a study that keeps no predictions."""
+        entries = {turn: self.entry(name, fold, turn) for turn in self.plan.design.turns(repeat)}
         if not all(entries.values()):
             return {}
         passes = [scores_at(self.plan, self.records, entry, fold, turn) for turn, entry in entries.items()]
-        known = {domain: [s for of in passes if (s := of[domain]) is not None] for domain in fold.scored}
+        known = {
+            domain: [score for own in passes if (score := own[domain]) is not None] for domain in fold.scored
+        }
         return {domain: fmean(scores) for domain, scores in known.items() if scores}
 
+    def _validation_outputs(self, entry: Entry, runs: tuple[Record, ...]) -> tuple[Array, Array]:
+        """Return the rows and outputs of one part of the random split, from a run of each method."""
+        part = VALIDATION if self.plan.economy.cross_validates else VALIDATION_SAMPLE
+        kept = [
+            run.outputs_at(choice.checkpoint, part) for choice, run in zip(entry.parts, runs, strict=True)
+        ]
+        weights = entry.weights if isinstance(entry, Blend) else (1,)  # without any, NumPy fails on no rows
+        return kept[0][0], np.average([outputs.astype(float) for _, outputs in kept], 0, weights)
 
-COLUMNS = ["method", "trial", "repeat", "held_out", "step", "part", "domain", "quantity", "value"]
-TRAINING, INNER, TEST = "training", "inner", "test, not for selection"
-MOST_DOMAINS = 20  # of a part, beyond which only their mean is given
 
+def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
+    """Return the trials of the random split, each of which trains a choice on 80% of every domain.
 
-def trials_frame(plan: Plan, records: Records) -> pd.DataFrame:
-    """A line for each number. The settings that were searched follow, each as `setting.<name>`."""
-    searched = {entry.name: list(entry.learner.searches()) for entry in plan.methods}
-    trials = [trial for trial in plan.selector.needed(plan.entrants) if trial in records]
-    lines = [
-        (place, scores.step, *line)
-        for place, trial in enumerate(trials)
-        for scores in records[trial].checkpoints
-        for line in _lines(plan, trial, scores)
+    In small data a single part of 20% is noisy, so all five parts take turns.
+    """
+    parts = plan.design.random_parts[
+        : None if plan.economy.cross_validates and plan.options.budget is None else 1
     ]
-    about = pd.DataFrame(
-        {"method": c.name, "trial": c.number, "repeat": trial.repeat, "held_out": ", ".join(trial.held_out)}
-        | {f"setting.{name}": c.learner.values()[name] for name in searched[c.name]}
-        for trial in trials
-        for c in [trial.candidate]
-    )
-    about = about.apply(lambda column: column.astype("string") if column.dtype == object else column)
-    frame = pd.DataFrame(lines, columns=["place", *COLUMNS[4:]]).join(about, on="place")
-    return frame[[*COLUMNS, *about.columns[4:]]].astype({"value": float})
+    return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in parts]
 
 
-def _lines(
-    plan: Plan, trial: Trial, found: CheckpointScores
-) -> Iterator[tuple[str, str | None, str, float | None]]:
-    yield from ((TRAINING, None, name, value) for name, value in found.terms.items())
-    parts = {VALIDATION: VALIDATION}
-    if not any(fold.held_out == trial.held_out for fold in plan.folds.tests):
-        parts |= {INNER: MAJOR} if plan.selection == LEAVE_ONE_OUT else {}
-    elif plan.test_curves:
-        parts[TEST] = MAJOR if plan.data.protocol else WHOLE
-    for label, part in parts.items():
-        scores = found.scores.get(part, {})
-        for place, quantity in enumerate(dict.fromkeys([plan.metric.name, loss_for(plan.data.target).name])):
-            values = {domain: score[place] for domain, score in scores.items()}
-            if len(values) > MOST_DOMAINS:
-                values = {
-                    "mean": fmean([value for value in values.values() if value is not None] or [float("nan")])
-                }
-            yield from ((label, domain, quantity, value) for domain, value in values.items())
+def trials_frame(plan: Plan, records: Records) -> pd.DataFrame:  # SHIM
+    from importlib import import_module
+
+    return import_module("elsewhere.study.results.diagnostics").trials_frame(plan, records)  # type: ignore[no-any-return]

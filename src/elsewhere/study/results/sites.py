@@ -1,8 +1,6 @@
-"""Who is at each domain: its rows, outcomes, main characteristics and missing cells.
+"""Who is at each domain, and which domains are too small for a report to show.
 
-The profile of a model's training sites, which `monitor` holds new rows against.
-
-The domains that are too small for a report to show.
+The figures here describe the rows of the data, so every row counts once, whatever its weight.
 """
 
 from collections.abc import Sequence
@@ -13,15 +11,19 @@ import pandas as pd
 
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, counts_to_show, n_people, rounded
 from elsewhere.core.seeds import generator
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.rows import Columns
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER, SCALARS
 from elsewhere.model import Pipeline
 from elsewhere.model.monitoring.profile import FEWEST_ROWS, Profile, large_enough
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.results.effects import Effects
-from elsewhere.targets.metrics import defined, places_by_group
+from elsewhere.study.results.summary import Characteristic, SiteTable
+from elsewhere.study.search.plan import Plan
+from elsewhere.targets import Classification, is_binary
+from elsewhere.targets.metrics import Groups, defined, places_by_group
+
+MOST_CHARACTERISTICS = 6
 
 
 def small_domains(data: Data) -> list[str]:
@@ -43,69 +45,75 @@ def for_totals(data: Data, part: tuple[Array, Array]) -> tuple[Array, Array]:
     return rows[~is_small], predictions[~is_small]
 
 
-MOST_CHARACTERISTICS = 6
+def count_events(data: Data, rows: Array, groups: Groups) -> list[int | None] | None:
+    """Return how many of the rows in each group have the positive class, if there are two classes.
 
-
-def describe(data: Data, important: Sequence[str]) -> Json:
-    """Return the figures of each domain, for the most `important` columns. Their `values` follow `domains`.
-
-    A figure that would rest on too few people is None.
+    A count is None if one to four people have that class, or lack it.
     """
+    if not is_binary(data.target):
+        return None
+    is_event = data.y[rows] == data.target.positive
+    return counts_to_show(groups.index_of, is_event, data.subject[rows], groups.size)
+
+
+def site_table(data: Data, important: Sequence[str]) -> SiteTable:
+    """Return each domain's outcomes, its missing cells, and its figures in the most `important` columns."""
     suitable = data.schema.columns_of(NUMBER, CATEGORY)
     names = [name for name in dict.fromkeys([*important, *suitable]) if name in suitable]
     columns, sizes = data.schema.columns_of(*SCALARS), np.bincount(data.domain)
     gaps = {name: np.bincount(data.domain, pd.isna(data.inputs[name])) / sizes for name in columns}
     worst = sorted((name for name in gaps if gaps[name].any()), key=lambda name: -gaps[name] @ sizes)
-    target = (
-        pd.Categorical.from_codes(data.y, pd.Index(map(str, data.target.classes)))
-        if data.target.classes
-        else data.y
-    )
-    is_binary, is_small = len(data.target.classes) == 2, np.isin(data.domains, small_domains(data))
-    events = counts_to_show(data.domain, data.y == data.target.positive, data.subject, len(sizes))
+    events = count_events(data, np.arange(len(data)), Groups(data.domain, len(sizes)))
+    is_small = np.isin(data.domains, small_domains(data))
 
     def shown(shares: Array) -> list[float | None]:
         return defined(np.where(is_small, np.nan, shares))
 
-    return {
-        "domains": list(data.domains),
-        "events": events if is_binary else None,
-        "target": None if is_binary else _characteristic(pd.Series(target), data),
-        "characteristics": {
+    return SiteTable(
+        domains=list(data.domains),
+        events=events,
+        target=None if events else _characteristic(_outcomes(data), data),
+        characteristics={
             name: found
             for name in names[:MOST_CHARACTERISTICS]
             if (found := _characteristic(pd.Series(data.inputs[name]), data))
         },
-        "missing_cells": shown(np.mean(list(gaps.values()), 0)) if gaps else None,
-        "missing": {name: shown(gaps[name]) for name in worst[:MOST_CHARACTERISTICS]},
-        "columns_with_gaps": len(worst),
-    }
+        missing_cells=shown(np.mean(list(gaps.values()), 0)) if gaps else None,
+        missing={name: shown(gaps[name]) for name in worst[:MOST_CHARACTERISTICS]},
+        columns_with_gaps=len(worst),
+    )
 
 
-def _characteristic(column: pd.Series, data: Data) -> Json | None:
-    """Return, among the known cells, each domain's share of one `level`, or else its quartiles."""
+def _outcomes(data: Data) -> pd.Series:
+    """Return the target as a column of categories or of numbers."""
+    if isinstance(data.target, Classification):
+        return pd.Series(pd.Categorical.from_codes(data.y, pd.Index(map(str, data.target.classes))))
+    return pd.Series(data.target.labels(data.y))
+
+
+def _characteristic(column: pd.Series, data: Data) -> Characteristic | None:
+    """Return each domain's share of one level, or else its quartiles, among the column's known cells."""
     is_known = column.notna().to_numpy()
     column, domain, person = column[is_known], data.domain[is_known], data.subject[is_known]
     is_category, n_domains = isinstance(column.dtype, pd.CategoricalDtype), len(data.domains)
     if len(column) and (is_category or column.nunique() <= 2):
         level = column.mode()[0] if is_category else column.max()
         has_level = (column == level).to_numpy()
-        if len(np.unique(person[has_level])) < FEWEST_PEOPLE:
+        if n_people(has_level, person) < FEWEST_PEOPLE:
             return None
         counts = np.array(counts_to_show(domain, has_level, person, n_domains), float)
         sizes = np.bincount(domain, minlength=n_domains)
-        return {
-            "level": str(level) if is_category else f"{level:g}",
-            "values": defined(counts / np.where(sizes, sizes, np.nan)),
-        }
+        shares = defined(counts / np.where(sizes, sizes, np.nan))
+        return Characteristic(str(level) if is_category else f"{level:g}", list(shares))
     values, quartiles = column.to_numpy(float), [None] * n_domains
     for place, own in enumerate(places_by_group(domain)):
         if len(np.unique(person[own])) >= FEWEST_PEOPLE:
             exact = np.quantile(values[own], [0.25, 0.5, 0.75])
             quartiles[place] = rounded(exact, values[own], person[own]).tolist()
-    return {"level": None, "values": quartiles}
+    return Characteristic(None, list(quartiles))
 
 
+# SHIM: moves to final_model.py
 MOST_PREDICTED = 5000  # of the training rows, in all sites together
 
 

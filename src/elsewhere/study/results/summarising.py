@@ -1,95 +1,171 @@
-"""From the records to `summary.json`."""
+"""The building of a `Summary` from a study's held-out predictions and its saved model."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from importlib.metadata import version
 from statistics import fmean, mode
 
 import numpy as np
 import pandas as pd
+from msgspec import UNSET, structs
+from msgspec.structs import asdict
 
+from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import without_quotes
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import CATEGORY, SCALARS, TEXT
+from elsewhere.model import Model
 from elsewhere.model.stages import Threshold, find_stage
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
-from elsewhere.study.design.plan import Plan
-from elsewhere.study.design.protocol import DOMAINBED
 from elsewhere.study.execution.trials import Records
-from elsewhere.study.results import estimates
-from elsewhere.study.results.estimates import random_split_scores
+from elsewhere.study.results import estimates, new_site, weight_of
+from elsewhere.study.results.diagnostics import diagnostics_of
 from elsewhere.study.results.held_out import HeldOut
-from elsewhere.study.results.scores import Results
+from elsewhere.study.results.score_table import ScoreTable
 from elsewhere.study.results.sites import small_domains
+from elsewhere.study.results.summary import (
+    BudgetUse,
+    ChosenTrial,
+    DataFacts,
+    FoldChoices,
+    LinkFacts,
+    MethodRow,
+    MetricScores,
+    NewSite,
+    Outlook,
+    ProcedureRow,
+    RecommendedRow,
+    SavedRow,
+    ScoreRow,
+    Summary,
+)
 from elsewhere.study.search.candidates import BLEND, RESERVED_NAME
-from elsewhere.study.search.inner_predictions import choose, scored
+from elsewhere.study.search.inner_predictions import choose
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Blend, Choice, Entry
-from elsewhere.targets import Target
-from elsewhere.targets.metrics import Metric, metrics_for
+from elsewhere.targets import Classification, is_binary
+from elsewhere.targets.metrics import Metric
 
+PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
 SIMPLE = (1, 2)  # the `simplicity` of a linear model and of trees
 AS_GOOD = 1.02  # a ratio of errors
 NEAR_PERFECT_SCORE = 0.99  # of a metric whose best is 1
-NEAR_PERFECT_ERROR = 0.1  # as a share of a constant's
+NEAR_PERFECT_ERROR = 0.1  # as a share of a constant's error
 
 
-def summarise(
-    held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Series], save: str | None = None
-) -> Json:
-    """Return the summary of a study. The method that was named to `save` gets the `headline`.
+def summary_of(
+    held_out: HeldOut,
+    recommended: Entry | None,
+    by: Sequence[pd.Series],
+    findings: Sequence[Finding],
+    budget: BudgetUse | None = None,
+) -> Summary:
+    """Return the summary of a study, without what `with_saved_model` adds.
 
-    With nothing `recommended`, it tells of the folds alone: of no final choice, and in no other metric.
+    Args:
+        recommended: the choice on all domains. Without it, the summary tells of the folds alone: of no final
+            choice, and in no other metric.
+        by: for each column of subgroups, every row's subgroup.
+        findings: what `check` found. They are stored without the cells that they quote.
     """
-    plan = held_out.plan
+    plan, target = held_out.plan, held_out.plan.data.target
     final = held_out.entries[plan.folds.reserved, 0] if recommended else dict.fromkeys(plan.names)
+    save = plan.options.save if recommended else None
+    others = [metric for metric in target.metrics if metric.name != plan.metric.name]
     scores = _scores(held_out, final, recommended, plan.metric, by, save)
-    for name, row in scores["methods"].items():
-        row |= _training(plan, held_out.records, name, final[name])
-    scores[RESERVED_NAME] |= {"method": recommended and recommended.name, "chosen": _chosen(held_out)}
-    others = [metric for metric in metrics_for(plan.data.target) if metric.name != plan.metric.name]
-    return {
-        **scores,
-        "criterion": plan.metric.criterion(plan.data.target).name,
-        "selection": plan.selection,
-        "inner_predictions": "held-out domains" if plan.selection == LEAVE_ONE_OUT else "validation rows",
-        "repeats": plan.repeats,
-        "trials": plan.trials,
-        "seed": plan.seed,
-        "encoder": plan.encoding.name,
-        "views": [list(view) for view in plan.problems if view],
-        "ordered": plan.folds.ordered,
-        "links": plan.links.describe(),
-        "arguments": _arguments(plan, by),
-        "fixed": {
+    methods = {name: _with_training(row, held_out, name, final[name]) for name, row in scores.methods.items()}
+    procedure = RecommendedRow(
+        **asdict(scores.recommended),
+        method=recommended.name if recommended else None,
+        chosen=_chosen(held_out),
+    )
+    by_metric: Json = asdict(scores) | {"methods": methods, "recommended": procedure}
+    return Summary(
+        **by_metric,
+        criterion=plan.metric.criterion(target).name,
+        selection=plan.selection,
+        inner_predictions="held-out domains" if plan.selection == LEAVE_ONE_OUT else "validation rows",
+        repeats=plan.design.repeats,
+        trials=plan.trials,
+        seed=plan.design.seed,
+        encoder=plan.encoding.name,
+        views=[list(view) for view in plan.problems if view],
+        ordered=plan.folds.ordered,
+        links=LinkFacts(**plan.design.links.describe()),
+        arguments=_arguments(plan, by),
+        fixed={
             f"{entry.name}.{key}": value
             for entry in plan.methods
             for key, value in entry.learner.given().items()
         },
-        "data": _describe_data(plan),
-        "folds": _folds(held_out),
-        "unseen_classes": _unseen_classes(plan),
-        "small_domains": small_domains(plan.data),
-        "other_metrics": {
+        data=_data_facts(plan),
+        folds=_folds(held_out),
+        unseen_classes=_unseen_classes(plan),
+        small_domains=small_domains(plan.data),
+        other_metrics={
             metric.name: _scores(held_out, final, recommended, metric, by, save)
             for metric in others
-            if recommended and plan.keeps_predictions
+            if recommended and plan.economy.keeps_predictions
         },
-    }
+        budget=budget,
+        findings=[
+            replace(finding, message=without_quotes(finding.message), fix=without_quotes(finding.fix))
+            for finding in findings
+        ],
+        diagnostics=None,
+        versions={package: version(package) for package in PACKAGES},
+        saved=None,
+    )
 
 
-def under_other_rules(plan: Plan, records: Records, by: Sequence[pd.Series]) -> dict[str, Json]:
-    """Every study has the runs that these two rules need, unless a budget has dropped some."""
+def with_saved_model(summary: Summary, held_out: HeldOut, entry: Entry, model: Model) -> Summary:
+    """Return a summary with the evidence about the saved `model`, which is the refit of the `entry`."""
+    save = held_out.plan.options.save
+    return structs.replace(
+        summary,
+        diagnostics=diagnostics_of(held_out, model, save or RESERVED_NAME),
+        saved=entry.name,
+        new_site=_typed(
+            new_site.describe(held_out.only(save) if save else held_out, entry, model.pipeline.stages)
+        ),
+    )
+
+
+def summaries_under_other_rules(
+    plan: Plan, records: Records, by: Sequence[pd.Series], findings: Sequence[Finding]
+) -> dict[str, Summary]:
+    """Return a summary for each other selection rule that needs no further runs.
+
+    Every study has the runs for training-domain and oracle selection, unless a budget has dropped some.
+    """
     summaries = {}
-    for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.budget is None else ():
-        other, tests = replace(plan, selection=rule), [fold.held_out for fold in plan.folds.tests]
-        if plan.refits_for_tests and not plan.problem.can_ensemble:  # only the refits kept their outputs
+    for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.options.budget is None else ():
+        other = replace(plan, selection=rule)
+        if (
+            plan.economy.refits_for_tests and not plan.problem.can_ensemble
+        ):  # only the refits kept their outputs
             other = replace(other, blend=None, stages=())
-        field = {contest: searches for contest, searches in plan.entrants.items() if contest[0] in tests}
-        summaries[rule] = summarise(HeldOut(other, records, choose(other, records, field)), None, by)
+        field = {contest: own for contest, own in plan.entrants.items() if plan.folds.is_test(contest[0])}
+        held_out = HeldOut(other, records, choose(other, records, field))
+        summaries[rule] = structs.replace(summary_of(held_out, None, by, findings), saved=UNSET)
     return summaries
+
+
+def chosen_trial(entry: Entry) -> ChosenTrial:
+    """Return what a summary, and a model's `about`, say of a method's choice or of a blend."""
+    if isinstance(entry, Blend):
+        weights = {part.name: weight for part, weight in zip(entry.parts, entry.weights, strict=True)}
+        return ChosenTrial(trial=0, checkpoint=1, settings={}, runners_up=[], weights=weights)
+    return ChosenTrial(
+        trial=entry.candidate.number,
+        checkpoint=entry.checkpoint + 1,
+        settings=entry.candidate.learner.values(),
+        runners_up=[chosen_trial(other) for other in entry.runners_up],
+        inputs=list(entry.candidate.view) or UNSET,
+    )
 
 
 def _scores(
@@ -99,86 +175,127 @@ def _scores(
     metric: Metric,
     by: Sequence[pd.Series],
     save: str | None,
-) -> Json:
-    """Return all of a summary that depends on the metric."""
-    plan, results = held_out.plan, _results(held_out, metric)
-    split_domains, promised = _random_split(plan, held_out.records, final, results)
-    rows = {name: {**results.row(name), "random_split": promised.get(name)} for name in plan.names}
+) -> MetricScores:
+    """Return the part of a summary that depends on the metric. `final` has each choice on all domains."""
+    plan, table = held_out.plan, ScoreTable.of(held_out, metric)
+    split_domains, promised = _random_split(held_out, final, table)
+    procedure = _outlook(
+        held_out, table, RESERVED_NAME, promised.get(recommended.name) if recommended else None
+    )
+    as_good = _simple_and_as_good(held_out, table) if isinstance(recommended, Blend) else None
+    named = _outlook(held_out, table, save, promised.get(save)) if save else None
     part = held_out.predictions(save or RESERVED_NAME, metric)
-    return {
-        "metric": metric.name,
-        "higher_is_better": metric.higher_is_better,
-        "interval_over": results.unit,
-        "mean_over": results.defined,
-        "random_split_over": split_domains,
-        "methods": rows,
-        RESERVED_NAME: {
-            **_at_a_new_domain(held_out, results, RESERVED_NAME),
-            "random_split": recommended and rows[recommended.name]["random_split"],
-            "as_good": _simple_and_as_good(held_out, results) if isinstance(recommended, Blend) else None,
+    return MetricScores(
+        metric=metric.name,
+        higher_is_better=metric.higher_is_better,
+        interval_over=table.unit,
+        mean_over=table.counted,
+        random_split_over=split_domains,
+        methods={name: table.row(name, promised.get(name)) for name in plan.names},
+        recommended=ProcedureRow(**asdict(procedure), as_good=as_good),
+        headline=SavedRow(**asdict(named), method=save) if save and named else None,
+        comparisons=table.comparisons(plan.names),
+        subgroups={
+            str(column.name): estimates.in_subgroups(plan.data, metric, part, column) for column in by if part
         },
-        "headline": save and {"method": save, **rows[save], **_at_a_new_domain(held_out, results, save)},
-        "comparisons": results.comparisons(plan.names),
-        "subgroups": {
-            column.name: estimates.in_subgroups(plan.data, metric, part, column) for column in by if part
-        },
-    }
+    )
 
 
-def _at_a_new_domain(held_out: HeldOut, results: Results, name: str) -> Json:
+def _outlook(held_out: HeldOut, table: ScoreTable, name: str, random_split: float | None) -> Outlook:
     """Return a row of the table, with what its scores say about the next domain."""
-    plan, row, part = held_out.plan, results.row(name), held_out.predictions(name, results.metric)
-    complete = {} if row["mean"] is None else results.by_domain(name)
-    return {
-        **row,
-        **estimates.across_domains(plan.data, results.metric, complete, part),
-        "beats_constant": results.beats(name, "constant"),
-        "near_perfect": _is_near_perfect(plan, results, name),
-    }
+    data, row = held_out.plan.data, table.row(name, random_split)
+    scores = {} if row.mean is None else table.by_domain(name)
+    intervals, pooled, expect = estimates.across_domains(
+        data, table.metric, scores, held_out.predictions(name, table.metric)
+    )
+    if held_out.plan.options.reserved:  # a benchmark's test domains were made to differ, and are no sample
+        pooled, expect = None, None
+    return Outlook(
+        **asdict(row),
+        domain_intervals=intervals,
+        pooled=pooled,
+        expect=expect,
+        beats_constant=table.beats(name, "constant"),
+        near_perfect=_is_near_perfect(data, table, name),
+    )
 
 
-def _results(held_out: HeldOut, metric: Metric) -> Results:
-    """Return the table of scores.
+def _random_split(
+    held_out: HeldOut, final: dict[str, Entry | None], table: ScoreTable
+) -> tuple[list[str], dict[str, float]]:
+    """Return the domains that the random split is scored on, and each method's mean over them.
 
-    A small domain's score is mostly luck, so the means leave it out. Only where small domains are the rule
-    do they count, since the next domain will then be small too.
+    They are the test domains, unless those are reserved so that no model may train on them.
     """
-    data, scores = held_out.plan.data, {name: held_out.scores(name, metric) for name in held_out.names}
-    defined = [
-        domain
-        for domain in held_out.plan.folds.scored
-        if any(score is not None for of in scores.values() for score in of[domain])
-    ]
-    hidden = set(small_domains(data))
-    small = tuple(domain for domain in defined if domain in hidden)
-    if len(small) <= len(defined) / 2 or len(np.unique(data.subject[data.rows_of(small)])) < FEWEST_PEOPLE:
-        defined = [domain for domain in defined if domain not in hidden]
-
-    @cache
-    def deviations(name: str) -> Array:
-        if (part := held_out.predictions(name, metric)) is None:
-            return np.zeros(1)
-        means: Array = scored(data, *part).deviations(metric)[:, np.isin(data.domains, defined)].mean(1)
-        return means
-
-    return Results(scores, defined, metric, deviations, hidden)
+    folds = held_out.plan.folds
+    scores = {
+        name: own
+        for name, entry in final.items()
+        if entry and (own := held_out.random_split_scores(entry, table.metric))
+    }
+    wanted = folds.training(folds.reserved) if folds.reserved else table.counted
+    domains = [domain for domain in wanted if scores and all(domain in own for own in scores.values())]
+    if len(domains) < FEWEST_PEOPLE:  # a mean over so few would give a small domain's score away
+        domains = [domain for domain in domains if domain not in table.hidden]
+    means = {name: fmean(own[domain] for domain in domains) for name, own in scores.items() if domains}
+    return domains, means
 
 
-def _training(plan: Plan, records: Records, name: str, final: Entry | None) -> Json:
-    """Return how a method's trials went, and its choice on all domains."""
+def _simple_and_as_good(held_out: HeldOut, table: ScoreTable) -> str | None:
+    """Return the simplest method whose error is hardly above the blend's, by the criterion too."""
+    plan, tables = held_out.plan, [table]
+    if not plan.metric.decides and plan.economy.keeps_predictions:
+        tables.append(ScoreTable.of(held_out, plan.metric.criterion(plan.data.target)))
+
+    def is_as_good(name: str, table: ScoreTable) -> bool:
+        own, blended = table.mean(name), table.mean(plan.blend or name)
+        if own is None or blended is None:
+            return False
+        return (
+            1 - own <= AS_GOOD * (1 - blended) if table.metric.higher_is_better else own <= AS_GOOD * blended
+        )
+
+    ranks = {entry.name: entry.learner.simplicity for entry in plan.methods}
+    simple = sorted((rank, name) for name, rank in ranks.items() if rank in SIMPLE)
+    return next((name for _, name in simple if all(is_as_good(name, table) for table in tables)), None)
+
+
+def _is_near_perfect(data: Data, table: ScoreTable, name: str) -> bool:
+    """Return whether a row scores so well that a leak is the likelier cause. Benchmarks are trusted."""
+    metric, mean = table.metric, table.mean(name)
+    if mean is None or data.is_benchmark:
+        return False
+    constant = fmean(_score_of_a_constant(data, metric, domain) for domain in table.counted)
+    if metric.higher_is_better:
+        return mean >= NEAR_PERFECT_SCORE and 1 - mean < NEAR_PERFECT_ERROR * (1 - constant)
+    return mean < (NEAR_PERFECT_ERROR**2 if metric.is_squared else NEAR_PERFECT_ERROR) * constant
+
+
+def _score_of_a_constant(data: Data, metric: Metric, domain: str) -> float:
+    """Return what a domain's own class shares, or its own mean, would score there."""
+    rows = data.rows_of((domain,))
+    y, weight = data.y[rows], weight_of(data, rows)
+    usual = data.target.usual_prediction(y, weight)
+    return metric(y, np.broadcast_to(usual, (len(y), *usual.shape)), data.target, weight) or 0
+
+
+def _with_training(row: ScoreRow, held_out: HeldOut, name: str, final: Entry | None) -> MethodRow:
+    """Return a method's row, with how its trials went and its `final` choice on all domains."""
+    plan, records = held_out.plan, held_out.records
     own = sorted((trial for trial in records if trial.candidate.name == name), key=lambda trial: trial.split)
     error, applied = next(filter(None, (records[trial].error for trial in reversed(own))), None), {}
     if isinstance(final, Choice):
         candidate = final.candidate
         applied = {"inputs": "+".join(candidate.view)} if candidate.view else {}
         applied |= candidate.learner.values_in_effect(plan.problems[candidate.view])
-    return {
-        "failed": sum(records[trial].failed for trial in own),
-        "error": error and _without_cells(error, plan.data),
-        "final": final and describe(final),
-        "applied": applied,
-        "searched": next((list(each.learner.searches()) for each in plan.methods if each.name == name), []),
-    }
+    return MethodRow(
+        **asdict(row),
+        failed=sum(records[trial].failed for trial in own),
+        error=error and _without_cells(error, plan.data),
+        final=chosen_trial(final) if final else None,
+        applied=applied,
+        searched=next((list(each.learner.searches()) for each in plan.methods if each.name == name), []),
+    )
 
 
 def _without_cells(error: str, data: Data) -> str:
@@ -188,36 +305,37 @@ def _without_cells(error: str, data: Data) -> str:
 
 
 def _chosen(held_out: HeldOut) -> dict[str, str | None]:
-    """The method that each test domain's fold recommended most often."""
+    """Return, for each test domain, the method that its fold recommended most often."""
     chosen: dict[str, str | None] = {}
     for fold in held_out.plan.folds.tests:
-        winners = (held_out.entry(RESERVED_NAME, fold, turn) for turn in range(len(held_out.plan.candidates)))
+        winners = (held_out.entry(RESERVED_NAME, fold, turn) for turn in held_out.plan.design.all_turns)
         chosen |= dict.fromkeys(fold.scored, mode(winner.name if winner else None for winner in winners))
     return {domain: chosen[domain] for domain in held_out.plan.folds.scored}
 
 
-def _folds(held_out: HeldOut) -> list[Json]:
+def _folds(held_out: HeldOut) -> list[FoldChoices]:
+    """Return each method's choice in every repeat, pass and fold."""
     plan = held_out.plan
     return [
-        {
-            "held_out": list(fold.held_out),
-            "repeat": repeat,
-            "pass": number,
-            "choices": {
-                name: choice and describe(choice)
-                for name, choice in held_out.entries[fold.held_out, turn].items()
+        FoldChoices(
+            held_out=list(fold.held_out),
+            repeat=repeat,
+            pass_=number,
+            choices={
+                name: chosen_trial(entry) if entry else None
+                for name, entry in held_out.entries[fold.held_out, turn].items()
             },
-        }
-        for repeat in range(plan.repeats)
-        for number, turn in enumerate(plan.turns(repeat))
+        )
+        for repeat in range(plan.design.repeats)
+        for number, turn in enumerate(plan.design.turns(repeat))
         for fold in plan.folds.tests
     ]
 
 
 def _unseen_classes(plan: Plan) -> dict[str, float]:
-    """Return the share of a test domain's rows whose class its fold lacked, if several people have one."""
+    """Return the share of a test domain's rows whose class its fold lacked, if five people have such rows."""
     data, shares = plan.data, {}
-    if not data.target.classes:
+    if not isinstance(data.target, Classification):
         return {}
     counts = dict(zip(data.domains, data.class_counts, strict=True))
     for fold in plan.folds.tests:
@@ -230,112 +348,72 @@ def _unseen_classes(plan: Plan) -> dict[str, float]:
     return shares
 
 
-def describe(choice: Entry) -> Json:
-    if isinstance(choice, Blend):
-        weights = {part.name: weight for part, weight in zip(choice.parts, choice.weights, strict=True)}
-        return {"trial": 0, "checkpoint": 1, "settings": {}, "runners_up": [], "weights": weights}
-    return {
-        "trial": choice.candidate.number,
-        "checkpoint": choice.checkpoint + 1,
-        "settings": choice.candidate.learner.values(),
-        "runners_up": [describe(other) for other in choice.runners_up],
-        **({"inputs": list(choice.candidate.view)} if choice.candidate.view else {}),
-    }
-
-
-def _random_split(
-    plan: Plan, records: Records, final: dict[str, Entry | None], results: Results
-) -> tuple[list[str], dict[str, float]]:
-    """Its domains, and each method's mean. They are the test domains, unless no model may train on those."""
-    scores = {
-        name: of
-        for name, choice in final.items()
-        if (of := random_split_scores(plan, records, choice, results.metric))
-    }
-    wanted = plan.folds.training(plan.folds.reserved) if plan.folds.reserved else results.defined
-    domains = [domain for domain in wanted if scores and all(domain in of for of in scores.values())]
-    if len(domains) < FEWEST_PEOPLE:  # a mean over so few would give a small domain's score away
-        domains = [domain for domain in domains if domain not in results.hidden]
-    return domains, {name: fmean(of[domain] for domain in domains) for name, of in scores.items() if domains}
-
-
-def _simple_and_as_good(held_out: HeldOut, results: Results) -> str | None:
-    """The simplest model whose held-out error is hardly above the blend's, and by the criterion too."""
-    plan, tables = held_out.plan, [results]
-    if not plan.metric.decides and plan.keeps_predictions:
-        tables.append(_results(held_out, plan.metric.criterion(plan.data.target)))
-
-    def is_as_good(name: str, table: Results) -> bool:
-        means = [table.row(each)["mean"] for each in (name, plan.blend or name)]
-        if None in means:
-            return False
-        own, blended = (1 - mean if table.metric.higher_is_better else mean for mean in means)
-        return bool(own <= AS_GOOD * blended)
-
-    ranks = {entry.name: entry.learner.simplicity for entry in plan.methods}
-    simple = sorted((rank, name) for name, rank in ranks.items() if rank in SIMPLE)
-    return next((name for _, name in simple if all(is_as_good(name, table) for table in tables)), None)
-
-
-def _is_near_perfect(plan: Plan, results: Results, row: str) -> bool:
-    """Return whether a row scores so well that a leak is the likelier cause. Benchmarks are trusted."""
-    data, metric, mean = plan.data, results.metric, results.row(row)["mean"]
-    if mean is None or data.is_benchmark:
-        return False
-    constant = fmean(
-        _score_of_a_constant(metric, data.target, data.y[data.rows_of((name,))]) for name in results.defined
-    )
-    if metric.higher_is_better:
-        return bool(mean >= NEAR_PERFECT_SCORE and 1 - mean < NEAR_PERFECT_ERROR * (1 - constant))
-    share = NEAR_PERFECT_ERROR**2 if metric.name in ("mse", "brier") else NEAR_PERFECT_ERROR
-    return bool(mean < share * constant)
-
-
-def _score_of_a_constant(metric: Metric, task: Target, y: Array) -> float:
-    """What these rows' own class shares or mean would score."""
-    usual = np.bincount(y, minlength=len(task.classes)) / len(y) if task.classes else y.mean()
-    return metric(y, np.broadcast_to(usual, (len(y), *np.shape(usual))), task) or 0
-
-
 def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
-    """What the rest of the summary does not tell of the call. A user's own method is its class's name."""
-    kinds = {entry.name: type(entry.learner.method) for entry in plan.methods}
-    is_ours = {
-        name: kind.__module__.startswith("elsewhere.") and hasattr(kind, "name")
-        for name, kind in kinds.items()
-    }
-    return {
-        "methods": {
-            name: kind.name if is_ours[name] else {"class": kind.__name__} for name, kind in kinds.items()
-        }
-        | ({plan.blend: BLEND} if plan.blend else {}),
-        **plan.encoding.arguments,
-        **({"ordered": list(plan.folds.periods)} if plan.folds.ordered else {}),
-        **(
-            {"ordered": False}
-            if plan.data.timeline and not (plan.folds.ordered or plan.data.protocol)
-            else {}
-        ),
-        **({"protocol": DOMAINBED} if plan.problem.as_domainbed else {}),
-        **({"refit": plan.folds.has_final} if plan.folds.has_final == plan.problem.as_domainbed else {}),
-        **({"one_at_a_time": True} if plan.folds.singly else {}),
-        **({"threshold": rule.asked} if (rule := find_stage(plan.stages, Threshold)) else {}),
-        **({"by": [column.name for column in by]} if by else {}),
-    }
+    """Return the arguments of `compare` that the rest of the summary does not tell."""
+    methods = {entry.name: _name_or_class(type(entry.learner.method)) for entry in plan.methods}
+    arguments: Json = {"methods": methods | ({plan.blend: BLEND} if plan.blend else {})}
+    arguments |= plan.encoding.arguments
+    if plan.folds.ordered:
+        arguments["ordered"] = list(plan.folds.periods)
+    elif plan.data.timeline and plan.options.infer_time:
+        arguments["ordered"] = False
+    if plan.options.protocol:
+        arguments["protocol"] = plan.options.protocol
+    if plan.folds.has_final == bool(plan.options.protocol):  # the opposite of the default
+        arguments["refit"] = plan.folds.has_final
+    if plan.folds.singly:
+        arguments["one_at_a_time"] = True
+    if threshold := find_stage(plan.stages, Threshold):
+        arguments["threshold"] = threshold.asked
+    if by:
+        arguments["by"] = [column.name for column in by]
+    return arguments
 
 
-def _describe_data(plan: Plan) -> Json:
-    data = plan.data
-    return {
-        "name": data.name,
-        "task": data.target.name,
-        "target": data.schema.target,
-        "domain": data.schema.domain,
-        "inputs": len(data.schema.columns_of(*SCALARS, TEXT)),
-        "classes": list(data.target.classes),
-        "positive": data.target.classes[data.target.positive] if len(data.target.classes) == 2 else None,
-        "rows": data.sizes,
-        "domain_groups": len(plan.folds.groups),
-        "reserved": list(plan.folds.reserved),
-        "notes": list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
-    }
+def _name_or_class(kind: type) -> str | Json:
+    """Return the name of one of our methods, or for a user's own method the name of its class."""
+    name: str | None = getattr(kind, "name", None)
+    return name if name and kind.__module__.startswith("elsewhere.") else {"class": kind.__name__}
+
+
+def _data_facts(plan: Plan) -> DataFacts:
+    """Return what a summary says of the data, with notes that quote no cells."""
+    data, target = plan.data, plan.data.target
+    return DataFacts(
+        name=data.name,
+        task=target.name,
+        target=data.schema.target,
+        domain=data.schema.domain,
+        inputs=len(data.schema.columns_of(*SCALARS, TEXT)),
+        classes=list(target.classes),
+        positive=target.classes[target.positive] if is_binary(target) else None,
+        rows=data.sizes,
+        domain_groups=len(plan.folds.groups),
+        reserved=list(plan.folds.reserved),
+        notes=list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
+    )
+
+
+# SHIM: all below goes once its callers have moved.
+def _typed(found: Json | NewSite) -> NewSite:
+    import json
+
+    import msgspec
+
+    return msgspec.convert(json.loads(json.dumps(found)), NewSite) if isinstance(found, dict) else found
+
+
+def summarise(
+    held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Series], save: str | None = None
+) -> Json:
+    return summary_of(held_out, recommended, by, []).to_json()
+
+
+def under_other_rules(plan: Plan, records: Records, by: Sequence[pd.Series]) -> dict[str, Json]:
+    return {rule: each.to_json() for rule, each in summaries_under_other_rules(plan, records, by, []).items()}
+
+
+def describe(entry: Entry) -> Json:
+    from elsewhere.study.results.summary import as_json
+
+    return as_json(chosen_trial(entry))

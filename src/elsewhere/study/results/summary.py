@@ -17,9 +17,9 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.core.types import Json
 from elsewhere.study.results.earlier_formats import in_current_format
-from elsewhere.targets import Label
+from elsewhere.targets import Label, Target
 
-Span: TypeAlias = list[float]  # the low and the high end of a range or an interval
+Span: TypeAlias = list[int | float]  # a low and a high end, which may be a metric's bound of 0 or 1
 WithInterval: TypeAlias = list[float]  # an estimate, and the ends of its 95% interval
 Bin: TypeAlias = tuple[float, float, int]  # the mean prediction, the mean outcome and the number of rows
 
@@ -113,6 +113,10 @@ class Summary(MetricScores, frozen=True):
     def is_format_1(self) -> bool:
         """Return whether release 0.1 made the run. It scored the random split on pooled rows."""
         return self.random_split_over is None
+
+    def saved_stage(self, kind: str) -> Json | None:
+        """Return what the saved model's stage of this kind says of itself, if it has such a stage."""
+        return self.new_site.saved.get(kind) if self.new_site else None
 
     def in_metric(self, metric: str) -> Self:
         """Return the same study with the same choices, scored by one of its other metrics."""
@@ -238,6 +242,21 @@ class DataFacts(Struct, frozen=True):
     domain_groups: int  # the number of groups in which the domains were held out
     reserved: list[str]  # a benchmark's fixed test domains, which nothing trains on
     notes: list[str]  # how the data was read
+
+    @property
+    def predicts_probabilities(self) -> bool:
+        """Return whether the outcome is one of some classes, so that a model predicts their probabilities."""
+        return len(self.classes) > 0
+
+    @property
+    def is_binary(self) -> bool:
+        """Return whether the outcome is one of two classes, of which one is the event."""
+        return self.positive is not None
+
+    @property
+    def kind(self) -> type[Target] | None:
+        """Return the class of the outcome, or None if it is defined by a module that is not imported."""
+        return Target.kinds.get(self.task)
 
 
 class LinkFacts(Struct, frozen=True):
