@@ -66,7 +66,7 @@ def render(result: Json, form: str, console: Console) -> str:
         )
     if form == "html":
         picture = figure(result, "svg")
-        return page.page(heading, shown, picture[picture.index(b"<svg") :].decode() if picture else None)
+        return page.of_grids(heading, shown, picture[picture.index(b"<svg") :].decode() if picture else None)
     if form == "markdown":
         return "\n".join(map(grids.markdown, shown))
     lines = [grids.latex(each) for each in shown]
