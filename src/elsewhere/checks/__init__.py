@@ -1,12 +1,11 @@
-"""What to know about data before training on it, and what reading has already done about it."""
+"""What to know about data before training on it, and what reading has already done about it.
+
+Each check is a generator of findings. `examine` runs them all, the gravest first.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 
-from elsewhere.checks import balance, leaks, odd_values, shifts
-from elsewhere.checks import balance as design
-from elsewhere.checks import leaks as texts
-from elsewhere.checks import shifts as relations
-from elsewhere.checks import shifts as signals
+from elsewhere.checks import leaks, odd_values, shifts, study_design
 from elsewhere.checks.leaks import require_no_restatement
 from elsewhere.checks.sample import Sample
 from elsewhere.core.finding import Finding
@@ -18,22 +17,24 @@ QUICK_CELLS = 2_000_000
 
 
 def examine(
-    data: Data, ordered: bool = True, tell: Callable[[float], None] = lambda _: None
+    data: Data, trains_on_the_past: bool = True, tell: Callable[[float], None] = lambda _: None
 ) -> list[Finding]:
-    """The gravest first. A benchmark's shifts are its purpose, so it has none.
+    """Return the findings, the gravest first. A benchmark has none, since its shifts are its purpose.
 
     Args:
-        ordered: whether domains that are periods are scored from their past.
-        tell: takes the share of the work that is done.
+        data: the training data.
+        trains_on_the_past: whether the comparison will score each period from earlier periods only. If it
+            will not, the finding that promises so is left out.
+        tell: is called with the share of the work that is done.
     """
     if data.is_benchmark:
         return []
     sample = Sample.of(data)
     first = [
-        design.identifiers(data),
-        leaks.of_target(sample),
-        texts.telling_terms(data),
-        odd_values.missing_values(sample),
+        study_design.identifiers(data),
+        leaks.telling_columns(sample),
+        leaks.telling_terms(data),
+        odd_values.disguised_missing(sample),
     ]
     gravest = _run(first, lambda share: tell(share / 3))
     # A column that is to be dropped or mended needs no second finding.
@@ -42,28 +43,29 @@ def examine(
     others: list[Iterable[Finding]] = [
         () if data.schema.target in faulty else odd_values.wild_target(data),
         odd_values.wild_inputs(rest),
-        design.copies(data),
-        design.periods(data) if ordered else (),
-        design.shared_time(data),
-        balance.rare_outcome(data),
-        balance.sizes(data),
-        balance.label_shift(data),
+        study_design.copies(data),
+        study_design.periods(data) if trains_on_the_past else (),
+        study_design.shared_time(data),
+        study_design.rare_outcome(data),
+        study_design.tiny_domains(data),
+        study_design.tiny_classes(data),
+        shifts.label_shift(data),
         odd_values.near_constants(rest),
-        shifts.giveaways(rest),
+        shifts.revealing_columns(rest),
         shifts.missing_patterns(sample),
-        signals.channels(data),
-        relations.changes(rest),
+        shifts.odd_channels(data),
+        shifts.changing_relations(rest),
     ]
     return gravest + _run(others, lambda share: tell((1 + 2 * share) / 3))
 
 
 def is_slow(data: Data) -> bool:
-    """Whether examining it takes long enough to show progress."""
+    """Return whether examining the data takes long enough to show progress."""
     return not data.is_benchmark and len(data) * len(data.schema.columns) > QUICK_CELLS
 
 
 def _run(checks: Sequence[Iterable[Finding]], tell: Callable[[float], None]) -> list[Finding]:
-    """A check is a generator, which does its work only when it is read."""
+    """Return the findings of some checks, each of which does its work only when it is read."""
     findings: list[Finding] = []
     for done, check in enumerate(checks, 1):
         findings += check

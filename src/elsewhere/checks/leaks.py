@@ -1,25 +1,23 @@
-"""Columns that give the target away, and so will hardly be there when the model is used.
+"""Columns and words that give the target away, and so will hardly be there when the model is used."""
 
-Free text that gives the target away.
-"""
-
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.checks.sample import Sample, drop
+from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.inputs import spaced
 from elsewhere.core.phrasing import quoting
 from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import NUMBER, TEXT
 from elsewhere.features.texts import distinct_texts, terms_of
+from elsewhere.targets import Classification
 
 FEWEST_ROWS = 40
 FEWEST_ERRORS = 15  # of a blind guess
@@ -29,26 +27,44 @@ UNEXPLAINED = 1e-4  # the share of the variance that rounding may leave beside a
 RESTATING = 0.9999  # the rank correlation of a regression's target with the same in other units
 MOST_TERMS = 300
 GAPS = (0.05, 0.2, 0.5)  # a sum is sought among the columns with fewer missing cells than each of these
+MOST_TEXTS = 5000  # that are examined
+FEWEST_TELLING_ROWS = 15  # that must have a term, and that must lie outside of its class
+TELLING = 0.95  # the share of a class's rows that have a term, less that of the other rows
 
 
-def of_target(sample: Sample) -> Iterator[Finding]:
+def telling_columns(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for each column that predicts the target alone, and for a sum that gives it."""
     if len(sample.y) < FEWEST_ROWS:
         return
     sample = sample.without(set(sample.data.vouched))
-    target, fix = sample.data.schema.target, "If that is not known when predicting, leave it out:"
-    n_classes = len(sample.data.target.classes)
+    target, column = sample.data.target, sample.data.schema.target
+    n_classes = target.width if isinstance(target, Classification) else 0
     y = sample.y if n_classes else np.searchsorted(np.sort(sample.y), sample.y)
     leaking = set()
     for name, x in sample.columns.items():
         if (rows := _rows_given_away(x, y, n_classes)) is not None:
             leaking.add(name)
             where = "" if rows.all() else f" in the {min(rows.mean(), 0.99):.0%} of rows where it is known"
-            yield Finding(
-                "leak", (name,), f"{name} alone gives {target} away{where}.", f"{fix} {drop([name])}"
-            )
+            yield _leak([name], f"{name} alone gives {column} away{where}.")
     if terms := _any_sum(sample.without(leaking)):
-        message = f"{target} can be worked out from {listing(terms)}: it is {_formula(terms)}."
-        yield Finding("leak", tuple(terms), message, f"{fix} {drop(terms)}")
+        message = f"{column} can be worked out from {listing(terms)}: it is {_formula(terms)}."
+        yield _leak(list(terms), message)
+
+
+def telling_terms(data: Data) -> Iterator[Finding]:
+    """Yield a finding for each text that names a class, as notes that are written afterwards often do."""
+    if not isinstance(data.target, Classification):
+        return
+    rows = spaced(np.arange(len(data)), MOST_TEXTS)
+    for name in data.schema.columns_of(TEXT):
+        lead, term, label = _most_telling_term(data.inputs[name][rows], data.y[rows])
+        if lead >= TELLING:
+            where = f"in nearly every row of {data.target.classes[label]}, and in hardly any other."
+            message = f"{name} has {term!r} {where}"
+            if n_people(data.y == label, data.subject) < FEWEST_PEOPLE:  # it may be one patient's name
+                message = quoting(message, stored=f"{name} has one term {where}")
+            fix = "If the text was written once the outcome was known, remove that part, or leave it out:"
+            yield Finding("leak", (name,), message, f"{fix} {option('drop', [name])}")
 
 
 def require_no_restatement(data: Data, findings: Sequence[Finding]) -> None:
@@ -62,9 +78,13 @@ def require_no_restatement(data: Data, findings: Sequence[Finding]) -> None:
     if leaks and len(names) < len(data.schema.columns):
         raise InputError(
             f"{' '.join(leak.message for leak in leaks)} If that is not known when predicting, add "
-            f"{drop(names)}. If it is, add --keep {shlex.quote(','.join(names))}. "
-            "In Python, give drop= or keep=."
+            f"{option('drop', names)}. If it is, add {option('keep', names)}."
         )
+
+
+def _leak(names: list[str], message: str) -> Finding:
+    fix = f"If that is not known when predicting, leave it out: {option('drop', names)}"
+    return Finding("leak", tuple(names), message, fix)
 
 
 def _restates(data: Data, names: Sequence[str]) -> bool:
@@ -74,14 +94,17 @@ def _restates(data: Data, names: Sequence[str]) -> bool:
     if len(names) > 1:
         return True
     column, target = pd.Series(data.inputs[names[0]]), pd.Series(data.y)
-    if not data.target.classes:
+    if not isinstance(data.target, Classification):
         return column.dtype.kind == "f" and abs(column.astype(float).corr(target, "spearman")) > RESTATING
     is_told_by_gaps = column.isna().any() and target[column.notna()].nunique() == 1
-    return bool(is_told_by_gaps or column.nunique() <= 3 * len(data.target.classes))
+    return bool(is_told_by_gaps or column.nunique() <= 3 * data.target.width)
 
 
 def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:
-    """All rows, or all but a column's gaps, if it tells their target. `y` holds classes, or else ranks."""
+    """Return a mask of the rows whose target a column tells: all, or all but its gaps. Else None.
+
+    `y` holds classes. If `n_classes` is 0, it holds ranks.
+    """
     guessed = _guesses(np.where(np.isnan(x), -np.inf, x), y)
     errors = guessed != y if n_classes else (guessed - y) ** 2
     if _skill(errors, y, n_classes, FEWEST_ERRORS) > LEAKING:
@@ -104,7 +127,7 @@ def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:
 
 
 def _guesses(x: Array, y: Array) -> Array:
-    """By the nearest value in the other half of the rows, so that any function of the column is found."""
+    """Guess each target from the nearest value in the other half of the rows, which finds any function."""
     guessed = np.empty_like(y)
     for told, asked in ((slice(0, None, 2), slice(1, None, 2)), (slice(1, None, 2), slice(0, None, 2))):
         values, first = np.unique(x[told], return_index=True)
@@ -113,7 +136,7 @@ def _guesses(x: Array, y: Array) -> Array:
 
 
 def _skill(errors: Array, y: Array, n_classes: int, fewest_errors: int) -> float:
-    """The share of a blind guess's errors that are gone."""
+    """Return the share of a blind guess's errors that are gone."""
     if not n_classes:
         return float(1 - errors.mean() / y.var()) if y.var() else 0
     by_chance = len(y) * (1 - np.sum((np.bincount(y) / len(y)) ** 2))
@@ -122,7 +145,7 @@ def _skill(errors: Array, y: Array, n_classes: int, fewest_errors: int) -> float
 
 
 def _any_sum(sample: Sample) -> dict[str, float]:
-    """Only complete rows can show a sum, so columns with many gaps are let in last."""
+    """Return the terms of a sum, if any. Only complete rows show a sum, so columns with gaps come last."""
     kinds = sample.data.schema.columns
     gaps = {name: np.isnan(x).mean() for name, x in sample.columns.items() if kinds[name] == NUMBER}
     choices = (tuple(name for name, share in gaps.items() if share < most)[:MOST_TERMS] for most in GAPS)
@@ -130,16 +153,11 @@ def _any_sum(sample: Sample) -> dict[str, float]:
 
 
 def _sum(sample: Sample, names: tuple[str, ...]) -> dict[str, float]:
-    """The fewest of these columns of which the target is a weighted sum, with their weights."""
-    classes = sample.data.target.classes
-    if not all(isinstance(label, int | float) for label in classes):
+    """Return the fewest of these columns whose weighted sum is the target, with their weights."""
+    y = sample.data.target.labels(sample.y)
+    if isinstance(y[0], str):
         return {}
-    table = np.column_stack(
-        [
-            np.array(classes, float)[sample.y] if classes else sample.y,
-            *(sample.columns[name] for name in names),
-        ]
-    )
+    table = np.column_stack([y.astype(float), *(sample.columns[name] for name in names)])
     table = table[~np.isnan(table).any(1)]
     if len(table) < 2 * len(names) + 20 or not table[:, 0].std():
         return {}
@@ -170,39 +188,23 @@ def _formula(terms: dict[str, float]) -> str:
     return " ".join(parts[:8]).removeprefix("+ ") + (" and so on" if len(parts) > 8 else "")
 
 
-MOST_ROWS, FEWEST_TELLING_ROWS = 5000, 15  # that are examined, and that a class and the rest must each have
-TELLING = 0.95  # the share of a class's rows that have a term, less that of the other rows
+def _most_telling_term(column: Array, y: Array) -> tuple[float, str, int]:
+    """Return the term whose share of a class's rows most exceeds its share of the other rows.
 
-
-def telling_terms(data: Data) -> Iterator[Finding]:
-    """A note that was written after the outcome was known often names it."""
-    rows = spaced(np.arange(len(data)), MOST_ROWS)
-    for name in data.schema.columns_of(TEXT) if data.target.classes else ():
-        texts, places = distinct_texts(data.inputs[name][rows])
-        by_class, overall = defaultdict[int, Counter[str]](Counter), Counter[str]()
-        for place, label in zip(places, data.y[rows].tolist(), strict=True):
-            terms = set(terms_of(texts[place]))
-            by_class[label].update(terms)
-            overall.update(terms)
-        sizes = np.bincount(data.y[rows])
-        leads = [
-            (
-                count / sizes[label] - (overall[term] - count) / (len(rows) - sizes[label]),
-                -len(term),
-                term,
-                label,
-            )
-            for label, counts in by_class.items()
-            for term, count in counts.items()
-            if count >= FEWEST_TELLING_ROWS and sizes[label] <= len(rows) - FEWEST_TELLING_ROWS
-        ]
-        if leads and (best := max(leads))[0] >= TELLING:
-            term, told = best[2], data.target.classes[best[3]]
-            where = f"in nearly every row of {told}, and in hardly any other."
-            message = f"{name} has {term!r} {where}"
-            if n_people(data.y == best[3], data.subject) < FEWEST_PEOPLE:  # it may be one patient's name
-                message = quoting(message, stored=f"{name} has one term {where}")
-            fix = (
-                "If the text was written once the outcome was known, remove that part, or --drop the column."
-            )
-            yield Finding("leak", (name,), message, fix)
+    The result is that lead, the term and the class. Of equal terms, the shortest wins.
+    """
+    texts, places = distinct_texts(column)
+    by_class, overall = defaultdict[int, Counter[str]](Counter), Counter[str]()
+    for place, label in zip(places, y.tolist(), strict=True):
+        terms = set(terms_of(texts[place]))
+        by_class[label].update(terms)
+        overall.update(terms)
+    sizes = np.bincount(y)
+    leads = (
+        (count / sizes[label] - (overall[term] - count) / (len(y) - sizes[label]), -len(term), term, label)
+        for label, counts in by_class.items()
+        for term, count in counts.items()
+        if count >= FEWEST_TELLING_ROWS and sizes[label] <= len(y) - FEWEST_TELLING_ROWS
+    )
+    lead, _, term, label = max(leads, default=(0.0, 0, "", 0))
+    return lead, term, label

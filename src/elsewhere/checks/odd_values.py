@@ -1,32 +1,32 @@
-"""Wild cells, and columns that hardly vary.
+"""Values that are not what they seem: marks for missing cells, wild cells, and columns that hardly vary."""
 
-Numbers that stand for no number.
-"""
-
-import shlex
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from elsewhere.checks.sample import MOST_SHOWN, Sample, source_rows
-from elsewhere.core.errors import listing
+from elsewhere.checks.sample import MOST_SHOWN, Sample
+from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import quoting
 from elsewhere.core.privacy import are_several
+from elsewhere.core.spelling import option, spelled
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order
 from elsewhere.data.tables.kinds import DATE, NUMBER
+from elsewhere.targets import Classification
 
-MOST_NAMED = 5
+MOST_NAMED = 5  # rows in one finding
+FEWEST_ROWS = 100  # among which a column can be said to hardly vary
 FEWEST_BESIDE_ZEROS = 0.4  # a column that is mostly zero holds an amount that most rows have none of
 NINES = [sign * float("9" * digits) for sign in (1, -1) for digits in range(1, 9)]
 MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *NINES}
 
 
-def missing_values(sample: Sample) -> Iterator[Finding]:
+def disguised_missing(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for each column whose lowest or highest value looks like a mark for missing."""
     data = sample.data
-    target = {} if data.target.classes else {data.schema.target: data.y}
+    target = {} if isinstance(data.target, Classification) else {data.schema.target: data.y}
     for name, x in (target | sample.whole_of(NUMBER)).items():
         known = x[~np.isnan(x)]
         for mark in sorted({known.min(), known.max()} & MARKS) if len(known) else ():
@@ -38,17 +38,52 @@ def missing_values(sample: Sample) -> Iterator[Finding]:
                 repr(domain) for domain, share in zip(data.domains, shares, strict=True) if share == 1
             )
             rows, value = np.flatnonzero(x == mark), f"{mark:.10g}"
-            where = f"{len(rows):,} rows" if len(rows) > MOST_NAMED else source_rows(data, rows)
+            where = f"{len(rows):,} rows" if len(rows) > MOST_NAMED else row_listing(data.row_numbers[rows])
             if whole:
                 where += f", which include all of {whole}"
             message = f"{name} is {value} in {where}, and otherwise {rest.min():g} to {rest.max():g}."
-            fix = f"If {value} means missing, say so: --na {shlex.quote(f'{name}={value}')}"
+            fix = f"If {value} means missing, say so: {_as_missing([f'{name}={value}'])}"
             stored = f"{name} is {value} in some rows, far from its other values."
             yield Finding("disguised-missing", (name,), quoting(message, stored), fix)
 
 
+def wild_target(data: Data) -> Iterator[Finding]:
+    """Yield a finding if a target that is a number has wild cells."""
+    target = data.schema.target
+    if not isinstance(data.target, Classification) and (found := _wild_cells(data, target, data.y, NUMBER)):
+        description, mark = found
+        fix = _with_marks("It will dominate its domain's scores. Correct it if it is a mistake.", [mark])
+        yield Finding("wild-value", (target,), f"{description}.", fix)
+
+
+def wild_inputs(sample: Sample) -> Iterator[Finding]:
+    """Yield one finding for all the inputs that have wild cells."""
+    data, kinds, columns = sample.data, sample.data.schema.columns, sample.whole_of(NUMBER, DATE)
+    found = {name: wild for name, x in columns.items() if (wild := _wild_cells(data, name, x, kinds[name]))}
+    if found:
+        descriptions, marks = zip(*list(found.values())[:MOST_SHOWN], strict=True)
+        message = " ".join(f"{description}." for description in descriptions)
+        if len(found) > MOST_SHOWN:
+            message += f" {len(found) - MOST_SHOWN:,} more columns have such cells."
+        fix = "The models read such a cell as the nearest plausible value. Correct it if it is a mistake."
+        yield Finding("wild-value", tuple(found), message, _with_marks(fix, marks))
+
+
+def near_constants(sample: Sample) -> Iterator[Finding]:
+    """Yield one finding for all the columns that hardly vary."""
+    found = {
+        name: f"{name} ({how})"
+        for name in sample.whole_of(NUMBER, DATE)
+        if (how := _hardly_varies(sample, name))
+    }
+    if found:
+        message = f"These columns hardly vary: {listing(found.values(), MOST_SHOWN)}."
+        fix = "A model cannot learn what their other values mean. A site may have used other units."
+        yield Finding("near-constant", tuple(found), message, fix)
+
+
 def _stands_apart(mark: float, rest: Array) -> bool:
-    """The gap to the nearest value must be wider than the other values' own spread."""
+    """Return whether the gap from a mark to the other values is wider than their own spread."""
     distinct = np.unique(rest)
     if len(rest) < 20 or len(distinct) < 2:
         return False
@@ -62,45 +97,8 @@ def _stands_apart(mark: float, rest: Array) -> bool:
     return bool(gap > max(high - low, near_side * (mark != 0), 3 * np.median(np.diff(distinct))))
 
 
-FEWEST_ROWS = 100
-
-
-def wild_target(data: Data) -> Iterator[Finding]:
-    """Yield a finding if a regression's target has wild cells."""
-    target = data.schema.target
-    if not data.target.classes and (found := _wild_cells(data, target, data.y, NUMBER)):
-        description, option = found
-        fix = _with_options("It will dominate its domain's scores. Correct it if it is a mistake.", [option])
-        yield Finding("wild-value", (target,), f"{description}.", fix)
-
-
-def wild_inputs(sample: Sample) -> Iterator[Finding]:
-    """Yield one finding for all the inputs that have wild cells."""
-    data, kinds, columns = sample.data, sample.data.schema.columns, sample.whole_of(NUMBER, DATE)
-    found = {name: wild for name, x in columns.items() if (wild := _wild_cells(data, name, x, kinds[name]))}
-    if found:
-        descriptions, options = zip(*list(found.values())[:MOST_SHOWN], strict=True)
-        message = " ".join(f"{description}." for description in descriptions)
-        if len(found) > MOST_SHOWN:
-            message += f" {len(found) - MOST_SHOWN:,} more columns have such cells."
-        fix = "The models read such a cell as the nearest plausible value. Correct it if it is a mistake."
-        yield Finding("wild-value", tuple(found), message, _with_options(fix, options))
-
-
-def near_constants(sample: Sample) -> Iterator[Finding]:
-    found = {
-        name: f"{name} ({how})"
-        for name in sample.whole_of(NUMBER, DATE)
-        if (how := _hardly_varies(sample, name))
-    }
-    if found:
-        message = f"These columns hardly vary: {listing(found.values(), MOST_SHOWN)}."
-        fix = "A model cannot learn what their other values mean. A site may have used other units."
-        yield Finding("near-constant", tuple(found), message, fix)
-
-
 def _wild_cells(data: Data, name: str, x: Array, kind: str) -> tuple[str, str] | None:
-    """Return a sentence that names a column's wild rows, and any option that marks them as missing.
+    """Return a sentence that names a column's wild rows, and any mark for missing as `name=value`.
 
     A report shows the sentence, so it quotes no cell but a usual mark for missing, such as 9999.
     """
@@ -110,23 +108,28 @@ def _wild_cells(data: Data, name: str, x: Array, kind: str) -> tuple[str, str] |
     wild = np.flatnonzero(Extent.of(rising).is_wild(x))
     if len(wild) == 0:
         return None
-    description, option = f"{name} has a wild value in {source_rows(data, wild)}", ""
+    description, mark = f"{name} has a wild value in {row_listing(data.row_numbers[wild])}", ""
     if kind == NUMBER and (marks := sorted(MARKS.intersection(x[wild].tolist()))):
-        option = f"--na {shlex.quote(f'{name}={marks[0]:.10g}')}"
+        mark = f"{name}={marks[0]:.10g}"
     if are_several(~np.isnan(x), data.subject):
         usual = Extent.pooled(x, data.subject)
         description += f", and is mostly {_written(usual.low, kind)} to {_written(usual.high, kind)}"
-    return description, option
+    return description, mark
 
 
-def _with_options(fix: str, options: Iterable[str]) -> str:
-    """Return the advice, followed by those of the options that are not empty."""
-    given = " ".join(filter(None, options))
-    return f"{fix} If it means missing, say so: {given}" if given else fix
+def _with_marks(fix: str, marks: Iterable[str]) -> str:
+    """Return the advice, followed by the option for any marks that are not empty."""
+    found = list(filter(None, marks))
+    return f"{fix} If it means missing, say so: {_as_missing(found)}" if found else fix
+
+
+def _as_missing(marks: list[str]) -> str:
+    """Return the option that reads each `name=value` as missing. The command line repeats its flag."""
+    return spelled(option("na", marks), " ".join(option("na", mark) for mark in marks))
 
 
 def _hardly_varies(sample: Sample, name: str) -> str:
-    """How a column hardly varies, in all the domains or in all but one. Empty if it varies, or never does."""
+    """Return in words how a column hardly varies, or nothing if it varies enough or never does."""
     is_known = ~np.isnan(sample.columns[name])
     x, domain = sample.columns[name][is_known], sample.domain[is_known]
     if len(x) < FEWEST_ROWS:

@@ -1,9 +1,4 @@
-"""Columns whose relation to the target changes from domain to domain.
-
-How the columns differ between the domains.
-
-Channels that one domain recorded in another way.
-"""
+"""How the domains differ: in the target, in their columns and channels, and in how the two are related."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -11,28 +6,70 @@ from itertools import islice
 import numpy as np
 from scipy import stats
 
-from elsewhere.checks.balance import FEWEST_IN_A_DOMAIN, large_domains
-from elsewhere.checks.sample import MOST_SHOWN, SIGNIFICANT, Sample, binned
+from elsewhere.checks.sample import FEWEST_IN_A_DOMAIN, MOST_SHOWN, Sample
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import number
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import SIGNAL
 from elsewhere.features.signals import spreads_of
+from elsewhere.targets import Classification, is_binary
 from elsewhere.targets.metrics import places_by_group
 
-TELLING = 0.88  # balanced accuracy for one domain against the rest
-MISSING_SHIFT = 0.4
+SIGNIFICANT = 1e-3
+# Standard deviations between domains, all about as large. The last is in standard deviations within domains.
+LOG_ODDS_SHIFT, SHARE_SHIFT, MEAN_SHIFT = 0.9, 0.2, 0.5
+REVEALING = 0.88  # balanced accuracy for one domain against the rest
+MISSING_SHIFT = 0.4  # in the share of a column's cells that are missing
+CHANNEL_FACTOR = 8  # wearers and loads differ by less, and most units by more
+CORRELATION_SHIFT, CLEAR_CORRELATION, STRONGEST = 0.4, 0.1, 0.95
+MOST_LEVELS = 8  # of a category, or classes, that are tested
+FEWEST_UNUSUAL = 10  # rows that differ from the median
+BATCH_CELLS = 2**20
 
 
-def giveaways(sample: Sample) -> Iterator[Finding]:
+def label_shift(data: Data) -> Iterator[Finding]:
+    """Yield a finding if the target differs much between the domains that are large enough to tell."""
+    sizes, target, column = np.bincount(data.domain), data.target, data.schema.target
+    large = _large_domains(data, sizes)
+    if len(large) < 2:
+        return
+    if isinstance(target, Classification):
+        counts = data.class_counts[large]
+        shares = counts / sizes[large, None]
+        label = target.positive if target.width == 2 else shares.std(0).argmax()
+        values, what = shares[:, label], f"The share of {column} = {target.classes[label]}"
+        written = [f"{value:.0%}" for value in values]
+        events, others = counts[:, label] + 0.5, sizes[large] - counts[:, label] + 0.5
+        is_shifted = _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
+        is_shifted |= _is_spread(values, events * others / (events + others) ** 3, SHARE_SHIFT)
+    else:
+        groups = [data.y[data.domain == index] for index in large]
+        values, what = np.array([group.mean() for group in groups]), f"The mean of {column}"
+        written = [number(value, 4) for value in values]
+        within = np.mean([group.var() for group in groups]) or data.y.var() * 1e-9 or 1
+        is_shifted = _is_spread(values / np.sqrt(within), 1 / sizes[large], MEAN_SHIFT)
+    if is_shifted:
+        low, high = (
+            f"{written[i]} in {data.domains[large[i]]!r}" for i in (values.argmin(), values.argmax())
+        )
+        fix = (
+            "Unless the columns explain that, predictions will be off at a new domain: see the report's "
+            "calibration."
+        )
+        yield Finding("label-shift", (column,), f"{what} runs from {low} to {high}.", fix)
+
+
+def revealing_columns(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for the columns that each tell some domain from the others."""
     found = {}
     for name, x in sample.columns.items():
         known = ~np.isnan(x)
         bins = 1000 if sample.is_category(name) else int(np.clip(known.sum() // 20, 2, 50))
-        accuracies = _recognition(binned(x[known], bins), sample.domain[known], len(sample.data.domains))
-        if accuracies.max() > TELLING:
+        accuracies = _recognition(_binned(x[known], bins), sample.domain[known], len(sample.data.domains))
+        if accuracies.max() > REVEALING:
             found[name] = f"{name} ({sample.data.domains[accuracies.argmax()]!r}, {accuracies.max():.0%})"
     if found:
         message = f"These columns tell a domain from the others: {listing(found.values(), MOST_SHOWN)}."
@@ -40,20 +77,10 @@ def giveaways(sample: Sample) -> Iterator[Finding]:
         yield Finding("reveals-domain", tuple(found), message, fix)
 
 
-def _recognition(bins: Array, domain: Array, n_domains: int) -> Array:
-    """For each domain, the balanced accuracy of guessing it from a bin, as learnt on the other rows."""
-    shape = 2, bins.max(initial=0) + 1, n_domains
-    cell = np.ravel_multi_index((np.arange(len(bins)) % 2, bins, domain), shape)
-    inside = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
-    counts = np.stack([inside, inside.sum(2, keepdims=True) - inside])
-    own, others = counts / np.maximum(counts.sum(2, keepdims=True), 1)
-    accuracies = 0.5 + ((own > others)[::-1] * (own - others)).sum((0, 1)) / 4
-    return np.where(counts.sum((1, 2)).min(0) >= FEWEST_IN_A_DOMAIN, accuracies, 0)
-
-
 def missing_patterns(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for the columns that are missing far more often in some domains."""
     sizes, found = np.bincount(sample.domain), {}
-    large = large_domains(sample.data, sizes)
+    large = _large_domains(sample.data, sizes)
     for name, x in sample.columns.items() if len(large) > 1 else ():
         counts = np.bincount(sample.domain, np.isnan(x))[large]
         shares = counts / sizes[large]
@@ -68,19 +95,30 @@ def missing_patterns(sample: Sample) -> Iterator[Finding]:
         yield Finding("missing-pattern", tuple(found), message, fix)
 
 
-CORRELATION_SHIFT, CLEAR_CORRELATION, STRONGEST = 0.4, 0.1, 0.95
-MOST_LEVELS = 8
-FEWEST_UNUSUAL = 10  # rows that differ from the median
-BATCH_CELLS = 2**20
+def odd_channels(data: Data) -> Iterator[Finding]:
+    """Yield a finding for the channels whose spread in a domain is far from the median domain's."""
+    for name in data.schema.columns_of(SIGNAL):
+        spreads = np.array([spreads_of(data.inputs[name][rows]) for rows in places_by_group(data.domain)])
+        usual, found = np.sort(spreads, axis=0)[len(spreads) // 2], []
+        for domain, channel in np.argwhere(
+            (spreads > CHANNEL_FACTOR * usual) | (CHANNEL_FACTOR * spreads < usual)
+        ):
+            own, others = spreads[domain, channel], usual[channel]
+            how = "flat" if own == 0 else f"a spread of {number(own)}, against {number(others)}"
+            found.append(f"channel {channel} at {data.domains[domain]!r} ({how})")
+        if found:
+            message = f"These channels are unlike those of the other domains: {listing(found, MOST_SHOWN)}."
+            fix = "Look for other units, or a sensor that was off. The held-out scores include that cost."
+            yield Finding("odd-channel", (name,), message, fix)
 
 
-def changes(sample: Sample) -> Iterator[Finding]:
-    """By rank correlations within each domain, and Cochran's test of whether they are all one.
+def changing_relations(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for the columns whose relation to the target changes from domain to domain.
 
-    A correlation also shrinks where a category or a class is rare, though the relation is the same. So a
-    change must remain when that is undone.
+    It compares the domains' rank correlations by Cochran's test. A correlation also shrinks where a category
+    or a class is rare, though the relation is the same. So a change must remain when that is undone.
     """
-    data, large = sample.data, large_domains(sample.data, np.bincount(sample.domain))
+    data, large = sample.data, _large_domains(sample.data, np.bincount(sample.domain))
     if len(large) < 2 or not sample.columns:
         return
     names, (correlations, sizes, variety) = _in_domains(sample, large)
@@ -111,16 +149,49 @@ def changes(sample: Sample) -> Iterator[Finding]:
         yield Finding("changing-relation", tuple(found), message, fix)
 
 
+def _large_domains(data: Data, sizes: Array) -> Array:
+    """Return the domains that have enough rows to be compared, and enough people to be described."""
+    people = count_people(data.domain, data.subject, len(sizes))
+    return np.flatnonzero((sizes >= FEWEST_IN_A_DOMAIN) & (people >= FEWEST_PEOPLE))
+
+
+def _is_spread(values: Array, variances: Array, least: float) -> bool:
+    """Return whether the values' standard deviation, beyond their sampling `variances`, exceeds `least`."""
+    misfit = np.sum((values - np.average(values, weights=1 / variances)) ** 2 / variances)
+    is_real = stats.chi2.sf(misfit, len(values) - 1) < SIGNIFICANT
+    return bool(is_real and values.var(ddof=1) - variances.mean() > least**2)
+
+
+def _binned(x: Array, bins: int) -> Array:
+    """Return a bin for each value: a bin of its own if there are few values, or else its quantile's bin."""
+    rising = np.sort(x)
+    edges = np.unique(rising)
+    if len(edges) > bins:
+        edges = np.unique(rising[np.arange(bins) * (len(rising) - 1) // bins])
+    return np.searchsorted(edges, x, side="right")
+
+
+def _recognition(bins: Array, domain: Array, n_domains: int) -> Array:
+    """Return for each domain the balanced accuracy of guessing it from a bin, in two folds."""
+    shape = 2, bins.max(initial=0) + 1, n_domains
+    cell = np.ravel_multi_index((np.arange(len(bins)) % 2, bins, domain), shape)
+    inside = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
+    counts = np.stack([inside, inside.sum(2, keepdims=True) - inside])
+    own, others = counts / np.maximum(counts.sum(2, keepdims=True), 1)
+    accuracies = 0.5 + ((own > others)[::-1] * (own - others)).sum((0, 1)) / 4
+    return np.where(counts.sum((1, 2)).min(0) >= FEWEST_IN_A_DOMAIN, accuracies, 0)
+
+
 def _in_domains(sample: Sample, domains: Array) -> tuple[list[str], Array]:
-    """Each test's column, and what `_rank_correlations` gives for it, `[3, tests, domains]`.
+    """Return each test's column, and the results of `_rank_correlations`, `[3, tests, domains]`.
 
     A test pairs a column, or two of its categories, with the target, or two of its classes.
     """
-    task = sample.data.target
-    if len(task.classes) == 2:
-        targets = [(sample.y == task.positive).astype(float)]
+    target = sample.data.target
+    if is_binary(target):
+        targets = [(sample.y == target.positive).astype(float)]
     else:
-        targets = _contrasts(sample.y) if task.classes else [sample.y]
+        targets = _contrasts(sample.y) if isinstance(target, Classification) else [sample.y]
     inputs = (
         (name, values)
         for name, x in sample.columns.items()
@@ -137,7 +208,7 @@ def _in_domains(sample: Sample, domains: Array) -> tuple[list[str], Array]:
 
 
 def _contrasts(codes: Array) -> list[Array]:
-    """For each frequent code, 1 where a row has it, 0 where it has the most frequent, and else missing.
+    """Return a flag for each frequent code: 1 for that code, 0 for the commonest code, and else NaN.
 
     Against all the rest, a code's correlation would depend on what the rest are in each domain.
     """
@@ -147,7 +218,7 @@ def _contrasts(codes: Array) -> list[Array]:
 
 
 def _rank_correlations(x: Array, y: Array) -> Array:
-    """For inputs `[inputs, rows]`: the correlations, their numbers of rows, and their variety, `[3, inputs]`.
+    """Return the correlation, rows and variety `[3, inputs]` of each of the inputs `[inputs, rows]`.
 
     An input's missing rows are left out. A correlation is NaN unless both sides vary enough. The variety is
     the share of the ranks' variance that ties leave, on both sides together.
@@ -170,27 +241,9 @@ def _rank_correlations(x: Array, y: Array) -> Array:
 
 
 def _chance_of_spread(correlations: Array, sizes: Array) -> Array:
-    """Cochran's p-value for each row of correlations, on Fisher's scale."""
+    """Return Cochran's p-value for each row of correlations, on Fisher's scale."""
     is_known = ~np.isnan(correlations)
     z = np.arctanh(np.nan_to_num(correlations).clip(-STRONGEST, STRONGEST))
     weights = np.where(is_known, np.maximum(sizes - 3, 1), 0) / 1.06
     mean = (weights * z).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
     return np.asarray(stats.chi2.sf((weights * (z - mean) ** 2).sum(1), is_known.sum(1) - 1))
-
-
-FACTOR = 8  # wearers and loads differ by less, and most units by more
-
-
-def channels(data: Data) -> Iterator[Finding]:
-    """Each domain's channels are held against the median domain's."""
-    for name in data.schema.columns_of(SIGNAL):
-        spreads = np.array([spreads_of(data.inputs[name][rows]) for rows in places_by_group(data.domain)])
-        usual, found = np.sort(spreads, axis=0)[len(spreads) // 2], []
-        for domain, channel in np.argwhere((spreads > FACTOR * usual) | (FACTOR * spreads < usual)):
-            own, others = spreads[domain, channel], usual[channel]
-            how = "flat" if own == 0 else f"a spread of {number(own)}, against {number(others)}"
-            found.append(f"channel {channel} at {data.domains[domain]!r} ({how})")
-        if found:
-            message = f"These channels are unlike those of the other domains: {listing(found, MOST_SHOWN)}."
-            fix = "Look for other units, or a sensor that was off. The held-out scores include that cost."
-            yield Finding("odd-channel", (name,), message, fix)

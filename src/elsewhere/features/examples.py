@@ -1,9 +1,4 @@
-"""What a learner is given, and what it gives back.
-
-What a learner may know of a study before it sees a row.
-
-The names of the built-in encoders. `networks/encoders.py` builds them.
-"""
+"""What a learner is given: a `Problem` before it sees a row, and then the `Examples` to train on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +16,7 @@ if TYPE_CHECKING:
 
     from elsewhere.core.onnx_graph import Graph
 
+# The built-in encoders, which `neural/` builds. Their names are here so that listing them needs no PyTorch.
 FOR_ANY_ROWS = {
     "linear": "A linear model: z is the output itself",
     "mlp": "Two hidden layers over the columns and their quantile bins (default for tables)",
@@ -53,6 +49,51 @@ ENCODED, RAW, TABLE, SPARSE = "encoded", "raw", "table", "sparse"
 # one trial gets. The empty view has all there are.
 View: TypeAlias = tuple[str, ...]
 
+# What the numbers of a row are. Activations are the input of a backbone's final block.
+COLUMNS, PIXELS, SIGNALS = "columns", "pixels", "signals"
+EMBEDDINGS, ACTIVATIONS = "embeddings", "activations"
+# Who takes a view. A pipeline is a user's own, and encodes a table's cells itself.
+NETWORKS, BASELINES, PIPELINES = EVERYONE = ("networks", "baselines", "pipelines")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a learner may know of a study beforehand, to choose its defaults and tell whether it can run.
+
+    A study has one for each view of its data.
+
+    Attributes:
+        inputs: `columns`, `pixels`, `embeddings`, `activations` or `signals`.
+        n_rows: how many rows the data has in all.
+        row_size: how many numbers a row has, counting a table's column as one.
+        is_wide: whether the rows are very many weak columns, such as a backbone's features.
+        encoder: what a network has below its head: a built-in encoder's name, or a module.
+        fine_tunes: whether that module is pretrained.
+        has_pairs: whether some rows share a group.
+        can_ensemble: whether the data is small enough to keep every trial's predictions for it.
+        takers: the kinds of learner that the view is for.
+        has_words: whether the view has sparse counts of words.
+        is_augmented: whether a row is read differently each time that it is trained on.
+        as_domainbed: whether networks are to have DomainBed's recipe and searches.
+        has_weights: whether the rows have weights.
+    """
+
+    target: Target
+    inputs: str
+    n_rows: int
+    row_size: int
+    is_wide: bool
+    encoder: "str | nn.Module"
+    fine_tunes: bool
+    has_pairs: bool
+    can_ensemble: bool
+    view: View = ()
+    takers: tuple[str, ...] = EVERYONE
+    has_words: bool = False
+    is_augmented: bool = False
+    as_domainbed: bool = False
+    has_weights: bool = False
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -60,7 +101,7 @@ class Examples:
 
     Attributes:
         x: the inputs `[rows, ...]`, in the form that the learner takes.
-        y: indices into `task.classes`, or standardised values.
+        y: the outcomes as `target.encode` gives them, such as class indices or standardised values.
         domain: an index for each row.
         frozen_features: what a backbone that is to be tuned makes of the rows before that.
         group: an index for each row, such as its subject's, or -1.
@@ -83,6 +124,7 @@ class Examples:
 
     @property
     def n_domains(self) -> int:
+        """Return the number of domains."""
         return int(self.domain.max()) + 1
 
     def weighted(self, values: Array, power: float = 1) -> Array:
@@ -135,48 +177,3 @@ def _by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
     parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
     results: Array = np.concatenate([predict(rows) for rows in parts])[np.concatenate(parts).argsort()]
     return results
-
-
-# What the numbers of a row are. Activations are the input of a backbone's final block.
-COLUMNS, PIXELS, SIGNALS = "columns", "pixels", "signals"
-EMBEDDINGS, ACTIVATIONS = "embeddings", "activations"
-# Who takes a view. A pipeline is a user's own, and encodes a table's cells itself.
-NETWORKS, BASELINES, PIPELINES = EVERYONE = ("networks", "baselines", "pipelines")
-
-
-@dataclass(frozen=True)
-class Problem:
-    """From this a learner takes its defaults, and tells whether it can run at all.
-
-    A study has one for each view of its data.
-
-    Attributes:
-        inputs: `columns`, `pixels`, `embeddings`, `activations` or `signals`.
-        n_rows: how many the data has in all.
-        row_size: how many numbers a row has, counting a table's column as one.
-        is_wide: whether the rows are very many weak columns, such as a backbone's features.
-        encoder: what a network has below its head: a built-in encoder's name, or a module.
-        fine_tunes: whether that module is pretrained.
-        has_pairs: whether some rows share a group.
-        can_ensemble: whether the data is small enough to keep every trial's predictions for it.
-        takers: the kinds of learner that the view is for.
-        has_words: whether the view has sparse counts of words.
-        is_augmented: whether a row is read differently each time that it is trained on.
-        as_domainbed: whether networks are to have DomainBed's recipe and searches.
-    """
-
-    target: Target
-    inputs: str
-    n_rows: int
-    row_size: int
-    is_wide: bool
-    encoder: "str | nn.Module"
-    fine_tunes: bool
-    has_pairs: bool
-    can_ensemble: bool
-    view: View = ()
-    takers: tuple[str, ...] = EVERYONE
-    has_words: bool = False
-    is_augmented: bool = False
-    as_domainbed: bool = False
-    has_weights: bool = False

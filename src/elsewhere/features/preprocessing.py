@@ -1,7 +1,4 @@
-"""All of a model's featurizers together.
-
-A target as learners train on it, and their outputs back in the task's own terms.
-"""
+"""All of a model's featurizers together, which turn typed columns into the numbers that learners take."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +31,7 @@ class Preprocessor:
     """Everything between typed rows and a learner. It is fitted on training rows alone.
 
     Attributes:
+        target: the kind of outcome, with its encoding fitted on the same rows.
         boosts: whether columns are scaled up, so that an embedding beside them does not drown them.
     """
 
@@ -47,7 +45,7 @@ class Preprocessor:
 
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:
-        """Fit on some `rows` of the data, whose columns are already `embedded`."""
+        """Return a preprocessor that is fitted on some `rows`, given the data's `embedded` columns."""
         person = _person(data, rows)
         fitted = tuple(each.fit(taken(embedded[each.key], rows), person) for each in featurizers)
         if isinstance(data.target, Regression) and data.protocol and not data.protocol.standardise_target:
@@ -55,21 +53,21 @@ class Preprocessor:
         return cls(fitted, data.target.fit(_training_targets(data, rows)))
 
     def of_view(self, view: View) -> Self:
-        """What a learner with this view is given."""
+        """Return the preprocessor for a learner that has this view."""
         if not view:
             return self
         used = tuple(each for each in self.featurizers if each.source in view)
         return replace(self, featurizers=used, boosts=any(each.is_wide for each in used))
 
     def for_views(self, views: Sequence[View]) -> Self:
-        """Without the sources that none of them has, which a model need neither store nor run."""
+        """Return the preprocessor without the sources that none of these views has."""
         if not all(views):
             return self
         sources = {COLUMNS}.union(*views)
         return replace(self, featurizers=tuple(each for each in self.featurizers if each.source in sources))
 
     def embed(self, columns: Columns) -> Columns:
-        """The columns of new rows, after the step that learns nothing."""
+        """Return the columns of new rows after each featurizer's first step, which learns nothing."""
         return {each.key: each.embed(columns[each.name]) for each in self.featurizers}
 
     def blocks(self, embedded: Columns, form: str, rows: Array | None = None) -> dict[str, Any]:
@@ -85,12 +83,12 @@ class Preprocessor:
         }
 
     def features(self, embedded: Columns, form: str = ENCODED, rows: Array | None = None) -> Inputs:
-        """All the rows, or some, as a learner takes them."""
+        """Return all the rows, or some `rows`, in a form that learners take."""
         x: Inputs = side_by_side(list(self.blocks(embedded, form, rows).values()))
         return x
 
     def flat(self, embedded: Columns) -> Array | None:
-        """The encoded rows, if they are a matrix narrow enough for each column to get a weight."""
+        """Return the encoded rows if they are a matrix narrow enough to weigh each column, or else None."""
         first = self.blocks(embedded, ENCODED, np.arange(1)).values()
         if (
             any(len(block.shape) > 2 for block in first)
@@ -100,7 +98,7 @@ class Preprocessor:
         return self.features(embedded)[:]
 
     def rows_of(self, embedded: Columns, rows: Array) -> Columns:
-        """Some rows of the embedded columns that it uses."""
+        """Return some rows of the embedded columns that the featurizers use."""
         return {each.key: taken(embedded[each.key], rows) for each in self.featurizers}
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
@@ -144,6 +142,22 @@ class Preprocessor:
         return self.boosts and not featurizer.is_wide and form in (ENCODED, SPARSE)
 
 
+def some_rows(columns: Columns, rows: Array) -> Columns:
+    """Return some rows of every column."""
+    return {name: taken(column, rows) for name, column in columns.items()}
+
+
+def side_by_side(blocks: Sequence[Any]) -> Any:
+    """Return blocks `[rows, width]` as one matrix. A lone block with more axes, or on disk, stays so."""
+    if isinstance(blocks[0], pd.DataFrame):
+        return pd.concat([block.reset_index(drop=True) for block in blocks], axis="columns")
+    if len(blocks) == 1 and (len(blocks[0].shape) > 2 or isinstance(blocks[0], Stream)):
+        return blocks[0]
+    if any(isinstance(block, SparseRows) for block in blocks):
+        return SparseRows.side_by_side(blocks)
+    return np.concatenate([as_floats(block[:]) for block in blocks], axis=1)
+
+
 def _training_targets(data: Data, rows: Array) -> Array:
     """Return the outcomes of some rows. A regression's wild values are tamed, except in a benchmark."""
     is_tamed = isinstance(data.target, Regression) and not data.is_benchmark
@@ -154,18 +168,3 @@ def _person(data: Data, rows: Array) -> Array | None:
     """Return a number for the person of each of these rows, or None if no two rows share one."""
     person: Array = data.subject[rows]
     return person if np.bincount(person, minlength=1).max() > 1 else None
-
-
-def some_rows(columns: Columns, rows: Array) -> Columns:
-    return {name: taken(column, rows) for name, column in columns.items()}
-
-
-def side_by_side(blocks: Sequence[Any]) -> Any:
-    """Blocks `[rows, width]` as one matrix. A lone block that has more axes, or is on disk, stays so."""
-    if isinstance(blocks[0], pd.DataFrame):
-        return pd.concat([block.reset_index(drop=True) for block in blocks], axis="columns")
-    if len(blocks) == 1 and (len(blocks[0].shape) > 2 or isinstance(blocks[0], Stream)):
-        return blocks[0]
-    if any(isinstance(block, SparseRows) for block in blocks):
-        return SparseRows.side_by_side(blocks)
-    return np.concatenate([as_floats(block[:]) for block in blocks], axis=1)

@@ -1,6 +1,8 @@
-"""How far a score could be off by the luck of its rows, and the scale on which such errors are normal.
+"""How far a score could be off by luck.
 
-Intervals and paired tests. Student's t, since a bootstrap over a few domains covers too little.
+The luck of the rows is measured by a bootstrap (`Scored`), on a scale where such errors are about normal
+(`Estimates`). The luck of the domains is measured by Student's t (`interval`, `p_value`), since a bootstrap
+over a few domains covers too little.
 """
 
 import math
@@ -14,21 +16,25 @@ from scipy.special import ndtr, stdtr, stdtrit
 
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.targets import Target
 from elsewhere.targets.metrics import Groups, Metric
+from elsewhere.targets.target import Target
 
 DRAWS, VALUES_AT_ONCE = 200, 10_000
 # Of large data a part is resampled, and its errors are scaled down to those of the whole.
 MOST_VALUES, FEWEST_ROWS, FEWEST_SUBJECTS = 20_000, 200, 100
 Z = NormalDist().inv_cdf(0.975)
 TINY = 1e-300
+LEVEL = 0.05
+# Each fold trains on the others' test rows, which can double the variance of a mean over folds.
+SHARED_ROWS = math.sqrt(2)
 
 
 class Scored(NamedTuple):
-    """Predictions with their targets, in `cells` that get a score each.
+    """Predictions with their targets, in `cells` that each get a score.
 
     Attributes:
-        subject: each row's. The rows of a subject are resampled together.
+        cells: the groups of rows, with any weights. A row keeps its weight when it is resampled.
+        subject: each row's subject. The rows of a subject are resampled together.
     """
 
     y: Array
@@ -38,10 +44,11 @@ class Scored(NamedTuple):
     subject: Array
 
     def scores(self, metric: Metric) -> Array:
+        """Return each cell's score."""
         return metric.by_group(self.y, self.predictions, self.target, self.cells)
 
     def deviations(self, metric: Metric) -> Array:
-        """How each cell's score moves under a bootstrap, `[draws, cells]`.
+        """Return how each cell's score moves under a bootstrap, `[draws, cells]`.
 
         Each draw is a random half of the subjects, which varies as much as a full resample at half the cost.
         The draws depend on the rows alone, so those of two models can be subtracted.
@@ -62,10 +69,11 @@ class Scored(NamedTuple):
         return deviations
 
     def estimates(self, metric: Metric) -> "Estimates":
+        """Return each cell's score with its standard error."""
         return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.effective_rows)
 
     def _scores_of(self, draws: list[Array], metric: Metric) -> Array:
-        """`[draws, cells]`, for some sets of rows. Small ones are scored much faster together."""
+        """Return the scores `[draws, cells]` of some sets of rows. Small sets are faster together."""
         rows, size = np.concatenate(draws), self.cells.size
         draw = np.arange(len(draws)).repeat([len(each) for each in draws])
         weight = None if self.cells.weight is None else self.cells.weight[rows]
@@ -73,7 +81,7 @@ class Scored(NamedTuple):
         return metric.by_group(self.y[rows], self.predictions[rows], self.target, cells).reshape(-1, size)
 
     def _shares(self, subject: Array) -> Array:
-        """The share of each cell's subjects that is resampled."""
+        """Return the share of each cell's subjects that is resampled."""
         cells = self.cells
         most = max(MOST_VALUES / max(self.target.width, 2) / cells.size, FEWEST_ROWS)
         first = np.unique(subject * cells.size + cells.index_of, return_index=True)[1]
@@ -83,7 +91,7 @@ class Scored(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """Scores, and the same as `values` with standard `errors` on a scale that has no bounds.
+    """Scores, and the same scores as `values` with standard `errors` on a scale that has no bounds.
 
     That is the logit of a share, the logarithm of an error, and for R² that of the unexplained share.
     """
@@ -95,7 +103,10 @@ class Estimates(NamedTuple):
 
     @classmethod
     def of(cls, metric: Metric, scores: Array, deviations: Array, sizes: Array) -> Self:
-        """A perfect score, or a single row, does not move under a bootstrap. So errors have a floor."""
+        """Return the estimates for some scores, given their bootstrap deviations and their numbers of rows.
+
+        A perfect score, or a single row, does not move under a bootstrap. So the errors have a floor.
+        """
         errors, sizes = np.hypot.reduce(deviations, 0, initial=0) / np.sqrt(len(deviations)), sizes.clip(1)
         if is_share(metric):
             shares = (scores * sizes + 0.5) / (sizes + 1)
@@ -107,13 +118,13 @@ class Estimates(NamedTuple):
         return cls(metric, scores, values, np.maximum(errors / sizes_of_errors, 1 / sizes))
 
     def intervals(self) -> Array:
-        """The 95% interval of each score, `[scores, 2]`."""
+        """Return the 95% interval of each score, `[scores, 2]`."""
         low, high = (as_scores(self.metric, self.values + side * Z * self.errors) for side in (-1, 1))
         return np.column_stack([np.minimum(low, self.scores), np.maximum(high, self.scores)])
 
 
 def wilson(share: float, rows: int, z: float = Z) -> tuple[float, float]:
-    """Wilson's interval for a share of some rows, `z` standard errors wide on each side.
+    """Return Wilson's interval for a share of some rows, `z` standard errors wide on each side.
 
     >>> [round(end, 3) for end in wilson(0.1, 10)]
     [0.018, 0.404]
@@ -124,26 +135,22 @@ def wilson(share: float, rows: int, z: float = Z) -> tuple[float, float]:
 
 
 def is_share(metric: Metric) -> bool:
+    """Return whether a metric's scores lie between 0 and 1."""
     return metric.bounds == (0, 1)
 
 
 def as_scores(metric: Metric, values: Array) -> Array:
-    """Back from the scale of `Estimates`."""
+    """Return the scores for some values on the scale of `Estimates`."""
     if is_share(metric):
         return np.asarray((1 + np.tanh(values / 2)) / 2)
     errors = np.exp(np.minimum(-metric.sign * values, -np.log(TINY)))
     return np.asarray(1 - errors if metric.higher_is_better else errors.clip(*metric.bounds))
 
 
-LEVEL = 0.05
-# Each fold trains on the others' test rows, which can double the variance of a mean over folds.
-SHARED_ROWS = math.sqrt(2)
-
-
 def interval(
     values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
 ) -> list[float] | None:
-    """The 95% interval of the mean, cut to the values that it can take."""
+    """Return the 95% interval of the mean, cut to the `bounds`. One value has no interval."""
     if len(values) < 2:
         return None
     half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * standard_error(values)
@@ -151,11 +158,12 @@ def interval(
 
 
 def standard_error(values: Sequence[float]) -> float:
+    """Return the standard error of the mean, or 0 for a single value."""
     return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0.0
 
 
 def p_value(differences: Sequence[float]) -> float:
-    """Of the two-sided paired t-test. Differences with no spread at all give it nothing to go on."""
+    """Return the p-value of the two-sided paired t-test. It is 1 if the differences have no spread."""
     if standard_error(differences) == 0:
         return 1.0
     t = fmean(differences) / standard_error(differences)
@@ -163,7 +171,7 @@ def p_value(differences: Sequence[float]) -> float:
 
 
 def p_value_of_rows(difference: float, error: float) -> float:
-    """The chance of such a difference from the luck of the scored rows, whose standard `error` is given.
+    """Return the chance of such a difference by the luck of the rows, given its standard `error`.
 
     Repeats score the same rows again, and a few domains can agree by chance. Neither makes this smaller.
     """
@@ -171,7 +179,7 @@ def p_value_of_rows(difference: float, error: float) -> float:
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Holm's correction for making several tests."""
+    """Return the p-values after Holm's correction for making several tests."""
     adjusted, largest = {}, 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
         largest = max(largest, min(1.0, (len(p_values) - rank) * p_values[name]))
