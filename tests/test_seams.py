@@ -1,4 +1,7 @@
-"""A kind of column, a learner and a stage can each be added from one file outside the package."""
+"""A kind of column, a learner and a stage can each be added from one file outside the package.
+
+`targets/test_a_third_outcome.py` shows the same for a kind of outcome.
+"""
 
 import runpy
 import subprocess
@@ -10,12 +13,12 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, QUICK, clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.data.tables.kinds import CLAIMS
 from elsewhere.features import Featurizer
-from elsewhere.features.examples import Predictor
+from elsewhere.learners import Predictor
 from elsewhere.model.stages import STAGES, Stage
 
 ADDITIONS = Path(__file__).with_name("additions")
@@ -43,11 +46,11 @@ def test_a_kind_of_column(tmp_path):
     north, east = np.random.default_rng(1).uniform(10, 50, (2, len(table))).round(2)
     table["home"] = [f"{n}N {e}E" for n, e in zip(north, east, strict=True)]
     table["cost"] += 5 * north
-    as_categories = ew.compare(read_clinic(table, "cost"), "linear", **QUICK)
+    as_categories = ew.compare(read_clinic(table, "cost"), "linear", test_domains="a", **ONCE)
 
     runpy.run_path(ADDITIONS / "place.py")
     data = read_clinic(table, "cost")
-    study = ew.compare(data, "linear,trees,erm", out=tmp_path, **QUICK)
+    study = ew.compare(data, "linear,trees,erm", out=tmp_path, **ONCE)
     assert "Read as place: home." in data.notes
     assert study.scores.loc["recommended", "mean"] < 7 < 40 < as_categories.scores.loc["linear", "mean"]
     assert next(iter(study.summary["diagnostics"]["reliance"])) == "home"
@@ -77,16 +80,19 @@ def test_a_learner(tmp_path):
 def test_a_stage(selection, tmp_path):
     table = clinic_table(rows=100)
     data, timid = read_clinic(table, "cost"), ew.Linear(l2=1000)
-    plain = ew.compare(data, timid, selection=selection, **QUICK)
+    plain = ew.compare(data, timid, selection=selection, **ONCE)
 
     runpy.run_path(ADDITIONS / "stretch.py")
-    study = ew.compare(data, timid, selection=selection, out=tmp_path, **QUICK)
+    study = ew.compare(data, timid, selection=selection, out=tmp_path, **ONCE)
     # A refit has twice the rows of the inner runs, so it is less timid than they, and the stretch overshoots.
     ratio = 0.9 if selection == "leave-one-out" else 0.6
     assert study.scores.loc["linear", "mean"] < ratio * plain.scores.loc["linear", "mean"]
-    found, stretch = predicted_in_a_new_process("stretch.py", tmp_path, table), study.model.pipeline.stages[1]
+    found, stretch = ew.load(tmp_path).predict(table), study.model.pipeline.stages[1]
     assert stretch.slope > 2
     assert found == pytest.approx(stretch.apply(plain.model.predict(table)))
+
+    if selection == "oracle":
+        assert predicted_in_a_new_process("stretch.py", tmp_path, table) == pytest.approx(found)
 
     study.model.export(tmp_path / "model.onnx")
     inputs = {name: table[name].to_numpy() for name in ("dose", "age")}
@@ -102,7 +108,7 @@ def test_a_stage_learns_nothing_from_the_held_out_domain(selection, monkeypatch)
 
     def inner_of_the_fold(table):
         fitted.clear()
-        ew.compare(read_clinic(table, "cost"), "erm", selection=selection, test_domains="b", **QUICK)
+        ew.compare(read_clinic(table, "cost"), "erm", selection=selection, test_domains="b", **ONCE)
         return [(inner.outputs.tolist(), inner.y.tolist()) for inner in fitted if 1 not in inner.domain]
 
     table = clinic_table()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.features.examples import RAW, Predictor
-from elsewhere.learners import Baseline
+from elsewhere.features.examples import RAW
+from elsewhere.learners import Baseline, Predictor
 
 
 def patterns(x, categorical):

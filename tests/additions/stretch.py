@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elsewhere.model.stages import STAGES, Stage
+from elsewhere.targets import Regression
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,8 @@ class Stretch(Stage):
 
     kind = "stretch"
 
-    def suits(self, task):
-        return not task.classes
+    def suits(self, target):
+        return isinstance(target, Regression)
 
     def fit(self, inner):
         return Stretch(*np.polyfit(inner.outputs, inner.y, 1).tolist())

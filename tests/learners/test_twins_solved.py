@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from problems import examples
+from problems import ONCE, examples
 from scipy.linalg import subspace_angles
 from scipy.optimize import minimize
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -114,6 +114,6 @@ def test_awkward_rows_give_finite_logits(x):
 @pytest.mark.parametrize(("name", "environments", "most"), [("2s", 3, 0.01), ("3s", 6, 0.03)])
 def test_its_first_trial_solves_the_linear_examples(name, environments, most):
     data = ew.benchmark(f"linear-{name}", environments=environments, rows=2500, seed=7)
-    model = ew.fit(data, "twins-solved", trials=1, jobs=1, progress=False)
+    model = ew.fit(data, "twins-solved", **ONCE)
     is_test = data.domain >= environments
     assert np.mean(model.predict(data.x[is_test]) != data.y[is_test]) <= most

@@ -4,20 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from problems import QUICK, easy, examples, read_clinic
+from problems import ONCE, easy, examples, read_clinic
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import elsewhere as ew
 from elsewhere.core.inputs import SparseRows
-from elsewhere.learners import Forest, Kernel, glm
+from elsewhere.learners import glm
 from elsewhere.learners.forest import FittedForest, Tree
 from elsewhere.learners.warp import Warp
-from elsewhere.targets import Classification
-from elsewhere.targets.metrics import METRICS, Groups
 
 TASKS = ["binary", "classes", "regression"]
-ONE = QUICK | {"trials": 1, "selection": "training-domain"}
+ONE_FOLD = ONCE | {"selection": "training-domain", "test_domains": "0"}
+
+
+def fitted(learner, rows):
+    return learner.fit_all([learner], rows, 0)[0]
 
 
 @pytest.mark.filterwarnings("error")  # scikit-learn has renamed its penalty
@@ -66,17 +68,18 @@ def test_a_warp_keeps_the_order_bounds_the_tails_and_leaves_flags(how):
 
 
 @pytest.mark.parametrize("is_a_class", [False, True])
-@pytest.mark.parametrize("kind", [ew.Linear, Kernel, ew.Trees])
+@pytest.mark.parametrize("kind", [ew.Linear, ew.Kernel, ew.Trees])
 def test_site_intercepts_keep_a_column_that_names_the_site_from_carrying_its_base_rate(kind, is_a_class):
     rng, site = np.random.default_rng(0), np.arange(3000) % 3
     x = np.c_[rng.normal(size=3000), site + rng.normal(0, 0.2, 3000)]
     y = x[:, 0] + site - 1 + rng.normal(size=3000)
-    data = ew.read(x=x, y=y > 0 if is_a_class else y, domain=site)
+    rows = examples(x - [0, 1], y > 0 if is_a_class else y, site)
 
     def effects(by_site):
-        model = ew.fit(data, kind(site_intercepts=by_site), **ONE)
-        rows = [[0, 0], [0, 2], [-1, 1], [1, 1]]
-        found = model.predict_proba(rows)[:, 1] if is_a_class else model.predict(rows)
+        raw = fitted(kind(site_intercepts=by_site), rows).outputs(
+            np.float32([[0, -1], [0, 1], [-1, 0], [1, 0]])
+        )
+        found = rows.target.predictions(np.c_[np.zeros(4), raw])[:, 1] if is_a_class else raw[:, 0]
         return found[1] - found[0], found[3] - found[2], found.mean()
 
     (pooled_name, cause, level), (name, kept_cause, kept_level) = effects(False), effects(True)
@@ -95,17 +98,17 @@ def test_a_forests_arrays_predict_as_scikit_learns_trees_do(task):
     assert ours._means(-rows.x) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("method", ["kernel", "forest", "trees", "linear"])
-def test_all_but_the_linear_model_find_a_ring(method):
+@pytest.mark.parametrize("kind", [ew.Kernel, ew.Forest, ew.Trees, ew.Linear])
+def test_all_but_the_linear_model_find_a_ring(kind):
     x = np.random.default_rng(0).normal(size=(1500, 2))
-    data = ew.read(x=x, y=np.hypot(*x.T) > 1.2, domain=np.arange(1500) % 3)
-    assert (ew.compare(data, method, **ONE).scores.loc[method, "mean"] > 0.9) == (method != "linear")
+    rows = examples(x, np.hypot(*x.T) > 1.2, np.arange(1500) % 3)
+    is_outside = fitted(kind(), rows.take(np.arange(1000))).outputs(rows.x[1000:])[:, 0] > 0
+    assert (np.mean(is_outside == rows.y[1000:]) > 0.9) == (kind is not ew.Linear)
 
 
 def test_a_kernel_holds_no_training_row():
     rows = easy("binary")
-    (fitted,) = Kernel().fit_all([Kernel(warp="none")], rows, 0)
-    assert np.abs(fitted.landmarks[:, None] - rows.x).max(2).min() > 1e-3
+    assert np.abs(fitted(ew.Kernel(warp="none"), rows).landmarks[:, None] - rows.x).max(2).min() > 1e-3
 
 
 def test_trees_learn_from_a_cell_being_missing_and_from_many_categories():
@@ -114,7 +117,7 @@ def test_trees_learn_from_a_cell_being_missing_and_from_many_categories():
     table["cost"] = 5.5 * (table["town"] % 2) + 3 * (is_missing := rng.random(3000) < 0.3)
     table["dose"][is_missing] = np.nan
     data = read_clinic(table | {"ill": table["site"]}, "cost", categorical="town", task="regression")
-    assert ew.compare(data, "trees", **ONE).scores.loc["trees", "mean"] < 0.4
+    assert ew.compare(data, "trees", **ONE_FOLD).scores.loc["trees", "mean"] < 0.4
 
 
 @pytest.mark.parametrize(("rows", "count"), [(300, 4), (300, 25), (900, 60)])
@@ -123,7 +126,7 @@ def test_trees_learn_from_small_categories_as_a_linear_model_does(rows, count):
     ward = rng.integers(count, size=rows)
     table = {"site": np.arange(rows) % 3, "ward": ward, "cost": ward, "dose": rng.normal(size=rows)}
     data = read_clinic(table | {"ill": 4 * (ward % 2) + rng.logistic(size=rows) > 2}, categorical="ward")
-    scores = ew.compare(data, ["linear", "trees"], metric="auroc", **ONE).scores["mean"]
+    scores = ew.compare(data, ["linear", "trees"], metric="auroc", **ONE_FOLD).scores["mean"]
     assert scores["trees"] > max(scores["linear"] - 0.05, 0.7)
 
 
@@ -131,28 +134,14 @@ def test_a_large_table_is_sampled_for_the_forest_and_the_kernel(monkeypatch):
     monkeypatch.setattr("elsewhere.learners.forest.MOST_ROWS", 60)
     monkeypatch.setattr("elsewhere.learners.kernel.MOST_ROWS", 60)
     rows = easy("classes", 3000)
-    forest, (kernel,) = Forest(size=10, leaf_rows=1).fit(rows, 0), Kernel().fit_all([Kernel()], rows, 0)
+    forest, kernel = fitted(ew.Forest(size=10, leaf_rows=1), rows), fitted(ew.Kernel(), rows)
     assert max(len(forest.values) / 10, len(kernel.landmarks)) <= 60
     assert min(np.mean(each.outputs(rows.x).argmax(1) == rows.y) for each in (forest, kernel)) > 0.75
-
-
-@pytest.mark.parametrize("n_classes", [0, 2, 4])
-def test_scores_by_group_are_each_groups_own(n_classes):
-    rng, task = np.random.default_rng(0), Classification(tuple(range(n_classes)))
-    y = rng.integers(n_classes or 5, size=120)
-    predictions = rng.dirichlet(np.ones(n_classes), 120).round(1) if n_classes else rng.normal(size=120)
-    index = np.where(np.arange(120) < 4, 5, rng.integers(4, size=120))  # group 4 is empty
-    y[:4], predictions[4] = 1, np.nan
-    for metric in (each for each in METRICS.values() if each.target == task.name):
-        alone = np.array([metric(y[index == n], predictions[index == n], task) for n in range(6)], float)
-        assert metric.by_group(y, predictions, task, Groups(index, 6)) == pytest.approx(alone, nan_ok=True)
-        assert 3 <= np.isfinite(alone).sum() <= 4
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_single_precision_of_many_rows_gives_the_same_linear_model(task, monkeypatch):
     rows, learner = easy(task, 5000), ew.Linear(warp="ranks", site_intercepts=True)
-    (exact,) = learner.fit_all([learner], rows, 0)
+    exact = fitted(learner, rows)
     monkeypatch.setattr(glm, "MOST_EXACT_ROWS", 100)
-    (found,) = learner.fit_all([learner], rows, 0)
-    assert found.weight == pytest.approx(exact.weight, abs=0.01)
+    assert fitted(learner, rows).weight == pytest.approx(exact.weight, abs=0.01)

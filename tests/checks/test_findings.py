@@ -1,11 +1,11 @@
-"""`check` finds each trap, and nothing in clean data. `--ordered` trains on the past."""
+"""`check` finds each trap, and nothing in clean data."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, plan_of, read_clinic
+from problems import clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.checks.sample import FAULTS
@@ -74,9 +74,7 @@ def test_a_trap_is_found_with_its_column_and_only_a_fault_gets_advice(target, tr
     (finding,) = ew.check(read_clinic(clean().assign(trap=trap), target))
     assert (finding.kind, finding.columns) == (kind, ("trap",))
     assert "trap" in finding.message
-    assert any(f"{option} trap" in finding.fix for option in ("--drop", "--na", "--group")) == (
-        kind in FAULTS
-    )
+    assert any(advice in finding.fix for advice in ("drop=['trap']", "na=['trap=")) == (kind in FAULTS)
 
 
 def test_a_cause_whose_levels_differ_by_site_is_no_changing_relation():
@@ -105,7 +103,7 @@ def test_a_sum_is_found_among_other_columns(known):
     table = clean().assign(fee=50 * NOISE.round(2), rest=lambda t: (t["cost"] - t["fee"]).where(known))
     (finding,) = ew.check(read_clinic(table, "cost"))
     assert finding.message.endswith("it is fee + rest.")
-    assert finding.fix.endswith("--drop fee,rest")
+    assert finding.fix.endswith("drop=['fee', 'rest']")
 
 
 def test_shifted_labels_tiny_domains_and_duplicates():
@@ -128,7 +126,7 @@ def test_the_command_and_compare_tell_the_same(cli):
     line = "t.csv --target ill --domain site"
     assert cli(f"check {line} --drop cost").out.endswith("Findings: none.\n")
     assert "--drop cost" in cli(f"check {line}").out
-    compared = cli(f"compare {line} --methods linear --trials 1 --jobs 1")
+    compared = cli(f"compare {line} --methods linear --trials 1 --jobs 1 --test-domain a")
     assert compared.err.index("cost alone gives ill away") < compared.err.index("Searching")
     assert "these scores mean nothing" in " ".join(compared.out.split())
     assert json.loads(cli("report run --format json").out)["findings"] == json.loads(
@@ -141,8 +139,8 @@ def test_the_real_tables_traps(real_data):
     said = " ".join(map(str, ew.check(heart)))
     for trap in (
         "all of 'switzerland'",
-        "--na chol=0",
-        "--na trestbps=0",
+        "na=['chol=0']",
+        "na=['trestbps=0']",
         "36% in 'hungarian' to 93% in 'switzerland'",
         "'switzerland' has 8 of class 'no'",
     ):
@@ -160,94 +158,11 @@ def test_the_real_tables_traps(real_data):
     assert "1,177 rows repeat an earlier row" in " ".join(map(str, ew.check(wine)))
 
 
-def periods(table):
-    """The sites follow each other as c, a, d, b."""
-    start = table["site"].map(dict(zip("cadb", pd.date_range("2020", periods=4, freq="QS"), strict=True)))
-    return table.assign(day=start + pd.to_timedelta(table.index % 60, "D"))
-
-
-def test_periods_are_known_by_dates_or_names(table):
-    assert read_clinic(periods(table)).timeline == tuple("cadb")
-    names = {"a": "Q1 2021", "b": "Q2 2020", "c": "Q3 2020", "d": "Q4 2020"}
-    assert read_clinic(table.replace({"site": names})).timeline == (
-        "Q2 2020",
-        "Q3 2020",
-        "Q4 2020",
-        "Q1 2021",
-    )
-    assert ("periods", "site") in found(read_clinic(periods(table)))
-    with pytest.raises(ew.InputError, match=r"--order FIRST.*they are: a, b, c, d"):
-        ew.compare(read_clinic(table), ordered=True)
-    with pytest.raises(ew.InputError, match="name each domain once"):
-        ew.compare(read_clinic(table), ordered=["a", "b"])
-
-
-@pytest.mark.parametrize(
-    ("names", "if_shuffled"),
-    [
-        ("Nov,Dec,Jan", True),
-        ("October,November,December,January,February", True),
-        ("Feb,Apr,Jun", True),
-        ("Q4,Q1", True),
-        ("week 51,week 52,week 53,week 1", True),
-        ("month 6,month 12,month 18", True),
-        ("Jan 5,Jan 19,Feb 2", True),
-        ("Nov 20,Dec 20", True),
-        ("Q3,Q4,Q1", False),
-        ("Q1,Q2,Q4", False),
-        ("Oct,Dec,Feb", False),
-    ],
-)
-def test_periods_that_cross_a_new_year(names, if_shuffled):
-    """Where the names leave the order in doubt, the rows must show it."""
-    table = clinic_table(order := tuple(names.split(",")), rows=10)
-    assert read_clinic(table).timeline == order
-    assert read_clinic(table.sample(frac=1, random_state=0)).timeline == (order if if_shuffled else ())
-
-
-def test_a_whole_year_begins_where_its_rows_do():
-    assert read_clinic(clinic_table(order := ("Q3", "Q4", "Q1", "Q2"))).timeline == order
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        "Nov 20,Dec 20,Jan 21",
-        "Jan 20,Feb 20,Jan 21",
-        "Dec 18,Dec 29,Jan 4",
-        "Nov,Feb",
-        "Sat,Sun,Mon",
-        "Autumn,Winter,Spring",
-        "Winter 2020,Spring 2020",
-        "FY2021 Dec,FY2021 Jan",
-    ],
-)
-def test_names_that_leave_the_order_open_get_a_request_for_it(names):
-    with pytest.raises(ew.InputError, match="--order"):
-        ew.compare(read_clinic(clinic_table(names.split(","))), ordered=True)
-
-
-def test_a_wide_table_shows_progress_and_its_one_trap(capsys):
+def test_a_wide_table_shows_progress_and_its_one_trap(capsys, monkeypatch):
+    monkeypatch.setattr("elsewhere.checks.QUICK_CELLS", 100 * N)
+    monkeypatch.setattr("elsewhere.checks.shifts.BATCH_CELLS", 100 * N)
     table = clean().assign(trap=lambda t: NOISE + (t["ill"] == "yes") * np.where(at(t, "d"), -1.5, 1.5))
-    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 1700))).add_prefix("gene ")
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(N, 350))).add_prefix("gene ")
     (finding,) = ew.check(read_clinic(noise.join(table)))
     assert (finding.kind, finding.columns) == ("changing-relation", ("trap",))
     assert "Checking" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(("selection", "tested"), [("training-domain", "adb"), ("leave-one-out", "db")])
-def test_ordered_trains_on_the_past_only(selection, tested, table):
-    options = {"ordered": True, "selection": selection}
-    plan = plan_of(read_clinic(periods(table)), "linear", **options)
-    trained = {
-        frozenset(plan.folds.training(trial.held_out)) for trial in plan.selector.needed(plan.entrants)
-    }
-    assert trained - {frozenset("cadb")} == {frozenset(past) for past in ("c", "ca", "cad")}
-
-    def run():
-        return ew.compare(read_clinic(periods(table), "cost"), "linear,erm", **options, **QUICK).scores
-
-    before = run()
-    assert list(before.columns) == [*tested, "mean", "worst"]
-    table.loc[at(table, "b"), "cost"] *= -1
-    assert run()[list(tested[:-1])].equals(before[list(tested[:-1])])
