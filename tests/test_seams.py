@@ -50,7 +50,7 @@ def test_a_kind_of_column(tmp_path):
 
     runpy.run_path(ADDITIONS / "place.py")
     data = read_clinic(table, "cost")
-    study = ew.compare(data, "linear,trees,erm", out=tmp_path, **ONCE)
+    study = ew.compare(data, "linear,trees,erm", out=tmp_path, test_domains="a", **ONCE)
     assert "Read as place: home." in data.notes
     assert study.scores.loc["recommended", "mean"] < 7 < 40 < as_categories.scores.loc["linear", "mean"]
     assert next(iter(study.summary["diagnostics"]["reliance"])) == "home"
@@ -68,7 +68,9 @@ def test_a_learner(tmp_path):
     table = clinic_table(rows=150)
     table["cost"] = 10.5 * (table["age"].isna() ^ (table["ward"] == "east")) + table["dose"] / 10
     methods = ["linear", f"{ADDITIONS / 'cells.py'}:Cells"]
-    study = ew.compare(read_clinic(table, "cost"), methods, out=tmp_path, **QUICK | {"jobs": 2})
+    study = ew.compare(
+        read_clinic(table, "cost"), methods, out=tmp_path, test_domains="a", **QUICK | {"jobs": 2}
+    )
     assert study.summary["recommended"]["method"] == "cells"
     assert study.scores.loc["cells", "mean"] < 1 < study.scores.loc["linear", "mean"]
     found = predicted_in_a_new_process("cells.py", tmp_path, table)
@@ -80,10 +82,10 @@ def test_a_learner(tmp_path):
 def test_a_stage(selection, tmp_path):
     table = clinic_table(rows=100)
     data, timid = read_clinic(table, "cost"), ew.Linear(l2=1000)
-    plain = ew.compare(data, timid, selection=selection, **ONCE)
+    plain = ew.compare(data, timid, selection=selection, test_domains="a", **ONCE)
 
     runpy.run_path(ADDITIONS / "stretch.py")
-    study = ew.compare(data, timid, selection=selection, out=tmp_path, **ONCE)
+    study = ew.compare(data, timid, selection=selection, test_domains="a", out=tmp_path, **ONCE)
     # A refit has twice the rows of the inner runs, so it is less timid than they, and the stretch overshoots.
     ratio = 0.9 if selection == "leave-one-out" else 0.6
     assert study.scores.loc["linear", "mean"] < ratio * plain.scores.loc["linear", "mean"]

@@ -80,6 +80,7 @@ __all__ += _HOMES
 
 
 def __getattr__(name: str) -> object:
+    """Import a public name from its module, when the name is first used."""
     if name == "penalties":
         return import_module("elsewhere.neural.penalties")
     if name == "__version__":

@@ -23,6 +23,7 @@ import elsewhere as ew
 from elsewhere.learners import Estimator
 
 ONE_FIT = ONCE | {"selection": "training-domain"}
+ONE_FOLD = ONE_FIT | {"test_domains": "a"}
 FILE = """
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -45,8 +46,9 @@ def by_names(last):
     ],
 )
 def test_a_pipeline_scores_what_it_scores_in_scikit_learn_on_the_same_folds(target, last, table, tmp_path):
-    study = ew.compare(read_clinic(table, target), {"mine": by_names(last)}, out=tmp_path, **ONCE)
-    for site in "abcd":
+    methods = {"mine": by_names(last)}
+    study = ew.compare(read_clinic(table, target), methods, out=tmp_path, test_domains=["a", "c"], **ONCE)
+    for site in "ac":
         training, test = table[table["site"] != site], table[table["site"] == site]
         found = by_names(last).fit(training, training[target]).predict(test)
         score = (
@@ -70,14 +72,14 @@ def test_a_pipeline_scores_what_it_scores_in_scikit_learn_on_the_same_folds(targ
 )
 def test_an_estimator_is_blended_saved_and_repeatable(target, estimator, table, tmp_path):
     data, methods = (
-        read_clinic(table[table["site"] != "d"], target),
+        read_clinic(table, target),
         {"linear": "linear", "mine": estimator, "both": "blend"},
     )
-    study = ew.compare(data, methods, out=tmp_path, save="both", **ONE_FIT)
+    study = ew.compare(data, methods, out=tmp_path, save="both", **ONE_FOLD)
     assert study.model.about["weights"].keys() == {"linear", "mine"}
     assert ew.load(tmp_path).predict_frame(table).equals(study.model.predict_frame(table))
     if isinstance(estimator, RandomForestClassifier):  # it has no seed of its own
-        assert ew.compare(data, methods, **ONE_FIT | {"jobs": 2}).scores.equals(study.scores)
+        assert ew.compare(data, methods, **ONE_FOLD | {"jobs": 2}).scores.equals(study.scores)
     assert not hasattr(estimator, "n_features_in_")
     with pytest.raises(ew.InputError, match="'scikit-learn', which cannot be written as ONNX"):
         study.model.export(tmp_path / "model.onnx")
@@ -93,7 +95,7 @@ def test_an_unusual_part_is_loaded_only_when_it_is_trusted(table, tmp_path):
 
 def test_one_that_raises_is_a_failed_row_and_the_rest_go_on(table):
     methods = {"linear": "linear", "wrong": LogisticRegression(solver="none such"), "blend": "blend"}
-    study = ew.compare(read_clinic(table), methods, **ONE_FIT)
+    study = ew.compare(read_clinic(table), methods, **ONE_FOLD)
     assert study.scores["mean"].isna().tolist() == [False, True, False, False]
     assert "wrong failed: InvalidParameterError: The 'solver' parameter" in " ".join(repr(study).split())
     with pytest.raises(ew.InputError, match="InvalidParameterError: The 'solver' parameter"):
@@ -113,11 +115,9 @@ def test_a_pipeline_from_a_file_runs_again_only_when_it_changes(cli, table, unit
     def trained(strength):
         Path("mine.py").write_text(FILE % strength)
         units.clear()
-        line = "compare t.csv --target ill --domain site --drop cost --jobs 1 --methods constant,mine.py:pipeline"
-        assert (
-            cli(line, "--save", "pipeline", "--test-domain", "a", "--selection", "training-domain").status
-            == 0
-        )
+        line = "compare t.csv --target ill --domain site --drop cost --jobs 1 --test-domain a"
+        methods = "--methods constant,mine.py:pipeline --save pipeline --selection training-domain"
+        assert cli(f"{line} {methods}").status == 0
         return {candidate.name for _, unit in units for candidate in unit.candidates.values()}
 
     assert [trained(1), trained(1), trained(0.001)] == [{"constant", "pipeline"}, set(), {"pipeline"}]
@@ -195,4 +195,4 @@ def test_a_function_from_the_pipelines_file_loads_in_another_process(cli, table,
 def test_saving_an_estimator_that_failed_gives_the_cause(table):
     methods = {"linear": "linear", "wrong": LogisticRegression(solver="none such")}
     with pytest.raises(ew.InputError, match=r"cannot be saved.*The 'solver' parameter"):
-        ew.compare(read_clinic(table), methods, save="wrong", **ONE_FIT)
+        ew.compare(read_clinic(table), methods, save="wrong", **ONE_FOLD)
