@@ -1,10 +1,20 @@
 """Small folders of images, and small backbones saved as the hubs' are."""
 
+import imagecodecs
 import numpy as np
+import tifffile
 import torch
 from PIL import Image
+from problems import ONCE
+
+from elsewhere.features.backbones import image_models
+from elsewhere.features.backbones.embedder import Embedder
 
 COLOURS = {"cherry": (200, 30, 30), "lime": (30, 200, 30), "plum": (60, 30, 200)}
+RAMP = np.linspace(0, 1, 24 * 32).reshape(24, 32)
+COLOUR_RAMP = np.dstack([RAMP, 1 - RAMP, RAMP / 2])
+FAST = ONCE | {"selection": "training-domain"}  # the fewest runs that give a model
+NO_BACKBONE = FAST | {"encoder": "compact-cnn", "image_size": 8}
 
 
 def picture(colour, seed, size=(40, 36)):
@@ -16,6 +26,23 @@ def save(image, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, **options)
     return path
+
+
+def save_values(path, values, **options):
+    """Write numbers of any type as a PNG, a PPM or a TIFF, and return the file's name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".png":
+        path.write_bytes(imagecodecs.png_encode(values))
+    elif path.suffix == ".ppm":
+        path.write_bytes(b"P6 %d %d 65535\n" % values.shape[1::-1] + values.astype(">u2").tobytes())
+    else:
+        tifffile.imwrite(path, values, **options)
+    return str(path)
+
+
+def embedder_of(checkpoint, finetune="none"):
+    backbone = image_models.pretrained(str(checkpoint))
+    return Embedder(backbone.blueprint.framing, backbone, finetune)
 
 
 def photo_folder(root, domains="abc", each=8, classes=COLOURS):

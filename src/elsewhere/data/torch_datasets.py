@@ -1,4 +1,7 @@
-"""PyTorch's data sets, as rows that stay with them. PyTorch is imported by whoever made one."""
+"""Reads PyTorch's `Dataset`s as streams, whose rows are fetched when they are needed.
+
+PyTorch is imported only once the user has given a Dataset, and so has imported it already.
+"""
 
 import hashlib
 import random
@@ -8,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,70 +21,77 @@ from elsewhere.core.progress import bar
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 
-# A row's item: which data set has it, where, and a hash that stands for it in the data's fingerprint.
+# A row's item: which Dataset has it, where, and a hash that stands for it in the data's fingerprint.
 ITEM = np.dtype([("source", np.int64), ("index", np.int64), ("hash", np.uint64)])
-TRIED_ROWS = 8  # of each data set for training, to check its labels and to notice a change of its transform
+TRIED_ROWS = 8  # of each training Dataset, to check its labels and to notice a change of its transform
 _seeding = threading.RLock()
 
 
-class DatasetRows(NamedTuple):
-    x: Stream
-    y: list[Any]
-    domain: list[str]
-
-
 def is_dataset(value: object) -> bool:
+    """Return whether a value is a PyTorch Dataset."""
     return "torch" in sys.modules and isinstance(value, _torch().utils.data.Dataset)
 
 
 def are_datasets(source: object) -> bool:
-    """Whether it maps domains to data sets, or to pairs of them."""
+    """Return whether a source maps domains to Datasets, or to pairs of them."""
     values = source.values() if isinstance(source, Mapping) else ()
     return any(is_dataset(each) for value in values for each in _as_pair(value))
 
 
-def read_datasets(domains: Mapping[Any, object], progress: bool) -> DatasetRows:
-    """One pass takes the labels and hashes. No input is kept."""
+def read_datasets(domains: Mapping[Any, object], progress: bool) -> tuple[Stream, list[Any], list[str]]:
+    """Pass once over each domain's Dataset to take its labels and hashes. No input is kept in memory.
+
+    Args:
+        domains: for each domain a Dataset, or a pair of them: one for training and one for scoring.
+
+    Returns:
+        The inputs as a stream, each row's label, and the name of each row's domain.
+    """
     for name, value in domains.items():
         _require_usable(str(name), _as_pair(value))
     training, scoring = zip(*map(_as_pair, domains.values()), strict=True)
-    rows, names = _Rows(scoring, training, tuple(map(str, domains))), list(map(str, domains))
+    reader = _DatasetReader(scoring, training, tuple(map(str, domains)))
     places = [(source, index) for source, each in enumerate(scoring) for index in range(len(each))]
     items, y = np.zeros(len(places), ITEM), []
     with bar(f"Reading {len(places):,} rows", progress) as tell, _own_generators():
-        first = rows.pair(*places[0])[0]
+        first = reader.pair(*places[0])[0]
         for row, place in enumerate(places):
-            x, label = rows.pair(*place, like=first)
+            x, label = reader.pair(*place, like=first)
             items[row] = (*place, _hash(x))
             y.append(label)
             tell((row + 1) / len(places))
     is_augmented = any(ours is not theirs for ours, theirs in zip(training, scoring, strict=True))
     if is_augmented:
-        items["hash"] ^= np.uint64(_hash(_tried(rows, items, y, first)))
-    stream = Stream(items, first.shape, rows.read, rows.augment if is_augmented else None)
-    return DatasetRows(stream, y, [names[source] for source, _ in places])
+        items["hash"] ^= np.uint64(_hash(_training_sample(reader, items, y, first)))
+    stream = Stream(items, first.shape, reader.read, reader.augment if is_augmented else None)
+    return stream, y, [reader.names[source] for source, _ in places]
 
 
 def unlabelled(dataset: Any) -> Stream:
-    """The inputs of a data set to predict for, whose items need no labels."""
+    """Return the inputs of a Dataset to predict for, whose items need no labels."""
     _require_usable("to predict for", (dataset, dataset))
-    items, rows = np.zeros(len(dataset), ITEM), _Rows((dataset,), (dataset,), ("to predict for",), False)
+    reader = _DatasetReader([dataset], [dataset], ["to predict for"], needs_labels=False)
+    items = np.zeros(len(dataset), ITEM)
     items["index"] = np.arange(len(items))
-    return Stream(items, rows.read(items[:1]).shape[1:], rows.read)
+    return Stream(items, reader.read(items[:1]).shape[1:], reader.read)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _DatasetReader:
+    """Fetches and checks the items of several domains' Datasets, with reproducible randomness."""
+
     scoring: Sequence[Any]
     training: Sequence[Any]
     names: Sequence[str]
     needs_labels: bool = True
 
     def read(self, items: Array) -> Array:
+        """Return the inputs of some items as they are scored."""
         with _own_generators():
             return np.stack([self.pair(source, index)[0] for source, index, _ in items.tolist()])
 
     def augment(self, items: Array, rng: np.random.Generator) -> Array:
+        """Return the inputs of some items as they are trained on, with seeds drawn from `rng`."""
         seeds = rng.integers(2**32, size=len(items)).tolist()
         with _own_generators():
             rows = zip(items.tolist(), seeds, strict=True)
@@ -90,7 +100,13 @@ class _Rows:
     def pair(
         self, source: int, index: int, seed: int | None = None, like: Array | None = None
     ) -> tuple[Array, Any]:
-        """An input and its label: for training if there is a `seed`. Scoring's transform may draw too."""
+        """Return an item's input and label.
+
+        Args:
+            source, index: the domain's number, and the item's number in its Dataset.
+            seed: for training's transform. Without it, scoring's Dataset is used, seeded by the index.
+            like: an input whose shape and type this one must have.
+        """
         _seed(index if seed is None else seed)
         item = (self.scoring if seed is None else self.training)[source][index]
         where = f"Item {index} of the Dataset {self.names[source]}"
@@ -113,6 +129,7 @@ def _torch() -> Any:
 
 
 def _as_pair(value: object) -> tuple[Any, ...]:
+    """Return a domain's Datasets for training and for scoring, which may be the same."""
     return tuple(value) if isinstance(value, tuple | list) else (value, value)
 
 
@@ -121,9 +138,8 @@ def _require_usable(name: str, pair: tuple[Any, ...]) -> None:
         raise InputError(
             f"The domain {name} needs a Dataset, or a pair of them: (for training, for scoring)."
         )
-    if any(
-        not isinstance(each, Sized) or isinstance(each, _torch().utils.data.IterableDataset) for each in pair
-    ):
+    iterable = _torch().utils.data.IterableDataset
+    if any(isinstance(each, iterable) or not isinstance(each, Sized) for each in pair):
         raise InputError(
             f"The Dataset {name} needs __len__ and __getitem__, since its rows are split by number."
         )
@@ -134,14 +150,14 @@ def _require_usable(name: str, pair: tuple[Any, ...]) -> None:
         )
 
 
-def _tried(rows: _Rows, items: Array, y: list[Any], first: Array) -> Array:
-    """A few rows as training sees them."""
+def _training_sample(reader: _DatasetReader, items: Array, y: list[Any], first: Array) -> Array:
+    """Return a few inputs as training sees them, and check that their labels are those of scoring."""
     found = []
-    for source, name in enumerate(rows.names):
+    for source, name in enumerate(reader.names):
         own = np.flatnonzero(items["source"] == source)
         for row in generator(0, "tried rows").permutation(own)[:TRIED_ROWS]:
             with _own_generators():
-                x, label = rows.pair(source, int(items["index"][row]), 0, first)
+                x, label = reader.pair(source, int(items["index"][row]), 0, first)
             if str(label) != str(y[row]):
                 raise InputError(
                     f"Item {items['index'][row]} of the Dataset {name} is labelled {label!r} for training "
@@ -152,7 +168,7 @@ def _tried(rows: _Rows, items: Array, y: list[Any], first: Array) -> Array:
 
 
 def _as_array(x: object, where: str) -> Array:
-    """Bytes stay bytes, and stand for 0 to 1."""
+    """Return an input as float32, or as bytes, which stand for 0 to 1."""
     if isinstance(x, _torch().Tensor):
         x = x.detach().cpu().numpy()
     if not isinstance(x, np.ndarray) or x.dtype.kind not in "biuf" or x.ndim == 0:
@@ -168,7 +184,7 @@ def _hash(x: Array) -> int:
 
 @contextmanager
 def _own_generators() -> Iterator[None]:
-    """Transforms draw from the global generators, which are left as they were."""
+    """Let transforms draw from the global generators, and restore those generators afterwards."""
     with _seeding, _torch().random.fork_rng([]):
         plain, of_numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
         try:

@@ -1,6 +1,5 @@
-"""Folders and image files as people keep them."""
+"""Folders of images as people keep them, and tables that name image files."""
 
-import gzip
 import os
 import shutil
 import sys
@@ -11,12 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from photos import COLOURS, photo_folder, picture, save
+from photos import COLOURS, NO_BACKBONE, photo_folder, picture, save
 from PIL import Image
 
 import elsewhere as ew
-from elsewhere.cli import main
-from elsewhere.data.images import scanning
 from elsewhere.data.images.decoding import decode
 from elsewhere.data.images.folders import find_images
 
@@ -99,77 +96,11 @@ def test_another_layout_is_explained(root, part, message):
         ew.compare(root / part)
 
 
-def test_every_unreadable_file_is_listed_and_may_be_skipped(root):
-    jpeg = save(picture(RED, 0, (200, 200)), root / "a/cherry/cut.jpg")
-    jpeg.write_bytes(jpeg.read_bytes()[:3000])
-    (root / "b/lime/empty.png").touch()
-    (root / "c/plum/page.jpg").write_text("<html>")
-    with pytest.raises(ew.InputError, match=r"3 of 30 images cannot be read.*--skip-unreadable") as error:
-        ew.read(root)
-    data = ew.read(root, skip_unreadable=True)
-    assert len(data) == 27
-    for name in ("cut.jpg", "empty.png", "page.jpg"):
-        assert name in str(error.value)
-        assert name in said(data)
-
-
 def test_the_same_picture_in_two_domains_is_reported_in_any_format(root):
     assert "copy" not in said(ew.read(root))
     save(Image.open(root / "a/lime/1.png"), root / "c/lime/again.bmp")
     pair = f"{Path('a/lime/1.png')} and {Path('c/lime/again.bmp')}"
     assert f"a copy in another domain: 2, such as {pair}" in said(ew.read(root))
-
-
-def test_a_scan_goes_on_where_it_stopped_and_notices_a_change(root, monkeypatch):
-    looked, look = [], scanning._look
-
-    def stop_at_twelve(path, whole):
-        looked.append(path)
-        if len(looked) == 12:
-            raise KeyboardInterrupt
-        return look(path, whole)
-
-    monkeypatch.setattr(scanning, "CHUNK", 10)
-    monkeypatch.setattr(scanning, "_look", stop_at_twelve)
-    with pytest.raises(KeyboardInterrupt):
-        ew.read(root)
-    looked[:] = [None] * 12
-    before = ew.read(root)
-    assert len(looked) == 12 + 17
-    save(picture(RED, 99), root / "a/cherry/0.png")
-    assert ew.read(root).fingerprint != before.fingerprint
-    assert len(looked) == 12 + 18
-
-
-GRADIENT = np.tile(np.linspace(0, 255, 32).round().astype(np.uint8), (24, 1))
-COLOURED = Image.fromarray(np.dstack([GRADIENT, 255 - GRADIENT, GRADIENT // 2]))
-GREY = Image.fromarray(GRADIENT).convert("RGB")
-
-
-@pytest.mark.parametrize(
-    ("image", "suffix", "expected"),
-    [
-        (Image.fromarray(GRADIENT), "png", GREY),
-        (COLOURED.quantize(), "gif", COLOURED),
-        (COLOURED.convert("RGBA"), "png", COLOURED),
-        (COLOURED.convert("CMYK"), "jpg", COLOURED),
-        (Image.fromarray(GRADIENT.astype(np.uint16) * 257), "png", GREY),
-        (Image.fromarray(GRADIENT.astype(np.uint16) * 16), "tiff", GREY),
-        (Image.fromarray(GRADIENT.astype(np.float32) / 255), "tiff", GREY),
-        (Image.fromarray(np.dstack([GRADIENT * 0, 255 - GRADIENT])), "png", GREY),
-    ],
-    ids=["grey", "palette", "rgba", "cmyk", "16-bit", "12-bit", "float", "ink-on-nothing"],
-)
-def test_every_mode_gives_the_picture_that_a_viewer_shows(image, suffix, expected, tmp_path):
-    found = decode(str(save(image, tmp_path / f"x.{suffix}", quality=100)))
-    assert np.abs(np.asarray(found, int) - np.asarray(expected)).max() <= 3
-
-
-def test_exif_turns_a_picture_upright(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6  # turn clockwise to view
-    path = save(COLOURED.transpose(Image.Transpose.ROTATE_90), tmp_path / "x.jpg", exif=exif, quality=100)
-    assert np.abs(np.asarray(decode(str(path)), int) - np.asarray(COLOURED)).mean() < 3
 
 
 def test_a_table_of_paths_is_the_same_as_the_folder(root, tmp_path):
@@ -179,7 +110,7 @@ def test_a_table_of_paths_is_the_same_as_the_folder(root, tmp_path):
     data, folder = ew.read(root / "t.csv", target="fruit", domain="site"), ew.read(root)
     assert np.array_equal(data.row_hashes, folder.row_hashes)
     assert "the images in 'photo'. Not used: age." in said(data)
-    with pytest.raises(ew.InputError, match=r"'photo' names images, but none is there.*--drop"):
+    with pytest.raises(ew.InputError, match=r"'photo' names images, but none is there.*drop"):
         ew.read(shutil.copy(root / "t.csv", tmp_path), target="fruit", domain="site")
 
 
@@ -202,25 +133,25 @@ def test_folders_named_for_a_split_are_merged_wherever_they_stand(pattern, split
 
 
 @pytest.mark.parametrize("pattern", ["{split}/{site}/{label}", "{site}/{split}/{label}"])
-def test_so_are_those_of_several_folders(pattern, tmp_path):
+def test_splits_are_merged_across_several_folders(pattern, tmp_path):
     whole = ew.read(lay_out(tmp_path, pattern))
     assert ew.read(sorted(tmp_path.iterdir())).fingerprint == whole.fingerprint
 
 
-def test_so_are_splits_that_are_given_one_by_one(tmp_path):
+def test_splits_that_are_given_one_by_one_are_merged(tmp_path):
     whole = ew.read(lay_out(tmp_path, "{site}/{split}/{label}"))
     assert ew.read(sorted(tmp_path.glob("*/*"))).fingerprint == whole.fingerprint
 
 
 @pytest.mark.parametrize("pattern", ["{split}/{site}/{label}", "{site}/{split}/{label}"])
-def test_so_is_one_split_beside_the_folders_that_it_repeats(pattern, tmp_path):
+def test_one_split_beside_the_folders_that_it_repeats_is_merged(pattern, tmp_path):
     data = ew.read(lay_out(tmp_path, pattern, (".", "test")))
     assert (data.domains, data.target.classes, len(data)) == (("north", "south"), ("cat", "dog"), 8)
 
 
 def test_scoring_says_that_it_merged_the_splits(tmp_path):
     root = lay_out(tmp_path, "{site}/{split}/{label}")
-    model = ew.fit(root, "constant", encoder="compact-cnn", image_size=8, progress=False)
+    model = ew.fit(root, "constant", **NO_BACKBONE)
     with pytest.warns(UserWarning, match="Merged the folders named for splits"):
         assert model.evaluate(root)["rows"].to_dict() == {"north": 4, "south": 4}
 
@@ -273,7 +204,7 @@ def test_a_format_that_is_not_read_is_named(name, format_name, root):
     ):
         with pytest.raises(ew.InputError, match=f"the {format_name} format.*Convert to PNG"):
             attempt()
-    with pytest.raises(ew.InputError, match=f"(?s)1 of 28 .*--skip-unreadable.*the {format_name} format"):
+    with pytest.raises(ew.InputError, match=f"(?s)1 of 28 .*skip_unreadable.*the {format_name} format"):
         ew.read(root)
     assert len(ew.read(root, skip_unreadable=True)) == 27
     assert str(file) in find_images([root])
@@ -285,35 +216,11 @@ def test_a_raw_file_beside_its_jpeg_and_a_video_are_no_lost_images(root):
     assert len(ew.read(root)) == len(find_images([root])) == 27
 
 
-@pytest.mark.parametrize("rest", [b"", bytes(50_000)], ids=["nothing", "zeros"])
-def test_a_jpeg_that_is_cut_off_is_refused_even_where_pillow_would_read_it(rest, root, monkeypatch):
-    model = ew.fit(root, "constant", encoder="compact-cnn", image_size=8, trials=1, jobs=1, progress=False)
-    jpeg = save(picture(RED, 0, (200, 200)), root / "a/cherry/cut.jpg")
-    jpeg.write_bytes(jpeg.read_bytes() + b"a camera's own trailer")
-    assert len(model.predict(jpeg)) == 1
-    jpeg.write_bytes(jpeg.read_bytes()[:3000] + rest)
-    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
-    for attempt in (ew.read, model.predict, model.evaluate):
-        with pytest.raises(ew.InputError, match=r"(?s)--skip-unreadable.*cut\.jpg: it is cut off"):
-            attempt(root)
-
-
-def test_so_is_one_that_a_model_is_given(root, tmp_path, capsys):
-    scan, folder = tmp_path / "t1.nii.gz", tmp_path / "model"
-    scan.write_bytes(gzip.compress(bytes(400)))
-    model = ew.fit(root, "linear", encoder="compact-cnn", image_size=8, trials=1, progress=False, out=folder)
-    with pytest.raises(ew.InputError, match="NIfTI"):
-        model.predict(scan)
-    with pytest.raises(SystemExit, match="2"):
-        main(["predict", str(folder), str(scan)])
-    assert "NIfTI" in capsys.readouterr().err
-
-
-def test_so_is_one_that_a_table_lists():
+def test_a_table_that_lists_files_of_such_a_format_is_questioned():
     table = pd.DataFrame(
         {"scan": [f"{n}.dcm" for n in range(8)], "ill": [0, 1] * 4, "site": list("aaaabbbb")}
     )
     with pytest.raises(ew.InputError, match=r"'scan' names images\. Files in the DICOM format"):
         ew.read(table, target="ill", domain="site")
-    with pytest.warns(UserWarning, match=r"DICOM format.*--drop"):
+    with pytest.warns(UserWarning, match=r"DICOM format.*drop"):
         ew.read(table.assign(age=range(8)), target="ill", domain="site")

@@ -1,6 +1,6 @@
-"""Folders of images, as people keep them.
+"""Finds the image files in folders, and takes their domains and classes from the folders' names.
 
-Folders such as `train` and `test`, which are neither domains nor classes.
+Folders such as `train` and `test` are neither domains nor classes, so they are merged.
 """
 
 import os
@@ -20,116 +20,14 @@ from elsewhere.data.images.decoding import SUFFIXES, UNREAD, unread_format, unre
 
 Parts: TypeAlias = tuple[str, ...]  # the names along a path
 
+FILE, DOMAIN, CLASS = "file", "domain", "class"  # the columns of `labelled_files`
+LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
+LAYOUT = "Arrange them as FOLDER/domain/class/image, or give a FOLDER/class/image for each domain."
 SPLIT_NAME = re.compile(
     r"(train(ing)?|val(id(ation|ate)?)?|crossval|dev|test(ing)?|eval(uation)?|hold[ _-]?out|held[ _-]?out)"
     r"[ _-]?(set|split|data|images|(19|20)\d\d)?",
     re.IGNORECASE,
 )
-
-
-def names_a_split(name: str) -> bool:
-    return SPLIT_NAME.fullmatch(name.strip()) is not None
-
-
-def find_splits(folders: Iterable[Parts]) -> set[Parts]:
-    """Those that stand for a split, among the folders that hold images and the folders above them.
-
-    A name alone does not tell, since `train` beside `car` is a class.
-
-    >>> sorted(find_splits([("a", "train", "car"), ("a", "train", "train"), ("a", "test", "train")]))
-    [('a', 'test'), ('a', 'train')]
-    """
-    children: dict[Parts, set[str]] = defaultdict(set)
-    for folder in folders:
-        for depth, name in enumerate(folder):
-            children[folder[:depth]].add(name)
-
-    def inside(parent: Parts, name: str) -> set[str]:
-        return children.get((*parent, name), set())
-
-    splits, alone, ordinary = set(), set(), set()
-    for parent, names in children.items():
-        named = set(filter(names_a_split, names))
-        below = {child for name in named for child in inside(parent, name)}
-        if len(names) == len(named) == 1:
-            alone.add((*parent, *named))
-        elif named == names or (len(named) > 1 and below):
-            # A folder such as `extra`, which holds the same folders as `train` and `test`, is one more split.
-            splits |= {(*parent, name) for name in names if name in named or inside(parent, name) & below}
-        else:
-            # `test` is a split beside `cat` and `dog` if it holds them again.
-            repeating = {name for name in named if inside(parent, name) & (names - named)}
-            splits |= {(*parent, name) for name in repeating}
-            ordinary |= {(len(parent), name) for name in named - repeating}
-    return splits | {folder for folder in alone if (len(folder) - 1, folder[-1]) not in ordinary}
-
-
-def without_splits(folder: Parts, splits: set[Parts]) -> Parts:
-    return tuple(name for depth, name in enumerate(folder, 1) if folder[:depth] not in splits)
-
-
-FILE, DOMAIN, CLASS = "file", "domain", "class"
-LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
-LAYOUT = "Arrange them as FOLDER/domain/class/image, or give a FOLDER/class/image for each domain."
-
-
-def is_image(name: object) -> bool:
-    return str(name).strip().lower().endswith(SUFFIXES)
-
-
-def walk(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """The parts of each file's path within a folder, in order, without hidden files and systems' litter."""
-    if (real := folder.resolve()) in parents:  # a link to a folder above
-        return
-    with os.scandir(folder) as listed:
-        entries = sorted(listed, key=lambda entry: unicodedata.normalize("NFC", entry.name))
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in LITTER:
-            continue
-        if entry.is_dir():
-            yield from ((entry.name, *parts) for parts in walk(folder / entry.name, (*parents, real)))
-        else:
-            yield (entry.name,)
-
-
-def holds_classes(folder: Path) -> bool:
-    return any(len(parts) > 1 and is_image(parts[-1]) for parts in walk(folder))
-
-
-def find_images(paths: Sequence[Path]) -> list[str]:
-    """Return the named files, and the images at any depth of the named folders."""
-    files = []
-    for path in paths:
-        if not path.is_dir():
-            files.append(str(path))
-            continue
-        inside = [str(path.joinpath(*parts)) for parts in walk(path)]
-        if not any(map(is_image, inside)):
-            raise _no_images(path)
-        files += compress(inside, _are_pictures(inside))
-    return files
-
-
-def _are_pictures(files: Sequence[str]) -> list[bool]:
-    """Return which files are images, in whatever format, so that one that cannot be read is not passed over.
-
-    A file beside a readable image of the same name, as a camera's raw file is, is no further image.
-    """
-    stems = {_stem(file) for file in files if is_image(file)}
-    return [
-        is_image(file)
-        or (
-            _stem(file) not in stems
-            and not file.lower().endswith(UNREAD["video"])
-            and bool(unread_format(file))
-        )
-        for file in files
-    ]
-
-
-def _stem(file: str) -> str:
-    """Return a path without its ending."""
-    return file.removesuffix(".gz").rpartition(".")[0] or file
 
 
 def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
@@ -159,17 +57,70 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         notes.append(_left_out(others, "are not images"))
     if strays := [file for file, place in zip(files, places, strict=True) if place not in labels]:
         notes.append(_left_out(strays, "lie outside the class folders"))
-    for column in (DOMAIN, CLASS):
-        spellings = defaultdict(list)
-        for name, _ in Counter(table[column]).most_common():
-            spellings[plain(name)].append(name)
-        table[column] = table[column].map({name: same[0] for same in spellings.values() for name in same})
-        notes += [f"Read as one {column}: {listing(map(repr, s))}." for s in spellings.values() if len(s) > 1]
+    notes += _unify_spellings(table, DOMAIN) + _unify_spellings(table, CLASS)
     return table, notes
 
 
+def find_images(paths: Sequence[Path]) -> list[str]:
+    """Return the named files, and the images at any depth of the named folders."""
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(str(path))
+            continue
+        inside = [str(path.joinpath(*parts)) for parts in walk(path)]
+        if not any(map(is_image, inside)):
+            raise _no_images(path)
+        files += compress(inside, _are_pictures(inside))
+    return files
+
+
+def holds_classes(folder: Path) -> bool:
+    """Return whether a folder has images in its subfolders."""
+    return any(len(parts) > 1 and is_image(parts[-1]) for parts in walk(folder))
+
+
+def walk(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Parts]:
+    """Yield each file's path within a folder as its parts, in order, without hidden files and litter."""
+    if (real := folder.resolve()) in parents:  # a link to a folder above
+        return
+    with os.scandir(folder) as listed:
+        entries = sorted(listed, key=lambda entry: unicodedata.normalize("NFC", entry.name))
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.lower() in LITTER:
+            continue
+        if entry.is_dir():
+            yield from ((entry.name, *parts) for parts in walk(folder / entry.name, (*parents, real)))
+        else:
+            yield (entry.name,)
+
+
+def is_image(name: object) -> bool:
+    """Return whether a name ends like an image file's."""
+    return str(name).strip().lower().endswith(SUFFIXES)
+
+
+def names_a_split(name: str) -> bool:
+    """Return whether a name is one such as `train`, `Test_Set` or `val2017`."""
+    return SPLIT_NAME.fullmatch(name.strip()) is not None
+
+
+def plain(name: str) -> str:
+    """Return a name without case and spacing. A single letter keeps its case, and a number its sign.
+
+    >>> plain("Hot Dog") == plain("hot-dog") == plain("hotdog"), plain("a") == plain("A"), plain("-1")
+    (True, False, '-1')
+    """
+    name = unicodedata.normalize("NFKC", name).strip()
+    words = re.sub(r"[\s_]+|(?<=[^\W\d])-", " ", name.casefold() if len(name) > 1 else name)
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)
+
+
 def _starts(folders: Sequence[Path]) -> list[Parts]:
-    """What each given folder is called. `north/train` and `north/test` stand for `north`."""
+    """Return the start of the paths in each given folder: its name, or more where names recur.
+
+    `north/train` and `north/test` both stand for the domain `north`.
+    """
     real = [folder.resolve() for folder in folders]
     if len({folder.name for folder in real}) == len(real):
         return [(folder.name,) for folder in real]
@@ -181,22 +132,22 @@ def _starts(folders: Sequence[Path]) -> list[Parts]:
 
 
 def _domains_and_classes(places: Counter[Parts]) -> tuple[dict[Parts, Parts], list[str]]:
-    """The domain and class of each folder that has both, and notes.
+    """Return the domain and the class of each folder that has both, and notes on merged splits.
 
     `places` counts the images in each folder, whose path begins with the name of the folder that was given.
     """
 
     def have_domains(paths: dict[Parts, Parts]) -> bool:
-        """Whether most images lie two folders below the given one."""
+        """Return whether most images lie two folders below the given one."""
         return 2 * sum(places[place] for place, path in paths.items() if len(path) > 2) > places.total()
 
     roots, notes = {place[0] for place in places}, []
-    splits = {folder for folder in find_splits(places) if len(folder) > 1}
-    paths = {place: without_splits(place, splits) for place in places}
+    splits = {folder for folder in _find_splits(places) if len(folder) > 1}
+    paths = {place: _without_splits(place, splits) for place in places}
     top: set[Parts] = {folder for folder in splits if len(folder) == 2 and folder not in places}
     if top and len(roots) == 1 and not have_domains(paths):  # FOLDER/train/class/image has no other domains
         splits -= top
-        paths = {place: without_splits(place, splits) for place in places}
+        paths = {place: _without_splits(place, splits) for place in places}
         notes.append(f"The only domains are folders named for splits: {_names(top)}.")
     roots_are_splits = len(roots) > 1 and all(map(names_a_split, roots))
     if have_domains(paths) and (len(roots) == 1 or roots_are_splits):
@@ -212,6 +163,81 @@ def _domains_and_classes(places: Counter[Parts]) -> tuple[dict[Parts, Parts], li
     return {place: tuple(map(_as_text, path[:2])) for place, path in paths.items() if len(path) > 1}, notes
 
 
+def _find_splits(folders: Iterable[Parts]) -> set[Parts]:
+    """Return the folders that stand for a split, among the folders with images and their parents.
+
+    A name alone does not tell, since `train` beside `car` is a class.
+
+    >>> sorted(_find_splits([("a", "train", "car"), ("a", "train", "train"), ("a", "test", "train")]))
+    [('a', 'test'), ('a', 'train')]
+    """
+    children: dict[Parts, set[str]] = defaultdict(set)
+    for folder in folders:
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+
+    def inside(parent: Parts, name: str) -> set[str]:
+        return children.get((*parent, name), set())
+
+    splits, alone, ordinary = set(), set(), set()
+    for parent, names in children.items():
+        named = set(filter(names_a_split, names))
+        below = {child for name in named for child in inside(parent, name)}
+        if len(names) == len(named) == 1:
+            alone.add((*parent, *named))
+        elif named == names or (len(named) > 1 and below):
+            # A folder such as `extra`, which holds the same folders as `train` and `test`, is one more split.
+            splits |= {(*parent, name) for name in names if name in named or inside(parent, name) & below}
+        else:
+            # `test` is a split beside `cat` and `dog` if it holds them again.
+            repeating = {name for name in named if inside(parent, name) & (names - named)}
+            splits |= {(*parent, name) for name in repeating}
+            ordinary |= {(len(parent), name) for name in named - repeating}
+    return splits | {folder for folder in alone if (len(folder) - 1, folder[-1]) not in ordinary}
+
+
+def _without_splits(folder: Parts, splits: set[Parts]) -> Parts:
+    return tuple(name for depth, name in enumerate(folder, 1) if folder[:depth] not in splits)
+
+
+def _unify_spellings(table: pd.DataFrame, column: str) -> list[str]:
+    """Give names that differ only in case or spacing their most frequent spelling, and return notes."""
+    spellings = defaultdict(list)
+    for name, _ in Counter(table[column]).most_common():
+        spellings[plain(name)].append(name)
+    table[column] = table[column].map({name: same[0] for same in spellings.values() for name in same})
+    merged = (same for same in spellings.values() if len(same) > 1)
+    return [f"Read as one {column}: {listing(map(repr, same))}." for same in merged]
+
+
+def _are_pictures(files: Sequence[str]) -> list[bool]:
+    """Return which files are images in any format, so that an unreadable image is not passed over.
+
+    A file beside a readable image of the same name, such as a camera's raw file, does not count.
+    """
+    stems = {_stem(file) for file in files if is_image(file)}
+
+    def is_unread_image(file: str) -> bool:
+        is_video = file.lower().endswith(UNREAD["video"])
+        return not (is_video or _stem(file) in stems) and bool(unread_format(file))
+
+    return [is_image(file) or is_unread_image(file) for file in files]
+
+
+def _stem(file: str) -> str:
+    """Return a path without its ending."""
+    return file.removesuffix(".gz").rpartition(".")[0] or file
+
+
+def _as_text(name: str) -> str:
+    """Return a name as composed Unicode. macOS decomposes accents, and old archives use Latin-1."""
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        name = os.fsencode(name).decode("latin-1")
+    return unicodedata.normalize("NFC", name).strip()
+
+
 def _names(folders: set[Parts]) -> str:
     return listing(sorted({_as_text(folder[-1]) for folder in folders}))
 
@@ -223,26 +249,7 @@ def _left_out(files: list[str], why: str) -> str:
 
 
 def _no_images(folder: Path, advice: str = "") -> InputError:
+    """Return the error for a folder with no readable image, naming any known formats in it."""
     if formats := unread_formats([str(folder.joinpath(*parts)) for parts in walk(folder)]):
         return InputError(f"Cannot read the images in {folder}. {formats}")
     return InputError(f"There are no images in {folder}. {advice}".strip())
-
-
-def plain(name: str) -> str:
-    """Without case and spacing. Single letters keep their case, and numbers their signs and gaps.
-
-    >>> plain("Hot Dog") == plain("hot-dog") == plain("hotdog"), plain("a") == plain("A"), plain("-1")
-    (True, False, '-1')
-    """
-    name = unicodedata.normalize("NFKC", name).strip()
-    words = re.sub(r"[\s_]+|(?<=[^\W\d])-", " ", name.casefold() if len(name) > 1 else name)
-    return re.sub(r"(?<!\d) | (?!\d)", "", words)
-
-
-def _as_text(name: str) -> str:
-    """macOS decomposes accents, and an old archive's names may be Latin-1."""
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        name = os.fsencode(name).decode("latin-1")
-    return unicodedata.normalize("NFC", name).strip()
