@@ -1,20 +1,23 @@
-"""Files from the Hugging Face Hub. The cache is asked first, and a Hub that is silent is soon given up.
+"""Access to the Hugging Face Hub, and to timm and Transformers, which are optional and slow to import.
 
-timm and Transformers, which are optional and slow to import, so they are imported when first needed.
+The Hub's cache is asked first, a silent Hub is soon given up, and no configuration may fetch code.
 """
 
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
 from elsewhere.core.errors import InputError, how_to_install
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Json
 
-TIMM, TRANSFORMERS = "timm", "transformers"
+TIMM, TRANSFORMERS, HUB = "timm", "transformers", "huggingface_hub"
+PATIENCE_SECONDS = 5
+# How the keys of a configuration end that choose a layer's implementation, and the values that fetch no code.
 IMPLEMENTATIONS, BUILT_IN = ("_implementation", "_implementation_internal"), ("eager", "sdpa")
 
 
@@ -23,16 +26,15 @@ def library(name: str) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
+        fix = how_to_install("vision" if name.startswith(TIMM) else "text")
         if name.startswith(TIMM):
-            fix = f"Without it, --encoder compact-cnn trains from scratch. {how_to_install('vision')}"
-        else:
-            fix = how_to_install("text")
+            fix = f"Without it, {option('encoder', 'compact-cnn')} trains from scratch. {fix}"
         raise InputError(f"Pretrained models need {error.name}. {fix}") from error
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[Any]:
-    """Transformers without its progress bars, and its report of each weight that a backbone does not use."""
+    """Yield Transformers with its progress bars and its reports of unused weights turned off."""
     transformers = library(TRANSFORMERS)
     logging = transformers.utils.logging
     verbosity = logging.get_verbosity()
@@ -47,21 +49,49 @@ def quiet_transformers() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def first_line(error: Exception) -> str:
-    """Of a library's error, for a message of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+def cached_folder(repository: str, file: str) -> Path | None:
+    """Return the folder in which the Hub's cache has this file of a repository. It asks no network."""
+    found = library(HUB).try_to_load_from_cache(repository, file)
+    return Path(found).parent if isinstance(found, str) else None
 
 
-def require_built_in(architecture: str) -> None:
-    """A name such as `hf-hub:owner/model` would send timm to a hub."""
-    if ":" in architecture or not library(TIMM).is_model(architecture):
-        raise InputError(f"This timm has no {architecture!r}. Upgrade it.")
+def require_an_answer() -> None:
+    """Raise a `ConnectionError` unless the Hub gives some answer within a few seconds.
+
+    Behind a firewall that drops packets, the Hub's own client would go on trying for minutes. The request
+    runs in a thread, since its timeout leaves out the look-up of the name and starts again for each address.
+    """
+    address, session = library(f"{HUB}.constants").ENDPOINT, library(f"{HUB}.utils").get_session()
+    with ThreadPool(1) as thread:
+        request = thread.apply_async(session.head, [address], {"timeout": 2 * PATIENCE_SECONDS})
+        request.wait(PATIENCE_SECONDS)
+    if not request.ready():
+        raise ConnectionError(f"The Hub gave no answer in {PATIENCE_SECONDS:g} seconds.")
+    request.get()
+
+
+def folder_with(repository: str, files: Sequence[str], optional: Sequence[str]) -> Path:
+    """Return a folder in the Hub's cache with a repository's files, and the optional files that it has.
+
+    The cache also records which files a repository lacks, so the Hub is asked about each file only once.
+    """
+    cached = all(cached_folder(repository, file) for file in files) and cached_folder(repository, files[0])
+    if not cached:
+        return _download(repository, "main", files, optional)
+    if any(library(HUB).try_to_load_from_cache(repository, file) is None for file in optional):
+        with suppress(Exception):  # the cached files are enough if the Hub is silent
+            _download(repository, cached.name, files, optional)
+    return cached
 
 
 def self_contained(config: Json) -> Json:
-    """A Transformers configuration, and those inside it, without what would make it turn to the Hub.
+    """Return a Transformers configuration without the entries that would make it turn to the Hub.
 
     An `attn_implementation` or `experts_implementation` may name a repository of kernels, which is code.
+    Nested configurations are treated alike.
+
+    Raises:
+        InputError: if the configuration only names another model, which would have to be downloaded.
     """
     backbone = config.get("backbone")
     if str(config.get("model_type")).startswith("timm"):
@@ -77,56 +107,32 @@ def self_contained(config: Json) -> Json:
     }
 
 
-HUB, PATIENCE_SECONDS = "huggingface_hub", 5
+def require_built_in(architecture: str) -> None:
+    """Refuse an architecture that timm lacks. A name such as `hf-hub:owner/model` would send it to a hub."""
+    if ":" in architecture or not library(TIMM).is_model(architecture):
+        raise InputError(f"This timm has no {architecture!r}. Upgrade it.")
 
 
-def cached_folder(repository: str, file: str) -> Path | None:
-    """Return the folder in which the Hub's cache has this file of a repository. It asks no network."""
-    found = library(HUB).try_to_load_from_cache(repository, file)
-    return Path(found).parent if isinstance(found, str) else None
-
-
-def require_an_answer() -> None:
-    """Raise an error unless the Hub gives some answer within a few seconds.
-
-    Behind a firewall that drops packets, the Hub's own client would go on trying for minutes.
-    """
-    address, session = library(f"{HUB}.constants").ENDPOINT, library(f"{HUB}.utils").get_session()
-    answer: Future[object] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(session.head(address, timeout=2 * PATIENCE_SECONDS))
-        except Exception as error:  # its class depends on the version of the Hub's client
-            answer.set_exception(error)
-
-    # A request's own timeout does not cover looking up the name, and starts again for each of its addresses.
-    threading.Thread(target=ask, daemon=True).start()
+@contextmanager
+def naming_failures(model: str, files: str) -> Iterator[None]:
+    """Turn any error in loading a model into an `InputError` that offers a folder with these files."""
     try:
-        answer.result(PATIENCE_SECONDS)
-    except TimeoutError:
-        raise TimeoutError(f"The Hub gave no answer in {PATIENCE_SECONDS:g} seconds.") from None
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the Hub's client, timm and Transformers share no base class for their errors
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+        raise InputError(
+            f"Cannot load the {model}: {cause} Check the name and the connection, or give "
+            f"{option('encoder')} a folder with the model's {files}."
+        ) from error
 
 
-def folder_with(repository: str, files: Sequence[str], optional: Sequence[str]) -> Path:
-    """Return a folder with a repository's files, and with the optional files that it has."""
-    folders = [cached_folder(repository, file) for file in files]
-    if not (folders[0] and all(folders)):
-        return _downloaded(repository, files, optional)
-    # Transformers fetches only the files that it needs, and notes those that it missed in `.no_exist`.
-    is_partial = (folders[0].parents[1] / ".no_exist").exists()
-    if is_partial and any(library(HUB).try_to_load_from_cache(repository, f) is None for f in optional):
-        with suppress(Exception):  # the cached files are enough
-            return _downloaded(repository, files, optional)
-    return folders[0]
-
-
-def _downloaded(repository: str, files: Sequence[str], optional: Sequence[str]) -> Path:
-    """Download the files and return their folder. The optional ones go first, so a stop cannot lose them."""
+def _download(repository: str, revision: str, files: Sequence[str], optional: Sequence[str]) -> Path:
     require_an_answer()
-    download = library(HUB).hf_hub_download
+    download = partial(library(HUB).hf_hub_download, repository, revision=revision)
     for file in optional:
         with suppress(library(f"{HUB}.errors").EntryNotFoundError):
-            download(repository, file)
-    paths = [Path(download(repository, file)) for file in files]
+            download(file)
+    paths = [Path(download(file)) for file in files]
     return paths[-1].parent

@@ -1,4 +1,4 @@
-"""Backbones from timm and Transformers, by name or from a folder. No code of a model's own is run."""
+"""Loads backbones from timm and Transformers, by name or from a folder. No code of a model's own is run."""
 
 import json
 import warnings
@@ -26,7 +26,7 @@ from elsewhere.features.backbones.hub import (
     IMPLEMENTATIONS,
     TRANSFORMERS,
     cached_folder,
-    first_line,
+    naming_failures,
     quiet_transformers,
     require_an_answer,
     require_built_in,
@@ -37,33 +37,26 @@ from elsewhere.features.backbones.hub import library as library
 
 CONFIG = "config.json"
 CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors", CONFIG)
+MOST_DEVIATION = 0.02  # of our pixels from a checkpoint's own preprocessing, on a scale of 0 to 1
 
 
 def names_a_backbone(name: str) -> bool:
-    """Whether this could be a backbone: a repository, a folder, or a name that timm knows."""
+    """Return whether a name could be a backbone's: a repository, a folder, or a name that timm knows."""
     return "/" in name or (as_path(name) / CONFIG).is_file() or bool(library(TIMM).is_model(name))
 
 
 def pretrained(name: str) -> Backbone:
     """Load a backbone with its weights, by its timm name, its repository on the Hub, or its folder."""
-    timm, folder = library(TIMM), as_path(name)  # asked for first, to name the extra that images need
-    try:
-        with borrowed_generator():
-            if folder.is_dir() or name.startswith(("/", ".", "~")):
-                name = folder.resolve().name
-                return _from_checkpoint(name, None, folder)
-            if "/" in name:
-                repository = name = name.removeprefix("hf-hub:")
-                return _cached_or_downloaded(repository, partial(_from_checkpoint, name, repository))
-            repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
-            return _cached_or_downloaded(repository, partial(_by_timm_name, name, repository))
-    except InputError:
-        raise
-    except Exception as error:  # the hubs' clients share no base class for their errors
-        raise InputError(
-            f"Cannot load the image model {name!r}: {first_line(error)} Check the name and the connection, "
-            f"or give --encoder a folder with the model's {CONFIG} and weights."
-        ) from error
+    timm, folder = library(TIMM), as_path(name)  # timm comes first, so that a refusal names the vision extra
+    is_local, is_repository = folder.is_dir() or name.startswith(("/", ".", "~")), "/" in name
+    name = folder.resolve().name if is_local else name.removeprefix("hf-hub:")
+    with naming_failures(f"image model {name!r}", f"{CONFIG} and weights"), borrowed_generator():
+        if is_local:
+            return _from_checkpoint(name, None, folder)
+        if is_repository:
+            return _cached_or_downloaded(name, partial(_from_checkpoint, name, name))
+        repository = timm.get_pretrained_cfg_value(name, "hf_hub_id")
+        return _cached_or_downloaded(repository, partial(_by_timm_name, name, repository))
 
 
 def untrained(blueprint: Blueprint) -> Backbone:
@@ -120,6 +113,7 @@ def _from_checkpoint(name: str, repository: str | None, folder: Path | None) -> 
 
 
 def _from_timm(name: str, model: Any, arguments: Json, repository: str | None) -> Backbone:
+    """Wrap a model of timm, with the preprocessing that its data configuration states."""
     data = library("timm.data").resolve_data_config({}, model=model)
     _, height, width = data["input_size"]
     squashes = data["crop_mode"] == "squash"
@@ -136,6 +130,7 @@ def _from_timm(name: str, model: Any, arguments: Json, repository: str | None) -
 
 
 def _from_transformers(name: str, source: str, source_config: Json, repository: str | None) -> Backbone:
+    """Load a model of Transformers from a folder or a repository, with its image processor's settings."""
     with quiet_transformers() as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -149,9 +144,7 @@ def _from_transformers(name: str, source: str, source_config: Json, repository: 
         raise InputError(f"{name} lacks {len(absent)} of its network's weights, such as {min(absent)}.")
     described = json.loads(model.config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
     stated = processor.to_dict()
-    scale = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255
-    mean, std = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize") else (0, 1)
-    mean, std = (tuple((np.broadcast_to(value, 3) / scale).tolist()) for value in (mean, std))
+    mean, std = _normalisation(stated)
     blueprint = Blueprint(
         name,
         TRANSFORMERS,
@@ -169,7 +162,7 @@ def _from_transformers(name: str, source: str, source_config: Json, repository: 
 
 
 def _forget_kernels(config: Any) -> None:
-    """As `self_contained`, for a configuration that Transformers has already read."""
+    """Do what `self_contained` does, in place, to a configuration that Transformers has already read."""
     for name, value in list(vars(config).items()):
         if name.endswith(IMPLEMENTATIONS) and value not in BUILT_IN:
             vars(config)[name] = None
@@ -177,8 +170,15 @@ def _forget_kernels(config: Any) -> None:
             _forget_kernels(value)
 
 
+def _normalisation(stated: Json) -> list[tuple[float, ...]]:
+    """Return the channels' means and standard deviations that an image processor applies to 0 to 1."""
+    scale = 255 * stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 255
+    figures = (stated["image_mean"], stated["image_std"]) if stated.get("do_normalize") else (0, 1)
+    return [tuple((np.broadcast_to(each, 3) / scale).tolist()) for each in figures]
+
+
 def _framing(stated: Json) -> Framing:
-    """The resizing and cropping that an image processor's settings describe."""
+    """Return the resizing and cropping that an image processor's settings describe."""
     size, resample = stated["size"], int(stated.get("resample", Image.Resampling.BILINEAR))
     shorter = size.get("shortest_edge") or size["height"]
     if stated.get("do_center_crop"):
@@ -198,9 +198,8 @@ def _compare_with(processor: Any, blueprint: Blueprint) -> None:
     image = Image.fromarray((128 + 100 * waves).astype(np.uint8))
     theirs = np.asarray(processor(image)["pixel_values"][0])
     ours = (np.asarray(blueprint.framing.frame(image)) / 255 - blueprint.mean) / blueprint.std
-    if theirs.shape != blueprint.framing.shape or np.abs(theirs - ours.transpose(2, 0, 1)).mean() > (
-        0.02 / np.mean(blueprint.std)
-    ):
+    ours, tolerance = ours.transpose(2, 0, 1), MOST_DEVIATION / np.mean(blueprint.std)
+    if theirs.shape != ours.shape or np.abs(theirs - ours).mean() > tolerance:
         warnings.warn(
             f"{blueprint.name} has preprocessing beyond scaling, cropping and normalising. That is left out.",
             stacklevel=2,
@@ -208,7 +207,7 @@ def _compare_with(processor: Any, blueprint: Blueprint) -> None:
 
 
 def _image_part(model: Any, pooler: bool) -> nn.Module:
-    """A model without its text tower, as CLIP has one, and without a pooler that was never trained."""
+    """Return a model without its text tower, if it has one, and without a pooler that was never trained."""
     part: nn.Module = getattr(model, "vision_model", model)
     if not pooler:
         part.register_module("pooler", None)

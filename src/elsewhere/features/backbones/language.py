@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,23 +20,26 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.tensors import parse_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.features.backbones.hub import (
-    first_line,
     folder_with,
     library,
+    naming_failures,
     quiet_transformers,
     self_contained,
 )
 
 CONFIG, TOKENIZER, WEIGHTS = FILES = ("config.json", "tokenizer.json", "model.safetensors")
 LENGTH, POOLING = "sentence_bert_config.json", "1_Pooling/config.json"  # sentence-transformers adds these
-MOST_TOKENS, BATCH_TOKENS, TRIED_TEXTS, BLOCK = 256, 2048, 4, 1024
+MOST_TOKENS, BATCH_TOKENS = 256, 2048  # in a text, and in one pass
+TRIED_TEXTS = 4  # to see whether bfloat16 is exact enough
+BLOCK = 1024  # texts between two writes to the cache
 
 
 @dataclass(frozen=True, eq=False)
 class SentenceModel:
-    """Turns texts into features of length one.
+    """A frozen Transformer that turns each text into a vector of unit length.
 
     Attributes:
+        name: its repository, or the name of its folder.
         files: the checkpoint as it was published, which every version of Transformers can read.
         most_tokens: where a text is cut off.
         pools_first: whether the features are the first token's, and not the mean of all.
@@ -50,14 +52,14 @@ class SentenceModel:
 
     @classmethod
     def pretrained(cls, name: str) -> Self:
-        """Load one from its repository on the Hub, or from its folder."""
+        """Load a sentence model from its repository on the Hub, or from its folder."""
         folder = as_path(name)
         is_local = folder.is_dir() or name.startswith(("/", ".", "~"))
 
         def settings(file: str) -> Json:
             return dict(json.loads((folder / file).read_bytes())) if (folder / file).is_file() else {}
 
-        try:
+        with naming_failures(f"sentence model {name!r}", ", ".join(FILES)):
             if not is_local:
                 folder = folder_with(name, FILES, optional=(LENGTH, POOLING))
             files = {file: (folder / file).read_bytes() for file in FILES}
@@ -68,32 +70,26 @@ class SentenceModel:
                 min([MOST_TOKENS, *filter(None, limits)]),
                 bool(settings(POOLING).get("pooling_mode_cls_token")),
             )
-            model.uncached(["a trial"])
-        except InputError:
-            raise
-        except Exception as error:  # the hub's client and Transformers share no base class for their errors
-            raise InputError(
-                f"Cannot load the sentence model {name!r}: {first_line(error)} Check the name and the "
-                f"connection, or give --encoder a folder with the model's {', '.join(FILES)}."
-            ) from error
+            model.uncached(["a trial"])  # so that a faulty checkpoint fails here
         return model
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names its results in caches and run folders."""
+        """Return a hash of the checkpoint and its pooling, by which caches and run folders know it."""
         contents = [hashlib.sha256(self.files[file]).hexdigest() for file in FILES]
         return digest(contents, self.most_tokens, self.pools_first)
 
     def are_cut_off(self, texts: list[str]) -> Array:
-        return np.array([bool(each.overflowing) for each in self._encodings(texts)], bool)
+        """Return a mask of the texts that have more tokens than the model reads."""
+        return np.array([bool(self._tokenizer.encode(text).overflowing) for text in texts], bool)
 
     def uncached(self, texts: list[str], device: str = "cpu") -> Array:
-        """For texts that are seen once, as in prediction. In float32, so every machine predicts alike."""
+        """Return the embeddings `[texts, features]` in float32, so that every machine predicts alike."""
         with lent(self._network, device) as network:
             return self._features(texts, network)
 
     def cached(self, texts: list[str], device: str, progress: bool) -> Array:
-        """For a study's texts, in the fastest precision. Only those that the cache lacks are embedded."""
+        """Return the embeddings of a study's texts, in the fastest precision, computing only new ones."""
         keys = np.array([key_of(text.encode()) for text in texts])
         precision, network = fastest(
             self._network,
@@ -115,6 +111,7 @@ class SentenceModel:
         return np.concatenate([cache.rows(some, np.float32) for some in chunks(keys, BLOCK)])
 
     def dump(self, attachments: Attachments) -> Json:
+        """Attach the checkpoint's files, which several columns may share, and return the stored form."""
         return {
             "name": self.name,
             "files": {file: attachments.add_once(f"text-{file}", self.files[file]) for file in FILES},
@@ -124,6 +121,7 @@ class SentenceModel:
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the stored model. Its network is built when it is first used."""
         files = {file: attachments.files[name] for file, name in stored["files"].items()}
         return cls(stored["name"], files, stored["most_tokens"], stored["pools_first"])
 
@@ -147,16 +145,13 @@ class SentenceModel:
         tokenizer.enable_truncation(self.most_tokens)
         return tokenizer
 
-    def _encodings(self, texts: list[str]) -> Iterator[Any]:
-        return map(self._tokenizer.encode, texts)
-
     def _cache(self, precision: str) -> Cache:
         return Cache.named(f"sentences-{self.fingerprint}" + ("" if precision == FULL else f"-{precision}"))
 
     @torch.no_grad()
     def _features(self, texts: list[str], network: Any) -> Array:
-        """Texts of like length go together, so that little is padded."""
-        tokens = [torch.tensor(each.ids or [0], dtype=torch.int32) for each in self._encodings(texts)]
+        """Return the embeddings, batching texts of similar length so that little is padded."""
+        tokens = [torch.tensor(self._tokenizer.encode(text).ids or [0], dtype=torch.int32) for text in texts]
         waiting = sorted(range(len(texts)), key=lambda row: len(tokens[row]))
         features = np.zeros((len(texts), network.config.hidden_size), np.float32)
         while waiting:
