@@ -79,10 +79,6 @@ class Encoding:
         domainbed_framing: bool = False,
     ) -> Self:
         """Check the options against the data, and load the pretrained models. See `choose_encoders`."""
-        if data.protocol:
-            encoder = data.protocol.encoder if encoder is None else encoder
-            domainbed_recipe |= data.protocol.trains_as_domainbed
-            domainbed_framing |= data.protocol.tunes_as_domainbed
         encoders = choose_encoders(data, encoder, finetune, image_size, domainbed_recipe, domainbed_framing)
         return cls(data, encoders, domainbed_recipe)
 
@@ -238,6 +234,7 @@ class Encoding:
             encoder=self.encoders.network,
             fine_tunes=self._fine_tunes,
             has_pairs=data.has_pairs,
+            has_weights=data.weight is not None,
             can_ensemble=can_ensemble,
             view=view,
             takers=takers,

@@ -1,13 +1,12 @@
-"""The part of a backbone that `finetune="last"` trains, found by tracing one forward pass.
+"""A pretrained image network, and its final block, which `finetune="last"` trains.
 
-A pretrained network, from pixels in 0 to 1 to a row of features.
+The final block is found by tracing one forward pass, so no architecture needs code of its own.
 """
 
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Self
 
@@ -16,15 +15,22 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.spelling import option
 from elsewhere.core.tensors import Portable
 from elsewhere.core.types import Json
 from elsewhere.features.backbones.framing import Framing
 from elsewhere.features.backbones.weight_keys import Converter, TransformersConverter
 
+POOLINGS = ("none", "first token", "tokens", "patch tokens", "pixels")
+# A hook sees the passes of every thread, so a backbone with hooks is run by one thread at a time.
+_hooked = threading.RLock()
+
 
 @dataclass(frozen=True)
 class Blueprint:
     """Describes a backbone, so that it can be built again offline and given its stored weights.
+
+    A model's file stores the fields under these names.
 
     Attributes:
         name: what the user called it, for reports and messages.
@@ -46,38 +52,18 @@ class Blueprint:
     revision: str | None = None
     config_digest: str | None = None
 
-    def dump(self) -> Json:
-        """Its entry in a model's file."""
-        return {
-            "name": self.name,
-            "library": self.library,
-            "config": deepcopy(self.config),
-            "framing": self.framing.dump(),
-            "mean": list(self.mean),
-            "std": list(self.std),
-            "revision": self.revision,
-            "config_digest": self.config_digest,
-        }
-
     @classmethod
     def restore(cls, stored: Json) -> Self:
-        """From what `dump` gave, in any format."""
-        return cls(
-            name=stored["name"],
-            library=stored["library"],
-            config=stored["config"],
-            framing=Framing.restore(stored["framing"]),
-            mean=tuple(stored["mean"]),
-            std=tuple(stored["std"]),
-            revision=stored.get("revision"),
-            config_digest=stored.get("config_digest"),
-        )
+        """Return the blueprint that a model's file describes, in any format."""
+        framing, mean, std = Framing(**stored["framing"]), tuple(stored["mean"]), tuple(stored["std"])
+        return replace(cls(**stored), framing=framing, mean=mean, std=std)
 
 
 class FrozenStatistics(Portable):
-    """A module to fine-tune as DomainBed does: batch norm keeps its pretrained statistics."""
+    """A module that is fine-tuned as in DomainBed: batch norm keeps its pretrained statistics."""
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode of all layers but batch norm, which stays in evaluation mode."""
         super().train(mode)
         for layer in self.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
@@ -110,12 +96,15 @@ class Backbone(FrozenStatistics):
         self.eval()
 
     def to_stored(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the weights under a checkpoint's keys, which every version of the library reads."""
         return self.converter.to_checkpoint(state)
 
     def from_stored(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return stored weights under the keys of the installed library's `state_dict`."""
         return self.converter.from_checkpoint(stored, self.state_dict())
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Normalise the pixels, run the network, and pool its output."""
         outputs = self.model(((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
         if isinstance(outputs, Tensor):
             return outputs.flatten(1)
@@ -126,36 +115,6 @@ class Backbone(FrozenStatistics):
             return states.mean((2, 3))
         has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
         return states[:, 0] if has_class_token else states.mean(1)
-
-
-POOLINGS = ("none", "first token", "tokens", "patch tokens", "pixels")
-# A hook sees the passes of every thread, so a backbone with hooks is run by one thread at a time.
-_hooked = threading.RLock()
-
-
-class Pool(nn.Module):
-    """One way to pool tokens or pixels. It stands in for a backbone's own function, which no hook sees."""
-
-    def __init__(self, kind: str) -> None:
-        super().__init__()
-        self.kind = kind
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.kind == "first token":
-            return x[:, 0]
-        if self.kind == "pixels":
-            return x.mean((2, 3))
-        return x if self.kind == "none" else x[:, int(self.kind == "patch tokens") :].mean(1)
-
-
-@dataclass(eq=False)
-class Call:
-    """A module as it ran in a traced pass: its arguments, and how many modules it was nested in."""
-
-    module: nn.Module
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-    depth: int
 
 
 class FinalBlock(FrozenStatistics):
@@ -169,7 +128,7 @@ class FinalBlock(FrozenStatistics):
         rest: what follows it, such as a normalisation and the pooling.
     """
 
-    def __init__(self, backbone: Backbone, block: Call, rest: list[nn.Module]) -> None:
+    def __init__(self, backbone: Backbone, block: "_Call", rest: list[nn.Module]) -> None:
         super().__init__()
         self.block, self.rest = block.module, nn.Sequential(*rest)
         self.arguments, self.options = block.arguments[1:], block.options
@@ -180,9 +139,11 @@ class FinalBlock(FrozenStatistics):
         self.paths = {name: paths[part] for name, part in parts.items() if part.state_dict()}
 
     def to_stored(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the weights under the keys that the whole backbone's checkpoint has for them."""
         return self.converter.to_checkpoint(_moved(state, self.paths))
 
     def from_stored(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return stored weights of any format under this module's own keys."""
         own = self.state_dict()
         if stored.keys() == own.keys():  # this version of the library wrote them in format 1
             return dict(stored)
@@ -201,11 +162,12 @@ class FinalBlock(FrozenStatistics):
         return _moved(stored, dict(zip(names, map(self._checkpoint_path, self.paths), strict=False)))
 
     def _checkpoint_path(self, name: str) -> str:
-        """Where a checkpoint has a part, as the converter shows by moving a weight that is put there."""
+        """Return a part's path in a checkpoint, found by converting the key of a made-up weight."""
         (key,) = self.to_stored({f"{name}.weight": torch.empty(0)})
         return key.removesuffix(".weight")
 
     def forward(self, x: Tensor) -> Tensor:
+        """Run the block with its traced arguments, and then the layers that follow it."""
         # Some blocks take tensors within tuples, such as rotary positions, which `to` would not move.
         arguments, options = tree_map_only(
             Tensor, lambda each: each.to(x.device), (self.arguments, self.options)
@@ -226,6 +188,7 @@ class BeforeFinalBlock(nn.Module):
         self.backbone, self.path = backbone, final_block.paths["block"]
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Run the backbone, and return what its final block was given."""
         with recording_inputs(self.backbone.get_submodule(self.path)) as inputs:
             self.backbone(pixels)
         return inputs[-1]
@@ -233,7 +196,7 @@ class BeforeFinalBlock(nn.Module):
 
 @contextmanager
 def recording_inputs(module: nn.Module) -> Iterator[list[Tensor]]:
-    """A list that gets a copy of the module's input each time it runs."""
+    """Yield a list that gets a copy of the module's input each time it runs."""
     inputs: list[Tensor] = []
     with _hooked, module.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0].clone())):
         yield inputs
@@ -252,24 +215,50 @@ def final_block_of(backbone: Backbone, shape: tuple[int, ...]) -> FinalBlock:
         if not block.arguments or any(isinstance(extra, Tensor) for extra in extras):
             break
         for kind, place in product(POOLINGS, range(len(rest) + 1)):
-            candidate = FinalBlock(backbone, block, [*rest[:place], Pool(kind), *rest[place:]]).eval()
+            candidate = FinalBlock(backbone, block, [*rest[:place], _Pool(kind), *rest[place:]]).eval()
             with _hooked, suppress(RuntimeError, IndexError, TypeError, ValueError, AssertionError):
                 found = candidate(block.arguments[0].clone())
                 if found.shape == features.shape and torch.allclose(found, features, 1e-3, 1e-4):
                     return candidate
     raise InputError(
-        f"The final block of {backbone.blueprint.name} cannot be run on its own. Use --finetune none or all."
+        f"The final block of {backbone.blueprint.name} cannot be run on its own. Use "
+        f"{option('finetune', 'none')} or {option('finetune', 'all')}."
     )
 
 
-def _trace(backbone: Backbone, pixels: Tensor) -> tuple[list[Call], Tensor]:
+class _Pool(nn.Module):
+    """Pools tokens or pixels in one of the `POOLINGS`, in place of a function that no hook can see."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.kind == "first token":
+            return x[:, 0]
+        if self.kind == "pixels":
+            return x.mean((2, 3))
+        return x if self.kind == "none" else x[:, int(self.kind == "patch tokens") :].mean(1)
+
+
+@dataclass(eq=False)
+class _Call:
+    """A module as it ran in a traced pass, with its arguments and the number of modules around it."""
+
+    module: nn.Module
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    depth: int
+
+
+def _trace(backbone: Backbone, pixels: Tensor) -> tuple[list[_Call], Tensor]:
+    """Run the backbone, and return the calls of all its modules in order, and its features."""
     calls, depth = [], 0
 
     def enter(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         nonlocal depth
-        calls.append(
-            Call(module, tuple(a.clone() if isinstance(a, Tensor) else a for a in arguments), options, depth)
-        )
+        copies = tuple(each.clone() if isinstance(each, Tensor) else each for each in arguments)
+        calls.append(_Call(module, copies, options, depth))
         depth += 1
 
     def leave(*_: object) -> None:
@@ -284,7 +273,7 @@ def _trace(backbone: Backbone, pixels: Tensor) -> tuple[list[Call], Tensor]:
 
 
 def _moved(weights: Mapping[str, Tensor], paths: Mapping[str, str]) -> dict[str, Tensor]:
-    """The same weights, with each of these paths at the start of a key replaced by its value."""
+    """Return the weights with each of these paths, where a key starts with it, replaced by its value."""
 
     def move(key: str) -> str:
         path = next((path for path in paths if key.startswith(f"{path}.")), None)
@@ -294,11 +283,12 @@ def _moved(weights: Mapping[str, Tensor], paths: Mapping[str, str]) -> dict[str,
 
 
 def _is_composite(module: nn.Module) -> bool:
+    """Return whether a module has several layers with weights, as a block does."""
     return sum(isinstance(layer, nn.Linear | nn.Conv2d) for layer in module.modules()) > 1
 
 
-def _followers(calls: list[Call]) -> Iterator[nn.Module]:
-    """The modules that ran after the first call had ended, without those inside them."""
+def _followers(calls: list[_Call]) -> Iterator[nn.Module]:
+    """Yield the modules that ran after the first call had ended, but not the modules inside them."""
     depth = calls[0].depth
     for call in calls[1:]:
         if call.depth <= depth:

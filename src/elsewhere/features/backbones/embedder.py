@@ -1,13 +1,10 @@
-"""What a learner sees of an image: its pixels, a backbone's features, or its final block's input.
-
-Hashes that say when two embedders give the same features. Caches and run folders are known by them.
-"""
+"""Turns images into what a learner sees: their pixels, a backbone's features, or its final block's input."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from typing import Self
@@ -22,6 +19,7 @@ from elsewhere.core.files import Cache
 from elsewhere.core.inputs import Inputs, Stream, as_floats, chunks, in_step, read_ahead
 from elsewhere.core.progress import bar
 from elsewhere.core.seeds import digest
+from elsewhere.core.spelling import option
 from elsewhere.core.tensors import as_safetensors, parse_tensors, raw_bytes
 from elsewhere.core.types import Array, Json
 from elsewhere.data.images.scales import Scale
@@ -38,45 +36,9 @@ from elsewhere.features.backbones.backbone import (
 from elsewhere.features.backbones.framing import Framing
 from elsewhere.features.examples import ALL, LAST, NONE
 
-
-def fingerprint(framing: Framing, backbone: Backbone | None) -> str:
-    """Covers the source checkpoint and the preprocessing, but no name, revision or version of a library."""
-    if not (backbone and backbone.blueprint.config_digest):
-        return format_1_fingerprint(framing, backbone)
-    # A checkpoint may lack the mask token, which is never used. Tables of indices come and go with versions.
-    weights = {
-        key: hashlib.sha256(raw_bytes(value)).hexdigest()
-        for key, value in backbone.to_stored(backbone.state_dict()).items()
-        if value.is_floating_point() and "mask_token" not in key
-    }
-    blueprint = backbone.blueprint
-    return digest(weights, blueprint.config_digest, blueprint.mean, blueprint.std, _described(framing))
-
-
-def format_1_fingerprint(framing: Framing, backbone: Backbone | None) -> str:
-    """The hash in the caches and run folders of format 1, which must not change.
-
-    It still serves for plain pixels and for timm. For Transformers it depends on the installed version, which
-    orders the weights and fills in the configuration.
-    """
-    content, described = hashlib.sha256(), None
-    if backbone:
-        for value in backbone.state_dict().values():
-            content.update(raw_bytes(value))
-        stored = backbone.blueprint.dump()
-        stored["config"].get("model", {}).pop("transformers_version", None)
-        described = {key: stored[key] for key in ("library", "config", "mean", "std")}
-        described |= {"name": "", "framing": _described(backbone.blueprint.framing)}
-    return digest(content.hexdigest(), described, _described(framing))
-
-
-def _described(framing: Framing) -> Json:
-    """Without the key that format 1 lacks, unless it is in use."""
-    return {key: value for key, value in framing.dump().items() if value or key != "squashed_width"}
-
-
-PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"
-BATCH_PIXELS, MOST_IMAGES, TRIED_IMAGES = 2**20, 256, 4
+PIXELS, ACTIVATIONS, FEATURES = "pixels", "activations", "features"  # the stages of an image
+BATCH_PIXELS, MOST_IMAGES = 2**20, 256  # in one pass on a CPU; a GPU takes eight times the pixels
+TRIED_IMAGES = 4  # to see whether bfloat16 is exact enough
 ROUNDING = 1e-5  # the most by which two passes may differ, as a share of the features' length
 HALF = float(np.finfo(np.float16).max)
 
@@ -103,30 +65,29 @@ class Embedder:
 
     @property
     def starts_a_head(self) -> bool:
+        """Return whether a backbone is tuned, from a head that is fitted on its frozen features."""
         return self.fits_head and self.backbone is not None and self.finetune != NONE
 
     @property
     def stage(self) -> str:
-        """What the learner is given: `pixels`, `activations` or `features`."""
+        """Return what the learner is given: `pixels`, `activations` or `features`."""
         return {NONE: FEATURES, LAST: ACTIVATIONS, ALL: PIXELS}[self.finetune] if self.backbone else PIXELS
 
     @cached_property
     def final_block(self) -> FinalBlock | None:
-        """The backbone's final block, if that alone is tuned."""
-        return (
-            final_block_of(self.backbone, self.framing.shape)
-            if self.backbone and self.finetune == LAST
-            else None
-        )
+        """Return the backbone's final block, if that alone is tuned."""
+        if self.backbone and self.finetune == LAST:
+            return final_block_of(self.backbone, self.framing.shape)
+        return None
 
     @property
     def tuned(self) -> nn.Module | None:
-        """The part of the backbone that the learner trains as its encoder, if any."""
+        """Return the part of the backbone that the learner trains as its encoder, if any."""
         return self.backbone if self.finetune == ALL else self.final_block
 
     @property
     def frozen_part(self) -> nn.Module:
-        """The part that is not trained, as a module for export. It shares the backbone's layers.
+        """Return the part that is not trained, as a module for export. It shares the backbone's layers.
 
         It takes framed pixels `[rows, 3, height, width]`, as bytes or as floats from 0 to 1, and gives the
         learner's input as floats. Activations are not rounded to half precision, as they are for the cache.
@@ -140,22 +101,30 @@ class Embedder:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Names its results in caches and run folders. Equal checkpoints and framings have equal ones."""
-        return fingerprint(self.framing, self.backbone)
+        """Return the hash by which caches and run folders know these results.
 
-    @cached_property
-    def format_1_fingerprint(self) -> str:
-        """What caches of format 1 call it, if the installed libraries wrote them."""
-        return format_1_fingerprint(self.framing, self.backbone)
+        It covers the checkpoint and the preprocessing, but no name, revision or version of a library.
+        """
+        if not self.backbone:
+            return digest(asdict(self.framing))
+        # A checkpoint may lack the unused mask token, and tables of indices come and go with versions.
+        weights = {
+            key: hashlib.sha256(raw_bytes(value)).hexdigest()
+            for key, value in self.backbone.to_stored(self.backbone.state_dict()).items()
+            if value.is_floating_point() and "mask_token" not in key
+        }
+        blueprint = self.backbone.blueprint
+        config = blueprint.config_digest or blueprint.config
+        return digest(weights, config, blueprint.mean, blueprint.std, asdict(self.framing))
 
     @cached_property
     def samples(self) -> dict[str, Array]:
-        """One row of each stage, which gives its shape and type."""
+        """Return a black image at each stage, which gives the stage's shape and type."""
         with self._refusing_the_size():
             return self._stages(np.zeros((1, *self.framing.shape), np.uint8), self.backbone)
 
     def instructions(self) -> str:
-        """How an image becomes the pixels that an exported model takes."""
+        """Return in words how an image becomes the pixels that an exported model takes."""
         steps = [self.scale.instructions()] if self.scale else []
         return " ".join([*steps, self.framing.instructions()])
 
@@ -168,73 +137,46 @@ class Embedder:
         if (first - second).norm() > ROUNDING * first.norm():
             raise InputError(
                 f"{self.backbone.blueprint.name} gives different features each time it sees the same image, "
-                "as a model that masks patches at random does. Choose another --encoder."
+                f"as a model that masks patches at random does. Give {option('encoder')} another."
             )
         _ = self.samples  # refuses a final block that cannot be tuned
 
-    @contextmanager
-    def _refusing_the_size(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (RuntimeError, ValueError, AssertionError, TypeError, KeyError) as error:
-            size = f"{self.framing.height}×{self.framing.width}"
-            raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
-
     def uncached(self, sources: Array) -> Inputs:
-        """The learner's inputs for images that are seen once, as in prediction.
+        """Return the learner's inputs for images that are seen once, as in prediction.
 
         Nothing is cached, and the backbone runs in float32, so that every machine predicts alike.
         """
         if sources.dtype == object:
             warn_of_misreads(sources, self.scale)
+        device = self.backbone.mean.device.type if self.backbone else "cpu"
+        backbone = None if self.stage == PIXELS else self.backbone
 
         def read(some: Array) -> Array:
-            pixels = read_ahead(
-                self._pixels, self.batches(some, self.backbone.mean.device.type if self.backbone else "cpu")
-            )
-            return np.concatenate(
-                [p if self.stage == PIXELS else self._stages(p, self.backbone)[self.stage] for p in pixels]
-            )
+            batches = read_ahead(self._pixels, self._batches(some, device))
+            return np.concatenate([self._stages(pixels, backbone)[self.stage] for pixels in batches])
 
-        return (
-            read(sources)
-            if self.stage == FEATURES
-            else Stream(sources, self.samples[self.stage].shape[1:], read)
-        )
-
-    def batches(self, sources: Array, device: str = "cpu") -> list[Array]:
-        """Split images into batches of about a million pixels, or for a GPU eight."""
-        pixels = BATCH_PIXELS * (1 if device == "cpu" else 8)
-        return list(
-            chunks(
-                sources, int(np.clip(pixels // (self.framing.height * self.framing.width), 1, MOST_IMAGES))
-            )
-        )
+        if self.stage == FEATURES:
+            return read(sources)
+        return Stream(sources, self.samples[self.stage].shape[1:], read)
 
     def prepare(
         self, images: Images, devices: Sequence[str] = ("cpu",), progress: bool = False
     ) -> dict[str, Cache]:
-        """Embed the images that the cache lacks, on all the devices at once. Returns each stage's cache."""
+        """Embed the images that the cache lacks, on all devices at once, and return the caches by stage."""
         distinct = images[np.sort(np.unique(images.keys, return_index=True)[1])]
-        stages = (set() if self.finetune == ALL else {self.stage}) | (
-            {FEATURES} if self.starts_a_head else set()
-        )
-        for stage in stages:
-            self._copy_from_format_1(stage, self._cache(stage, FULL), distinct.keys)
+        stages = [] if self.finetune == ALL else [self.stage]  # augmented pixels cannot be cached
+        if self.starts_a_head:
+            stages.append(FEATURES)
         precision, backbone = self._fastest(distinct, devices[0])
         caches = {stage: self._cache(stage, precision) for stage in stages}
-        new = np.flatnonzero(
-            np.any([np.logical_not(cache.has(distinct.keys)) for cache in caches.values()], axis=0)
-        )
+        new = np.flatnonzero(~np.all([cache.has(distinct.keys) for cache in caches.values()], axis=0))
         if len(new) == 0:
             return caches
         title = (
             f"Embedding {len(new):,} images in {precision}" if backbone else f"Resizing {len(new):,} images"
         )
         _ = self.samples  # traces the final block while no other thread runs the backbone
-        batches, done = self.batches(new, devices[0]), count(1)
+        batches, done = self._batches(new, devices[0]), count(1)
 
         def embed(device: str, own: list[Array]) -> Iterator[int]:
             with lent(backbone, device) if backbone else nullcontext() as network:
@@ -252,13 +194,13 @@ class Embedder:
         return caches
 
     def on(self, device: str) -> Self:
-        """For prediction there."""
+        """Return a copy whose frozen layers run on a device, for prediction."""
         if not self.backbone or self.finetune == ALL or self.backbone.mean.device == torch.device(device):
             return self
         return replace(self, backbone=deepcopy(self.backbone).to(device))
 
     def inputs(self, images: Images) -> Inputs:
-        """The learner's inputs for training. Features are in memory. Activations and pixels stay on disk."""
+        """Return the learner's inputs for training: features in memory, or a stream of anything larger."""
         if self.finetune == ALL:
             read = partial(self.framing.read, scale=self.scale)
             augment = partial(self.framing.augment, scale=self.scale)
@@ -266,14 +208,14 @@ class Embedder:
         return self.features(images) if self.stage == FEATURES else self._stream(images, self.stage)
 
     def features(self, images: Images) -> Array:
-        """The features of the backbone as it was pretrained, `[rows, features]`."""
+        """Return the features `[rows, features]` of the backbone as it was pretrained."""
         return np.concatenate(list(chunks(self._stream(images, FEATURES), 4096)))
 
     def dump(self) -> tuple[Json, bytes | None]:
-        """Its entry in a model's file, and the backbone as safetensors, unless the learner stores it all."""
+        """Return the entry in a model's file, and the backbone's weights unless the learner stores them."""
         described = {
-            "framing": self.framing.dump(),
-            "backbone": self.backbone.blueprint.dump() if self.backbone else None,
+            "framing": asdict(self.framing),
+            "backbone": asdict(self.backbone.blueprint) if self.backbone else None,
             "finetune": self.finetune,
             "scale": self.scale.dump() if self.scale else None,
         }
@@ -283,24 +225,34 @@ class Embedder:
 
     @classmethod
     def restore(cls, stored: Json, weights: bytes | None) -> Self:
-        """From what `dump` gave, in any format and under any version of the backbone's library."""
-        backbone = (
-            image_models.untrained(Blueprint.restore(stored["backbone"])) if stored["backbone"] else None
-        )
-        if backbone and stored["finetune"] != ALL:
-            _load_weights(backbone, weights)
-        return cls(
-            framing=Framing.restore(stored["framing"]),
-            backbone=backbone,
-            finetune=stored["finetune"],
-            scale=Scale.restore(stored["scale"]) if stored.get("scale") else None,
-        )
+        """Rebuild an embedder offline, from any format and under any version of the backbone's library."""
+        backbone = None
+        if stored["backbone"]:
+            backbone = image_models.untrained(Blueprint.restore(stored["backbone"]))
+            if stored["finetune"] != ALL:
+                _load_weights(backbone, weights)
+        scale = Scale.restore(stored["scale"]) if stored.get("scale") else None
+        return cls(Framing(**stored["framing"]), backbone, stored["finetune"], scale)
+
+    @contextmanager
+    def _refusing_the_size(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, AssertionError, TypeError, KeyError) as error:
+            size = f"{self.framing.height}×{self.framing.width}"
+            raise InputError(f"The backbone cannot take images of {size} pixels: {error}") from error
+
+    def _batches(self, rows: Array, device: str) -> list[Array]:
+        size = BATCH_PIXELS * (1 if device == "cpu" else 8) // (self.framing.height * self.framing.width)
+        return list(chunks(rows, min(max(size, 1), MOST_IMAGES)))
 
     def _pixels(self, sources: Array) -> Array:
         return self.framing.read(sources, self.scale)
 
     def _fastest(self, images: Images, device: str) -> tuple[str, Backbone | None]:
-        """A backbone that is to be tuned stays exact, since its head must fit it."""
+        """Return the precision to embed in, and the backbone in it. One that will be tuned stays exact."""
         if not self.backbone or self.finetune != NONE:
             return FULL, self.backbone
         return fastest(
@@ -315,22 +267,12 @@ class Embedder:
             return Cache.named(f"{stage}-{digest(self.fingerprint, self.samples[stage].shape)}")
         return Cache.named(f"{stage}-{self.fingerprint}" + ("" if precision == FULL else f"-{precision}"))
 
-    def _copy_from_format_1(self, stage: str, cache: Cache, keys: Array) -> None:
-        """Take what the cache lacks from one that is named as in format 1, if there is one."""
-        absent = keys[np.logical_not(cache.has(keys))]
-        if len(absent) == 0:
-            return
-        older = Cache(cache.path.with_stem(f"{stage}-{self.format_1_fingerprint}"))
-        if older != cache and older.path.is_file():
-            for some in chunks(absent, MOST_IMAGES):
-                found = {key: value for key, value in zip(some, older.get(some), strict=True) if value}
-                cache.put(found.keys(), found.values())
-
     def _stream(self, images: Images, stage: str) -> Stream:
         cache, sample = self.prepare(images)[stage], self.samples[stage]
         return Stream(images.keys, sample.shape[1:], partial(_read, cache, sample[:0]))
 
     def _stages(self, pixels: Array, backbone: Backbone | None) -> dict[str, Array]:
+        """Run a backbone on framed pixels, and return the batch at each stage that it passed through."""
         found = {PIXELS: pixels}
         if not backbone:
             return found
@@ -347,6 +289,8 @@ class Embedder:
 
 
 class _AsFloats(nn.Module):
+    """Turns bytes into floats from 0 to 1, and leaves floats as they are."""
+
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.float() / 255 if pixels.dtype == torch.uint8 else pixels
 

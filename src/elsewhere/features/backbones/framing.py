@@ -7,17 +7,19 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Array
 from elsewhere.data.images.decoding import Source, decode, in_threads
 from elsewhere.data.images.scales import Scale
 
-# DomainBed's augmentation.
+# DomainBed's augmentation: a crop's least area and widest ratio, the colour jitter, and the share made grey.
 SMALLEST_CROP, WIDEST_CROP, JITTER, GREY_SHARE = 0.7, 4 / 3, 0.3, 0.1
 
 
 @dataclass(frozen=True)
 class Framing:
     """How an image is resized, and then cropped in the middle, to give a network's input.
+
+    A model's file stores the fields under these names.
 
     Attributes:
         height, width: the size of the result.
@@ -39,42 +41,18 @@ class Framing:
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """Return the shape of a framed image: channels, height and width."""
         return 3, self.height, self.width
 
     def at(self, size: int) -> Self:
-        """The same share of an image, as a square of another size."""
+        """Return a framing that shows the same part of an image, as a square of another size."""
         if self.squashed_width:
             wide, high = self.squashed_width * size // self.width, self.shorter * size // self.height
             return replace(self, height=size, width=size, shorter=high, squashed_width=wide)
         return replace(self, height=size, width=size, shorter=self.shorter * size // min(self.shape[1:]))
 
-    def dump(self) -> Json:
-        """Its entry in a model's file."""
-        return {
-            "height": self.height,
-            "width": self.width,
-            "shorter": self.shorter,
-            "resample": self.resample,
-            "to_even": self.to_even,
-            "square": self.square,
-            "squashed_width": self.squashed_width,
-        }
-
-    @classmethod
-    def restore(cls, stored: Json) -> Self:
-        """From what `dump` gave, in any format."""
-        return cls(
-            height=stored["height"],
-            width=stored["width"],
-            shorter=stored["shorter"],
-            resample=stored["resample"],
-            to_even=stored["to_even"],
-            square=stored["square"],
-            squashed_width=stored.get("squashed_width", 0),
-        )
-
     def instructions(self) -> str:
-        """`frame` in words, for those who serve an exported model."""
+        """Return what `frame` does in words, for those who serve an exported model."""
         size = f"{self.width} wide and {self.height} high"
         how = f"with Pillow's {Image.Resampling(self.resample).name.lower()} filter"
         if not self.shorter:
@@ -92,7 +70,10 @@ class Framing:
         return _stack(in_threads(lambda source: self.frame(decode(source, scale=scale)), sources))
 
     def augment(self, sources: Array, rng: np.random.Generator, scale: Scale | None = None) -> Array:
-        """As `read`, with a random crop, flip and change of colours that do not depend on the threads."""
+        """Decode images with a random crop, flip and change of colours, as bytes like those of `read`.
+
+        Each image gets a seed of its own, so the result does not depend on the threads.
+        """
 
         def vary(item: tuple[Source, int]) -> Image.Image:
             image, own = decode(item[0], scale=scale), np.random.default_rng(item[1])
@@ -121,6 +102,7 @@ def _stack(images: list[Image.Image]) -> Array:
 
 
 def _random_box(width: int, height: int, rng: np.random.Generator) -> tuple[float, float, float, float]:
+    """Return the left, top, right and bottom of a random crop."""
     area, ratio = width * height * rng.uniform(SMALLEST_CROP, 1), WIDEST_CROP ** rng.uniform(-1, 1)
     across, down = min(math.sqrt(area * ratio), width), min(math.sqrt(area / ratio), height)
     left, top = rng.uniform(0, width - across), rng.uniform(0, height - down)
@@ -128,7 +110,7 @@ def _random_box(width: int, height: int, rng: np.random.Generator) -> tuple[floa
 
 
 def _jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Brightness, contrast, saturation and hue, in a random order."""
+    """Change the brightness, contrast, saturation and hue by random amounts, in a random order."""
     enhancers = ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color
     for kind, change in zip(rng.permutation(4), rng.uniform(-JITTER, JITTER, 4), strict=True):
         if kind < len(enhancers):

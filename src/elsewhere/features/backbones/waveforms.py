@@ -1,4 +1,7 @@
-"""Features of signals `[rows, channels, time]`. Each row's depend on that row alone, so nothing is learnt."""
+"""PyTorch modules that turn signals `[rows, channels, time]` into features `[rows, features]`.
+
+A row's features depend on that row alone, so nothing is learnt and they serve every fold.
+"""
 
 import numpy as np
 import torch
@@ -8,21 +11,22 @@ from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 
 QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
-BANDS = 8  # on each of two scales
+BANDS = 8  # of frequencies, on a logarithmic scale and again on a linear one
 FARTHEST_PAIR = 8  # how many channels apart two may be, to be correlated
 KERNELS, TAPS, DILATIONS, MOST_CHANNELS = 768, 9, 6, 9
-STEEPNESS = 4.0
+STEEPNESS = 4.0  # of the ramp that stands in for a step at a kernel's level
 TINY = 1e-18  # keeps the logarithm of a flat channel finite; its square is still a float32
 
 
 @torch.no_grad()
 def features_of(module: nn.Module, signals: Array) -> Array:
+    """Run one of these modules on an array of signals, and return its features as an array."""
     features: Array = module(torch.tensor(signals)).numpy()
     return features
 
 
 class Statistics(nn.Module):
-    """Levels in the signal's own units, and its shape and spectrum without them."""
+    """Gives each channel's levels in its own units, its shape, spectrum and correlations with others."""
 
     def __init__(self, channels: int, samples: int) -> None:
         super().__init__()
@@ -36,6 +40,7 @@ class Statistics(nn.Module):
         self.pairs = nn.Buffer(torch.tensor((first * channels + second)[second - first <= FARTHEST_PAIR]))
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the features of each channel in turn, and then the correlations."""
         centred, spread = _centred(x)
         unit, loudness = centred / spread, spread.log()
         powers = torch.view_as_real(torch.fft.rfft(unit * self.window)).square().sum(3)[..., 1:] @ self.bands
@@ -59,22 +64,8 @@ class Statistics(nn.Module):
         return torch.cat([features, correlations], 1)
 
 
-def draw_kernels(channels: int, samples: int) -> tuple[Array, Array]:
-    """Kernels `[dilations, kernels, channels, taps]` in MiniRocket's manner, and a level for each.
-
-    Each has three taps of 2 among six of -1, on a few of the channels (Dempster, Schmidt and Webb, 2021).
-    """
-    rng, count = generator(0, "kernels"), len(_dilations(samples))
-    kernels = np.zeros((count, KERNELS // count, channels, TAPS), np.float32)
-    for kernel in kernels.reshape(-1, channels, TAPS):
-        size = int(2 ** rng.uniform(0, np.log2(min(channels, MOST_CHANNELS) + 1)))
-        pattern = rng.permutation([2, 2, 2, -1, -1, -1, -1, -1, -1]) / np.sqrt(18 * size)
-        kernel[rng.choice(channels, size, replace=False)] = rng.choice([-1, 1], (size, 1)) * pattern
-    return kernels, rng.normal(0, 0.8, (*kernels.shape[:2], 1)).astype(np.float32)
-
-
 class Convolutions(nn.Module):
-    """For each kernel, the strength of its response, and the share of the time that this is above its level.
+    """Gives the strength of each kernel's response, and the share of the time that it is above a level.
 
     MiniRocket's levels are quantiles of training rows. These are relative to each window's own response, so
     they serve every fold, and a site's gain does not move them. The step at a level is a steep ramp, so that
@@ -87,8 +78,10 @@ class Convolutions(nn.Module):
         self.dilations = _dilations(samples)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return two features for each kernel: its log strength, and its share of time from -1 to 1."""
         centred, spread = _centred(x)
-        # Channels in one unit tell much by their relative strength, and others would drown each other.
+        # Half the kernels see the channels on one scale, which keeps their relative strengths. The other half
+        # see each channel standardised, since channels in different units would drown each other.
         scalings = centred / spread.square().mean(1, keepdim=True).sqrt(), centred / spread
         features = []
         for place, dilation in enumerate(self.dilations):
@@ -104,14 +97,29 @@ class Convolutions(nn.Module):
         return torch.cat(features, 1)
 
 
+def draw_kernels(channels: int, samples: int) -> tuple[Array, Array]:
+    """Return kernels `[dilations, kernels, channels, taps]` in MiniRocket's manner, and their levels.
+
+    Each has three taps of 2 among six of -1, on a few of the channels (Dempster, Schmidt and Webb, 2021).
+    """
+    rng, count = generator(0, "kernels"), len(_dilations(samples))
+    kernels = np.zeros((count, KERNELS // count, channels, TAPS), np.float32)
+    for kernel in kernels.reshape(-1, channels, TAPS):
+        size = int(2 ** rng.uniform(0, np.log2(min(channels, MOST_CHANNELS) + 1)))
+        pattern = rng.permutation([2, 2, 2, -1, -1, -1, -1, -1, -1]) / np.sqrt(18 * size)
+        kernel[rng.choice(channels, size, replace=False)] = rng.choice([-1, 1], (size, 1)) * pattern
+    return kernels, rng.normal(0, 0.8, (*kernels.shape[:2], 1)).astype(np.float32)
+
+
 def _dilations(samples: int) -> list[int]:
+    """Return up to `DILATIONS` gaps between a kernel's taps, evenly spaced on a logarithmic scale."""
     widest = np.clip((samples - 1) // (TAPS - 1), 1, 64)
     dilations: list[int] = np.unique(np.geomspace(1, widest, DILATIONS).round().astype(int)).tolist()
     return dilations
 
 
 def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel less its mean, and its standard deviation. A flat one is exactly zero."""
+    """Return each channel less its mean, and its standard deviation. A flat channel is exactly zero."""
     moved = x - x[..., :1]
     centred = moved - moved.mean(2, keepdim=True)
     return centred, centred.square().mean(2, keepdim=True).sqrt() + TINY
