@@ -5,33 +5,33 @@ import onnxruntime
 import pandas as pd
 import pytest
 from kinds import read_waves, waves
-from problems import ONCE, plan_of
+from photos import FAST
 from scipy import stats
 
 import elsewhere as ew
 from elsewhere.features import SignalConvolutions, SignalStatistics
 from elsewhere.features.backbones.waveforms import QUANTILES
-from elsewhere.study.execution.trials import Split
 
 NEW = waves("n", seed=1)
+ONE_FOLD = FAST | {"test_domains": "a", "refit": False, "metric": "accuracy"}
 
 
 @pytest.fixture(scope="module")
 def model():
-    return ew.fit(read_waves(waves()), "linear", **ONCE)
+    return ew.fit(read_waves(waves()), "linear", **FAST)
+
+
+@pytest.fixture(scope="module")
+def network():
+    return ew.fit(read_waves(waves()), "erm", encoder="signal-cnn", **FAST | {"steps": 40})
 
 
 @pytest.mark.parametrize(
-    ("method", "encoder"),
-    [
-        *((method, None) for method in ("linear", "trees", "forest", "kernel", "erm")),
-        *((method, "signal-cnn") for method in ("erm", "iib", "twins-erm")),
-    ],
+    ("methods", "encoder"), [("linear,trees,forest,kernel,erm", None), ("iib,twins-erm", "signal-cnn")]
 )
-def test_a_frequency_is_learnt_at_any_phase(method, encoder, tmp_path):
-    fitted = ew.fit(read_waves(waves()), method, encoder=encoder, out=tmp_path / "m", **ONCE | {"steps": 40})
-    assert np.mean(fitted.predict(NEW["x"]) == NEW["y"]) > 0.9
-    assert ew.load(tmp_path / "m").predict_proba(NEW["x"]) == pytest.approx(fitted.predict_proba(NEW["x"]))
+def test_a_frequency_is_learnt_at_any_phase(methods, encoder):
+    study = ew.compare(read_waves(waves("abcd")), methods, encoder=encoder, **ONE_FOLD | {"steps": 40})
+    assert study.scores.loc[methods.split(","), "mean"].min() > 0.9
 
 
 def test_the_statistics_are_numpys_and_scipys():
@@ -52,27 +52,31 @@ def test_convolutions_ignore_a_gain_an_offset_and_the_other_rows():
 
 @pytest.mark.parametrize("scale", [0, 1e-12, 1e12])
 def test_a_flat_faint_or_huge_channel_does_no_harm(scale):
-    old, new = (each | {"x": each["x"] * np.float32([[1], [scale]])} for each in (waves(), NEW))
-    assert np.mean(ew.fit(read_waves(old), "linear", **ONCE).predict(new["x"]) == new["y"]) > 0.9
+    arrays = waves()
+    arrays["x"][:, 1] *= scale
+    assert ew.compare(read_waves(arrays), "linear", **ONE_FOLD).scores.loc["linear", "mean"] > 0.9
 
 
-@pytest.mark.parametrize(("method", "encoder"), [("linear", None), ("erm", "signal-cnn")])
-def test_onnx_runtime_predicts_the_same(method, encoder, tmp_path):
-    fitted = ew.fit(read_waves(waves()), method, encoder=encoder, **ONCE)
-    fitted.export(tmp_path / "m.onnx")
-    x = NEW["x"].copy()
+@pytest.mark.parametrize("name", ["model", "network"])
+def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(name, request, tmp_path):
+    fitted, x = request.getfixturevalue(name), NEW["x"].copy()
+    assert np.mean(fitted.predict(x) == NEW["y"]) > 0.9
     x[0], x[1, 0], x[2, 1] = 0, 0, 3.7  # dead sensors
+    fitted.save(tmp_path / "saved")
+    assert ew.load(tmp_path / "saved").predict_proba(x) == pytest.approx(fitted.predict_proba(x))
+    fitted.export(tmp_path / "m.onnx")
     _, found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})
     assert found == pytest.approx(fitted.predict_proba(x), abs=1e-3)
 
 
-def test_the_windows_of_a_recording_stay_together(tmp_path):
+def test_the_windows_of_a_recording_stay_together(tmp_path, units):
     np.savez(tmp_path / "w.npz", **waves())
     assert "Not inputs: recording" in ew.read(tmp_path / "w.npz").notes[-1]
     data = ew.read(tmp_path / "w.npz", group="recording")
-    training, validation = plan_of(data, "linear").splitter._divide(Split((), 0), 0)
-    assert len(validation)
-    assert not set(training // 4) & set(validation // 4)
+    ew.compare(data, "constant", **ONE_FOLD)
+    _, windows = np.unique(units[0][0].examples.group, return_counts=True)
+    assert set(windows) == {4}
+    assert len(windows) < 20  # the other recordings of the two training sites are for validation
     with pytest.raises(ew.InputError, match="needs arrays named take"):
         ew.read(tmp_path / "w.npz", group="take")
 
@@ -118,7 +122,7 @@ def test_a_channel_in_other_units_is_named_in_training_and_later(model):
 
 
 def test_every_command(cli):
-    for name, arrays in {"old": waves(), "new": NEW}.items():
+    for name, arrays in {"old": waves("ab"), "new": NEW}.items():
         np.savez(name, **arrays)
     reading = "old.npz --group recording"
     assert "Signals: 2 channels of 32 samples." in cli(f"check {reading}").out
@@ -131,6 +135,5 @@ def test_every_command(cli):
 
 
 def test_a_budget_keeps_to_the_views():
-    options = {"steps": 5, "jobs": 1, "progress": False, "selection": "training-domain"}
-    study = ew.compare(read_waves(waves()), "linear,erm", budget=3, trials=4, **options)
+    study = ew.compare(read_waves(waves()), "linear,erm", budget=3, **ONE_FOLD | {"trials": 4, "steps": 5})
     assert study.summary["recommended"]["mean"] > 0.9

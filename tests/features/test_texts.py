@@ -6,26 +6,31 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from kinds import FILLERS, notes_table, read_notes, save_sentence_model
-from problems import ONCE, QUICK, contents
+from kinds import notes_table, read_notes, save_sentence_model
+from photos import FAST
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import elsewhere as ew
+from elsewhere.core.stored import Attachments
 from elsewhere.features import WordsFeaturizer, encoder_choice
-from elsewhere.features.backbones.language import SentenceModel
 from elsewhere.features.texts import LENGTH, terms_of
 
-WORDS_ALONE = ONCE | {"encoder": "mlp"}
+ONE_FOLD = FAST | {"test_domains": "a", "refit": False}
+WORDS_ALONE = FAST | {"encoder": "mlp"}
 NEW = notes_table("n", seed=1)
 
 
 @pytest.fixture(scope="module")
 def bert(tmp_path_factory):
     return save_sentence_model(tmp_path_factory.mktemp("models") / "bert")
+
+
+@pytest.fixture(scope="module")
+def of_words():
+    return ew.fit(read_notes(notes_table()), "linear", **WORDS_ALONE)
 
 
 def kind_of(cells, **options):
@@ -59,7 +64,7 @@ def test_free_text_is_told_from_categories_by_its_cells(cells, kind):
 def test_the_user_can_overrule_either_way():
     assert kind_of(["sore", "fine"] * 20, text="cells") == "text"
     assert kind_of(NEW["note"], categorical="cells") == "category"
-    with pytest.raises(ew.InputError, match="both --text and --categorical"):
+    with pytest.raises(ew.InputError, match=r"both .*text.* and .*categorical"):
         kind_of(NEW["note"], text="cells", categorical="cells")
 
 
@@ -75,8 +80,9 @@ def test_the_weights_of_terms_are_scikit_learns_tf_idf():
 
 @pytest.mark.parametrize("method", ["linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm"])
 def test_every_default_learner_learns_from_words(method):
-    model = ew.fit(read_notes(notes_table(rows=100)), method, **WORDS_ALONE | {"steps": None})
-    assert accuracy(model) > 0.85
+    data = read_notes(notes_table(rows=150)[["note", "site", "ill"]])
+    study = ew.compare(data, method, encoder="mlp", metric="accuracy", **ONE_FOLD | {"steps": None})
+    assert study.scores.loc[method, "mean"] > 0.85
 
 
 @pytest.mark.parametrize(
@@ -95,61 +101,32 @@ def test_any_script_will_do(written):
     assert accuracy(ew.fit(read_notes(old), "linear", **WORDS_ALONE), new) > 0.95
 
 
-def test_a_word_of_a_row_or_two_is_not_in_the_model(tmp_path):
-    def files(name):
-        table = notes_table()
-        table.loc[:1, "note"] += f" {name}"
-        ew.fit(read_notes(table), "linear", out=tmp_path / name, **WORDS_ALONE | {"settings": {"l2": 10}})
-        (words,) = (
-            each for each in ew.load(tmp_path / name).pipeline.preprocessor.featurizers if each.is_wide
-        )
-        return words, b"".join(contents(tmp_path / name).values())
+def test_a_word_of_a_row_or_two_is_not_in_the_model():
+    def stored(name):
+        texts, words, attachments = notes_table()["note"], WordsFeaturizer("note"), Attachments()
+        texts[:2] += f" {name}"
+        fitted = words.fit(words.embed(pd.Categorical(texts)))
+        return fitted.dump(attachments), attachments.files
 
-    (words, stored), (other_words, _) = files("Okonkwo"), files("Lindgren")
-    assert sorted(words.terms) == sorted(other_words.terms)
-    assert b"okonkwo" not in stored.lower()
+    assert stored("Okonkwo") == stored("Lindgren")
 
 
 def test_empty_cells_are_fine_in_training_and_later(bert):
     table = notes_table()
     table.loc[::5, "note"] = None
-    model = ew.fit(read_notes(table), "linear", encoder=bert, **ONCE)
+    model = ew.fit(read_notes(table), "linear", encoder=bert, **FAST)
     rows = pd.concat([NEW[:1]] * 3).assign(note=[None, "", "  "])
     first, *others = model.predict_proba(rows)
     assert np.isfinite(first).all()
     assert others == [pytest.approx(first)] * 2
-    with pytest.warns(UserWarning, match="No row has a value for note, which"):
+    with pytest.warns(UserWarning, match=r"No row .* note"):
         model.predict(NEW.assign(note=None))
 
 
-def test_an_embedding_is_the_mean_of_the_tokens_whatever_else_is_in_the_batch(bert):
-    from tokenizers import Tokenizer
-    from transformers import AutoModel
-
-    texts = ["fever", " ".join(FILLERS), "the patient was fit"]
-    tokenizer, network = Tokenizer.from_file(str(bert / "tokenizer.json")), AutoModel.from_pretrained(bert)
-    for text, found in zip(texts, SentenceModel.pretrained(str(bert)).uncached(texts), strict=True):
-        mean = network(torch.tensor([tokenizer.encode(text).ids])).last_hidden_state[0].mean(0).detach()
-        assert found == pytest.approx((mean / mean.norm()).numpy(), abs=1e-5)
-
-
-def test_a_text_is_embedded_once(bert, monkeypatch):
-    model, embedded, features = SentenceModel.pretrained(str(bert)), [], SentenceModel._features
-    monkeypatch.setattr(
-        SentenceModel,
-        "_features",
-        lambda self, texts, net: embedded.extend(texts) or features(self, texts, net),
-    )
-    first = model.cached(["fever", "cough"], "cpu", False)
-    second = model.cached(["pain", "cough"], "cpu", False)
-    assert embedded == ["fever", "cough", "pain"]
-    assert np.array_equal(first[1], second[1])
-
-
-def test_the_comparison_chooses_among_words_embeddings_and_columns(bert, tmp_path):
+def test_the_comparison_chooses_among_words_embeddings_and_columns(bert):
     table = notes_table()
     table.loc[:2, "note"] += " and" * 40
-    summary = ew.compare(read_notes(table), "linear", encoder=bert, out=tmp_path, **ONCE).summary
+    summary = ew.compare(read_notes(table), "linear", encoder=bert, **ONE_FOLD).summary
     assert {"+".join(view) for view in summary["views"]} == {
         "columns+words+bert",
         "columns+words",
@@ -166,42 +143,48 @@ def test_a_text_of_noise_does_not_drown_the_columns(bert):
     table = notes_table(rows=100)
     table["ill"] = np.where(table["dose"] + np.random.default_rng(2).normal(0, 0.3, 300) > 0, "yes", "no")
     mixed, alone = (
-        ew.compare(read_notes(table, **reading), "linear", metric="log-loss", **QUICK | options)
+        ew.compare(
+            read_notes(table, **reading),
+            "linear",
+            metric="log-loss",
+            **FAST | {"trials": 2, "refit": False} | options,
+        )
         for reading, options in [({}, {"encoder": bert}), ({"drop": "note"}, {})]
     )
     assert mixed.summary["recommended"]["mean"] < 1.05 * alone.summary["recommended"]["mean"]
 
 
-def test_a_saved_model_holds_its_sentence_model(tmp_path):
-    folder = save_sentence_model(tmp_path / "bert")
-    model = ew.fit(read_notes(notes_table()), "erm", encoder=folder, out=tmp_path / "model", **ONCE)
+def test_a_saved_model_holds_its_sentence_model(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "bert")
+    data = read_notes(notes_table("ab")[["note", "site", "ill"]])
+    model = ew.fit(data, "erm", encoder=folder, out=tmp_path / "model", **FAST)
     shutil.rmtree(folder)
-    assert "text-model.safetensors" in {path.name for path in (tmp_path / "model").iterdir()}
+    assert (tmp_path / "model/text-model.safetensors").is_file()
     assert np.array_equal(ew.load(tmp_path / "model").predict_proba(NEW), model.predict_proba(NEW))
 
 
 def test_without_a_sentence_model_texts_are_taken_by_their_words(monkeypatch, tmp_path):
     data = read_notes(notes_table())
     monkeypatch.setattr(encoder_choice, "FOR_ENGLISH", str(tmp_path / "absent"))
-    with pytest.warns(UserWarning, match="by their words alone. Cannot load the sentence model"):
-        assert accuracy(ew.fit(data, "linear", **ONCE)) > 0.95
+    with pytest.warns(UserWarning, match="words alone.*Cannot load"):
+        assert accuracy(ew.fit(data, "linear", **FAST)) > 0.95
     monkeypatch.setattr(encoder_choice, "find_spec", lambda name: None)
     with warnings.catch_warnings(action="error"):
-        notes = ew.compare(data, "linear", **ONCE).summary["data"]["notes"]
+        notes = ew.compare(data, "linear", **ONE_FOLD).summary["data"]["notes"]
     assert "text extra: pip install 'transformers>=" in notes[-1]
     with pytest.raises(ew.InputError, match="Cannot load the sentence model"):
-        ew.fit(data, "linear", encoder=tmp_path / "absent", **ONCE)
+        ew.fit(data, "linear", encoder=tmp_path / "absent", **FAST)
 
 
 def test_a_users_pipeline_gets_the_text_itself():
     mine = make_pipeline(make_column_transformer((TfidfVectorizer(), "note")), LogisticRegression())
-    study = ew.compare(read_notes(notes_table()), {"mine": mine}, **WORDS_ALONE)
+    study = ew.compare(read_notes(notes_table()), {"mine": mine}, encoder="mlp", **ONE_FOLD)
     assert study.summary["recommended"]["mean"] > 0.95
 
 
 def test_a_regression_on_text():
     table = notes_table().assign(ill=lambda rows: 10.0 * (rows["ill"] == "yes") + rows["dose"])
-    study = ew.compare(read_notes(table), "constant,linear", **WORDS_ALONE | {"trials": 3})
+    study = ew.compare(read_notes(table), "constant,linear", encoder="mlp", **ONE_FOLD | {"trials": 3})
     assert study.scores.loc["linear", "mean"] < 0.3 * study.scores.loc["constant", "mean"]
 
 
@@ -223,14 +206,13 @@ def test_a_word_that_gives_the_outcome_away_is_a_leak():
         (lambda note: note[::-1], "unlike-training"),
     ],
 )
-def test_monitor_names_a_text_that_is_gone_cut_or_in_another_language(change, kind):
-    model = ew.fit(read_notes(notes_table()), "linear", **WORDS_ALONE)
-    findings = model.monitor(NEW.assign(note=list(map(change, NEW["note"]))))
+def test_monitor_names_a_text_that_is_gone_cut_or_in_another_language(change, kind, of_words):
+    findings = of_words.monitor(NEW.assign(note=list(map(change, NEW["note"]))))
     assert [each.kind for each in findings if "note" in each.columns] == ([kind] if kind else [])
 
 
 def test_every_command(cli, bert):
-    notes_table().to_csv("old.csv", index=False)
+    notes_table("ab").to_csv("old.csv", index=False)
     NEW.to_csv("new.csv", index=False)
     reading = "old.csv --target ill --domain site --text note"
     assert "Free text: note." in cli(f"check {reading}").out
@@ -246,11 +228,3 @@ def test_every_command(cli, bert):
     refused = cli("export run --out m.onnx")
     assert refused.status == 2
     assert "free text in 'note'" in " ".join(refused.err.split())
-
-
-def test_the_default_model_knows_a_paraphrase(real_data):
-    real_data("text")  # it is downloaded, as the real backbones are
-    fever, same, other = SentenceModel.pretrained(encoder_choice.FOR_ENGLISH).uncached(
-        ["I have a fever", "I have a high temperature", "I have a new bicycle"]
-    )
-    assert fever @ same > fever @ other

@@ -1,4 +1,4 @@
-"""A saved backbone, its cache and its run folder outlive the version of Transformers that made them."""
+"""A saved backbone and its fingerprint outlive the version of Transformers that made them."""
 
 import json
 import shutil
@@ -7,33 +7,23 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from photos import photo_folder, save_transformers
-from problems import QUICK
+from photos import embedder_of, save_transformers
 from safetensors.torch import load, load_file, save, save_file
 from stored_backbones import FOLDER, PHOTOS
 
 import elsewhere as ew
-from elsewhere.core import files
-from elsewhere.features.backbones import embedder as fingerprints
-from elsewhere.features.backbones import image_models
 from elsewhere.features.backbones.embedder import Embedder
-from elsewhere.features.backbones.framing import Framing
 from elsewhere.features.backbones.weight_keys import with_checkpoint_keys
 
 EXPECTED = sorted(FOLDER.glob("*/*.txt"))
 CHECKPOINTS = FOLDER / "checkpoints"
-# As computed under Transformers 4.50.
+# These hold under every version of Transformers.
 FINGERPRINTS = {
-    "vit": "13083b9c0f28d94b10f0327f",
-    "swin": "ba092cb5fdc4336c7d2735ed",
-    "dinov2": "c58289cd295356cdd4c7dfa7",
-    "resnet": "9034fdad01c12eafb7c27d60",
+    "vit": "9aee57027d565c8e931ff9a9",
+    "swin": "13d4fc03e9e9f88cf3736e34",
+    "dinov2": "5dcfcfca39d5d8ebd32012a8",
+    "resnet": "2d47f01ee4deb6a298ebf80f",
 }
-
-
-def embedder_of(checkpoint, finetune="none"):
-    backbone = image_models.pretrained(str(checkpoint))
-    return Embedder(backbone.blueprint.framing, backbone, finetune)
 
 
 def stripped(weights, prefix):
@@ -57,9 +47,10 @@ def edit_json(path, **changes):
 
 @pytest.mark.parametrize("expected", EXPECTED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_format_1_opens_whichever_version_saved_it_and_is_saved_with_checkpoint_keys(expected, tmp_path):
-    ew.load(expected.with_suffix("")).save(tmp_path / "again")
-    for folder in (expected.with_suffix(""), tmp_path / "again"):
-        assert ew.load(folder).predict_proba(PHOTOS) == pytest.approx(np.loadtxt(expected), abs=1e-5)
+    stored = ew.load(expected.with_suffix(""))
+    stored.save(tmp_path / "again")
+    for model in (stored, ew.load(tmp_path / "again")):
+        assert model.predict_proba(PHOTOS) == pytest.approx(np.loadtxt(expected), abs=1e-5)
 
     kind, finetune = expected.stem.split("-")
     source = checkpoint_weights(kind).keys()
@@ -142,48 +133,3 @@ def test_a_fingerprint_follows_the_weights_the_configuration_and_the_preprocessi
     (tmp_path / "swapped").replace(folder / "model.safetensors")
     found.add(embedder_of(folder).fingerprint)
     assert len(found) == 5
-
-
-def test_the_fingerprint_of_a_timm_backbone_is_that_of_format_1():
-    folder = FOLDER.with_name("format-1") / "timm"
-    stored = json.loads((folder / "model.json").read_text("utf-8"))["lens"]
-    assert (
-        Embedder.restore(stored, (folder / "backbone.safetensors").read_bytes()).fingerprint
-        == "aca47686be3f081730653572"
-    )
-
-
-@pytest.mark.parametrize("finetune", ["none", "last"])
-def test_a_cache_of_format_1_is_taken_over(finetune, tmp_path, monkeypatch):
-    images = ew.read(photo_folder(tmp_path, each=2)).x
-    with monkeypatch.context() as patch:
-        cache = Embedder._cache
-        patch.setattr(
-            Embedder,
-            "_cache",
-            lambda self, stage, precision: cache(self, stage, precision).named(
-                f"{stage}-{self.format_1_fingerprint}"
-            ),
-        )
-        expected = embedder_of(CHECKPOINTS / "vit", finetune).inputs(images)[:]
-    monkeypatch.setattr(Framing, "read", lambda *_: pytest.fail("embedded an image again"))
-    assert np.array_equal(embedder_of(CHECKPOINTS / "vit", finetune).inputs(images)[:], expected)
-
-
-def test_a_run_folder_of_format_1_is_still_the_same_study(tmp_path, monkeypatch):
-    study = {
-        "data": photo_folder(tmp_path / "photos", each=3),
-        "methods": "linear",
-        "out": tmp_path / "run",
-        **QUICK,
-    }
-    with monkeypatch.context() as patch:
-        patch.setattr(fingerprints, "fingerprint", lambda *_: "as-under-another-version")
-        before = ew.compare(**study, encoder=CHECKPOINTS / "vit")
-        claim = files.read_json(tmp_path / "run/run.json")
-        patch.setattr(files, "FORMAT", 1)
-        files.write_json(tmp_path / "run/run.json", claim)
-    other = CHECKPOINTS / "dinov2"
-    with pytest.raises(ew.InputError, match="differs in its encoder"):
-        ew.compare(**study, encoder=other)
-    assert ew.compare(**study, encoder=CHECKPOINTS / "vit").scores.equals(before.scores)

@@ -4,7 +4,8 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, preprocessor_of, read_clinic
+from photos import FAST
+from problems import clinic_table, preprocessor_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.features import NumberFeaturizer
@@ -13,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*such as")
 
 
 def linear_error(table):
-    return ew.compare(read_clinic(table, "cost"), "linear", **QUICK).scores.loc["linear", "mean"]
+    study = ew.compare(read_clinic(table, "cost"), "linear", refit=False, **FAST | {"trials": 2})
+    return study.scores.loc["linear", "mean"]
 
 
 def findings(table, kind):
@@ -66,16 +68,16 @@ def test_a_wild_target_and_a_wild_date_are_named():
 
 def test_a_wild_target_spoils_no_prediction():
     table = clinic_table(rows=150)
-    control = ew.fit(read_clinic(table, "cost"), "linear", **QUICK | {"trials": 1}).predict(table)
+    control = ew.fit(read_clinic(table, "cost"), "linear", **FAST).predict(table)
     table.loc[3, "cost"] = 1e9
-    found = ew.fit(read_clinic(table, "cost"), "linear", **QUICK | {"trials": 1}).predict(table)
+    found = ew.fit(read_clinic(table, "cost"), "linear", **FAST).predict(table)
     assert found == pytest.approx(control, abs=2)
 
 
 def test_large_targets_that_can_be_learnt_stay():
     table = clinic_table(rows=150).assign(claim=lambda t: t.index % 40 == 0)
     table["cost"] += 1e5 * table["claim"]
-    found = ew.fit(read_clinic(table, "cost"), "linear", **QUICK | {"trials": 1}).predict(table)
+    found = ew.fit(read_clinic(table, "cost"), "linear", **FAST).predict(table)
     assert found[table["claim"]].min() > 9e4
 
 
@@ -117,7 +119,7 @@ def test_skewed_sparse_and_trending_columns_stay_linear(draw):
 
 def test_new_wild_cells_are_bounded_in_python_and_in_onnx(tmp_path):
     table = with_days(clinic_table())
-    model = ew.fit(read_clinic(table, "cost"), ew.Linear(warp="none"), **QUICK)
+    model = ew.fit(read_clinic(table, "cost"), ew.Linear(warp="none"), **FAST)
     new = table.iloc[[0] * 6].reset_index(drop=True)
     new["dose"] = [np.nan, 1e9, -1e9, 12, 14, np.nan]
     new.loc[5, "day"] += pd.Timedelta(days=7 * 5218)  # a century, to the same weekday
@@ -140,8 +142,8 @@ def test_a_true_extreme_is_as_grave_as_the_highest_values(method, is_whole):
     rng = np.random.default_rng(0)
     marker = rng.integers(6, size=900).astype(float) if is_whole else rng.lognormal(0.3, 0.5, 900)
     is_ill = rng.random(900) < np.where(marker > np.quantile(marker, 0.8), 0.9, 0.1)
-    data = ew.read(x=pd.DataFrame({"marker": marker}), y=is_ill, domain=np.arange(900) % 3)
-    model = ew.fit(data, method, **QUICK | {"trials": 1, "steps": 200})
+    data = ew.read(x=pd.DataFrame({"marker": marker}), y=is_ill, domain=np.arange(900) % 2)
+    model = ew.fit(data, method, **FAST | {"steps": 200})
     usual, highest, *beyond = model.predict_proba({"marker": [1, marker.max(), 100, 500, 1e9]})[:, 1]
     assert beyond == pytest.approx([beyond[0]] * 3)
     assert beyond[0] > highest - 0.02 > usual + 0.3

@@ -1,10 +1,7 @@
 """Pretrained models behind a firewall that drops packets, which a silent server on loopback stands for."""
 
-import os
 import shutil
 import socket
-import subprocess
-import sys
 import threading
 import zlib
 from functools import partial
@@ -14,13 +11,14 @@ import huggingface_hub
 import pytest
 import timm
 import torch
-from kinds import notes_table, save_sentence_model
-from photos import save_timm, save_transformers
+from kinds import notes_table, read_notes, save_sentence_model
+from photos import FAST, embedder_of, save_timm, save_transformers
 
 import elsewhere as ew
 from elsewhere.features.backbones import hub as downloads
 from elsewhere.features.backbones import image_models
-from elsewhere.features.backbones.language import POOLING, SentenceModel
+from elsewhere.features.backbones.embedder import Embedder
+from elsewhere.features.backbones.language import LENGTH, POOLING, SentenceModel
 
 REVISION = "c0ffee01" * 5
 
@@ -42,7 +40,7 @@ def hub(tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         put_the_hub_at(server.getsockname()[1], tmp_path, monkeypatch)
-        monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.5)
+        monkeypatch.setattr(downloads, "PATIENCE_SECONDS", 0.3)
         yield server
 
 
@@ -62,21 +60,10 @@ def cache(folder, repository):
     return root / "snapshots" / REVISION
 
 
-def test_a_run_with_text_goes_on_with_the_words_alone(hub, tmp_path):
-    notes_table().to_csv(tmp_path / "notes.csv", index=False)
-    line = "-m elsewhere fit notes.csv --target ill --domain site --method linear --trials 1 --jobs 1 --out m"
-    empty = dict.fromkeys(["HF_HOME", "HF_HUB_CACHE"], str(tmp_path / "hub"))
-    done = subprocess.run(
-        [sys.executable, *line.split()],
-        cwd=tmp_path,
-        env=os.environ | empty,
-        capture_output=True,
-        text=True,
-        timeout=200,
-        check=True,
-    )
-    assert "by their words alone" in done.stderr
-    assert "The Hub gave no answer in 5 seconds." in done.stderr
+def test_a_run_with_text_goes_on_with_the_words_alone(hub):
+    with pytest.warns(UserWarning, match="words alone.*no answer"):
+        model = ew.fit(read_notes(notes_table("ab", 30)), "linear", **FAST)
+    assert {each.source for each in model.pipeline.preprocessor.featurizers} == {"columns", "words"}
 
 
 @pytest.mark.parametrize(
@@ -88,7 +75,7 @@ def test_a_run_with_text_goes_on_with_the_words_alone(hub, tmp_path):
     ],
 )
 def test_a_model_that_is_not_cached_is_given_up(load, name, hub):
-    with pytest.raises(ew.InputError, match=r"The Hub gave no answer in 0\.5 seconds"):
+    with pytest.raises(ew.InputError, match="no answer"):
         load(name)
     assert was_asked(hub)
 
@@ -97,14 +84,16 @@ def test_a_cached_sentence_model_asks_nothing(hub, tmp_path):
     folder = save_sentence_model(tmp_path / "bert")
     (folder / POOLING).parent.mkdir()
     (folder / POOLING).write_text('{"pooling_mode_cls_token": true}')
+    (folder / LENGTH).write_text('{"max_seq_length": 16}')
     cache(folder, "someone/tiny")
     model = SentenceModel.pretrained("someone/tiny")
-    assert (model.fingerprint, model.pools_first) == (SentenceModel.pretrained(str(folder)).fingerprint, True)
+    assert model.fingerprint == SentenceModel.pretrained(str(folder)).fingerprint
+    assert (model.pools_first, model.most_tokens) == (True, 16)
     assert not was_asked(hub)
 
 
 def test_a_model_that_transformers_cached_without_its_pooling_is_used_if_the_hub_is_silent(hub, tmp_path):
-    (cache(save_sentence_model(tmp_path / "bert"), "someone/tiny").parents[1] / ".no_exist").mkdir()
+    cache(save_sentence_model(tmp_path / "bert"), "someone/tiny")
     assert SentenceModel.pretrained("someone/tiny").name == "someone/tiny"
     assert was_asked(hub)
 
@@ -159,3 +148,12 @@ def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, tmp_path, m
         load("someone/tiny")
         server.shutdown()
     assert not asked
+
+
+@pytest.mark.parametrize(("save", "kind"), [(save_transformers, "dinov2"), (save_timm, "test_resnet")])
+def test_the_revision_is_recorded_and_is_no_part_of_the_fingerprint(save, kind, hub, tmp_path):
+    cache(save(tmp_path / kind, kind), "someone/tiny")
+    from_hub, local = embedder_of("someone/tiny"), embedder_of(tmp_path / kind)
+    assert Embedder.restore(*from_hub.dump()).backbone.blueprint.revision == REVISION
+    assert local.backbone.blueprint.revision is None
+    assert from_hub.fingerprint == local.fingerprint
