@@ -1,1 +1,1 @@
-"""Examples with domains: how they are read, split and preprocessed."""
+"""Rows and their sources. `sources.py` opens a source, and `dataset.py` has the `Data` it gives."""

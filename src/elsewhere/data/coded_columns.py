@@ -1,4 +1,4 @@
-"""The codebooks of training data: that of the target, those that a model keeps, and the notes on them."""
+"""The value labels of Stata and SPSS in training data: how the target's are read, and which a model keeps."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,25 +14,30 @@ from elsewhere.data.tables import codebooks as value_labels
 from elsewhere.data.tables.codebooks import Codebook, is_numeral
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER
 from elsewhere.data.tables.table import Table
+from elsewhere.targets import CLASSIFICATION
 
 
 def with_coded_target(table: Table, target: str, task: str | None) -> Table:
-    """Return the table with a labelled target's non-answers as missing, and for a regression as its codes."""
+    """Return the table with a labelled target's non-answers as missing.
+
+    For any task but classification, the target is read as its codes and not as their labels.
+    """
     codebook = table.codebooks.get(target)
     if codebook is None or not codebook.are_names:
         return table
     missing = (*codebook.missing, *value_labels.marks_among_classes(codebook.labels))
-    return table.decoded({target: replace(codebook, are_names=task != "regression", missing=missing)})
+    return table.decoded(
+        {target: replace(codebook, are_names=task in (None, CLASSIFICATION), missing=missing)}
+    )
 
 
-def with_codebooks(data: Data, table: Table) -> Data:
-    """Return the data with the codebooks by which its model reads new rows, and with notes on them."""
+def with_codebooks(data: Data) -> Data:
+    """Return the data with only the codebooks that its model needs for new rows, and with notes on them."""
     schema, kept = data.schema, {}
     levels = {name: data.inputs[name].categories for name in schema.columns_of(CATEGORY)}
     levels |= {schema.target: data.target.classes} | ({schema.domain: data.domains} if schema.domain else {})
     for name in [*levels, *schema.columns_of(NUMBER)]:
-        if name in table.codebooks:
-            codebook = table.codebooks[name]
+        if codebook := schema.codebook_of(name):
             kept[name] = _without_people(codebook, data, name) if name in schema.columns else codebook
         elif len(levels.get(name, ())) and all(is_numeral(cells.key(level)) for level in levels[name]):
             kept[name] = Codebook()  # training had codes, so a new file's labels are passed over

@@ -1,8 +1,9 @@
-"""Labelled rows from several domains."""
+"""`Data`: labelled rows from several domains, with all that reading found out about them."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,10 @@ from elsewhere.core.phrasing import printable
 from elsewhere.core.seeds import digest
 from elsewhere.core.types import Array
 from elsewhere.data.images.scanning import Images
-from elsewhere.data.rows import Columns, Rows, columns_of, hashes_of
+from elsewhere.data.rows import Columns, Rows, Times, columns_of, hashes_of, take
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables.kinds import ARRAY, CATEGORY, IMAGE, SIGNAL, TEXT
 from elsewhere.data.tables.table import Table
-from elsewhere.data.times import Times
 from elsewhere.targets import Target
 
 
@@ -54,22 +54,11 @@ class Data:
 
     Attributes:
         x: the inputs, typed but not yet preprocessed.
-        y: indices into `task.classes`, or real numbers.
-        domain: indices into `domains`.
-        group: an index for each row. Rows that share one are never split apart.
+        y: each row's outcome: an index into `target.classes`, or a number.
+        domain: each row's index into `domains`.
+        domains: the names of the domains.
+        target: the kind of outcome, with its classes if it has any.
         notes: what was inferred or left out while reading.
-        task_is_a_guess: whether the labels are numbers that could be a regression's target as well.
-        timeline: the domains from first to last, if their dates or names show them to be periods.
-        time: when each row was recorded, if the future is to be held out with each domain.
-        dates: the days of each column of dates, whether it is an input or not.
-        unused: the columns that are no inputs, for subgroups.
-        source_index: each row's number in the source, if some were left out.
-        images: those that a column of `x` names, if they are mixed with its other columns.
-        identifiers: the columns that name a row or a person, and so are no inputs.
-        vouched: the inputs that the user keeps, though they may look like identifiers or leaks.
-        group_is_inferred: whether the group is an identifier that the user did not name.
-        weight: how much each row counts in training and in every score. None if all count once.
-        copies: for each row, the first row of which it is a copy, or itself. None if there are no copies.
     """
 
     x: Rows
@@ -78,22 +67,24 @@ class Data:
     domains: tuple[str, ...]
     target: Target
     schema: Schema
-    group: Array | None = None
+    group: Array | None = None  # rows that share a number are never split apart; -1 is no group
     name: str = "data"
     protocol: Protocol | None = None
     notes: tuple[str, ...] = ()
-    task_is_a_guess: bool = False
-    timeline: tuple[str, ...] = ()
-    time: Times | None = None
-    dates: dict[str, Array] = field(default_factory=dict)
-    unused: Table | None = None
-    source_index: Array | None = None
-    images: Images | None = None
-    identifiers: tuple[str, ...] = ()
-    vouched: tuple[str, ...] = ()
-    group_is_inferred: bool = False
-    copies: Array | None = None
-    weight: Array | None = None
+    task_is_a_guess: bool = False  # the classes are numbers, which could be a regression's target as well
+    timeline: tuple[str, ...] = ()  # the domains from first to last, if they are periods
+    time: Times | None = None  # set if the future is to be held out with each domain
+    dates: dict[str, Array] = field(default_factory=dict)  # the days in each column of dates, input or not
+    unused: Table | None = None  # the columns that are no inputs, for subgroups and links
+    source_index: Array | None = None  # each row's number in the source, where some were left out
+    images: Images | None = None  # the images that a column of x names, if they are mixed with other columns
+    identifiers: tuple[str, ...] = ()  # the columns that name a row or a person, and so are no inputs
+    vouched: tuple[
+        str, ...
+    ] = ()  # the inputs that the user keeps, though they look like identifiers or leaks
+    group_is_inferred: bool = False  # the group is an identifier that the user did not name
+    copies: Array | None = None  # for each row, the first row of which it is a copy, or itself
+    weight: Array | None = None  # how much each row counts in training and in scores; None if all count once
 
     def __len__(self) -> int:
         return len(self.y)
@@ -104,58 +95,88 @@ class Data:
 
     @property
     def is_benchmark(self) -> bool:
+        """Return whether this is a published benchmark, whose rows are used as they are."""
         return self.protocol is not None and self.protocol.is_published
 
     def overview(self) -> str:
+        """Return a few lines on the rows, the domains, and how they were read."""
         size = f"{len(self):,} rows from {len(self.domains)} domains ({listing(self.domains, 8)})"
         return printable("\n".join([f"{self.name}: {size}.", *self.notes]))
 
     def rows_of(self, domains: tuple[str, ...]) -> Array:
+        """Return the positions of the rows that belong to the named domains."""
         wanted = set(domains)
         return np.flatnonzero(np.array([name in wanted for name in self.domains])[self.domain])
 
+    def weight_of(self, rows: Array) -> Array | None:
+        """Return the weights of some rows, or None if all rows count once."""
+        return None if self.weight is None else self.weight[rows]
+
+    def take(self, rows: Array) -> Self:
+        """Return the data of some rows, given by their rising positions. Every domain must keep a row."""
+        copies = None
+        if self.copies is not None:  # a row's original may be gone, so the first copy that is kept stands in
+            _, first, kind = np.unique(self.copies[rows], return_index=True, return_inverse=True)
+            copies = first[kind]
+        return replace(
+            self,
+            x=take(self.x, rows),
+            y=self.y[rows],
+            domain=self.domain[rows],
+            group=None if self.group is None else self.group[rows],
+            weight=self.weight_of(rows),
+            copies=copies,
+            time=self.time and self.time._replace(values=self.time.values[rows]),
+            dates={name: days[rows] for name, days in self.dates.items()},
+            unused=self.unused and self.unused.take(np.isin(np.arange(len(self)), rows)),
+            source_index=self.row_numbers[rows],
+            images=self.images and self.images[rows],
+        )
+
     @cached_property
     def inputs(self) -> Columns:
-        """Each input's cells, by its name in the schema."""
+        """Return each input's cells, by its name in the schema."""
         named = dict.fromkeys(self.schema.columns_of(IMAGE), self.images) if self.images else {}
         return columns_of(self.x, self.schema.columns) | named
 
     @property
     def row_numbers(self) -> Array:
-        """From 0, as the source counts them, with those that were left out."""
+        """Return each row's number in the source, counted from 0 with the rows that were left out."""
         return np.arange(len(self)) if self.source_index is None else self.source_index
 
     @cached_property
     def subject(self) -> Array:
-        """A number for each row, which is equal for the rows of a group and for copies."""
+        """Return a number for each row, which is equal for the rows of a group and for copies."""
         subject = np.arange(len(self)) if self.group is None else subjects_of(self.group)
         return subject if self.copies is None else joined(subject, self.copies)
 
     @cached_property
     def is_in_several_domains(self) -> Array:
-        """For each row, whether its group or a copy of it is in another domain too."""
+        """Return for each row whether its group, or a copy of it, is in another domain too."""
         if self.group is None and self.copies is None:
             return np.zeros(len(self), bool)
         return pd.Series(self.domain).groupby(self.subject).transform("nunique").to_numpy() > 1
 
     @cached_property
     def sizes(self) -> dict[str, int]:
+        """Return the number of rows in each domain, by its name."""
         return dict(zip(self.domains, np.bincount(self.domain).tolist(), strict=True))
 
     @cached_property
     def has_pairs(self) -> bool:
+        """Return whether some group has more than one row."""
         return self.group is not None and np.bincount(self.group[self.group >= 0], minlength=1).max() > 1
 
     @cached_property
     def class_counts(self) -> Array:
-        """The rows of each domain and class, `[domains, classes]`."""
+        """Return the number of rows of each domain and class, `[domains, classes]`."""
         counts = np.zeros((len(self.domains), len(self.target.classes)), int)
         np.add.at(counts, (self.domain, self.y), 1)
         return counts
 
     @cached_property
     def row_hashes(self) -> Array:
-        """Equal for rows with the same inputs and target."""
+        """Return a number for each row, which is equal for rows with the same inputs and target."""
         x = self.x
         if self.images and isinstance(x, pd.DataFrame):  # an image is known by its pixels, and not its path
             x = x.assign(**dict.fromkeys(self.schema.columns_of(IMAGE), self.images.keys))
@@ -164,7 +185,7 @@ class Data:
 
     @cached_property
     def fingerprint(self) -> str:
-        """How a run folder knows its data.
+        """Return the digest by which a run folder knows its data.
 
         This is frozen, since any change would lock users out of their folders. It hashes what format 1
         hashed, under the names that it had there, and nothing that `Data` has gained since.
@@ -176,7 +197,7 @@ class Data:
         return digest(
             content.hexdigest(),
             self.domains,
-            {"classes": self.target.classes, "positive": self.target.positive},
+            self.target.identity,
             {
                 "target": schema.target,
                 "domain": schema.domain,
@@ -203,12 +224,14 @@ class Data:
 
 
 def subjects_of(group: Array) -> Array:
-    """Each row's group, numbered from 0. A row with none has a number of its own."""
+    """Return each row's group, numbered from 0. A row with no group has a number of its own."""
     return np.unique(np.where(group < 0, -1 - np.arange(len(group)), group), return_inverse=True)[1]
 
 
 def joined(*keys: Array) -> Array:
-    """Number the sets of rows that are linked by sharing any of these keys, in the order of their first rows.
+    """Return a number for each row, which is equal for rows that are linked by sharing any of the keys.
+
+    The linked sets are numbered in the order of their first rows.
 
     >>> joined(np.array([5, 5, 6, 7]), np.array([1, 2, 2, 3])).tolist()
     [0, 0, 0, 1]

@@ -1,7 +1,4 @@
-"""Columns that name a row or a person. They are no inputs, and the rows that share a value are a group.
-
-Whether rows that share a key, such as a day or an ID, tell each other's targets across domains.
-"""
+"""Columns that name a row or a person. They are no inputs, and the rows that share a value are a group."""
 
 import re
 import unicodedata
@@ -15,76 +12,20 @@ import pandas as pd
 from elsewhere.core.inputs import spaced
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.types import Array
+from elsewhere.data.column_names import (
+    CLOCKS,
+    LARGE_AMOUNTS,
+    OF_A_NUMBER,
+    OF_A_PERSON,
+    OF_AN_ID,
+    words_of_name,
+)
 from elsewhere.data.dataset import Data
+from elsewhere.data.shared_days import centred, explained_by_others, targets_as_numbers
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.cells import length_of
 from elsewhere.data.tables.kinds import FEWEST_WORDS, NUMBER
-from elsewhere.data.times import CLOCKS, words_of_name
 
-MOST_CLASSES = 10
-LEAST_EXPLAINED = 0.02  # of the variance; less would flatter an RMSE by under 1%
-CLEAR, WIDESPREAD = 4, 2  # in standard errors, over pairs of domains and over keys
-
-
-def targets_as_numbers(data: Data) -> Array:
-    """Return `[rows, outputs]`: a regression's target less its wildest values, or the commonest classes."""
-    if not data.target.classes:
-        low, high = np.quantile(data.y, [0.005, 0.995])
-        return (data.y.clip(low, high) if low < high else data.y)[:, None]
-    commonest = np.argsort(-np.bincount(data.y), kind="stable")[:MOST_CLASSES]
-    return np.asarray(data.y[:, None] == commonest[: 1 if len(commonest) == 2 else None], float)
-
-
-def centred(values: Array, domain: Array) -> Array:
-    """Subtract each domain's means from the columns of `values`. A missing value becomes zero."""
-    frame = pd.DataFrame(values)
-    return (frame - frame.groupby(domain).transform("mean")).fillna(0).to_numpy()
-
-
-def explained_by_others(residuals: Array, key: Array, domain: Array) -> float:
-    """Return the share of the residuals' variance that other domains' rows with the same key explain.
-
-    The share is zero if it is too small to matter, or if chance or a few keys could have caused it.
-
-    Args:
-        residuals: `[rows, outputs]`, with a mean of zero in each domain.
-        key: a number for each row, or NaN for a row that is linked to none.
-        domain: each row's domain.
-    """
-    known = ~np.isnan(key)
-    keys = np.unique(key[known], return_inverse=True)[1]
-    n_domains = domain.max() + 1
-    cells, cell = np.unique(keys * n_domains + domain[known], return_inverse=True)
-    key_of_cell, sizes = cells // n_domains, np.bincount(cell)
-
-    def by_key(values: Array) -> Array:
-        return np.bincount(key_of_cell, values)
-
-    shares = [0.0]
-    for residual in residuals.T if known.any() else ():
-        sums = np.bincount(cell, residual[known])
-        # For each key, the sum over pairs of domains of their products, and of those products' squares.
-        products = (by_key(sums) ** 2 - by_key(sums**2)) / 2
-        squares = (by_key(sums**2) ** 2 - by_key(sums**4)) / 2
-        by_chance = max(CLEAR * np.sqrt(abs(squares.sum())), WIDESPREAD * np.linalg.norm(products))
-        # The added row shrinks a mean of few rows.
-        guess = ((by_key(sums)[key_of_cell] - sums) / (by_key(sizes)[key_of_cell] - sizes + 1))[cell]
-        if products.sum() > by_chance and (covariance := guess @ residual[known]) > 0:
-            shares.append(covariance**2 / (guess @ guess) / (residual @ residual))
-    return float(max(shares)) if max(shares) >= LEAST_EXPLAINED else 0.0
-
-
-# Patterns for the words of a column's name, from the surest sign of an identifier to the least sure.
-PERSON = r"(patient|pat|pt|subject|subj|participant|person|respondent|student|employee|customer|client|user)"
-OF_A_PERSON = re.compile(
-    rf"(.* )?{PERSON} ?(id|no|nr|num|number|code|key|name)|{PERSON}|(.* )?(mrn|ssn)"
-    r"|pid|u?subjid|(sur|last ?|full ?)name"
-)
-OF_AN_ID = re.compile(r"(.* )?(id|uid|uuid|guid|identifier)|(record|case|sample|row|study|visit)id")
-OF_A_NUMBER = re.compile(
-    r"(.* )?(no|nr|num|number|key)|index|row|record|case|sample|recording|serial|unnamed 0"
-)
-AMOUNTS = ("age", "amount", "cost", "count", "income", "population", "price", "revenue", "salary", "total")
 SERIAL = re.compile(r"(\D+)\d{3,}")  # such as P0042, and unlike town 7
 
 FEWEST_VALUES, FEWEST_COUNTED = 20, 50  # of an identifier, and of one that only its numbers give away
@@ -106,66 +47,6 @@ def subjects_named(labels: pd.Series) -> Array:
     return np.append(pd.factorize(plain)[0], -1)[names.codes].astype(np.int64)
 
 
-def _plain(name: str) -> str:
-    pieces = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKC", name).casefold())
-    return " ".join(piece.lstrip("0") or "0" for piece in pieces) or name
-
-
-class Recurrence(NamedTuple):
-    """How a column's values recur, within domains and across them.
-
-    Attributes:
-        n_rows: the rows that have a value.
-        sizes: the rows of each value.
-        sizes_in_domains: the rows of each value in each domain that has it.
-        chance: the probability that two rows are of one domain.
-    """
-
-    n_rows: int
-    sizes: Array
-    sizes_in_domains: Array
-    chance: float
-
-    @classmethod
-    def of(cls, subject: Array, domain: Array) -> Self:
-        """Count the rows of each subject. A negative one is missing."""
-        subject, domain = subject[subject >= 0], domain[subject >= 0]
-        pairs = subject * (domain.max(initial=0) + 1) + domain
-        sizes, in_domains = (np.unique(each, return_counts=True)[1] for each in (subject, pairs))
-        return cls(len(subject), sizes, in_domains, _pairs(np.bincount(domain)) / max(_pairs(len(domain)), 1))
-
-    @property
-    def is_unique(self) -> bool:
-        """Whether it names each row, overall or else within each domain, where chance would repeat it."""
-        if len(self.sizes) <= FEWEST_VALUES or len(self.sizes_in_domains) < NEARLY_ALL * self.n_rows:
-            return False
-        by_chance = self.chance * _pairs(self.sizes)
-        return (
-            len(self.sizes) >= NEARLY_ALL * self.n_rows
-            or 10 * (_pairs(self.sizes_in_domains) + 1) <= by_chance
-        )
-
-    @property
-    def is_nested(self) -> bool:
-        """Whether the rows of a value nearly always lie in one domain."""
-        pairs = _pairs(self.sizes)
-        return pairs - _pairs(self.sizes_in_domains) < 0.1 * (1 - self.chance) * pairs
-
-    @property
-    def has_few_rows_each(self) -> bool:
-        """Whether it has many values, with a few rows for each."""
-        return len(self.sizes) > max(FEWEST_VALUES, self.n_rows / MOST_ROWS_EACH)
-
-    @property
-    def is_particular(self) -> bool:
-        """Whether it names each row, or small sets of rows that each lie in one domain."""
-        return self.is_unique or (self.has_few_rows_each and self.is_nested)
-
-
-def _pairs(sizes: Array | int) -> float:
-    return float(np.sum(sizes * (np.asarray(sizes) - 1.0)) / 2)
-
-
 def is_identifier(name: str, typed: Any, data: Data, by_name_only: bool = False) -> bool:
     """Return whether a column, as the `Reader` gives it, names rows or people.
 
@@ -183,13 +64,92 @@ def is_identifier(name: str, typed: Any, data: Data, by_name_only: bool = False)
     return _are_serial_numbers(words, typed, data)
 
 
+def grouped(data: Data, identifiers: Mapping[str, pd.Series]) -> Data:
+    """Return the data with the identifier that best names its people as the group, if any of them recurs.
+
+    Only one is taken, since patients and their doctors would link all rows together.
+    """
+    subjects = {name: _subjects(labels, data) for name, labels in identifiers.items()}
+    sizes = {name: np.unique(each[each >= 0], return_counts=True)[1] for name, each in subjects.items()}
+    recurring = [name for name in subjects if (sizes[name] > 1).any()]
+    if not recurring:
+        return data
+    name = min(recurring, key=lambda name: (not OF_A_PERSON.fullmatch(words_of_name(name)), len(sizes[name])))
+    return replace(
+        data, group=subjects[name], group_is_inferred=True, schema=replace(data.schema, group=name)
+    )
+
+
+class Recurrence(NamedTuple):
+    """Holds how a column's values recur, within domains and across them.
+
+    Attributes:
+        n_rows: the rows that have a value.
+        sizes: the rows of each value.
+        sizes_in_domains: the rows of each value in each domain that has it.
+        chance: the probability that two rows are of one domain.
+    """
+
+    n_rows: int
+    sizes: Array
+    sizes_in_domains: Array
+    chance: float
+
+    @classmethod
+    def of(cls, subject: Array, domain: Array) -> Self:
+        """Count the rows of each subject. A negative subject is a missing cell."""
+        subject, domain = subject[subject >= 0], domain[subject >= 0]
+        pairs = subject * (domain.max(initial=0) + 1) + domain
+        sizes, in_domains = (np.unique(each, return_counts=True)[1] for each in (subject, pairs))
+        return cls(len(subject), sizes, in_domains, _pairs(np.bincount(domain)) / max(_pairs(len(domain)), 1))
+
+    @property
+    def is_unique(self) -> bool:
+        """Return whether the column names each row, overall or else within each domain."""
+        if len(self.sizes) <= FEWEST_VALUES or len(self.sizes_in_domains) < NEARLY_ALL * self.n_rows:
+            return False
+        by_chance = self.chance * _pairs(self.sizes)
+        return (
+            len(self.sizes) >= NEARLY_ALL * self.n_rows
+            or 10 * (_pairs(self.sizes_in_domains) + 1) <= by_chance
+        )
+
+    @property
+    def is_nested(self) -> bool:
+        """Return whether the rows of a value nearly always lie in one domain."""
+        pairs = _pairs(self.sizes)
+        return pairs - _pairs(self.sizes_in_domains) < 0.1 * (1 - self.chance) * pairs
+
+    @property
+    def has_few_rows_each(self) -> bool:
+        """Return whether the column has many values, with a few rows for each."""
+        return len(self.sizes) > max(FEWEST_VALUES, self.n_rows / MOST_ROWS_EACH)
+
+    @property
+    def is_particular(self) -> bool:
+        """Return whether the column names each row, or small sets of rows that each lie in one domain."""
+        return self.is_unique or (self.has_few_rows_each and self.is_nested)
+
+
+def _pairs(sizes: Array | int) -> float:
+    return float(np.sum(sizes * (np.asarray(sizes) - 1.0)) / 2)
+
+
+def _plain(name: str) -> str:
+    pieces = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKC", name).casefold())
+    return " ".join(piece.lstrip("0") or "0" for piece in pieces) or name
+
+
 def _are_sentences(typed: "pd.Categorical[Any]") -> bool:
     lengths = list(map(length_of, spaced(typed.categories.tolist(), 100)))
     return 2 * sum(length >= FEWEST_WORDS for length in lengths) > len(lengths)
 
 
 def _has_values_of_one(words: str, typed: Any, data: Data) -> bool:
-    """Return whether a column that is named like an identifier is one, as `admission_type_id` is not."""
+    """Return whether a column that is named like an identifier has an identifier's values.
+
+    `admission_type_id`, with its few codes, does not.
+    """
     if isinstance(typed, pd.Categorical) and not words.endswith("name") and _are_sentences(typed):
         return False  # the subject of a letter
     recurrence = Recurrence.of(pd.factorize(typed)[0], data.domain)
@@ -201,7 +161,7 @@ def _has_values_of_one(words: str, typed: Any, data: Data) -> bool:
 
 def _are_serial_numbers(words: str, typed: Array, data: Data) -> bool:
     """Return whether whole numbers count rows or subjects, or are as long as record numbers are."""
-    if {*words.split()} & {*AMOUNTS, *CLOCKS}:
+    if {*words.split()} & {*LARGE_AMOUNTS, *CLOCKS}:
         return False
     known, is_named = typed[~np.isnan(typed)], bool(OF_A_NUMBER.fullmatch(words))
     if len(known) <= FEWEST_VALUES or np.ptp(known) < len(known) / max(MOST_ROWS_EACH, len(data.domains)):
@@ -221,6 +181,7 @@ def _are_serial_numbers(words: str, typed: Array, data: Data) -> bool:
 
 
 def _are_names(typed: "pd.Categorical[Any]", data: Data) -> bool:
+    """Return whether the many categories of a column name rows or people."""
     subject = subjects_named(pd.Series(typed))
     recurrence = Recurrence.of(subject, data.domain)
     if recurrence.is_particular or not recurrence.has_few_rows_each:
@@ -247,25 +208,9 @@ def _counts(numbers: Array, domain: Array) -> bool:
 
 
 def _agree(subject: Array, data: Data, *inputs: Array) -> bool:
-    """Return whether a subject's rows in one domain tell its target, or one of these inputs, in another."""
+    """Return whether a subject's rows in one domain tell its target, or one of the `inputs`, in another."""
     values = centred(np.column_stack([targets_as_numbers(data), *inputs]), data.domain)
     return explained_by_others(values, np.where(subject < 0, np.nan, subject), data.domain) > 0
-
-
-def grouped(data: Data, identifiers: Mapping[str, pd.Series]) -> Data:
-    """Return the data with the identifier that best names its people as the group, if any of them recurs.
-
-    Only one is taken, since patients and their doctors would link all rows together.
-    """
-    subjects = {name: _subjects(labels, data) for name, labels in identifiers.items()}
-    sizes = {name: np.unique(each[each >= 0], return_counts=True)[1] for name, each in subjects.items()}
-    recurring = [name for name in subjects if (sizes[name] > 1).any()]
-    if not recurring:
-        return data
-    name = min(recurring, key=lambda name: (not OF_A_PERSON.fullmatch(words_of_name(name)), len(sizes[name])))
-    return replace(
-        data, group=subjects[name], group_is_inferred=True, schema=replace(data.schema, group=name)
-    )
 
 
 def _subjects(labels: pd.Series, data: Data) -> Array:

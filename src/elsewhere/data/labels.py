@@ -1,13 +1,9 @@
-"""Targets and domains, from cells to indices.
-
-Which of two classes is the event, where their labels show it.
-"""
+"""Classes and domains: from labels as the user wrote them to indices."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,12 +11,12 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
 from elsewhere.core.phrasing import quoting
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.codebooks import Codebook
 from elsewhere.data.tables.reader import numbers_of
-from elsewhere.data.target_column import refuse_several_labels
-from elsewhere.targets import Classification, Label, Target
+from elsewhere.targets import CLASSIFICATION, Classification, Label, Target
 
 # Each pair is a label for the event, and its opposite.
 OPPOSITES = (
@@ -28,6 +24,54 @@ OPPOSITES = (
     "ja/nein ja/nee ja/nej j/n oui/non si/no sí/no sì/no sim/não sim/nao tak/nie да/нет 是/否"
 )
 NEGATION = re.compile(r"(?:non|not|no|without)[-_ ]*")
+# Each separator, with how many different lists show it to be one. Ordinary names hold the later ones too.
+SEPARATORS = {";": 1, "|": 1, ",": 2, "/": 3, "+": 3, "&": 3, " ": 3}
+WRAPPING = re.compile(r"""[\[\](){}'"]""")
+
+
+def classes_of(column: pd.Series, marks: Sequence[str], exact: bool = False) -> tuple[Label, ...]:
+    """Return the distinct labels in order, as the user first wrote them.
+
+    With `exact`, labels that only look alike are kept apart.
+    """
+    keys = cells.names(column, marks)
+    require_classes(len(keys.cat.categories), column.name)
+    keys = keys[keys.isin((keys if exact else spelled_alike(keys)[0]).dropna().unique())].drop_duplicates()
+    written = dict(zip(keys, column[keys.index].tolist(), strict=True))
+    if not exact:
+        _refuse_lookalikes(list(written), f"The target {column.name!r}")
+    labels = [
+        written[key] for key in sorted(written, key=lambda key: (natural_order(cells.casefold_key(key)), key))
+    ]
+    if len(labels) < 2:
+        found = f"only one class, {labels[0]!r}" if labels else "no values"
+        raise InputError(f"The target {column.name!r} has {found}. There must be two or more.")
+    return as_written(labels)
+
+
+def with_positive(
+    classes: tuple[Label, ...], positive: object, target_name: object, codebook: Codebook | None = None
+) -> Target:
+    """Return the target of these classes. Its positive class is the user's, or the event that labels show."""
+    codebook = codebook or Codebook()
+    if len(classes) != 2:
+        if positive is not None:
+            raise needs_two_classes(target_name)
+        return Classification(classes)
+    keys = list(map(_folded, classes))
+    if positive is None:
+        is_coded = {_folded(codebook.name_of(code)) for code in "01"} == set(keys)
+        event = event_among(classes, codebook.name_of("1") if is_coded else None)
+        return Classification(classes, 1 if event is None else event, positive_is_a_guess=event is None)
+    positive = next(iter(codebook.names_of_codes([str(positive)])), positive)
+    if _folded(positive) not in keys:
+        raise unknown("positive label", positive, map(str, classes))
+    return Classification(classes, keys.index(_folded(positive)))
+
+
+def needs_two_classes(target_name: object) -> InputError:
+    """Return the error for a positive class that was named for a target which has none."""
+    return InputError(f"{option('positive')} needs a target with two classes, which {target_name!r} is not.")
 
 
 def event_among(classes: Sequence[Label], coded_one: str | None = None) -> int | None:
@@ -46,35 +90,31 @@ def event_among(classes: Sequence[Label], coded_one: str | None = None) -> int |
     return names.index(coded_one.casefold()) if coded_one and coded_one.casefold() in names else None
 
 
-def natural_order(name: str) -> tuple[int, float, str]:
-    return (0, float(name), name) if re.fullmatch(cells.NUMERAL, name) else (1, 0, name)
+def encode_targets(column: pd.Series, marks: Sequence[str], target: Target) -> tuple[Array, Array]:
+    """Return each row's `y` for a target, and which rows have one. A value that it cannot take is refused."""
+    if not isinstance(target, Classification):
+        values = numbers_of(column, marks)
+        target.require_valid(values[~np.isnan(values)], str(column.name))
+        return values, ~np.isnan(values)
+    exact = {cells.key(label): index for index, label in enumerate(target.classes)}
+    known = {cells.casefold_key(key): index for key, index in exact.items()}
+    missing = cells.MISSING - {name.lower() for name in known}  # a folder of images may be named NA
+    keys = cells.names(column, marks, missing).cat
+    if strangers := sorted(key for key in keys.categories if cells.casefold_key(key) not in known):
+        raise InputError(
+            f"The target has labels that the model does not know: {listing(strangers)}. It knows: "
+            f"{listing(target.classes)}. Write them as in training, or empty those cells to skip their rows."
+        )
+    places = [exact.get(key, known[cells.casefold_key(key)]) for key in keys.categories]
+    y = np.array([*places, -1], np.int64)[keys.codes]
+    return y, y >= 0
 
 
-def with_positive(
-    classes: tuple[Label, ...], positive: object, target: object, codebook: Codebook | None = None
-) -> Target:
-    """Return the task, with the user's `positive` class, or else the event that the labels or codes show."""
-    task, codebook = Classification(classes), codebook or Codebook()
-    if positive is None:
-        if len(classes) != 2:
-            return task
-        is_binary = {_folded(codebook.name_of(code)) for code in "01"} == set(map(_folded, classes))
-        event = event_among(classes, codebook.name_of("1") if is_binary else None)
-        return Classification(classes, 1 if event is None else event, positive_is_a_guess=event is None)
-    positive = next(iter(codebook.names_of_codes([str(positive)])), positive)
-    if len(task.classes) != 2:
-        raise InputError(f"--positive needs a target with two classes, which {target!r} is not.")
-    keys = [_folded(label) for label in task.classes]
-    if _folded(positive) not in keys:
-        raise unknown("--positive label", positive, map(str, classes))
-    return replace(task, positive=keys.index(_folded(positive)))
-
-
-def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -> tuple[str, ...]:
+def positives_among(column: pd.Series, marks: Sequence[str], positive: object) -> tuple[str, ...]:
     """Return the labels to read as yes, where `positive` is to make two classes of more."""
     if positive is None:
         return ()
-    present = {_folded(key) for key in cells.names(target, marks).dropna().unique()}
+    present = {_folded(key) for key in cells.names(column, marks).dropna().unique()}
     if len(present) <= 2:
         return ()
     labels: Sequence[object] = [positive]
@@ -84,15 +124,72 @@ def positives_among(target: pd.Series, marks: Sequence[str], positive: object) -
         labels = positive.split(",")
     for label in labels:
         if _folded(label) not in present:
-            raise unknown("--positive label", label, sorted(present, key=natural_order))
+            raise unknown("positive label", label, sorted(present, key=natural_order))
     positives = tuple(map(_folded, labels))
-    refuse_several_labels(sorted(present), target.name, unless_among=positives)
+    refuse_several_labels(sorted(present), column.name, unless_among=positives)
     return positives
 
 
-def as_yes_or_no(target: pd.Series, marks: Sequence[str], positives: Sequence[str]) -> pd.Series:
-    keys = cells.names(target, marks).astype(object)
+def as_yes_or_no(column: pd.Series, marks: Sequence[str], positives: Sequence[str]) -> pd.Series:
+    """Return `yes` for each label among the `positives`, and `no` for every other label."""
+    keys = cells.names(column, marks).astype(object)
     return keys.map(lambda key: "yes" if _folded(key) in positives else "no", na_action="ignore")
+
+
+def refuse_several_labels(
+    classes: Collection[str], target_name: object, unless_among: Collection[str] = ()
+) -> None:
+    """Raise an error if the classes are combinations of labels, unless the user has named a combination."""
+    for separator, fewest in SEPARATORS.items():
+        lists = _lists_among(classes, separator, by_places=fewest < 3)
+        if len(lists) >= fewest and not any(name in unless_among for name in lists):
+            way_out = (
+                f"Or list every combination that counts as yes in {option('positive')}."
+                if unless_among
+                else f"Or add {option('task', CLASSIFICATION)}, to make each combination a class."
+            )
+            raise InputError(
+                f"The target {target_name!r} has several labels in one cell, such as {lists[0]!r}, and a "
+                f"model predicts one. Make a column of yes and no for each label, and train on each. "
+                f"{way_out}"
+            )
+
+
+def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
+    """Return each row's index among the domains, and their names in order. Every row must have one."""
+    keys = _domain_keys(domain)
+    if len(rows := keys.index[keys.isna()] + 1):
+        which = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {listing(rows, 10)} have"
+        raise InputError(
+            f"{which} no {domain.name!r}. Every row needs a domain: fill it in or remove it. If it is given "
+            f"once for each patient or the like, name that column with {option('group')}."
+        )
+    names = sorted(keys.unique(), key=natural_order)
+    _refuse_lookalikes(names, f"The domain column {domain.name!r}")
+    return keys.cat.set_categories(names).cat.codes.to_numpy(np.int64), tuple(names)
+
+
+def filled_from_groups(domain: pd.Series, group: pd.Series | None) -> tuple[pd.Series, list[str]]:
+    """Return the domains, with each blank filled from the other rows of its group, and a note.
+
+    REDCap's exports give a patient's site on the first of their rows only.
+    """
+    if group is None:
+        return domain, []
+    keys, notes = _domain_keys(domain).astype(object), []
+    if not (blank := keys.isna() | keys.isin(marks_among(keys.unique()))).any():
+        return domain, []
+    groups = cells.names(group)
+    given = keys.mask(blank).groupby(groups, observed=True)
+    filled = groups.astype(object).map(given.first()[given.nunique() == 1]).where(blank)
+    if count := filled.count():
+        notes.append(f"Rows that take their {domain.name} from another row of their {group.name}: {count:,}.")
+    return domain.astype(object).mask(filled.notna(), filled), notes
+
+
+def marks_among(names: Iterable[object]) -> list[str]:
+    """Return the names that usually stand for a missing cell."""
+    return [name for name in names if isinstance(name, str) and name.lower() in cells.MISSING]
 
 
 def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
@@ -111,29 +208,8 @@ def spelled_alike(keys: pd.Series) -> tuple[pd.Series, list[str]]:
     return keys.astype(object).map(usual).astype("category"), [note]
 
 
-def _folded(label: object) -> str:
-    return cells.casefold_key(cells.key(label))
-
-
-def classes_of(target: pd.Series, marks: Sequence[str], exact: bool = False) -> tuple[Label, ...]:
-    """The distinct labels, as the user first wrote them. `exact` keeps those apart that only look alike."""
-    keys = cells.names(target, marks)
-    require_classes(len(keys.cat.categories), target.name)
-    keys = keys[keys.isin((keys if exact else spelled_alike(keys)[0]).dropna().unique())].drop_duplicates()
-    written = dict(zip(keys, target[keys.index].tolist(), strict=True))
-    if not exact:
-        _refuse_lookalikes(list(written), f"The target {target.name!r}")
-    labels = [
-        written[key] for key in sorted(written, key=lambda key: (natural_order(cells.casefold_key(key)), key))
-    ]
-    if len(labels) < 2:
-        found = f"only one class, {labels[0]!r}" if labels else "no values"
-        raise InputError(f"The target {target.name!r} has {found}. There must be two or more.")
-    return as_written(labels)
-
-
 def as_written(labels: Sequence[Label]) -> tuple[Label, ...]:
-    """Labels of one type, which print as they were given."""
+    """Return the labels as values of one type, which print as they were given."""
     if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", str(label)) for label in labels):
         return tuple(map(int, labels))
     if all(isinstance(label, bool) for label in labels) or all(isinstance(label, float) for label in labels):
@@ -141,7 +217,34 @@ def as_written(labels: Sequence[Label]) -> tuple[Label, ...]:
     return tuple(str(label).strip() for label in labels)
 
 
+def natural_order(name: str) -> tuple[int, float, str]:
+    """Return a key that sorts numbers by their value, and before all words."""
+    return (0, float(name), name) if re.fullmatch(cells.NUMERAL, name) else (1, 0, name)
+
+
+def _lists_among(classes: Collection[str], separator: str, by_places: bool) -> list[str]:
+    """Return the classes whose every piece is a label in its own right.
+
+    A piece is a label if it is also a class by itself. With `by_places`, so is a piece that comes first in
+    one class and later in another, unlike the pieces of `asthma, mild` and `asthma, severe`.
+    """
+    pieces = {
+        name: [piece.strip() for piece in WRAPPING.sub("", name).casefold().split(separator) if piece.strip()]
+        for name in classes
+    }
+    if any(len(set(each)) < len(each) for each in pieces.values()):  # pairs, such as the genotype A/A
+        return []
+    comes_first = defaultdict(set)
+    for each in pieces.values():
+        for place, piece in enumerate(each):
+            comes_first[piece].add(place == 0)
+    labels = {each[0] for each in pieces.values() if len(each) == 1}
+    labels |= {piece for piece, seen in comes_first.items() if by_places and len(seen) == 2}
+    return [name for name, each in pieces.items() if len(each) > 1 and labels.issuperset(each)]
+
+
 def _refuse_lookalikes(names: list[str], owner: str) -> None:
+    """Refuse names that differ only in Unicode's forms or in a final point. `owner` opens the message."""
     seen: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name)
@@ -150,57 +253,9 @@ def _refuse_lookalikes(names: list[str], owner: str) -> None:
             raise InputError(f"{owner} has both {other!r} and {name!r}. Spell them alike, or rename one.")
 
 
-def encode_targets(target: pd.Series, marks: Sequence[str], task: Target) -> tuple[Array, Array]:
-    """The targets, and which rows have one."""
-    if not task.classes:
-        values = numbers_of(target, marks)
-        return values, ~np.isnan(values)
-    exact = {cells.key(label): index for index, label in enumerate(task.classes)}
-    known = {cells.casefold_key(key): index for key, index in exact.items()}
-    missing = cells.MISSING - {name.lower() for name in known}  # a folder of images may be named NA
-    keys = cells.names(target, marks, missing).cat
-    if strangers := sorted(key for key in keys.categories if cells.casefold_key(key) not in known):
-        raise InputError(
-            f"The target has labels that the model does not know: {listing(strangers)}. It knows: "
-            f"{listing(task.classes)}. Write them as in training, or empty those cells to skip their rows."
-        )
-    places = [exact.get(key, known[cells.casefold_key(key)]) for key in keys.categories]
-    y = np.array([*places, -1], np.int64)[keys.codes]
-    return y, y >= 0
-
-
-def filled_from_groups(domain: pd.Series, group: pd.Series | None) -> tuple[pd.Series, list[str]]:
-    """A domain that is given once for a group, as in REDCap's exports, holds for its rows. With a note."""
-    if group is None:
-        return domain, []
-    keys, notes = _domain_keys(domain).astype(object), []
-    if not (blank := keys.isna() | keys.isin(marks_among(keys.unique()))).any():
-        return domain, []
-    groups = cells.names(group)
-    given = keys.mask(blank).groupby(groups, observed=True)
-    filled = groups.astype(object).map(given.first()[given.nunique() == 1]).where(blank)
-    if count := filled.count():
-        notes.append(f"Rows that take their {domain.name} from another row of their {group.name}: {count:,}.")
-    return domain.astype(object).mask(filled.notna(), filled), notes
-
-
-def marks_among(names: Iterable[object]) -> list[str]:
-    """Those that usually stand for a missing cell."""
-    return [name for name in names if isinstance(name, str) and name.lower() in cells.MISSING]
-
-
 def _domain_keys(domain: pd.Series) -> pd.Series:
     return spelled_alike(cells.names(domain, missing=frozenset({""})))[0]  # "NA" may well be a region
 
 
-def encode_domains(domain: pd.Series) -> tuple[Array, tuple[str, ...]]:
-    keys = _domain_keys(domain)
-    if len(rows := keys.index[keys.isna()] + 1):
-        which = f"Row {rows[0]} has" if len(rows) == 1 else f"Rows {listing(rows, 10)} have"
-        raise InputError(
-            f"{which} no {domain.name!r}. Every row needs a domain: fill it in or remove it. If it is given "
-            "once for each patient or the like, name that column with --group."
-        )
-    names = sorted(keys.unique(), key=natural_order)
-    _refuse_lookalikes(names, f"The domain column {domain.name!r}")
-    return keys.cat.set_categories(names).cat.codes.to_numpy(np.int64), tuple(names)
+def _folded(label: object) -> str:
+    return cells.casefold_key(cells.key(label))

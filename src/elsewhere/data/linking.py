@@ -1,22 +1,25 @@
-"""Rows that are copies of each other, as opposed to rows that are equal by chance.
+"""The links between rows that must be held out together: groups, copies and shared days.
 
-The last step of reading: finding identifiers, and what links rows across domains.
+`linked` is the last step of reading. The search for copies is here, and the other two searches are in
+`identifiers.py` and `shared_days.py`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
-from elsewhere.data import identifiers, notes
+from elsewhere.data import identifiers
 from elsewhere.data.dataset import Data
 from elsewhere.data.images.scanning import Images
+from elsewhere.data.read_options import ReadOptions
 from elsewhere.data.rows import hashes_of
 from elsewhere.data.shared_days import shared_time
 from elsewhere.data.splits import COMMON_COUNT, COMMON_SHARE
@@ -28,6 +31,32 @@ from elsewhere.data.tables.reader import Reader
 UNLIKELY = 0.2  # how many other rows would be expected to equal a row, if its columns were independent
 LONG_TEXT = 6  # words; "no change" is written twice by chance, and a sentence is not
 MOST_DISAGREEMENT = 0.2  # of copies' targets, as a share of the disagreement between any two rows
+
+
+def linked(data: Data, options: ReadOptions) -> Data:
+    """Return the data without identifiers among its inputs, and with its groups, copies and shared time.
+
+    A column that was dropped still links rows, since a model can know a patient or a day by the other inputs.
+    """
+    schema, unused = data.schema, data.unused.names if data.unused else []
+    data = replace(data, vouched=tuple(find_columns(options.keep, list(schema.columns))))
+    names = [*schema.columns_of(NUMBER, CATEGORY, TEXT), *(name for name in unused if name not in data.dates)]
+    declared = find_columns(options.declared, [*schema.columns, *unused])
+    cells_of = cache(partial(_cells, data))
+    exempt = {*data.vouched, schema.group, data.time and data.time.name}
+    found = {
+        name: pd.Series(cells_of(name), name=name)
+        for name in names
+        # The columns of an array have numbers for names, and its maker has chosen them.
+        if name not in exempt and not name.isdigit()
+        if identifiers.is_identifier(name, cells_of(name), data, by_name_only=name in declared)
+    }
+    data = _without_inputs(data, found)
+    if options.finds_groups:
+        data = with_copies(identifiers.grouped(data, found) if data.group is None else data)
+    if options.finds_time and not (data.time or data.timeline):
+        data = replace(data, time=shared_time(data, [name for name in names if name not in found], cells_of))
+    return data
 
 
 def with_copies(data: Data) -> Data:
@@ -52,6 +81,51 @@ def with_copies(data: Data) -> Data:
                 is_copy &= ~alike
     original[rows[~is_copy]] = rows[~is_copy]
     return replace(data, copies=original) if is_copy.any() else data
+
+
+def chance_twins(columns: Iterable[Array], is_distinct: Array) -> Array:
+    """Return for each row how many rows would be expected to equal it, if its columns were independent.
+
+    Args:
+        columns: each column's values, or hashes of them.
+        is_distinct: a flag for one row of each set of equal rows. Only those show how common a value is.
+
+    >>> chance_twins([np.array([0, 0, 1, 1]), np.array([0, 1, 2, 3])], np.ones(4, bool)).tolist()
+    [0.5, 0.5, 0.5, 0.5]
+    """
+    n_distinct = np.count_nonzero(is_distinct)
+    expected = np.full(len(is_distinct), float(n_distinct))
+    for column in columns:
+        value = pd.factorize(column, use_na_sentinel=False)[0]
+        expected *= np.bincount(value, is_distinct)[value] / n_distinct
+    return expected
+
+
+def _cells(data: Data, name: str) -> Any:
+    """Return a column's numbers or categories. What cannot be read in a dropped column is missing."""
+    if name in data.schema.columns:
+        return data.inputs[name]
+    assert data.unused
+    with suppress(InputError):
+        return Reader(data.unused, data.schema.marks_of).read(name)
+    return np.full(len(data), np.nan)
+
+
+def _without_inputs(data: Data, found: Collection[str]) -> Data:
+    """Return the data without the identifiers that were found among its inputs."""
+    names, schema = [name for name in found if name in data.schema.columns], data.schema
+    if not names:
+        return data
+    if len(names) == len(schema.columns):
+        raise InputError(
+            f"No columns are left to predict from but identifiers: {listing(names)}. To use one, "
+            f"name it with {option('keep')}."
+        )
+    assert isinstance(data.x, pd.DataFrame)
+    columns = {name: kind for name, kind in schema.columns.items() if name not in names}
+    styles = {name: style for name, style in schema.styles.items() if name not in names}
+    schema = replace(schema, columns=columns, styles=styles)
+    return replace(data, x=data.x[list(columns)], schema=schema, identifiers=tuple(names))
 
 
 def _repeated(data: Data) -> tuple[Array, Array]:
@@ -86,12 +160,7 @@ def _hashed_inputs(data: Data) -> Iterator[Array]:
 
 def _is_particular(data: Data, rows: Array, original: Array) -> Array:
     """Return, for each of `rows`, whether another row would hardly have the same inputs by chance."""
-    is_distinct = original == np.arange(len(data))
-    n_distinct = np.count_nonzero(is_distinct)
-    expected = np.full(len(rows), float(n_distinct))
-    for hashes in _hashed_inputs(data):
-        value = pd.factorize(hashes)[0]
-        expected *= np.bincount(value, is_distinct)[value[rows]] / n_distinct
+    expected = chance_twins(_hashed_inputs(data), original == np.arange(len(data)))[rows]
     is_particular: Array = (expected < UNLIKELY) | (data.images is not None and data.images.present[rows])
     for name in data.schema.columns_of(TEXT):
         is_particular |= [length_of(str(text)) >= LONG_TEXT for text in data.inputs[name][rows]]
@@ -104,75 +173,3 @@ def _targets_agree(data: Data, rows: Array, original: Array) -> bool:
     by_chance = 1 - np.sum((np.unique(data.y, return_counts=True)[1] / len(data)) ** 2)
     differing = np.count_nonzero(~np.isclose(data.y[later], data.y[original[later]], rtol=1e-6, atol=0))
     return bool(differing <= MOST_DISAGREEMENT * by_chance * len(later))
-
-
-NONE = "none"  # as the group or the time, it says to look for no such link
-
-
-def linked(
-    data: Data, *, keep: Sequence[str], categorical: Sequence[str], finds_groups: bool, finds_time: bool
-) -> Data:
-    """Return the data without identifiers among its inputs, and with its groups, copies and shared time.
-
-    A column that was dropped still links rows: a model can know a patient or a day by the other inputs.
-
-    Args:
-        data: as it was read.
-        keep: the inputs that the user vouches for.
-        categorical: the columns that the user calls categories. Only its name makes one an identifier.
-        finds_groups: whether to look for copies, and for a group if there is none.
-        finds_time: whether to look for a shared time, if there is none.
-    """
-    schema, unused = data.schema, data.unused.names if data.unused else []
-    data = replace(data, vouched=tuple(find_columns(keep, list(schema.columns))))
-    names = [*schema.columns_of(NUMBER, CATEGORY, TEXT), *unused]
-    declared = find_columns(categorical, [*schema.columns, *unused]) if categorical else []
-    read = partial(_cells, data)
-    exempt = {*data.vouched, schema.group, data.time and data.time.name}
-    found = {
-        name: pd.Series(cells, name=name)
-        for name in names
-        # The columns of an array have numbers for names, and its maker has chosen them.
-        if name not in exempt and not name.isdigit()
-        if identifiers.is_identifier(name, cells := read(name), data, by_name_only=name in declared)
-    }
-    data = _without_inputs(data, found)
-    if finds_groups and data.group is None:
-        data = identifiers.grouped(data, found)
-    if finds_groups:
-        data = with_copies(data)
-    if finds_time and not (data.time or data.timeline):
-        data = replace(data, time=shared_time(data, [name for name in names if name not in found], read))
-    return data
-
-
-def _cells(data: Data, name: str) -> Any:
-    """Return a column's numbers, dates or categories. What cannot be read in a dropped column is missing."""
-    if name in data.schema.columns:
-        return data.inputs[name]
-    assert data.unused
-    with suppress(InputError):
-        return Reader(data.unused, data.schema.marks_of).read(name)
-    return np.full(len(data), np.nan)
-
-
-def _without_inputs(data: Data, found: Mapping[str, object]) -> Data:
-    """Return the data without these identifiers among its inputs, and with its notes on columns mended."""
-    names, schema = [name for name in found if name in data.schema.columns], data.schema
-    if not names:
-        return data
-    if len(names) == len(schema.columns):
-        raise InputError(
-            f"No columns are left to predict from but identifiers: {listing(names)}. To use one, "
-            "name it with --keep, or keep= in Python."
-        )
-    assert isinstance(data.x, pd.DataFrame)
-    columns = {name: kind for name, kind in schema.columns.items() if name not in names}
-    styles = {name: style for name, style in schema.styles.items() if name not in names}
-    x, outdated = data.x[list(columns)], notes.of_columns(data.x, data)
-    data = replace(
-        data, x=x, schema=replace(schema, columns=columns, styles=styles), identifiers=tuple(names)
-    )
-    of_task, *others = (note for note in data.notes if note not in outdated)
-    left_out = f"Identifiers, which are no inputs: {listing(names)}."
-    return replace(data, notes=(of_task, *notes.of_columns(x, data), left_out, *others))

@@ -1,27 +1,77 @@
-"""What reading inferred or left out, in words. They are shown before training, and in the report."""
+"""The notes that say what reading inferred or left out. They are shown before training, and in the report."""
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing
+from elsewhere.core.inputs import Stream
 from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.phrasing import quoting
+from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.labels import spelled_alike
+from elsewhere.data.rows import Times
 from elsewhere.data.schema import FEWEST_SAMPLES
 from elsewhere.data.tables.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
-from elsewhere.data.times import Times
-from elsewhere.targets import Target
 
 
-def of_task(target: str, task: Target) -> str:
-    if not task.classes:
-        return f"Target {target}: regression."
-    positive = f" (positive: {task.classes[task.positive]})" if len(task.classes) == 2 else ""
-    return f"Target {target}: {len(task.classes)} classes, {listing(task.classes, 10)}{positive}."
+def of_target(data: Data) -> str:
+    """Return the note on the kind of outcome, which is the first of all."""
+    return f"Target {data.schema.target}: {data.target.describe()}."
 
 
-def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
+def of_inputs(data: Data) -> list[str]:
+    """Return the notes on what the inputs were taken for, and on the identifiers that were left out."""
+    x = data.x
+    if isinstance(x, Stream):
+        return [
+            f"The inputs have the shape {list(x.row_shape)}, and are {'' if x.augment else 'not '}augmented."
+        ]
+    if not isinstance(x, pd.DataFrame):
+        return _of_array(data)
+    left_out = [f"Identifiers, which are no inputs: {listing(data.identifiers)}."] if data.identifiers else []
+    return _of_columns(x, data) + left_out
+
+
+def of_unlabelled(has_target: Array) -> list[str]:
+    """Return a note on the rows that have no target, if there are any."""
+    return [] if has_target.all() else [f"Rows left out for having no target: {(~has_target).sum():,}."]
+
+
+def of_groups(data: Data, name: object) -> list[str]:
+    """Return the notes on rows that have no group, and on groups that span domains.
+
+    `name` is their column's.
+    """
+    if data.group is None:
+        return []
+    notes = []
+    if blank := np.count_nonzero(data.group < 0):
+        notes.append(
+            f"Rows with no {name}: {blank:,} of {len(data):,}. Each counts as a group of its own. If it is "
+            "written only on a group's first row, fill it down: otherwise validation flatters."
+        )
+    if count := np.count_nonzero(data.is_in_several_domains):
+        notes.append(
+            f"Rows with a row of their group in another domain: {count:,}. "
+            "The groups of a held-out domain are left out of its training rows."
+        )
+    return notes
+
+
+def of_times(times: Times) -> list[str]:
+    """Return the notes on the span of the times, and on the rows that have no time."""
+    first, last = (times.written(end(times.values)) for end in (np.nanmin, np.nanmax))
+    notes = [quoting(f"Time {times.name}: {first} to {last}.", stored=f"Time: {times.name}.")]
+    if blank := np.count_nonzero(np.isnan(times.values)):
+        notes.append(
+            f"Rows with no {times.name}: {blank:,}. The saved model trains on them, but no fold uses them."
+        )
+    return notes
+
+
+def _of_columns(x: pd.DataFrame, data: Data) -> list[str]:
+    """Return the notes on a table's inputs: their kinds, their missing cells and their spellings."""
     schema = data.schema
     sizes = {name: len(x[name].cat.categories) for name in schema.columns_of(CATEGORY)}
     missing = {name: count for name, count in x.isna().sum().items() if count}
@@ -43,8 +93,8 @@ def of_columns(x: pd.DataFrame, data: Data) -> list[str]:
     return notes + [note for name in sizes for note in spelled_alike(x[name])[1]]
 
 
-def of_array(data: Data) -> list[str]:
-    """What an array of three axes was taken for."""
+def _of_array(data: Data) -> list[str]:
+    """Return the notes on whether an array of three axes was taken for signals."""
     if len(data.schema.shape) != 2:
         return []
     channels, samples = data.schema.shape
@@ -58,32 +108,4 @@ def of_array(data: Data) -> list[str]:
         ]
     if channels > samples:
         notes.append("If time is the second axis, make it the last: x.transpose(0, 2, 1).")
-    return notes
-
-
-def of_groups(data: Data, name: object) -> list[str]:
-    if data.group is None:
-        return []
-    notes = []
-    if blank := np.count_nonzero(data.group < 0):
-        notes.append(
-            f"Rows with no {name}: {blank:,} of {len(data):,}. Each counts as a group of its own. If it is "
-            "written only on a group's first row, fill it down: otherwise validation flatters."
-        )
-    if count := np.count_nonzero(data.is_in_several_domains):
-        notes.append(
-            f"Rows with a row of their group in another domain: {count:,}. "
-            "The groups of a held-out domain are left out of its training rows."
-        )
-    return notes
-
-
-def of_times(times: Times) -> list[str]:
-    """The span of the times, and the rows that have none."""
-    first, last = (times.written(end(times.values)) for end in (np.nanmin, np.nanmax))
-    notes = [quoting(f"Time {times.name}: {first} to {last}.", stored=f"Time: {times.name}.")]
-    if blank := np.count_nonzero(np.isnan(times.values)):
-        notes.append(
-            f"Rows with no {times.name}: {blank:,}. The saved model trains on them, but no fold uses them."
-        )
     return notes

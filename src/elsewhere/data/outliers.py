@@ -1,4 +1,4 @@
-"""Which of a column's numbers are wild: too far from the others to be taken at face value."""
+"""The search for wild numbers in a column, which lie too far from the others to be taken at face value."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -18,7 +18,7 @@ FEWEST_TO_LEARN = 5  # rows
 
 @dataclass(frozen=True)
 class Extent:
-    """The range of a column's ordinary values, and the margin by which another may plausibly exceed it.
+    """Holds the range of a column's ordinary values, and the margin by which a value may plausibly exceed it.
 
     The margin is the range's width, or up to four times that where the tails are heavy. A value is wild
     if it lies more than three margins outside of the range.
@@ -33,7 +33,10 @@ class Extent:
 
     @classmethod
     def of(cls, rising: Array) -> Self:
-        """From sorted values that are not all equal. The range grows from the middle, up to a wide gap."""
+        """Return the extent of sorted values that are not all equal.
+
+        It grows from the middle, up to a wide gap.
+        """
         first, last = _middle(rising)
         width = rising[last] - rising[first]
         high = _last_ordinary(rising[last:], rising[first], width)
@@ -58,33 +61,35 @@ class Extent:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """Return the lowest and highest value that a model sees. Any other is clipped to these."""
+        """Return the lowest and highest value that a model sees. Values beyond them are clipped."""
         return self.low - self.margin, self.high + self.margin
 
     @property
     def limits(self) -> tuple[float, float]:
-        """What lies beyond these is wild."""
+        """Return the lowest and highest value that is not wild."""
         return self.low - WILD * self.margin, self.high + WILD * self.margin
 
     def is_wild(self, values: Array) -> Array:
+        """Return which of the values lie beyond the limits."""
         lowest, highest = self.limits
         wild: Array = (values < lowest) | (values > highest)
         return wild
 
 
 def known_in_order(values: Array) -> Array:
+    """Return the values that are not missing, sorted."""
     return np.sort(values[~np.isnan(values)])
 
 
 def count_unusual(rising: Array) -> int:
-    """How many of the sorted values differ from the middle one."""
+    """Return how many of the sorted values differ from their median."""
     return int(np.count_nonzero(rising != rising[len(rising) // 2]))
 
 
 def tamed(targets: Array) -> Array:
-    """A regression's targets, with wild ones moved to the ends of the others' range.
+    """Return a regression's targets, with the wild values moved to the ends of the others' range.
 
-    Where there are enough of them to learn from, they may be just what is to be predicted, and stay.
+    Where there are enough wild values to learn from, they may be just what is to be predicted, and they stay.
     """
     if targets.min() == targets.max():
         return targets
@@ -96,7 +101,7 @@ def tamed(targets: Array) -> Array:
 
 
 def _middle(rising: Array) -> tuple[int, int]:
-    """The first and last place of the 95% of values that are nearest to the median.
+    """Return the first and last position of the 95% of the sorted values that are nearest to the median.
 
     Copies of the median do not count, or a column of mostly zeros would have nothing else that is ordinary.
     """
@@ -110,10 +115,12 @@ def _middle(rising: Array) -> tuple[int, int]:
 
 
 def _margin(width: Array, middle: float) -> Array:
+    """Return the margin of a range of this width. `middle` is the width of the middle 95% of the values."""
     margin: Array = width * np.minimum(np.maximum(width / (LIGHT_TAILS * middle), 1), HEAVIEST)
     return margin
 
 
 def _last_ordinary(outwards: Array, other_end: float, middle: float) -> float:
+    """Return the last value, going outwards from the middle, before a gap that is wider than the margin."""
     is_gap = np.abs(np.diff(outwards)) > _margin(np.abs(outwards[:-1] - other_end), middle)
     return float(outwards[is_gap.argmax() if is_gap.any() else -1])

@@ -1,4 +1,4 @@
-"""Whether the domains are periods of time, and in which order."""
+"""The search for an order in time among the domains, from their dates or their names."""
 
 import calendar
 import re
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.types import Array
-from elsewhere.data.times import CLOCKS, words_of_name
+from elsewhere.data.column_names import CLOCKS, words_of_name
 
 MONTHS = [name.lower() for name in calendar.month_abbr[1:]]
 YEAR = r"(?<!\d)(19|20)\d\d(?!\d)"
@@ -20,7 +20,10 @@ OVERLAP = 0.01  # the share of a period's rows that may lie in the next
 def by_dates(
     columns: Mapping[str, Array], domain: Array, names: Sequence[str], domain_column: str | None
 ) -> tuple[str, ...]:
-    """The order in which the domains follow each other in some column of dates, if they do."""
+    """Return the domains in the order in which some column of dates has them follow each other.
+
+    The result is empty if their dates overlap in every column. `columns` holds days since 1970.
+    """
     for column, days in columns.items():
         spans = pd.Series(days).groupby(domain).quantile(np.array([OVERLAP, 1 - OVERLAP])).unstack()
         spans = (
@@ -39,7 +42,7 @@ def by_dates(
 
 
 def by_names(names: Sequence[str], domain: Array | None = None, column: str | None = None) -> tuple[str, ...]:
-    """The order that names such as `Q4 2020` or `Nov` show, or nothing if they leave it in doubt.
+    """Return the order that names such as `Q4 2020` or `Nov` show, or nothing if they leave it in doubt.
 
     With no year, they do not say where the year turns. Then each row's `domain` is evidence too.
     Plain numbers are periods if the name of their `column` is a unit of time.
@@ -79,13 +82,16 @@ def _with_unit(names: Sequence[str], column: str | None) -> list[str]:
 
 
 def _cycle(name: str) -> int:
-    """How many such periods a year has, or 0 if the name has a year or counts on for ever."""
+    """Return how many periods like this a year has, or 0 if the name has a year or counts on for ever."""
     words = [] if re.search(YEAR, name) else re.findall(r"[a-z]+", name)
     return max((len(MONTHS) if _is_month(word) else CYCLES.get(word, 0) for word in words), default=0)
 
 
 def _start_in_year(rising: Array, cycle: int, in_rows: int | None) -> int | None:
-    """Which of the periods came first: as a rule, the one after the longest gap. None if that is in doubt."""
+    """Return the position of the period that came first, or None if that is in doubt.
+
+    As a rule it follows the longest gap. `in_rows` is the position that the order of the rows suggests.
+    """
     gaps = np.diff(rising, prepend=rising[-1] - cycle).clip(min=1)
     start = int(gaps.argmax())
     if start == 0:  # a whole year may begin anywhere
@@ -98,7 +104,7 @@ def _start_in_year(rising: Array, cycle: int, in_rows: int | None) -> int | None
 
 
 def _start_in_rows(order: list[int], domain: Array | None) -> int | None:
-    """The place in `order` at which the rows begin, if they go once round it, a domain at a time."""
+    """Return where in `order` the rows begin, if they go once round it, a domain at a time."""
     if domain is None:
         return None
     runs = domain[np.diff(domain, prepend=-1) != 0].tolist()
@@ -107,7 +113,7 @@ def _start_in_rows(order: list[int], domain: Array | None) -> int | None:
 
 
 def _are_days_of_one_year(months: Array, numbers: Array) -> bool:
-    """Whether names such as `Dec 20`, which may mean a day or a year, can be put in the calendar's order."""
+    """Return whether names such as `Dec 20`, which may mean a day or a year, follow the calendar's order."""
     could_be_years = np.ptp(numbers) <= MOST_YEARS or numbers.max() > 31
     if could_be_years and (np.diff(numbers) < 0).any():
         return False
@@ -115,6 +121,7 @@ def _are_days_of_one_year(months: Array, numbers: Array) -> bool:
 
 
 def _time(name: str) -> tuple[int, ...]:
+    """Return a key that sorts the names of periods in time, or an empty tuple for any other name."""
     year = re.search(YEAR, name)
     rest = name.replace(year[0], " ", 1) if year else name
     words = re.findall(r"[a-z]+", rest)

@@ -1,4 +1,4 @@
-"""Which inputs a model takes, and how its training data wrote them."""
+"""`Schema`: which inputs a model takes, and how its training data wrote them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data.tables.cells import key
 from elsewhere.data.tables.codebooks import Codebook, CodedPart, stored_column
 from elsewhere.data.tables.dialect import name_key
-from elsewhere.data.tables.kinds import ARRAY, DATE, NUMBER, SIGNAL
+from elsewhere.data.tables.kinds import ARRAY, DATE, IMAGE, NUMBER, SIGNAL
 from elsewhere.data.tables.notation import Style
 from elsewhere.data.tables.parsing import SECONDS
 from elsewhere.data.tables.reader import Reader
@@ -21,7 +21,7 @@ FEWEST_SAMPLES = 16  # in a signal
 
 @dataclass(frozen=True)
 class Schema:
-    """What reading found out about the training data, so that new rows are read in the same way.
+    """Holds what reading found out about the training data, so that new rows are read in the same way.
 
     Attributes:
         columns: the inputs, each with its kind. An array is one column, and so is a set of images.
@@ -48,23 +48,38 @@ class Schema:
     codebooks: dict[str, Codebook] | None = field(default_factory=dict)
 
     def with_array(self, x: Array) -> "Schema":
-        """With an array as the one input. Numbers `[rows, channels, time]` are signals."""
+        """Return the schema with an array as its one input. Floats `[rows, channels, time]` are signals."""
         is_signal = x.ndim == 3 and x.dtype != np.uint8 and x.shape[2] >= FEWEST_SAMPLES
         return replace(
             self, columns={"x": SIGNAL if is_signal else ARRAY}, shape=x.shape[1:], pixels=x.dtype == np.uint8
         )
 
     def columns_of(self, *kinds: str) -> list[str]:
+        """Return the names of the inputs that are of any of these kinds."""
         return [name for name, kind in self.columns.items() if kind in kinds]
 
+    @property
+    def is_of_images(self) -> bool:
+        """Return whether images are the only input."""
+        return list(self.columns.values()) == [IMAGE]
+
+    @property
+    def named_inputs(self) -> list[str]:
+        """Return the columns that a table of new rows must have. A model of arrays or images has none."""
+        return [] if self.is_of_images or self.columns_of(ARRAY, SIGNAL) else list(self.columns)
+
+    def codebook_of(self, column: str) -> Codebook | None:
+        """Return how training read a column's value labels, if it had any."""
+        return (self.codebooks or {}).get(column)
+
     def marks_of(self, column: str) -> list[str]:
-        """Return the user's marks for a missing cell. One that is a code stands for its label too."""
+        """Return the user's marks for a missing cell in a column. A code stands for its label too."""
         marks = self.marks.get("", []) + self.marks.get(column, [])
-        codebook = (self.codebooks or {}).get(column)
+        codebook = self.codebook_of(column)
         return marks + (codebook.names_of_codes(marks) if codebook else [])
 
     def domain_among(self, columns: Iterable[str]) -> str | None:
-        """The domain column of training, if a new table has it too."""
+        """Return a new table's name for training's column of domains, or None if it lacks that column."""
         return next(
             (name for name in columns if self.domain and name_key(name) == name_key(self.domain)), None
         )
@@ -84,8 +99,10 @@ class Schema:
         found = {}
         for name, place in places.items():
             kind, own = self.columns.get(name), table.codebooks.get(place)
-            if codebook := (self.codebooks or {}).get(name):
-                shared = own.repeated if own and name == self.domain else ()  # by new sites
+            if codebook := self.codebook_of(name):
+                shared = (
+                    own.repeated if own and name == self.domain else ()
+                )  # new sites may share a label too
                 found[place] = replace(codebook, repeated=codebook.repeated + shared)
             elif place not in coded or kind == DATE or self.styles.get(name, {}).get("unit") == SECONDS:
                 continue
@@ -96,7 +113,7 @@ class Schema:
         return found
 
     def dump(self) -> Json:
-        """Return its entry in a model's file. Only the columns that the model reads have their codebooks."""
+        """Return the entry in `model.json`. It has codebooks only for the columns that the model reads."""
         used = {*self.columns, self.target, self.domain}
         return {
             "target": self.target,

@@ -1,4 +1,8 @@
-"""Finding the time that domains share, such as the days whose weather all stations have in common."""
+"""The search for a time that domains share, such as the days whose weather all stations have in common.
+
+Its test is whether rows that share a key tell each other's targets across domains. That test serves for
+identifiers too.
+"""
 
 import calendar
 from collections import defaultdict
@@ -10,19 +14,25 @@ import pandas as pd
 
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
-from elsewhere.data import identifiers
+from elsewhere.data.column_names import BIRTH, CLOCKS, words_of_name
 from elsewhere.data.dataset import Data
+from elsewhere.data.rows import Times
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER
-from elsewhere.data.times import BIRTH, CLOCKS, PARTS, Times, words_of_name
+from elsewhere.targets import Classification
 
 FEWEST_TIMES = 10
+PARTS = {"year": 2000, "month": 1, "week": 1, "day": 1}  # of a date, with what stands for an absent part
 YEAR = 365.25
 LONGEST_DAYS = 15 * YEAR  # dates that span longer may be of births, whose trend is the effect of age
 CYCLES = {"month": 12, "day": 31, "week": 53, "hour": 24}  # such a column alone comes round again
 MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 MOST_ROWS, MOST_COLUMNS, MOST_LEVELS = 100_000, 100, 20  # of the linear model that gives the residuals
-TREND_DEGREE, UNEVEN = 5, 5
+TREND_DEGREE = 5
+UNEVEN = 5  # times the rows of the median value
+MOST_CLASSES = 10
+LEAST_EXPLAINED = 0.02  # of the variance; less would flatter an RMSE by under 1%
+CLEAR, WIDESPREAD = 4, 2  # in standard errors, over pairs of domains and over keys
 
 
 def shared_time(data: Data, names: Iterable[str], read: Callable[[str], Any]) -> Times | None:
@@ -43,6 +53,54 @@ def shared_time(data: Data, names: Iterable[str], read: Callable[[str], Any]) ->
     ]
     shares = [_explained(data, times) for times in candidates]
     return candidates[int(np.argmax(shares))]._replace(is_inferred=True) if any(shares) else None
+
+
+def targets_as_numbers(data: Data) -> Array:
+    """Return the targets as `[rows, outputs]`: flags for the commonest classes, or clipped amounts."""
+    if not isinstance(data.target, Classification):
+        low, high = np.quantile(data.y, [0.005, 0.995])
+        return (data.y.clip(low, high) if low < high else data.y)[:, None]
+    commonest = np.argsort(-np.bincount(data.y), kind="stable")[:MOST_CLASSES]
+    return np.asarray(data.y[:, None] == commonest[: 1 if len(commonest) == 2 else None], float)
+
+
+def centred(values: Array, domain: Array) -> Array:
+    """Subtract each domain's means from the columns of `values`. A missing value becomes zero."""
+    frame = pd.DataFrame(values)
+    return (frame - frame.groupby(domain).transform("mean")).fillna(0).to_numpy()
+
+
+def explained_by_others(residuals: Array, key: Array, domain: Array) -> float:
+    """Return the share of the residuals' variance that other domains' rows with the same key explain.
+
+    The share is zero if it is too small to matter, or if chance or a few keys could have caused it.
+
+    Args:
+        residuals: `[rows, outputs]`, with a mean of zero in each domain.
+        key: a number for each row, or NaN for a row that is linked to none.
+        domain: each row's domain.
+    """
+    known = ~np.isnan(key)
+    keys = np.unique(key[known], return_inverse=True)[1]
+    n_domains = domain.max() + 1
+    cells, cell = np.unique(keys * n_domains + domain[known], return_inverse=True)
+    key_of_cell, sizes = cells // n_domains, np.bincount(cell)
+
+    def by_key(values: Array) -> Array:
+        return np.bincount(key_of_cell, values)
+
+    shares = [0.0]
+    for residual in residuals.T if known.any() else ():
+        sums = np.bincount(cell, residual[known])
+        # For each key, the sum over pairs of domains of their products, and of those products' squares.
+        products = (by_key(sums) ** 2 - by_key(sums**2)) / 2
+        squares = (by_key(sums**2) ** 2 - by_key(sums**4)) / 2
+        by_chance = max(CLEAR * np.sqrt(abs(squares.sum())), WIDESPREAD * np.linalg.norm(products))
+        # The added row shrinks a mean of few rows.
+        guess = ((by_key(sums)[key_of_cell] - sums) / (by_key(sizes)[key_of_cell] - sizes + 1))[cell]
+        if products.sum() > by_chance and (covariance := guess @ residual[known]) > 0:
+            shares.append(covariance**2 / (guess @ guess) / (residual @ residual))
+    return float(max(shares)) if max(shares) >= LEAST_EXPLAINED else 0.0
 
 
 def _parts_of(name: str) -> list[str]:
@@ -84,7 +142,7 @@ def _as_numbers(typed: Any) -> Array:
 
 
 def _joined(parts: dict[str, tuple[str, Array]]) -> Times | None:
-    """Return the dates that a year, a month or week, and a day give, if two of those are there."""
+    """Return the dates that a year, a month or week, and a day spell out, if two of these parts are there."""
     used = [part for part in PARTS if part in parts and not (part == "week" and "month" in parts)]
     if len(used) < 2:
         return None
@@ -111,12 +169,12 @@ def _explained(data: Data, times: Times) -> float:
         # A smooth effect may be that of age, or of the time since a treatment, which holds for new rows too.
         scaled = 2 * (values - values[0]) / max(np.ptp(values), 1e-9) - 1
         columns += list(np.polynomial.chebyshev.chebvander(scaled, TREND_DEGREE).T)
-    x = identifiers.centred(np.column_stack(columns).astype(float), domain)
+    x = centred(np.column_stack(columns).astype(float), domain)
     x = x / x.std(0).clip(1e-6)
-    y = identifiers.centred(identifiers.targets_as_numbers(data)[rows], domain)
+    y = centred(targets_as_numbers(data)[rows], domain)
     residuals = y - x @ np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
     keys = [values, np.floor(values), values // 7] if times.are_dates else [values]
-    return max(identifiers.explained_by_others(residuals, key, domain) for key in keys)
+    return max(explained_by_others(residuals, key, domain) for key in keys)
 
 
 def _waves(turns: Array) -> list[Array]:

@@ -1,43 +1,50 @@
-"""`read`: tables, arrays or a benchmark, as `Data`."""
+"""`read`, and `open_rows`: the one place that tells what kind of source it has been given."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
-import pandas as pd
-import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from elsewhere.core.errors import InputError, listing, unknown
-from elsewhere.core.files import as_path
-from elsewhere.core.types import AnyPath, Array
+from elsewhere.core.errors import InputError
+from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code, made
-from elsewhere.data.benchmarks import BENCHMARKS, benchmark
-from elsewhere.data.coded_columns import with_codebooks, with_coded_target
+from elsewhere.data.array_files import NpzFile
 from elsewhere.data.dataset import Data
-from elsewhere.data.images.folders import holds_classes
-from elsewhere.data.images.photos import from_folders, locate
-from elsewhere.data.images.scanning import Images, scan
-from elsewhere.data.linking import NONE, linked
-from elsewhere.data.reading import Options, from_arrays, from_datasets, from_table
-from elsewhere.data.tables.columnar import Frame, named_rows
-from elsewhere.data.tables.dialect import Dialect, split_names
-from elsewhere.data.tables.packed_files import read_arrays
-from elsewhere.data.tables.partitions import holds_tables
-from elsewhere.data.tables.table import Table
-from elsewhere.data.target_column import TaskInDoubtError
-from elsewhere.data.torch_datasets import are_datasets, is_dataset
-from elsewhere.targets.metrics import METRICS
+from elsewhere.data.read_options import Names as Names
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.read_options import as_list as as_list
+from elsewhere.data.reading import Arrays
+from elsewhere.data.row_source import RowSource
+from elsewhere.data.schema import Schema
+from elsewhere.data.source_kinds import (
+    AlreadyRead,
+    ArraysInMemory,
+    FrameInMemory,
+    ImageFiles,
+    NamedBenchmark,
+    TableFiles,
+    TorchDatasets,
+)
+from elsewhere.data.tables.columnar import Frame
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame | Mapping[str, Any]
-Names: TypeAlias = str | Sequence[str] | None
+
+# The first kind that matches a source reads it. A new kind of file goes before ImageFiles.
+KINDS: list[type[RowSource]] = [
+    AlreadyRead,
+    TorchDatasets,
+    NamedBenchmark,
+    NpzFile,
+    ImageFiles,
+    TableFiles,
+    FrameInMemory,
+    ArraysInMemory,
+]
 
 
 def read(
-    source: Source | None = None,
+    source: Source | Data | None = None,
     *,
     target: str | None = None,
     domain: str | ArrayLike | None = None,
@@ -106,181 +113,49 @@ def read(
     Target ill: 2 classes, no, yes (positive: yes).
     Numbers: dose.
     """
-    options = Options(
-        task, positive, as_list(drop), as_list(categorical), _marks(na), progress, text=as_list(text), mix=mix
-    )
-    finds_groups, finds_time = (not (isinstance(link, str) and link == NONE) for link in (group, time))
-    group, time = group if finds_groups else None, time if finds_time else None
-    link = partial(
-        linked,
-        keep=as_list(keep),
-        categorical=[*options.categorical, *options.text],
-        finds_groups=finds_groups,
-        finds_time=finds_time,
-    )
-    names = split_names([columns]) if isinstance(columns, str) else as_list(columns)
-    expected = [name for name in (target, domain, group) if isinstance(name, str)]
-    declared = [*options.categorical, *options.text]
-    labels = [*expected, *declared, *split_names(declared)]
-    dialect = Dialect(
-        None if columns is None else names,
-        sheet,
-        decimal,
-        dates,
-        encoding,
-        expected,
-        as_written=None if decimal else labels,
-    )
-    for_files: dict[str, object] = {"columns": columns, "sheet": sheet}
-    for_named = {"target": target, "image": image, "mix": mix or None, **for_files}
-    for_tables = for_named | {"drop": options.drop, "categorical": options.categorical, "na": options.na}
-    for_tables |= {"text": options.text, "decimal": decimal, "dates": dates, "encoding": encoding}
-    for_tables |= {"domain": domain, "group": group, "time": time, "keep": keep}
+    return read_for(None, **locals())
+
+
+def read_for(
+    metric: str | None, source: object, *, x: object = None, y: object = None, **reading: Any
+) -> Data:
+    """Return what `read` does, but let a named metric settle a target that could be classes or amounts."""
+    # Each of these options is either the name of a column, or an array with a value for each row.
+    links = {name: reading.get(name) for name in ("domain", "group", "time")}
+    arrays = {name: reading.pop(name) for name, link in links.items() if not isinstance(link, str | None)}
     if source is None:
-        if x is None or y is None or domain is None:
+        if x is None or y is None or "domain" not in arrays:
             raise InputError(
                 "Give a file, a data frame or a benchmark's name, or else all of x, y and domain."
             )
-        _refuse(for_named, "arrays")
-        return link(from_arrays(x, y, domain, group, options, dialect, time))
-    if (
-        x is not None
-        or y is not None
-        or not isinstance(domain, str | None)
-        or not isinstance(group, str | None)
-        or not isinstance(time, str | None)
-    ):
+        source = Arrays(x, y, **arrays)
+    elif arrays or x is not None or y is not None:
         raise InputError(
             "With a file or data frame, name its columns. For arrays, use read(x=, y=, domain=)."
         )
-
-    def of_table(table: Table) -> Data:
-        look = partial(_scan_column, skip=skip_unreadable, progress=progress)
-        data = from_table(
-            table, options, target=target, domain=domain, group=group, image=image, time=time, look=look
-        )
-        return with_codebooks(link(data), with_coded_target(table, data.schema.target, task))
-
-    if name := code_in(source):
-        source = cast(Source, made(name, "data", lambda _: False))
-        if isinstance(source, Data):
-            _refuse(for_tables | {"task": task, "positive": positive}, "data that is already read")
-            return source
-    if isinstance(source, Mapping) and are_datasets(source):
-        _refuse(for_tables, "Datasets")
-        return replace(link(from_datasets(source, options)), name=name or "data")
-    if is_dataset(source):
-        raise InputError(
-            'Give a Dataset for each domain, by its name: {"photo": photos, "sketch": sketches}.'
-        )
-    if (frame := named_rows(source)) is not None:
-        _refuse(for_files, "a data frame")
-        return of_table(Table.of(frame, dialect))
-    paths = as_paths(source)
-    if not (target and paths[0].is_dir()) and (known := benchmark_name(paths)):
-        _refuse(for_tables | {"task": task, "positive": positive}, "a benchmark")
-        return benchmark(known, data_dir=data_dir, progress=progress)
-    if all(path.is_dir() and not holds_tables(path, target is not None) for path in paths):
-        _refuse(for_tables | {"task": None if task == "classification" else task}, "folders of images")
-        data = link(from_folders(paths, positive=positive, skip=skip_unreadable, progress=progress))
-    elif is_npz(paths):
-        _refuse(for_named | {"domain": domain, "time": time}, "an .npz file")
-        data = link(_from_npz(paths[0], group, options, dialect))
-    else:
-        data = of_table(Table.read(paths, dialect, progress))
-        pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
-    return replace(
-        data, name=listing((path.resolve().name if path.is_dir() else path.name for path in paths), 3)
-    )
+    opened = open_rows(source, ReadOptions.of(metric=metric, **reading))
+    data, code = opened.data(), _code_in(source)
+    return replace(data, name=code) if code and isinstance(opened, TorchDatasets) else data
 
 
-def read_for(metric: str | None, source: Source, **reading: Any) -> Data:
-    """Return what `read` does, but let a named metric settle a target that could be classes or amounts."""
-    try:
-        return read(source, **reading)
-    except TaskInDoubtError:
-        if metric not in METRICS:
-            raise
-        reading["task"] = METRICS[metric].task
-        return read(source, **reading)
+def open_rows(source: object, options: ReadOptions, schema: Schema | None = None) -> RowSource:
+    """Return the reader of a source, for training, predicting, evaluating, monitoring or adapting.
+
+    Args:
+        source: anything that `read` or a model's methods take.
+        options: how to read it. An option that does not suit its kind is refused.
+        schema: the schema of the model that will take the rows, if they are not for training.
+    """
+    if code := _code_in(source):
+        source = made(code, "data", lambda _: False)
+    for kind in KINDS:
+        if (opened := kind(source, options, schema)).matches():
+            opened.require_usable_options()
+            return opened
+    raise InputError(f"Cannot read a {type(source).__name__}. For arrays, use read(x=, y=, domain=).")
 
 
-def code_in(source: object) -> str:
-    """`mine.py:data`, if that is all that a source names."""
+def _code_in(source: object) -> str:
+    """Return a name such as `mine.py:data` if that is the whole source, or else an empty text."""
     only = source[0] if isinstance(source, list | tuple) and len(source) == 1 else source
     return str(only) if is_code(only) else ""
-
-
-def _from_npz(path: Path, group: str | None, options: Options, dialect: Dialect) -> Data:
-    """An array that is called `group` is the group, unless another is named."""
-    names = [name.lower() for name in ("x", "y", "domain", group) if name]
-    arrays = read_arrays(path, names)
-    x, y, domains = (arrays[name] for name in names[:3])
-    groups = arrays.get((group or "group").lower())
-    data = from_arrays(x, y, domains, groups, options, dialect)
-    data = replace(data, schema=replace(data.schema, group=group))
-    others = {name: array for name, array in arrays.items() if name not in names and array.shape == (len(x),)}
-    if not others or groups is not None:
-        return data
-    note = (
-        f"Not inputs: {listing(others)}. If one names the rows that belong together, such as a recording's "
-        "windows, give it as --group."
-    )
-    unused = Table.of(pd.DataFrame(others).iloc[data.row_numbers], dialect)
-    return replace(data, notes=(*data.notes, note), unused=unused)
-
-
-def _scan_column(table: Table, name: str, skip: bool, progress: bool) -> tuple[Images, Array, list[str]]:
-    files = locate(table.column(name), table.origins)
-    if not any(map(os.path.exists, files)):
-        raise InputError(
-            f"Column {name!r} names images, but none is there, such as {files[0]}. Give paths from "
-            "the table's folder, or --drop the column to learn from the others."
-        )
-    return scan(files, skip=skip, progress=progress)
-
-
-def _marks(na: Names | Mapping[str, object]) -> list[str]:
-    if isinstance(na, Mapping):
-        return [f"{column}={mark}" for column, marks in na.items() for mark in as_list(marks)]
-    return as_list(na)
-
-
-def as_list(names: object) -> list[str]:
-    if names is None:
-        return []
-    if isinstance(names, Mapping):
-        raise InputError(f"Expected a list, not {names!r}.")
-    return (
-        [str(name) for name in names]
-        if isinstance(names, Iterable) and not isinstance(names, str)
-        else [str(names)]
-    )
-
-
-def as_paths(source: object) -> list[Path]:
-    parts: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
-    if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
-        raise InputError(f"Cannot read a {type(source).__name__}. For arrays, use read(x=, y=, domain=).")
-    return [as_path(part) for part in parts]
-
-
-def is_npz(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and paths[0].suffix.lower() == ".npz"
-
-
-def benchmark_name(paths: Sequence[Path]) -> str | None:
-    """The benchmark that is meant, if any. A file or a folder of images with that name comes first."""
-    name = str(paths[0])
-    if len(paths) > 1 or paths[0].is_file() or (paths[0].is_dir() and holds_classes(paths[0])):
-        return None
-    if name in BENCHMARKS:
-        return name
-    if name == paths[0].stem and not paths[0].exists():
-        raise unknown("file or benchmark", name, BENCHMARKS)
-    return None
-
-
-def _refuse(options: dict[str, Any], kind: str) -> None:
-    if given := [f"--{name}" for name, value in options.items() if as_list(value)]:
-        raise InputError(f"{listing(given)} cannot be used with {kind}.")

@@ -1,4 +1,4 @@
-"""The 80/20 split of each domain."""
+"""The split of each domain's rows into four fifths for training and one fifth for validation."""
 
 import numpy as np
 
@@ -12,27 +12,30 @@ COMMON_COUNT, COMMON_SHARE = 10, 0.02
 
 
 def split(data: Data, rows: Array, seed: int, part: int = 0) -> tuple[Array, Array]:
-    """Divide rows into a major and a minor part, stratified by domain and target.
+    """Return the major and the minor part of some rows, stratified by domain and target.
 
-    Duplicates and the rows of a group stay together, across domains too. No other row has any influence.
-    As `part` goes from 0 to 4, each fifth is the minor part in turn.
+    Duplicates and the rows of a group stay together, across domains too. No row outside of `rows` has any
+    influence. As `part` goes from 0 to 4, each fifth is the minor part in turn.
     """
     unit = _units(data, rows)
     first = np.unique(unit, return_index=True)[1]
     domain, y = data.domain[rows[first]], data.y[rows[first]]
-    is_minor = np.zeros(len(first), dtype=bool)
+    strata, is_minor = data.target.strata(y), np.zeros(len(first), dtype=bool)
     for index in np.unique(domain):
         members = np.flatnonzero(domain == index)
         rng = generator(seed, "split", data.domains[index])
-        picked = _every_fifth(y[members], bool(data.target.classes), rng)
+        picked = _every_fifth(y[members], strata[members], rng)
         if part:
-            picked = _other_fifths(y[members], bool(data.target.classes), rng, picked) == part
+            picked = _other_fifths(y[members], strata[members], rng, picked) == part
         is_minor[members] = picked
     return rows[~is_minor[unit]], rows[is_minor[unit]]
 
 
 def split_in_time(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
-    """The latest fifth is the minor part, unless that would divide a group or leave nothing before it."""
+    """Return the earlier rows and the latest fifth.
+
+    Where that would divide a group or leave no earlier row, the result is that of `split`.
+    """
     assert data.time
     times = data.time.values[rows]
     if not (data.has_pairs or np.isnan(times).all()):
@@ -43,18 +46,18 @@ def split_in_time(data: Data, rows: Array, seed: int) -> tuple[Array, Array]:
 
 
 def _units(data: Data, rows: Array) -> Array:
-    """Number the sets of rows that must stay together, in the order of their first rows."""
+    """Return a number for each row, which is equal for the rows that must stay together."""
     _, kind, count = np.unique(data.row_hashes[rows], return_inverse=True, return_counts=True)
     is_common = count[kind] > max(COMMON_COUNT, COMMON_SHARE * len(rows))
     return joined(np.where(is_common, -1 - np.arange(len(rows)), kind), data.subject[rows])
 
 
-def _every_fifth(y: Array, are_classes: bool, rng: np.random.Generator) -> Array:
-    """Sort by target and pick one of each five in a row, never the first, nor the first of a class."""
+def _every_fifth(y: Array, strata: Array, rng: np.random.Generator) -> Array:
+    """Return a mask that picks one of every five rows in the order of `y`, but never a stratum's first."""
     order = np.lexsort((rng.random(len(y)), y))
     blocks = np.arange(0, len(y), ONE_IN)
     picks = blocks + rng.integers(ONE_IN, size=len(blocks))
-    must_train = np.unique(y[order], return_index=True)[1] if are_classes else np.array([0])
+    must_train = np.unique(strata[order], return_index=True)[1]
     picks = picks + np.isin(picks, must_train)
     eligible = np.setdiff1d(np.arange(len(y)), must_train)
     picks = np.intersect1d(picks, eligible)
@@ -63,9 +66,9 @@ def _every_fifth(y: Array, are_classes: bool, rng: np.random.Generator) -> Array
     return np.isin(np.arange(len(y)), order[picks])
 
 
-def _other_fifths(y: Array, are_classes: bool, rng: np.random.Generator, first: Array) -> Array:
-    """Deal the rows outside the first fifth into parts 1 to 4. The only row of a class stays in training."""
-    is_alone = np.bincount(y)[y] == 1 if are_classes else np.full(len(y), len(y) == 1)
+def _other_fifths(y: Array, strata: Array, rng: np.random.Generator, first: Array) -> Array:
+    """Deal the rows outside the `first` fifth into the parts 1 to 4. A stratum's only row is in no part."""
+    is_alone = np.bincount(strata)[strata] == 1
     order = np.lexsort((rng.random(len(y)), y))
     dealt = order[~(first | is_alone)[order]]
     parts = np.zeros(len(y), dtype=int)

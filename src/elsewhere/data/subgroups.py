@@ -1,4 +1,4 @@
-"""The subgroups that `--by` scores apart."""
+"""The subgroups that the option `by` scores apart."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ MISSING, OTHERS = "(missing)", "(others)"
 
 
 def in_data(data: Data, by: Sequence[str]) -> list[pd.Series]:
-    """Each row's subgroup by each of these columns, which are inputs or were left out."""
+    """Return each row's subgroup by each of the named columns, which may be inputs or have been left out."""
     inputs, unused = data.schema.columns_of(*SCALARS), data.unused
     names = [*inputs, *(unused.names if unused else ())]
     if not names:
@@ -36,17 +36,18 @@ def in_data(data: Data, by: Sequence[str]) -> list[pd.Series]:
 
 
 def in_table(table: Table, by: Sequence[str], schema: Schema) -> list[pd.Series]:
+    """Return each row's subgroup by each of the named columns of a table of new rows."""
     return [_read(table, name, schema) for name in _found(by, table.names)]
 
 
 def refuse(by: Sequence[str]) -> None:
-    """For data that is no table."""
+    """Refuse to form subgroups, if any are asked for, of rows that are no table."""
     if by:
         raise InputError("Subgroups need a table's column, and this data has none.")
 
 
 def with_small_ones_joined(subgroups: pd.Series, person: Array | None) -> pd.Series:
-    """Return each row's subgroup, with `OTHERS` for those of so few people that a name would point to one."""
+    """Return each row's subgroup, with `OTHERS` for the subgroups whose name would point to a person."""
     names = subgroups.cat.categories
     people = count_people(subgroups.cat.codes.to_numpy(int), person, len(names))
     common = subgroups.cat.set_categories(list(dict.fromkeys([*names[people >= FEWEST_PEOPLE], OTHERS])))

@@ -1,95 +1,133 @@
-"""Whether a target's whole numbers are amounts or the codes of classes.
+"""A table's target column, and the task that its cells show when the user names none.
 
-No count of distinct values can tell, and a few rows change it. So this goes by the shape of the histogram.
-Neighbouring amounts are about as frequent as each other, so their histogram rises and falls smoothly. That of
-classes is level, or jagged. Between the two lie shapes that could be either, and there reading stops to ask.
-So a few rows more or less lead to a question, and seldom to another task.
-
-A table's target column: whether it holds classes or amounts, and its cells as those.
-
-A target whose cells list several labels, as `anger;fear` does. No model here predicts such a set.
+Words are classes, and fractions are amounts. Whole numbers could be either, and no count of distinct values
+can tell, so they are judged by the shape of their histogram. Neighbouring amounts are about as frequent as
+each other, so their histogram rises and falls smoothly. That of classes is level, or jagged. Between the two
+lie shapes that could be either, and there reading stops to ask. A few rows more or less may therefore lead
+to a question, but seldom to another task.
 """
 
 import re
-import shlex
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing, unknown
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.spelling import option, spelled
 from elsewhere.core.types import Array
+from elsewhere.data.column_names import OF_A_CLASS, SMALL_AMOUNTS
+from elsewhere.data.labels import refuse_several_labels
 from elsewhere.data.tables import cells, kinds
 from elsewhere.data.tables.codebooks import STRAY_SHARE, Codebook, is_numeral
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.parsing import POINT
 from elsewhere.data.tables.reader import Reader
-from elsewhere.targets import CLASSIFICATION, REGRESSION, TASKS, Target
-
-# Each separator, with how many different lists show it to be one. Ordinary names hold the later ones too.
-SEPARATORS = {";": 1, "|": 1, ",": 2, "/": 3, "+": 3, "&": 3, " ": 3}
-WRAPPING = re.compile(r"""[\[\](){}'"]""")
-
-
-def refuse_several_labels(
-    classes: Collection[str], target: object, unless_among: Collection[str] = ()
-) -> None:
-    """Raise an error if the classes are combinations of labels, unless the user has named a combination."""
-    for separator, fewest in SEPARATORS.items():
-        lists = _lists_among(classes, separator, by_places=fewest < 3)
-        if len(lists) >= fewest and not any(name in unless_among for name in lists):
-            way_out = (
-                "Or list every combination that counts as yes in --positive."
-                if unless_among
-                else "Or add --task classification, or task= in Python, to make each combination a class."
-            )
-            raise InputError(
-                f"The target {target!r} has several labels in one cell, such as {lists[0]!r}, and a model "
-                f"predicts one. Make a column of yes and no for each label, and train on each. {way_out}"
-            )
-
-
-def _lists_among(classes: Collection[str], separator: str, by_places: bool) -> list[str]:
-    """Return the classes whose every piece is a label in its own right.
-
-    That is a piece which is a class by itself. With `by_places` it may also be one that comes first in one
-    class and later in another, unlike those of `asthma, mild` and `asthma, severe`.
-
-    >>> _lists_among(["a;b", "b;c", "a", "c"], ";", True), _lists_among(["asthma, mild", "asthma"], ",", True)
-    (['a;b', 'b;c'], [])
-    """
-    pieces = {
-        name: [piece.strip() for piece in WRAPPING.sub("", name).casefold().split(separator) if piece.strip()]
-        for name in classes
-    }
-    if any(len(set(each)) < len(each) for each in pieces.values()):  # pairs, such as the genotype A/A
-        return []
-    comes_first = defaultdict(set)
-    for each in pieces.values():
-        for place, piece in enumerate(each):
-            comes_first[piece].add(place == 0)
-    labels = {each[0] for each in pieces.values() if len(each) == 1}
-    labels |= {piece for piece, seen in comes_first.items() if by_places and len(seen) == 2}
-    return [name for name, each in pieces.items() if len(each) > 1 and labels.issuperset(each)]
-
+from elsewhere.targets import CLASSIFICATION, REGRESSION, Classification, Regression, Target
 
 FEW, SOME, MANY, MOST = 5, 10, 20, 100  # distinct values
 RARE_ROWS, RARE_SHARE = 5, 0.02
-MAYBE_SMOOTH, SMOOTH = 6, 12
-CLASS_WORDS = re.compile(
-    "activity|category|class|code|digit|gesture|id|intent|label|letter|species|topic|type"
-)
+MAYBE_SMOOTH, SMOOTH = 6, 12  # values of Histogram.smoothness
 LARGEST_WHOLE = 2**53  # beyond it, every float is whole
-AMOUNT_WORDS = re.compile(
-    "age|amount|count|days|duration|hours|minutes|months|score|total|visits|weeks|years"
-)
+MOST_NUMBERED_CATEGORIES = 20
+# Among numbers, "-" is a missing number, and no class.
+NO_NUMBER = sorted(cells.MISSING_NUMBER - cells.MISSING)
 
 
-class TaskInDoubtError(InputError):
-    """Raised for a target whose whole numbers could be amounts or the codes of classes."""
+@dataclass(frozen=True)
+class TargetColumn:
+    """Holds the cells of a target for training, and the kind of outcome that they are.
+
+    Attributes:
+        cells: labels as they were written, for classes, and floats for any other kind.
+        is_numeric: whether the cells look like numbers, even if they are taken for classes.
+    """
+
+    cells: pd.Series
+    kind: type[Target]
+    is_numeric: bool
+
+    @classmethod
+    def read(cls, reader: Reader, name: str, task: str | None, metric: str | None = None) -> Self:
+        """Read the target. A cell that is at fault is missing, until the reader is told to finish.
+
+        Args:
+            task: the name of a kind of outcome, or None to infer it.
+            metric: a metric whose task is taken where whole numbers leave that in doubt.
+        """
+        kind, column = None if task is None else Target.kind_named(task), reader.column(name)
+        is_numeric, codebook = _is_numeric(column), reader.table.codebooks.get(name, Codebook())
+        if kind is None and (codebook.are_names or not is_numeric or _are_names(column)):
+            _require_one_label_each(cells.names(reader.labels(name), column.marks), codebook)
+            kind = Classification
+        if kind is Classification:
+            return cls(reader.labels(name), kind, is_numeric)
+        values = _numbers(reader, name)
+        if kind is None and _is_labelled_scale(values, codebook):
+            kind = Regression
+        try:
+            kind = kind or Target.kind_named(
+                task_of(values.dropna().to_numpy(), name, Target.task_scored_by(metric))
+            )
+        except InputError:
+            reader.finish([name])  # a cell that is no number is the first thing to mend
+            raise
+        if kind is Classification:
+            values = values.astype("Int64") if _is_dressed(column) else reader.labels(name)
+        return cls(values, kind, is_numeric)
+
+    @property
+    def is_classes(self) -> bool:
+        """Return whether the cells are labels, and not floats."""
+        return self.kind is Classification
+
+    def present(self, marks: list[str]) -> Array:
+        """Return which rows have a target, given the marks for a missing cell."""
+        return (cells.names(self.cells, marks) if self.is_classes else self.cells).notna().to_numpy()
+
+
+def read_as_trained(reader: Reader, name: str, target: Target) -> pd.Series:
+    """Return the targets of new rows, as labels or as floats, whichever a model's `target` was read from."""
+    column, are_numbered = reader.column(name), all(type(label) is int for label in target.classes)
+    if isinstance(target, Classification) and not (
+        are_numbered and _is_numeric(column) and _is_dressed(column)
+    ):
+        return reader.labels(name)
+    values = _numbers(reader, name)
+    reader.finish()
+    return values
+
+
+def task_of(numbers: Array, name: str, if_in_doubt: str | None = None) -> str:
+    """Return the task of a target of numbers, none of them missing.
+
+    A target that could be amounts or classes is refused, unless `if_in_doubt` names a task.
+
+    >>> task_of(np.repeat([1, 2, 3], [50, 30, 20]), "outcome")
+    'classification'
+    >>> task_of(np.repeat(range(7), [110, 110, 55, 18, 5, 1, 1]), "outcome")
+    'regression'
+    """
+    if len(distinct := np.unique(numbers)) <= 2:
+        return CLASSIFICATION
+    last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"a {name}")[-1].lower()
+    if np.abs(distinct).max() > LARGEST_WHOLE or (distinct % 1).any() or last_word in SMALL_AMOUNTS:
+        return REGRESSION
+    histogram = Histogram.of(numbers)
+    task, could_be_codes = _by_shape(histogram), histogram.is_complete and not histogram.hardly_recurs
+    if OF_A_CLASS.fullmatch(last_word):
+        if task is None or (task == REGRESSION and could_be_codes and histogram.smoothness < MAYBE_SMOOTH):
+            task = CLASSIFICATION
+        elif task == REGRESSION and len(distinct) <= MANY:
+            task = None
+    if (task := task or if_in_doubt) is None:
+        raise InputError(
+            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
+            f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
+            f"Add {option('task', REGRESSION)} or {option('task', CLASSIFICATION)}."
+        )
+    return task
 
 
 class Histogram(NamedTuple):
@@ -149,35 +187,6 @@ class Histogram(NamedTuple):
         return float((level - smooth) / 2 / max(smooth / (len(roots) - 3), 1))
 
 
-def task_of(numbers: Array, name: str) -> str:
-    """Return the task of a target of numbers, none of them missing. Raise an error if it could be either.
-
-    >>> task_of(np.repeat([1, 2, 3], [50, 30, 20]), "outcome")
-    'classification'
-    >>> task_of(np.repeat(range(7), [110, 110, 55, 18, 5, 1, 1]), "outcome")
-    'regression'
-    """
-    if len(distinct := np.unique(numbers)) <= 2:
-        return CLASSIFICATION
-    last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"a {name}")[-1].lower()
-    if np.abs(distinct).max() > LARGEST_WHOLE or (distinct % 1).any() or AMOUNT_WORDS.fullmatch(last_word):
-        return REGRESSION
-    histogram = Histogram.of(numbers)
-    task, could_be_codes = _by_shape(histogram), histogram.is_complete and not histogram.hardly_recurs
-    if CLASS_WORDS.fullmatch(last_word):
-        if task is None or (task == REGRESSION and could_be_codes and histogram.smoothness < MAYBE_SMOOTH):
-            task = CLASSIFICATION
-        elif task == REGRESSION and len(distinct) <= MANY:
-            task = None
-    if task is None:
-        raise TaskInDoubtError(
-            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
-            f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
-            "Add --task regression or --task classification, or task= in Python."
-        )
-    return task
-
-
 def _by_shape(histogram: Histogram) -> str | None:
     """Return the task that a histogram of three or more values shows, or None if it could be either."""
     counts, size = histogram.counts, len(histogram.counts)
@@ -210,68 +219,6 @@ def _could_be_amounts(histogram: Histogram) -> bool:
         return True
     falls = histogram.only_falls and (np.diff(counts[1:]) <= 0).all() and 2 * counts[-2] < counts.max()
     return bool(falls and counts[-1] < RARE_SHARE * counts.sum() and (size > 3 or counts[-1] < RARE_ROWS))
-
-
-MOST_NUMBERED_CATEGORIES = 20
-# Among numbers, "-" is a missing one, and no class.
-NO_NUMBER = sorted(cells.MISSING_NUMBER - cells.MISSING)
-
-
-@dataclass(frozen=True)
-class TargetColumn:
-    """Holds a target's cells as classes or as amounts. `whole_numbers.task_of` decides for numbers.
-
-    Attributes:
-        cells: labels as they were written, or floats.
-        is_numeric: whether they look like numbers, even if they are taken for classes.
-    """
-
-    cells: pd.Series
-    is_classes: bool
-    is_numeric: bool
-
-    @classmethod
-    def read(cls, reader: Reader, name: str, task: str | None) -> Self:
-        """Read the target. A cell that is at fault is missing, until the reader is told to finish."""
-        if task is not None and task not in TASKS:
-            raise unknown("task", task, TASKS)
-        column = reader.column(name)
-        is_numeric = _is_numeric(column)
-        codebook = reader.table.codebooks.get(name, Codebook())
-        is_named = codebook.are_names or not is_numeric or _are_names(column)
-        if task == CLASSIFICATION or (task is None and is_named):
-            labels = reader.labels(name)
-            if task is None:
-                _require_one_label_each(cells.names(labels, column.marks), codebook)
-            return cls(labels, True, is_numeric)
-        values = _numbers(reader, name)
-        if task is None and _is_labelled_scale(values, codebook):
-            task = REGRESSION
-        try:
-            task = task or task_of(values.dropna().to_numpy(), name)
-        except InputError:
-            reader.finish([name])  # a cell that is no number is the first thing to mend
-            raise
-        if task == REGRESSION:
-            return cls(values, False, is_numeric)
-        return cls(values.astype("Int64") if _is_dressed(column) else reader.labels(name), True, is_numeric)
-
-    def present(self, marks: list[str]) -> Array:
-        """Which rows have one."""
-        return (cells.names(self.cells, marks) if self.is_classes else self.cells).notna().to_numpy()
-
-    def take(self, kept: Array) -> Self:
-        return replace(self, cells=self.cells[kept])
-
-
-def read_as_trained(reader: Reader, name: str, task: Target) -> pd.Series:
-    """The target of new rows, for a model of this task."""
-    column, are_numbered = reader.column(name), all(type(label) is int for label in task.classes)
-    if task.classes and not (are_numbered and _is_numeric(column) and _is_dressed(column)):
-        return reader.labels(name)
-    values = _numbers(reader, name)
-    reader.finish()
-    return values
 
 
 def _numbers(reader: Reader, name: str) -> pd.Series:
@@ -321,15 +268,16 @@ def _require_one_label_each(keys: pd.Series, codebook: Codebook) -> None:
     shares, known = keys.value_counts(normalize=True), set(codebook.labels.values())
     strays = [code for code in shares.index[shares <= STRAY_SHARE] if is_numeral(code) and code not in known]
     if strays:
-        marks = " ".join(f"--na {shlex.quote(f'{keys.name}={code}')}" for code in strays)
+        marks = [f"{keys.name}={code}" for code in strays]
+        na = spelled(option("na", marks), " ".join(option("na", mark) for mark in marks))
         raise InputError(
             f"The target {keys.name!r} has labelled codes, and a few rows with no label: {listing(strays)}. "
-            f"Add {marks} if those are missing, or --task classification if they are classes."
+            f"Add {na} if those are missing, or {option('task', CLASSIFICATION)} if they are classes."
         )
 
 
 def _is_dressed(column: Column) -> bool:
-    """Whether whole numbers are written like `1,0` or `$1`, which must be the same class as `1`."""
+    """Return whether whole numbers are written like `1,0` or `$1`, which must be the same class as `1`."""
     if column.plain is not None:
         return column.plain.mark != POINT and not (np.nan_to_num(column.plain.values) % 1).any()
     exact = [amount for amount in column.amounts if amount and not amount.at_limit]

@@ -1,124 +1,136 @@
-"""New rows with their targets and domains, for `evaluate` and `adapt`.
-
-A model's scores on labelled rows, with intervals.
-"""
+"""Labelled rows for `evaluate` and `adapt`, and a model's scores on them with their intervals."""
 
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.errors import InputError
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array, Json
 from elsewhere.data import subgroups
-from elsewhere.data.dataset import Data, subjects_of
+from elsewhere.data.dataset import subjects_of
 from elsewhere.data.identifiers import subjects_named
-from elsewhere.data.labels import encode_domains, filled_from_groups
+from elsewhere.data.images.folders import plain
+from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets, filled_from_groups
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.row_source import RawRows
 from elsewhere.data.schema import Schema
-from elsewhere.data.subgroups import with_small_ones_joined
 from elsewhere.data.tables import cells
-from elsewhere.data.tables.cells import casefold_key, key
 from elsewhere.data.tables.dialect import find_column, name_key
 from elsewhere.data.tables.stray_rows import without_strays
 from elsewhere.data.tables.table import Table
 from elsewhere.data.target_column import read_as_trained
 from elsewhere.targets import Target
-from elsewhere.targets.metrics import Groups, Metric, metric_for, telling_metric
+from elsewhere.targets.metrics import Groups, Metric
 from elsewhere.targets.uncertainty import Scored
 
 
 class Labelled(NamedTuple):
-    """Rows to score, with their targets, and the `domains` to score them by.
+    """Holds new rows with their targets as they were written, and the `domains` to score them by.
 
     Attributes:
-        origins: each row's domain as training would have named it, if that is not in `domains`.
-        subjects: a number for each row, equal for those of one group.
-        subgroups: for each column to score apart, each row's subgroup.
-        are_files: no column gave the `domains`, and each file or folder stands for one.
+        origins: each row's domain as training would have named it. It shows what the model was trained on.
+        subjects: a number for each row, which is equal for the rows of a group.
+        subgroups: each row's subgroup, for each column that is scored apart.
+        are_files: whether each file or folder stands for a domain, since the rows name none.
     """
 
-    rows: object
+    rows: RawRows
     targets: pd.Series
     domains: pd.Series
-    origins: pd.Series | None = None
-    subjects: Array | None = None
-    subgroups: Sequence[pd.Series] = ()
-    are_files: bool = False
+    origins: pd.Series
+    subjects: Array | None
+    subgroups: Sequence[pd.Series]
+    are_files: bool
+
+    @classmethod
+    def of(
+        cls,
+        rows: RawRows,
+        schema: Schema,
+        target: Target,
+        trained: Sequence[str],
+        options: ReadOptions,
+        by: Sequence[str],
+    ) -> Self:
+        """Return the rows with their targets and domains set apart.
+
+        Args:
+            rows: what `RowSource.labelled` gave.
+            schema, target: the model's.
+            trained: the names of the domains that it was trained on.
+            options: they may name a table's columns of targets and domains, in place of training's.
+            by: the columns whose subgroups are scored apart.
+        """
+        if (targets := rows.y) is not None and (domains := rows.domains) is not None:
+            if rows.data is not None:
+                return cls(
+                    rows,
+                    targets,
+                    domains,
+                    domains,
+                    rows.data.subject,
+                    subgroups.in_data(rows.data, by),
+                    False,
+                )
+            subgroups.refuse(by)
+            if rows.images is not None:  # a class's folder may differ from training's in case and spacing
+                known = {plain(str(label)): label for label in target.classes}
+                targets = targets.map(lambda name: known.get(plain(name), name))
+            return cls(rows, targets, domains, domains, rows.subjects, (), rows.are_files)
+        if rows.table is None:
+            raise InputError("These arrays have no targets. Pass read(x=, y=, domain=), or an .npz file.")
+
+        name = find_column(options.target or schema.target, rows.table.names)
+        own_domain = schema.domain_among(rows.table.names)
+        table, strays = without_strays(rows.table, name, own_domain)
+        for note in strays:
+            warnings.warn(note, stacklevel=2)
+        reader = schema.reader(table, {schema.target: name})
+        targets = reader.labels(name) if schema.positives else read_as_trained(reader, name, target)
+        origins, subjects = reader.labels(own_domain) if own_domain else table.files, None
+        if schema.group and name_key(schema.group) in map(name_key, table.names):
+            groups = reader.labels(find_column(schema.group, table.names))
+            origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(subjects_named(groups))
+        domains = reader.labels(find_column(options.domain, table.names)) if options.domain else origins
+        if own_domain is None:
+            origins = _by_file(table, trained) if schema.domain is None else origins
+            origins = origins.where(origins.isin(trained), domains.astype(object))
+        apart, are_files = subgroups.in_table(table, by, schema), not (own_domain or options.domain)
+        return cls(replace(rows, table=table), targets, domains, origins, subjects, apart, are_files)
+
+    def encoded(self, schema: Schema, target: Target) -> tuple[Array, Array]:
+        """Return each row's `y` for a model's target, and which rows have one."""
+        targets, marks, data = self.targets, schema.marks_of(schema.target), self.rows.data
+        if schema.positives and not (data is not None and data.schema.positives):
+            targets = as_yes_or_no(targets, marks, schema.positives)
+        y, has_target = encode_targets(targets, marks, target)
+        if not has_target.any():
+            raise InputError(f"No row has a value for the target {targets.name!r}.")
+        return y, has_target
+
+    def weight_of(self, kept: Array) -> Array | None:
+        """Return the weights of the `kept` rows, or None if all rows count once."""
+        return None if self.rows.weight is None else self.rows.weight[kept]
 
     def sites(self, kept: Array) -> list[str]:
         """Return the domains or the files that the `kept` rows are from."""
         return list(cells.names(self.domains[kept]).dropna().unique())
 
-    @classmethod
-    def of_data(cls, data: Data, by: Sequence[str]) -> Self:
-        y = np.array(data.target.classes, dtype=object)[data.y] if data.target.classes else data.y
-        targets = pd.Series(y, data.row_numbers, name=data.schema.target)
-        domains = pd.Series(np.array(data.domains)[data.domain])
-        return cls(data, targets, domains, None, data.subject, subgroups.in_data(data, by))
 
-    @classmethod
-    def of_table(
-        cls,
-        table: Table,
-        schema: Schema,
-        task: Target,
-        trained: Sequence[str],
-        target: str | None,
-        domain: str | None,
-        by: Sequence[str],
-    ) -> Self:
-        """With no column of domains, each file is one. `trained` names the domains of training."""
-        target, own = find_column(target or schema.target, table.names), schema.domain_among(table.names)
-        table, strays = without_strays(table, target, own)
-        for note in strays:
-            warnings.warn(note, stacklevel=2)
-        reader = schema.reader(table, {schema.target: target})
-        targets = reader.labels(target) if schema.positives else read_as_trained(reader, target, task)
-        origins = reader.labels(own) if own else table.files
-        subjects = None
-        if schema.group and name_key(schema.group) in map(name_key, table.names):
-            groups = reader.labels(find_column(schema.group, table.names))
-            origins, subjects = filled_from_groups(origins, groups)[0], subjects_of(subjects_named(groups))
-        domains = reader.labels(find_column(domain, table.names)) if domain else origins
-        if own is None:
-            origins = _by_file(table, trained) if schema.domain is None else origins
-            origins = origins.where(origins.isin(trained), domains.astype(object))
-        return cls(
-            table,
-            targets,
-            domains,
-            origins,
-            subjects,
-            subgroups.in_table(table, by, schema),
-            not (own or domain),
-        )
-
-
-def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:
-    """Training named each domain by some words of its file's name: `red` for `wine-red.csv`."""
-
-    def domain_of(path: Path | None) -> str | None:
-        found = (
-            name
-            for name in trained
-            if path and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.stem)
-        )
-        return next(found, None)
-
-    by_path = {path: domain_of(path) for path in set(table.origins)}
-    return pd.Series([by_path[path] for path in table.origins], table.index, object).fillna(table.files)
-
-
-def usual_metric(about: Json, task: Target, given: Labelled, y: Array, kept: Array) -> Metric:
-    """Return the metric of training, unless it is an accuracy that a constant would match on these rows."""
-    if about["metric"] != "accuracy" or about.get("metric_is_named", False):
-        return metric_for(task, about["metric"])
+def usual_metric(about: Json, target: Target, given: Labelled, y: Array, kept: Array) -> Metric:
+    """Return the metric of training, unless it is a mere default that does not suit these rows."""
+    metric = target.metric(about["metric"])
+    if metric.name != target.metric().name or about.get("metric_is_named", False):
+        return metric
     codes, names = encode_domains(given.domains[kept])
-    return telling_metric(Groups(codes, len(names)).counts(y[kept], len(task.classes)))
+    return target.default_metric(y[kept], Groups(codes, len(names), given.weight_of(kept)))
 
 
 def scores_of(
@@ -126,37 +138,49 @@ def scores_of(
     y: Array,
     kept: Array,
     predictions: Array,
-    task: Target,
+    target: Target,
     metric: Metric,
     trained: Sequence[str],
 ) -> pd.DataFrame:
     """Return a line for each domain, or for each subgroup that it has, from the `kept` rows."""
     codes, names = encode_domains(given.domains[kept])
-    spelled = {casefold_key(name): name for name in trained}
-    came_from, distinct = pd.factorize((given.domains if given.origins is None else given.origins)[kept])
-    seen = [spelled.get(casefold_key(key(name))) for name in distinct]
+    spelled = {cells.casefold_key(name): name for name in trained}
+    came_from, distinct = pd.factorize(given.origins[kept])
+    seen = [spelled.get(cells.casefold_key(cells.key(name))) for name in distinct]
     is_seen = np.array([*map(bool, seen), False])[came_from]
     subjects = (np.arange(len(y)) if given.subjects is None else given.subjects)[kept]
 
-    def table(cells: Array, index: pd.Index, fewest: int = 1) -> pd.DataFrame:
-        """Return a line for each cell that has people enough."""
-        groups = Groups(cells, len(index))
-        found = Scored(y[kept], predictions[kept], task, groups, subjects).estimates(metric)
+    def lines(line_of: Array, index: pd.Index, fewest_people: int = 1) -> pd.DataFrame:
+        """Return the lines of the index that have people enough. `line_of` gives each row's line."""
+        groups = Groups(line_of, len(index), given.weight_of(kept))
+        found = Scored(y[kept], predictions[kept], target, groups, subjects).estimates(metric)
         low, high = found.intervals().T
-        columns = {metric.name: found.scores, "rows": groups.sums(), "trained_on": groups.sums(is_seen) > 0}
-        is_shown = count_people(cells, subjects, len(index)) >= fewest
+        columns = {metric.name: found.scores, "rows": groups.n_rows, "trained_on": groups.sums(is_seen) > 0}
+        is_shown = count_people(line_of, subjects, len(index)) >= fewest_people
         return pd.DataFrame(columns | {"low": low, "high": high}, index)[is_shown]
 
     def in_subgroups(column: pd.Series) -> pd.DataFrame:
-        """Return the lines of a column's subgroups, but for those that would describe a person."""
-        column = with_small_ones_joined(column[kept], subjects)
+        """Return the lines of a column's subgroups, except any line that would describe a person."""
+        column = subgroups.with_small_ones_joined(column[kept], subjects)
         levels = column.cat.categories
         index = pd.MultiIndex.from_product([names, [column.name], levels], names=["domain", "by", "subgroup"])
-        return table(codes * len(levels) + column.cat.codes.to_numpy(int), index, FEWEST_PEOPLE)
+        return lines(codes * len(levels) + column.cat.codes.to_numpy(int), index, FEWEST_PEOPLE)
 
     if given.subgroups:
         scores = pd.concat(map(in_subgroups, given.subgroups))
     else:
-        scores = table(codes, pd.Index(names, name="domain"))
+        scores = lines(codes, pd.Index(names, name="domain"))
     scores.attrs["trained_on"] = [name for name in trained if name in seen]
     return scores
+
+
+def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:
+    """Return each row's domain as training named it by its file: `red` for `wine-red.csv`."""
+
+    def domain_of(path: Path | None) -> str | None:
+        stem = path.stem if path else ""
+        found = (name for name in trained if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", stem))
+        return next(found, None)
+
+    by_path = {path: domain_of(path) for path in set(table.origins)}
+    return pd.Series([by_path[path] for path in table.origins], table.index, object).fillna(table.files)

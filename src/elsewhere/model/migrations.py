@@ -1,10 +1,7 @@
-"""Reads a model of format 1, by rewriting its description as format 2's.
+"""The steps that rewrite the description of an older model as that of the next format.
 
-This is frozen: it names every key of format 1 itself, and takes none from the classes of today.
-
-Reads a model of format 2, by rewriting its description as format 3's.
-
-This is frozen. Each key that format 3 adds gets the value under which the model predicts as it always did.
+These functions are frozen. Each names every key itself, and takes none from the classes of today. A key that
+a format adds gets the value under which the model predicts as it always did.
 """
 
 from importlib import import_module
@@ -16,7 +13,7 @@ WEIGHTS, TREES, BACKBONE = "weights.safetensors", "trees.txt", "backbone.safeten
 
 
 def from_format_1(stored: Json, attachments: Attachments) -> Json:
-    """The description in format 2. An ensemble's one file is split into further attachments."""
+    """Return the description in format 2. An ensemble's one file is split into further attachments."""
     schema, preprocessor = _schema(stored["schema"]), stored["preprocessor"]
     return {
         "about": stored["about"],
@@ -33,6 +30,17 @@ def from_format_1(stored: Json, attachments: Attachments) -> Json:
             {"form": "encoded", "predictor": each} for each in _predictors(stored["predictor"], attachments)
         ],
         "stages": [{"kind": "ensemble", "weights": []}],
+    }
+
+
+def from_format_2(stored: Json) -> Json:
+    """Return the description in format 3."""
+    return stored | {
+        "schema": stored["schema"] | {"codebooks": None},
+        "featurizers": [_featurizer(each) for each in stored["featurizers"]],
+        "target": stored["target"] | {"positive_is_a_guess": False},
+        "members": [each | {"predictor": _predictor(each["predictor"])} for each in stored["members"]],
+        "stages": [_stage(each) for each in stored["stages"]],
     }
 
 
@@ -75,6 +83,7 @@ def _column(stored: Json) -> Json:
 
 
 def _predictors(stored: Json, attachments: Attachments) -> list[Json]:
+    """Return the description of each member, which format 1 kept together as one predictor."""
     if stored["kind"] == "linear":
         return [{"kind": "linear", "weights": WEIGHTS}]
     if stored["kind"] == "trees":
@@ -95,17 +104,6 @@ def _network(architecture: Json, weights: str) -> Json:
     is_of_a_table = architecture["encoder"] in ("linear", "mlp") and len(architecture["shape"]) == 1
     kind = "table-network" if is_of_a_table else "network"
     return {"kind": kind, "architecture": architecture, "weights": weights}
-
-
-def from_format_2(stored: Json) -> Json:
-    """Return the description in format 3."""
-    return stored | {
-        "schema": stored["schema"] | {"codebooks": None},
-        "featurizers": [_featurizer(each) for each in stored["featurizers"]],
-        "target": stored["target"] | {"positive_is_a_guess": False},
-        "members": [each | {"predictor": _predictor(each["predictor"])} for each in stored["members"]],
-        "stages": [_stage(each) for each in stored["stages"]],
-    }
 
 
 def _featurizer(stored: Json) -> Json:

@@ -1,12 +1,17 @@
-"""A model that predicts from raw rows."""
+"""`Model`, which predicts, evaluates, monitors and adapts from raw rows, and `load`, which opens a saved one.
 
-import os
+Every method opens its rows with `open_rows`, types them with the model's `Intake`, and hands the columns to
+the `Pipeline`. The commands of the same names only call these methods.
+"""
+
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,27 +20,27 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import printable
+from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import AnyPath, Array, Json
-from elsewhere.data import subgroups
-from elsewhere.data.dataset import Data
-from elsewhere.data.labels import as_yes_or_no, encode_targets
+from elsewhere.data.read_options import FILE_OPTIONS, ReadOptions, as_list
+from elsewhere.data.row_source import RawRows, RowSource
+from elsewhere.data.rows import Columns
 from elsewhere.data.schema import Schema
-from elsewhere.data.tables.table import Table
+from elsewhere.data.sources import open_rows
+from elsewhere.data.tables.dialect import find_column
 from elsewhere.features.encoder_choice import own_network
 from elsewhere.model.adapting import adapt, require_own_domain, require_own_site, without_adaptation
 from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
-from elsewhere.model.intake import Intake, NewRows, TableIntake, intake_for, labelled_images
-from elsewhere.model.monitoring.doubts import doubts
-from elsewhere.model.monitoring.monitor import Monitor, sites_told_by
+from elsewhere.model.intake import Intake, TableIntake, intake_for
+from elsewhere.model.monitoring.doubts import EmptyColumnsWarning, doubts, doubts_of_empty
+from elsewhere.model.monitoring.monitor import Monitor
 from elsewhere.model.monitoring.profile import Profile
 from elsewhere.model.monitoring.site_sample import Batch
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.stages import Adaptation, Intervals, Threshold, find_stage
-from elsewhere.model.stages.intervals import NarrowIntervalsWarning
 from elsewhere.model.storage import read_folder, write_folder
-from elsewhere.targets import Label, decide
-from elsewhere.targets.metrics import metric_for
+from elsewhere.targets import Classification, Label, Regression
 
 if TYPE_CHECKING:
     from torch import nn
@@ -45,8 +50,10 @@ if TYPE_CHECKING:
 class Model:
     """A trained model with its preprocessing, as `fit`, `compare` and `load` give it.
 
-    Its methods take rows as a data frame, an array, one dict or a list of them, a path or `Data`. A model of
-    image files takes a folder, a file, a list of files or Pillow images, or a table of paths.
+    Its methods take rows from any source that `read` takes, or as `Data`, an array, one dict or a list of
+    dicts. A model of images also takes image files, Pillow images, or a table of paths. Their `**reading` are
+    the options of `read` that concern a file: `columns`, `sheet`, `decimal`, `dates`, `encoding`,
+    `skip_unreadable` and `data_dir`.
 
     A model of `arm` or `mtl` adapts to all the rows of a call, or to each domain's if they tell theirs.
 
@@ -60,13 +67,12 @@ class Model:
         about: the method, settings, metric and domains that it was trained with. After `adapt`, the key
             `adapted` has the number of `rows` that it learnt from, the `changes` in words, and the `site`
             if the rows named it.
-        profile: how its training sites differed, for `monitor`.
     """
 
     schema: Schema
     pipeline: Pipeline
     about: Json
-    profile: Profile | None = None
+    profile: Profile | None = None  # how the training sites differed, for monitor
 
     def __repr__(self) -> str:
         return (
@@ -75,39 +81,37 @@ class Model:
 
     @property
     def classes(self) -> tuple[Label, ...]:
-        """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
+        """Return the labels, in the order of `predict_proba`'s columns. A model of numbers has none."""
         return self.pipeline.target.classes
 
     @property
     def adapts(self) -> bool:
-        """Whether a row's prediction depends on the other rows of its domain."""
+        """Return whether a row's prediction depends on the other rows of its domain."""
         return any(member.predictor.adapts for member in self.pipeline.members)
 
-    @property
-    def reads_domains(self) -> bool:
-        """Return whether it must see a table's column of domains, beside its inputs."""
-        return self.adapts or self._keeps_to_a_site
+    def predict(self, rows: object, *, threshold: float | str | None = None, **reading: Any) -> Array:
+        """Return a label for each row, as it was written in the training data, or a number.
 
-    @cached_property
-    def intake(self) -> Intake:
-        return intake_for(self.schema)
-
-    def predict(self, rows: object, *, threshold: float | str | None = None) -> Array:
-        """A label as it was written in the training data, or a number, for each row.
-
-        Of two classes, a `threshold` overrules the model's own: the probability from which it says yes.
+        Args:
+            threshold: for two classes, the probability from which the positive class is predicted. It
+                overrules the model's own threshold.
         """
         threshold = self._threshold(threshold)
-        return self._labels(self._predictions(rows), threshold)
+        return self.pipeline.target.columns(self._predictions(rows, reading), threshold)["prediction"]
 
-    def predict_proba(self, rows: object) -> Array:
-        """Probabilities `[rows, classes]`."""
-        if not self.classes:
-            raise InputError("A regression model has no probabilities. Use predict.")
-        return self._predictions(rows)
+    def predict_proba(self, rows: object, **reading: Any) -> Array:
+        """Return the probabilities `[rows, classes]`."""
+        if not isinstance(target := self.pipeline.target, Classification):
+            raise InputError(f"A {target.name} model has no probabilities. Use predict.")
+        return self._predictions(rows, reading)
 
     def predict_frame(
-        self, rows: object, *, threshold: float | str | None = None, interval: float | None = None
+        self,
+        rows: object,
+        *,
+        threshold: float | str | None = None,
+        interval: float | None = None,
+        **reading: Any,
     ) -> pd.DataFrame:
         """Return the columns `prediction` and `probability_<label>`, with the index of a frame of rows.
 
@@ -118,42 +122,105 @@ class Model:
             interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
                 should hold that share of the targets at a new site.
         """
+        blocks = list(self.predict_blocks(rows, threshold=threshold, interval=interval, **reading))
+        return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
+
+    def predict_blocks(
+        self,
+        rows: object,
+        *,
+        keep: Sequence[str] = (),
+        threshold: float | str | None = None,
+        interval: float | None = None,
+        **reading: Any,
+    ) -> Iterator[pd.DataFrame]:
+        """Yield the result of `predict_frame` a block at a time, so that memory does not grow with a file.
+
+        Args:
+            keep: columns of a table to copy, as they were written, before the predictions.
+        """
         threshold = self._threshold(threshold)
         intervals = None if interval is None else self._intervals(interval)
-        index = rows.index if isinstance(rows, pd.DataFrame) else None
-        new = self._read(rows)
-        predictions = self._predictions(new, rows.domain if isinstance(rows, Data) else None)
-        columns = {f"probability_{label}": predictions[:, place] for place, label in enumerate(self.classes)}
-        if intervals and interval:
-            lower, upper = intervals.around(predictions, interval, self.pipeline.bounds)
-            columns = {"lower": lower, "upper": upper}
-        return pd.DataFrame(
-            {**new.names, "prediction": self._labels(predictions, threshold), **columns}, index=index
-        )
+        for raw, columns, predictions in self._predicted_blocks(self._open(rows, reading), keep):
+            results = self.pipeline.target.columns(predictions, threshold)
+            if intervals and interval:
+                results["lower"], results["upper"] = intervals.around(
+                    predictions, interval, self.pipeline.bounds
+                )
+            kept = _kept_columns(raw, keep, results)
+            names = {key: value for key, value in self._intake.row_names(columns).items() if key not in kept}
+            frame = pd.DataFrame({**kept, **names, **results})
+            yield frame if raw.index is None else frame.set_axis(raw.index)
 
-    def monitor(self, rows: object) -> list[Finding]:
-        """How unlabelled rows differ from the training sites, by more than those differed from each other.
+    def evaluate(
+        self,
+        rows: object,
+        *,
+        metric: str | None = None,
+        target: str | None = None,
+        domain: str | None = None,
+        by: str | Sequence[str] = (),
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """Score labelled rows in each domain. Rows that the model was adapted to are left out.
+
+        Args:
+            metric: by default that of training. Unless it was named there, accuracy gives way to AUROC or
+                log-loss where one class dominates the rows.
+            target: the column of labels, if it is not named as in training.
+            domain: the column to score by, if not training's. With neither, each file is a domain, and a
+                frame is the one domain `all`.
+            by: columns whose subgroups each get a line, indexed by domain, column and subgroup.
+
+        Returns:
+            For each domain, the metric, the number of `rows` that had a target, whether the model was
+            `trained_on` it, and the `low` and `high` ends of the score's 95% interval.
+        """
+        given = self._labelled(self._open(rows, reading, target=target, domain=domain), as_list(by))
+        outcome = self.pipeline.target
+        y, kept = given.encoded(self.schema, outcome)
+        columns = self._intake.columns(given.rows)
+        if account := self._own_site:
+            if (sites := given.rows.sites(self.schema)) is not None:
+                require_own_site(account, sites)
+            require_own_domain(account, given, kept)
+            kept = without_adaptation(account, self.schema, columns, given, y, kept)
+        score = outcome.metric(metric) if metric else usual_metric(self.about, outcome, given, y, kept)
+        domains = pd.factorize(given.domains)[0]
+        _warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, domains))
+        predictions = score.view(
+            self.pipeline.predictions(columns, domains), outcome, self.pipeline.threshold
+        )
+        return scores_of(given, y, kept, predictions, outcome, score, self.about["domains"])
+
+    def monitor(self, rows: object, **reading: Any) -> list[Finding]:
+        """Find how unlabelled rows differ from the training sites, more than those did from each other.
 
         Returns:
             The findings, worst first, or none if the rows look like those of one more site. Rows that tell
             their domains are judged domain by domain.
         """
-        monitor, intake, sites = self.watcher(), self.intake, sites_told_by(rows)
-        if isinstance(intake, TableIntake):
-            batch = Batch(self.schema)
-            batch.add(intake.table(rows, all_columns=True), sites)
-            return list(monitor.of_batch(batch))
-        columns = intake.read(rows, all_columns=False).columns
-        count = len(next(iter(columns.values())))
-        return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
-
-    def watcher(self) -> Monitor:
-        """What `monitor` works with."""
         if self.profile is None:
             raise _needs_refitting("monitor")
-        return Monitor(self.profile, self.pipeline, self.schema)
+        monitor, source = Monitor(self.profile, self.pipeline, self.schema), self._open(rows, reading)
+        if not isinstance(intake := self._intake, TableIntake):
+            raw = self._readable(source.rows(), source)
+            columns = intake.columns(raw)
+            sites = _domain_names(raw)
+            count = len(next(iter(columns.values())))
+            return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
+        sample = Batch(self.schema)
+        for block in source.blocks():
+            raw = self._readable(block, source)
+            if file := raw.file:
+                file.settled.add(
+                    sample.add(intake.table(raw), None, file.settled.styles, file.where), file.path
+                )
+            else:
+                sample.add(intake.table(raw), _domain_names(raw))
+        return list(monitor.of_batch(sample))
 
-    def adapt(self, rows: object, *, target: str | None = None) -> "Model":
+    def adapt(self, rows: object, *, target: str | None = None, **reading: Any) -> "Model":
         """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
 
         From five rows it gets the site's own intercept and slope, and from ten a weight for each column. Each
@@ -161,21 +228,17 @@ class Model:
         do copies. The new model's `about["adapted"]` says what changed. It refuses rows of any other site.
 
         Args:
-            rows: as for `evaluate`.
             target: the column of labels, if it is not named as in training.
         """
-        return self.adapt_to(self.labelled(rows, target, None, ()))
-
-    def adapt_to(self, given: Labelled) -> "Model":
-        """Return what `adapt` does, for rows whose targets and domains are already apart."""
         if find_stage(self.pipeline.stages, Adaptation) is None:
             raise _needs_refitting("adapt")
         if self._is_adapted:
             raise InputError(
                 "This model is already adapted. Adapt the original one, to all the labelled rows."
             )
-        y, labelled = self._targets(given)
-        if len(sites := given.sites(labelled)) > 1:
+        given = self._labelled(self._open(rows, reading, target=target), ())
+        y, has_target = given.encoded(self.schema, self.pipeline.target)
+        if len(sites := given.sites(has_target)) > 1:
             fix = " If they are all of one site, join them into one, or add a column that names the site."
             raise InputError(
                 f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. "
@@ -186,56 +249,19 @@ class Model:
                 f"The model was trained with {self.schema.group} as the group, and these rows lack it. Add "
                 "it, so that the rows of one group do not count as independent evidence."
             )
-        columns = self._read(given.rows).columns
-        for doubt in doubts(self.pipeline.preprocessor.featurizers, columns, None):
-            warnings.warn(doubt, stacklevel=3)
-        pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, labelled)
+        columns = self._intake.columns(given.rows)
+        _warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, None))
+        pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, has_target)
         if account["rows"]:
             account["site"] = sites[0] if sites and not given.are_files else None
         return replace(self, pipeline=pipeline, about=self.about | {"adapted": account})
-
-    def evaluate(
-        self,
-        rows: object,
-        *,
-        metric: str | None = None,
-        target: str | None = None,
-        domain: str | None = None,
-        by: str | Sequence[str] = (),
-    ) -> pd.DataFrame:
-        """Score labelled rows in each domain.
-
-        The metric and the target and domain columns default to those of training. Unless it was named there,
-        accuracy gives way to AUROC or log-loss where one class dominates the rows. Rows that the model was
-        adapted to are left out. A table with no domain column is one domain.
-
-        The result has the metric, the number of `rows` that had a target, whether the model was `trained_on`
-        the domain, and the `low` and `high` ends of the score's 95% interval.
-
-        With columns to go `by`, each of their subgroups has a line, indexed by domain, column and subgroup.
-        """
-        return self.score_domains(
-            self.labelled(rows, target, domain, [by] if isinstance(by, str) else by), metric
-        )
-
-    def score_domains(self, given: Labelled, metric: str | None) -> pd.DataFrame:
-        """Return what `evaluate` does, for rows whose targets and domains are already apart."""
-        task, (y, labelled) = self.pipeline.target, self._targets(given)
-        new = self._read(given.rows)
-        if self._keeps_to_a_site:
-            require_own_domain(self.about["adapted"], given, labelled)
-            labelled = without_adaptation(self.about["adapted"], self.schema, new.columns, given, y, labelled)
-        score = metric_for(task, metric) if metric else usual_metric(self.about, task, given, y, labelled)
-        predictions = self._predictions(new, pd.factorize(given.domains)[0])
-        predictions = score.view(predictions, task, self.pipeline.threshold)
-        return scores_of(given, y, labelled, predictions, task, score, self.about["domains"])
 
     def save(self, folder: AnyPath) -> None:
         """Write the model to a new or empty folder."""
         self.write(as_path(folder), replace=False)
 
     def write(self, folder: Path, replace: bool) -> None:
-        """`save`, which for a run folder may `replace` the model that is there."""
+        """Write the model as `save` does. In a run folder, it may `replace` the model that is there."""
         attachments = Attachments()
         description = {"about": self.about, "schema": self.schema.dump(), **self.pipeline.dump(attachments)}
         description["profile"] = self.profile and self.profile.dump()
@@ -252,42 +278,61 @@ class Model:
         return bool(self.about.get("adapted", {}).get("rows"))
 
     @property
-    def _keeps_to_a_site(self) -> bool:
-        """Return whether it is adapted and records to what, which a model of format 2 does not."""
-        return "site" in self.about.get("adapted", {})
+    def _own_site(self) -> Json | None:
+        """Return the account of its adaptation if that records a site, which a model of format 2 does not."""
+        account: Json = self.about.get("adapted", {})
+        return account if "site" in account else None
 
-    def _read(self, rows: object) -> NewRows:
-        """Return the rows as the model's columns. An adapted model refuses those of another site."""
-        new = rows if isinstance(rows, NewRows) else self.intake.read(rows, all_columns=self.reads_domains)
-        if self._keeps_to_a_site:
-            sites = sites_told_by(rows)
-            if sites is None and new.table and (name := self.schema.domain_among(new.table.names)):
-                sites = new.table.column(name).to_numpy()
-            if sites is not None:
-                require_own_site(self.about["adapted"], pd.Series(sites))
-        return new
+    @cached_property
+    def _intake(self) -> Intake:
+        return intake_for(self.schema)
 
-    def _predictions(self, rows: object, domain: Array | None = None) -> Array:
-        if domain is None and isinstance(rows, Data):
-            domain = rows.domain
-        new, sites = self._read(rows), domain
-        if domain is None and (table := new.table) is not None:
-            if len(table.parts) > 1:
-                sites = pd.factorize(table.files)[0]
-            if self.adapts and (name := self.schema.domain_among(table.names)):
-                domain = pd.factorize(table.column(name))[0]
-        for doubt in doubts(self.pipeline.preprocessor.featurizers, new.columns, sites):
-            warnings.warn(doubt, stacklevel=3)
-        return self.pipeline.predictions(new.columns, domain)
+    def _open(self, rows: object, reading: dict[str, Any], **columns: str | None) -> RowSource:
+        if strangers := sorted(reading.keys() - FILE_OPTIONS):
+            raise TypeError(f"A model's methods have no argument named {strangers[0]!r}.")
+        return open_rows(rows, ReadOptions.of(**reading, **columns), self.schema)
 
-    def _labels(self, predictions: Array, threshold: float | None) -> Array:
-        if not self.classes:
-            return predictions
-        return pd.Series(self.classes).to_numpy()[
-            decide(predictions, threshold, self.pipeline.target.positive)
-        ]
+    def _readable(self, raw: RawRows, source: RowSource) -> RawRows:
+        return self._intake.without_unreadable(raw) if source.options.skip_unreadable else raw
+
+    def _labelled(self, source: RowSource, by: Sequence[str]) -> Labelled:
+        raw = self._readable(source.labelled(), source)
+        return Labelled.of(raw, self.schema, self.pipeline.target, self.about["domains"], source.options, by)
+
+    def _predictions(self, rows: object, reading: dict[str, Any]) -> Array:
+        return np.concatenate([each for _, _, each in self._predicted_blocks(self._open(rows, reading), ())])
+
+    def _predicted_blocks(
+        self, source: RowSource, keep: Sequence[str]
+    ) -> Iterator[tuple[RawRows, Columns, Array]]:
+        """Yield each block of rows with its typed columns and its predictions, and warn of doubts."""
+        featurizers, account, sites_so_far = self.pipeline.preprocessor.featurizers, self._own_site, set()
+        blocks = [source.rows(keep)] if self.adapts else source.blocks(keep, only=account is None)
+        for file, of_one_file in groupby(blocks, lambda block: block.file):
+            empty, count = set(self.schema.columns), 0
+            for block in of_one_file:
+                with file.placing_messages() if file else nullcontext():
+                    raw = self._readable(block, source)
+                    columns, sites = self._intake.columns(raw), raw.sites(self.schema)
+                    if account and sites is not None:
+                        sites_so_far |= set(sites.dropna().unique())
+                        require_own_site(account, pd.Series(sorted(sites_so_far, key=str), dtype=object))
+                    found = doubts(featurizers, columns, _files_or_domains(raw))
+                    # One block cannot show that a file's column is empty.
+                    _warn_of(each for each in found if not (file and isinstance(each, EmptyColumnsWarning)))
+                    domain = pd.factorize(sites)[0] if self.adapts and sites is not None else None
+                    predictions = self.pipeline.predictions(columns, domain)
+                if file:
+                    empty, count = (
+                        {name for name in empty if pd.isna(columns[name]).all()},
+                        count + len(predictions),
+                    )
+                yield raw, columns, predictions
+            if file:
+                _warn_of(f"{file.path}: {each}" for each in doubts_of_empty(featurizers, empty, count))
 
     def _threshold(self, asked: float | str | None) -> float | None:
+        """Return the threshold that was asked for, or else the model's own."""
         if asked is None:
             return self.pipeline.threshold
         if (rule := Threshold.parse(asked, self.pipeline.target)).goal:
@@ -299,10 +344,8 @@ class Model:
 
     def _intervals(self, level: float) -> Intervals:
         """Return the stage that gives intervals, or refuse a level that it cannot give."""
-        if self.classes:
-            raise InputError(
-                "Intervals are for a regression. This model predicts classes, with their probabilities."
-            )
+        if not isinstance(target := self.pipeline.target, Regression):
+            raise InputError(f"Intervals are for a regression, and this is a {target.name} model.")
         if (intervals := find_stage(self.pipeline.stages, Intervals)) is None:
             raise _needs_refitting("an interval")
         intervals.half_width(level)
@@ -310,46 +353,9 @@ class Model:
             warnings.warn(
                 "These intervals come from errors at the model's own domains, since none was held out. "
                 "At a new one they may be too narrow.",
-                NarrowIntervalsWarning,
                 stacklevel=3,
             )
         return intervals
-
-    def _targets(self, given: Labelled) -> tuple[Array, Array]:
-        """The targets, and which rows have one."""
-        targets, marks = given.targets, self.schema.marks_of(self.schema.target)
-        if self.schema.positives and not (isinstance(given.rows, Data) and given.rows.schema.positives):
-            targets = as_yes_or_no(targets, marks, self.schema.positives)
-        y, labelled = encode_targets(targets, marks, self.pipeline.target)
-        if not labelled.any():
-            raise InputError(f"No row has a value for the target {targets.name!r}.")
-        return y, labelled
-
-    def labelled(self, rows: object, target: str | None, domain: str | None, by: Sequence[str]) -> Labelled:
-        """Rows of any form, with their targets and domains apart."""
-        is_path = isinstance(rows, str | os.PathLike)
-        if isinstance(rows, str | os.PathLike) and self.intake.is_labelled_folder(as_path(rows)):
-            subgroups.refuse(by)
-            return Labelled(*labelled_images([as_path(rows)], self.classes), are_files=True)
-        if isinstance(rows, Data):
-            if target or domain:
-                raise InputError("Data already has its target and domain. Name them only for a table.")
-            return Labelled.of_data(rows, by)
-        if not isinstance(table := self.intake.cells(rows, all_columns=True), Table):
-            raise InputError("For labelled arrays, pass read(path) or read(x=, y=, domain=).")
-        given = Labelled.of_table(
-            table, self.schema, self.pipeline.target, self.about["domains"], target, domain, by
-        )
-        if is_path and len(table.parts) == 1 and not (domain or self.schema.domain_among(table.names)):
-            return given._replace(domains=pd.Series("all", given.targets.index))
-        return given
-
-
-def _needs_refitting(what: str) -> InputError:
-    return InputError(
-        f"This model was saved by an earlier release, without the statistics that {what} needs. "
-        "Refit it with compare or fit."
-    )
 
 
 def load(
@@ -378,7 +384,9 @@ def load(
     """
     network = None if encoder is None else own_network(encoder)
     if isinstance(network, str):
-        raise InputError(f"encoder is for a network of your own, such as mine.py:Net, and not {encoder!r}.")
+        raise InputError(
+            f"{option('encoder')} is for a network of your own, such as mine.py:Net, and not {encoder!r}."
+        )
     if device != "cpu":
         from elsewhere.core.devices import choose_devices
 
@@ -391,3 +399,41 @@ def load(
         return Model(Schema.restore(stored["schema"]), pipeline, stored["about"], profile)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error
+
+
+def _kept_columns(raw: RawRows, keep: Sequence[str], results: Iterable[str]) -> dict[str, pd.Series]:
+    """Return the columns of a table that are copied. None may have the name of one of the `results`."""
+    if not keep:
+        return {}
+    if raw.table is None or raw.data is not None:
+        raise InputError(f"{option('keep')} applies to tables only.")
+    names = [find_column(name, raw.table.names) for name in keep]
+    if clashes := [name for name in names if name in results]:
+        raise InputError(
+            f"{option('keep', clashes[0])} has the name of a result column. Rename it in the input."
+        )
+    return {name: raw.table.column(name).reset_index(drop=True) for name in names}
+
+
+def _domain_names(raw: RawRows) -> Array | None:
+    """Return each row's domain as a text, if the source has domains apart from any table's columns."""
+    return None if raw.domains is None else raw.domains.astype(str).to_numpy(object)
+
+
+def _files_or_domains(raw: RawRows) -> Array | None:
+    """Return a number for each row's domain or file, if the source has several that it keeps apart."""
+    if raw.domains is not None:
+        return pd.factorize(raw.domains)[0]
+    return pd.factorize(raw.table.files)[0] if raw.table is not None and len(raw.table.parts) > 1 else None
+
+
+def _warn_of(doubts: Iterable[Warning | str]) -> None:
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
+
+
+def _needs_refitting(what: str) -> InputError:
+    return InputError(
+        f"This model was saved by an earlier release, without the statistics that {what} needs. "
+        "Refit it with compare or fit."
+    )

@@ -36,7 +36,10 @@ def require_free(folder: Path) -> None:
 
 
 def write_folder(folder: Path, description: Json, attachments: Attachments, replace: bool = False) -> None:
-    """Write to a new or empty folder, or `replace` the model there and nothing that a user put beside it."""
+    """Write a model to a new or empty folder, all at once.
+
+    With `replace`, it takes the place of the model that is there, and of nothing that a user put beside it.
+    """
     if not replace:
         require_free(folder)
     stale = _own_files(folder) - attachments.files.keys()
@@ -52,7 +55,7 @@ def write_folder(folder: Path, description: Json, attachments: Attachments, repl
 
 
 def read_folder(folder: Path) -> tuple[Json, Attachments]:
-    """Read a model folder, or the one inside a run folder. The description is in today's format."""
+    """Return the description, in today's format, and the files of a model's folder or of a run's model."""
     if not (folder / MODEL_FILE).is_file() and (folder / IN_A_RUN / MODEL_FILE).is_file():
         folder /= IN_A_RUN
     if not (folder / MODEL_FILE).is_file():
@@ -65,7 +68,7 @@ def read_folder(folder: Path) -> tuple[Json, Attachments]:
 
 
 def _own_files(folder: Path) -> set[str]:
-    """Those that the folder's `model.json` names."""
+    """Return the names of the files that belong to the model in a folder."""
     with suppress(OSError, InputError, KeyError, TypeError):
         return set(read_json(folder / MODEL_FILE)["files"]) & {path.name for path in folder.iterdir()}
     return set()
@@ -76,7 +79,7 @@ def _checksum(content: bytes) -> str:
 
 
 def _read_files(folder: Path) -> tuple[Json, int, dict[str, bytes]]:
-    """The description, its format and the other files' content, all of one model.
+    """Return the description, its format and the content of the other files, all of one and the same model.
 
     A rerun may be replacing them. It replaces `model.json` first, so if a file does not match, either the
     description has changed since it was read, or the right file is still in the rerun's draft.
@@ -98,7 +101,7 @@ def _read_files(folder: Path) -> tuple[Json, int, dict[str, bytes]]:
 
 
 def _copies(folder: Path, name: str) -> Iterator[bytes]:
-    """A file's content in the folder, in any draft, and in the folder again, in case it has just moved."""
+    """Yield a file's content in the folder, in any draft, and in the folder again, in case it just moved."""
     for place in (folder, *drafts(folder.resolve().parent), folder):
         with suppress(FileNotFoundError):
             if (place / name).is_file():
@@ -106,5 +109,6 @@ def _copies(folder: Path, name: str) -> Iterator[bytes]:
 
 
 def _version(path: Path) -> tuple[int, int]:
+    """Return a value that changes whenever the file is replaced."""
     status = path.stat()
     return status.st_ino, status.st_ctime_ns

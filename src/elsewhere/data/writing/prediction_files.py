@@ -15,21 +15,22 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import Cache, as_path, atomically, key_of, remove_drafts_of
+from elsewhere.core.spelling import option
 from elsewhere.data.writing.table_files import write_delimited, writer_for
 
 CACHE = "predictions"
 
 
 def require_writable(out: Path, sources: Sequence[str]) -> None:
-    """Refuse before any work is done what `write_predictions` would refuse, and the input itself."""
+    """Refuse in advance the input itself, and any file that `write_predictions` would refuse."""
     writer_for(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in map(as_path, sources)):
-        raise InputError(f"--out {out} would overwrite the input. Choose another file.")
+        raise InputError(f"{option('out')} {out} would overwrite the input. Choose another file.")
     _require_replaceable(out)
 
 
 def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int:
-    """Write a file in the format that its name asks for, or a stream as CSV, and count the rows."""
+    """Write a file in the format that its name asks for, or CSV to a stream. Return the number of rows."""
     count = 0
 
     def counted() -> Iterator[pd.DataFrame]:
@@ -67,10 +68,12 @@ def _require_replaceable(out: Path) -> None:
         else "there is no record that predict wrote it"
     )
     raise InputError(
-        f"--out {out} holds something other than predictions: {reason}. Name a new file, or delete it."
+        f"{option('out')} {out} holds something other than predictions: {reason}. "
+        "Name a new file, or delete it."
     )
 
 
 def _keys(place: Path, content: Path) -> list[int]:
+    """Return the cache's keys for a file's place and for its content."""
     with content.open("rb") as file:
         return [key_of(os.fsencode(place.resolve())), key_of(hashlib.file_digest(file, "sha256").digest())]

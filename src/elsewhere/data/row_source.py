@@ -1,0 +1,215 @@
+"""The contract of a source of rows, and the raw rows that a source hands to a model.
+
+A kind of source is one subclass of `RowSource`, and one entry in `sources.KINDS`.
+"""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.files import as_path
+from elsewhere.core.inputs import Stream
+from elsewhere.core.spelling import option
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data
+from elsewhere.data.images.scanning import Images
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.rows import Rows
+from elsewhere.data.schema import Schema
+from elsewhere.data.tables.dialect import Dialect
+from elsewhere.data.tables.notation import Settled
+from elsewhere.data.tables.table import Table
+
+MOST_WARNINGS = 10  # from the blocks of a file after its first
+LONGEST_NAME = 255  # of a file; a longer text is no path
+
+
+@dataclass(frozen=True)
+class RowSource:
+    """Reads one kind of source, for training or for a model.
+
+    A subclass must give `matches` and `data`. That alone serves every use, since the other methods fall back
+    on `data`. A kind whose rows may come without targets gives `rows` too.
+
+    Attributes:
+        called: what a message calls this kind of source.
+        takes: the options that it can use. `open_rows` refuses any other.
+        source: what the user gave.
+        schema: the schema of the model that will take the rows, or None if they are for training.
+    """
+
+    called: ClassVar[str]
+    takes: ClassVar[set[str]] = set()
+
+    source: Any
+    options: ReadOptions
+    schema: Schema | None = None
+
+    def matches(self) -> bool:
+        """Return whether the source is of this kind, given that it is of no earlier kind in `KINDS`."""
+        raise NotImplementedError
+
+    def data(self) -> Data:
+        """Return the rows to train on, with the kind of each column and of the target inferred."""
+        raise NotImplementedError
+
+    def rows(self, also: Sequence[str] = ()) -> "RawRows":
+        """Return all rows for a model. `also` names the columns that are needed beside its inputs."""
+        return RawRows.of_data(self.data())
+
+    def blocks(self, also: Sequence[str] = (), only: bool = False) -> Iterator["RawRows"]:
+        """Yield the `rows` in blocks of bounded size. With `only`, other columns may be left unread."""
+        yield self.rows(also)
+
+    def labelled(self) -> "RawRows":
+        """Return the `rows` with their targets, which are in `y` or in a column of the table."""
+        return self.rows()
+
+    def require_usable_options(self) -> None:
+        """Refuse the options that this kind of source would have to ignore."""
+        if unusable := [option(name).rstrip("=") for name in self.options.given if name not in self.takes]:
+            raise InputError(f"{listing(unusable)} cannot be used with {self.called}.")
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        """Return the paths that the source consists of, or an empty list if it is in memory."""
+        parts = self.source if isinstance(self.source, list | tuple) else [self.source]
+        return list(map(as_path, parts)) if all(map(_is_path, parts)) else []
+
+    @property
+    def name(self) -> str:
+        """Return what a report calls the data."""
+        names = (path.resolve().name if path.is_dir() else path.name for path in self.paths)
+        return listing(names, 3) or "data"
+
+    @property
+    def expects_a_table(self) -> bool:
+        """Return whether the user or the model names columns, which settles a folder of tables and images."""
+        return self.options.target is not None or bool(self.schema and self.schema.named_inputs)
+
+
+@dataclass(frozen=True)
+class RawRows:
+    """Holds rows for a model as their source has them: as a `table`, as an `array`, or as `images`.
+
+    A table's target, domain and group stay among its columns, since only the model knows their names.
+
+    Attributes:
+        images: a path, a Pillow image or an array of pixels for each row.
+        y: the targets as they were written, for rows that are no table.
+        domains: each row's domain, for rows that are no table.
+        are_files: whether those domains are only the names of files or folders.
+        subjects: a number for each row, which is equal for the rows of a group.
+        weight: how much each row counts in a score, or None if all count once.
+        index: the index of the user's data frame, which the predictions get too.
+        data: the `Data` that the rows came from, if they were already read.
+        file: the file that the rows are a block of, if it is read in blocks.
+    """
+
+    table: Table | None = None
+    array: Array | Stream | None = None
+    images: Array | None = None
+    y: pd.Series | None = None
+    domains: pd.Series | None = None
+    are_files: bool = False
+    subjects: Array | None = None
+    weight: Array | None = None
+    index: pd.Index | None = None
+    data: Data | None = None
+    file: "FileInBlocks | None" = None
+
+    @classmethod
+    def of(cls, x: Rows) -> Self:
+        """Return inputs of any form, about which nothing else is known."""
+        if isinstance(x, pd.DataFrame):
+            return cls(table=Table.of(x, Dialect()))
+        return cls(images=x.sources) if isinstance(x, Images) else cls(array=x)
+
+    @classmethod
+    def of_data(cls, data: Data) -> Self:
+        """Return rows that were already read, with their targets as labels again."""
+        rows = replace(
+            cls.of(data.x),
+            y=pd.Series(data.target.labels(data.y), data.row_numbers, name=data.schema.target),
+            domains=pd.Series(np.array(data.domains, object)[data.domain]),
+            weight=data.weight,
+            data=data,
+        )
+        return replace(rows, images=data.images.sources) if data.images else rows
+
+    def take(self, kept: Array) -> Self:
+        """Return the rows of a mask."""
+        by_row = ("array", "images", "y", "domains", "subjects", "weight", "index")
+        parts = {name: part[kept] for name in by_row if (part := getattr(self, name)) is not None}
+        return replace(self, table=None if self.table is None else self.table.take(kept), **parts)
+
+    def sites(self, schema: Schema) -> pd.Series | None:
+        """Return each row's site if the rows name it, as a table does in training's column of domains."""
+        if self.domains is not None:
+            return None if self.are_files else self.domains
+        name = self.table is not None and schema.domain_among(self.table.names)
+        return self.table.column(name) if self.table is not None and name else None
+
+
+@dataclass(eq=False)
+class FileInBlocks:
+    """Follows a table's file while it is read in blocks, so that a message can say where its cause is.
+
+    Attributes:
+        settled: the decimal marks and orders of dates that earlier blocks have shown for the whole file.
+        rows_before: the number of rows in the earlier blocks.
+        n_warnings: the number of warnings from the blocks after the first.
+    """
+
+    path: Path
+    is_one_of_many: bool
+    settled: Settled
+    rows_before: int = 0
+    n_warnings: int = 0
+
+    @property
+    def where(self) -> str:
+        """Return the words that end a message about the present block."""
+        if self.rows_before:
+            part = f"the part of {self.path.name} after its row {self.rows_before:,}"
+            return f" (In {part}, and counted from there.)"
+        return f" (In {self.path.name}.)" if self.is_one_of_many else ""
+
+    @contextmanager
+    def placing_messages(self) -> Iterator[None]:
+        """Add `where` to the errors and warnings within, and stop repeating the warnings of later blocks."""
+        if not self.where:  # catching warnings is not safe in threads, so one small file does without
+            yield
+            return
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                yield
+        except InputError as error:
+            raise InputError(f"{error}{self.where}") from error
+        for warning in caught or ():
+            self.n_warnings += self.rows_before > 0
+            if self.n_warnings <= MOST_WARNINGS:
+                warnings.warn(f"{warning.message}{self.where}", warning.category, stacklevel=3)
+
+    def finish(self) -> None:
+        """Say how many warnings were held back."""
+        if self.n_warnings > MOST_WARNINGS:
+            warnings.warn(
+                f"{self.path} gave {self.n_warnings - MOST_WARNINGS:,} more warnings.", stacklevel=2
+            )
+
+
+def _is_path(part: object) -> bool:
+    """Return whether something may be a path. An empty text is not, though `Path` takes it for a folder."""
+    if isinstance(part, str):
+        return bool(part) and len(Path(part).name) <= LONGEST_NAME
+    return isinstance(part, os.PathLike)

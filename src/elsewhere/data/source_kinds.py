@@ -1,0 +1,278 @@
+"""The kinds of source, with a class for each. That of `.npz` files is in `array_files.py`."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from PIL import Image
+
+from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.phrasing import printable
+from elsewhere.core.spelling import option
+from elsewhere.data.benchmarks import BENCHMARKS, benchmark
+from elsewhere.data.dataset import Data
+from elsewhere.data.images.decoding import unread_format
+from elsewhere.data.images.folders import (
+    CLASS,
+    DOMAIN,
+    FILE,
+    LAYOUT,
+    find_images,
+    holds_classes,
+    is_image,
+    labelled_files,
+)
+from elsewhere.data.images.photos import from_folders
+from elsewhere.data.linking import linked
+from elsewhere.data.reading import Arrays, finished, from_arrays, from_datasets, from_table
+from elsewhere.data.row_source import FileInBlocks, RawRows, RowSource
+from elsewhere.data.tables.columnar import as_rows, named_rows
+from elsewhere.data.tables.dialect import Dialect, name_key
+from elsewhere.data.tables.formats import holds_tables
+from elsewhere.data.tables.kinds import IMAGE
+from elsewhere.data.tables.notation import Settled
+from elsewhere.data.tables.table import Table
+from elsewhere.data.torch_datasets import are_datasets, is_dataset, read_datasets, unlabelled
+from elsewhere.targets import CLASSIFICATION
+
+TARGET_OPTIONS = {"task", "positive"}
+CELL_OPTIONS = {"drop", "categorical", "text", "keep", "na", "decimal", "dates", "encoding"}
+FRAME_OPTIONS = {*TARGET_OPTIONS, *CELL_OPTIONS, "target", "domain", "group", "time", "image", "mix"}
+
+
+class AlreadyRead(RowSource):
+    """Passes on the `Data` that `read` or `benchmark` gave."""
+
+    called = "data that is already read"
+
+    def matches(self) -> bool:
+        """Return whether the source is `Data`."""
+        return isinstance(self.source, Data)
+
+    def data(self) -> Data:
+        """Return the source as it is."""
+        data: Data = self.source
+        return data
+
+
+class NamedBenchmark(RowSource):
+    """Reads a benchmark by its name. A file or a folder of the user's own that has that name comes first."""
+
+    called = "a benchmark"
+
+    def matches(self) -> bool:
+        """Return whether the source names a benchmark. A bare word that names nothing is refused."""
+        if len(self.paths) != 1:
+            return False
+        path, name = self.paths[0], str(self.paths[0])
+        if name in BENCHMARKS:
+            return not (path.is_file() or (path.is_dir() and (self.expects_a_table or holds_classes(path))))
+        if name == path.stem and not path.exists():
+            raise unknown("file or benchmark", name, BENCHMARKS)
+        return False
+
+    def data(self) -> Data:
+        """Return the benchmark, with its published protocol."""
+        return benchmark(str(self.paths[0]), data_dir=self.options.data_dir, progress=self.options.progress)
+
+
+class TorchDatasets(RowSource):
+    """Reads a dict with each domain's PyTorch `Dataset`. A model also takes a single `Dataset`."""
+
+    called, takes = "Datasets", TARGET_OPTIONS
+
+    def matches(self) -> bool:
+        """Return whether the source is a `Dataset`, or a dict of them."""
+        return is_dataset(self.source) or are_datasets(self.source)
+
+    def data(self) -> Data:
+        """Return rows that stay in their data sets, and are read when a training step needs them."""
+        if is_dataset(self.source):
+            raise InputError(
+                'Give a Dataset for each domain, by its name: {"photo": photos, "sketch": sketches}.'
+            )
+        return finished(from_datasets(self.source, self.options), self.options)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the rows as a stream. The items of a single `Dataset` need no labels."""
+        return RawRows(array=unlabelled(self.source)) if is_dataset(self.source) else self.labelled()
+
+    def labelled(self) -> RawRows:
+        """Return the rows with their items' labels. A single `Dataset` is one domain."""
+        is_single = is_dataset(self.source)
+        x, y, domains = read_datasets(
+            {"all": self.source} if is_single else self.source, self.options.progress
+        )
+        return RawRows(array=x, y=pd.Series(y, name="y"), domains=pd.Series(domains), are_files=is_single)
+
+
+class ImageFiles(RowSource):
+    """Reads image files and folders of them. A model of images also takes Pillow images."""
+
+    called, takes = "images", TARGET_OPTIONS
+
+    def matches(self) -> bool:
+        """Return whether some path holds images. What is in memory does if the model takes nothing else."""
+        if self.paths:
+            return any(map(self._holds_images, self.paths))
+        return self._expects_images and (
+            isinstance(self.source, pd.Series) or named_rows(self.source) is None
+        )
+
+    def data(self) -> Data:
+        """Return the images, with the classes and domains that their folders name."""
+        options = self.options
+        if options.task not in (None, CLASSIFICATION):
+            raise InputError(f"{option('task', options.task)} cannot be used with folders of images.")
+        data = from_folders(
+            self._folders, positive=options.positive, skip=options.skip_unreadable, progress=options.progress
+        )
+        return replace(linked(data, options), name=self.name)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the images that were given, and those at any depth of the folders."""
+        given = find_images(self.paths) if self.paths else self.source
+        listed = list(given) if isinstance(given, Sequence | pd.Series | np.ndarray) else [given]
+        if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
+            return RawRows()  # the model says what it takes
+        images = (os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed)
+        return RawRows(images=np.fromiter(images, object))
+
+    def labelled(self) -> RawRows:
+        """Return the images that lie in folders of classes, with the names of those folders."""
+        files, notes = labelled_files(self._folders)
+        _warn_of(notes)
+        return RawRows(images=files[FILE].to_numpy(), y=files[CLASS], domains=files[DOMAIN], are_files=True)
+
+    @property
+    def _expects_images(self) -> bool:
+        return self.schema is not None and self.schema.is_of_images
+
+    @property
+    def _folders(self) -> list[Path]:
+        if not (self.paths and all(path.is_dir() for path in self.paths)):
+            raise InputError(f"Images are labelled by the folders that they are in. {LAYOUT}")
+        return self.paths
+
+    def _holds_images(self, path: Path) -> bool:
+        if path.is_dir():
+            return not holds_tables(path, self.expects_a_table)
+        if is_image(path) or not (self._expects_images and path.is_file()):
+            return is_image(path)
+        with suppress(OSError), Image.open(path):  # an image's name need not have an ending
+            return True
+        return bool(unread_format(str(path)))
+
+
+class TableFiles(RowSource):
+    """Reads files of tables in any format, and folders of them."""
+
+    called, takes = "tables", FRAME_OPTIONS | {"columns", "sheet"}
+
+    def matches(self) -> bool:
+        """Return whether the source consists of paths. A file's content then tells its format."""
+        return bool(self.paths)
+
+    def data(self) -> Data:
+        """Return the rows of all the files. Without a column of domains, each file is a domain."""
+        data = from_table(Table.read(self.paths, self.options.dialect, self.options.progress), self.options)
+        pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
+        return replace(data, name=self.name)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the files as one table."""
+        table = Table.read(self.paths, self._dialect(also))
+        _warn_of(table.notes)
+        return RawRows(table=table)
+
+    def blocks(self, also: Sequence[str] = (), only: bool = False) -> Iterator[RawRows]:
+        """Yield a file at a time, and a large file in blocks. A model of arrays or images gets one table."""
+        if not (self.schema and self.schema.named_inputs) or self.schema.columns_of(IMAGE):
+            yield self.rows(also)
+            return
+        tables = Table.blocks(self.paths, replace(self._dialect(also), only_expected=only))
+        for path, of_one_file in groupby(tables, lambda table: table.parts[0].path):
+            assert path
+            is_one_of_many = len(self.paths) > 1 or self.paths[0].is_dir()
+            file = FileInBlocks(path, is_one_of_many, Settled(self.schema.styles))
+            for table in of_one_file:
+                with file.placing_messages():
+                    _warn_of(table.notes)
+                yield RawRows(table=table, file=file)
+                file.rows_before += len(table)
+            file.finish()
+
+    def labelled(self) -> RawRows:
+        """Return the files as one table, whose header must name the target too."""
+        assert self.schema
+        return self.rows([self.options.target or self.schema.target])
+
+    def _dialect(self, also: Sequence[str]) -> Dialect:
+        assert self.schema
+        return replace(self.options.dialect, expected=[*self.schema.named_inputs, *also], as_written=None)
+
+
+class FrameInMemory(RowSource):
+    """Reads rows that name their columns: a frame of any library, a dict, a record or a list of records."""
+
+    called, takes = "a data frame", FRAME_OPTIONS
+
+    def matches(self) -> bool:
+        """Return whether the source converts to a pandas frame with named columns."""
+        return self._frame is not None
+
+    def data(self) -> Data:
+        """Return the rows, read as the cells of a file would be."""
+        assert self._frame is not None
+        return from_table(Table.of(self._frame, self.options.dialect), self.options)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the rows as a table. Names that cannot be the model's are matched by position."""
+        assert self.schema
+        assert self._frame is not None
+        frame, names, source = self._frame, self.schema.named_inputs, self.source
+        if isinstance(source, pd.DataFrame):
+            return RawRows(table=Table.of(frame, self.options.dialect), index=frame.index)
+        # A model trained on an array has no names to match, and named tuples cannot spell every name.
+        is_unnamed = names == [str(number) for number in range(frame.shape[1])]
+        are_tuples = isinstance(source, list | tuple) and isinstance(source[0], tuple)
+        is_by_position = is_unnamed or (are_tuples and frame.shape[1] == len(names))
+        if is_by_position and set(map(name_key, frame)) != set(map(name_key, names)):
+            frame = frame.set_axis(names, axis="columns")
+        return RawRows(table=Table.of(frame, self.options.dialect))
+
+    @cached_property
+    def _frame(self) -> pd.DataFrame | None:
+        return named_rows(self.source)
+
+
+class ArraysInMemory(RowSource):
+    """Reads the `Arrays` of `read(x=, y=, domain=)`. A model takes whatever converts to an array."""
+
+    called, takes = "arrays", {*TARGET_OPTIONS, *CELL_OPTIONS, "time"}
+
+    def matches(self) -> bool:
+        """Return whether the source is `Arrays`, or is given to a model."""
+        return isinstance(self.source, Arrays) or self.schema is not None
+
+    def data(self) -> Data:
+        """Return the rows. Two axes make a table, and more make images, signals or other tensors."""
+        return finished(from_arrays(self.source, self.options), self.options)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the inputs as a dense array."""
+        return RawRows.of(as_rows(self.source))
+
+
+def _warn_of(notes: Iterable[str]) -> None:
+    """Give what was assumed in reading as warnings, since new rows have no overview to show it."""
+    for note in notes:
+        warnings.warn(printable(note), stacklevel=2)
