@@ -106,12 +106,12 @@ def test_an_array_of_people_in_an_npz_is_the_group(tmp_path):
 
 
 def test_a_model_does_not_ask_for_the_identifier(table):
-    model = ew.fit(read_clinic(table.assign(mrn=written("M{}", table.index))), "linear", **ONCE)
+    model = ew.fit(read_clinic(table.assign(mrn=written("M{}", table.index))[:120]), "linear", **ONCE)
     assert len(model.predict(table)) == len(table)
 
 
 def test_only_identifiers_or_too_few_people_are_refused(table):
-    with pytest.raises(ew.InputError, match=r"but identifiers: id.*--keep"):
+    with pytest.raises(ew.InputError, match=r"but identifiers: id.*keep="):
         ew.read(pd.DataFrame({"id": ROW, "site": ROW % 2, "y": DRAWN}), target="y", domain="site")
     with pytest.raises(ew.InputError, match="only 4 groups"):
         ew.compare(read_clinic(table.assign(person=table["site"]), group="person"), "linear", **ONCE)
@@ -129,7 +129,8 @@ def test_a_column_that_restates_the_target_stops_the_run_before_it_claims_a_fold
     target, leak, table, tmp_path
 ):
     table = table.assign(after=leak)
-    with pytest.raises(ew.InputError, match=r"--drop after.*--keep after"):
+    with pytest.raises(ew.InputError, match=r"drop\W+after.*keep\W+after"):
         ew.compare(read_clinic(table, target), "linear", out=tmp_path / "run", **ONCE)
     assert not (tmp_path / "run").exists()
-    assert "after" in ew.fit(read_clinic(table, target, keep="after"), "linear", **ONCE).schema.columns
+    kept = read_clinic(table[:120], target, keep="after")
+    assert "after" in ew.fit(kept, "constant", **ONCE).schema.columns

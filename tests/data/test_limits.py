@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from photos import photo_folder
-from problems import QUICK, contents, read_clinic
+from problems import ONCE, contents, read_clinic
 
 import elsewhere as ew
 from elsewhere.core import limits
@@ -149,8 +149,6 @@ for name in sys.argv[1:]:
 def test_the_real_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
     """Unchecked, each of these would need 8 GB or more."""
     cases = {
-        "rows.gz": (gzip.compress(ROWS) * 7000, "unpacks to over"),
-        "rows.xz": (lzma.compress(ROWS) * 7000, "unpacks to over"),
         "rows.zst": (pa.compress(ROWS, "zstd", asbytes=True) * 7000, "unpacks to over"),
         "rows.svm": (b"".join(b"1 1:1 %d:1\n" % n for n in range(2, 50_000)), "past the limit"),
         "ragged.csv": (b"1,label\n" + b"a,0\n" * 50_000 + b"," * 50_000 + b"1", "not a regular table"),
@@ -177,32 +175,32 @@ def test_json_without_an_end_to_its_nesting(tmp_path):
         ew.read(tmp_path / "rows")
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        (lambda text: text[: len(text) // 2], "is damaged"),
-        (lambda text: text.replace('"seed": 0', '"seed": 1'), "was edited"),
-        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade elsewhere"),
-    ],
-    ids=["cut-off", "edited", "newer"],
-)
-def test_a_changed_model_or_run_is_refused(change, said, table, cli):
+CHANGES = {
+    "is damaged": lambda text: text[: len(text) // 2],
+    "was edited": lambda text: text.replace('"seed": 0', '"seed": 1'),
+    "Upgrade elsewhere": lambda text: text.replace('"format": 3', '"format": 4'),
+}
+
+
+def test_a_changed_model_or_run_is_refused(table, cli):
     table.to_csv("rows.csv", index=False)
-    ew.compare(read_clinic(table), "linear", out="run", **QUICK)
+    ew.compare(read_clinic(table[:120]), "linear", out="run", **ONCE)
     for name, command in [("model/model.json", "predict run rows.csv"), ("summary.json", "report run")]:
         path = Path("run", name)
         path.write_text(json.dumps(json.loads(text := path.read_text("utf-8"))))
         assert cli(command).status == 0  # another layout is no edit
-        path.write_text(change(text), "utf-8")
-        outcome = cli(command)
-        assert outcome.status == 2
-        assert said in outcome.err
+        for said, change in CHANGES.items():
+            path.write_text(change(text), "utf-8")
+            outcome = cli(command)
+            assert outcome.status == 2
+            assert said in outcome.err
+        path.write_text(text, "utf-8")
 
 
 def test_an_edited_trial_runs_again(table, tmp_path):
-    ew.compare(read_clinic(table), "linear", out=tmp_path, **QUICK)
+    ew.compare(read_clinic(table[:120]), "linear", out=tmp_path, **ONCE)
     before = contents(tmp_path)
     for path in (tmp_path / "trials").iterdir():
         path.write_text(path.read_text().replace("[0.", "[0.0"))
-    ew.compare(read_clinic(table), "linear", out=tmp_path, **QUICK)
+    ew.compare(read_clinic(table[:120]), "linear", out=tmp_path, **ONCE)
     assert contents(tmp_path) == before

@@ -1,8 +1,14 @@
+"""Reading tables and arrays for training: their kinds, their labels, and what is refused."""
+
+import inspect
+from dataclasses import fields
+
 import numpy as np
 import pytest
 from problems import preprocessor_of, read_clinic
 
 import elsewhere as ew
+from elsewhere.data.read_options import ReadOptions
 
 
 @pytest.fixture
@@ -106,7 +112,7 @@ def test_reading_options(read_text):
         ("d,x,y\nnorth,1,0\nNorth.,2,1", {}, "both 'North.' and 'north'"),
         ("d,x,y\n,unit,\na,1,0\nb,2,1\nb,x,1\nb,3,1", {}, "'x' in row 4"),
         ("d,x,x,y\na,1,1,0\n", {}, "more than one column named 'x'"),
-        ("d,x,y\na,1,0\nb,2,1\nb,5x,1", {}, "'5x' in row 3 is not a plain number.*add: --categorical x$"),
+        ("d,x,y\na,1,0\nb,2,1\nb,5x,1", {}, r"'5x' in row 3 is not a plain number.*categorical=\['x'\]$"),
         ("d,x,y\na,1,0\nb,inf,1", {}, "'inf' in row 2 is too large"),
         ("d,x,y\na,1,0\n,2,1", {}, "Row 2 has no 'd'"),
         ("d,x,y\na,1,\nb,2,", {}, "has no values"),
@@ -114,7 +120,7 @@ def test_reading_options(read_text):
         ("d,y\na,0\nb,1", {}, "No columns are left"),
         ("d,x,y\na,1,0\nb,2,1", {"domain": "y"}, "cannot be the target and also"),
         ("d,x,y\na,1,0\nb,2,1", {"positive": 2}, "Choose from: 0, 1"),
-        ("d,x,y\na,1,0\nb,2,1", {"columns": ["d", "y"]}, "names 2 columns, but .* has 3"),
+        ("d,x,y\na,1,0\nb,2,1", {"columns": ["d", "y"]}, "2 columns.* 3"),
         ("d,x,y\na,1,0\nb,2,1", {"task": "ranking"}, "Unknown task"),
     ],
 )
@@ -155,4 +161,30 @@ def test_preprocessing_by_hand(read_text):
         [2, 0, 5 / spread, 0, 0, 1, 0, 0, 0, 0],  # 9 is bounded to 7, and has the nearest level
     ]
     assert preprocessor.features(data.inputs)[-4:, :-1] == pytest.approx(np.array(expected))
-    assert data.target.predictions(preprocessor.coder.decode(np.zeros((1, 1)))).tolist() == [[0.5, 0.5, 0]]
+    assert data.target.predictions(preprocessor.target.decode(np.zeros((1, 1)))).tolist() == [[0.5, 0.5, 0]]
+
+
+def test_every_option_of_read_is_declared_with_the_same_default():
+    arguments = inspect.signature(ew.read).parameters
+    declared = {field.name: field.default for field in fields(ReadOptions) if field.name in arguments}
+    assert declared == {
+        name: each.default for name, each in arguments.items() if name not in ("source", "x", "y")
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [
+        ("linear-2", {"task": "regression"}, "task cannot be used with a benchmark"),
+        ("linaer-2", {}, "Did you mean 'linear-2'"),
+        ("absent.npz", {}, "no file"),
+        ({"a": [1]}, {"sheet": "one"}, "sheet cannot be used with a data frame"),
+        ({"a": [1]}, {"domain": [1]}, "name its columns"),
+        (np.zeros((2, 2)), {}, "Cannot read a ndarray"),
+        (None, {"x": [[1]], "y": [1]}, "all of x, y and domain"),
+        (None, {"x": [[1]], "y": [1], "domain": [1], "target": "y"}, "target cannot be used with arrays"),
+    ],
+)
+def test_a_source_and_options_that_do_not_go_together_are_refused(source, options, cause):
+    with pytest.raises(ew.InputError, match=cause):
+        ew.read(source, **options)

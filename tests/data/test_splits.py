@@ -1,3 +1,5 @@
+"""The split into training and validation rows."""
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,8 @@ def test_a_regression_is_split_along_its_target():
 def test_duplicates_and_groups_stay_together_across_domains_too(seed):
     rng = np.random.default_rng(seed)
     original, group = rng.integers(600, size=400), rng.integers(600, size=400)
-    data = ew.read(x=original[:, None] / 7, y=original % 2, domain=np.arange(400) % 3, group=group)
+    y = original % 2 if seed % 2 else original / 7
+    data = ew.read(x=original[:, None] / 7, y=y, domain=np.arange(400) % 3, group=group)
     is_minor = minor(data, seed)
     assert 0.1 < is_minor.mean() < 0.35
     assert not set(original[is_minor]) & set(original[~is_minor])

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.data.tables import columnar, delimited, formats, packed_files, reader
 from elsewhere.data.tables.column import Column
 from elsewhere.data.tables.dialect import Dialect
 
+FAST = ONCE | {"selection": "training-domain"}
 TABLE = clinic_table(rows=50).assign(
     seen=pd.date_range("2024-01-13", periods=200).strftime("%d/%m/%Y"), note='two\nlines, "quoted"'
 )
@@ -38,7 +39,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    ew.fit(read_clinic(TABLE), "linear", out=folder, **QUICK)
+    ew.fit(read_clinic(TABLE), "linear", out=folder, **FAST)
     return folder
 
 
@@ -125,9 +126,7 @@ def test_monitor_finds_in_blocks_what_it_finds_in_the_whole(model, cli, shrink):
 
 
 def test_an_adapted_model_and_its_intervals_stream(cli, shrink):
-    original = ew.fit(
-        read_clinic(clinic_table("abcde"), "cost"), "linear", selection="training-domain", **QUICK
-    )
+    original = ew.fit(read_clinic(clinic_table("abcde"), "cost"), "linear", **FAST)
     original.save("original")
     original.adapt(TABLE[:30].assign(site="new")).save("adapted")
     TABLE.assign(site="new").to_csv("new.csv", index=False)
@@ -139,6 +138,24 @@ def test_an_adapted_model_and_its_intervals_stream(cli, shrink):
             *(pd.read_csv(io.StringIO(each.out)) for each in (before, after)), rtol=1e-5
         )
         assert after.err.count("too narrow") == (name == "original")
+
+
+def test_an_adapted_model_refuses_a_second_site_in_a_later_file(model, cli):
+    adapted = ew.load(model).adapt(TABLE[:30].drop(columns="site"))
+    for site in "ab":
+        TABLE.assign(site=site).to_csv(f"{site}.csv", index=False)
+    assert len(adapted.predict("b.csv")) == 200
+    with pytest.raises(ew.InputError, match="from a, b"):
+        adapted.predict(["a.csv", "b.csv"])
+
+
+def test_later_blocks_give_only_so_many_warnings(model, cli, shrink):
+    pd.concat([TABLE] * 2).assign(ward="unseen").to_csv("rows.csv", index=False)
+    shrink()
+    with pytest.warns(UserWarning, match=r"never saw|more warnings") as caught:
+        assert len(ew.load(model).predict("rows.csv")) == 400
+    assert len(caught) == 1 + 10 + 1
+    assert "more warnings" in str(caught[-1].message)
 
 
 def test_a_column_is_called_empty_once_and_only_if_every_block_is(model, cli, shrink):
@@ -154,7 +171,7 @@ def test_blocks_cannot_read_their_dates_in_two_ways(model, cli, shrink):
     shrink()
     outcome = cli("predict", model, "rows.csv", "--out", "p.csv")
     assert (outcome.status, Path("p.csv").exists()) == (2, False)
-    assert "Give --dates" in outcome.err
+    assert "--dates" in outcome.err
     assert cli("predict", model, "rows.csv", "--dates", "month-first").status == 0
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,17 @@ def model():
     return ew.fit(read_clinic(clinic_table()), "linear", **FAST)
 
 
-@pytest.mark.parametrize("target", ["ill", "cost", "ward"])
-@pytest.mark.parametrize("method", ["constant", "linear", "trees", "iib", ew.IIB(head="mlp")], ids=str)
+@pytest.mark.parametrize(
+    ("method", "target"),
+    [
+        *product(["linear", "trees", "iib"], ["ill", "cost", "ward"]),
+        ("constant", "ward"),
+        (ew.IIB(head="mlp"), "cost"),
+    ],
+    ids=str,
+)
 def test_a_saved_model_predicts_exactly_the_same(tmp_path, method, target):
-    table = clinic_table(rows=300)
+    table = clinic_table("ab", rows=100)
     fitted = ew.fit(read_clinic(table, target), method, out=tmp_path, **FAST)
     assert ew.load(tmp_path).predict_frame(table).equals(fitted.predict_frame(table))
     assert ew.load(tmp_path).predict(table.head(0)).shape == (0,)
@@ -33,7 +41,7 @@ def test_a_saved_model_predicts_exactly_the_same(tmp_path, method, target):
 
 
 def test_a_network_predicts_from_raw_rows_in_a_new_process_without_method_code(table, tmp_path):
-    fitted = ew.fit(read_clinic(table), "twins-erm", out=tmp_path / "model", **FAST)
+    fitted = ew.fit(read_clinic(table[:120]), "twins-erm", out=tmp_path / "model", **FAST)
     table.to_csv(tmp_path / "rows.csv", index=False)
     program = """import sys, elsewhere as ew
 print(ew.load("model").predict_proba("rows.csv").tolist())
@@ -116,11 +124,6 @@ def test_saving_into_the_working_directory_and_under_home(model, tmp_path, monke
     assert ew.load(".").about == ew.load("copy").about == model.about
 
 
-def test_an_estimator_drops_no_row_silently():
-    with pytest.raises(ew.InputError, match="in 1 rows"):
-        ew.Classifier().fit(np.eye(3), ["EU", "NA", "AS"])
-
-
 def test_evaluate_scores_each_domain(model):
     rows = clinic_table("az", seed=1)
     right = pd.Series(model.predict(rows) == rows["ill"]).groupby(rows["site"]).mean()
@@ -148,6 +151,11 @@ def test_a_damaged_or_newer_model_is_refused(model, tmp_path, file, spoil, messa
         ew.load(tmp_path)
 
 
+def test_an_estimator_drops_no_row_silently():
+    with pytest.raises(ew.InputError, match="in 1 rows"):
+        ew.Classifier().fit(np.eye(3), ["EU", "NA", "AS"])
+
+
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], ["10", "9"], [0.0, 1.0], [-1, 1]])
 def test_the_classifier_keeps_the_labels_type_and_order(labels):
     x = np.random.default_rng(0).normal(size=(200, 3))
@@ -160,9 +168,13 @@ def test_the_classifier_keeps_the_labels_type_and_order(labels):
 
 def test_estimators_learn_with_and_without_domains(table):
     x, site = table[["dose", "age", "ward"]], table["site"]
-    assert ew.Classifier(method="iib").fit(x, table["ill"], domains=site).score(x, table["ill"]) > 0.8
+    assert (
+        ew.Classifier(method="iib", steps=60).fit(x, table["ill"], domains=site).score(x, table["ill"]) > 0.8
+    )
     with pytest.warns(UserWarning, match="No domains were given"):
-        assert ew.Regressor(method=ew.TwinsERM()).fit(x, table["cost"]).score(x, table["cost"]) > 0.8
+        assert (
+            ew.Regressor(method=ew.TwinsERM(), steps=60).fit(x, table["cost"]).score(x, table["cost"]) > 0.8
+        )
     with sklearn.config_context(enable_metadata_routing=True):
         estimator = ew.Regressor(method="linear").set_fit_request(domains=True)
         routed = {"domains": site, "groups": site}

@@ -34,17 +34,16 @@ def resnet(tmp_path_factory):
     return save_timm(tmp_path_factory.mktemp("resnet"), "test_resnet")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module", params=KINDS)
 def fitted(request, photos, resnet):
     """A model, and rows for it."""
     if request.param == "backbone":
         return ew.fit(photos, "linear", encoder=resnet, **FAST), photos
     options = {"trials": 2, "settings": {"ensemble": 2}} if request.param == "ensemble" else {}
-    method = "erm" if options else request.param
-    return ew.fit(read_clinic(clinic_table()), method, **FAST | options), clinic_table()
+    method, table = "erm" if options else request.param, clinic_table("ab")
+    return ew.fit(read_clinic(table), method, **FAST | options), table
 
 
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_a_loaded_model_does_not_change_with_its_files(fitted, tmp_path):
     model, rows = fitted
     model.save(tmp_path)
@@ -55,7 +54,6 @@ def test_a_loaded_model_does_not_change_with_its_files(fitted, tmp_path):
     assert np.array_equal(loaded.predict_proba(rows), before)
 
 
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_what_is_loaded_is_what_was_checksummed(fitted, tmp_path, monkeypatch):
     model, rows = fitted
     model.save(tmp_path)
@@ -72,7 +70,6 @@ def test_what_is_loaded_is_what_was_checksummed(fitted, tmp_path, monkeypatch):
 
 
 @posix
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_files_get_the_umasks_mode(fitted, tmp_path):
     before = os.umask(0o002)
     try:
@@ -84,7 +81,6 @@ def test_files_get_the_umasks_mode(fitted, tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_a_write_that_fails_raises_an_os_error_and_leaves_nothing(fitted, tmp_path):
     with files_of_at_most(100), pytest.raises(OSError, match="model") as error:
         fitted[0].save(tmp_path / "model")
@@ -92,14 +88,19 @@ def test_a_write_that_fails_raises_an_os_error_and_leaves_nothing(fitted, tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+@pytest.fixture(scope="module")
+def three_models():
+    return [
+        ew.fit(read_clinic(clinic_table("ab")), method, **FAST) for method in ("linear", "constant", "trees")
+    ]
+
+
 @pytest.fixture
-def rerun(tmp_path, table):
+def rerun(three_models, tmp_path):
     """Writes the first, second or third of three models as a run's result."""
-    data = read_clinic(table)
-    models = [ew.fit(data, method, **FAST) for method in ("linear", "constant", "trees")]
     folder = RunFolder(tmp_path)
     return lambda number: folder.write_results(
-        {"selection": "oracle"}, {}, models[number], pd.DataFrame(), pd.DataFrame(), None
+        {"selection": "oracle"}, {}, three_models[number], pd.DataFrame(), pd.DataFrame(), None
     )
 
 
@@ -132,7 +133,6 @@ def test_a_rerun_in_the_middle_of_loading_gives_the_new_model(number, method, re
     assert ew.load(tmp_path).about["method"] == method
 
 
-@pytest.mark.parametrize("fitted", KINDS, indirect=True)
 def test_threads_get_the_same_answers(fitted, tmp_path):
     model, rows = fitted
     model.save(tmp_path)

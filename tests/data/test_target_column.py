@@ -5,6 +5,9 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
+from elsewhere.data.sources import read_for
+from elsewhere.data.tables.table import Table
+from elsewhere.targets import Target
 
 RNG = np.random.default_rng(0)
 ONCE = {"trials": 1, "jobs": 1, "progress": False}
@@ -57,13 +60,40 @@ def test_counts_scores_and_ages_are_amounts_with_or_without_their_rarest_value(v
     [with_counts(range(4), [534, 59, 6, 1]), with_counts(range(11), 30), with_counts(range(26), 30)],
 )
 def test_what_could_be_either_is_asked_unless_its_name_tells(values):
-    with pytest.raises(ew.InputError, match="--task regression or --task classification"):
+    with pytest.raises(ew.InputError, match="task='regression' or task='classification'"):
         read(values)
     assert (
         read(values, task="regression").target.name == read(values, "painScore").target.name == "regression"
     )
     assert read(values, task="classification").target == read(values, "true_label").target
     assert read(pd.Categorical(values % 11)).target.name == "classification"
+
+
+@pytest.mark.parametrize(("metric", "task"), [("mae", "regression"), ("f1", "classification")])
+def test_a_named_metric_settles_the_doubt_in_one_reading(metric, task, tmp_path, monkeypatch):
+    values, readings, read_files = with_counts(range(11), 30), [], Table.read
+    pd.DataFrame({"site": values % 2, "x": values / 7, "y": values}).to_csv(tmp_path / "a.csv", index=False)
+    monkeypatch.setattr(Table, "read", lambda *arguments: readings.append(1) or read_files(*arguments))
+    assert read_for(metric, tmp_path / "a.csv", target="y", domain="site").target.name == task
+    assert len(readings) == 1
+
+
+def test_a_kind_of_outcome_from_outside_is_found_by_its_name_and_checks_its_values(monkeypatch):
+    monkeypatch.setattr(Target, "kinds", dict(Target.kinds))
+
+    class Even(Target):
+        name, metrics = "even", ()
+
+        def require_valid(self, y, column):
+            if (y % 2).any():
+                raise ew.InputError(f"{column} is odd.")
+
+    data = read([0, 2, None, 4], task="even")
+    assert (type(data.target), data.y.tolist(), data.notes[0]) == (Even, [0, 2, 4], "Target outcome: even.")
+    with pytest.raises(ew.InputError, match="outcome is odd"):
+        read([0, 2, 3], task="even")
+    with pytest.raises(ew.InputError, match="two classes"):
+        read([0, 2], task="even", positive=2)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +107,7 @@ def test_ordinary_labels_show_the_event(event, other):
 
 @pytest.mark.parametrize("labels", [["died", "survived"], [1, 2]])
 def test_a_threshold_asks_where_nothing_shows_the_event(labels, tmp_path):
-    data, asked = read(np.repeat(labels, 30)), f"--positive {labels[0]} or --positive {labels[1]}"
+    data, asked = read(np.repeat(labels, 30)), rf"positive\W+{labels[0]}.* or .*positive\W+{labels[1]}"
     with pytest.raises(ew.InputError, match=asked):
         ew.fit(data, "linear", threshold="sensitivity=0.9", **ONCE)
     ew.fit(data, "linear", **ONCE).save(tmp_path)

@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.sources import open_rows
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.table import Table
 from elsewhere.model.intake import TableIntake
 
+FAST = ONCE | {"selection": "training-domain"}
 TABLE = clinic_table()
 AMOUNTS = np.arange(240) * 400 + 0.5
 
@@ -19,12 +22,12 @@ AMOUNTS = np.arange(240) * 400 + 0.5
 def model_of(amounts):
     """It predicts the amount that it reads."""
     table = pd.DataFrame({"amount": amounts, "y": AMOUNTS, "site": TABLE["site"]})
-    return ew.fit(table, "linear", target="y", domain="site", **QUICK)
+    return ew.fit(table, "linear", target="y", domain="site", **FAST)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return ew.fit(read_clinic(TABLE), "linear", **QUICK)
+    return ew.fit(read_clinic(TABLE), "linear", **FAST)
 
 
 def test_an_open_decimal_mark_is_trainings(tmp_path):
@@ -83,7 +86,7 @@ def test_only_the_columns_that_are_needed_are_read(save, cli, model):
 
 @pytest.mark.parametrize("method", ["linear", "iib"])
 def test_a_rows_prediction_does_not_depend_on_its_company(method):
-    model = ew.fit(read_clinic(TABLE), method, **QUICK)
+    model = ew.fit(read_clinic(TABLE), method, **FAST)
     alone = np.vstack([model.predict_proba(row) for row in TABLE[:20].to_dict("records")])
     np.testing.assert_allclose(alone, model.predict_proba(TABLE)[:20], rtol=1e-11)
 
@@ -102,8 +105,9 @@ def test_other_columns_do_not_overrule_training_in_silence(line, amount, said, t
     table.to_csv(tmp_path / "old.csv", sep=";", decimal=",", index=False)
     schema = ew.read(tmp_path / "old.csv", target="y", domain="site").schema
     (tmp_path / "new.csv").write_text(f"age,amount,dose,version\n{line}\n")
+    rows = open_rows(tmp_path / "new.csv", ReadOptions(), schema).rows()
     with pytest.warns(UserWarning, match=f"'amount' .*Taking {said}"):
-        assert TableIntake(schema).read(tmp_path / "new.csv", all_columns=True).columns["amount"][0] == amount
+        assert TableIntake(schema).columns(rows)["amount"][0] == amount
 
 
 def test_rows_that_name_their_cells_are_matched_by_name(model):
@@ -131,7 +135,7 @@ def test_a_code_that_lost_its_zeros_is_still_known():
 def test_a_domain_that_is_given_once_for_a_group_can_be_scored(blank):
     table = TABLE.assign(patient=TABLE.index // 3)
     once = table.assign(site=table["site"].where(table.index % 3 == 0, blank))
-    model = ew.fit(read_clinic(once, group="patient"), "linear", **QUICK)
+    model = ew.fit(read_clinic(once, group="patient"), "linear", **FAST)
     assert model.about["domains"] == list("abcd")
     assert model.evaluate(once).equals(model.evaluate(table))
 
