@@ -11,7 +11,6 @@ from elsewhere.core.settings import OneOf
 from elsewhere.core.types import AnyPath
 from elsewhere.data.benchmarks import BENCHMARKS, benchmark
 from elsewhere.data.dataset import Data
-from elsewhere.data.rows import take
 from elsewhere.neural.methods import Method
 from elsewhere.research.paper_variants import bottleneck
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, TRAINING_DOMAIN
@@ -129,5 +128,4 @@ def thinned(data: Data, most: int) -> Data:
     """Return the data with a random sample of at most `most` rows from each domain."""
     rng = generator(0, "thinning")
     rows = np.sort(np.concatenate([rng.permutation(data.rows_of((name,)))[:most] for name in data.domains]))
-    group = None if data.group is None else data.group[rows]
-    return replace(data, x=take(data.x, rows), y=data.y[rows], domain=data.domain[rows], group=group)
+    return data.take(rows)
