@@ -27,11 +27,9 @@ class FencedExamples(griffe.Extension):
 
 def commands() -> str:
     """Return the help of every command, as Markdown."""
-    typer = [
-        sys.executable,
-        *["-X", "utf8", "-m", "typer", "elsewhere.cli", "utils", "docs", "--name", "elsewhere"],
-    ]
-    return subprocess.check_output(typer, encoding="utf-8").partition("\n")[2]  # the page has its own title
+    typer = [sys.executable, "-X", "utf8", "-m", "typer", "elsewhere.cli"]
+    page = subprocess.check_output([*typer, "utils", "docs", "--name", "elsewhere"], encoding="utf-8")
+    return page.partition("\n")[2]  # the page has its own title
 
 
 def settings() -> str:

@@ -61,8 +61,9 @@ class Count(Target):
         means = self.mean * np.exp(raw)
         return means - y[:, None], means
 
-    def torch_losses(self, raw, y):  # over the mean, so that a penalty weighs alike for any size of count
-        return raw[:, 0].exp() - y / self.mean * raw[:, 0]
+    def torch_losses(self, raw, y):
+        y = y / self.mean  # so that a penalty weighs alike for any size of count
+        return raw[:, 0].exp() - y * raw[:, 0] + y.xlogy(y) - y
 
     def torch_residuals(self, raw, y):
         return raw.exp() - y[:, None] / self.mean

@@ -58,9 +58,8 @@ class Linear(Baseline):
             return self
         is_unwarped = self.given().get("warp", "none") == "none"  # a warp would fill in the zeros
         has_solver = isinstance(problem.target, Classification | Regression)
-        return (SparseLinear if problem.has_words and is_unwarped and has_solver else WideLinear)(
-            **self.given()
-        )
+        variant = SparseLinear if problem.has_words and is_unwarped and has_solver else WideLinear
+        return variant(**self.given())
 
     def draw(self, seed: int, trial: int) -> Self:
         """Return one trial's settings. The first trial without a warp has the weakest penalty.

@@ -170,7 +170,11 @@ class Target:
         raise NotImplementedError
 
     def torch_losses(self, raw: "Tensor", y: "Tensor") -> "Tensor":
-        """Return each row's loss `[n]` for a network. This runs under `vmap`, so it must read no values."""
+        """Return each row's loss `[n]` for a network. This runs under `vmap`, so it must read no values.
+
+        The loss must be a deviance, which is zero for a perfect fit: methods compare it between domains, and
+        scale their penalties by it.
+        """
         raise NotImplementedError
 
     def torch_residuals(self, raw: "Tensor", y: "Tensor") -> "Tensor":
