@@ -149,7 +149,7 @@ class Encoding:
 
     @property
     def sources(self) -> list[str]:
-        """Return the sources and the default sentence model's hash, which a trial's key also covers."""
+        """Return the names of the sources and the sentence models' hashes, for the trials' keys."""
         fingerprints = [each.fingerprint for each in self.encoders.sentence_models]
         return sorted({each.source for each in self.featurizers}) + fingerprints
 

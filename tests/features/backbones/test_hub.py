@@ -44,6 +44,27 @@ def hub(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.fixture
+def asked(tmp_path, monkeypatch):
+    """The paths that are asked of a Hub that answers. It serves the files in `tmp_path`."""
+    paths = []
+
+    class Hub(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            paths.append(self.path)
+            self.send_header("X-Repo-Commit", REVISION)
+            self.send_header("ETag", str(zlib.crc32(self.path.encode())))
+            if not (tmp_path / self.path[1:]).exists():
+                self.send_header("X-Error-Code", "EntryNotFound")
+            super().end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        put_the_hub_at(server.server_port, tmp_path, monkeypatch)
+        yield paths
+        server.shutdown()
+
+
 def was_asked(server):
     try:
         server.accept()[0].close()
@@ -125,29 +146,22 @@ def test_cached_weights_serve_a_name_of_timms(hub, tmp_path):
         (partial(save_transformers, kind="dinov2"), image_models.pretrained),
     ],
 )
-def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, tmp_path, monkeypatch):
-    asked = []
-
-    class Hub(SimpleHTTPRequestHandler):
-        def end_headers(self):
-            asked.append(self.path)
-            self.send_header("X-Repo-Commit", REVISION)
-            self.send_header("ETag", str(zlib.crc32(self.path.encode())))
-            if not (tmp_path / self.path[1:]).exists():
-                self.send_header("X-Error-Code", "EntryNotFound")
-            super().end_headers()
-
+def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, asked, tmp_path):
     for revision in ("main", REVISION):
         save(tmp_path / "someone/tiny/resolve" / revision)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        put_the_hub_at(server.server_port, tmp_path, monkeypatch)
-        load("someone/tiny")
-        assert any(path.endswith("model.safetensors") for path in asked)
-        asked.clear()
-        load("someone/tiny")
-        server.shutdown()
+    load("someone/tiny")
+    assert any(path.endswith("model.safetensors") for path in asked)
+    asked.clear()
+    load("someone/tiny")
     assert not asked
+
+
+def test_the_pooling_that_a_cache_lacks_is_fetched_for_the_cached_revision(asked, tmp_path):
+    cache(save_sentence_model(tmp_path / "bert"), "someone/tiny")
+    (pooling := tmp_path / "someone/tiny/resolve" / REVISION / POOLING).parent.mkdir(parents=True)
+    pooling.write_text('{"pooling_mode_cls_token": true}')
+    assert SentenceModel.pretrained("someone/tiny").pools_first
+    assert not any("main" in path or "safetensors" in path for path in asked)
 
 
 @pytest.mark.parametrize(("save", "kind"), [(save_transformers, "dinov2"), (save_timm, "test_resnet")])

@@ -17,7 +17,7 @@ from elsewhere.core.types import Json
 
 TIMM, TRANSFORMERS, HUB = "timm", "transformers", "huggingface_hub"
 PATIENCE_SECONDS = 5
-# How the keys of a configuration end that choose a layer's implementation, and the values that fetch no code.
+# A configuration's keys with these endings choose a layer's code. Only the built-in values fetch none.
 IMPLEMENTATIONS, BUILT_IN = ("_implementation", "_implementation_internal"), ("eager", "sdpa")
 
 
