@@ -110,7 +110,8 @@ class _DatasetReader:
         _seed(index if seed is None else seed)
         item = (self.scoring if seed is None else self.training)[source][index]
         where = f"Item {index} of the Dataset {self.names[source]}"
-        x, label = item[:2] if isinstance(item, tuple | list) and len(item) > 1 else (item, None)
+        # A `TensorDataset` without labels gives tuples of one.
+        x, label = (*item, None)[:2] if isinstance(item, tuple | list) and item else (item, None)
         if label is None and self.needs_labels:
             raise InputError(f"{where} is a {type(item).__name__}, and must be a pair (x, y).")
         x = _as_array(x, where)
