@@ -1,13 +1,13 @@
 """What holds for every featurizer: in each form of input, in ONNX, once stored, and on random data."""
 
 import json
-import os
 from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from fuzzing import CASES
 from kinds import FILLERS
 from problems import SHORT, easy, last_checkpoint, preprocessor_of
 
@@ -19,7 +19,6 @@ from elsewhere.features.encoding import Encoding
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.neural.networks.numpy_predictor import TableNetwork
 
-CASES = int(os.environ.get("ELSEWHERE_CASES", 12))  # 2000 makes it a fuzzing run
 TABLE = pd.DataFrame(
     {
         "dose": [0.5, np.nan, 2.5, 1e9],
