@@ -13,9 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import elsewhere as ew
-from elsewhere.study.results import reliability
 
 PATIENT = {"site": "lone", "dose": 3.71828, "age": 97.4142, "ward": "Quixley", "cost": 177.315, "ill": "yes"}
+FEW_RUNS = ONCE | {"selection": "training-domain"}
 PLANTED = ("3.7182", "97.414", "Quixley", "quixley", "177.31")
 
 
@@ -66,7 +66,7 @@ def test_no_row_of_an_ordinary_table_is_repeated(warp, tmp_path):
     table["income"] = np.random.default_rng(0).integers(10**6, 10**7, len(table)) * 10 + 1.25
     table["cost"] += table["income"] / 1e6
     options = {"by": "income", "out": tmp_path}
-    summary = ew.compare(read_clinic(table, "cost"), [ew.Linear(warp=warp)], **options, **ONCE).summary
+    summary = ew.compare(read_clinic(table, "cost"), [ew.Linear(warp=warp)], **options, **FEW_RUNS).summary
     assert "income" in summary["diagnostics"]["shapes"]
     said = forwarded(tmp_path)
     assert [value for value in table["income"] if f"{value:.0f}" in said] == []
@@ -86,14 +86,14 @@ def test_notes_and_findings_quote_cells_in_the_terminal_alone(cli):
 def test_an_estimators_error_is_stored_without_the_cells_that_it_quotes(table):
     table.loc[0, "ward"] = "Quixley"
     strict = make_pipeline(make_column_transformer((OneHotEncoder(), ["ward"])), LogisticRegression())
-    summary = ew.compare(read_clinic(table), {"linear": "linear", "mine": strict}, **ONCE).summary
+    summary = ew.compare(read_clinic(table), {"linear": "linear", "mine": strict}, **FEW_RUNS).summary
     assert "unknown categories ['…']" in summary["methods"]["mine"]["error"]
 
 
 def test_a_count_of_a_few_events_is_withheld(table):
     table.loc[table["site"] == "a", "ill"] = ["yes"] * 2 + ["no"] * 58
     table["unit"] = np.where(table.index < 30, "small", "large")
-    summary = ew.compare(read_clinic(table), "linear", by="unit", **ONCE).summary
+    summary = ew.compare(read_clinic(table), "linear", by="unit", **FEW_RUNS).summary
     events = summary["diagnostics"]["sites"]["events"]
     assert events == [None, *table[60:].groupby("site")["ill"].agg(lambda ill: (ill == "yes").sum())]
     assert summary["subgroups"]["unit"]["small"]["events"] is None
@@ -102,24 +102,18 @@ def test_a_count_of_a_few_events_is_withheld(table):
 
 def test_rare_subgroups_are_joined_in_the_report_and_in_evaluate(table):
     table["town"] = [f"town {n}" if n < 6 else "city" for n in table.index]
-    study = ew.compare(read_clinic(table), "linear", by="town", **ONCE)
+    study = ew.compare(read_clinic(table), "linear", by="town", **FEW_RUNS)
     found = study.summary["subgroups"]["town"]
     assert {name: row["rows"] for name, row in found.items()} == {"city": 234, "(others)": 6}
     scores = study.model.evaluate(table[3:], by="town")
     assert set(scores.index.get_level_values("subgroup")) == {"city"}
 
 
-def test_each_bin_of_calibration_holds_five_people():
-    said = np.arange(250.0)
-    profile = reliability.of_rows(said, said, False, person=np.arange(250) // 25)["profile"]
-    assert [rows for *_, rows in profile] == [125, 125]
-
-
 def test_the_page_of_monitor_quotes_no_persons_cells(cli):
     def with_patients(table):
         return table.assign(patient=table.index // 2)
 
-    ew.fit(read_clinic(with_patients(clinic_table()), group="patient"), "linear", out="model", **ONCE)
+    ew.fit(read_clinic(with_patients(clinic_table()), group="patient"), "linear", out="model", **FEW_RUNS)
     new = with_patients(clinic_table("mno", seed=1)).astype({"age": object})
     new.loc[:14, "dose"], new.loc[0, "dose"] = np.arange(99, 114), 371828
     new.loc[60:119, "ward"] = [f"Quixley {n}" for n in range(60)]

@@ -1,19 +1,25 @@
-"""What to expect at the next site, and whether the verdict can be believed."""
+"""What to expect at the next site, and in subgroups."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from elsewhere.study.results.scores import Results
-from problems import QUICK, clinic_table, read_clinic
+from problems import ONCE, clinic_table, read_clinic
 from scipy import stats
-from sklearn.metrics import brier_score_loss, roc_auc_score
+from scipy.special import expit
 
 import elsewhere as ew
-from elsewhere.report.verdict import verdict
-from elsewhere.study.results.estimates import PRIORS, Prior, pooled, prediction_interval
-from elsewhere.targets import Regression
+from elsewhere.data.subgroups import in_data
+from elsewhere.study.results.estimates import (
+    PRIORS,
+    Prior,
+    across_domains,
+    in_subgroups,
+    pooled,
+    prediction_interval,
+)
+from elsewhere.targets import Classification, Regression
 from elsewhere.targets.metrics import METRICS, Groups
 from elsewhere.targets.uncertainty import Estimates, Scored, as_scores
 
@@ -59,7 +65,9 @@ def test_the_interval_holds_four_in_five_where_the_prior_is_true(count):
     assert np.mean(held) == approx(0.8, abs=0.03)
 
 
-@pytest.mark.parametrize("metric", METRICS.values(), ids=METRICS)
+@pytest.mark.parametrize(
+    "metric", [*Classification.metrics, *Regression.metrics], ids=lambda metric: metric.name
+)
 def test_every_metric_has_a_rising_scale_and_comes_back_from_it(metric):
     scores = np.array([0.2, 0.5, 0.9])
     found = Estimates.of(metric, scores, np.full((1, 3), 0.01), np.full(3, 10**6))
@@ -77,127 +85,65 @@ def test_a_scores_error_counts_subjects_and_not_their_rows(rows, copies):
     assert deviations.std() == approx(stats.sem(values), rel=0.15)
 
 
-def test_the_verdict_opens_with_the_interval(table):
-    summary = ew.compare(read_clinic(table, "cost"), "linear", **QUICK).summary
-    row = summary["recommended"]
-    level, low, high = row["expect"].values()
-    assert level == 0.8
-    assert low < row["pooled"]["score"] < high
-    assert verdict(summary)[0].startswith(f"At a new domain, expect rmse from {low:.2f} to {high:.2f}.")
-
-
-def test_repeats_of_the_same_rows_make_no_winner_of_their_luck():
-    scores = {"erm": {"a": [0.50] * 5}, "lucky": {"a": [0.53, 0.531, 0.529, 0.53, 0.532]}}
-
-    def said(error):
-        results = Results(
-            scores, ["a"], METRICS["accuracy"], lambda name: np.array([-error, error]) * (name == "erm")
-        )
-        return results.against("erm", ["lucky"])["lucky"]["verdict"]
-
-    assert (said(0.03), said(0.003)) == ("not separable", "better")
-
-
-def test_noise_gets_no_winner_from_two_domains_and_five_repeats():
-    def has_a_winner(seed):
-        rng = np.random.default_rng(seed)
-        data = ew.read(x=rng.normal(size=(200, 4)), y=rng.integers(2, size=200), domain=np.arange(200) % 2)
-        study = ew.compare(data, "constant,linear", metric="accuracy", repeats=5, **QUICK | {"trials": 1})
-        return (
-            study.summary["recommended"]["beats_constant"]
-            or not study.summary["comparisons"]["not_separable_from_leader"]
-        )
-
-    assert sum(map(has_a_winner, range(20))) <= 1
-
-
-def test_a_rare_outcome_is_pointed_out_and_gets_a_model_that_ranks():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(3000, 2))
-    data = ew.read(x=x, y=rng.random(3000) < 1 / (1 + np.exp(3.5 - x[:, 0])), domain=np.arange(3000) % 4)
-    summary = ew.compare(data, "constant,linear,trees,blend", **QUICK).summary
-    said = " ".join(verdict(summary))
-    assert (summary["metric"], summary["criterion"]) == ("auroc", "log-loss")
-    assert summary["recommended"]["mean"] > 0.7
-    assert "Nothing beats" not in said
-    assert "constant alone" not in said
-    named = ew.compare(data, "constant,linear", metric="accuracy", **QUICK).summary
-    assert (named["criterion"], named["recommended"]["method"]) == ("accuracy", "constant")
-    assert "so rare an outcome" in " ".join(verdict(named))
-
-
-def test_many_methods_at_four_sites_do_not_hide_that_a_constant_is_beaten():
-    table, rng = clinic_table(rows=200), np.random.default_rng(1)
-    table["dose"] += rng.normal(0, table["site"].map({"a": 0, "b": 0, "c": 2, "d": 2}))
-    methods = {"constant": "constant"} | {f"linear-{l2}": ew.Linear(l2=l2) for l2 in range(1, 13)}
-    summary = ew.compare(read_clinic(table), methods, metric="auroc", **QUICK | {"trials": 1}).summary
-    assert "constant" in summary["comparisons"]["not_separable_from_leader"]
-    assert "The recommended procedure beats a constant. There is no detectable" in " ".join(verdict(summary))
-
-
-def test_a_saved_row_that_is_far_from_the_estimate_is_explained(table):
-    summary = ew.compare(read_clinic(table), "constant,linear", **QUICK).summary
-    assert "own row" not in " ".join(verdict(summary))
-    summary["recommended"]["method"] = summary["saved"] = "constant"
-    assert "constant's own row has mean" in " ".join(verdict(summary))
-    asked = ew.compare(read_clinic(table), "constant,linear", save="constant", **QUICK).summary
-    assert f"with mean {asked['methods']['constant']['mean']:.3f}" in " ".join(verdict(asked))
-
-
-def test_predictions_name_the_sources_rows_and_give_every_metrics_scores(table, cli):
-    table.loc[[0, 70], "ill"] = None
-    study = ew.compare(read_clinic(table), "linear,erm", by="ward", out="run", **QUICK)
-    found = study.predictions
-    pd.testing.assert_frame_equal(pd.read_parquet("run/predictions.parquet"), found)
-    assert list(found) == [
-        "row",
-        "domain",
-        "method",
-        "target",
-        "prediction",
-        "probability_no",
-        "probability_yes",
-    ]
-    assert found.groupby("method")["row"].agg(list).to_dict() == {
-        name: table.dropna(subset="ill").index.tolist() for name in ("linear", "erm", "recommended")
-    }
-    assert (
-        found[["domain", "target"]].to_numpy().tolist()
-        == table.loc[found["row"], ["site", "ill"]].to_numpy().tolist()
-    )
-    for metric, score in {"auroc": roc_auc_score, "brier": brier_score_loss}.items():
-        summary = json.loads(cli(f"report run --metric {metric} --format json").out)
-        rows = summary["methods"] | {"recommended": summary["recommended"]}
-        for (name, site), part in found.groupby(["method", "domain"]):
-            assert rows[name]["domains"][site] == approx(
-                score(part["target"] == "yes", part["probability_yes"])
-            )
-    for form in ("text", "markdown", "html"):
-        shown = cli(f"report run --metric brier --format {form}").out
-        assert "expect brier" in shown
-        assert "ward: east" in shown
-    assert "rmse" in cli("report run --metric rmse").err
-    own = found[found["method"] == "recommended"].set_index("row")
-    east = own[table["ward"][own.index] == "east"]
-    row = study.summary["subgroups"]["ward"]["east"]
-    assert (row["rows"], row["events"]) == (len(east), (east["target"] == "yes").sum())
-    assert row["interval"][0] < row["score"] == approx((east["target"] == east["prediction"]).mean())
+def subgroups_of(data, by, predictions=None, metric="accuracy"):
+    predictions = np.full((len(data), 2), 0.5) if predictions is None else predictions
+    (column,) = in_data(data, [by])
+    return in_subgroups(data, METRICS[metric], (np.arange(len(data)), predictions), column)
 
 
 def test_subgroups_may_be_of_a_dropped_column_or_of_numbers(table):
-    found = ew.compare(read_clinic(table), "linear", by="cost,age", **QUICK).summary["subgroups"]
-    cuts = table["cost"].quantile([0.25, 0.5, 0.75]).round().tolist()
-    assert next(iter(found["cost"])) == f"up to {cuts[0]:g}"
+    data, cuts = read_clinic(table), table["cost"].quantile([0.25, 0.5, 0.75]).round().tolist()
+    found = subgroups_of(data, "cost")
+    assert next(iter(found)) == f"up to {cuts[0]:g}"
     quarters = pd.cut(table["cost"], [-np.inf, *cuts, np.inf]).value_counts(sort=False)
-    assert [row["rows"] for row in found["cost"].values()] == quarters.tolist()
-    assert found["age"]["(missing)"]["rows"] == table["age"].isna().sum()
+    assert [row.rows for row in found.values()] == quarters.tolist()
+    assert subgroups_of(data, "age")["(missing)"].rows == table["age"].isna().sum()
     with pytest.raises(ew.InputError, match="wardd"):
-        ew.compare(read_clinic(table), "linear", by="wardd", **QUICK)
+        ew.compare(data, "linear", by="wardd", **ONCE)
+
+
+@pytest.mark.parametrize(
+    ("usual", "others", "expected"),
+    [
+        (0, range(1, 49), {"0": 192, "over 0": 48}),
+        (100, range(1, 49), {"under 100": 48, "100": 192}),
+        (0, range(-47, 49, 2), {"under 0": 24, "0": 192, "over 0": 24}),
+    ],
+)
+def test_a_number_that_is_mostly_one_value_has_that_subgroup_and_the_rest(usual, others, expected, table):
+    table["debt"] = np.random.default_rng(0).permutation([*others, *[usual] * 192])
+    assert {name: row.rows for name, row in subgroups_of(read_clinic(table), "debt").items()} == expected
+
+
+def test_a_subgroup_with_one_event_at_each_site_has_a_wide_interval():
+    rng, row = np.random.default_rng(0), np.arange(1200)
+    risk = expit(rng.normal(size=1200))
+    y = np.where(row % 2, rng.random(1200) < risk, row % 200 == 0)
+    table = pd.DataFrame({"site": row // 200, "age": np.where(row % 2, "old", "young"), "y": y})
+    data = ew.read(table, target="y", domain="site")
+    low, high = subgroups_of(data, "age", np.c_[1 - risk, risk], "auroc")["young"].interval
+    assert high - low > 0.35  # six events give a standard error of 0.12
+
+
+def test_weights_move_a_subgroups_score_and_widen_the_intervals_but_change_no_count(table):
+    plain, rng = read_clinic(table), np.random.default_rng(0)
+    weighted, is_right = replace(plain, weight=np.where(table.index % 5, 1.0, 30)), rng.random(240) < 0.7
+    predictions, is_east = np.eye(2)[np.where(is_right, plain.y, 1 - plain.y)], table["ward"] == "east"
+    before, after = (subgroups_of(data, "ward", predictions)["east"] for data in (plain, weighted))
+    assert after.score == approx(np.average(is_right[is_east], weights=weighted.weight[is_east]))
+    assert (after.rows, after.events) == (before.rows, before.events)
+    assert np.ptp(after.interval) > 1.4 * np.ptp(before.interval)
+
+    def width(data):  # a perfect score does not move under the bootstrap, so only the rows' number counts
+        part = np.arange(240), np.eye(2)[plain.y]
+        return np.ptp(across_domains(data, METRICS["accuracy"], dict.fromkeys("abcd", 1.0), part)[0]["a"])
+
+    assert width(weighted) > 2 * width(plain) == approx(2 * width(replace(plain, weight=np.full(240, 7.0))))
 
 
 def test_evaluate_gives_intervals_and_subgroups_and_keeps_new_sites_apart(cli):
     table = clinic_table(rows=300)
-    model = ew.fit(read_clinic(table[table["site"] < "c"]), "linear", out="model", **QUICK)
+    model = ew.fit(read_clinic(table[table["site"] < "c"]), "linear", out="model", **ONCE)
     scores = model.evaluate(table)
     binomial = np.sqrt(scores["accuracy"] * (1 - scores["accuracy"]) / 300)
     assert list(scores["high"] - scores["low"]) == approx(list(3.92 * binomial), rel=0.2)
@@ -213,9 +159,3 @@ def test_evaluate_gives_intervals_and_subgroups_and_keeps_new_sites_apart(cli):
     assert f"mean {scores['accuracy'][['c', 'd']].mean():.4f}" in " ".join(new.split())
     assert f"mean {scores['accuracy'][['a', 'b']].mean():.4f}" in " ".join(trained.split())
     assert "east" in cli("evaluate model all.csv --by ward").out
-
-
-def test_one_at_a_time_holds_each_of_many_sites_out_alone():
-    data = read_clinic(clinic_table("abcdefg", rows=30))
-    summary = ew.compare(data, "linear", one_at_a_time=True, **QUICK).summary
-    assert [fold["held_out"] for fold in summary["folds"]] == [[site] for site in "abcdefg"]

@@ -1,0 +1,202 @@
+"""What the verdict, the footnotes and the tables say, of a stored summary that each test changes a little."""
+
+import io
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from problems import ONCE, clinic_table, read_clinic
+
+import elsewhere as ew
+from elsewhere.core.spelling import on_the_command_line
+from elsewhere.report import design_section, grids, stage_sections, wording
+from elsewhere.report.verdict import verdict
+from elsewhere.study.results.summary import Summary
+
+PROMISES = Path(__file__).parents[1] / "promises"
+STORED = (PROMISES / "format-3/run/summary.json").read_text(
+    "utf-8"
+)  # linear and erm, at the sites a, b and c
+LINEAR = ONCE | {"methods": "linear", "selection": "training-domain"}
+
+
+def merged(whole, changes):
+    if not (isinstance(whole, dict) and isinstance(changes, dict) and changes):
+        return changes
+    return whole | {key: merged(whole.get(key), value) for key, value in changes.items()}
+
+
+def changed(text=STORED, **changes):
+    return Summary.from_json(merged(json.loads(text), changes) if changes else json.loads(text))
+
+
+def said(summary):
+    parts = verdict(summary), wording.footnotes(summary), design_section.design(summary)
+    return " ".join(sentence for part in parts for sentence in part)
+
+
+def with_a_constant(**changes):
+    return changed(STORED.replace('"erm"', '"constant"'), **{"metric": "f1", "criterion": "f1"} | changes)
+
+
+def test_the_verdict_opens_with_the_interval_unless_the_scores_may_mean_nothing():
+    assert verdict(changed())[0].startswith("At a new domain, expect accuracy from 0.745 to 0.928.")
+    assert "optimistic" in verdict(changed(selection="oracle"))[0]
+    leak = {"kind": "leak", "columns": ["treated"], "message": "", "fix": ""}
+    assert "leak through treated" in verdict(changed(findings=[leak]))[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"recommended": {"near_perfect": True}}, "near perfect"),
+        ({"recommended": {"mean": None}}, "trials diverged"),
+        ({"recommended": {"mean": None}, "small_domains": ["a", "b", "c"]}, "too few rows"),
+        ({"recommended": {"expect": None}}, "outside that range"),
+        ({"mean_over": ["b"]}, "One domain"),
+        ({"data": {"reserved": ["c"]}}, "0.856 on the training domains"),
+        ({"unseen_classes": {"a": 0.25, "b": 0.001}}, ": 25% of 'a'."),
+        ({"comparisons": {"not_separable_from_leader": []}}, "linear is better than every other"),
+        ({"methods": {"linear": {"interval": None}}}, "so few test domains"),
+        ({"interval_over": "repeats"}, "on these domains only"),
+        ({"recommended": {"as_good": "linear"}}, "(0.878 against 0.817)"),
+        ({"saved": "linear"}, "As asked, linear"),
+        ({"methods": {"erm": {"failed": 2}}}, "erm (2)"),
+        ({"methods": {"erm": {"failed": 2, "error": "No."}}}, "erm failed: No."),
+        ({"methods": {name: {"domains": {"b": None}} for name in ("linear", "erm")}}, "undefined on 'b'"),
+        ({"methods": {"erm": {"final": {"weights": {"p": 0.25, "q": 0.75}}}}}, "q 75%, p 25%"),
+        ({"trials": 4, "budget": {"seconds": 9, "kept": [4, 4]}}, "fitted in the budget"),
+        ({"trials": 4, "budget": {"seconds": 9, "kept": [3, 1]}}, "3 of its 4 trials, and each fold took 1"),
+        ({"trials": 4, "budget": {"seconds": 9, "kept": [3, 1, 0]}}, "stopped at checkpoint 2"),
+        ({"links": {"shares_groups": True, "group": "id", "copies": True}}, "their id or are copies"),
+        ({"links": {"shares_groups": True, "copies": True, "blocks": 3}}, "3 blocks"),
+        ({"links": {"time": "day", "stretches": ["5"]}}, "before day 5"),
+        ({"links": {"time": "day", "stretches": ["5", "9"]}}, "2 stretches"),
+        ({"selection": "leave-one-out"}, "each training domain in turn"),
+        ({"selection": "leave-one-out", "data": {"domain_groups": 2}}, "there were 2"),
+        ({"selection": "leave-one-out", "ordered": True, "arguments": {"ordered": ["c", "a"]}}, "own past"),
+        ({"views": [["words"], ["words", "age"]]}, "words; words + age"),
+        ({"repeats": 3}, "repeated 3 times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_thing_is_said_only_where_it_holds(changes, words):
+    assert words in said(changed(**changes))
+    assert words not in said(changed())
+
+
+def test_a_tie_with_a_constant_is_told_from_a_defeat():
+    assert "Nothing clearly beats a constant" in said(with_a_constant())
+    assert "Nothing beats a constant" in said(with_a_constant(comparisons={"leader": "constant"}))
+    beaten = {"recommended": {"beats_constant": True}}
+    assert "procedure beats a constant. The recommended model" in said(with_a_constant(**beaten))
+    crowd = {"not_separable_from_leader": ["constant", "trees"]}
+    assert "beats a constant. There is no detectable" in said(with_a_constant(comparisons=crowd, **beaten))
+    assert "By log-loss" in said(with_a_constant(metric="accuracy", criterion="log-loss"))
+
+
+def test_a_winner_that_is_not_recommended_is_offered_as_its_reader_would_type_it():
+    clear = {"comparisons": {"not_separable_from_leader": []}}
+    assert "with save='linear'" in said(changed(**clear))
+    with on_the_command_line():
+        assert "with --save linear" in said(changed(**clear))
+    assert "To save" not in said(changed(**clear, saved="linear", recommended={"method": "linear"}))
+
+
+def test_a_saved_row_that_is_far_from_the_estimate_is_explained():
+    assert "erm's own row has mean 0.817, far from the 0.867" in said(changed())
+    assert "linear for 2, erm for 1" in said(changed())
+    assert "own row" not in said(changed(methods={"erm": {"mean": 0.86}}))
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_a_stored_pooled_figure_is_called_pooled_and_a_range_is_no_forecast(form, cli):
+    shown = " ".join(cli("report --format", form, PROMISES / "format-1/run").out.split())
+    assert "on pooled rows" in shown
+    assert "ranged from" in shown
+    assert ", expect " not in shown
+
+
+def test_only_a_run_of_format_1_warns_of_its_warm_ups():
+    text = STORED.replace('"lr":', '"warmup":')
+    assert "before the penalty" not in said(changed(text))
+    assert "For erm, it may have chosen a checkpoint" in said(changed(text, random_split_over=None))
+
+
+def test_the_stages_are_described_by_what_they_did():
+    assert "left as they were" in stage_sections.of_calibration(changed())[0]
+    moved = changed(new_site={"saved": {"calibration": {"slope": 0.5, "intercept": 1}}})
+    assert "by 0.50, and moved by +1.00" in stage_sections.of_calibration(moved)[0]
+    assert "-6% with 10, -15% with 30" in stage_sections.of_labels(changed())[0]
+    useless = [{"labels": 10, "domains": 3, "scores": {"log-loss": {"before": 1, "after": 0.99}}}]
+    assert "little or nothing" in stage_sections.of_labels(changed(new_site={"labels": useless}))[0]
+    assert "should do better" in stage_sections.caveat(changed())[0]
+    assert "leave-one-out" in stage_sections.caveat(changed(new_site={"saved_from_validation": True}))[0]
+    assert stage_sections.caveat(changed(inner_predictions="held-out domains")) == []
+
+
+def test_every_table_keeps_text_as_text():
+    text = STORED.replace('"a"', json.dumps(r"R&D_50% \x | *b*")).replace('"b"', '"=1+1"')
+    (grid,) = grids.of_summary(changed(text.replace('"c"', json.dumps("\x1b[2Jé"))))
+    markdown, latex = grids.markdown(grid), grids.latex(grid)
+    assert r"| R\&D\_50% \\x \| \*b\* |" in markdown
+    assert r"& R\&D\_50\% \textbackslash{}x \textbar{} {*}b{*} &" in latex
+    assert all(rule in latex for rule in (r"\toprule", r"\midrule", r"\bottomrule"))
+    assert "\x1b" not in markdown + latex
+    table = pd.read_csv(io.StringIO(grids.comma_separated(grid)), index_col="method")
+    assert list(table["'=1+1"]) == pytest.approx([0.9, 13 / 15, 0.9], rel=1e-12)
+
+
+@pytest.mark.parametrize(("arguments", "error"), [({}, "0.100"), ({"protocol": "domainbed"}, "0.071")])
+def test_a_papers_table_has_errors_over_seeds_and_the_best_method_in_bold(arguments, error):
+    row = {"by_repeat": {name: [0.8, 1.0] for name in "abc"}}
+    seeds = {"repeats": 2, "methods": {"linear": row}} | ({"arguments": arguments} if arguments else {})
+    scores, *settings = grids.of_summary(changed(**seeds), for_a_paper=True)
+    assert scores.cells[1][1] == f"0.900 ± {error}"
+    assert scores.bold == {(1, column) for column in (1, 2, 3, 4)}
+    assert settings[1].cells[:2] == [
+        ["held out", "seed", "trial", "checkpoint", "weight_decay"],
+        ["a", "0", "0", "2", "0.1"],
+    ]
+
+
+def test_two_domains_claim_no_range_and_no_winner():
+    study = ew.compare(
+        read_clinic(clinic_table("ab")), refit=False, **LINEAR | {"methods": "constant,linear"}
+    )
+    shown = " ".join(repr(study).split())
+    assert "Two domains say little about a third" in shown
+    assert "no detectable winner" in shown
+    assert "expect" not in shown
+
+
+def test_the_quoted_python_call_repeats_the_study_and_the_order_of_periods_is_printed(table, cli):
+    class Mine(ew.ERM):
+        pass
+
+    data, methods = read_clinic(table), {"loose": ew.IIB(invariance=0), "mine": Mine, "linear": "linear"}
+    options = LINEAR | {"methods": methods, "encoder": "linear", "ordered": list("dacb"), "refit": False}
+    first = ew.compare(data, out="run", **options).summary
+    call = wording.python_call(Summary.from_json(first)).removesuffix(")") + ", jobs=1, progress=False)"
+    assert eval(call, {"ew": ew, "data": data, "Mine": Mine}).summary == first
+    for form in ("text", "markdown", "html"):
+        assert "first to last: d, a, c, b." in " ".join(cli("report run --format", form).out.split())
+
+
+@pytest.mark.parametrize("command", ["compare --no-refit --methods linear", "fit --method linear"])
+def test_an_order_that_was_worked_out_is_printed_before_training(command, cli):
+    clinic_table([2011, 2009, 2012, 2010], rows=30).drop(columns="cost").to_csv("t.csv", index=False)
+    shown = cli(f"{command} t.csv --target ill --domain site --ordered --trials 1 --jobs 1").err
+    assert "first to last: 2009, 2010, 2011, 2012." in shown
+
+
+def test_prices_are_written_without_exponents(table):
+    table["cost"] = 2e3 * table["cost"] + table["site"].map({"a": 0, "b": 1e5, "c": 2e5, "d": 3e5})
+    data = read_clinic(table, "cost")
+    (shift,) = (found.message for found in ew.check(data) if found.kind == "label-shift")
+    assert f"{table['cost'][:60].mean():.0f} in 'a'" in shift
+    adapted = ew.fit(data, "linear", **ONCE).adapt(table[:30].assign(site="new"))
+    changes = " ".join(adapted.about["adapted"]["changes"])
+    assert f"{table['cost'][:30].mean():.0f}" in changes
+    assert "e+" not in changes
