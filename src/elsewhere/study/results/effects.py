@@ -33,7 +33,6 @@ from elsewhere.features.numeric import DateFeaturizer, NumberFeaturizer
 from elsewhere.features.preprocessing import side_by_side, some_rows
 from elsewhere.learners.linear import FittedLinear
 from elsewhere.model import Pipeline
-from elsewhere.study.results import weight_of
 from elsewhere.study.results.summary import Dependence, Equation, EquationTerm
 from elsewhere.targets import Classification, is_binary
 
@@ -63,7 +62,7 @@ class Effects:
         rows = generator(0, "reliance").permutation(rows)[:RELIANCE_ROWS]
         count = sum(each.has_cells for each in pipeline.preprocessor.featurizers)
         sample = pipeline.preprocessor.rows_of(embedded, rows) if 0 < count <= MOST_COLUMNS else {}
-        return cls(pipeline, sample, data.y[rows], data.subject[rows], weight_of(data, rows))
+        return cls(pipeline, sample, data.y[rows], data.subject[rows], data.weight_of(rows))
 
     def reliance(self) -> dict[str, float]:
         """Return how far the loss rises when each column is shuffled, largest first."""

@@ -17,7 +17,6 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.subgroups import with_small_ones_joined
-from elsewhere.study.results import weight_of
 from elsewhere.study.results.sites import count_events, for_totals, small_domains
 from elsewhere.study.results.summary import Expectation, PooledScore, Span, Subgroup
 from elsewhere.study.search.inner_predictions import Part, scored
@@ -70,7 +69,7 @@ def across_domains(
     known = {name: score for name, score in scores.items() if score is not None}
     places = pd.Index(data.domains).get_indexer(pd.Index(list(known)))
     rows = part[0] if part else np.arange(len(data))
-    sizes = Groups(data.domain[rows], len(data.domains), weight_of(data, rows)).effective_rows
+    sizes = Groups(data.domain[rows], len(data.domains), data.weight_of(rows)).effective_rows
     deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
     each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
     intervals = dict(zip(known, each.intervals().tolist(), strict=True)) if part else {}
@@ -100,7 +99,7 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
     subgroups = with_small_ones_joined(subgroups.iloc[rows], person)
     names, subgroup = subgroups.cat.categories, subgroups.cat.codes.to_numpy(int)
     shape = len(data.domains), len(names)
-    cells = Groups(data.domain[rows] * len(names) + subgroup, shape[0] * shape[1], weight_of(data, rows))
+    cells = Groups(data.domain[rows] * len(names) + subgroup, shape[0] * shape[1], data.weight_of(rows))
     apart = scored(data, rows, predictions)._replace(cells=cells)
     scores = apart.scores(metric).reshape(shape)
     weights = np.where(np.isnan(scores), 0, cells.sums().reshape(shape))
@@ -111,7 +110,7 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
         return means
 
     is_scored, whole = weights.ravel()[cells.index_of] > 0, Groups(subgroup, len(names))
-    evidence = Groups(subgroup[is_scored], len(names), weight_of(data, rows[is_scored])).effective_rows
+    evidence = Groups(subgroup[is_scored], len(names), data.weight_of(rows[is_scored])).effective_rows
     if metric.name == "auroc":  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
         rarer = whole.n_rows - whole.counts(data.y[rows], data.target.width).max(1)
         evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * rarer)

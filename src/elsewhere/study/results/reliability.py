@@ -11,7 +11,6 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.model.stages.site_terms import SUREST
-from elsewhere.study.results import weight_of
 from elsewhere.study.results.sites import for_totals
 from elsewhere.study.results.summary import CalibrationFit, DecisionCurve, WithInterval
 from elsewhere.study.search.inner_predictions import Part
@@ -35,9 +34,9 @@ def at_domains(
     person, are_chances = data.subject[rows], isinstance(data.target, Classification)
     if len(np.unique(person)) < FEWEST_PEOPLE:
         return {}, None, None
-    (said, seen), weight = _said_and_seen(data.y[rows], predictions, data.target), weight_of(data, rows)
+    (said, seen), weight = _said_and_seen(data.y[rows], predictions, data.target), data.weight_of(rows)
     by_domain = {
-        name: calibration(said[own], seen[own], are_chances, person[own], weight_of(data, rows[own]))
+        name: calibration(said[own], seen[own], are_chances, person[own], data.weight_of(rows[own]))
         for name, own in zip(data.domains, places_by_group(data.domain[rows]), strict=False)
         if len(np.unique(person[own])) >= FEWEST_PEOPLE
     }

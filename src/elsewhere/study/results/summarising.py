@@ -21,7 +21,7 @@ from elsewhere.model import Model
 from elsewhere.model.stages import Threshold, find_stage
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from elsewhere.study.execution.trials import Records
-from elsewhere.study.results import estimates, new_site, weight_of
+from elsewhere.study.results import estimates, new_site
 from elsewhere.study.results.diagnostics import diagnostics_of
 from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.results.score_table import ScoreTable
@@ -274,7 +274,7 @@ def _is_near_perfect(data: Data, table: ScoreTable, name: str) -> bool:
 def _score_of_a_constant(data: Data, metric: Metric, domain: str) -> float:
     """Return what a domain's own class shares, or its own mean, would score there."""
     rows = data.rows_of((domain,))
-    y, weight = data.y[rows], weight_of(data, rows)
+    y, weight = data.y[rows], data.weight_of(rows)
     usual = data.target.usual_prediction(y, weight)
     return metric(y, np.broadcast_to(usual, (len(y), *usual.shape)), data.target, weight) or 0
 
