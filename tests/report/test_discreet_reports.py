@@ -86,7 +86,9 @@ def test_notes_and_findings_quote_cells_in_the_terminal_alone(cli):
 def test_an_estimators_error_is_stored_without_the_cells_that_it_quotes(table):
     table.loc[0, "ward"] = "Quixley"
     strict = make_pipeline(make_column_transformer((OneHotEncoder(), ["ward"])), LogisticRegression())
-    summary = ew.compare(read_clinic(table), {"linear": "linear", "mine": strict}, **FEW_RUNS).summary
+    summary = ew.compare(
+        read_clinic(table), {"linear": "linear", "mine": strict}, refit=False, **FEW_RUNS
+    ).summary
     assert "unknown categories ['…']" in summary["methods"]["mine"]["error"]
 
 

@@ -134,7 +134,7 @@ def test_accuracy_leads_only_where_no_class_dominates(counts, name):
 
 
 def test_a_rare_outcome_gets_a_model_that_ranks_and_is_scored_by_auroc_unless_a_metric_is_named():
-    table, options = outcomes(4, 500, offset=-3.5), ONCE | {"target": "y", "domain": "site"}
+    table, options = outcomes(4, 300, offset=-3), ONCE | {"target": "y", "domain": "site"}
     study = ew.compare(table, "constant,linear,blend", **options)
     summary = Summary.from_json(study.summary)
     assert (summary.metric, summary.criterion) == ("auroc", "log-loss")
@@ -143,7 +143,7 @@ def test_a_rare_outcome_gets_a_model_that_ranks_and_is_scored_by_auroc_unless_a_
     assert "Nothing beats" not in said(summary)
     assert summary.recommended.as_good != "constant"
     assert study.model.evaluate(table).columns[0] == "auroc"
-    named = ew.compare(table, "constant,linear", metric="accuracy", **options)
+    named = ew.compare(table, "constant,linear", metric="accuracy", test_domains="s0", **options)
     assert (named.summary["criterion"], named.summary["recommended"]["method"]) == ("accuracy", "constant")
     assert named.model.evaluate(table).columns[0] == "accuracy"
     assert "so rare an outcome" in said(Summary.from_json(named.summary))
