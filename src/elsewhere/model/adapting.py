@@ -1,35 +1,78 @@
-"""`adapt`: a pipeline adjusted to one site, and an account of what changed.
+"""A model's adaptation to one site, and the rows that the adapted model may then be used on.
 
-What an adapted model may be used on: new rows of its own site. `account` is its `about["adapted"]`.
+An adapted model refuses the rows of other sites, and is not scored on the rows that it was adapted to. It
+knows those rows by one short checksum of them all, which discloses no row. Only the cache of the machine that
+adapted it knows them one by one. Throughout, `account` is the model's `about["adapted"]`.
 """
 
 import warnings
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing, row_listing
-from elsewhere.core.phrasing import number
-from elsewhere.core.privacy import FEWEST_PEOPLE
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.files import Cache, key_of
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import joined
+from elsewhere.data.rows import Columns, hashes_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
-from elsewhere.data.tables.table import Table
-from elsewhere.features.examples import ENCODED
+from elsewhere.data.tables.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.evaluation import Labelled
-from elsewhere.model.local_rows import LocalRows
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.model.stages import Adaptation, Intervals, Threshold, find_stage
-from elsewhere.model.stages.adaptation import ONE_CLASS, REVERSED, Adapted, adapted_stages
-from elsewhere.model.stages.intervals import USUAL_LEVEL
-from elsewhere.model.stages.site_terms import Site, bounded
-from elsewhere.model.stages.stage import Local
+from elsewhere.model.stages import FOR_A_NEW_SITE
+
+MOST_ROWS = 20_000  # that are learnt from
+CACHE = "adapted-rows"
+MANY_VALUES = 20  # in a column
+MOST_COINCIDENCE = 0.25  # up to which equal rows are taken to be the same row
+BEYOND_CHANCE = 10  # times the number of new rows that would equal old ones by coincidence
+
+
+def require_adaptable(pipeline: Pipeline) -> None:
+    """Refuse a pipeline that has no stage which can learn from a site, and say why it has none."""
+    if pipeline.can_adapt:
+        return
+    if not any(stage.adapts and stage.suits(pipeline.target) for stage in FOR_A_NEW_SITE):
+        raise InputError(
+            f"A model for the task {pipeline.target.name} cannot be adapted. Train a new one that includes "
+            "the site's rows."
+        )
+    raise InputError(
+        "This model was saved by an earlier release, without the statistics that adapt needs. "
+        "Refit it with compare or fit."
+    )
+
+
+def adapt(
+    pipeline: Pipeline, schema: Schema, columns: Columns, given: Labelled, y: Array, labelled: Array
+) -> tuple[Pipeline, Json]:
+    """Return the pipeline for a site and an account of what changed, from the rows that are `labelled`."""
+    local = LocalRows.of(some_rows(columns, np.flatnonzero(labelled)), y[labelled], schema)
+    sample = np.sort(generator(0, "adapt").permutation(len(local.y))[:MOST_ROWS])
+    rows = np.flatnonzero(labelled)[sample]
+    site = replace(
+        pipeline.site(some_rows(columns, rows)),
+        labelled=np.arange(len(rows)),
+        y=y[rows],
+        person=local.people(None if given.subjects is None else given.subjects[labelled])[sample],
+        weight=given.weight_of(rows),
+        target_name=schema.target,
+        index=given.targets.index.to_numpy()[rows],
+    )
+    pipeline, adapted = pipeline.adapt(site)
+    if adapted.refusal:
+        raise InputError(adapted.refusal)
+    if not adapted.n_rows:
+        return pipeline, {"rows": 0, "changes": [*adapted.changes, "Nothing was changed."]}
+    local.remember()
+    return pipeline, {"rows": adapted.n_rows, "changes": list(adapted.changes), "checksum": local.checksum}
 
 
 def require_own_site(account: Json, sites: pd.Series) -> None:
@@ -48,20 +91,18 @@ def require_own_site(account: Json, sites: pd.Series) -> None:
 
 
 def require_own_domain(account: Json, given: Labelled, kept: Array) -> None:
-    """Refuse labelled rows of other domains. A table's own column of domains is checked as it is read."""
+    """Refuse labelled rows from several files that name no site, since each file counts as a domain."""
     if given.are_files and len(files := given.sites(kept)) > 1:
         raise InputError(
             f"This model is adapted to one site, and these are {len(files)} domains: {listing(files, 5)}. "
             "If they are all of that site, join them into one, or add a column that names the site."
         )
-    if not (given.are_files or isinstance(given.rows, Table)):
-        require_own_site(account, given.domains)
 
 
 def without_adaptation(
     account: Json, schema: Schema, columns: Columns, given: Labelled, y: Array, kept: Array
 ) -> Array:
-    """Return the `kept` rows, less those that the model was adapted to and the others of their groups."""
+    """Return the `kept` rows, without the rows that the model was adapted to or others of their groups."""
     rows, is_seen = np.flatnonzero(kept), np.zeros(len(kept), bool)
     local = LocalRows.of(some_rows(columns, rows), y[rows], schema)
     is_seen[rows] = local.were_adapted_to(account["checksum"], account["rows"])
@@ -78,158 +119,85 @@ def without_adaptation(
     return np.asarray(kept & ~is_seen)
 
 
-MOST_ROWS = 20_000
-ALARMING = 3  # times the usual error
-MOST_NAMED = 3  # columns
-
-
-def adapt(
-    pipeline: Pipeline, schema: Schema, columns: Columns, given: Labelled, y: Array, labelled: Array
-) -> tuple[Pipeline, Json]:
-    """Return the pipeline for a site and an account of it, from the rows that are `labelled`."""
-    seen = LocalRows.of(some_rows(columns, np.flatnonzero(labelled)), y[labelled], schema)
-    some = np.sort(generator(0, "adapt").permutation(len(seen.y))[:MOST_ROWS])
-    person = seen.people(None if given.subjects is None else given.subjects[labelled])[some]
-    rows = np.flatnonzero(labelled)[some]
-    embedded = pipeline.preprocessor.embed(some_rows(columns, rows))
-    features, x = pipeline.features(embedded), pipeline.preprocessor.flat(embedded)
-
-    def solve(start: Pipeline) -> tuple[Site, Adapted]:
-        """Return the rows with a pipeline's outputs for them, and its stages once adapted to them."""
-        site = Site(start.outputs(features), y[rows], start.target, person)
-        return site, adapted_stages(start.stages, site, x)
-
-    site, found = solve(pipeline)
-    changes = []
-    if found.is_wild.any():
-        wild = row_listing(given.targets.index.to_numpy()[rows[found.is_wild]])
-        changes.append(
-            f"Left out {wild}, whose {schema.target} is far beyond the model's usual errors. Check the label."
-        )
-    bounds = pipeline.bounds
-    if found.local and bounds and (wider := bounds.admitting(site.y[~found.is_wild])) != bounds:
-        changes.append(
-            f"Bounds: {schema.target} goes beyond its bounds of training here, so predictions may too."
-        )
-        pipeline = replace(
-            pipeline, stages=tuple(wider if each is bounds else each for each in pipeline.stages)
-        )
-        site, found = solve(pipeline)
-    used = np.flatnonzero(~found.is_wild)
-    site = site.take(used)
-    if found.local is None:
-        reason = _obstacle(found.obstacle, site, schema.target)
-        return pipeline, {"rows": 0, "changes": [*changes, reason, "Nothing was changed."]}
-    if site.n_people < len(used):
-        changes.append(
-            f"The {len(used):,} rows count as {site.n_people:,}, since the rows of one group, and rows with "
-            "the same inputs, count as one."
-        )
-    adapted = replace(pipeline, stages=found.stages)
-    changes += _Changes(pipeline, adapted, some_rows(embedded, used), site, found.local, schema.target)
-    seen.remember()
-    return adapted, {"rows": len(used), "changes": changes, "checksum": seen.checksum}
-
-
-def _obstacle(obstacle: str | None, site: Site, target: str) -> str:
-    """Return a sentence on why nothing was learnt. Labels that look reversed are refused instead."""
-    if obstacle == REVERSED:
-        first, second = site.target.classes
-        raise InputError(
-            f"These labels run against the model, and fit it far better with {first} and {second} swapped. "
-            f"Check how {target} is coded at this site. If the labels are right, the model does not hold "
-            "here: train a new one that includes these rows."
-        )
-    if obstacle == ONE_CLASS:
-        only = site.target.classes[site.y[0]]
-        return (
-            f"Every row is {only}, and rows of one class may have been picked for it. Label more, at random."
-        )
-    return (
-        f"Adapting takes {FEWEST_PEOPLE} independent rows or groups, and these count as {site.n_people}. "
-        "With fewer, the model would follow their luck and disclose their labels. Label more, at random."
-    )
-
-
 @dataclass(frozen=True)
-class _Changes:
-    """Yields a sentence for each thing that changed. `embedded` and `site` are of the rows that were used."""
+class LocalRows:
+    """A site's labelled rows, each as a checksum of its inputs, by which copies and earlier rows are known.
 
-    before: Pipeline
-    after: Pipeline
-    embedded: Columns
-    site: Site
-    local: Local
-    target: str
+    Attributes:
+        coincidence: roughly the chance that a row has the inputs of another without being its copy.
+    """
 
-    def __iter__(self) -> Iterator[str]:
-        yield self._intercept()
-        yield self._slope()
-        if self._stage.weights is not None and self._stage.weights.any():
-            yield self._columns(self._stage.weights)
-        yield from self._threshold()
-        yield from self._intervals()
+    inputs: Array
+    y: Array
+    coincidence: float
 
-    @cached_property
-    def _stage(self) -> Adaptation:
-        stage = find_stage(self.after.stages, Adaptation)
-        assert stage
-        return stage
+    @classmethod
+    def of(cls, columns: Columns, y: Array, schema: Schema) -> Self:
+        """Return the checksums of a model's typed columns, with the rows' targets."""
+        inputs = pd.DataFrame(
+            {name: _comparable(columns[name], kind) for name, kind in schema.columns.items()}
+        )
+        is_rich = bool(schema.columns_of(ARRAY, IMAGE, SIGNAL, TEXT))
+        return cls(hashes_of(inputs), y, 0.0 if is_rich else _coincidence(inputs.drop_duplicates()))
+
+    def people(self, subjects: Array | None) -> Array:
+        """Return a number for each row, which is equal for the rows of a group and for copies of a row."""
+        if self.coincidence <= MOST_COINCIDENCE:
+            copies = pd.factorize(self.inputs)[0]
+        else:  # plain rows recur by chance, so only a table that is repeated as a whole shows copies
+            kind = pd.Series(pd.factorize(self._whole)[0])
+            turn = kind.groupby(kind).cumcount() // np.gcd.reduce(np.bincount(kind))
+            copies = pd.factorize(kind * len(kind) + turn)[0]
+        return copies if subjects is None else joined(subjects, copies)
 
     @property
-    def _score(self) -> str:
-        return "log-odds" if self.after.target.classes else "prediction"
+    def checksum(self) -> int:
+        """Return 32 bits for all the rows in any order. Only the sum of the labels enters them."""
+        return key_of(np.sort(self.inputs).tobytes() + f"{np.sort(self.y).sum():.6g}".encode()) % 2**32
 
-    def _intercept(self) -> str:
-        """Return the change in the mean prediction. Of many classes, it is of the one that moved most."""
-        task, site = self.after.target, self.site
-        adapted = self._stage.apply(site.outputs, self.after.preprocessor.flat(self.embedded))
-        if bounds := self.after.bounds:
-            adapted = bounds.apply(adapted)
-        old, new = (site.mean(task.predictions(each)) for each in (site.outputs, adapted))
-        if not task.classes:
-            return (
-                f"Intercept: the mean prediction for these rows went from {number(float(old), 5)} to "
-                f"{number(float(new), 5)}. Their mean {self.target} is {number(float(site.mean(site.y)), 5)}."
-            )
-        place = task.positive if len(task.classes) == 2 else int(np.abs(new - old).argmax())
-        return (
-            f"Intercept: the mean probability of {task.classes[place]} for these rows went from "
-            f"{old[place]:.1%} to {new[place]:.1%}. Its share of them is {site.mean(site.y == place):.1%}."
-        )
+    def remember(self) -> None:
+        """Note the rows in the cache, so that `were_adapted_to` knows them among others."""
+        with suppress(InputError, OSError):  # adapting needs no cache
+            Cache.named(CACHE).put(self._keys(self.checksum), [b""] * len(self.y))
 
-    def _slope(self) -> str:
-        """Return the factor on the differences between rows."""
-        factor = f"{self.local.slope.mean():.2f}{' on average' if len(self.local.slope) > 1 else ''}"
-        return f"Slope: differences in the {self._score} between rows were multiplied by {factor}."
+    def were_adapted_to(self, checksum: int, count: int) -> Array:
+        """Return which of these rows were among the `count` rows that had this `checksum`."""
+        if self.checksum != checksum and self.coincidence <= MOST_COINCIDENCE:
+            with suppress(InputError, OSError):
+                is_known = np.array(Cache.named(CACHE).has(self._keys(checksum)))
+                if is_known.all() or is_known.sum() >= 1 + BEYOND_CHANCE * self.coincidence * count:
+                    return is_known
+        return np.full(len(self.y), self.checksum == checksum)
 
-    def _columns(self, weights: Array) -> str:
-        blocks = self.after.preprocessor.blocks(self.embedded, ENCODED)
-        by_block = np.split(weights, np.cumsum([block.shape[1] for block in blocks.values()])[:-1])
-        effects = {name: bounded(blocks[name]) @ own for name, own in zip(blocks, by_block, strict=True)}
-        names = {each.key: each.name for each in self.after.preprocessor.featurizers}
-        ranked = sorted(effects, key=lambda key: -effects[key].std(0).mean())
-        largest = list(dict.fromkeys(names[key] for key in ranked))[:MOST_NAMED]
-        size = np.sum(list(effects.values()), 0).std(0).mean()
-        move = f"a row's {self._score} by about {number(size, 2)} more"
-        if len(largest) == 1:  # such as a folder's images, whose one column has no name that the user gave
-            return f"Inputs: they move {move}."
-        return f"Columns: they move {move}, most of all {listing(largest)}."
+    @property
+    def _whole(self) -> Array:
+        """Return a checksum of each row's inputs and target."""
+        return hashes_of(pd.DataFrame({"inputs": self.inputs, "y": self.y.astype(np.float32)}))
 
-    def _threshold(self) -> Iterator[str]:
-        old, new = (find_stage(each.stages, Threshold) for each in (self.before, self.after))
-        if old and new and old.goal:
-            yield f"Threshold: from {old.value:.3g} to {new.value:.3g}, to keep to {old.asked}."
-            if new.shortfall:
-                yield new.shortfall
+    def _keys(self, checksum: int) -> list[int]:
+        """Return the rows' keys in the cache, which differ from one adaptation to another."""
+        return [key_of(f"{checksum} {row}".encode()) for row in self._whole]
 
-    def _intervals(self) -> Iterator[str]:
-        old, new = (find_stage(each.stages, Intervals) for each in (self.before, self.after))
-        if old and new and old.reaches(USUAL_LEVEL):
-            widths = (f"±{number(each.half_width(USUAL_LEVEL))}" for each in (old, new))
-            yield f"Intervals: at {USUAL_LEVEL:.0%}, from {' to '.join(widths)}."
-        if new and self.local.error_ratio > ALARMING:
-            yield (
-                f"The errors here are still {self.local.error_ratio:,.0f} times those at the training sites. "
-                f"Check the units of {self.target}, and run monitor."
-            )
+
+def _comparable(column: Any, kind: str) -> Any:
+    """Return a value for each row that does not depend on the file or the frame that it came from."""
+    if kind == IMAGE and column.dtype == object:
+        contents = (Path(each).read_bytes() if isinstance(each, str) else each.tobytes() for each in column)
+        return [key_of(content) for content in contents]
+    if len(column.shape) > 1:
+        return hashes_of(column)
+    if column.dtype.kind == "M":
+        return column.astype("datetime64[ms]")
+    with np.errstate(over="ignore"):
+        return column.astype(np.float32) if column.dtype.kind == "f" else column
+
+
+def _coincidence(distinct: pd.DataFrame) -> float:
+    """Return how many twins a row would have by chance, if its columns were independent.
+
+    Columns of few values, such as symptoms, often go together. Of those alone, equal rows show nothing.
+    """
+    shares = [distinct[name].value_counts(normalize=True, dropna=False) for name in distinct]
+    if max(np.count_nonzero(each) for each in shares) < min(MANY_VALUES, len(distinct) * 2 / 3):
+        return 1.0
+    return float(len(distinct) * np.prod([(each**2).sum() for each in shares]))

@@ -1,9 +1,11 @@
-"""An exported graph, run beside `predict`. A model holds no rows, so both are given made-up ones.
+"""A model as one ONNX file, from raw columns or framed pixels to predictions.
 
-A model as one ONNX file, from raw columns or framed pixels to labels.
+Before the file is written, its graph is run beside the pipeline. A model holds no rows, so both get made-up
+rows.
 """
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +15,20 @@ import pandas as pd
 from elsewhere.core.errors import InputError, how_to_install
 from elsewhere.core.files import FORMAT, remove_drafts_of, write_bytes
 from elsewhere.core.seeds import generator
-from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
-from elsewhere.features import Featurizer
-from elsewhere.features.categories import CategoryFeaturizer
-from elsewhere.features.embeddings import FrozenFeaturizer
-from elsewhere.features.numeric import DateFeaturizer, NumberFeaturizer
-from elsewhere.features.pictures import ImageFeaturizer
+from elsewhere.features import (
+    CategoryFeaturizer,
+    DateFeaturizer,
+    Featurizer,
+    FrozenFeaturizer,
+    ImageFeaturizer,
+    NumberFeaturizer,
+)
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.model.stages import Intervals, find_stage
+from elsewhere.model.stages import Rules
+from elsewhere.targets import Classification, Target
 
 try:
     import onnxruntime  # type: ignore[import-untyped]
@@ -33,13 +38,48 @@ try:
 except ModuleNotFoundError as error:
     raise InputError(f"export needs ONNX. {how_to_install('onnx')}") from error
 
-ROWS = 16
-GAP_SHARE = 0.1
-# Of the mean difference in a probability, or in deviations of the target. Rounding may flip a tree's split.
+LARGEST_FILE = 2**31
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)  # of the intervals that the metadata gives
+ROWS, GAP_SHARE = 16, 0.1  # how many rows are made up, and the share of their numbers that is missing
+# The mean difference that is allowed, in probability or in standard deviations of the target. It is not
+# smaller because rounding may flip a tree's split.
 TOLERANCE = 5e-3
 
 
-def require_agreement(graph: bytes, inputs: list[str], pipeline: Pipeline, schema: Schema) -> None:
+def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
+    """Write a new ONNX file, if it predicts as the pipeline does, and return its metadata `elsewhere`."""
+    if path.exists():
+        raise InputError(f"{path} already exists. Name a new file.")
+    graph, target = Graph(), pipeline.target
+    try:
+        target.onnx_columns(graph, pipeline.onnx(graph, schema.marks_of), pipeline.threshold)
+    except NotImplementedError as error:
+        raise InputError(f"This model has {error}, which cannot be written as ONNX.") from error
+    description = {"format": FORMAT, "inputs": graph.inputs, "classes": list(target.classes), "about": about}
+    description |= _described(pipeline.rules)
+    proto = graph.model({"elsewhere": json.dumps(description, ensure_ascii=False)})
+    if proto.ByteSize() >= LARGEST_FILE:
+        raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
+    content = proto.SerializeToString()
+    _require_agreement(content, graph.requested, pipeline, schema)
+    write_bytes(path, content)
+    remove_drafts_of(path)
+    return description
+
+
+def _described(rules: Rules) -> Json:
+    """Return the threshold, intervals and bounds for the metadata, where an open bound is None."""
+    described: Json = {} if rules.threshold is None else {"threshold": rules.threshold}
+    if intervals := rules.intervals:
+        levels = filter(intervals.reaches, LEVELS)
+        described["half_widths"] = {str(level): intervals.half_width(level) for level in levels}
+    if rules.bounds:
+        low, high = (bound if math.isfinite(bound) else None for bound in rules.bounds)
+        described["bounds"] = {"low": low, "high": high}
+    return described
+
+
+def _require_agreement(graph: bytes, inputs: list[str], pipeline: Pipeline, schema: Schema) -> None:
     """Refuse a graph that does not predict as the pipeline does. `inputs` names each featurizer's input."""
     columns, feeds = {}, {}
     for featurizer, name in zip(pipeline.preprocessor.featurizers, inputs, strict=True):
@@ -50,19 +90,24 @@ def require_agreement(graph: bytes, inputs: list[str], pipeline: Pipeline, schem
         found = session.run(None, feeds)[-1]
     except Exception as error:  # its errors have no narrower class in common
         raise InputError(f"ONNX Runtime cannot run this model, so nothing was written: {error}") from error
-    target = pipeline.preprocessor.coder
-    gaps = np.abs(found - expected)
-    gaps = gaps.max(1) if target.target.classes else gaps / (target.scale + np.abs(expected - target.mean))
     is_defined = np.isfinite(expected).reshape(ROWS, -1).all(1)
-    if not gaps[is_defined].sum() <= TOLERANCE * ROWS:  # NaN fails too
+    if not _gaps(found, expected, pipeline.target)[is_defined].sum() <= TOLERANCE * ROWS:  # NaN fails too
         raise InputError(
             "As ONNX, this model does not predict what it does in Python, so nothing was written. "
             "Serve it with predict, or export a model of another method or encoder."
         )
 
 
+def _gaps(found: Array, expected: Array, target: Target) -> Array:
+    """Return how far each row's two predictions are apart, on a scale that does not depend on any units."""
+    if isinstance(target, Classification):
+        return np.asarray(np.abs(found - expected).max(1))
+    found, expected = target.encode(found), target.encode(expected)
+    return np.asarray(np.abs(found - expected) / (1 + np.abs(expected)))
+
+
 def _made_up(featurizer: Featurizer, schema: Schema) -> tuple[Any, Array]:
-    """Return a column as `predict` takes it and as the graph does. Its name alone decides its values."""
+    """Return a random column in the pipeline's form and in the graph's. Its name alone decides its values."""
     rng = generator(0, "export", featurizer.name)
     if isinstance(featurizer, FrozenFeaturizer):
         return _made_up(featurizer.rows, schema)
@@ -97,51 +142,3 @@ def _arrays(shape: tuple[int, ...], are_pixels: bool, rng: np.random.Generator) 
     x = rng.integers(256, size=size, dtype=np.uint8) if are_pixels else rng.normal(size=size).astype("f4")
     x[0], x[1, 0] = 0, 1
     return x
-
-
-LARGEST_FILE = 2**31
-LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
-
-
-def export(pipeline: Pipeline, schema: Schema, about: Json, path: Path) -> Json:
-    """Write a new file once it predicts as the pipeline does, and return its metadata `elsewhere`."""
-    if path.exists():
-        raise InputError(f"{path} already exists. Name a new file.")
-    graph, classes = Graph(), pipeline.target.classes
-    try:
-        predictions = pipeline.onnx(graph, schema.marks_of)
-    except NotImplementedError as error:
-        raise InputError(f"This model has {error}, which cannot be written as ONNX.") from error
-    if classes:
-        labels = np.array(classes, dtype=object if isinstance(classes[0], str) else None)
-        decided = _decide(graph, predictions, pipeline)
-        graph.output("prediction", graph("Gather", labels, decided), labels.dtype)
-        graph.output("probabilities", predictions, np.float64, [len(classes)])
-    else:
-        graph.output("prediction", predictions, np.float64)
-    description: Json = {"format": FORMAT, "inputs": graph.inputs, "classes": list(classes), "about": about}
-    if pipeline.threshold is not None:
-        description["threshold"] = pipeline.threshold
-    if intervals := find_stage(pipeline.stages, Intervals):
-        description["half_widths"] = {
-            str(level): intervals.half_width(level) for level in LEVELS if intervals.reaches(level)
-        }
-    if pipeline.bounds:
-        description["bounds"] = pipeline.bounds.dump(Attachments())
-    proto = graph.model({"elsewhere": json.dumps(description, ensure_ascii=False)})
-    if proto.ByteSize() >= LARGEST_FILE:
-        raise InputError("This model is larger than the 2 GB that one ONNX file can hold.")
-    content = proto.SerializeToString()
-    require_agreement(content, graph.requested, pipeline, schema)
-    write_bytes(path, content)
-    remove_drafts_of(path)
-    return description
-
-
-def _decide(graph: Graph, probabilities: str, pipeline: Pipeline) -> str:
-    """As `decide` does."""
-    if pipeline.threshold is None:
-        return graph("ArgMax", probabilities, axis=1, keepdims=0)
-    positive = pipeline.target.positive
-    reaches = graph("GreaterOrEqual", graph("Gather", probabilities, positive, axis=1), pipeline.threshold)
-    return graph("Where", reaches, positive, 1 - positive)

@@ -1,7 +1,8 @@
-"""The computation of a model, from typed columns to predictions."""
+"""The computation of a model, from typed columns through featurizers, members and stages to predictions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
@@ -12,9 +13,10 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.data.rows import Columns
 from elsewhere.features import Featurizer
-from elsewhere.features.examples import ENCODED, Predictor, View
-from elsewhere.features.preprocessing import Preprocessor, TargetCoder
-from elsewhere.model.stages import Adaptation, Bounds, Stage, Threshold, apply_stages, find_stage
+from elsewhere.features.examples import ENCODED, View
+from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.learners import Predictor
+from elsewhere.model.stages.stage import Adapted, Rules, Site, Stage, adapt_stages, apply_stages
 from elsewhere.targets import Target
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ PREDICTOR_MODULES = {
     "network": "elsewhere.neural.networks.torch_predictor",
 }
 
-Feed: TypeAlias = tuple[str, View]  # a form of input, and its sources
+Feed: TypeAlias = tuple[str, View]  # a form of the inputs, and the sources that they come from
 FOR_STAGES: Feed = ENCODED, ()
 
 
@@ -53,70 +55,89 @@ class Pipeline:
 
     @property
     def target(self) -> Target:
-        return self.preprocessor.coder.target
+        """Return the outcome, as it was fitted on the training rows."""
+        return self.preprocessor.target
 
     @property
     def feeds(self) -> list[Feed]:
-        """The inputs that its members and stages take."""
+        """Return each form and view of the inputs that a member or a stage takes."""
         of_members = {(member.form, member.view) for member in self.members}
         return sorted(of_members | ({FOR_STAGES} if self._needs_inputs else set()))
 
+    @cached_property
+    def rules(self) -> Rules:
+        """Return the threshold, bounds and intervals that the stages give."""
+        return Rules.of(self.stages)
+
     @property
     def threshold(self) -> float | None:
-        """The probability from which it says the positive class, if that is not just the likelier one."""
-        stage = find_stage(self.stages, Threshold)
-        return stage.value if stage else None
+        """Return the probability from which the positive class is predicted, if the model has one."""
+        return self.rules.threshold
 
     @property
-    def bounds(self) -> Bounds | None:
-        """Return the bounds that a regression's predictions keep to."""
-        return find_stage(reversed(self.stages), Bounds)
+    def can_adapt(self) -> bool:
+        """Return whether some stage can learn from a site's rows."""
+        return any(stage.adapts for stage in self.stages)
 
     @property
-    def _needs_inputs(self) -> bool:
-        return any(stage.needs_inputs for stage in self.stages)
+    def bounds(self):  # type: ignore[no-untyped-def]  # SHIM
+        return self.rules.bounds
 
     def on(self, device: str) -> Self:
-        """The same pipeline, with its networks on a device."""
+        """Return the same pipeline with its networks on a device."""
         featurizers = tuple(each.on(device) for each in self.preprocessor.featurizers)
         members = tuple(each._replace(predictor=each.predictor.on(device)) for each in self.members)
         return replace(
             self, preprocessor=replace(self.preprocessor, featurizers=featurizers), members=members
         )
 
-    def unadapted(self) -> Self:
-        """With the outputs that it had before it was adapted to a site."""
-        return replace(
-            self, stages=tuple(stage for stage in self.stages if not isinstance(stage, Adaptation))
-        )
-
     def predictions(self, columns: Columns, domain: Array | None = None) -> Array:
-        """Probabilities `[rows, classes]` or values `[rows]`. `domain` is for the members that adapt."""
+        """Return probabilities `[rows, classes]` or values `[rows]` for typed columns.
+
+        `domain` numbers each row's domain, for the members that look at all of a domain's rows.
+        """
         return self.of_features(self.features(self.preprocessor.embed(columns)), domain)
 
     def features(self, embedded: Columns) -> dict[Feed, Inputs]:
-        """The rows as each of the `feeds`."""
+        """Return embedded rows as each of the `feeds`."""
         return {
             (form, view): self.preprocessor.of_view(view).features(embedded, form)
             for form, view in self.feeds
         }
 
     def of_features(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
-        """`predictions`, from the rows' `features`."""
+        """Return the predictions for rows whose `features` are at hand."""
         return self.target.predictions(self.outputs(features, domain))
 
     def outputs(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
-        """Logits or values, after every stage."""
-        outputs = [
-            self.preprocessor.coder.decode(predictor.outputs_by_domain(features[form, view], domain))
-            for predictor, form, view in self.members
-        ]
-        return apply_stages(
-            self.stages, np.stack(outputs), features[FOR_STAGES][:] if self._needs_inputs else None
-        )
+        """Return the outputs after every stage, on the scale of the target's link."""
+        x = features[FOR_STAGES][:] if self._needs_inputs else None
+        return apply_stages(self.stages, self._member_outputs(features, domain), x)
+
+    def site(self, columns: Columns) -> Site:
+        """Return one site's typed rows as `adapt` takes them. The caller adds any labels."""
+        preprocessor, embedded = self.preprocessor, self.preprocessor.embed(columns)
+        site = Site(self._member_outputs(self.features(embedded)), self.target, preprocessor.flat(embedded))
+        if site.x is None:
+            return site
+        blocks = preprocessor.blocks(embedded, ENCODED, np.arange(1))
+        names = [each.name for each in preprocessor.featurizers for _ in range(blocks[each.key].shape[1])]
+        return replace(site, columns=names)
+
+    def adapt(self, site: Site) -> tuple[Self, Adapted]:
+        """Return the pipeline for a site, and what its stages have made of the site's rows."""
+        adapted = adapt_stages(self.stages, site)
+        if Rules.of(adapted.stages).bounds != self.rules.bounds:
+            # The outputs were clipped to a bound that does not hold here, so they are learnt from once more.
+            adapted = adapt_stages(self.stages, replace(site, lesson=adapted.lesson))
+        return replace(self, stages=adapted.stages) if adapted.n_rows else self, adapted
+
+    def unadapted(self) -> Self:
+        """Return the pipeline with the outputs that it had before it was adapted to a site."""
+        return replace(self, stages=tuple(stage.unadapted() for stage in self.stages))
 
     def onnx(self, graph: "Graph", marks_of: Callable[[str], list[str]]) -> str:
-        """`predictions` as ONNX operators. `marks_of` gives a column's marks for a missing cell."""
+        """Add `predictions` to an ONNX graph. `marks_of` gives a column's marks for a missing cell."""
         preprocessor = self.preprocessor
         embedded = {
             each.key: each.onnx_input(graph, marks_of(each.name)) for each in preprocessor.featurizers
@@ -125,23 +146,18 @@ class Pipeline:
             (form, view): preprocessor.of_view(view).onnx_features(graph, embedded, form)
             for form, view in self.feeds
         }
-        of_members = [
-            graph(
-                "Unsqueeze",
-                preprocessor.coder.onnx_decode(graph, predictor.onnx(graph, features[form, view])),
-                [0],
-            )
-            for predictor, form, view in self.members
-        ]
+        raw = [predictor.onnx(graph, features[form, view]) for predictor, form, view in self.members]
+        of_members = [graph("Unsqueeze", self.target.onnx_decode(graph, each), [0]) for each in raw]
         outputs = graph("Concat", *of_members, axis=0)
         for stage in self.stages:
             outputs = stage.onnx(graph, outputs, features.get(FOR_STAGES))
-        return graph("Softmax", outputs, axis=1) if self.target.classes else outputs
+        return self.target.onnx_predictions(graph, outputs)
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the pipeline's entries in `model.json`."""
         return {
             "featurizers": [each.dump_with_kind(attachments) for each in self.preprocessor.featurizers],
-            "target": self.preprocessor.coder.dump(),
+            "target": self.target.dump(),
             "members": [
                 {"form": form, "view": list(view), "predictor": predictor.dump_with_kind(attachments)}
                 for predictor, form, view in self.members
@@ -151,15 +167,28 @@ class Pipeline:
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the pipeline that `dump` described."""
         featurizers = tuple(Featurizer.restore_by_kind(each, attachments) for each in stored["featurizers"])
         return cls(
-            Preprocessor(featurizers, TargetCoder.restore(stored["target"])),
+            Preprocessor(featurizers, Target.restore(stored["target"])),
             tuple(
                 Member(_predictor(m["predictor"], attachments), m["form"], tuple(m.get("view", ())))
                 for m in stored["members"]
             ),
             tuple(Stage.restore_by_kind(each, attachments) for each in stored["stages"]),
         )
+
+    @property
+    def _needs_inputs(self) -> bool:
+        return any(stage.needs_inputs for stage in self.stages)
+
+    def _member_outputs(self, features: Mapping[Feed, Inputs], domain: Array | None = None) -> Array:
+        """Return each member's outputs, `[members, rows, ...]`."""
+        raw = [
+            predictor.outputs_by_domain(features[form, view], domain)
+            for predictor, form, view in self.members
+        ]
+        return np.stack([self.target.decode(each) for each in raw])
 
 
 def _predictor(stored: Json, attachments: Attachments) -> Predictor:

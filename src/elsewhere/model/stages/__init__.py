@@ -1,30 +1,50 @@
-"""What follows training. Each stage is fitted on inner predictions, and then applied to a model's outputs."""
+"""The stages that follow training, and the order in which a model has them. `stage.py` has the contract."""
 
 from elsewhere.model.stages.adaptation import Adaptation
 from elsewhere.model.stages.bounds import Bounds
 from elsewhere.model.stages.calibration import Calibration
 from elsewhere.model.stages.ensemble import Ensemble
 from elsewhere.model.stages.intervals import Intervals
-from elsewhere.model.stages.stage import InnerPredictions, Stage, apply_stages, find_stage, fit_stages
+from elsewhere.model.stages.stage import Adapted, InnerPredictions, Rules, Site, Stage
 from elsewhere.model.stages.threshold import Threshold
-
-# Further stages for every study, wherever they suit the task. They come before the calibration.
-STAGES: list[Stage] = []
-# These come last. They change no score, so only what is recommended or saved needs them.
-FOR_A_NEW_SITE: list[Stage] = [Adaptation(), Intervals()]
+from elsewhere.targets import Target
 
 __all__ = [
     "FOR_A_NEW_SITE",
     "STAGES",
     "Adaptation",
+    "Adapted",
     "Bounds",
     "Calibration",
     "Ensemble",
     "InnerPredictions",
     "Intervals",
+    "Rules",
+    "Site",
     "Stage",
     "Threshold",
-    "apply_stages",
     "find_stage",
-    "fit_stages",
+    "stages_for",
 ]
+
+# A stage from outside the package joins this list, and then follows the ensemble wherever it suits.
+STAGES: list[Stage] = []
+# These come last. They change no held-out score, so only the model that is recommended or saved gets them.
+FOR_A_NEW_SITE: list[Stage] = [Adaptation(), Intervals()]
+
+
+def stages_for(target: Target, threshold: float | str | None, calibrate: bool = True) -> tuple[Stage, ...]:
+    """Return the stages, yet to be fitted, that follow the ensemble and decide a model's scores.
+
+    Args:
+        target: the outcome. A stage that does not suit it is left out.
+        threshold: the user's option, as `Threshold.parse` takes it.
+        calibrate: whether to have calibration and bounds, which a benchmark's protocol does not.
+    """
+    stages = [*STAGES, Calibration(), Bounds()] if calibrate else STAGES
+    asked = [] if threshold is None else [Threshold.parse(threshold, target)]
+    return (*(stage for stage in stages if stage.suits(target)), *asked)
+
+
+def find_stage(stages, kind):  # type: ignore[no-untyped-def]  # SHIM
+    return next((stage for stage in stages if isinstance(stage, kind)), None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,8 +11,8 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.data.outliers import tamed
-from elsewhere.model.stages.stage import InnerPredictions, Stage
-from elsewhere.targets import Target
+from elsewhere.model.stages.stage import Adapted, InnerPredictions, Rules, Site, Stage
+from elsewhere.targets import Regression, Target
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 # How many targets must be missing beyond a bound. Zero is the commonest bound by far, and needs the fewest.
 MISSING_AT_ZERO, MISSING_ELSEWHERE = 1, 3
 MOST_STEPS = 11  # of a rating scale
-PILE = 3  # times the rows of a neighbouring value
+PILE = 3  # how many times more rows than its neighbours a value must have for rows to pile up at it
+# Round numbers that may be a ceiling, each with the least target that it goes with.
+CEILINGS = {0.0: -math.inf, 1.0: -1, 100.0: 0}
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Bounds(Stage):
     """Clips predictions to bounds that the target cannot cross.
 
     That no training target crossed a value does not make it a bound: a colder site has temperatures below
-    zero. So the model's errors must also show that some targets would have crossed it, had they been free to.
+    zero. So the residuals must also show that some targets would have crossed it, had they been free to.
+    That is a question of which values occur, so the rows' weights play no part.
     """
 
     low: float = -math.inf
@@ -36,41 +39,31 @@ class Bounds(Stage):
 
     kind = "bounds"
 
-    def suits(self, task: Target) -> bool:
-        """Return whether the task is a regression."""
-        return not task.classes
+    def suits(self, target: Target) -> bool:
+        """Return whether the outcome is a real number. Other links keep to their range by themselves."""
+        return isinstance(target, Regression)
 
     def fit(self, inner: InnerPredictions) -> Self:
         """Return the tightest bound on each side for which there is evidence."""
         if len(inner.y) < FEWEST_PEOPLE or not np.isfinite(inner.outputs).all():
             return type(self)()
         least, most = inner.extremes or (inner.y.min(), inner.y.max())
-        errors = tamed(inner.y - inner.outputs)
-        offsets = (np.bincount(inner.domain, errors) / np.bincount(inner.domain).clip(1))[inner.domain]
-        centres, distances = inner.outputs + offsets, np.sort(np.abs(errors - offsets))
+        residuals = tamed(inner.y - inner.outputs)
+        offsets = (np.bincount(inner.domain, residuals) / np.bincount(inner.domain).clip(1))[inner.domain]
+        centres, distances = inner.outputs + offsets, np.sort(np.abs(residuals - offsets))
 
         def is_borne_out(bound: float, side: int) -> bool:
-            """Return whether enough targets would lie beyond the bound, if errors went either way alike."""
+            """Return whether enough targets would lie beyond the bound, if residuals were symmetric."""
             shares = 1 - np.searchsorted(distances, side * (bound - centres)) / len(distances)
             return bool(shares.sum() / 2 >= (MISSING_ELSEWHERE if bound else MISSING_AT_ZERO))
 
         floors, ceilings = list(_scale_ends(inner, least)), list(_scale_ends(inner, most))
         floors += [0.0] if least >= 0 else [-1.0] if least >= -1 and most <= 1 else []
-        ceilings += [
-            top
-            for bottom, top in [(-math.inf, 0.0), (-1, 1.0), (0, 100.0)]
-            if bottom <= least and most <= top
-        ]
+        ceilings += [top for top, bottom in CEILINGS.items() if bottom <= least and most <= top]
         is_share = least >= 0 and most <= 1 and most - least > 0.5  # a free quantity would hardly fit so well
         return type(self)(
             next((each for each in floors if is_borne_out(each, -1)), 0.0 if is_share else -math.inf),
             next((each for each in ceilings if is_borne_out(each, 1)), 1.0 if is_share else math.inf),
-        )
-
-    def admitting(self, y: Array) -> Self:
-        """Return the stage without any bound that a site's own targets have crossed."""
-        return type(self)(
-            -math.inf if (y < self.low).any() else self.low, math.inf if (y > self.high).any() else self.high
         )
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
@@ -78,8 +71,27 @@ class Bounds(Stage):
         return outputs.clip(self.low, self.high)
 
     def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
-        """Add `apply` to the graph."""
+        """Add the clipping to the graph."""
         return graph("Clip", outputs, self.low, self.high)
+
+    def add_to(self, rules: Rules) -> Rules:
+        """Return the rules with these bounds, which intervals keep to as well."""
+        return replace(rules, bounds=(self.low, self.high))
+
+    def adapt(self, site: Site) -> Adapted:
+        """Drop a bound that the site's labels cross, once another stage has found that they are not wild."""
+        if site.lesson is None or (wider := self.admitting(*site.lesson.extremes)) == self:
+            return Adapted((self,))
+        change = (
+            f"Bounds: {site.target_name} goes beyond its bounds of training here, so predictions may too."
+        )
+        return Adapted((wider,), [change])
+
+    def admitting(self, least: float, most: float) -> Self:
+        """Return the stage without any bound that these targets cross."""
+        return type(self)(
+            -math.inf if least < self.low else self.low, math.inf if most > self.high else self.high
+        )
 
     def dump(self, attachments: Attachments) -> Json:
         """Return the bounds, with None for an open side, since JSON has no infinity."""
@@ -88,7 +100,7 @@ class Bounds(Stage):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        """Return the stage that `dump` described."""
+        """Return the stage with the stored bounds."""
         return cls(**{side: stored[side] for side in ("low", "high") if stored[side] is not None})
 
 

@@ -1,4 +1,4 @@
-"""Probabilities that mean what they say at a domain that the model has not seen."""
+"""Calibration of a classifier's probabilities, for a domain that the model has not seen."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
@@ -7,91 +7,100 @@ import numpy as np
 
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.model.stages.site_terms import log_odds
-from elsewhere.model.stages.stage import InnerPredictions, Stage
+from elsewhere.model.stages.stage import InnerPredictions, Stage, log_odds
+from elsewhere.targets import Classification, Target, is_binary
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 FEWEST_ROWS, NEWTON_STEPS = 30, 25
-LEAST_VARIANCE = 1e-3
+LEAST_VARIANCE = 1e-3  # of the logits
 PRIOR_DEVIATION = 0.25  # of the slope around 1, and of the intercept around 0
 
 
 @dataclass(frozen=True)
 class Calibration(Stage):
-    """Multiplies the logits by a positive slope and, of two classes, adds an intercept to the second's.
+    """Multiplies the logits by a positive slope and, for two classes, adds an intercept to the second logit.
 
-    That is Platt's scaling, or for more classes a temperature. It stays at a slope of 1 and an intercept of
-    0 unless it lowers the log-loss of inner domains that it was not fitted on, by more than a standard error.
-
-    Attributes:
-        keeps_decisions: there is no intercept, so that the likelier class stays the likelier.
+    This is Platt scaling, or temperature scaling for more classes.
     """
 
     slope: float = 1.0
     intercept: float = 0.0
-    keeps_decisions: bool = False
+    keeps_decisions: bool = False  # SHIM
 
     kind = "calibration"
 
+    def suits(self, target: Target) -> bool:
+        """Return whether the outcome is a class."""
+        return isinstance(target, Classification)
+
     def fit(self, inner: InnerPredictions) -> Self:
+        """Return the best scaling, if it lowers the log-loss of left-out domains by over a standard error."""
         unchanged = type(self)()
         # No slope helps a row whose class its model had never seen.
         known = inner.take(np.isfinite(inner.outputs[np.arange(len(inner.y)), inner.y]))
         if len(known.y) < FEWEST_ROWS or np.ptp(known.y) == 0 or np.ptp(known.domain) == 0:
             return unchanged
-        is_temperature = self.keeps_decisions or len(inner.target.classes) > 2
-        candidates = [np.array([[1.0, 0.0]])] if is_temperature else _moves(known)
-        gain, fitted = max((self._candidate(known, moves) for moves in candidates), key=lambda pair: pair[0])
+        gain, fitted = max(
+            (self._candidate(known, moves) for moves in _moves(known)), key=lambda pair: pair[0]
+        )
         return fitted if gain > 0 else unchanged
 
-    def _candidate(self, inner: InnerPredictions, moves: Array) -> tuple[float, Self]:
-        """Its mean gain at domains that were left out, less a standard error, and the stage."""
-        amounts, gains = _Regression(inner, moves).solve()
-        slope, intercept = (amounts @ moves).tolist()
-        return gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)), type(self)(1 + slope, intercept)
-
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
+        """Return the scaled logits."""
         calibrated = self.slope * outputs
         calibrated[:, 1:] += self.intercept
         return calibrated
 
     def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
+        """Add the scaling to the graph."""
         scaled = graph("Mul", outputs, self.slope)
         return graph("Add", scaled, np.array([0, self.intercept])) if self.intercept else scaled
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the slope and the intercept."""
         return {"slope": self.slope, "intercept": self.intercept}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the stage with the stored slope and intercept."""
         return cls(stored["slope"], stored["intercept"])
+
+    @classmethod
+    def _candidate(cls, inner: InnerPredictions, moves: Array) -> tuple[float, Self]:
+        """Return the mean gain of some moves at left-out domains less its standard error, and their stage."""
+        amounts, gains = _Scaling(inner, moves).solve()
+        slope, intercept = (amounts @ moves).tolist()
+        return gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)), cls(1 + slope, intercept)
 
 
 def _moves(inner: InnerPredictions) -> list[Array]:
-    """For each candidate, the changes `[slope, intercept]` that it may combine. The first is of the slope.
+    """Return, for each candidate, the changes `[slope, intercept]` that it may combine.
 
-    A few domains say little about the next one's intercept, and that noise would hide what a slope gains.
-    So one candidate only turns the log-odds around those of the mean prediction.
+    A few domains say little about the next domain's intercept, and that noise would hide what a slope gains.
+    So the first candidate only turns the log-odds around those of the mean prediction.
     """
-    pivot = log_odds(inner.weights @ inner.target.predictions(inner.outputs))[1]
+    if inner.keeps_decisions or not is_binary(inner.target):
+        return [np.array([[1.0, 0.0]])]
+    pivot = log_odds(inner.shares @ inner.target.predictions(inner.outputs))[1]
     turn = [1.0, -pivot]
     return [np.array([turn]), np.array([turn, [0.0, 1.0]])]
 
 
-class _Regression:
-    """A logistic regression for the amount of each move, with each domain counting equally.
+class _Scaling:
+    """A logistic regression for the amount of each move, in which every domain counts equally.
 
     Attributes:
-        inner, sizes: the rows in the order of their domains, and how many each has.
-        design: what a unit of each move adds to the logits, `[rows, classes, 1 or 2]`.
+        inner, starts: the rows in the order of their domains, and the place of each domain's first row.
+        design: what a unit of each move adds to the logits, `[rows, classes, moves]`.
+        prior: the precision of the amounts.
     """
 
     def __init__(self, inner: InnerPredictions, moves: Array) -> None:
         domains = inner.by_domain()
         self.inner = inner = inner.take(np.concatenate(domains))
-        self.sizes = np.array([len(own) for own in domains])
+        self.starts = np.cumsum([0, *map(len, domains[:-1])])
         logits = np.nan_to_num(inner.outputs, neginf=0)
         is_second = np.broadcast_to(np.arange(logits.shape[1]) == 1, logits.shape)
         self.design = np.stack([logits, is_second], axis=2) @ moves.T
@@ -100,32 +109,36 @@ class _Regression:
         self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(domains) / len(inner.y)
 
     def solve(self) -> tuple[Array, Array]:
-        """The amounts, and by how much it would lower each domain's loss if that had been left out."""
-        change = np.zeros(self.design.shape[2])
-        before, gradients, curvatures = losses, _, _ = self._by_domain(change)
+        """Return the amounts, and by how much a fit without each domain would lower that domain's loss."""
+        amounts = np.zeros(self.design.shape[2])
+        before, gradients, curvatures = losses, _, _ = self._by_domain(amounts)
         for _ in range(NEWTON_STEPS):
-            gradient, curvature = gradients.sum(0) + self.prior @ change, curvatures.sum(0) + self.prior
+            gradient, curvature = gradients.sum(0) + self.prior @ amounts, curvatures.sum(0) + self.prior
             step = np.linalg.solve(curvature, gradient)
             if np.abs(step).max() < 1e-4:
                 break
             # A full step from far away overshoots, so the slope is at most halved. It stays positive.
-            change = change - step / max(1, 2 * abs(step[0]) / (1 + change[0]), abs(step[-1]))
-            losses, gradients, curvatures = self._by_domain(change)
+            amounts = amounts - step / max(1, 2 * abs(step[0]) / (1 + amounts[0]), abs(step[-1]))
+            losses, gradients, curvatures = self._by_domain(amounts)
         # Without a domain, the fit would lie one Newton step away.
         steps = np.linalg.solve(curvature - curvatures, gradients[..., None])[..., 0]
         rises = np.einsum("dk,dk->d", steps, gradients + np.einsum("dkl,dl->dk", curvatures, steps) / 2)
-        return change, before - losses - rises
+        return amounts, before - losses - rises
 
-    def _by_domain(self, change: Array) -> tuple[Array, Array, Array]:
-        """Each domain's mean loss, with its gradient and curvature."""
+    def _by_domain(self, amounts: Array) -> tuple[Array, Array, Array]:
+        """Return each domain's mean log-loss, with its gradient and curvature in the amounts."""
         inner, design, rows = self.inner, self.design, np.arange(len(self.inner.y))
-        chances = inner.target.predictions(inner.outputs + design @ change)
+        chances = inner.target.predictions(inner.outputs + design @ amounts)
         centred = design - np.einsum("nc,nck->nk", chances, design)[:, None]
-        by_row = (
-            -np.log(chances[rows, inner.y].clip(1e-15)),
-            -centred[rows, inner.y],
-            np.einsum("nck,ncl->nkl", chances[..., None] * centred, centred),
+        return (
+            self._means(-np.log(chances[rows, inner.y].clip(1e-15))),
+            self._means(-centred[rows, inner.y]),
+            self._means(np.einsum("nck,ncl->nkl", chances[..., None] * centred, centred)),
         )
-        starts = self.sizes.cumsum() - self.sizes
-        losses, gradients, curvatures = ((np.add.reduceat(of, starts).T / self.sizes).T for of in by_row)
-        return losses, gradients, curvatures
+
+    def _means(self, by_row: Array) -> Array:
+        """Return each domain's weighted mean of some values, whose first axis is the rows."""
+        weight = self.inner.weight_or_ones.reshape(-1, *[1] * (by_row.ndim - 1))
+        return np.asarray(
+            np.add.reduceat(weight * by_row, self.starts) / np.add.reduceat(weight, self.starts)
+        )

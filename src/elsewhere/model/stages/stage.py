@@ -1,36 +1,117 @@
-"""The contract of a stage."""
+"""The contract of a stage, which is a step of a model that follows training.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+A stage is fitted on `InnerPredictions`. It then changes a model's outputs, or adds to the `Rules` by which
+they are read. It may also adapt to the rows of one `Site`, with or without their labels. No code asks a stage
+for its type: `fit_stages`, `apply_stages`, `adapt_stages` and `Rules.of` treat all stages alike.
+
+Outputs are on the scale of the target's link: logits `[rows, classes]`, or numbers `[rows]`. A class that
+training lacked has the logit -inf. `x` is the rows' encoded inputs `[rows, columns]`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from elsewhere.core.stored import Stored
-from elsewhere.core.types import Array
+from elsewhere.core.stored import Attachments, Stored
+from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
 from elsewhere.targets.metrics import places_by_group
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
+SUREST = 1e-7  # how near to 0 or 1 a probability may come before its log-odds are taken
+
+
+class Stage(Stored):
+    """A step from outputs to outputs.
+
+    A new stage needs `kind`, `apply`, `dump` and `restore`. Every other method has a default that does
+    nothing. `tests/additions/` has two examples.
+
+    Attributes:
+        is_rule: whether it leaves the outputs as they are.
+        adapts: whether `adapt` can learn from a site's rows, and does not merely follow another stage.
+    """
+
+    kinds: ClassVar[dict[str, Any]] = {}
+    is_rule: ClassVar[bool] = False
+    adapts: ClassVar[bool] = False
+
+    def suits(self, target: Target) -> bool:
+        """Return whether a model of this kind of outcome can have the stage."""
+        return True
+
+    def fit(self, inner: "InnerPredictions") -> Self:
+        """Return a copy that has learnt from the inner predictions, and holds none of them."""
+        return self
+
+    @property
+    def needs_inputs(self) -> bool:
+        """Return whether `apply` and `onnx` must be given `x`."""
+        return False
+
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
+        """Return the outputs after this stage."""
+        raise NotImplementedError
+
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
+        """Add `apply` to an ONNX graph, in double precision, and return the name of its result."""
+        raise NotImplementedError(f"a stage of the kind {self.kind!r}")
+
+    def add_to(self, rules: "Rules") -> "Rules":
+        """Return the rules with this stage's threshold, bounds or intervals, if it has any."""
+        return rules
+
+    def adapt(self, site: "Site") -> "Adapted":
+        """Return what takes this stage's place at a site. Some or all of the site's rows may lack labels."""
+        return Adapted((self,))
+
+    def unadapted(self) -> Self:
+        """Return the stage without whatever `adapt` has added to its outputs."""
+        return self
+
+    def describe(self) -> Json:
+        """Return the stage's entry in a study's summary."""
+        return self.dump(Attachments())
+
+
+class Rule(Stage):
+    """A stage that leaves the outputs as they are, and only adds to the `Rules`."""
+
+    is_rule = True
+
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
+        """Return the outputs unchanged."""
+        return outputs
+
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
+        """Add nothing to the graph."""
+        return outputs
+
 
 @dataclass(frozen=True)
 class InnerPredictions:
-    """A fold's training domains, each predicted by a model that did not train on it.
+    """Out-of-fold outputs for a fold's training domains, each from a model that did not train on it.
 
-    They show how a model errs at a new domain without touching the held-out one, so they are all that a
-    stage may learn from.
+    They show how a model errs at a new domain without touching the held-out domain, so they are all that a
+    stage may be fitted on.
 
     Attributes:
-        outputs: logits `[rows, classes]` or values `[rows]`. The first stage gets each member's.
-        y, domain: each row's target and domain, as in `Data`.
-        from_validation: no such models were trained, and the validation rows stand in. Those come from the
-            model's own domains, so its errors there are smaller than at a new one.
-        rows: their places in the data.
-        x: the rows' encoded inputs `[rows, columns]`, for a stage that may use them.
+        outputs: as the earlier stages have left them. The first stage gets `[members, rows, ...]`.
+        y, domain: each row's outcome and domain, as in `Data`.
+        from_validation: whether validation rows stand in, since no domain was held out. They come from the
+            model's own domains, so their residuals are smaller than those at a new domain.
+        rows: the rows' places in the data.
+        x: the encoded inputs, for the stages that are fitted for a new site.
         subject: a number for each row, equal for the rows of one group. None if every row stands alone.
-        extremes: the least and greatest target in the training domains, of whose rows these are a sample.
+        extremes: the least and greatest outcome in the training domains, of which these rows are a sample.
+        weight: each row's weight, or None if all count once. Only the ratios within a domain matter.
+        keeps_decisions: whether the user has shaped which class is predicted, by weighing the classes or by
+            naming a metric of labels. A stage must then leave the likelier class the likelier.
     """
 
     outputs: Array
@@ -42,40 +123,86 @@ class InnerPredictions:
     x: Array | None = None
     subject: Array | None = None
     extremes: tuple[float, float] | None = None
+    weight: Array | None = None
+    keeps_decisions: bool = False
 
     @property
-    def weights(self) -> Array:
-        """Each row's share, when every domain counts equally."""
-        sizes = np.bincount(self.domain)
-        weights: Array = 1 / (sizes[self.domain] * np.count_nonzero(sizes))
-        return weights
+    def weight_or_ones(self) -> Array:
+        """Return each row's weight, which is 1 if the rows have none."""
+        return np.ones(len(self.y)) if self.weight is None else self.weight
 
-    def take(self, kept: Array) -> "InnerPredictions":
-        """Return some of the rows, after the first stage."""
-        x, subject = (None if each is None else each[kept] for each in (self.x, self.subject))
-        return replace(
-            self,
-            outputs=self.outputs[kept],
-            y=self.y[kept],
-            domain=self.domain[kept],
-            rows=self.rows[kept],
-            x=x,
-            subject=subject,
-        )
+    @property
+    def shares(self) -> Array:
+        """Return each row's share of the whole, when every domain counts equally."""
+        totals = np.bincount(self.domain, self.weight)
+        return np.asarray(self.weight_or_ones / (totals[self.domain] * np.count_nonzero(totals)))
 
     def by_domain(self) -> list[Array]:
-        """The places of each domain's rows."""
+        """Return the places of each domain's rows."""
         return [own for own in places_by_group(self.domain) if len(own)]
 
+    def take(self, kept: Array) -> Self:
+        """Return some of the rows. The members' outputs must have been joined by the first stage."""
+        by_row = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **{name: each[kept] for name, each in by_row.items()})
 
-class Local(NamedTuple):
-    """What a site's labels have shown, for the stages that follow the adapted model and for its account.
+
+class IntervalRule(Protocol):
+    """What a stage must offer to give prediction intervals."""
+
+    @property
+    def from_validation(self) -> bool:
+        """Return whether the widths come from the model's own domains, and so may be too small."""
+
+    def reaches(self, level: float) -> bool:
+        """Return whether there were residuals enough for an interval of this level."""
+
+    def half_width(self, level: float) -> float:
+        """Return half the width of the interval, or raise an `InputError` for a level out of reach."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a model's stages say about its predictions, besides their values.
 
     Attributes:
-        y: a target for each person who was learnt from, since further rows of theirs are no new evidence.
-        before, after: the scores of those rows, `[people, outputs]`.
-        slope: by how much each output's score now rises for each unit of its former score.
-        error_ratio: the root-mean-square error to expect of a regression here, over that at an unknown site.
+        threshold: the probability from which the positive class is predicted, in place of the likelier class.
+        asked: the threshold as the user asked for it: a number, or a goal such as "sensitivity=0.9".
+        bounds: the lowest and highest prediction, either of which may be infinite.
+        intervals: the widths of prediction intervals.
+        warnings: what the user should be told when the model is made.
+    """
+
+    threshold: float | None = None
+    asked: float | str | None = None
+    bounds: tuple[float, float] | None = None
+    intervals: IntervalRule | None = None
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, stages: Iterable[Stage]) -> "Rules":
+        """Return the rules of some stages. A later stage overrules an earlier one."""
+        rules = Rules()
+        for stage in stages:
+            rules = stage.add_to(rules)
+        return rules
+
+    def interval(self, predictions: Array, level: float) -> tuple[Array, Array]:
+        """Return the lower and upper end of each prediction's interval, within the bounds."""
+        assert self.intervals
+        half_width, bounds = self.intervals.half_width(level), self.bounds or (-np.inf, np.inf)
+        return (predictions - half_width).clip(*bounds), (predictions + half_width).clip(*bounds)
+
+
+class Lesson(NamedTuple):
+    """What a stage has learnt from a site's labels, so that the threshold, bounds and intervals can follow.
+
+    Attributes:
+        y: one outcome for each person, since a person's further rows are no new evidence.
+        before, after: those rows' values or log-odds without and with the site's terms, `[people, outputs]`.
+        slope: by how much each output now rises for each unit of its former value.
+        error_ratio: a regression's expected root-mean-square error here, over that at an unknown site.
+        extremes: the least and greatest of all the outcomes that were learnt from.
     """
 
     y: Array
@@ -83,60 +210,60 @@ class Local(NamedTuple):
     after: Array
     slope: Array
     error_ratio: float
+    extremes: tuple[float, float]
 
 
-class Stage(Stored):
-    """A step from outputs to outputs, which are logits `[rows, classes]` or values `[rows]`.
+@dataclass(frozen=True)
+class Site:
+    """Rows of one site as a stage meets them. None, some or all of them have labels.
 
-    A class that training lacked has the logit -inf. A new stage needs `kind`, `apply`, `dump` and `restore`,
-    and `fit` if it learns anything.
+    Attributes:
+        outputs: as the earlier stages, already adapted, have left them.
+        x: the encoded inputs, or None if they are no matrix or too wide.
+        labelled, y: the places of the rows that have a label, and their outcomes.
+        person: a number for each row, equal for the rows of one person. None if every row stands alone.
+        weight: each row's weight, or None if all count once.
+        rules: those of the earlier stages.
+        lesson: what an earlier stage has learnt from the labels.
+        target_name, index, columns: for messages, the target's column, each row's place in its source, and
+            the input that each column of `x` comes from.
     """
 
-    kinds: ClassVar[dict[str, Any]] = {}
-
-    def suits(self, task: Target) -> bool:
-        return True
-
-    def fit(self, inner: InnerPredictions) -> Self:
-        """A copy that has learnt from the inner predictions, and holds none of them."""
-        return self
-
-    def follow(self, local: Local) -> Self:
-        """A copy that suits the model once it is adapted to a site."""
-        return self
-
-    @property
-    def needs_inputs(self) -> bool:
-        """Whether `apply` and `onnx` must be given the rows' encoded inputs, `x`."""
-        return False
-
-    def apply(self, outputs: Array, x: Array | None = None) -> Array:
-        raise NotImplementedError
-
-    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
-        """`apply` as ONNX operators, on doubles."""
-        raise NotImplementedError(f"a stage of the kind {self.kind!r}")
+    outputs: Array
+    target: Target
+    x: Array | None = None
+    labelled: Array = field(default_factory=lambda: np.zeros(0, int))
+    y: Array = field(default_factory=lambda: np.zeros(0, int))
+    person: Array | None = None
+    weight: Array | None = None
+    rules: Rules = Rules()
+    lesson: Lesson | None = None
+    target_name: str = "the target"
+    index: Array | None = None
+    columns: Sequence[str] = ()
 
 
-class Rule(Stage):
-    """A stage that leaves the outputs as they are, and tells what to make of them."""
+class Adapted(NamedTuple):
+    """What has become of a stage, or of all of a model's stages, at one site.
 
-    def apply(self, outputs: Array, x: Array | None = None) -> Array:
-        return outputs
+    Attributes:
+        stages: the stages that take their place.
+        changes: a sentence on each change, or on why there was none. It may be a generator, since a study
+            adapts hundreds of times and reads no sentence.
+        n_rows: how many rows were learnt from.
+        lesson: what the labels have shown.
+        refusal: why the rows cannot be right, if the user must be stopped.
+    """
 
-    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
-        return outputs
-
-
-AnyStage = TypeVar("AnyStage", bound=Stage)
-
-
-def find_stage(stages: Iterable[Stage], kind: type[AnyStage]) -> AnyStage | None:
-    return next((stage for stage in stages if isinstance(stage, kind)), None)
+    stages: tuple[Stage, ...]
+    changes: Iterable[str] = ()
+    n_rows: int = 0
+    lesson: Lesson | None = None
+    refusal: str | None = None
 
 
 def fit_stages(stages: Iterable[Stage], inner: InnerPredictions) -> tuple[Stage, ...]:
-    """Fit each stage on what those before it make of the inner predictions."""
+    """Fit each stage on what the stages before it make of the inner predictions."""
     fitted = []
     for stage in stages:
         fitted.append(stage.fit(inner))
@@ -145,7 +272,36 @@ def fit_stages(stages: Iterable[Stage], inner: InnerPredictions) -> tuple[Stage,
 
 
 def apply_stages(stages: Iterable[Stage], outputs: Array, x: Array | None = None) -> Array:
-    """From the members' outputs `[members, rows, ...]` to the model's."""
+    """Return a model's outputs, given its members' outputs `[members, rows, ...]`."""
     for stage in stages:
         outputs = stage.apply(outputs, x)
     return outputs
+
+
+def adapt_stages(stages: Sequence[Stage], site: Site) -> Adapted:
+    """Adapt each stage to a site, whose `outputs` are the members' outputs `[members, rows, ...]`.
+
+    Rules are adapted last wherever they stand, since they are about the final outputs.
+    """
+    found: dict[int, Adapted] = {}
+    for place in sorted(range(len(stages)), key=lambda place: stages[place].is_rule):
+        adapted = found[place] = stages[place].adapt(site)
+        site = replace(
+            site,
+            outputs=apply_stages(adapted.stages, site.outputs, site.x),
+            rules=Rules.of(stage for each in found.values() for stage in each.stages),
+            lesson=adapted.lesson or site.lesson,
+        )
+    return Adapted(
+        tuple(stage for place in sorted(found) for stage in found[place].stages),
+        chain.from_iterable(each.changes for each in found.values()),
+        max(each.n_rows for each in found.values()),
+        site.lesson,
+        next((each.refusal for each in found.values() if each.refusal), None),
+    )
+
+
+def log_odds(chances: Array) -> Array:
+    """Return the log-odds of some probabilities, which stay finite at 0 and 1."""
+    chances = chances.clip(SUREST, 1 - SUREST)
+    return np.asarray(np.log(chances / (1 - chances)))

@@ -1,7 +1,7 @@
-"""The probability from which a model of two classes says yes: a number, or one that meets a goal."""
+"""The probability from which a model of two classes predicts the positive class."""
 
 import math
-import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -11,11 +11,20 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import spaced
+from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.model.stages.site_terms import SUREST, log_odds
-from elsewhere.model.stages.stage import InnerPredictions, Local, Rule
-from elsewhere.targets import Target
+from elsewhere.model.stages.stage import (
+    SUREST,
+    Adapted,
+    InnerPredictions,
+    Lesson,
+    Rule,
+    Rules,
+    Site,
+    log_odds,
+)
+from elsewhere.targets import Classification, Target, is_binary
 
 SENSITIVITY, SPECIFICITY, PRECISION = MEASURES = ("sensitivity", "specificity", "precision")
 MOST_CANDIDATES = 2000
@@ -27,7 +36,7 @@ NORMAL_SAMPLE = np.array([NormalDist().inv_cdf(share) for share in SHARES])
 
 
 class Goal(NamedTuple):
-    """The least that one of the `MEASURES` should be, as a mean over domains."""
+    """The least value that one of the `MEASURES` should have, as a mean over domains."""
 
     measure: str
     level: float
@@ -43,11 +52,12 @@ class Scatter(NamedTuple):
 
 @dataclass(frozen=True)
 class Threshold(Rule):
-    """Says `positive` where its probability reaches `value`.
+    """Predicts the `positive` class wherever its probability reaches `value`.
 
     Attributes:
-        goal: what `fit` chooses the value for. Without one, the value is the user's own.
-        reached: the goal's measure on the inner predictions, which is its best if the goal is beyond reach.
+        goal: what `fit` chooses the value for. Without a goal, the value is the user's own.
+        reached: the goal's measure on the inner predictions. For a goal out of reach it is the best possible.
+        scatter: how the inner predictions were spread, which `adapt` takes as a prior for a site.
     """
 
     value: float = 0.5
@@ -59,28 +69,29 @@ class Threshold(Rule):
     kind = "threshold"
 
     @classmethod
-    def parse(cls, rule: float | str, task: Target) -> Self:
-        """Return the threshold that a user wrote.
+    def parse(cls, rule: float | str, target: Target) -> Self:
+        """Return the threshold that a user asked for: a probability, or a goal.
 
         >>> Threshold.parse("sensitivity=0.9", Classification(("no", "yes"))).goal
         Goal(measure='sensitivity', level=0.9)
         """
-        if len(task.classes) != 2:
-            what = f"has {len(task.classes)} classes" if task.classes else "is a number"
-            hint = " Name those that count as yes with --positive." if task.classes else ""
-            raise InputError(f"A threshold is for two classes, and this target {what}.{hint}")
-        if task.positive_is_a_guess:
-            first, second = (shlex.quote(str(label)) for label in task.classes)
+        if not is_binary(target):
+            fault = "is a number."
+            if isinstance(target, Classification):
+                fault = f"has {target.width} classes. Name those that count as yes with {option('positive')}."
+            raise InputError(f"A threshold is for two classes, and this target {fault}")
+        if target.positive_is_a_guess:
+            first, second = (option("positive", label) for label in target.classes)
             raise InputError(
                 "A threshold needs to know which class is the event, and the labels do not show it. "
-                f"Train with --positive {first} or --positive {second}, or positive= in Python."
+                f"Train with {first} or {second}."
             )
         measure, is_goal, number = (part.strip() for part in str(rule).lower().rpartition("="))
         with suppress(ValueError):
             if is_goal and measure in MEASURES and 0 < float(number) <= 1:
-                return cls(goal=Goal(measure, float(number)), positive=task.positive)
+                return cls(goal=Goal(measure, float(number)), positive=target.positive)
             if not is_goal and 0 <= float(number) <= 1:
-                return cls(float(number), positive=task.positive)
+                return cls(float(number), positive=target.positive)
         raise InputError(
             "A threshold is a probability such as 0.3, or a goal of up to 1: sensitivity=0.9, "
             f"specificity=0.9 or precision=0.9. It cannot be {rule!r}."
@@ -88,12 +99,12 @@ class Threshold(Rule):
 
     @property
     def asked(self) -> float | str:
-        """As `parse` takes it."""
+        """Return the threshold in the form that `parse` takes."""
         return f"{self.goal.measure}={self.goal.level:g}" if self.goal else self.value
 
     @property
     def shortfall(self) -> str | None:
-        """What to tell the user, if no threshold reached the goal."""
+        """Return what to tell the user if no threshold reached the goal."""
         if self.goal is None or (self.reached or 0) >= self.goal.level - 1e-9:
             return None
         if self.reached is None:
@@ -107,43 +118,36 @@ class Threshold(Rule):
         )
 
     def fit(self, inner: InnerPredictions) -> Self:
+        """Return the threshold that meets the goal on the inner predictions. A number stays as it is."""
         if self.goal is None or len(inner.y) == 0:
             return self
         chances, domains = inner.target.predictions(inner.outputs)[:, self.positive], inner.by_domain()
-        value, reached = choose(self.goal, chances, (inner.y == self.positive).astype(float), domains)
+        events, weight = inner.y == self.positive, inner.weight_or_ones
+        value, reached = _choose(self.goal, chances, events, weight, domains)
         scores = log_odds(chances)
-        means, within = np.array([(scores[own].mean(), scores[own].var()) for own in domains]).T
-        scatter = Scatter(
-            float(means.mean()), float(within.mean()), float(means.var(ddof=min(len(means) - 1, 1)))
-        )
+        means, within = np.array([_moments(scores[own], weight[own]) for own in domains]).T
+        between = means.var(ddof=min(len(means) - 1, 1))
+        scatter = Scatter(float(means.mean()), float(within.mean()), float(between))
         return replace(self, value=value, reached=reached, scatter=scatter)
 
-    def follow(self, local: Local) -> Self:
-        """Move to where the goal is met at the site, if the adapted model's probabilities are true.
+    def add_to(self, rules: Rules) -> Rules:
+        """Return the rules with this threshold, and with a warning if it falls short of its goal."""
+        warnings = (*rules.warnings, self.shortfall) if self.shortfall else rules.warnings
+        return replace(rules, threshold=self.value, asked=self.asked, warnings=warnings)
 
-        A few labels are too few to choose a threshold on. So at first the training domains' scores stand in
-        for the site's, then its own scores count, and with many events their labels as well.
-        """
-        goal, scatter, rows = self.goal, self.scatter, len(local.before)
-        if goal is None or scatter is None or rows == 0:
-            return self
-        sign, slope = 1 if self.positive else -1, local.slope[0]
-        before, after = sign * local.before.mean(), sign * local.after[:, 0]
-        usual = scatter.mean + np.sqrt(scatter.within) * NORMAL_SAMPLE
-        trust = scatter.between / (scatter.between + scatter.within / rows + SUREST)
-        expected = after.mean() + slope * (usual + trust * (before - scatter.mean) - before)
-        share = PRIOR_ROWS / (PRIOR_ROWS + rows)
-        here = share * expected + (1 - share) * np.quantile(after, SHARES)
-        correction = log_odds(np.array(self.value)).clip(usual[0], usual[-1]) - _ideal(goal, usual)[0]
-        ideal, reached = _ideal(goal, here)
-        moved = ideal + share * slope * correction
-        events = (local.y == self.positive).astype(float)
-        # The precision of a few rows is too erratic to go by.
-        rarer = 0 if goal.measure == PRECISION else min(events.sum(), rows - events.sum())
-        moved += rarer / (rarer + PRIOR_EVENTS) * (_ideal(goal, after, events)[0] - moved)
-        return replace(self, value=float(_chances(moved)), reached=reached)
+    def adapt(self, site: Site) -> Adapted:
+        """Move to where the goal is met at the site. A number stays as it is."""
+        if not (self.goal and self.scatter and site.lesson):
+            return Adapted((self,))
+        moved = self._following(self.goal, self.scatter, site.lesson)
+        return Adapted((moved,), self._changes(moved))
+
+    def describe(self) -> Json:
+        """Return all that is stored, and any shortfall in words."""
+        return super().describe() | {"shortfall": self.shortfall}
 
     def dump(self, attachments: Attachments) -> Json:
+        """Return the value, and what it was chosen for."""
         return {
             "value": self.value,
             "goal": self.goal and {"measure": self.goal.measure, "level": self.goal.level},
@@ -154,39 +158,72 @@ class Threshold(Rule):
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the stored threshold, with its goal."""
         goal = stored["goal"] and Goal(stored["goal"]["measure"], stored["goal"]["level"])
         scatter = stored["scatter"] and Scatter(*stored["scatter"])
         return cls(stored["value"], goal, stored["reached"], stored["positive"], scatter)
 
+    def _following(self, goal: Goal, scatter: Scatter, lesson: Lesson) -> Self:
+        """Return the threshold that meets the goal at a site, if the adapted probabilities are true.
 
-def rates(chances: Array, events: Array, thresholds: Array) -> dict[str, Array]:
-    """What each threshold gives on some rows. A rate is NaN where it has no rows to be a share of."""
+        A few labels are too few to choose a threshold on. So at first the training domains' log-odds stand in
+        for the site's. With more rows the site's own log-odds count, and with many events its labels as well.
+        """
+        rows, sign, slope = len(lesson.y), 1 if self.positive else -1, lesson.slope[0]
+        before, after = sign * lesson.before.mean(), sign * lesson.after[:, 0]
+        usual = scatter.mean + np.sqrt(scatter.within) * NORMAL_SAMPLE
+        trust = scatter.between / (scatter.between + scatter.within / rows + SUREST)
+        expected = after.mean() + slope * (usual + trust * (before - scatter.mean) - before)
+        prior_share = PRIOR_ROWS / (PRIOR_ROWS + rows)
+        ideal, reached = _ideal(goal, prior_share * expected + (1 - prior_share) * np.quantile(after, SHARES))
+        # The training domains' own threshold shows how far off that normal sample is.
+        correction = log_odds(np.array(self.value)).clip(usual[0], usual[-1]) - _ideal(goal, usual)[0]
+        moved = ideal + prior_share * slope * correction
+        events = (lesson.y == self.positive).astype(float)
+        # The precision of a few rows is too erratic to go by.
+        rarer = 0 if goal.measure == PRECISION else min(events.sum(), rows - events.sum())
+        moved += rarer / (rarer + PRIOR_EVENTS) * (_ideal(goal, after, events)[0] - moved)
+        return replace(self, value=float(_chances(moved)), reached=reached)
+
+    def _changes(self, moved: Self) -> Iterator[str]:
+        """Yield a sentence on the move, and another if the goal is out of reach at the site."""
+        yield f"Threshold: from {self.value:.3g} to {moved.value:.3g}, to keep to {self.asked}."
+        if moved.shortfall:
+            yield moved.shortfall
+
+
+def rates(chances: Array, events: Array, weight: Array, thresholds: Array) -> dict[str, Array]:
+    """Return the sensitivity and other rates at each threshold. A rate that rests on no rows is NaN."""
     order = np.argsort(chances)
-    below = np.searchsorted(chances[order], thresholds)
-    missed, flagged, total = np.r_[0, events[order].cumsum()][below], len(chances) - below, events.sum()
+    cuts, total, everyone = np.searchsorted(chances[order], thresholds), (weight * events).sum(), weight.sum()
+    below, missed = (np.append(0, each[order].cumsum())[cuts] for each in (weight, weight * events))
+    flagged = np.where(cuts < len(chances), everyone - below, 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return {
             SENSITIVITY: (total - missed) / total,
-            SPECIFICITY: (below - missed) / (len(chances) - total),
+            SPECIFICITY: (below - missed) / (everyone - total),
             PRECISION: np.where(flagged, (total - missed) / flagged, np.nan),
             "negative_predictive_value": (below - missed) / below,
-            "flagged": flagged / len(chances),
+            "flagged": flagged / everyone,
         }
 
 
-def choose(goal: Goal, chances: Array, events: Array, domains: list[Array]) -> tuple[float, float | None]:
-    """The mildest threshold that meets the goal, or else the nearest to it, and the mean measure there.
+def _choose(
+    goal: Goal, chances: Array, events: Array, weight: Array, domains: list[Array]
+) -> tuple[float, float | None]:
+    """Return the mildest threshold that meets the goal, or else comes nearest, and the mean measure there.
 
-    For sensitivity that is the highest threshold, and for the others the lowest.
+    The mildest threshold is the highest for sensitivity, and the lowest for the other measures.
     """
     distinct = np.unique(chances)
-    between = (distinct[1:] + distinct[:-1]) / 2
-    candidates = np.r_[0, spaced(between, MOST_CANDIDATES), 1]
+    candidates = np.r_[0, spaced((distinct[1:] + distinct[:-1]) / 2, MOST_CANDIDATES), 1]
     if goal.measure == SENSITIVITY:
         candidates = candidates[::-1]
     if goal.measure == PRECISION:
         candidates = candidates[candidates <= np.sort(chances)[-min(FEWEST_FLAGGED, len(chances))]]
-    found = np.array([rates(chances[own], events[own], candidates)[goal.measure] for own in domains])
+    found = np.array(
+        [rates(chances[own], events[own], weight[own], candidates)[goal.measure] for own in domains]
+    )
     if np.isnan(found).all():
         return 0.5, None
     means = np.nansum(found, 0) / np.isfinite(found).sum(0).clip(1)
@@ -195,11 +232,18 @@ def choose(goal: Goal, chances: Array, events: Array, domains: list[Array]) -> t
 
 
 def _ideal(goal: Goal, scores: Array, events: Array | None = None) -> tuple[Array, float | None]:
-    """`choose`, in log-odds. Without the rows' `events`, their scores are taken to be true."""
-    chances = _chances(scores)
-    value, reached = choose(goal, chances, chances if events is None else events, [np.arange(len(scores))])
+    """Return `_choose` in log-odds for one site. Without `events`, the log-odds are taken to be true."""
+    chances, rows = _chances(scores), np.arange(len(scores))
+    value, reached = _choose(goal, chances, chances if events is None else events, np.ones(len(rows)), [rows])
     return log_odds(np.array(value)).clip(scores.min(), scores.max()), reached
 
 
+def _moments(values: Array, weight: Array) -> tuple[float, float]:
+    """Return the weighted mean and variance."""
+    mean = np.average(values, weights=weight)
+    return float(mean), float(np.average((values - mean) ** 2, weights=weight))
+
+
 def _chances(scores: Array) -> Array:
+    """Return the probabilities that have these log-odds."""
     return np.asarray((1 + np.tanh(scores / 2)) / 2)

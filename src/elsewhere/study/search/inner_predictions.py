@@ -1,11 +1,13 @@
-"""From the outputs that trials have kept to a choice's inner predictions, its stages and its scores.
+"""What is made of the outputs that trials have kept: inner predictions, fitted stages, blends and scores.
 
-The blend of a contest's methods, as one more row that can be recommended.
+An entry is a method's choice of trials, or a blend of methods. A contest is the domains that are held out
+while it is chosen, with the number of the repeat.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,19 +17,10 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.learners import Constant
-from elsewhere.model.stages import (
-    FOR_A_NEW_SITE,
-    Calibration,
-    InnerPredictions,
-    Stage,
-    Threshold,
-    apply_stages,
-    find_stage,
-    fit_stages,
-)
+from elsewhere.model.stages import FOR_A_NEW_SITE, InnerPredictions, Rules, Stage
 from elsewhere.model.stages.ensemble import blend_weights, mean_score
+from elsewhere.model.stages.stage import apply_stages, fit_stages
 from elsewhere.study.design.folds import ORACLE, Domains, Fold
-from elsewhere.study.design.plan import Plan
 from elsewhere.study.execution.trials import (
     MAJOR,
     MAJOR_SAMPLE,
@@ -38,9 +31,10 @@ from elsewhere.study.execution.trials import (
     Records,
     Trial,
 )
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Blend, Choice, Contest, Entries, Entry, Field
 from elsewhere.targets import Target
-from elsewhere.targets.metrics import Groups, Metric, defined, loss_for
+from elsewhere.targets.metrics import Groups, Metric, defined
 from elsewhere.targets.uncertainty import Scored
 
 Part: TypeAlias = tuple[Array, Array]  # some rows, and predictions for them
@@ -48,7 +42,7 @@ TIME_BLOCKS = 15
 
 
 class Predicted(NamedTuple):
-    """Some rows, with one model's logits or values for them after every stage, and its threshold."""
+    """Some rows, with one model's outputs for them after every stage, and that model's threshold."""
 
     rows: Array
     outputs: Array
@@ -56,25 +50,20 @@ class Predicted(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, outputs: Array, stages: Sequence[Stage], x: Array | None = None) -> Self:
-        threshold = find_stage(stages, Threshold)
-        return cls(rows, apply_stages(stages, outputs, x), threshold.value if threshold else None)
+        """Return what some stages make of the rows' outputs."""
+        return cls(rows, apply_stages(stages, outputs, x), Rules.of(stages).threshold)
 
-    def part(self, task: Target, metric: Metric | None = None) -> Part:
-        """The rows with their probabilities or values, or with what a metric is to score."""
-        predictions = task.predictions(self.outputs)
-        return self.rows, metric.view(predictions, task, self.threshold) if metric else predictions
+    def part(self, target: Target, metric: Metric | None = None) -> Part:
+        """Return the rows with their predictions, or with what a metric is to score under the threshold."""
+        predictions = target.predictions(self.outputs)
+        return self.rows, metric.view(predictions, target, self.threshold) if metric else predictions
 
 
-def trials_for_stages(plan: Plan, entry: Entry) -> list[list[Trial]]:
-    """For each of the plan's `folds_for_stages`, a trial for each member."""
-    return [
-        [Trial(member.candidate, fold.held_out, 0, refit=True) for member in entry.members]
-        for fold in plan.folds_for_stages
-    ]
+# Inner predictions, and the stages that are fitted on them.
 
 
 def inner_predictions(plan: Plan, records: Records, entry: Entry, contest: Contest) -> InnerPredictions:
-    """What the entry's members predicted for the training domains, in the runs that judged them."""
+    """Return what the entry's members predicted for the training domains, in the runs that judged them."""
     held_out, repeat = contest
     part, folds = plan.selector.blind.evidence(held_out)
     runs = {
@@ -84,8 +73,16 @@ def inner_predictions(plan: Plan, records: Records, entry: Entry, contest: Conte
     return _gathered(plan, held_out, entry, runs, MAJOR_SAMPLE if part == MAJOR else VALIDATION_SAMPLE)
 
 
+def trials_for_stages(plan: Plan, entry: Entry) -> list[list[Trial]]:
+    """Return a trial for each member, in each fold that is trained only for the saved model's stages."""
+    return [
+        [Trial(member.candidate, fold.held_out, 0, refit=True) for member in entry.members]
+        for fold in plan.folds_for_stages
+    ]
+
+
 def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredictions:
-    """The inner predictions of the model that is saved, from its `trials_for_stages` if it has any."""
+    """Return the inner predictions of the saved model, from its `trials_for_stages` if it has any."""
     runs = {
         fold: [records[trial] for trial in trials]
         for fold, trials in zip(plan.folds_for_stages, trials_for_stages(plan, entry), strict=True)
@@ -97,50 +94,97 @@ def final_predictions(plan: Plan, records: Records, entry: Entry) -> InnerPredic
 
 
 def stages_of(plan: Plan, records: Records, entry: Entry, contest: Contest) -> tuple[Stage, ...]:
-    """The fitted stages that decide its scores. The ensemble alone needs no predictions."""
-    if not plan.stages:
+    """Return the fitted stages that decide an entry's scores. The first is its ensemble."""
+    if not plan.stages:  # the ensemble learns nothing, so no outputs may have been kept
         return (entry.ensemble,)
-    return fit_stages(_to_fit(plan, entry), inner_predictions(plan, records, entry, contest))
+    return fit_stages([entry.ensemble, *plan.stages], inner_predictions(plan, records, entry, contest))
 
 
 def all_stages(
     plan: Plan, entry: Entry, inner: InnerPredictions, preprocessor: Preprocessor
 ) -> tuple[Stage, ...]:
-    """Those of `stages_of`, and those that a model needs at a new site."""
+    """Return the stages of `stages_of`, followed by the stages that a model needs at a new site."""
     later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.target) and len(inner.y)]
     x = preprocessor.flat(preprocessor.rows_of(plan.splitter.embed(), inner.rows))
-    return fit_stages([*_to_fit(plan, entry), *later], replace(inner, x=x))
+    return fit_stages([entry.ensemble, *plan.stages, *later], replace(inner, x=x))
 
 
-def runs_for_test(plan: Plan, records: Records, entry: Entry, contest: Contest) -> list[Record]:
-    """For each member, the run that is tested: its refit on all the training domains' rows, if it has one."""
-    runs = []
-    for member in entry.members:
-        refit = records.get(Trial(member.candidate, *contest, refit=True)) if plan.refits_for_tests else None
-        runs.append(refit if refit and not refit.failed else records[Trial(member.candidate, *contest)])
-    return runs
+# The blend.
 
 
-def predictions_at(plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int) -> Predicted | None:
-    """For a fold's scored rows, if their outputs were kept."""
-    contest = fold.held_out, turn
-    runs = runs_for_test(plan, records, entry, contest)
+def choose(plan: Plan, records: Records, field: Field) -> Entries:
+    """Return each method's choice in each contest, and their blend if the study has one."""
+    entries: Entries = {}
+    for contest, choices in plan.selector.choose_all(records, field).items():
+        entries[contest] = dict(choices)
+        if plan.blend:
+            chosen = list(filter(None, choices.values()))
+            entries[contest][plan.blend] = (
+                _blend(plan, records, plan.blend, chosen, contest) if chosen else None
+            )
+    return entries
+
+
+def _blend(plan: Plan, records: Records, name: str, choices: list[Choice], contest: Contest) -> Blend:
+    """Return the blend of a contest's choices, with a merit that can be compared to theirs."""
+    each = [inner_predictions(plan, records, choice, contest) for choice in choices]
+    inner = replace(each[0], outputs=np.stack([of.outputs.mean(0) for of in each]))
+    weights = blend_weights(inner, _even_weights(choices))
+    is_used = weights > 0
+    blended = np.average(inner.outputs[is_used], 0, weights[is_used])
+    # The inner predictions may be of a sample, so it is the lead over the best method there that counts.
+    best = max(range(len(choices)), key=lambda place: choices[place].merit)
+    leads = (
+        metric.sign * (mean_score(metric, inner, blended) - mean_score(metric, inner, inner.outputs[best]))
+        for metric in (plan.metric.criterion(inner.target), inner.target.loss_metric)
+    )
+    merit = Merit(*(own + lead for own, lead in zip(choices[best].merit, leads, strict=True)))
+    return Blend(name, tuple(compress(choices, is_used)), tuple(weights[is_used].tolist()), merit)
+
+
+def _even_weights(choices: list[Choice]) -> Array:
+    """Return the weights that a blend is shrunk toward.
+
+    The networks differ only in their losses, so together they count as one method. A constant gets nothing,
+    and has to earn its weight.
+    """
+    families = [None if choice.candidate.learner.stepwise else choice.name for choice in choices]
+    sizes = Counter(families)
+    weights = np.array([1 / sizes[family] for family in families])
+    is_constant = np.array([isinstance(choice.candidate.learner, Constant) for choice in choices])
+    return weights if is_constant.all() else np.where(is_constant, 0, weights)
+
+
+# Predictions and scores at the held-out domains.
+
+
+def member_outputs_at(
+    plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int
+) -> tuple[Array, Array] | None:
+    """Return a fold's scored rows and each member's outputs for them, or None if those were not kept."""
+    runs = _tested_runs(plan, records, entry, (fold.held_out, turn))
     if not all(run.has_outputs(WHOLE) for run in runs):
         return None
     rows, outputs = _outputs(plan.data, entry, runs, WHOLE, fold.scored)
-    if _scored_part(plan) == MAJOR:
-        is_scored = np.isin(rows, plan.splitter.major_rows(fold.scored, plan.seed_of(turn)))
-        rows, outputs = rows[is_scored], outputs[:, is_scored]
-    return Predicted.of(rows, outputs, stages_of(plan, records, entry, contest))
+    if _scored_part(plan) == WHOLE:
+        return rows, outputs
+    is_scored = np.isin(rows, plan.design.major_rows(fold.scored, turn))
+    return rows[is_scored], outputs[:, is_scored]
+
+
+def predictions_at(plan: Plan, records: Records, entry: Entry, fold: Fold, turn: int) -> Predicted | None:
+    """Return an entry's predictions for a fold's scored rows, or None if their outputs were not kept."""
+    found = member_outputs_at(plan, records, entry, fold, turn)
+    return found and Predicted.of(*found, stages_of(plan, records, entry, (fold.held_out, turn)))
 
 
 def scores_at(
     plan: Plan, records: Records, entry: Entry | None, fold: Fold, turn: int
 ) -> dict[str, float | None]:
-    """What an entry scores on the fold's test domains. A single trial needs no outputs for that."""
+    """Return an entry's score at each of a fold's test domains, or None where it has none."""
     scores: dict[str, float | None] = {}
-    if entry and len(entry.members) == 1 and not plan.stages:
-        (run,) = runs_for_test(plan, records, entry, (fold.held_out, turn))
+    if entry and len(entry.members) == 1 and not plan.stages:  # the trial has recorded these very scores
+        (run,) = _tested_runs(plan, records, entry, (fold.held_out, turn))
         own = run.at(entry.members[0].checkpoint).scores.get(_scored_part(plan), {})
         scores = {name: score.metric for name, score in own.items()}
     elif entry and (found := predictions_at(plan, records, entry, fold, turn)):
@@ -148,22 +192,8 @@ def scores_at(
     return {name: scores.get(name) for name in fold.scored}
 
 
-def scored(data: Data, rows: Array, predictions: Array) -> Scored:
-    """Some rows' predictions, to be scored in each domain."""
-    domains = Groups(data.domain[rows], len(data.domains))
-    return Scored(data.y[rows], predictions, data.target, domains, _resampled_together(data, rows))
-
-
-def _resampled_together(data: Data, rows: Array) -> Array:
-    """Return each row's subject, or its block of time if days are held out, since those vary together."""
-    if not data.time or not len(rows):
-        return data.subject[rows]
-    times = np.nan_to_num(data.time.values[rows])
-    return np.digitize(times, np.quantile(times, np.linspace(0, 1, TIME_BLOCKS, endpoint=False)))
-
-
 def scores_by_domain(data: Data, metric: Metric, parts: Sequence[Part]) -> dict[str, float | None]:
-    """Each domain's score, from parts of its rows with their predictions, which different models have made.
+    """Return each domain's score, from parts of its rows that different models have predicted.
 
     On a small part alone, R² and the metrics that average over classes would be biased, so the parts are
     joined. But AUROC ranks rows, and two models' predictions are not on one scale, so it is their mean.
@@ -174,94 +204,77 @@ def scores_by_domain(data: Data, metric: Metric, parts: Sequence[Part]) -> dict[
     return dict(zip(data.domains, defined(scores.to_numpy()), strict=True))
 
 
+def scored(data: Data, rows: Array, predictions: Array) -> Scored:
+    """Return some rows' predictions beside their outcomes, ready to be scored in each domain."""
+    domains = Groups(data.domain[rows], len(data.domains), data.weight_of(rows))
+    return Scored(data.y[rows], predictions, data.target, domains, _resampled_together(data, rows))
+
+
 def joined(parts: Sequence[Part]) -> Part:
-    """The rows of all the parts in the data's order, and their predictions."""
+    """Return the rows of all the parts in the data's order, with their predictions."""
     rows, predictions = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(rows, kind="stable")
     return rows[order], predictions[order]
 
 
+def _resampled_together(data: Data, rows: Array) -> Array:
+    """Return each row's subject, or its block of time if days are held out, since those vary together."""
+    if not data.time or not len(rows):
+        return data.subject[rows]
+    times = np.nan_to_num(data.time.values[rows])
+    return np.digitize(times, np.quantile(times, np.linspace(0, 1, TIME_BLOCKS, endpoint=False)))
+
+
 def _scored_part(plan: Plan) -> str:
-    """A benchmark is scored on each domain's 80%, as in DomainBed. So is the oracle, which saw the rest."""
-    return MAJOR if plan.data.protocol or plan.selection == ORACLE else WHOLE
+    """Return which part of a test domain is scored.
+
+    A benchmark is scored on each domain's 80%, as in DomainBed. So is the oracle, which has seen the rest.
+    """
+    return WHOLE if plan.options.score_whole_domains and plan.selection != ORACLE else MAJOR
 
 
-def _to_fit(plan: Plan, entry: Entry) -> list[Stage]:
-    """Without a threshold, a learner's own weighing of the classes is the user's rule for deciding."""
-    stages = [entry.ensemble, *plan.stages]
-    if find_stage(stages, Threshold) or not any(
-        part.candidate.learner.weighs_classes for part in entry.parts
-    ):
-        return stages
-    return [Calibration(keeps_decisions=True) if isinstance(each, Calibration) else each for each in stages]
+def _tested_runs(plan: Plan, records: Records, entry: Entry, contest: Contest) -> list[Record]:
+    """Return each member's run that is tested: its refit on all the training rows, if it has one."""
+    runs = []
+    for member in entry.members:
+        refit = (
+            records.get(Trial(member.candidate, *contest, refit=True))
+            if plan.economy.refits_for_tests
+            else None
+        )
+        runs.append(refit if refit and not refit.failed else records[Trial(member.candidate, *contest)])
+    return runs
 
 
 def _gathered(
     plan: Plan, held_out: Domains, entry: Entry, runs: dict[Fold, list[Record]], part: str
 ) -> InnerPredictions:
     """Return the runs' outputs for their folds' scored domains, none of which is `held_out`."""
-    data = plan.data
-    targets = data.y[data.rows_of(plan.folds.training(held_out))]
+    data, metric = plan.data, plan.metric
+    training = data.y[data.rows_of(plan.folds.training(held_out))]
     found = [_outputs(data, entry, of_fold, part, fold.scored) for fold, of_fold in runs.items()]
     rows = np.concatenate([rows for rows, _ in found])
-    outputs = np.concatenate([outputs for _, outputs in found], axis=1)
+    weighs_classes = any(choice.candidate.learner.weighs_classes for choice in entry.parts)
+    are_shaped = weighs_classes or (metric.decides and metric.of_labels)
     return InnerPredictions(
-        outputs,
+        np.concatenate([outputs for _, outputs in found], axis=1),
         data.y[rows],
         data.domain[rows],
         data.target,
         part == VALIDATION_SAMPLE,
         rows,
         subject=data.subject[rows],
-        extremes=(float(targets.min()), float(targets.max())),
+        extremes=(float(training.min()), float(training.max())),
+        weight=data.weight_of(rows),
+        keeps_decisions=are_shaped and Rules.of(plan.stages).threshold is None,
     )
 
 
 def _outputs(
     data: Data, entry: Entry, runs: list[Record], part: str, domains: Domains
 ) -> tuple[Array, Array]:
-    """The rows of a part that are in some domains, and each member's outputs for them, from its run."""
+    """Return the rows of a part that are in some domains, and each member's outputs for them."""
     kept = [run.outputs_at(member.checkpoint, part) for member, run in zip(entry.members, runs, strict=True)]
     rows = kept[0][0]
     is_wanted = np.isin(data.domains, domains)[data.domain[rows]]
     return rows[is_wanted], np.stack([outputs[is_wanted] for _, outputs in kept])
-
-
-def choose(plan: Plan, records: Records, field: Field) -> Entries:
-    """In each contest, each method's choice, and their blend if the study has one."""
-    entries: Entries = {}
-    for contest, choices in plan.selector.choose_all(records, field).items():
-        entries[contest] = dict(choices)
-        if plan.blend:
-            entries[contest][plan.blend] = _blend(
-                plan, records, list(filter(None, choices.values())), contest
-            )
-    return entries
-
-
-def _blend(plan: Plan, records: Records, choices: list[Choice], contest: Contest) -> Blend | None:
-    if not (choices and plan.blend):
-        return None
-    each = [inner_predictions(plan, records, choice, contest) for choice in choices]
-    inner = replace(each[0], outputs=np.stack([of.outputs.mean(0) for of in each]))
-    weights = blend_weights(inner, _even_weights(choices))
-    is_used = weights > 0
-    blended = np.average(inner.outputs[is_used], 0, weights[is_used])
-    # The inner predictions may be of a sample, so it is the lead over the best method there that counts.
-    best = max(range(len(choices)), key=lambda place: choices[place].merit)
-    leads = (
-        metric.sign * (mean_score(metric, inner, blended) - mean_score(metric, inner, inner.outputs[best]))
-        for metric in (plan.metric.criterion(inner.target), loss_for(inner.target))
-    )
-    merit = Merit(*(own + lead for own, lead in zip(choices[best].merit, leads, strict=True)))
-    parts = tuple(choice for choice, used in zip(choices, is_used, strict=True) if used)
-    return Blend(plan.blend, parts, tuple(weights[is_used].tolist()), merit)
-
-
-def _even_weights(choices: list[Choice]) -> Array:
-    """The networks differ only in their losses, and count as one. A constant has to earn its weight."""
-    families = [None if choice.candidate.learner.stepwise else choice.name for choice in choices]
-    sizes = Counter(families)
-    weights = np.array([1 / sizes[family] for family in families])
-    is_constant = np.array([isinstance(choice.candidate.learner, Constant) for choice in choices])
-    return weights if is_constant.all() else np.where(is_constant, 0, weights)
