@@ -10,40 +10,50 @@ from itertools import product
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+
 from elsewhere.core.errors import InputError
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import digest
-from elsewhere.core.types import Json
+from elsewhere.core.seeds import digest, generator
+from elsewhere.core.spelling import spelled
+from elsewhere.core.types import Array, Json
+from elsewhere.data.rows import Columns
 from elsewhere.model import Member, Model, Pipeline, load
-from elsewhere.model.stages import Threshold, apply_stages, find_stage
-from elsewhere.study.design.plan import Plan
+from elsewhere.model.monitoring.profile import FEWEST_ROWS, Profile, Usual, large_enough
+from elsewhere.model.stages import InnerPredictions
+from elsewhere.model.stages.stage import apply_stages
 from elsewhere.study.execution.dispatch import Dispatcher
-from elsewhere.study.execution.placement import CPU
+from elsewhere.study.execution.executors import CPU
 from elsewhere.study.execution.run_folder import MODEL, WEIGHTS
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.execution.units import Outcome
+from elsewhere.study.results.effects import Effects
 from elsewhere.study.results.held_out import HeldOut
-from elsewhere.study.results.sites import profile_of
-from elsewhere.study.results.summarising import describe
+from elsewhere.study.results.summarising import chosen_trial
+from elsewhere.study.results.summary import as_json
 from elsewhere.study.search.inner_predictions import (
     all_stages,
     final_predictions,
     stages_of,
     trials_for_stages,
 )
+from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Blend, Entry
+from elsewhere.targets.metrics import places_by_group
+
+MOST_PREDICTED = 5000  # of the training rows, in all sites together, for the profile
 
 
 @dataclass(frozen=True)
 class Refitter:
-    """Makes a model of an entry of the search. What the run folder has already is not trained again."""
+    """Makes a model of an entry of the search. A model that the run folder has is not trained again."""
 
     plan: Plan
     dispatcher: Dispatcher
     progress: bool
 
     def model(self, entry: Entry) -> Model:
-        """Train on every row of every domain that is not reserved, up to the chosen checkpoints."""
+        """Return the entry trained on all rows of the domains that are not reserved, with all its stages."""
         plan, reserved = self.plan, self.plan.folds.reserved
         ends = {
             Trial(member.candidate, reserved, 0, refit=True): member.checkpoint for member in entry.members
@@ -55,12 +65,15 @@ class Refitter:
     def save_tested(self, held_out: HeldOut) -> None:
         """Write the model behind each score. Only scores were kept, so each chosen trial trains once more."""
         plan, folder = self.plan, self.dispatcher.folder.path / WEIGHTS
-        for entry, fold, turn in product(plan.methods, plan.folds.tests, range(len(plan.candidates))):
+        for entry, fold, turn in product(plan.methods, plan.folds.tests, plan.design.all_turns):
             if (choice := held_out.entry(entry.name, fold, turn)) is None:
                 continue
             contest = (fold.held_out, turn)
             place = folder / quote(f"{entry.name}_{fold.scored[0]}_{turn}", safe=" +")
-            ends = {Trial(m.candidate, *contest, plan.refits_for_tests): m.checkpoint for m in choice.members}
+            ends = {
+                Trial(m.candidate, *contest, plan.economy.refits_for_tests): m.checkpoint
+                for m in choice.members
+            }
             about = self._about(choice, ends)
             if (stored := self._stored_model(place)) is None or stored.about != about:
                 pipeline = self._train(choice, ends)
@@ -68,24 +81,28 @@ class Refitter:
                 Model(plan.data.schema, replace(pipeline, stages=stages), about).write(place, replace=True)
 
     def _about(self, entry: Entry, ends: dict[Trial, int]) -> Json:
+        """Return a model's `about`. `ends` has the checkpoint at which each of its trials stops."""
         plan = self.plan
         parts = (
-            {"parts": {part.name: describe(part) for part in entry.parts}} if isinstance(entry, Blend) else {}
+            {"parts": {part.name: as_json(chosen_trial(part)) for part in entry.parts}}
+            if isinstance(entry, Blend)
+            else {}
         )
         return {
             "method": entry.name,
-            **describe(entry),
+            **as_json(chosen_trial(entry)),
             **parts,
             "metric": plan.metric.name,
             "metric_is_named": plan.metric.decides,
             "selection": plan.selection,
-            "seed": plan.seed,
+            "seed": plan.design.seed,
             "domains": list(plan.folds.training(next(iter(ends)).held_out)),
             "version": version("elsewhere"),
-            "key": digest(list(map(plan.key, ends)), plan.encoding.scale),
+            "key": digest(list(map(self.dispatcher.workload.key, ends)), plan.encoding.scale),
         }
 
     def _train(self, entry: Entry, ends: dict[Trial, int]) -> Pipeline:
+        """Return a pipeline of the members that train without failing, with the ensemble as its one stage."""
         plan = self.plan
         with bar(f"Refitting {entry.name}", self.progress) as tell:
             outcomes = self.dispatcher.refit(ends, tell)
@@ -95,17 +112,18 @@ class Refitter:
             if outcome.predictor
         )
         if not members:
-            reason = outcomes[0].records[0].error or "It diverged: try a lower --set lr=..."
+            lower = spelled("settings={'lr': ...}", "--set lr=...")
+            reason = outcomes[0].records[0].error or f"It diverged: try a lower {lower}"
             raise InputError(f"{entry.name} failed when refitted on all rows. {reason}")
         if self.progress and (note := _about_emphasis(outcomes[0])):
             print(note, file=sys.stderr)
         ensemble = entry.ensemble.of_members([outcome.predictor is not None for outcome in outcomes])
         split = next(iter(ends)).split
-        preprocessor = plan.splitter.preprocessor(split, plan.seed_of(split.repeat))
+        preprocessor = plan.splitter.preprocessor(split)
         return Pipeline(preprocessor.for_views([member.view for member in members]), members, (ensemble,))
 
     def _with_stages(self, entry: Entry, model: Model) -> Model:
-        """Add all that follows training: the stages after the ensemble, and the profile of the sites."""
+        """Return the model with the stages that follow its ensemble, and with the profile of its sites."""
         plan, pipeline = self.plan, model.pipeline
         last = max(member.checkpoint for member in entry.members)
         jobs = [
@@ -119,13 +137,13 @@ class Refitter:
             inner = final_predictions(plan, self.dispatcher.records, entry)
             stages = all_stages(plan, entry, inner, pipeline.preprocessor)
             pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
-            predictions = plan.data.target.predictions(apply_stages(stages, inner.outputs))
-            profile = profile_of(plan, pipeline, inner.rows, predictions)
-        if (threshold := find_stage(stages, Threshold)) and threshold.shortfall:
-            warnings.warn(threshold.shortfall, stacklevel=6)
+            profile = _profile(plan, pipeline, replace(inner, outputs=apply_stages(stages, inner.outputs)))
+        for warning in pipeline.rules.warnings:
+            warnings.warn(warning, stacklevel=6)
         return replace(model, pipeline=pipeline, profile=profile)
 
     def _stored_model(self, folder: Path) -> Model | None:
+        """Return the model in a folder, or None if there is none that can be loaded."""
         encoders = self.plan.encoding.encoders
         with suppress(InputError):
             return load(
@@ -134,8 +152,17 @@ class Refitter:
         return None
 
 
+@contextmanager
+def on_one_thread(entry: Entry) -> Iterator[None]:
+    """Compute on one thread, so that what is computed from a model does not depend on the machine's cores."""
+    with ExitStack() as contexts:
+        for part in entry.parts:
+            contexts.enter_context(part.candidate.learner.computing(1, CPU))
+        yield
+
+
 def _about_emphasis(outcome: Outcome) -> str | None:
-    """Return a line on what the check of the shortcut has decided for a refit, if there was a check."""
+    """Return a line on what the check for a shortcut has decided in a refit, if there was such a check."""
     terms = [scores.terms for scores in outcome.records[0].checkpoints]
     if not terms or "emphasised" not in terms[0]:
         return None
@@ -144,10 +171,36 @@ def _about_emphasis(outcome: Outcome) -> str | None:
     return "Emphasis is off: the training rows show no shortcut that another cue could replace."
 
 
-@contextmanager
-def on_one_thread(entry: Entry) -> Iterator[None]:
-    """So that what is computed from a model does not depend on the machine's cores."""
-    with ExitStack() as contexts:
-        for part in entry.parts:
-            contexts.enter_context(part.candidate.learner.computing(1, CPU))
-        yield
+def _profile(plan: Plan, pipeline: Pipeline, inner: InnerPredictions) -> Profile:
+    """Return the profile of a model's training sites, given its inner predictions after every stage.
+
+    A model knows its own training sites better than a held-out one, above all if a column names the site.
+    So the usual range of the mean prediction also covers what the model itself predicts there.
+    """
+    data, columns = plan.data, plan.splitter.embed()
+    rows = data.rows_of(plan.folds.training(plan.folds.reserved))
+    sites = [rows[own] for own in places_by_group(data.domain[rows])]
+    effects, predictions = Effects.of(pipeline, data, columns, rows), data.target.predictions(inner.outputs)
+    held_out = large_enough(inner.by_domain(), data.subject[inner.rows])
+    usual = list(map(Usual.of, _means([predictions[own] for own in held_out]).T))
+    if effects.sample and usual:
+        means = _means(_predictions_at(pipeline, columns, large_enough(sites, data.subject)))
+        usual = [
+            of._replace(low=min(of.low, float(own.min())), high=max(of.high, float(own.max())))
+            for of, own in zip(usual, means.T, strict=True)
+        ]
+    featurizers = pipeline.preprocessor.featurizers
+    return Profile.of(featurizers, columns, data.inputs, sites, data.subject, effects.reliance(), usual)
+
+
+def _predictions_at(pipeline: Pipeline, columns: Columns, sites: list[Array]) -> list[Array]:
+    """Return the model's predictions for a sample of each site's rows."""
+    rng, most = generator(0, "profile"), max(MOST_PREDICTED // len(sites), FEWEST_ROWS)
+    samples = [rng.permutation(rows)[:most] for rows in sites]
+    features = pipeline.features(pipeline.preprocessor.rows_of(columns, np.concatenate(samples)))
+    return np.split(pipeline.of_features(features), np.cumsum(list(map(len, samples)))[:-1])
+
+
+def _means(by_site: list[Array]) -> Array:
+    """Return each site's mean prediction, `[sites, outputs]`."""
+    return np.array([own.reshape(len(own), -1).mean(0) for own in by_site])

@@ -1,10 +1,7 @@
-"""The findings of `monitor`, in plain words.
-
-The likely cause of a column's being some times larger or smaller than in training.
-"""
+"""The findings of `monitor` in plain words, each with the figure behind it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,28 +9,17 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing
-from elsewhere.core.finding import Finding
+from elsewhere.core.finding import Finding, FindingKind
 from elsewhere.core.phrasing import number, percent, quoting, without_quotes
 from elsewhere.core.privacy import FEWEST_PEOPLE, from_days, n_people
-from elsewhere.core.types import Array
 from elsewhere.data.tables.cells import key
-from elsewhere.features import Featurizer
-from elsewhere.features.categories import CategoryFeaturizer
-from elsewhere.model.monitoring.measures import (
-    FAR,
-    MISSING,
-    MIX,
-    SAME,
-    SIZE,
-    UNSEEN,
-    Cells,
-    as_values,
-    shares_of,
-)
-from elsewhere.model.monitoring.profile import FLOOR, ColumnProfile, Usual
+from elsewhere.features import CategoryFeaturizer, Featurizer
+from elsewhere.model.monitoring.profile import FAR, FLOOR, MISSING, MIX, SAME, SIZE, UNSEEN, SiteColumn, Usual
 from elsewhere.model.monitoring.site_sample import Obstacle
+from elsewhere.model.monitoring.unusual import Known
 from elsewhere.targets import Label
 
+# Factors between common units.
 CONVERSIONS = {
     1.609: "miles and kilometres",
     2.205: "pounds and kilograms",
@@ -49,33 +35,7 @@ CONVERSIONS = {
     365.25: "days and years",
     3600: "seconds and hours",
 }
-NEAR = 0.12  # between logarithms
-
-
-def likely_factor(typical: float, usual: float, deviation: float, has_negatives: bool = False) -> str:
-    """A sentence, or nothing if no common factor fits.
-
-    Args:
-        typical, usual: the size of the values here and at the training sites.
-        deviation: how far the logarithm of that ratio may be off, since sites differ.
-        has_negatives: then it is no weight, length or concentration.
-
-    >>> likely_factor(0.5, 53, 0.1)
-    'The likely factor is 100.'
-    """
-    ratio = abs(math.log(typical / usual))
-    ten = round(ratio / math.log(10))
-    factor = min(CONVERSIONS, key=lambda factor: abs(math.log(factor) - ratio))
-    off_ten, off_factor = abs(ten * math.log(10) - ratio), abs(math.log(factor) - ratio)
-    is_ten = ten > 0 and off_ten < NEAR + 2 * deviation
-    celsius, fahrenheit = sorted((typical, usual))
-    if celsius < 45 and abs(math.log((1.8 * celsius + 32) / fahrenheit)) < min(off_factor, NEAR / 2):
-        return "If it is a temperature, that is the difference between °F and °C."
-    if off_factor < NEAR and not has_negatives and not (is_ten and off_ten < off_factor + NEAR + deviation):
-        return f"The likely factor is {factor:g}, as between {CONVERSIONS[factor]}."
-    return f"The likely factor is {10**ten:,}." if is_ten else ""
-
-
+NEAR = 0.12  # the distance between logarithms within which a factor fits
 MOST_EXAMPLES, MOST_CODES = 3, 8
 WITHHELD = f"The figures would rest on fewer than {FEWEST_PEOPLE} people, so only the terminal gives them."
 
@@ -87,7 +47,7 @@ class Departure(Finding):
     Attributes:
         measure: what the figure is, in words.
         value, usual: the figure here, and its lowest and highest at the training sites.
-        is_share: whether it runs from 0 to 1.
+        is_share: whether the figure runs from 0 to 1.
         domain: the site, if the rows are from several.
     """
 
@@ -110,116 +70,93 @@ class Departure(Finding):
 
 
 @dataclass(frozen=True)
-class Words:
-    """What can be said of one column, whose measures were `found` to be so."""
+class ColumnFindings:
+    """Words each finding that one column of a new site can get.
+
+    Attributes:
+        known, usual: the column's profile at the training sites.
+        found: its measures at this site.
+    """
 
     featurizer: Featurizer
-    column: Any
-    person: Array
-    profile: ColumnProfile
-    found: dict[str, float]
+    column: SiteColumn
+    known: Known
+    usual: Mapping[str, Usual]
+    found: Mapping[str, float]
 
     def empty(self) -> Departure:
-        return self._of_share(
-            "empty-column",
-            MISSING,
-            "cells that are empty",
-            f"{self._name} is empty in {self._against(MISSING, 'the rows')}.",
-            "Check that it was recorded and exported. Without it, predictions are less accurate.",
-        )
+        """Say that many cells are empty."""
+        message = f"{self._name} is empty in {self._against(MISSING, 'the rows')}."
+        fix = "Check that it was recorded and exported. Without it, predictions are less accurate."
+        return self._of_share("empty-column", MISSING, "cells that are empty", message, fix)
 
     def filled(self) -> Departure:
         """Say that one value is far more frequent than any was in training."""
-        value, share = pd.Series(self.column).mode()[0], self._against(SAME, "its cells")
+        value, share = pd.Series(self.column.cells).mode()[0], self._against(SAME, "its cells")
         message = self._quoting(
             [value],
             f"{self._name} is {_written(value)} in {share} for any one value.",
             f"{self._name} has the same value in {share}.",
         )
-        return self._of_share(
-            "repeated-value",
-            SAME,
-            "cells with the most frequent value",
-            message,
-            "If that stands for a missing cell, leave those cells empty.",
-        )
+        fix = "If that stands for a missing cell, leave those cells empty."
+        return self._of_share("repeated-value", SAME, "cells with the most frequent value", message, fix)
 
     def other_units(self) -> Departure:
-        usual = self.profile.usual[SIZE]
+        """Say that the values are several times larger or smaller than in training, and by which factor."""
+        usual = self.usual[SIZE]
         typical, mean, low, high = map(math.exp, (self.found[SIZE], usual.mean, usual.low, usual.high))
         ratio = (
-            f"{number(typical / mean)} times larger"
-            if typical > mean
-            else f"{number(mean / typical)} times smaller"
+            f"{number(max(typical / mean, mean / typical))} times {'larger' if typical > mean else 'smaller'}"
         )
         message = (
             f"{self._name} is about {ratio} than at the training sites: typically {number(typical)}, "
             f"against {_span(number(low), number(high))}. "
-            f"{likely_factor(typical, mean, usual.deviation, self.profile.known.range[0] < 0)}"
-        )
+            f"{likely_factor(typical, mean, usual.deviation, self.known.range[0] < 0)}"
+        ).strip()
         fix = "If it is in other units, convert it to those of training."
         return Departure(
-            "other-units",
-            (self._name,),
-            message.strip(),
-            fix,
-            "typical value",
-            typical,
-            (low, high),
-            is_share=False,
+            "other-units", (self._name,), message, fix, "typical value", typical, (low, high), False
         )
 
     def unknown_codes(self) -> Departure:
         """Say that many cells have codes which training did not have."""
-        known, cells = self.profile.known, self.column[~pd.isna(self.column)]
-        codes = as_values(self.featurizer, cells)
-        unknown = pd.Series(
-            cells[(codes < 0) & self.featurizer.gives_codes | ~np.isin(codes, known.codes)]
-        ).value_counts()
+        unknown = pd.Series(self.column.cells[self.known.is_unknown(self.column.values)]).value_counts()
         examples, share = list(unknown[unknown > 0].index[:MOST_EXAMPLES]), self._against(UNSEEN, "its cells")
         said = f"{self._name} has codes that the model does not know"
-        used = [self._spelled(code) for code in known.codes if known.range or code >= 0]
-        return self._of_share(
-            "other-codes",
-            UNSEEN,
-            "cells with unknown codes",
-            self._quoting(
-                examples, f"{said}, such as {listing(map(key, examples))}, in {share}.", f"{said} in {share}."
-            ),
-            f"If they mean the same, write them as training did: {listing(used, MOST_CODES)}.",
+        message = self._quoting(
+            examples, f"{said}, such as {listing(map(key, examples))}, in {share}.", f"{said} in {share}."
         )
+        usual = listing(map(self._spelled, self.known.usual_codes), MOST_CODES)
+        fix = f"If they mean the same, write them as training did: {usual}."
+        return self._of_share("other-codes", UNSEEN, "cells with unknown codes", message, fix)
 
     def other_mix(self) -> Departure:
-        known = self.profile.known
-        own = shares_of(Cells.of(self.featurizer, self.column, self.person).values, np.array(known.codes))
+        """Say that the known codes occur in other proportions, and name the code that differs most."""
+        known, own = self.known, self.column.shares_of(self.known.codes)
         place = int(np.abs(own - known.shares).argmax())
-        return self._of_share(
-            "other-codes",
-            MIX,
-            "cells that would have to change for the usual mix of codes",
+        message = (
             f"The codes of {self._name} are used differently: {self._spelled(known.codes[place])} is in "
             f"{percent(own[place])} of its cells, against {percent(known.shares[place])} at the average "
-            "training site.",
-            "Check that each code means what it meant in training.",
+            "training site."
         )
+        what = "cells that would have to change for the usual mix of codes"
+        fix = "Check that each code means what it meant in training."
+        return self._of_share("other-codes", MIX, what, message, fix)
 
     def out_of_range(self, measure: str) -> Departure:
-        """Say that many numbers or dates lie outside the range of training."""
-        ends, how = np.array(self.profile.known.range), "far outside" if measure == FAR else "outside"
-        cells = self.column[~pd.isna(self.column)]
-        farthest = cells[np.abs(as_values(self.featurizer, cells) - ends.mean()).argmax()]
-        low, high = map(_written, from_days(ends.round()) if cells.dtype.kind == "M" else ends)
+        """Say that many numbers or dates lie outside the range of training, or `FAR` outside it."""
+        ends, how = np.array(self.known.range), "far outside" if measure == FAR else "outside"
+        farthest = self.column.cells[np.abs(self.column.values - ends.mean()).argmax()]
+        low, high = map(_written, from_days(ends.round()) if self.column.are_dates else ends)
         said = (
             f"{self._name} is {how} the {low} to {high} of training in {self._against(measure, 'its cells')}."
         )
-        return self._of_share(
-            "out-of-range",
-            measure,
-            f"values {how} the known range",
-            self._quoting([farthest], f"{said} It goes as far as {_written(farthest)}.", said),
+        message = self._quoting([farthest], f"{said} It goes as far as {_written(farthest)}.", said)
+        fix = (
             "Look for a value that stands for a missing cell. If the values are real, "
-            "the model can only guess there.",
+            "the model can only guess there."
         )
+        return self._of_share("out-of-range", measure, f"values {how} the known range", message, fix)
 
     @property
     def _name(self) -> str:
@@ -227,10 +164,11 @@ class Words:
 
     def _quoting(self, values: Sequence[Any], sentence: str, without: str) -> str:
         """Return a sentence that quotes values. A page gives it `without` them, unless they are common."""
-        people = (n_people(np.asarray(self.column == value), self.person) for value in values)
+        people = (n_people(np.asarray(self.column.cells == value), self.column.person) for value in values)
         return sentence if min(people, default=0) >= FEWEST_PEOPLE else quoting(sentence, stored=without)
 
     def _spelled(self, code: float) -> str:
+        """Return a code as training wrote it."""
         if not self.featurizer.gives_codes:
             return f"{code:g}"
         if code < 0 or not isinstance(self.featurizer, CategoryFeaturizer):
@@ -238,21 +176,23 @@ class Words:
         return self.featurizer.spelling(int(code))
 
     def _against(self, measure: str, whole: str) -> str:
-        usual = self.profile.usual[measure]
+        """Return a phrase that sets a share of the `whole` here against that at the training sites."""
+        usual = self.usual[measure]
         return (
             f"{percent(self.found[measure])} of {whole}, against "
             f"{_span(percent(usual.low), percent(usual.high))} at the training sites"
         )
 
-    def _of_share(self, kind: str, measure: str, what: str, message: str, fix: str) -> Departure:
-        usual = self.profile.usual[measure]
+    def _of_share(self, kind: FindingKind, measure: str, what: str, message: str, fix: str) -> Departure:
+        """Return a finding whose figure is one of the measures that are shares."""
+        usual = self.usual[measure]
         return Departure(
             kind, (self._name,), message, fix, what, self.found[measure], (usual.low, usual.high)
         )
 
 
 def refused(name: str, obstacle: Obstacle, rows: int, empty: Usual | None) -> Departure:
-    """Of a column that is absent or unreadable in some of the `rows`. `empty` is as it was in training."""
+    """Say that a column is absent or unreadable in some of the `rows`. `empty` is its usual share of gaps."""
     share = obstacle.cells / rows
     if obstacle.problem:
         message = quoting(
@@ -264,24 +204,15 @@ def refused(name: str, obstacle: Obstacle, rows: int, empty: Usual | None) -> De
             "unreadable-cells", (name,), message, fix, "cells that cannot be read", share, (0, 0)
         )
     message = f"There is no column {name}, so predict would refuse these rows.{obstacle.where}"
-    fix = (
-        f"If {obstacle.namesake!r} is meant, rename it."
-        if obstacle.namesake
-        else "Export it. If this site has none, add it empty."
-    )
-    return Departure(
-        "absent-column",
-        (name,),
-        message,
-        fix,
-        "cells that are empty",
-        share,
-        (empty.low, empty.high) if empty else (0, 0),
-    )
+    fix = "Export it. If this site has none, add it empty."
+    if obstacle.namesake:
+        fix = f"If {obstacle.namesake!r} is meant, rename it."
+    usual = (empty.low, empty.high) if empty else (0, 0)
+    return Departure("absent-column", (name,), message, fix, "cells that are empty", share, usual)
 
 
 def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -> Departure:
-    """Of a text or a signal. The figures are those of the first of the gauges that are unusual."""
+    """Say that a text or a signal has unusual `gauges`. The figures are those of the first gauge."""
     value, low, high = (
         0.0 if each <= math.log(FLOOR) else math.exp(each) for each in (logarithm, usual.low, usual.high)
     )
@@ -296,20 +227,40 @@ def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -
 
 
 def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Departure:
+    """Say that the mean prediction is unusual: the probability of a `label`, or else the target's value."""
     what = f"mean predicted {target}" if label is None else f"mean probability of {label}"
     write = number if label is None else percent
-    return Departure(
-        "prediction-shift",
-        (),
-        f"The {what} is {write(mean)}, against {_span(write(usual.low), write(usual.high))} at the training "
-        "sites.",
+    span = _span(write(usual.low), write(usual.high))
+    message = f"The {what} is {write(mean)}, against {span} at the training sites."
+    fix = (
         "If no column explains it, these rows differ from all of training's. Label some, "
-        "to evaluate and adapt the model.",
-        what,
-        mean,
-        (usual.low, usual.high),
-        is_share=label is not None,
+        "to evaluate and adapt the model."
     )
+    return Departure("prediction-shift", (), message, fix, what, mean, usual[:2], label is not None)
+
+
+def likely_factor(typical: float, usual: float, deviation: float, has_negatives: bool = False) -> str:
+    """Return a sentence on the likely factor between two units, or nothing if no common factor fits.
+
+    Args:
+        typical, usual: the size of the values here and at the training sites.
+        deviation: how far the logarithm of that ratio may be off, since sites differ.
+        has_negatives: whether training had negative values, so that it is no weight, length or concentration.
+
+    >>> likely_factor(0.5, 53, 0.1)
+    'The likely factor is 100.'
+    """
+    ratio = abs(math.log(typical / usual))
+    ten = round(ratio / math.log(10))
+    factor = min(CONVERSIONS, key=lambda factor: abs(math.log(factor) - ratio))
+    off_ten, off_factor = abs(ten * math.log(10) - ratio), abs(math.log(factor) - ratio)
+    is_ten = ten > 0 and off_ten < NEAR + 2 * deviation
+    celsius, fahrenheit = sorted((typical, usual))
+    if celsius < 45 and abs(math.log((1.8 * celsius + 32) / fahrenheit)) < min(off_factor, NEAR / 2):
+        return "If it is a temperature, that is the difference between °F and °C."
+    if off_factor < NEAR and not has_negatives and not (is_ten and off_ten < off_factor + NEAR + deviation):
+        return f"The likely factor is {factor:g}, as between {CONVERSIONS[factor]}."
+    return f"The likely factor is {10**ten:,}." if is_ten else ""
 
 
 def _written(value: Any) -> str:

@@ -1,46 +1,70 @@
-"""`monitor`: new rows beside a model's profile of its training sites."""
+"""The findings of `monitor`: the measures of a new site that lie beyond those of the training sites.
 
-import os
+With enough rows, any new site differs significantly in every column. So a measure must pass the farthest
+training site by a margin. The margin is wider where those sites disagree or are few, and where the model
+hardly relies on the column.
+"""
+
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import as_path
 from elsewhere.core.phrasing import printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data, subjects_of
+from elsewhere.data.dataset import subjects_of
 from elsewhere.data.rows import Columns
 from elsewhere.data.schema import Schema
-from elsewhere.data.tables.columnar import as_column
-from elsewhere.data.tables.packed_files import read_arrays
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.monitoring import messages
-from elsewhere.model.monitoring.departures import FEWEST_ROWS, Watched, gauge_departure, prediction_shift
-from elsewhere.model.monitoring.measures import MISSING
-from elsewhere.model.monitoring.messages import Departure
-from elsewhere.model.monitoring.profile import Profile, gauged
-from elsewhere.model.monitoring.site_sample import Batch
+from elsewhere.model.monitoring.messages import ColumnFindings, Departure
+from elsewhere.model.monitoring.profile import (
+    FAR,
+    FRACTIONS,
+    MISSING,
+    MIX,
+    OUTSIDE,
+    SAME,
+    SIZE,
+    UNSEEN,
+    Profile,
+    SiteColumn,
+    Usual,
+    gauged,
+)
+from elsewhere.model.monitoring.site_sample import SiteSample
 from elsewhere.model.pipeline import Pipeline
+from elsewhere.targets import Classification, is_binary
 from elsewhere.targets.metrics import places_by_group
+from elsewhere.targets.uncertainty import wilson
 
-MOST_PREDICTED = 2000  # of a site's rows
-
-
-def sites_told_by(rows: object) -> Array | None:
-    """Each row's site, for `Data` and for an `.npz` file that has them."""
-    if isinstance(rows, Data):
-        return np.array(rows.domains, object)[rows.domain]
-    if isinstance(rows, str | os.PathLike) and as_path(rows).suffix.lower() == ".npz":
-        arrays = read_arrays(as_path(rows), ["x"])
-        if "domain" in arrays:
-            return as_column(arrays["domain"], "domain", len(arrays["x"])).astype(str).to_numpy(object)
-    return None
+FEWEST_ROWS, MOST_PREDICTED = 10, 2000  # of a site
+LEAST_MARGINS = {
+    MISSING: 0.2,
+    SAME: 0.3,
+    UNSEEN: 0.03,
+    MIX: 0.15,
+    OUTSIDE: 0.25,
+    FAR: 0.02,
+    SIZE: math.log(1.5),
+}
+DEVIATIONS = 4  # a margin grows by this many standard deviations of the training sites, over their number
+IMPORTANT, WIDEST = 0.3, 5  # below this importance a column's margins widen, up to this factor
+MINOR = 0.1  # the importance below which a column may be empty, if it was so at some training site
+LUCK = 2.5  # standard errors of the new rows
+NEARLY_ALL = 0.99
+LEAST_RATIO = 2  # of a gauge to that of the nearest training site
+LEAST_SHIFT, LEAST_SHIFT_OF_A_SHARE = (
+    0.5,
+    0.02,
+)  # in standard deviations of the predictions, and in probability
 
 
 @dataclass(frozen=True)
@@ -51,24 +75,32 @@ class Monitor:
     pipeline: Pipeline
     schema: Schema
 
-    def of_batch(self, batch: Batch) -> list[Departure]:
-        """Worst first: what stops `predict`, then by how much the model relies on what is wrong."""
+    def of_batch(self, batch: SiteSample) -> list[Departure]:  # SHIM
+        return self.of_sample(batch)
+
+    def of_sample(self, sample: SiteSample) -> list[Departure]:
+        """Return the findings for a table's rows. What would stop `predict` comes first."""
         refused, explained = [], set()
-        for (name, _), obstacle in batch.obstacles.items():
+        for (name, _), obstacle in sample.obstacles.items():
             column = self.profile.columns.get(name)
             refused.append(
-                messages.refused(name, obstacle, batch.rows, column.usual[MISSING] if column else None)
+                messages.refused(name, obstacle, sample.rows, column.usual[MISSING] if column else None)
             )
             explained |= {(name, site) for site in [None, *obstacle.sites]}
         refused.sort(key=lambda finding: -self.profile.importance(finding.columns[0]))
+        found = self.of_rows(sample.columns, sample.sites, subjects_of(pd.factorize(sample.groups)[0]))
         return refused + [
             each
-            for each in self.of_rows(batch.columns, batch.sites, subjects_of(pd.factorize(batch.groups)[0]))
+            for each in found
             if each.kind != "empty-column" or (each.columns[0], each.domain) not in explained
         ]
 
     def of_rows(self, columns: Columns, sites: Array, person: Array | None = None) -> list[Departure]:
-        """Return the findings, worst first. Sites that are too small to judge alone are judged together."""
+        """Return the findings for typed columns, worst first.
+
+        `sites` names each row's site, and `person` numbers each row's group. Sites that are too small to
+        judge alone are judged together.
+        """
         if len(sites) == 0:
             raise InputError("There are no rows to monitor.")
         sizes = pd.Series(sites).value_counts()
@@ -79,13 +111,10 @@ class Monitor:
         for name, rows in zip(names, places_by_group(codes), strict=True):
             if len(rows) < FEWEST_ROWS:
                 where = f" at '{name}'" if len(names) > 1 else ""
-                warnings.warn(
-                    printable(
-                        f"With fewer than {FEWEST_ROWS} rows{where}, little can be found. "
-                        "Monitor a larger batch."
-                    ),
-                    stacklevel=3,
+                message = (
+                    f"With fewer than {FEWEST_ROWS} rows{where}, little can be found. Monitor a larger batch."
                 )
+                warnings.warn(printable(message), stacklevel=3)
             for finding, harm in self._at_site(some_rows(columns, rows), person[rows]):
                 if len(np.unique(person[rows])) < FEWEST_PEOPLE:
                     finding = finding.of_few_people()
@@ -95,21 +124,125 @@ class Monitor:
         return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
 
     def _at_site(self, columns: Columns, person: Array) -> Iterator[tuple[Departure, float]]:
-        """Yield each finding, with a rough measure of its harm."""
-        profile, pipeline, n_rows = self.profile, self.pipeline, len(person)
-        for each in pipeline.preprocessor.featurizers:
+        """Yield each finding at one site, with a rough measure of its harm."""
+        profile, featurizers = self.profile, self.pipeline.preprocessor.featurizers
+        for each in featurizers:
             if each.has_cells and each.name in profile.columns:
-                importance = profile.importance(each.name)
-                if found := Watched(
-                    each, columns[each.name], person, profile.columns[each.name], importance
-                ).departure():
-                    yield found[0], found[1] * (importance + 0.01)
-        for name, gauges in gauged(pipeline.preprocessor.featurizers, columns).items():
-            if n_rows >= FEWEST_ROWS and (
-                unlike := gauge_departure(name, gauges, profile.gauges.get(name, {}))
-            ):
+                column, (known, usual) = (
+                    SiteColumn.of(each, columns[each.name], person),
+                    profile.columns[each.name],
+                )
+                found = {name: value for name, value in column.measures(known).items() if name in usual}
+                watched = _WatchedColumn(each, column, known, usual, found, profile.importance(each.name))
+                for finding, share in islice(watched.departures(), 1):
+                    yield finding, share * (watched.importance + 0.01)
+        if len(person) < FEWEST_ROWS:
+            return
+        for name, gauges in gauged(featurizers, columns).items():
+            if unlike := _gauge_departure(name, gauges, profile.gauges.get(name, {})):
                 yield unlike, profile.importance(name) + 0.01
-        some = np.sort(generator(0, "monitor").permutation(n_rows)[:MOST_PREDICTED])
-        predictions = pipeline.unadapted().predictions(some_rows(columns, some))
-        if shift := prediction_shift(predictions, profile.predictions, pipeline.target, self.schema.target):
+        sample = np.sort(generator(0, "monitor").permutation(len(person))[:MOST_PREDICTED])
+        if profile.predictions and (shift := self._prediction_shift(some_rows(columns, sample))):
             yield shift, 0
+
+    def _prediction_shift(self, columns: Columns) -> Departure | None:
+        """Return a finding on the value or class whose mean prediction lies farthest beyond the usual."""
+        target, predictions = self.pipeline.target, self.pipeline.unadapted().predictions(columns)
+        by_output, usual = predictions.reshape(len(predictions), -1).T, self.profile.predictions
+        are_classes, excess = isinstance(target, Classification), {}
+        for place in [target.positive] if is_binary(target) else range(len(usual)):
+            own = by_output[place]
+            least = max(LEAST_SHIFT * own.std(), LEAST_SHIFT_OF_A_SHARE if are_classes else 0)
+            excess[place] = (
+                _beyond(own.mean(), usual[place])
+                - LUCK * own.std() / np.sqrt(len(own))
+                - least
+                - _room(usual[place])
+            )
+        place = max(excess, key=excess.__getitem__)
+        if excess[place] <= 0:
+            return None
+        label = target.classes[place] if are_classes else None
+        return messages.shifted(float(by_output[place].mean()), usual[place], self.schema.target, label)
+
+
+@dataclass(frozen=True)
+class _WatchedColumn(ColumnFindings):
+    """Decides which of the findings on one column of a new site apply."""
+
+    importance: float
+
+    def departures(self) -> Iterator[tuple[Departure, float]]:
+        """Yield what is wrong with the column, the likeliest cause first, each with the share of rows hit."""
+        found = self.found
+        # That one training site lacked a column does not make it harmless to lack.
+        is_lost = self._is_everywhere(MISSING) and (
+            self.usual[MISSING].high < 0.9 or self.importance >= MINOR
+        )
+        if is_lost or self._exceeds(MISSING):
+            yield self.empty(), found[MISSING]
+        if self._exceeds(SAME):
+            yield self.filled(), found[SAME]
+        if self._is_rescaled():
+            yield self.other_units(), 1 - found[MISSING]
+        if self._is_everywhere(UNSEEN) or self._exceeds(UNSEEN):
+            yield self.unknown_codes(), max(found[UNSEEN], found[MIX])
+        if self._exceeds(MIX):
+            yield self.other_mix(), found[MIX]
+        for measure in filter(self._exceeds, (OUTSIDE, FAR)):
+            yield self.out_of_range(measure), found[measure]
+
+    @property
+    def _leniency(self) -> float:
+        """Return the factor on the margins, which is 1 for an important column."""
+        return IMPORTANT / min(max(self.importance, IMPORTANT / WIDEST), IMPORTANT)
+
+    def _count(self, measure: str) -> int:
+        """Return the number of cells that a measure is a share of."""
+        return self.column.n_rows if measure == MISSING else len(self.column.values)
+
+    def _exceeds(self, measure: str) -> bool:
+        """Return whether a share passes the highest training site's by its margin, and by more than luck."""
+        if measure not in self.found:
+            return False
+        usual = self.usual[measure]
+        margin = self._leniency * (LEAST_MARGINS[measure] + _room(usual))
+        return wilson(self.found[measure], self._count(measure), LUCK)[0] > usual.high + margin
+
+    def _is_everywhere(self, measure: str) -> bool:
+        """Return whether all cells are affected, where most of training's cells were not."""
+        is_total = self.found.get(measure, 0) >= NEARLY_ALL and self._count(measure) >= FEWEST_ROWS
+        return is_total and self.usual[measure].mean < 0.5
+
+    def _is_rescaled(self) -> bool:
+        """Return whether the values' typical size is beyond the usual, as if they were in other units."""
+        found = self.found
+        if SIZE not in found or found.get(UNSEEN, 1) < 1 - NEARLY_ALL:
+            return False
+        usual, sizes = self.usual[SIZE], self.column.log_sizes()
+        luck = 1.5 * LUCK * sizes.std() / np.sqrt(len(sizes))  # a trimmed sample understates it
+        gap = _beyond(found[SIZE], usual) - luck
+        if self.usual[FRACTIONS].high < 0.05 and found[FRACTIONS] > 0.5:  # whole numbers were divided
+            return bool(gap > 0 and abs(found[SIZE] - usual.mean) - luck > math.log(2))
+        return bool(gap > min(self._leniency * LEAST_MARGINS[SIZE], math.log(5)) + _room(usual))
+
+
+def _gauge_departure(column: str, found: Mapping[str, float], usual: Mapping[str, Usual]) -> Departure | None:
+    """Return a finding on the gauges of a text or a signal that are unusual. All figures are logarithms."""
+    excess = {
+        name: _beyond(found[name], of) - _room(of) - math.log(LEAST_RATIO)
+        for name, of in usual.items()
+        if name in found
+    }
+    unusual = sorted((name for name in excess if excess[name] > 0), key=lambda name: -excess[name])
+    return messages.unlike(column, unusual, found[unusual[0]], usual[unusual[0]]) if unusual else None
+
+
+def _beyond(value: float, usual: Usual) -> float:
+    """Return how far a value lies beyond the nearest training site. It is negative within their range."""
+    return max(value - usual.high, usual.low - value)
+
+
+def _room(usual: Usual) -> float:
+    """Return what is added to a margin because the training sites disagree or are few."""
+    return DEVIATIONS * usual.deviation / usual.sites

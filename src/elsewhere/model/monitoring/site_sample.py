@@ -1,4 +1,4 @@
-"""The rows that `monitor` looks at: a sample of bounded size, however many pass by."""
+"""The rows that `monitor` looks at: a sample of bounded size, however many rows are read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -41,14 +41,13 @@ class Obstacle:
     sites: set[str] = field(default_factory=set)
 
 
-class Batch:
-    """Takes tables one after another. What `predict` would refuse is noted, and read as missing.
+class SiteSample:
+    """Samples the rows of one table after another. What `predict` would refuse is noted, and read as missing.
 
     Attributes:
-        rows: how many it was given.
-        obstacles: by column, and by whether that was absent.
-        sites: that of each row of the sample.
-        groups: that of each row of the sample, or None where a row has none.
+        rows: how many rows it was given.
+        obstacles: what `predict` would refuse, by column and by whether the column was absent.
+        sites, groups: the site and the group of each sampled row. A row without a group has None.
     """
 
     def __init__(self, schema: Schema) -> None:
@@ -61,7 +60,7 @@ class Batch:
 
     @property
     def columns(self) -> Columns:
-        """The sample's cells."""
+        """Return the sample as typed columns."""
         images = self.schema.columns_of(IMAGE)
         return {
             name: pd.Categorical(own) if own.dtype == object and name not in images else own
@@ -78,8 +77,9 @@ class Batch:
         """Add rows, and return how the table writes its columns.
 
         Args:
-            sites: each row's, if the table does not tell.
-            styles: those that a file's earlier blocks have settled.
+            table: the rows, as their source has them.
+            sites: each row's site, if the table does not tell it.
+            styles: the ways of writing numbers and dates that a file's earlier blocks have settled.
             where: which part of which file this is, in words.
         """
         schema = replace(self.schema, styles=dict(styles or self.schema.styles))
@@ -105,6 +105,7 @@ class Batch:
         return shown
 
     def _note(self, name: str, first: Obstacle, count: int, sites: Array) -> None:
+        """Add some cells to a column's obstacle, which is `first` if it has none yet."""
         obstacle = self.obstacles.setdefault((name, first.problem is None), first)
         obstacle.cells += count
         obstacle.sites |= set(sites)
@@ -121,8 +122,11 @@ class Batch:
             self._cells[name] = np.concatenate([old, np.asarray(columns[name])])[kept]
 
 
+Batch = SiteSample  # SHIM
+
+
 def _sites_of(table: Table, schema: Schema) -> Array:
-    """Each row's cell in training's column of domains, or else its file, unless that is a mere shard."""
+    """Return each row's cell in training's column of domains, or else its file, or a shard's folder."""
     if name := schema.domain_among(table.names):
         return (
             cells.names(table.column(name), missing=frozenset({""}))
@@ -146,10 +150,12 @@ def _groups_of(table: Table, schema: Schema) -> Array:
 
 
 def _readable(column: Array, kind: str, faults: list[Fault]) -> Array:
+    """Return a column with its faulty cells missing. A fault that names no cells spoils them all."""
     if not all(fault.cells for fault in faults):
         return _empty(kind, len(column))
     return np.where(np.abs(column) > LARGEST, np.nan, column) if kind == NUMBER else column
 
 
 def _empty(kind: str, rows: int) -> Array:
+    """Return a column of this kind in which every cell is missing."""
     return np.full(rows, None, {NUMBER: "float64", DATE: "datetime64[s]"}.get(kind, "object"))
