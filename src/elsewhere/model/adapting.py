@@ -19,6 +19,7 @@ from elsewhere.core.files import Cache, key_of
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import joined
+from elsewhere.data.linking import UNLIKELY, chance_twins
 from elsewhere.data.rows import Columns, hashes_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
@@ -31,7 +32,6 @@ from elsewhere.model.stages import FOR_A_NEW_SITE
 MOST_ROWS = 20_000  # that are learnt from
 CACHE = "adapted-rows"
 MANY_VALUES = 20  # in a column
-MOST_COINCIDENCE = 0.25  # up to which equal rows are taken to be the same row
 BEYOND_CHANCE = 10  # times the number of new rows that would equal old ones by coincidence
 
 
@@ -142,7 +142,7 @@ class LocalRows:
 
     def people(self, subjects: Array | None) -> Array:
         """Return a number for each row, which is equal for the rows of a group and for copies of a row."""
-        if self.coincidence <= MOST_COINCIDENCE:
+        if self.coincidence < UNLIKELY:
             copies = pd.factorize(self.inputs)[0]
         else:  # plain rows recur by chance, so only a table that is repeated as a whole shows copies
             kind = pd.Series(pd.factorize(self._whole)[0])
@@ -162,7 +162,7 @@ class LocalRows:
 
     def were_adapted_to(self, checksum: int, count: int) -> Array:
         """Return which of these rows were among the `count` rows that had this `checksum`."""
-        if self.checksum != checksum and self.coincidence <= MOST_COINCIDENCE:
+        if self.checksum != checksum and self.coincidence < UNLIKELY:
             with suppress(InputError, OSError):
                 is_known = np.array(Cache.named(CACHE).has(self._keys(checksum)))
                 if is_known.all() or is_known.sum() >= 1 + BEYOND_CHANCE * self.coincidence * count:
@@ -193,11 +193,11 @@ def _comparable(column: Any, kind: str) -> Any:
 
 
 def _coincidence(distinct: pd.DataFrame) -> float:
-    """Return how many twins a row would have by chance, if its columns were independent.
+    """Return how many twins the average row would have by chance, by the rule that finds copies in training.
 
-    Columns of few values, such as symptoms, often go together. Of those alone, equal rows show nothing.
+    Columns of few values, such as symptoms, often go together. With no others, equal rows show nothing.
     """
-    shares = [distinct[name].value_counts(normalize=True, dropna=False) for name in distinct]
-    if max(np.count_nonzero(each) for each in shares) < min(MANY_VALUES, len(distinct) * 2 / 3):
+    if distinct.nunique(dropna=False).max() < min(MANY_VALUES, len(distinct) * 2 / 3):
         return 1.0
-    return float(len(distinct) * np.prod([(each**2).sum() for each in shares]))
+    columns = (column.to_numpy() for _, column in distinct.items())
+    return float(chance_twins(columns, np.ones(len(distinct), bool)).mean())
