@@ -21,8 +21,6 @@ from elsewhere.features.featurizer import Featurizer
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
-SURPRISE = 3  # standard deviations by which the unknown cells must exceed their expected count
-
 
 @dataclass(frozen=True)
 class CategoryFeaturizer(Featurizer):
@@ -83,16 +81,6 @@ class CategoryFeaturizer(Featurizer):
         """Return each cell's code `[rows, 1]`, or NaN for an unknown category."""
         codes = self._codes(column)[:, None]
         return np.where(codes < 0, np.nan, codes)
-
-    def strange(self, column: pd.Categorical) -> tuple[Array, str]:
-        """Return a mask of the unknown categories, unless training's rare ones explain their number."""
-        is_unknown = (self._codes(column) < 0) & ~column.isna()
-        rare_share = round(1 - sum(self.shares), 12)
-        if not rare_share:
-            return is_unknown, "a category that training never saw"
-        expected = rare_share * len(column)
-        are_many = is_unknown.sum() > expected + SURPRISE * np.sqrt(expected * (1 - rare_share))
-        return is_unknown & are_many, "a category that training saw too seldom to use, or never,"
 
     def spelling(self, code: int) -> str:
         """Return training's spelling of the category to which `raw` gives this code."""

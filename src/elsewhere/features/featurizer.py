@@ -107,10 +107,6 @@ class Featurizer(Stored):
         """Return whether five or more people had a missing cell in training."""
         return False
 
-    def strange(self, column: Any) -> tuple[Array, str]:
-        """Return a mask of the new cells that are unlike training's, and a phrase to follow "... is"."""
-        return np.zeros(len(column), bool), ""
-
     def gauges(self, cells: Any) -> dict[str, float]:
         """Return named positive figures, such as a text's length, by which `monitor` compares sites.
 

@@ -111,17 +111,6 @@ class NumberFeaturizer(Featurizer):
         """Return the values `[rows, 1]`, wild cells included, clipped to what float32 can hold."""
         return column.clip(-LARGEST_FLOAT, LARGEST_FLOAT)[:, None]
 
-    def strange(self, column: Array) -> tuple[Array, str]:
-        """Return a mask of the cells that lie beyond training's range by more than half a margin."""
-        if not self.range:
-            return super().strange(column)
-        low, high = self.range
-        what = f"far outside the {low:g} to {high:g} of training"
-        far: Array = np.maximum(low - column, column - high) > (self.margin or high - low) / 2
-        if not self.keeps_order and far.any() and self.extent and self.extent.is_wild(column[far]).all():
-            what += ", and read as missing,"
-        return far, what
-
     def dump(self, attachments: Attachments) -> Json:
         """Return the statistics of training as JSON."""
         return {
@@ -224,10 +213,6 @@ class DateFeaturizer(Featurizer):
     def raw(self, column: Array) -> Array:
         """Return the five parts `[rows, 5]`, unscaled."""
         return np.column_stack(_date_parts(column))
-
-    def strange(self, column: Array) -> tuple[Array, str]:
-        """Return a mask of the times that lie far before or after those of training."""
-        return self.parts[0].strange(cells.days(column))[0], "far from the dates of training"
 
     def dump(self, attachments: Attachments) -> Json:
         """Return the stored form of each part."""
