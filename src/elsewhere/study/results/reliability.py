@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.model.stages.site_terms import SUREST
+from elsewhere.model.stages.stage import SUREST
 from elsewhere.study.results.sites import for_totals
 from elsewhere.study.results.summary import CalibrationFit, DecisionCurve, WithInterval
 from elsewhere.study.search.inner_predictions import Part

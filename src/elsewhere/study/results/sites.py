@@ -4,22 +4,15 @@ The figures here describe the rows of the data, so every row counts once, whatev
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, counts_to_show, n_people, rounded
-from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.rows import Columns
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER, SCALARS
-from elsewhere.model import Pipeline
-from elsewhere.model.monitoring.profile import FEWEST_ROWS, Profile, large_enough
-from elsewhere.study.results.effects import Effects
 from elsewhere.study.results.summary import Characteristic, SiteTable
-from elsewhere.study.search.plan import Plan
 from elsewhere.targets import Classification, is_binary
 from elsewhere.targets.metrics import Groups, defined, places_by_group
 
@@ -111,42 +104,3 @@ def _characteristic(column: pd.Series, data: Data) -> Characteristic | None:
             exact = np.quantile(values[own], [0.25, 0.5, 0.75])
             quartiles[place] = rounded(exact, values[own], person[own]).tolist()
     return Characteristic(None, list(quartiles))
-
-
-# SHIM: moves to final_model.py
-MOST_PREDICTED = 5000  # of the training rows, in all sites together
-
-
-def profile_of(plan: Plan, pipeline: Pipeline, inner_rows: Array, inner_predictions: Array) -> Profile:
-    """Return the profile of the sites that a model was trained on, given its out-of-fold predictions.
-
-    A model knows its own training sites better than a held-out one, above all if a column names the site.
-    So the usual range of the mean prediction also covers what the model itself predicts there.
-    """
-    data, columns = plan.data, plan.splitter.embed()
-    rows = data.rows_of(plan.folds.training(plan.folds.reserved))
-    sites = [rows[own] for own in places_by_group(data.domain[rows])]
-    held_out = large_enough(places_by_group(data.domain[inner_rows]), data.subject[inner_rows])
-    effects, featurizers = Effects.of(pipeline, data, columns, rows), pipeline.preprocessor.featurizers
-    predictions = [inner_predictions[own] for own in held_out]
-    profile = Profile.of(
-        featurizers, columns, data.inputs, sites, effects.reliance(), predictions, data.subject
-    )
-    if not (effects.sample and profile.predictions):
-        return profile
-    means = _mean_predictions(pipeline, columns, large_enough(sites, data.subject))
-    widened = [
-        usual._replace(low=min(usual.low, float(own.min())), high=max(usual.high, float(own.max())))
-        for usual, own in zip(profile.predictions, means.T, strict=True)
-    ]
-    return replace(profile, predictions=widened)
-
-
-def _mean_predictions(pipeline: Pipeline, columns: Columns, sites: list[Array]) -> Array:
-    """Return the model's mean prediction on a sample of each site's rows, `[sites, outputs]`."""
-    rng, most = generator(0, "profile"), max(MOST_PREDICTED // len(sites), FEWEST_ROWS)
-    samples = [rng.permutation(rows)[:most] for rows in sites]
-    rows = np.concatenate(samples)
-    predictions = pipeline.of_features(pipeline.features(pipeline.preprocessor.rows_of(columns, rows)))
-    by_site = np.split(predictions.reshape(len(rows), -1), np.cumsum(list(map(len, samples)))[:-1])
-    return np.array([own.mean(0) for own in by_site])

@@ -18,7 +18,7 @@ from elsewhere.core.types import Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import CATEGORY, SCALARS, TEXT
 from elsewhere.model import Model
-from elsewhere.model.stages import Threshold, find_stage
+from elsewhere.model.stages import Rules
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from elsewhere.study.execution.trials import Records
 from elsewhere.study.results import estimates, new_site
@@ -363,8 +363,8 @@ def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
         arguments["refit"] = plan.folds.has_final
     if plan.folds.singly:
         arguments["one_at_a_time"] = True
-    if threshold := find_stage(plan.stages, Threshold):
-        arguments["threshold"] = threshold.asked
+    if (threshold := Rules.of(plan.stages).asked) is not None:
+        arguments["threshold"] = threshold
     if by:
         arguments["by"] = [column.name for column in by]
     return arguments
