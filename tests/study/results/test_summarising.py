@@ -231,7 +231,7 @@ def test_another_rule_gives_what_a_run_under_it_would(table, cli):
     assert "neither a run" in cli("report absent").err
 
 
-def test_the_trials_of_format_1_are_trained_anew(tmp_path, monkeypatch, units):
+def test_the_trials_of_an_earlier_format_are_trained_anew(tmp_path, monkeypatch, units):
     def count_units():
         units.clear()
         ew.compare(read_clinic(clinic_table("ab")), out=tmp_path, refit=False, **LINEAR)
