@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from problems import read_clinic
+from problems import clinic_table, read_clinic
 
 import elsewhere as ew
 from elsewhere.data.tables import columnar, delimited, line_splitting, packed_files

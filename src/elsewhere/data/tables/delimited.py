@@ -61,7 +61,8 @@ class DelimitedFile:
     def whole(self, tell: Callable[[float], None] = lambda _: None) -> Part:
         """Return all the rows. `tell` is called with the share of the file that has been read."""
         decimals, blocks = self._decimal_columns(), []
-        for table in self._data_rows(tell):
+        # Each block costs a little for every column, so a wide file gets larger ones.
+        for table in self._data_rows(BLOCK_BYTES * min(1 + self.width // 512, 8), tell):
             require_cells(self._loose_rows, self.width, self.path, MOST_LOOSE_CELLS)
             blocks.append(
                 [_as_floats(cells) if n in decimals else cells for n, cells in enumerate(table.columns)]
@@ -70,16 +71,18 @@ class DelimitedFile:
 
     def blocks(self) -> Iterator[Part]:
         """Yield the rows a block at a time."""
-        return (self._part(table.columns) for table in self._data_rows(lambda _: None))
+        return (self._part(table.columns) for table in self._data_rows(BLOCK_BYTES, lambda _: None))
 
-    def _data_rows(self, tell: Callable[[float], None]) -> Iterator[pa.Table]:
+    def _data_rows(self, block_bytes: int, tell: Callable[[float], None]) -> Iterator[pa.Table]:
         """Yield blocks of text cells, without repeats of the header or empty rows at the end of the file.
 
         Other empty rows stay, so that predictions line up with the file.
         """
         empty_rows: list[pa.Table] = []  # held back until more data follows
         has_rows = False
-        for block in self._parse_standard(tell) if self._is_standard else self._parse_row_by_row():
+        for block in (
+            self._parse_standard(block_bytes, tell) if self._is_standard else self._parse_row_by_row()
+        ):
             table = pa.concat_tables([*empty_rows, block]) if empty_rows else block
             for header in self.layout.repeated:
                 if (is_repeat := _repeats(header, table)).any():
@@ -101,7 +104,7 @@ class DelimitedFile:
         while block := dict(islice(numbered, BLOCK_CELLS // self.width + 1)):
             yield self._table_of(block)
 
-    def _parse_standard(self, tell: Callable[[float], None]) -> Iterator[pa.Table]:
+    def _parse_standard(self, block_bytes: int, tell: Callable[[float], None]) -> Iterator[pa.Table]:
         """Yield blocks of standard CSV.
 
         PyArrow takes only rows of one length. It hands over the others, which may just have more or fewer
@@ -113,8 +116,10 @@ class DelimitedFile:
             uneven.append((row.number - self.skipped_lines, row.text))
             return "skip"
 
+        # A last, empty block collects the uneven rows at the end of the file.
+        blocks = chain(self._pyarrow_blocks(block_bytes, set_aside), [self._table_of({})])
         first = 1  # the number of the block's first row
-        for count, table in enumerate(chain(self._pyarrow_blocks(set_aside), [self._table_of({})]), 1):
+        for count, table in enumerate(blocks, 1):
             others: dict[int, list[str]] = {}
             while uneven and uneven[0][0] <= first + len(table) + len(others):
                 number, text = uneven.popleft()
@@ -129,16 +134,18 @@ class DelimitedFile:
                 order = np.argsort(np.r_[numbers, list(others)])
                 table = pa.concat_tables([table, self._table_of(others)]).take(order)
             yield table
-            tell(count * BLOCK_BYTES / self.text.file.size)
+            tell(count * block_bytes / self.text.file.size)
 
-    def _pyarrow_blocks(self, on_uneven_row: Callable[[pyarrow.csv.InvalidRow], str]) -> Iterator[pa.Table]:
+    def _pyarrow_blocks(
+        self, block_bytes: int, on_uneven_row: Callable[[pyarrow.csv.InvalidRow], str]
+    ) -> Iterator[pa.Table]:
         """Yield PyArrow's blocks, whose columns are text and are named by their positions."""
         file, names = self.text.file, list(map(str, range(self._row_length)))
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
             skip_rows=self.skipped_lines,
             encoding=self.text.encoding if file.is_large else "utf-8",
-            block_size=BLOCK_BYTES,
+            block_size=block_bytes,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
@@ -157,7 +164,7 @@ class DelimitedFile:
                 raise self.text.undecodable() from error
             raise InputError(
                 f"{self.path} is not a regular table. It has a quotation mark that is left open, or a row of "
-                f"more than {BLOCK_BYTES:,} bytes."
+                f"more than {block_bytes:,} bytes."
             ) from error
 
     def _is_row(self, cells: list[str]) -> bool:
@@ -181,10 +188,8 @@ class DelimitedFile:
             return list(table.column(position)[:HEAD_ROWS].to_pylist())
 
         for position, column in enumerate(table.columns):
-            if not any(
-                (text == ord("\n")).any() or (text == ord("\r")).any() for text in stored_bytes(column)
-            ):
-                continue
+            if all(codes.min(initial=255) > ord("\r") for codes in stored_bytes(column)):
+                continue  # no cell holds the end of a line
             spans_lines = pc.match_substring_regex(column, r"[\r\n]")
             suspects = table.filter(pc.and_(spans_lines, pc.match_substring(column, self.delimiter)))
             for row in (list(record.values()) for record in suspects.to_pylist()):
@@ -275,9 +280,9 @@ def _end_of_content(table: pa.Table) -> int:
 
 def _as_floats(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return a block's cells as floats if each is a plain number or is missing, and otherwise unchanged."""
-    text = _trimmed(text)
+    is_blank = pc.is_in(text := _trimmed(text), USUAL_BLANKS)
     try:
-        return pc.if_else(pc.is_in(text, USUAL_BLANKS), None, text).cast(FLOAT)
+        return (pc.if_else(is_blank, None, text) if pc.any(is_blank).as_py() else text).cast(FLOAT)
     except pa.ArrowInvalid:
         return text
 
@@ -301,5 +306,6 @@ def _is_blank(text: pa.ChunkedArray) -> Array:
 
 def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the cells without the white space around them. Most columns have none, and are not copied."""
-    is_bare = all(((codes > ord(" ")) & (codes < 128)).all() for codes in stored_bytes(text))
+    # As signed bytes, all that are not ASCII are negative.
+    is_bare = all(codes.view(np.int8).min(initial=127) > ord(" ") for codes in stored_bytes(text))
     return text if is_bare else pc.utf8_trim_whitespace(text)
