@@ -13,7 +13,10 @@ import pyreadstat
 import pytest
 
 import elsewhere as ew
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.sources import open_rows
 from elsewhere.data.tables import statistical
+from elsewhere.model.intake import intake_for
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +64,9 @@ def first(values, *cells):
 
 
 def typed(model, rows, name):
-    return pd.Series(model.intake.read(rows, all_columns=False).columns[name])
+    """Return a column of new rows as the model reads it."""
+    opened = open_rows(rows, ReadOptions(), model.schema)
+    return pd.Series(intake_for(model.schema).columns(opened.rows())[name])
 
 
 @pytest.mark.filterwarnings("ignore:smoke is a category that training never saw")

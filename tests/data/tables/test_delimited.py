@@ -1,11 +1,11 @@
 """Delimited text gives the rows that were written, in any usual character set and way of quoting."""
 
 import csv
-import os
 
 import numpy as np
 import pandas as pd
 import pytest
+from fuzzing import CASES
 from problems import clinic_table, read_clinic
 
 import elsewhere as ew
@@ -13,7 +13,6 @@ from elsewhere.data.tables import columnar, delimited, line_splitting, packed_fi
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.table import Table
 
-CASES = int(os.environ.get("ELSEWHERE_CASES", 8))
 NAMES = ["site", "kind", "note", "count", "dose", "dead"]
 WORDS = [*NAMES, "Total", "Subtotal", "Grand total", "total knee", "Mean", "Sum", "All", "SD", "Max", "#1"]
 QUOTED = ['"Hi" he said', '"never closed', 'a "b" c', "it's", "'tis so"]
@@ -61,7 +60,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_the_rows_that_are_read_are_those_that_were_written(form, tmp_path, monkeypatch):
-    for case in range(CASES):
+    for case in range(2 * CASES // 3):
         rng, path = np.random.default_rng([case, len(form)]), tmp_path / f"rows{case}"
         table = awkward_table(rng, WORDS + 2 * QUOTED + 2 * AWKWARD * (form != "unquoted"))
         if form == "joined" and not (table != table.columns).all().any():

@@ -1,8 +1,7 @@
-"""Rules that hold for any file, on seeded random ones. ELSEWHERE_CASES=2000 makes this a fuzzing run."""
+"""Rules that hold for any file, on seeded random ones."""
 
 import gzip
 import io
-import os
 import shutil
 import warnings
 import zipfile
@@ -10,15 +9,14 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from fuzzing import CASES, mutated
 from problems import clinic_table, features_of
 
 import elsewhere as ew
 from elsewhere.data.benchmarks import digits, downloads
 from elsewhere.data.tables import delimited, formats, packed_files
 
-CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
 TABLE = clinic_table(rows=4).assign(seen=pd.date_range("2024-01-13", periods=16).strftime("%d/%m/%Y"))
-PIECES = [b"e999", *(bytes([byte]) for byte in b',;\t"\n\r.-%\xff\0 {[:')]
 
 
 def written(write):
@@ -41,15 +39,6 @@ SAMPLES = {
     "libsvm": "".join(f"{n % 2} qid:{n // 4} 1:{n / 8} {2 + n % 3}:-1e-2\n" for n in range(16)).encode(),
 }
 LABELS = {"libsvm": {"target": "label", "domain": "qid"}, "npz": {}}
-
-
-def mutated(content, rng):
-    content = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        start = rng.integers(len(content) + 1)
-        piece = [b"", rng.bytes(1), PIECES[rng.integers(len(PIECES))]][rng.integers(3)]
-        content[start : start + rng.choice([0, 1, 1, 5, 10**6], p=[0.3, 0.3, 0.2, 0.15, 0.05])] = piece
-    return bytes(content)
 
 
 def random_table(rng):
