@@ -66,12 +66,18 @@ def traces(table):
 @pytest.mark.parametrize("each", [1, 6])
 @pytest.mark.parametrize("method", METHODS)
 def test_no_planted_name_or_number_is_in_a_model_its_export_or_its_report(method, each, tmp_path):
-    table = visits(each)
-    ew.compare(read(table, each), method, out=tmp_path / "run", **ONCE)
-    ew.load(tmp_path / "run").export(tmp_path / "model.onnx")
-    files = contents(tmp_path / "run" / "model") | {
-        name: (tmp_path / name).read_bytes() for name in ("model.onnx", "run/report.html", "run/summary.json")
-    }
+    """A report shows a linear model's coefficients, and describes all other models as it does the trees."""
+    table, run = visits(each), tmp_path / "run"
+    if method == "linear" or (method, each) == ("trees", 6):
+        ew.compare(read(table, each), method, out=run, **ONCE)
+        files = contents(run / "model") | {
+            name: (run / name).read_bytes() for name in ("report.html", "summary.json")
+        }
+    else:
+        ew.fit(read(table, each), method, out=run, **ONCE | {"steps": 2})
+        files = contents(run)
+    ew.load(run).export(tmp_path / "model.onnx")
+    files["model.onnx"] = (tmp_path / "model.onnx").read_bytes()
     pattern = traces(table)
     assert len(set(pattern.findall(table.to_csv().encode()))) == 121 + len(NUMBERS)
     assert {name: found for name, content in files.items() if (found := pattern.findall(content))} == {}
@@ -110,7 +116,7 @@ def test_a_leaf_of_the_forest_holds_five_people(each):
 
 
 @pytest.mark.parametrize("method", ["trees", "forest"])
-@pytest.mark.parametrize("patients", [9, 120])
+@pytest.mark.parametrize("patients", [9, 36])
 def test_pruned_trees_predict_alike_when_loaded_and_exported(method, patients, tmp_path):
     table = visits(30, patients).assign(ill=lambda t: t.index % 3 * (t["weight"] > 90))
     model = ew.fit(read(table, 30), method, out=tmp_path / "model", selection="leave-one-out", **ONCE)

@@ -22,13 +22,11 @@ from elsewhere.targets import Target
 
 @dataclass(frozen=True)
 class Protocol:
-    """How a benchmark is meant to be run.
+    """Says how a benchmark is meant to be run. A study takes these as the defaults of its options.
 
     Attributes:
         reserved: its fixed test domains, which are held out together and never trained on.
         standardise_target: off where the scale of the target is part of the problem.
-        tunes_as_domainbed: squash a photo to the network's square, and start the head from nothing.
-        trains_as_domainbed: give networks DomainBed's recipe and searches, and score every checkpoint.
         is_published: off for a user's own data, which is still checked for leaks and shared groups.
     """
 
@@ -36,8 +34,6 @@ class Protocol:
     reserved: tuple[str, ...] = ()
     encoder: str | None = None
     standardise_target: bool = True
-    tunes_as_domainbed: bool = False
-    trains_as_domainbed: bool = False
     is_published: bool = True
 
 

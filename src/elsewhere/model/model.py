@@ -30,15 +30,21 @@ from elsewhere.data.schema import Schema
 from elsewhere.data.sources import open_rows
 from elsewhere.data.tables.dialect import find_column
 from elsewhere.features.encoder_choice import own_network
-from elsewhere.model.adapting import adapt, require_own_domain, require_own_site, without_adaptation
+from elsewhere.model.adapting import (
+    adapt,
+    require_adaptable,
+    require_own_domain,
+    require_own_site,
+    without_adaptation,
+)
 from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
 from elsewhere.model.intake import Intake, TableIntake, intake_for
-from elsewhere.model.monitoring.doubts import EmptyColumnsWarning, doubts, doubts_of_empty
 from elsewhere.model.monitoring.monitor import Monitor
 from elsewhere.model.monitoring.profile import Profile
-from elsewhere.model.monitoring.site_sample import Batch
+from elsewhere.model.monitoring.site_sample import SiteSample
+from elsewhere.model.monitoring.unusual import EmptyColumnsWarning, doubts, doubts_of_empty, is_missing
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.model.stages import Adaptation, Intervals, Threshold, find_stage
+from elsewhere.model.stages import Threshold
 from elsewhere.model.storage import read_folder, write_folder
 from elsewhere.targets import Classification, Label, Regression
 
@@ -140,13 +146,12 @@ class Model:
             keep: columns of a table to copy, as they were written, before the predictions.
         """
         threshold = self._threshold(threshold)
-        intervals = None if interval is None else self._intervals(interval)
+        if interval is not None:
+            self._require_intervals(interval)
         for raw, columns, predictions in self._predicted_blocks(self._open(rows, reading), keep):
             results = self.pipeline.target.columns(predictions, threshold)
-            if intervals and interval:
-                results["lower"], results["upper"] = intervals.around(
-                    predictions, interval, self.pipeline.bounds
-                )
+            if interval is not None:
+                results["lower"], results["upper"] = self.pipeline.rules.interval(predictions, interval)
             kept = _kept_columns(raw, keep, results)
             names = {key: value for key, value in self._intake.row_names(columns).items() if key not in kept}
             frame = pd.DataFrame({**kept, **names, **results})
@@ -205,11 +210,10 @@ class Model:
         monitor, source = Monitor(self.profile, self.pipeline, self.schema), self._open(rows, reading)
         if not isinstance(intake := self._intake, TableIntake):
             raw = self._readable(source.rows(), source)
-            columns = intake.columns(raw)
-            sites = _domain_names(raw)
+            columns, sites = intake.columns(raw), _domain_names(raw)
             count = len(next(iter(columns.values())))
             return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
-        sample = Batch(self.schema)
+        sample = SiteSample(self.schema)
         for block in source.blocks():
             raw = self._readable(block, source)
             if file := raw.file:
@@ -218,7 +222,7 @@ class Model:
                 )
             else:
                 sample.add(intake.table(raw), _domain_names(raw))
-        return list(monitor.of_batch(sample))
+        return list(monitor.of_sample(sample))
 
     def adapt(self, rows: object, *, target: str | None = None, **reading: Any) -> "Model":
         """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
@@ -230,8 +234,7 @@ class Model:
         Args:
             target: the column of labels, if it is not named as in training.
         """
-        if find_stage(self.pipeline.stages, Adaptation) is None:
-            raise _needs_refitting("adapt")
+        require_adaptable(self.pipeline)
         if self._is_adapted:
             raise InputError(
                 "This model is already adapted. Adapt the original one, to all the labelled rows."
@@ -324,7 +327,7 @@ class Model:
                     predictions = self.pipeline.predictions(columns, domain)
                 if file:
                     empty, count = (
-                        {name for name in empty if pd.isna(columns[name]).all()},
+                        {name for name in empty if is_missing(columns[name]).all()},
                         count + len(predictions),
                     )
                 yield raw, columns, predictions
@@ -342,12 +345,12 @@ class Model:
             )
         return rule.value
 
-    def _intervals(self, level: float) -> Intervals:
-        """Return the stage that gives intervals, or refuse a level that it cannot give."""
-        if not isinstance(target := self.pipeline.target, Regression):
+    def _require_intervals(self, level: float) -> None:
+        """Refuse intervals that the model cannot give, and warn if they may be too narrow."""
+        if (intervals := self.pipeline.rules.intervals) is None:
+            if isinstance(target := self.pipeline.target, Regression):
+                raise _needs_refitting("an interval")
             raise InputError(f"Intervals are for a regression, and this is a {target.name} model.")
-        if (intervals := find_stage(self.pipeline.stages, Intervals)) is None:
-            raise _needs_refitting("an interval")
         intervals.half_width(level)
         if intervals.from_validation and not self._is_adapted:
             warnings.warn(
@@ -355,7 +358,6 @@ class Model:
                 "At a new one they may be too narrow.",
                 stacklevel=3,
             )
-        return intervals
 
 
 def load(
