@@ -1,4 +1,7 @@
-"""The learner that a study sees for a neural method: the method, its recipe and its encoder."""
+"""The learner that a study sees for a neural method: the method, its recipe and its encoder.
+
+Importing this module adds the neural methods to the registry of learners.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,9 +26,10 @@ from elsewhere.features.examples import (
     Examples,
     Problem,
 )
+from elsewhere.learners import registry
 from elsewhere.learners.learner import Learner, Run
 from elsewhere.neural.domainbed_recipe import DomainBedRecipe, DomainBedTuningRecipe
-from elsewhere.neural.methods import ERM, Method, Penalised, TwinsERM
+from elsewhere.neural.methods import ERM, METHODS, Method, Penalised, TwinsERM
 from elsewhere.neural.methods.method import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.neural.recipe import (
     FeatureRecipe,
@@ -180,11 +184,6 @@ class NeuralLearner(Learner):
         """Return the number of checkpoints that the recipe asks for."""
         return self.recipe.checkpoints
 
-    @property
-    def ensemble_size(self) -> int:
-        """Return how many of the best trials the recipe lets predict together."""
-        return self.recipe.ensemble
-
     def checkpoint_steps(self, n_rows: int) -> list[int]:
         """Return the steps of the checkpoints, which all come after the method's warm-up."""
         return checkpoint_steps(self.method, self.recipe, n_rows)
@@ -236,3 +235,6 @@ def _usual_recipe(problem: Problem) -> Recipe:
     if problem.inputs == SIGNALS:
         return SignalRecipe()
     return TableRecipe() if problem.encoder == "mlp" else Recipe()
+
+
+registry.register(Method, NeuralLearner.of, METHODS)

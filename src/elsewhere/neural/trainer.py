@@ -329,8 +329,6 @@ class Training(Run):
             if due[row]
         ]
 
-    now = predictor
-
 
 def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples) -> Architecture:
     """Return the architecture of the network that a method trains on these examples."""

@@ -204,7 +204,7 @@ class Method(Settings):
     'decoupling'
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "method"
     stacks: ClassVar[bool] = False
     context: ClassVar[str] = "none"
 
