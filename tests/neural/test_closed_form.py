@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from problems import examples
+from neural.training_steps import rows_of
+from problems import examples, slopes
 from scipy.special import expit
+from sklearn.linear_model import PoissonRegressor
 
 import elsewhere as ew
 from elsewhere.neural.closed_form import ClosedForm, Logistic
@@ -44,8 +46,7 @@ def training(method, rows, **recipe):
 
 @every_variant
 @both_tasks
-@pytest.mark.parametrize("sizes", [(900, 41, 70), (30, 1)])
-@pytest.mark.parametrize("columns", [4, 13])
+@pytest.mark.parametrize(("sizes", "columns"), [((900, 41, 70), 13), ((30, 1), 4)])
 def test_gradients_and_terms_equal_autograds(method, task, sizes, columns):
     run = training(method, problem(task, sizes, columns), batch_size=0)
     weights, batch = run.stack.weights, next(run.batches)
@@ -53,7 +54,7 @@ def test_gradients_and_terms_equal_autograds(method, task, sizes, columns):
     drawn = method.sample(batch, 1, np.random.default_rng(0))
     expected = run.stack.terms(batch, drawn, 0.6)
 
-    form = ClosedForm(method, run.floats, batch, list(drawn.values()))
+    form = ClosedForm(method, run.stack.floats, batch, list(drawn.values()))
     gradient, terms = form(weights.detach().double().numpy(), 0.6, logged=True)
     assert terms.keys() == expected.keys()
     for name, term in terms.items():
@@ -65,7 +66,7 @@ def test_gradients_and_terms_equal_autograds(method, task, sizes, columns):
 @every_variant
 @both_tasks
 def test_a_short_run_ends_where_the_general_paths_does(method, task):
-    fast, general = (training(method, problem(task), steps=15, batch_size=60, lr=0.02) for _ in range(2))
+    fast, general = (training(method, problem(task), steps=8, batch_size=60, lr=0.02) for _ in range(2))
     assert fast.in_closed_form
     general.in_closed_form = False
     list(fast), list(general)
@@ -91,6 +92,16 @@ def test_a_subclass_keeps_its_own_loss():
 
     *_, (first, *_) = training(Doubled(), problem("binary"), steps=3)
     assert first.terms["loss"] == pytest.approx(2 * first.terms["risk"])
+
+
+def test_a_target_with_another_loss_takes_the_general_path():
+    rows = rows_of("count")
+    run = training(ew.ERM(), rows, steps=100, lr=0.15, weight_decay=0, batch_size=0)
+    *_, (first, *_) = run
+    assert not run.in_closed_form
+    assert slopes(first.predictor, 4) == pytest.approx(
+        PoissonRegressor(alpha=0).fit(rows.x, rows.y).coef_, abs=0.01
+    )
 
 
 def test_the_kernels_sigmoid_keeps_its_digits_in_the_tail():

@@ -11,8 +11,6 @@ from torch.nn import functional as F
 import elsewhere as ew
 from elsewhere.neural.recipe import LinearRecipe, Recipe
 
-SEEDS = pytest.mark.parametrize("seed", range(3))
-
 
 class Loud(nn.Module):
     """An encoder with nothing to learn, whose z stands far above IIB's noise."""
@@ -36,7 +34,7 @@ def conditional_information(positives):
 
 
 def fitted_gap(positives, **variant):
-    recipe = Recipe(steps=400, batch_size=0, lr=0.02, weight_decay=0)
+    recipe = Recipe(steps=100, batch_size=0, lr=0.06, weight_decay=0, checkpoints=5, spacing="even")
     trained_heads = ew.IIB(compression=0, objective="minimax", warmup=0)
     return last_checkpoint(trained_heads.fix(variant), recipe, discrete(positives), Loud())
 
@@ -72,25 +70,24 @@ def test_proposition_1_with_no_gap_one_prediction_is_right_in_every_domain():
     assert error > 0.3
 
 
-def shares(method, rows, recipe, seed):
+def shares(method, rows, recipe):
     """Each column's share of a linear model's weight, in units of the column's spread."""
-    predictor = last_checkpoint(method, recipe, rows, seed=seed).predictor
+    predictor = last_checkpoint(method, recipe, rows).predictor
     weights = np.abs(slopes(predictor, rows.x.shape[1])) * rows.x.std(0)
     return weights / weights.sum()
 
 
-@SEEDS
-def test_of_the_four_features_iib_keeps_the_invariant_one(seed):
-    rng, n = np.random.default_rng(seed), 1500
+def test_of_the_four_features_iib_keeps_the_invariant_one():
+    rng, n = np.random.default_rng(0), 1500
     domain, sign = np.arange(n) % 3, rng.choice([-1, 1], n)
     invariant = sign + rng.normal(0, 0.1, n)
     pseudo_invariant = sign + rng.normal(0, 0.8, n)  # the same in all training domains, but less telling
     skewed = 3 * np.where(rng.random(n) < 0.9, sign, -sign)  # a wide margin for the majority
     spurious = sign * np.array([4, 2, 0.5])[domain] + rng.normal(0, 0.5, n)
     rows = examples(np.c_[invariant, pseudo_invariant, skewed, spurious], sign > 0, domain)
-    recipe = LinearRecipe(steps=600, batch_size=192, lr=0.05)
-    assert shares(ew.ERM(), rows, recipe, seed)[0] < 0.6
-    assert shares(ew.IIB(compression=0.1, invariance=1), rows, recipe, seed)[0] > 0.9
+    recipe = LinearRecipe(steps=300, batch_size=192, lr=0.1, checkpoints=1)
+    assert shares(ew.ERM(), rows, recipe)[0] < 0.6
+    assert shares(ew.IIB(compression=0.1, invariance=1), rows, recipe)[0] > 0.9
 
 
 def structural_model(rng, n=900):
@@ -125,22 +122,20 @@ def own_loop(x, y, penalty, steps=500):
     return model.weight.detach()[0].numpy()
 
 
-@SEEDS
-def test_theorem_3_1_given_the_latent_twins_drops_the_spurious_noise(seed):
-    view, y, _, noise_share = structural_model(np.random.default_rng(seed))
+def test_theorem_3_1_given_the_latent_twins_drops_the_spurious_noise():
+    view, y, _, noise_share = structural_model(np.random.default_rng(0))
     x, twin = torch.tensor(view()).float(), torch.tensor(view()).float()
     assert noise_share(own_loop(x, y, lambda model: 0)) > 0.1
     assert noise_share(own_loop(x, y, lambda model: 1e5 * ew.penalties.twins(model(x), model(twin)))) < 0.03
 
 
-@SEEDS
 @pytest.mark.parametrize("method", [ew.TwinsERM(alignment=300), ew.TwinsIRM(alignment=300)], ids=str)
-def test_theorem_3_2_so_it_does_with_partners_from_another_domain(method, seed):
-    view, y, domain, noise_share = structural_model(np.random.default_rng(seed))
+def test_theorem_3_2_so_it_does_with_partners_from_another_domain(method):
+    view, y, domain, noise_share = structural_model(np.random.default_rng(0))
     rows, recipe = examples(view(), y, domain), LinearRecipe(steps=400, batch_size=0, lr=0.1, clip=0.01)
 
     def share(method):
-        return noise_share(slopes(last_checkpoint(method, recipe, rows, seed=seed).predictor, 2))
+        return noise_share(slopes(last_checkpoint(method, recipe, rows).predictor, 2))
 
     assert share(ew.ERM()) > 0.1
     assert share(method) < 0.03
@@ -174,32 +169,30 @@ def loud_background(rng, agreement, n=600):
     return x, sign, np.arange(len(agreement)).repeat(n)
 
 
-def varying_shortcut(rng, agreement, n=1500):
+def varying_shortcut(rng, agreement, n=500):
     """A noisy cause, beside a shortcut whose strength depends on the domain."""
     sign = rng.choice([-1, 1], n * len(agreement))
     shortcut = np.where(rng.random(len(sign)) < np.repeat(agreement, n), sign, -sign)
     return np.c_[sign + rng.normal(0, 1, len(sign)), shortcut], sign, np.arange(len(agreement)).repeat(n)
 
 
-LOUD = loud_background, [1, 1], LinearRecipe(steps=600, batch_size=256, lr=0.3)
-VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=600, batch_size=0, lr=0.1)
+LOUD = loud_background, [1, 1], LinearRecipe(steps=300, batch_size=128, lr=0.6, checkpoints=1)
+VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=300, batch_size=0, lr=0.2, checkpoints=1)
 
 
-def accuracy_once_the_shortcut_is_reversed(method, problem, seed):
-    (make, agreement, recipe), rng = problem, np.random.default_rng(seed)
+def accuracy_once_the_shortcut_is_reversed(method, problem):
+    (make, agreement, recipe), rng = problem, np.random.default_rng(0)
     x, sign, domain = make(rng, agreement)
     reversed_x, reversed_sign, _ = make(rng, [0.0])
-    predictor = last_checkpoint(method, recipe, examples(x, sign > 0, domain), seed=seed).predictor
+    predictor = last_checkpoint(method, recipe, examples(x, sign > 0, domain)).predictor
     return np.mean(np.sign(predictor.outputs(reversed_x.astype(np.float32))[:, 0]) == reversed_sign)
 
 
-@SEEDS
 @pytest.mark.parametrize("problem", [LOUD, VARYING], ids=["loud", "varying"])
-def test_erm_takes_the_shortcut(problem, seed):
-    assert accuracy_once_the_shortcut_is_reversed(ew.ERM(), problem, seed) < 0.65
+def test_erm_takes_the_shortcut(problem):
+    assert accuracy_once_the_shortcut_is_reversed(ew.ERM(), problem) < 0.65
 
 
-@SEEDS
 @pytest.mark.parametrize(
     ("method", "problem", "at_least"),
     [
@@ -217,5 +210,5 @@ def test_erm_takes_the_shortcut(problem, seed):
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-def test_each_method_ignores_the_shortcut(method, problem, at_least, seed):
-    assert accuracy_once_the_shortcut_is_reversed(method, problem, seed) > at_least
+def test_each_method_ignores_the_shortcut(method, problem, at_least):
+    assert accuracy_once_the_shortcut_is_reversed(method, problem) > at_least

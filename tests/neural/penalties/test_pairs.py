@@ -1,8 +1,10 @@
+"""Which rows are paired."""
+
 import numpy as np
 import pytest
 import torch
 
-from elsewhere.neural.penalties import partners
+from elsewhere.neural.penalties import mined_partners, partners
 
 
 @pytest.fixture(params=range(25))
@@ -44,3 +46,11 @@ def test_every_eligible_partner_is_equally_likely():
     rng = np.random.default_rng(0)
     counts = np.bincount([partners(y, domain, rng=rng)[0] for _ in range(1500)], minlength=6)
     assert counts / 1500 == pytest.approx([0, 1 / 3, 0, 1 / 3, 1 / 3, 0], abs=0.04)
+
+
+def test_mined_partners_of_a_regression_are_near_in_the_target_and_far_in_the_nuisance():
+    rng = np.random.default_rng(0)
+    y, nuisance = torch.tensor(rng.normal(size=(2, 1000)))
+    partner = mined_partners(y, nuisance, rng=rng)
+    assert np.corrcoef(y, y[partner])[0, 1] > 0.97
+    assert np.corrcoef(nuisance, nuisance[partner])[0, 1] < -0.5

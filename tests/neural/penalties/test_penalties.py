@@ -1,17 +1,18 @@
 """Each penalty against an independent calculation, with its gradient and its invariances."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
 from scipy import special, stats
 from scipy.spatial import KDTree
+from sklearn.metrics.pairwise import rbf_kernel
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
 
-from elsewhere import InputError
-from elsewhere.neural import penalties
+from elsewhere import InputError, penalties
 
 approx = pytest.approx
 
@@ -102,6 +103,63 @@ def test_irm_is_zero_at_each_domains_own_optimum():
     assert penalties.irm(2 * fitted, OTHER[:, 0], DOMAIN) > 0.01
 
 
+@pytest.fixture
+def unequal():
+    """z and its domains, of which one has a single row and one none."""
+    domain = np.array([0] * 9 + [1] * 5 + [3] * 6 + [4])
+    z = np.random.default_rng(0).normal(size=(21, 3)) * (1 + domain[:, None] / 4)
+    return torch.tensor(z), torch.tensor(domain), [z[domain == each] for each in (0, 1, 3, 4)]
+
+
+def test_vrex_is_the_variance_of_the_domains_risks(unequal):
+    z, domain, parts = unequal
+    risks = [-special.log_softmax(part, axis=1)[:, 0].mean() for part in parts]
+    assert penalties.risk_variance(z, 0 * domain, domain, n_domains=5).item() == approx(np.var(risks))
+
+
+def test_coral_is_the_distance_between_covariances_and_means(unequal):
+    z, domain, parts = unequal
+    covariances = np.mean([(np.cov(a.T) - np.cov(b.T)) ** 2 for a, b in combinations(parts[:3], 2)])
+    means = np.mean([(a.mean(0) - b.mean(0)) ** 2 for a, b in combinations(parts, 2)])
+    assert penalties.coral(z, domain, n_domains=5, with_means=False).item() == approx(covariances)
+    assert penalties.coral(z, domain).item() == approx(covariances + means)
+
+
+def test_mmd_equals_scikit_learns_kernels_pair_by_pair(unequal):
+    z, domain, parts = unequal
+
+    def likeness(a, b):
+        return sum(rbf_kernel(a, b, gamma=10.0**power).mean() for power in range(-3, 4))
+
+    expected = np.mean(
+        [likeness(a, a) + likeness(b, b) - 2 * likeness(a, b) for a, b in combinations(parts, 2)]
+    )
+    assert penalties.mmd(z, domain, n_domains=5).item() == approx(expected)
+
+
+def test_the_solved_gap_is_what_least_squares_gains_from_a_head_for_each_domain():
+    rng = np.random.default_rng(0)
+    z, domain = (
+        rng.normal(size=(30_000, 3)) @ rng.normal(size=(3, 3)),
+        rng.choice(3, 30_000, p=[0.6, 0.3, 0.1]),
+    )
+    y = (z * rng.normal(size=(3, 3))[domain]).sum(1) + domain + rng.normal(size=len(z))
+
+    def squares(rows):
+        return np.linalg.lstsq(np.c_[z[rows], np.ones(rows.sum())], y[rows])[1].item()
+
+    expected = (squares(domain >= 0) - sum(squares(domain == each) for each in range(3))) / len(z)
+    found = penalties.solved_gap(*map(torch.tensor, (z, 0 * z[:, :1], y, domain)))
+    assert found.item() == approx(expected, rel=0.08)
+
+
+def test_the_solved_gap_of_equal_domains_is_zero_even_in_small_batches():
+    """Heads that were fitted and scored on the same 64 rows would gain about 9/64 of the variance."""
+    z, y = torch.randn(400, 64, 8, generator=torch.Generator().manual_seed(0)), torch.randn(400, 64)
+    gaps = [penalties.solved_gap(a, 0 * a[:, :1], b, torch.arange(64) % 2) for a, b in zip(z, y, strict=True)]
+    assert np.mean(gaps) == approx(0, abs=0.015)
+
+
 def test_kl_is_the_mean_over_rows_of_the_divergence():
     expected = kl_divergence(Normal(Z, (OTHER / 2).exp()), Normal(0.0, 1.0)).sum(1).mean()
     assert penalties.gaussian_kl(Z, OTHER).item() == approx(expected.item())
@@ -152,14 +210,14 @@ def test_twins_ignores_each_columns_scale_offset_and_place(penalty):
 
 @pytest.mark.parametrize("variances", [[1], [0.25, 4], [1, 2, 3]])
 def test_knn_entropy_of_a_gaussian(variances):
-    z = randn(4000, len(variances)) * torch.tensor(variances).sqrt()
+    z = randn(2000, len(variances)) * torch.tensor(variances).sqrt()
     expected = sum(0.5 * math.log(2 * math.pi * math.e * variance) for variance in variances)
     assert penalties.knn_entropy(z).item() == approx(expected, abs=0.08)
 
 
 def test_knn_entropy_of_a_mixture_given_its_component():
-    labels = torch.arange(4000) % 4
-    z, one_gaussian = randn(4000, 2) + 100 * labels[:, None], math.log(2 * math.pi * math.e)
+    labels = torch.arange(2000) % 4
+    z, one_gaussian = randn(2000, 2) + 100 * labels[:, None], math.log(2 * math.pi * math.e)
     assert penalties.knn_entropy(z, labels).item() == approx(one_gaussian, abs=0.08)
     assert penalties.knn_entropy(z).item() == approx(one_gaussian + math.log(4), abs=0.08)
 

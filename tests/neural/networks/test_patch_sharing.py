@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from elsewhere.data.benchmarks.digits import COLOURS
-from elsewhere.neural.networks import encoders
+from elsewhere.neural.networks import patch_sharing
 from elsewhere.neural.networks.encoders import ahuja_cnn
 
 
@@ -63,4 +63,4 @@ def test_photos_and_inputs_that_need_a_gradient_take_the_plain_layers(networks):
 
 def test_combinations_stay_apart_where_their_code_would_overflow():
     parts = [np.array([0, 1, 0, 0]), *[np.array([0, 0, 0, 2**32 - 1])] * 3]
-    assert encoders._distinct(parts)[0].tolist() == [0, 1, 0, 2]
+    assert patch_sharing._distinct(parts)[0].tolist() == [0, 1, 0, 2]

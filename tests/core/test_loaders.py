@@ -15,7 +15,7 @@ from elsewhere.study.execution import executors as local
 from elsewhere.study.execution import placement
 
 CPU = torch.device("cpu")
-BRIEF = ONCE | {"steps": 4, "settings": {"checkpoints": 1}}
+BRIEF = ONCE | {"steps": 4, "selection": "training-domain", "settings": {"checkpoints": 1}}
 
 
 class Rows(Dataset):
