@@ -1,20 +1,19 @@
+"""The commands, as a user types them."""
+
 import io
 import json
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from problems import contents
 
 import elsewhere as ew
 
 TABLE = "t.csv --target ill --domain site --drop cost"
-QUICK = "--trials 1 --steps 5 --jobs 1"
+QUICK = "--trials 1 --steps 2 --jobs 1"
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +25,9 @@ def files(table, tmp_path):
 
 
 def test_compare_predict_and_evaluate(cli, table, tmp_path):
-    compared = cli(f"compare {TABLE} {QUICK} --metric auroc --set iib.compression=1e-3 --out run")
+    compared = cli(
+        f"compare {TABLE} {QUICK} --test-domain a --metric auroc --set iib.compression=1e-3 --out run"
+    )
     summary = json.loads((tmp_path / "run/summary.json").read_text("utf-8"))
     assert compared.status == 0
     assert " ".join(summary["methods"]) == "constant linear trees forest kernel erm iib twins-erm blend"
@@ -132,12 +133,9 @@ def test_help_does_not_import_pytorch():
     assert not {"torch", "pandas"} & set(done.stderr.split())
 
 
-def test_the_demo_shows_the_whole_job_and_keeps_a_run_of_the_release(cli, tmp_path):
-    old = Path(__file__).parents[1] / "promises/format-1/run"
-    shutil.copytree(old, tmp_path / "demo-run")
-    said = cli("demo --jobs 2").out
-    assert contents(old).items() <= contents(tmp_path / "demo-run").items()
-    methods = json.loads((tmp_path / "demo-run/new-demo/summary.json").read_text("utf-8"))["methods"]
+def test_the_demo_shows_the_whole_job(cli, tmp_path):
+    said = cli("demo --jobs 1").out
+    methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2
     assert methods["iib"]["domains"]["west"] > methods["erm"]["domains"]["west"] + 0.2
     for part in ("is generated", "80% prediction interval", "what happens at west", "likely factor is 10"):
@@ -147,4 +145,4 @@ def test_the_demo_shows_the_whole_job_and_keeps_a_run_of_the_release(cli, tmp_pa
     report, command = (line.partition(":")[2].strip() for line in said.splitlines()[-2:])
     assert (tmp_path / report).is_file()
     assert cli(command.removeprefix("elsewhere ")).status == 1
-    assert len(cli("predict demo-run/new-demo demo-run/new-demo/clinics.csv").out.splitlines()) == 1201
+    assert len(cli("predict demo-run demo-run/clinics.csv").out.splitlines()) == 1201

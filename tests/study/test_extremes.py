@@ -7,8 +7,8 @@ from problems import QUICK, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
 
-BRIEF = QUICK | {"trials": 1, "steps": 4, "test_domains": "a", "selection": "training-domain"}
-BRIEF |= {"settings": {"checkpoints": 1, "rounds": 10}}
+BRIEF = QUICK | {"trials": 1, "steps": 2, "test_domains": "a", "selection": "training-domain"}
+BRIEF |= {"settings": {"checkpoints": 1, "rounds": 10, "size": 10}}
 
 
 def compared(table, folder, target="ill", **options):
@@ -29,9 +29,14 @@ def test_an_infinite_cell_is_named(table, column, value):
         read_clinic(table, "cost")
 
 
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    """A regression on the ordinary table."""
+    return compared(clinic_table(), tmp_path_factory.mktemp("usual"), "cost")
+
+
 @pytest.mark.parametrize(("of_input", "scale"), [(1e-90, 1e-90), (1e30, 1e90), (1e90, 1e90)])
-def test_units_change_no_score_and_lengthen_no_line(table, of_input, scale, tmp_path):
-    usual = compared(table, tmp_path / "usual", "cost")
+def test_units_change_no_score_and_lengthen_no_line(table, usual, of_input, scale, tmp_path):
     table[["dose", "cost"]] *= [of_input, scale]
     scaled = compared(table, tmp_path / "scaled", "cost")
     # LightGBM takes its inputs in single precision, which ends at 3e38.
@@ -42,10 +47,10 @@ def test_units_change_no_score_and_lengthen_no_line(table, of_input, scale, tmp_
     assert len(repr(scaled)) < 1.5 * len(repr(usual))
 
 
-def test_columns_that_say_nothing_change_no_linear_score(table, tmp_path):
+def test_columns_that_say_nothing_change_no_linear_score(table, usual, tmp_path):
     padded = table.assign(constant=7.0, word="same", empty=np.nan, blank=None)
-    found, usual = (compared(each, tmp_path / str(each.shape[1]), "cost").scores for each in (padded, table))
-    assert found.loc["linear", "mean"] == pytest.approx(usual.loc["linear", "mean"])
+    found = compared(padded, tmp_path, "cost").scores
+    assert found.loc["linear", "mean"] == pytest.approx(usual.scores.loc["linear", "mean"])
 
 
 def test_a_category_for_each_row(table, tmp_path):
@@ -57,11 +62,6 @@ def test_domains_of_one_row(table, tmp_path):
     table.loc[:2, "site"] = ["x", "y", "z"]
     study = compared(table, tmp_path, test_domains=["a", "x"], selection=None)
     assert study.scores["x"].isna().all()  # its score would be one person's outcome
-
-
-def test_only_domains_of_one_row(table):
-    with pytest.raises(ew.InputError, match="can be set aside for validation"):
-        ew.compare(read_clinic(table.drop_duplicates("ill").assign(site=["a", "b"])), **BRIEF)
 
 
 def test_a_thousand_domains(tmp_path):

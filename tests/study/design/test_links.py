@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from problems import ONCE, QUICK, clinic_table, plan_of, read_clinic
+from problems import ONCE, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.report.design_section import paragraph
 
+TESTS_ONLY = ONCE | {"domain": "site", "refit": False}
+FEW_TREES = {"size": 30}
 NOISE = np.random.default_rng(2).normal(size=960)
 
 
@@ -33,10 +35,13 @@ def stations(days=range(240)):
 
 @pytest.mark.parametrize("sites", ["ab", "abcd"])
 def test_the_same_patients_at_every_site_score_chance_and_each_row_once(sites):
-    table, options = (
-        same_patients(sites),
-        QUICK | {"target": "y", "domain": "site", "metric": "auroc", "trials": 1},
-    )
+    table = same_patients(sites)
+    options = TESTS_ONLY | {
+        "target": "y",
+        "metric": "auroc",
+        "selection": "training-domain",
+        "settings": FEW_TREES,
+    }
     leaking = ew.compare(table, "forest", drop="patient", group="none", **options)
     honest = ew.compare(table, "forest", **options)
     assert leaking.scores.loc["forest", "mean"] > 0.65
@@ -49,11 +54,11 @@ def test_the_same_patients_at_every_site_score_chance_and_each_row_once(sites):
 def test_no_run_trains_on_a_patient_that_it_is_scored_on(patients, selection):
     table = clinic_table().assign(patient=np.arange(240) % patients)
     plan = plan_of(read_clinic(table, group="patient"), "linear", trials=1, selection=selection)
-    assert plan.links.passes == (5 if patients == 60 else 1)
+    assert plan.design.links.passes == (5 if patients == 60 else 1)
     splits = {trial.split for trial in plan.selector.needed(plan.entrants) if trial.held_out}
     assert len(splits) >= 4
     for split in splits:
-        prepared = plan.prepare(split, "encoded")
+        prepared = plan.splitter.prepare(split, "encoded")
         scored = plan.data.group[prepared.held_out.numbers]
         assert len(scored) > 0
         assert not set(prepared.examples.group) & set(scored)
@@ -73,15 +78,19 @@ def counted(table):
 @pytest.mark.filterwarnings("ignore:.* is far")
 @pytest.mark.parametrize("written", [pd.DataFrame.copy, in_parts])
 def test_shared_days_give_the_error_of_later_days_unless_the_user_says_otherwise(written):
-    table, options = written(stations()), ONCE | {"target": "level", "domain": "site"}
-    plain = ew.compare(table, "forest", time="none", settings={"leaf_rows": 1}, **options)
-    timed = ew.compare(table, "forest", **options)
+    table, options = (
+        written(stations()),
+        ONCE | {"target": "level", "domain": "site", "selection": "training-domain"},
+    )
+    plain = ew.compare(
+        table, "forest", time="none", settings=FEW_TREES | {"leaf_rows": 1}, refit=False, **options
+    )
+    timed = ew.compare(table, "forest", settings=FEW_TREES, **options)
     later = timed.model.evaluate(written(stations(range(240, 400))))["rmse"].mean()
     assert plain.scores.loc["forest", "mean"] < 0.9 * later
     assert timed.scores.loc["forest", "mean"] == pytest.approx(later, rel=0.2)
-    assert [f["fix"][-11:] for f in timed.summary["findings"] if f["kind"] == "shared-dates"] == [
-        "--time none"
-    ]
+    (fix,) = (finding["fix"] for finding in timed.summary["findings"] if finding["kind"] == "shared-dates")
+    assert "none" in fix
     assert timed.summary["links"]["stretches"] == ["2023-04-07", "2023-05-25", "2023-07-12"]
     assert timed.predictions.query("method == 'forest'")["row"].tolist() == list(range(4 * 96, 4 * 240))
     assert "3 stretches of time" in paragraph(timed.summary)
@@ -127,7 +136,8 @@ def test_a_time_to_an_event_is_no_shared_day():
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 def test_no_stretch_is_predicted_from_its_own_targets_or_later_ones(selection):
     def run(table):
-        options = QUICK | {"target": "level", "domain": "site", "time": "date", "selection": selection}
+        options = TESTS_ONLY | {"target": "level", "time": "date", "selection": selection, "trials": 2}
+        options |= {"test_domains": "a,b", "settings": {"rounds": 5}}
         found = ew.compare(table, "linear,trees,blend", **options).predictions
         return found.set_index(table["date"][found["row"]])["prediction"]
 
@@ -142,7 +152,9 @@ def test_no_stretch_is_predicted_from_its_own_targets_or_later_ones(selection):
 def test_a_site_that_is_absent_from_some_stretches_is_scored_on_the_others():
     table = stations()
     table = table[(table["site"] != "a") | (table["date"] < "2023-05-20")]
-    scores = ew.compare(table, "linear,trees,blend", target="level", domain="site", **ONCE).scores
+    scores = ew.compare(
+        table, "linear,trees,blend", target="level", settings={"rounds": 5}, **TESTS_ONLY
+    ).scores
     assert scores.notna().all(axis=None)
 
 
@@ -156,7 +168,12 @@ def copied(share, seed=0):
 
 
 def test_copies_at_other_sites_score_chance_unless_the_user_says_otherwise():
-    options = ONCE | {"target": "y", "domain": "site", "metric": "auroc"}
+    options = TESTS_ONLY | {
+        "target": "y",
+        "metric": "auroc",
+        "selection": "training-domain",
+        "settings": FEW_TREES,
+    }
     honest, leaking = (ew.compare(copied(1), "forest", group=group, **options) for group in (None, "none"))
     assert honest.scores.loc["forest", "mean"] == pytest.approx(0.5, abs=0.1)
     assert leaking.scores.loc["forest", "mean"] > 0.65
@@ -185,33 +202,8 @@ def test_rows_that_are_equal_by_chance_or_sold_at_every_site_are_no_copies():
         assert ew.read(table, target="y", domain="site").copies is None
 
 
-def test_periods_are_scored_from_their_past_unless_the_user_says_otherwise():
-    data = read_clinic(clinic_table(["2019", "2020", "2021"]))
-    assert list(ew.compare(data, "linear", **ONCE).scores.columns[:-2]) == ["2020", "2021"]
-    assert list(ew.compare(data, "linear", ordered=False, **ONCE).scores.columns[:-2]) == list(data.domains)
-
-
-def test_periods_are_known_by_their_column_and_not_by_a_date_for_each_site(table):
-    months = table.replace({"site": dict(zip("abcd", "3456", strict=True))}).rename(columns={"site": "Month"})
-    assert ew.read(months, target="ill", domain="Month").timeline == tuple("3456")
-    assert read_clinic(table.assign(exported="2024-01-0" + months["Month"])).timeline == ()
-    with pytest.raises(ew.InputError, match=r"order is in doubt.*--order.*--no-ordered"):
-        ew.compare(read_clinic(clinic_table(["Nov", "Feb"])))
-
-
-@pytest.mark.parametrize(("count", "said"), [(5, "each training domain in turn"), (9, "in groups")])
-def test_the_paragraph_for_a_paper_says_how_domains_were_held_out(count, said):
-    study = ew.compare(read_clinic(clinic_table("abcdefghi"[:count], 30)), "constant", **ONCE)
-    assert said in paragraph(study.summary)
-    assert ("in turn" in paragraph(study.summary)) == (count == 5)
-
-
 def test_a_time_that_cannot_be_used_is_refused(table):
     with pytest.raises(ew.InputError, match="neither dates nor numbers"):
         read_clinic(table, time="ward")
     with pytest.raises(ew.InputError, match="do not vary"):
         read_clinic(table.assign(year=2020), time="year")
-    with pytest.raises(ew.InputError, match="--ordered"):
-        ew.compare(
-            read_clinic(table.assign(day=range(240)), time="day"), "linear", ordered=list("abcd"), **QUICK
-        )

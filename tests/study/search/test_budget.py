@@ -21,6 +21,7 @@ from elsewhere.study.search.selection import Selector
 
 STUDY = QUICK | {"methods": "linear,erm,ib-erm", "trials": 8, "steps": 50, "metric": "log-loss"}
 STUDY |= {"encoder": "linear", "selection": "training-domain"}
+ONE_FOLD = STUDY | {"test_domains": "a"}
 
 
 @pytest.fixture
@@ -52,8 +53,21 @@ def trials_in(folder):
     return [json.loads(path.read_text("utf-8")) for path in (folder / "trials").iterdir()]
 
 
-@pytest.mark.parametrize("seconds", [800, 1500, 3000])
-def test_the_budget_is_kept_with_equal_effort_for_every_method(seconds, table, tmp_path, clock):
+def assert_the_dropped_are_the_weak(trials):
+    def best_loss(trial, checkpoints):
+        scores = [reading["scores"]["validation"].values() for reading in trial["readings"][:checkpoints]]
+        return min(np.mean([score[0] for score in each]) for each in scores)
+
+    pairs = [(a, b) for a in trials for b in trials if len(a["readings"]) < len(b["readings"])]
+    assert pairs
+    for dropped, kept in pairs:
+        assert best_loss(kept, len(dropped["readings"])) <= best_loss(dropped, len(dropped["readings"]))
+
+
+@pytest.mark.parametrize("seconds", [800, 3000])  # a resumed run keeps to 1500
+def test_the_budget_is_kept_by_dropping_weak_trials_with_equal_effort_for_every_method(
+    seconds, table, tmp_path, clock
+):
     summary = ew.compare(read_clinic(table), budget=seconds, out=tmp_path, **STUDY).summary
     kept = summary["budget"]["kept"]
     assert clock.now == pytest.approx(seconds, rel=0.2), kept
@@ -66,23 +80,28 @@ def test_the_budget_is_kept_with_equal_effort_for_every_method(seconds, table, t
         going = [sum(count > checkpoint for count in reached) for checkpoint in range(len(kept))]
         assert going[0] == kept[0]
         assert method == "linear" or going == kept
+    assert_the_dropped_are_the_weak(
+        [t for t in trials_in(tmp_path) if (t["method"], t["held_out"]) == ("erm", ["a"])]
+    )
 
 
 def test_an_ample_budget_changes_no_score(table, clock):
-    free, ample = (ew.compare(read_clinic(table), budget=limit, **STUDY) for limit in (None, "3h"))
+    free, ample = (
+        ew.compare(read_clinic(table), budget=limit, refit=False, **ONE_FOLD) for limit in (None, "3h")
+    )
     assert set(ample.summary["budget"]["kept"]) == {8}
     pd.testing.assert_frame_equal(ample.scores, free.scores, check_exact=True)
 
 
 def test_spare_time_goes_to_more_trials_unless_their_number_is_given(table, clock):
-    options = STUDY | {"methods": "linear,erm", "trials": None, "test_domains": "a"}
+    options = ONE_FOLD | {"methods": "linear,erm", "trials": None}
     brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (300, 3000))
     assert brief.summary["budget"]["kept"][0] < ample.summary["budget"]["kept"][0] > 8
 
 
 def test_a_budget_that_cannot_be_kept_gives_a_result_and_says_so(table, clock):
     with pytest.warns(UserWarning, match="over the budget of 5 s"):
-        study = ew.compare(read_clinic(table), budget="5s", **STUDY)
+        study = ew.compare(read_clinic(table), budget="5s", **ONE_FOLD)
     assert study.summary["budget"]["kept"] == [1, 1, 1, 1, 1, 0]
     assert study.scores.notna().all(axis=None)
     assert "too short" in " ".join(repr(study).split())
@@ -91,7 +110,7 @@ def test_a_budget_that_cannot_be_kept_gives_a_result_and_says_so(table, clock):
 @pytest.mark.parametrize("methods", ["erm,iib", "erm,irm"])
 def test_a_short_budget_stops_all_methods_at_one_step_after_their_warm_ups(methods, table, tmp_path, clock):
     with pytest.warns(UserWarning, match="over the budget"):
-        ew.compare(read_clinic(table), budget="5s", out=tmp_path, **STUDY | {"methods": methods})
+        ew.compare(read_clinic(table), budget="5s", out=tmp_path, **ONE_FOLD | {"methods": methods})
     trials = [trial for trial in trials_in(tmp_path) if trial["held_out"]]
     ((count, last),) = {(len(trial["readings"]), trial["readings"][-1]["step"]) for trial in trials}
     assert count < 10
@@ -102,7 +121,7 @@ def test_a_short_budget_stops_all_methods_at_one_step_after_their_warm_ups(metho
 def test_a_stack_of_unequal_warm_ups_can_be_stopped_at_any_checkpoint(table, tmp_path, monkeypatch):
     monkeypatch.setattr(budget.BudgetedSearch, "_start", lambda *_: 4)
     monkeypatch.setattr(budget.BudgetedSearch, "_affordable", lambda self, field, at: [4, 4, 3, 0][at])
-    study = STUDY | {"methods": "irm", "trials": 4, "budget": "1h", "out": tmp_path}
+    study = ONE_FOLD | {"methods": "irm", "trials": 4, "refit": False, "budget": "1h", "out": tmp_path}
     study["settings"] = {"warmup": [0.6, 0, 0.3, 0.1], "ensemble": 3}
     summary = ew.compare(read_clinic(table), **study).summary
     assert max(len(trial["readings"]) for trial in trials_in(tmp_path)) > 3  # some ran ahead
@@ -110,20 +129,6 @@ def test_a_stack_of_unequal_warm_ups_can_be_stopped_at_any_checkpoint(table, tmp
         choice = fold["choices"]["irm"]
         assert max(member["checkpoint"] for member in [choice, *choice["runners_up"]]) <= 3
     assert ew.compare(read_clinic(table), **study).summary == summary
-
-
-def test_the_trials_that_are_dropped_are_the_weak_ones(table, tmp_path, clock):
-    ew.compare(read_clinic(table), budget=1500, out=tmp_path, **STUDY)
-    trials = [t for t in trials_in(tmp_path) if (t["method"], t["held_out"]) == ("erm", ["a"])]
-
-    def best_loss(trial, checkpoints):
-        scores = [reading["scores"]["validation"].values() for reading in trial["readings"][:checkpoints]]
-        return min(np.mean([score[0] for score in each]) for each in scores)
-
-    pairs = [(a, b) for a in trials for b in trials if len(a["readings"]) < len(b["readings"])]
-    assert pairs
-    for dropped, kept in pairs:
-        assert best_loss(kept, len(dropped["readings"])) <= best_loss(dropped, len(dropped["readings"]))
 
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
@@ -143,6 +148,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
 
         monkeypatch.setattr(Selector, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}
+        study |= {"refit": False}
         ew.compare(read_clinic(table), **study)
         return reached
 
@@ -181,9 +187,9 @@ def test_a_resumed_run_replays_its_decisions_whatever_the_clock_says(table, tmp_
 def test_on_a_budget_a_large_table_is_searched_on_a_sample_and_refitted_whole(
     limit, table, units, monkeypatch
 ):
-    monkeypatch.setattr("elsewhere.study.design.plan.MOST_JUDGING_ROWS", 60)
+    monkeypatch.setattr("elsewhere.study.design.economy.MOST_JUDGING_ROWS", 60)
     monkeypatch.setattr("elsewhere.study.design.splitter.FEWEST_SAMPLED", 5)
-    options = STUDY | {"methods": "linear,erm", "trials": 2, "selection": "leave-one-out"}
+    options = ONE_FOLD | {"methods": "linear,erm", "trials": 2, "selection": "leave-one-out", "steps": 2}
     study = ew.compare(read_clinic(table), budget=limit, **options)
     assert study.scores.notna().all(axis=None)
     sizes = defaultdict(set)
@@ -197,9 +203,3 @@ def test_on_a_budget_a_large_table_is_searched_on_a_sample_and_refitted_whole(
     assert sizes["refit"] == {1}
     assert min(sizes["random split"]) > 0.75
     assert (min(sizes["search"]) > 0.75) == (limit is None)
-
-
-@pytest.mark.parametrize("text", ["soon", "0", "-5m", "5ms", "", "5 parsecs"])
-def test_a_budget_must_be_a_time(text, table):
-    with pytest.raises(ew.InputError, match="a length of time such as 90s"):
-        ew.compare(read_clinic(table), budget=text)

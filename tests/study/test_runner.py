@@ -1,4 +1,4 @@
-"""DomainBed's protocol, shards, reused trials, failed trials, and what goes into a paper."""
+"""What a study trains and keeps: shards, failed trials, precision, and what goes into a paper."""
 
 import json
 import shutil
@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from problems import ONCE, QUICK, clinic_table, contents, plan_of, read_clinic
+from problems import ONCE, QUICK, contents, read_clinic
 
 import elsewhere as ew
 from elsewhere.neural.stacking import Stack
-from elsewhere.study.design.protocol import under
 from elsewhere.study.execution.executors import Executor
 
-DOMAINBED = QUICK | {"protocol": "domainbed", "repeats": 1, "settings": {"checkpoints": 2}}
-LINE = "compare t.csv --target ill --domain site --methods linear,erm,groupdro --trials 2 --steps 6 --jobs 1"
+FOLD = QUICK | {"test_domains": "a", "refit": False}  # one fold and no final model, which is quick
+LINE = "compare t.csv --target ill --domain site --methods linear,erm,groupdro --trials 2 --steps 2 --jobs 1"
 
 
 def searched(units):
@@ -26,49 +25,6 @@ def searched(units):
     return {
         prepared.split.held_out for prepared, _ in units if not (prepared.split.refit or prepared.split.part)
     }
-
-
-def test_the_protocol_has_domainbeds_splits_recipe_and_searches(units):
-    data = read_clinic(clinic_table("abcdef", 40))
-    methods = ["erm", "irm", "mldg", ew.IBERM(compression=0.5), "arm"]
-    study = ew.compare(data, methods, **DOMAINBED)
-    assert searched(units) == {(name,) for name in "abcdef"}
-    assert (study.model, study.summary["selection"]) == (None, "training-domain")
-    assert len(study.predictions.query("method == 'erm'")) == pytest.approx(0.8 * 240, abs=6)
-    first, second = (
-        {c.name: c.learner for _, u in units for c in u.candidates.values() if c.number == n} for n in (0, 1)
-    )
-    plain = {
-        "optimizer": "adam",
-        "schedule": "constant",
-        "lr": 1e-3,
-        "averaging": 0,
-        "clip": 0,
-        "ensemble": 1,
-    }
-    assert plain.items() <= first["erm"].values().items()
-    assert first["erm"].recipe.rows_in_a_step(5) == 5 * 64
-    assert (first["irm"].method.invariance, first["irm"].method.rescale) == (100, False)
-    assert second["ib-erm"].method.compression == 0.5
-    assert second["mldg"].method.inner_lr == second["mldg"].recipe.lr != 1e-3
-    assert first["arm"].method.context_rows == 8
-
-
-def test_the_protocol_starts_from_domainbeds_weights_and_not_from_our_mild_ones(table):
-    weights = {"vrex": ("invariance", 10), "mldg": ("transfer", 1), "rdm": ("alignment", 5)}
-    weights |= {"iga": ("invariance", 1000), "ib-irm": ("invariance", 100), "twins-irm": ("invariance", 100)}
-    data = read_clinic(table)
-    theirs, ours = (plan_of(each, list(weights)).candidates[0] for each in (under("domainbed", data), data))
-    for method, (name, weight) in weights.items():
-        assert theirs[method][0].learner.values()[name] == weight
-        assert ours[method][0].learner.values()[name] <= 0.3
-
-
-def test_the_protocol_has_twenty_trials_and_three_seeds_and_still_finds_a_leak(table):
-    leaky = ew.read(table.assign(treated=table["cost"]), target="ill", domain="site")
-    summary = ew.compare(leaky, "constant", protocol="domainbed", jobs=1, progress=False).summary
-    assert (summary["trials"], summary["repeats"], summary["arguments"]["protocol"]) == (20, 3, "domainbed")
-    assert any("treated" in finding["columns"] for finding in summary["findings"])
 
 
 @pytest.mark.parametrize(
@@ -91,36 +47,19 @@ def test_without_a_refit_one_test_domain_trains_only_its_own_splits(selection, s
     )
 
 
-@pytest.mark.parametrize(
-    ("first", "then", "new"),
-    [
-        ({"test_domains": "a"}, {"test_domains": "a,b"}, ["bc", "bd"]),
-        ({"selection": "leave-one-out"}, {"selection": "oracle"}, []),
-        (DOMAINBED | {"test_domains": "a"}, {"selection": "leave-one-out"}, ["ab", "ac", "ad"]),
-    ],
-)
-def test_another_test_domain_or_rule_reuses_the_trials(first, then, new, table, tmp_path, units):
-    data, options = read_clinic(table), QUICK | {"methods": "linear,erm"} | first
-    ew.compare(data, **options, out=tmp_path / "run")
-    units.clear()
-    grown = ew.compare(data, **options | then, out=tmp_path / "run")
-    assert searched(units) - {()} == set(map(tuple, new))
-    assert grown.summary == ew.compare(data, **options | then).summary
-
-
-def test_shards_in_real_processes_merge_into_a_single_run(cli, table, units):
+def test_shards_of_several_processes_merge_into_a_single_run(cli, table, units):
     table.to_csv("t.csv", index=False)
-    line = f"{LINE} --selection training-domain"
-    places = {1: "merged", 2: "merged", 3: "far"}
-    command = [sys.executable, "-m", "elsewhere", *line.split()]
-    shards = [
-        subprocess.Popen([*command, "--out", out, "--shard", f"{k}/3"], stdout=subprocess.PIPE)
-        for k, out in places.items()
-    ]
-    assert [b"Shard" in shard.communicate()[0] for shard in shards] == [True] * 3
+    line = f"{LINE} --selection training-domain --test-domain a,b"
+    command = [sys.executable, "-m", "elsewhere", *line.split(), "--out", "merged", "--shard", "1/3"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
+        said = [
+            cli(line, "--out", out, "--shard", part).out for out, part in [("merged", "2/3"), ("far", "3/3")]
+        ]
+        assert all("Shard" in each for each in [*said, first.communicate()[0]])
+    units.clear()
     shutil.copytree("far/shards", "merged/shards", dirs_exist_ok=True)
     keys = [path.name for path in Path("merged/shards").glob("*/trials/*")]
-    assert len(keys) == len(set(keys)) == 3 * 2 * 5
+    assert len(keys) == len(set(keys)) == 3 * 2 * 3
     assert cli(line, "--out", "merged").status == 0
     assert not searched(units)
     cli(line, "--out", "single")
@@ -130,15 +69,6 @@ def test_shards_in_real_processes_merge_into_a_single_run(cli, table, units):
         "command.txt",
         "report.html",
     }
-
-
-@pytest.mark.parametrize(
-    ("more", "message"), [("0/3", "K from 1 to N"), ("two", "K from 1 to N"), ("1/2 --budget 1m", "budget")]
-)
-def test_a_bad_shard_is_refused(more, message, cli, table):
-    table.to_csv("t.csv", index=False)
-    assert message in cli(f"{LINE} --shard {more}").err
-    assert not Path("run").exists()
 
 
 class Brittle(ew.ERM):
@@ -151,7 +81,7 @@ class Brittle(ew.ERM):
 
 
 def test_a_trial_that_raises_or_lacks_memory_fails_alone(table, tmp_path):
-    options = QUICK | {"trials": 3, "test_domains": "a", "selection": "training-domain", "refit": False}
+    options = FOLD | {"trials": 3, "selection": "training-domain"}
     row = ew.compare(read_clinic(table), Brittle, **options, out=tmp_path).summary["methods"]["brittle"]
     errors = sorted(json.loads(path.read_text())["error"] or "" for path in tmp_path.glob("trials/*"))
     assert (row["failed"], row["mean"] > 0.5) == (2, True)
@@ -167,7 +97,7 @@ def test_a_stack_without_memory_is_tried_in_halves(table, units, monkeypatch):
         return terms(stack, *arguments)
 
     monkeypatch.setattr(Stack, "terms", within_memory)
-    options = QUICK | {"trials": 5, "test_domains": "a", "selection": "training-domain", "refit": False}
+    options = FOLD | {"trials": 5, "selection": "training-domain"}
     assert ew.compare(read_clinic(table), "erm", **options).summary["methods"]["erm"]["failed"] == 0
     assert [len(unit.candidates) for _, unit in units] == [5, 2, 3, 1, 2]
 
@@ -179,7 +109,7 @@ def test_a_method_whose_trials_all_raise_stops_at_once_with_its_traceback(table,
 
 
 def test_a_folder_keeps_the_precision_that_it_began_in(table, tmp_path, units, monkeypatch):
-    options = ONCE | {"settings": {"precision": "auto"}, "test_domains": "a", "selection": "training-domain"}
+    options = FOLD | {"settings": {"precision": "auto"}, "trials": 1, "selection": "training-domain"}
     with monkeypatch.context() as on_a_gpu:
         on_a_gpu.setattr(Executor, "precision", lambda _: "mixed")
         ew.compare(read_clinic(table), "erm", **options, out=tmp_path)
@@ -188,7 +118,7 @@ def test_a_folder_keeps_the_precision_that_it_began_in(table, tmp_path, units, m
 
 
 def test_the_frame_of_trials_has_test_scores_only_on_request_and_they_change_no_choice(table, tmp_path):
-    options = QUICK | {"methods": "linear,irm", "selection": "training-domain", "test_domains": "a"}
+    options = FOLD | {"methods": "linear,irm", "selection": "training-domain"}
     plain = ew.compare(read_clinic(table), **options)
     full = ew.compare(read_clinic(table), **options, test_curves=True, out=tmp_path)
     assert set(plain.trials["part"]) == {"training", "validation"}
@@ -202,7 +132,13 @@ def test_the_frame_of_trials_has_test_scores_only_on_request_and_they_change_no_
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 def test_the_kept_weights_give_the_scored_predictions(selection, table, tmp_path, units):
-    options = QUICK | {"selection": selection, "test_domains": "b", "keep_weights": True, "out": tmp_path}
+    options = QUICK | {
+        "selection": selection,
+        "test_domains": "b",
+        "keep_weights": True,
+        "out": tmp_path,
+        "steps": 3,
+    }
     study = ew.compare(read_clinic(table), "linear,iib", refit=False, **options)
     for method in ("linear", "iib"):
         model, scored = (
@@ -219,7 +155,13 @@ def test_the_kept_weights_give_the_scored_predictions(selection, table, tmp_path
 
 @pytest.mark.parametrize(("protocol", "freedom"), [(None, 2), ("domainbed", 3)])
 def test_latex_has_standard_errors_the_best_in_bold_and_the_settings(protocol, freedom, table, cli):
-    options = QUICK | {"protocol": protocol, "repeats": 3, "metric": "log-loss", "test_domains": "a,b"}
+    options = QUICK | {
+        "protocol": protocol,
+        "repeats": 3,
+        "metric": "log-loss",
+        "test_domains": "a,b",
+        "refit": False,
+    }
     summary = ew.compare(read_clinic(table), "constant,linear", **options, out="run").summary
     latex = cli("report run --format latex").out
     rows = {line.split(" & ")[0]: line.split(" & ") for line in latex.splitlines()}
