@@ -28,7 +28,7 @@ def test_the_summary_and_the_folder(of_classes):
     assert list(summary["methods"]) == ["constant", "linear", "trees", "erm", "iib", "blend"]
     assert summary["methods"]["iib"].keys() >= {"domains", "mean", "worst", "interval", "failed"}
     assert summary["recommended"].keys() >= {"method", "chosen", "domains", "mean", "worst"}
-    assert study.scores.loc["iib", "a"] == summary["methods"]["iib"]["domains"]["a"]
+    assert study.scores.loc["iib", "s0"] == summary["methods"]["iib"]["domains"]["s0"]
     assert ew.load(folder / "model").about["method"] == summary["recommended"]["method"]
 
 
@@ -88,7 +88,7 @@ def test_a_folder_in_use_is_refused(table, tmp_path):
         (lambda data: ew.compare(data, trails=2), TypeError, "trails"),
         (lambda data: ew.compare(data, target="ill"), ew.InputError, "already read"),
         (lambda data: ew.compare(data, "linear", save="erm"), ew.InputError, "to save"),
-        (lambda data: ew.fit(data, "linear,trees"), ew.InputError, "one method"),
+        (lambda data: ew.fit(data, "all"), ew.InputError, "one method"),
     ],
 )
 def test_arguments_that_cannot_be_meant_are_refused(call, error, cause, table):

@@ -1,6 +1,5 @@
 """The Python entry points that look at training data: `check`, `compare` and `fit`."""
 
-import inspect
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -12,15 +11,16 @@ import pandas as pd
 from rich.console import Console
 
 from elsewhere.checks import examine, is_slow, require_no_restatement
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path, sealed, write_text
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import printable, without_quotes
+from elsewhere.core.phrasing import printable
 from elsewhere.core.progress import bar
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
-from elsewhere.data.sources import Names, Source, as_list, read, read_for
+from elsewhere.data.read_options import Names, as_list
+from elsewhere.data.sources import Source, read_for
 from elsewhere.features.encoder_choice import Encoder
 from elsewhere.model import Model
 from elsewhere.model.storage import require_free
@@ -29,6 +29,7 @@ from elsewhere.study.design.folds import require_domains
 from elsewhere.study.design.options import AnyMethod, Duration, Methods, Options, describes_options
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import RunFolder, open_run, open_scratch, open_shard
+from elsewhere.study.results.summary import Summary
 from elsewhere.study.runner import Runner
 from elsewhere.study.search.candidates import BLEND
 from elsewhere.study.search.plan import Plan
@@ -68,13 +69,13 @@ class Study:
         """A row for each method and `recommended`, and a column for each domain, `mean` and `worst`."""
         if "shard" in self.summary:
             raise InputError(repr(self))
-        rows = wording.rows(self.summary)
+        summary = Summary.from_json(self.summary)
         return pd.DataFrame(
-            [[*row["domains"].values(), row["mean"], row["worst"]] for row in rows.values()],
-            index=pd.Index(list(rows), name="method"),
+            [[*row.domains.values(), row.mean, row.worst] for row in summary.rows.values()],
+            index=pd.Index(list(summary.rows), name="method"),
             columns=pd.Index(
-                [*self.summary["recommended"]["domains"], "mean", "worst"],
-                name=f"{self.summary['metric']}, {self.summary['selection']} selection",
+                [*summary.test_domains, "mean", "worst"],
+                name=f"{summary.metric}, {summary.selection} selection",
             ),
             dtype=float,
         )
@@ -86,10 +87,10 @@ class Study:
                 "command without a shard gives the results."
             )
         console = Console(width=110, force_jupyter=False, color_system=None)
-        return terminal.as_string(console, [terminal.render(self.summary, console)])
+        return terminal.as_string(console, [terminal.render(Summary.from_json(self.summary), console)])
 
     def _repr_html_(self) -> str | None:
-        return None if "shard" in self.summary else page.for_notebook(self.summary)
+        return None if "shard" in self.summary else page.for_notebook(Summary.from_json(self.summary))
 
 
 def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list[Finding]:
@@ -109,7 +110,9 @@ def check(data: Data | Source, *, progress: bool = True, **reading: Any) -> list
     >>> findings[0].columns
     ('treated',)
     """
-    return _examine(_as_data(data, progress, reading), True, progress)
+    return _examine(
+        read_for(None, data, progress=progress, **reading), trains_on_the_past=True, progress=progress
+    )
 
 
 @describes_options
@@ -160,7 +163,7 @@ def compare(
     (['constant', 'linear', 'recommended'], ['a', 'b', 'mean', 'worst'])
     """
     options, began = Options.among(locals()), time.monotonic()
-    data = _as_data(data, progress, reading, metric)
+    data = read_for(metric, data, progress=progress, **reading)
     require_domains(data)
     plan = Plan.of(data, options)
     subgroup_columns = subgroups.in_data(data, as_list(by))
@@ -170,11 +173,12 @@ def compare(
         runner = Runner(plan, folder, executor, began)
         if options.shard_of:
             return Study({"shard": shard, "trials": runner.train_shard(*options.shard_of)}, None)
-        found = runner.compare(_for_the_report(findings), subgroup_columns)
+        summary, others, model, predictions, every_trial = runner.compare(findings, subgroup_columns)
         if out is not None:
-            folder.write_results(*found, command)
-            write_text(folder.path / "report.html", page.render(found.summary, command))
-    return Study(sealed(found.summary), found.model, found.predictions, found.trials)
+            by_rule = {rule: each.to_json() for rule, each in others.items()}
+            folder.write_results(summary.to_json(), by_rule, model, predictions, every_trial, command)
+            write_text(folder.path / "report.html", page.render(summary, command))
+    return Study(sealed(summary.to_json()), model, predictions, every_trial)
 
 
 @describes_options
@@ -221,7 +225,7 @@ def fit(
     path = None if out is None else as_path(out)
     if path:
         require_free(path)
-    plan = Plan.of(_as_data(data, progress, reading, metric), options, tests=False)
+    plan = Plan.of(read_for(metric, data, progress=progress, **reading), options, tests=False)
     if len(plan.methods) > 1 and str(method).lower() != BLEND:
         raise InputError("fit takes one method. To choose among several, use compare.")
     if plan.methods[0].learner.needs_domains:
@@ -235,22 +239,9 @@ def fit(
     return model
 
 
-def _as_data(
-    source: Data | Source, progress: bool, reading: dict[str, Any], metric: str | None = None
-) -> Data:
-    """Return the data, after reading it if need be. A `metric` may settle what kind of target it has."""
-    for name in reading.keys() - inspect.signature(read).parameters:
-        raise TypeError(f"There is no argument named {name!r}, neither here nor in read.")
-    if not isinstance(source, Data):
-        return read_for(metric, source, progress=progress, **reading)
-    if reading:
-        raise InputError(f"The data is already read. Give {listing(f'{name}=' for name in reading)} to read.")
-    return source
-
-
-def _examine(data: Data, ordered: bool, progress: bool) -> list[Finding]:
+def _examine(data: Data, trains_on_the_past: bool, progress: bool) -> list[Finding]:
     with bar("Checking", progress and is_slow(data)) as tell:
-        return examine(data, ordered, tell)
+        return examine(data, trains_on_the_past, tell)
 
 
 def _examine_for_training(plan: Plan) -> list[Finding]:
@@ -275,20 +266,7 @@ def _announce(plan: Plan, findings: list[Finding]) -> None:
         return
     lines = [plan.data.overview(), *map(printable, plan.encoding.notes)]
     if findings:
-        lines += ["", wording.findings([vars(finding) for finding in findings])]
+        lines += ["", wording.findings(findings)]
     if plan.folds.ordered:
         lines.append(printable(wording.order(plan.folds.periods)))
     print(*lines, sep="\n", file=sys.stderr)
-
-
-def _for_the_report(findings: list[Finding]) -> list[Json]:
-    """Return the findings without the cells that they quote, since no report may hold a person's data."""
-    return [
-        vars(each)
-        | {
-            "columns": list(each.columns),
-            "message": without_quotes(each.message),
-            "fix": without_quotes(each.fix),
-        }
-        for each in findings
-    ]

@@ -23,8 +23,9 @@ from sklearn.utils.validation import (
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
-from elsewhere.data import reading
 from elsewhere.data.dataset import Data
+from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.reading import Arrays, from_arrays
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
 from elsewhere.study.design.options import AnyMethod, Options
@@ -98,9 +99,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(rows, y)
         sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)
         try:
-            data = reading.from_arrays(rows, y, sites, None, reading.Options(self._task, exact_labels=True))
+            data = from_arrays(
+                Arrays(rows, y, sites), ReadOptions(task=self._task, exact_labels=True, progress=False)
+            )
         except InputError as error:
-            if re.search(r" --|\w=", str(error)):
+            if re.search(r"\w=", str(error)):  # the message offers an argument of `read`
                 error.add_note("An estimator has no such option. Give the column its type in the frame.")
             raise
         if len(data) < len(rows):

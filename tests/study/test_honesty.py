@@ -80,8 +80,8 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
     def run(table):
         """Every file of weights that was trained without site b, and what the fold chose and scored."""
         data = read_clinic(table, target, group="patient")
-        small = {"rounds": 5, "shortcut_steps": 2, "checkpoints": 2}
-        options = TESTS_ONLY | {"steps": 2, "settings": small | recipe}
+        small = {"rounds": 5, "shortcut_steps": 4}
+        options = TESTS_ONLY | {"steps": 4, "settings": small | recipe}
         with weights_trained_without("b") as weights:
             summary = ew.compare(data, methods, selection=selection, test_domains="b", **options).summary
         return (
@@ -153,7 +153,7 @@ def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the
             test_domains="0",
             settings=recipe,
             out=out,
-            **TESTS_ONLY | {"steps": 4},
+            **TESTS_ONLY,
         )
         records = [json.loads(path.read_text()) for path in (out / "trials").iterdir()]
         losses = sorted(r["terms"]["loss"] for each in records for r in each["readings"])

@@ -255,13 +255,3 @@ COMPARING = [
     Flag("test_curves", PAPER, None, "Score the test domains at every checkpoint, for plots.", bool),
     Flag("keep_weights", PAPER, None, "Save each fold's chosen trials.", bool),
 ]
-
-# SHIM: until using.py takes FILES
-Columns = Annotated[list[str] | None, Option("--columns")]
-Sheet = Annotated[str | None, Option("--sheet")]
-Decimal = Annotated[str | None, Option("--decimal")]
-Dates = Annotated[str | None, Option("--dates")]
-Encoding = Annotated[str | None, Option("--encoding")]
-SkipUnreadable = Annotated[bool, Option("--skip-unreadable")]
-DataDir = Annotated[Path | None, Option("--data-dir")]
-Metric = MetricName

@@ -133,7 +133,7 @@ def entries(topic: Topic) -> list[Json]:
 
 
 def _methods() -> list[Json]:
-    from elsewhere.learners.registry import built_in
+    from elsewhere.study.search.candidates import built_in
 
     methods = [
         {"name": name, "about": method.purpose(), "settings": list(method.declared())}
@@ -147,8 +147,8 @@ def _methods() -> list[Json]:
 
 def _settings() -> list[Json]:
     """Return the recipe's settings under their bare names, and each method's after its name and a dot."""
-    from elsewhere.learners.registry import built_in
     from elsewhere.neural.recipe import TableRecipe
+    from elsewhere.study.search.candidates import built_in
 
     owners: dict[str, type[Settings]] = {"": TableRecipe}
     owners |= {f"{name}.": method for name, method in built_in().items()}
@@ -181,6 +181,3 @@ def _in_words(seconds: float) -> str:
         if (count := seconds / length) >= 2:
             return f"{count:,.{int(count < 10)}f} {unit}"
     return f"{max(seconds, 1):.0f} s"
-
-
-Kind, _entries = Topic, entries  # SHIM

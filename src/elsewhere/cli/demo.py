@@ -15,6 +15,8 @@ from elsewhere.core.phrasing import printable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from elsewhere.study.results.summary import Summary
+
 OPTIONS: dict[str, Any] = {"metric": "accuracy", "encoder": "linear", "steps": 300}
 KNOWN_FILE, NEW_FILE = "clinics.csv", "harbour.csv"
 ODD_CLINIC = "west"
@@ -32,15 +34,16 @@ def demo(context: Context, out: OutFolder = Path("demo-run"), **given: Any) -> N
     from elsewhere.core.files import write_text
     from elsewhere.data.benchmarks import generated as clinics
     from elsewhere.report import terminal
+    from elsewhere.study.results.summary import Summary
 
     print(STORY)
     _say("1. compare holds each clinic out in turn, and does all its tuning without it.", "")
     known, new = clinics.table(*clinics.KNOWN), clinics.table(clinics.NEW)
     data = replace(ew.read(known, target=clinics.TARGET, domain=clinics.DOMAIN), name=KNOWN_FILE)
     study = ew.compare(data, out=out, command=context.obj, **OPTIONS, **given)
-    console = results()
-    console.print(terminal.render(study.summary, console))
-    _say(*_what_a_random_split_hides(study))
+    console, summary = results(), Summary.from_json(study.summary)
+    console.print(terminal.render(summary, console))
+    _say(*_what_a_random_split_hides(summary))
 
     assert study.model is not None
     as_sent = new.drop(columns=clinics.TARGET).assign(first_test=(new["first_test"] / 10).round(2))
@@ -56,13 +59,11 @@ def demo(context: Context, out: OutFolder = Path("demo-run"), **given: Any) -> N
     _say(f"Report: {out / 'report.html'}", f"Next:   {shlex.join(monitor)}")
 
 
-def _what_a_random_split_hides(study: "ew.Study") -> Iterator[str]:
+def _what_a_random_split_hides(summary: "Summary") -> Iterator[str]:
     """Yield the lines that set each method's score on a random split beside its score at the odd clinic."""
-    from elsewhere.report.wording import rows
-
     yield f"2. What a random split promises over all clinics, and what happens at {ODD_CLINIC}:"
-    for name, row in rows(study.summary).items():
-        promised, found = row["random_split"], row["domains"][ODD_CLINIC]
+    for name, row in summary.rows.items():
+        promised, found = row.random_split, row.domains[ODD_CLINIC]
         if name != "constant" and None not in (promised, found):
             yield f"  {name:<11} {promised:>4.0%} -> {found:>4.0%}"
     yield "This table was made to suit penalties. On real data a simple model often wins: compare tells you."

@@ -32,8 +32,11 @@ def check(data: Sources, as_json: AsJson = False, **reading: Any) -> None:
     from elsewhere.report import wording
 
     rows = ew.read(data, **reading)
-    findings = [asdict(finding) for finding in ew.check(rows)]
-    print(printable_json(findings) if as_json else f"{rows.overview()}\n\n{wording.findings(findings)}")
+    findings = ew.check(rows)
+    if as_json:
+        print(printable_json([asdict(finding) for finding in findings]))
+    else:
+        print(f"{rows.overview()}\n\n{wording.findings(findings)}")
 
 
 @resumable()
@@ -43,13 +46,14 @@ def compare(
 ) -> None:
     """Hold each domain out in turn, tune every method on the rest, and save the recommended model."""
     from elsewhere.report import terminal
+    from elsewhere.study.results.summary import Summary
 
     study = ew.compare(data, out=out, by=by, command=context.obj, **_with_order(given))
     if "shard" in given:
         print(study)
         return
     console = results()
-    console.print(terminal.render(study.summary, console))
+    console.print(terminal.render(Summary.from_json(study.summary), console))
     print(printable(f"\nReport: {out / 'report.html'}"))
     if study.model:
         print(printable(f"Model:  {out / 'model'}"))

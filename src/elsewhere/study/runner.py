@@ -4,15 +4,14 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from typing import NamedTuple
 
 import pandas as pd
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.finding import Finding
 from elsewhere.core.progress import bar
 from elsewhere.core.spelling import option, spelled
-from elsewhere.core.types import Json
 from elsewhere.model import Model
 from elsewhere.study.design.folds import TRAINING_DOMAIN
 from elsewhere.study.execution.dispatch import Dispatcher, Job
@@ -20,11 +19,10 @@ from elsewhere.study.execution.executors import Executor
 from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Trial
 from elsewhere.study.final_model import Refitter, on_one_thread
-from elsewhere.study.results import new_site
-from elsewhere.study.results.diagnostics import diagnose
-from elsewhere.study.results.estimates import random_split_trials
-from elsewhere.study.results.held_out import HeldOut, trials_frame
-from elsewhere.study.results.summarising import summarise, under_other_rules
+from elsewhere.study.results.diagnostics import trials_frame
+from elsewhere.study.results.held_out import HeldOut, random_split_trials
+from elsewhere.study.results.summarising import summaries_under_other_rules, summary_of, with_saved_model
+from elsewhere.study.results.summary import BudgetUse, Summary
 from elsewhere.study.search.budget import BudgetedSearch
 from elsewhere.study.search.inner_predictions import choose
 from elsewhere.study.search.plan import Plan
@@ -32,14 +30,13 @@ from elsewhere.study.search.selection import Choice, Entries, Entry, recommend
 from elsewhere.study.search.workload import PlannedWork
 
 BUDGET_TOLERANCE = 1.2  # a study that takes more times its budget than this warns
-PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
 
 
 class StudyResults(NamedTuple):
     """What a comparison gives. `others` has its summaries under the other selection rules."""
 
-    summary: Json
-    others: dict[str, Json]
+    summary: Summary
+    others: dict[str, Summary]
     model: Model | None
     predictions: pd.DataFrame
     trials: pd.DataFrame
@@ -61,9 +58,9 @@ class Runner:
         self._progress = plan.options.progress
         self._refitter = Refitter(self.plan, self._dispatcher, self._progress)
         self._began = time.monotonic() if began is None else began
-        self._budget: Json | None = None
+        self._budget: BudgetUse | None = None
 
-    def compare(self, findings: list[Json], by: Sequence[pd.Series]) -> StudyResults:
+    def compare(self, findings: list[Finding], by: Sequence[pd.Series]) -> StudyResults:
         """Search, test and refit, and return all the results.
 
         Args:
@@ -72,11 +69,13 @@ class Runner:
         """
         plan, records = self.plan, self._dispatcher.records
         held_out, recommended = self.test()
-        versions = {package: version(package) for package in PACKAGES}
-        shared = {"budget": self._budget, "findings": findings, "diagnostics": None, "versions": versions}
-        model, of_model = self._final(held_out, recommended) if recommended else (None, {"saved": None})
-        others = {rule: summary | shared for rule, summary in under_other_rules(plan, records, by).items()}
-        summary = summarise(held_out, recommended, by, plan.options.save) | shared | of_model
+        saved = self._to_save(held_out, recommended) if recommended else None
+        model = self._refit(saved) if saved else None  # before the summary, which counts its failures too
+        summary = summary_of(held_out, recommended, by, findings, self._budget)
+        if saved and model:
+            with on_one_thread(saved):
+                summary = with_saved_model(summary, held_out, saved, model)
+        others = summaries_under_other_rules(plan, records, by, findings)
         return StudyResults(summary, others, model, held_out.frame(), trials_frame(plan, records))
 
     def test(self) -> tuple[HeldOut, Entry | None]:
@@ -121,7 +120,7 @@ class Runner:
         with bar(f"Searching ({'up to ' if seconds else ''}{len(trials)} trials)", self._progress) as tell:
             if seconds:
                 search = BudgetedSearch(plan, dispatcher, seconds, self._began, tell)
-                field, self._budget = search.run(), {"seconds": seconds, "kept": search.kept}
+                field, self._budget = search.run(), BudgetUse(seconds, search.kept)
             else:
                 dispatcher.run(dispatcher.jobs(trials), tell)
         dispatcher.prepared_splits.clear()
@@ -155,21 +154,15 @@ class Runner:
                     until = max(each.checkpoint for each in choice.members)
                     yield from self._dispatcher.jobs(trials, until, last=False)
 
-    def _final(self, held_out: HeldOut, recommended: Entry) -> tuple[Model, Json]:
-        """Return the model to save, and what the summary says of it."""
+    def _to_save(self, held_out: HeldOut, recommended: Entry) -> Entry:
+        """Return the entry whose model is saved: the method that the user named, or the recommended entry."""
         save = self.plan.options.save
         saved = held_out.entries[self.plan.folds.reserved, 0][save] if save else recommended
         if saved is None:
             lower = spelled("settings={'lr': ...}", "--set lr=...")
             cause = self._first_error(save) or f"They diverged: try a lower {lower}"
             raise InputError(f"Every trial of {save} failed, so it cannot be saved. {cause}")
-        model = self._refit(saved)
-        with on_one_thread(saved):
-            diagnostics = diagnose(held_out, model, save)
-            at_new_sites = new_site.describe(
-                held_out.only(save) if save else held_out, saved, model.pipeline.stages
-            )
-        return model, {"diagnostics": diagnostics, "saved": saved.name, "new_site": at_new_sites}
+        return saved
 
     def _refit(self, entry: Entry) -> Model:
         """Return an entry's model for all domains. This ends the training, so warn of an overrun budget."""
@@ -178,7 +171,7 @@ class Runner:
             warnings.warn(
                 f"This took {spent:.0f} s, over the budget of {seconds:g} s. Every method needs at least one "
                 f"trial in each fold: try fewer methods, or {option('selection', TRAINING_DOMAIN)}.",
-                stacklevel=5,
+                stacklevel=4,
             )
         return model
 

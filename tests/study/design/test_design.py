@@ -9,6 +9,7 @@ from problems import ONCE, QUICK, clinic_table, plan_of, read_clinic
 import elsewhere as ew
 from elsewhere.report.design_section import paragraph
 from elsewhere.study.execution.trials import Split
+from elsewhere.study.results.summary import Summary
 
 
 def test_periods_are_scored_from_their_past_unless_the_user_says_otherwise():
@@ -39,8 +40,8 @@ def test_many_domains_are_held_out_in_five_groups_and_each_is_scored():
 @pytest.mark.parametrize(("count", "said"), [(5, "each training domain in turn"), (9, "in groups")])
 def test_the_paragraph_for_a_paper_says_how_domains_were_held_out(count, said):
     study = ew.compare(read_clinic(clinic_table("abcdefghi"[:count], 30)), "constant", refit=False, **ONCE)
-    assert said in paragraph(study.summary)
-    assert ("in turn" in paragraph(study.summary)) == (count == 5)
+    assert said in paragraph(Summary.from_json(study.summary))
+    assert ("in turn" in paragraph(Summary.from_json(study.summary))) == (count == 5)
 
 
 def test_only_domains_of_one_row(table):

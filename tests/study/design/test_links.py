@@ -7,6 +7,7 @@ from problems import ONCE, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
 from elsewhere.report.design_section import paragraph
+from elsewhere.study.results.summary import Summary
 
 TESTS_ONLY = ONCE | {"domain": "site", "refit": False}
 FEW_TREES = {"size": 30}
@@ -70,7 +71,7 @@ def in_parts(table):
 
 
 def counted(table):
-    return table.assign(day=table["date"].dt.dayofyear + 365 * (table["date"].dt.year - 2023)).drop(
+    return table.assign(day=table["date"].dt.day_of_year + 365 * (table["date"].dt.year - 2023)).drop(
         columns="date"
     )
 
@@ -93,7 +94,7 @@ def test_shared_days_give_the_error_of_later_days_unless_the_user_says_otherwise
     assert "none" in fix
     assert timed.summary["links"]["stretches"] == ["2023-04-07", "2023-05-25", "2023-07-12"]
     assert timed.predictions.query("method == 'forest'")["row"].tolist() == list(range(4 * 96, 4 * 240))
-    assert "3 stretches of time" in paragraph(timed.summary)
+    assert "3 stretches of time" in paragraph(Summary.from_json(timed.summary))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_copies_at_other_sites_score_chance_unless_the_user_says_otherwise():
     honest, leaking = (ew.compare(copied(1), "forest", group=group, **options) for group in (None, "none"))
     assert honest.scores.loc["forest", "mean"] == pytest.approx(0.5, abs=0.1)
     assert leaking.scores.loc["forest", "mean"] > 0.65
-    assert "Rows that are copies" in paragraph(honest.summary)
+    assert "Rows that are copies" in paragraph(Summary.from_json(honest.summary))
 
 
 @pytest.mark.parametrize(

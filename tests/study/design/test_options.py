@@ -80,7 +80,15 @@ def test_a_bad_option_is_refused_before_anything_is_read_or_written(options, cau
 
 @pytest.mark.parametrize(
     ("budget", "seconds"),
-    [("90", 90), (0.5, 0.5), (" 2 Hours ", 7200), ("1d", 86400), (timedelta(minutes=5), 300)],
+    [
+        ("90", 90),
+        (0.5, 0.5),
+        (" 2 Hours ", 7200),
+        ("1d", 86400),
+        ("1 day", 86400),
+        ("2 seconds", 2),
+        (timedelta(minutes=5), 300),
+    ],
 )
 def test_a_budget_is_read_as_people_write_it(budget, seconds):
     assert Options(budget=budget).seconds == seconds

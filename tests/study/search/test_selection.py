@@ -1,10 +1,10 @@
 """What each selection rule reads, and what is recommended. The records are made up, so nothing trains."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzzing import CASES
 from problems import clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
@@ -12,8 +12,6 @@ from elsewhere.study.execution.trials import CheckpointScores, Merit, Record, Sc
 from elsewhere.study.execution.units import WorkUnit, run_unit
 from elsewhere.study.search.inner_predictions import scores_at
 from elsewhere.study.search.selection import Choice, recommend
-
-CASES = int(os.environ.get("ELSEWHERE_CASES", 12))
 
 
 def test_runs_that_hold_out_two_domains_serve_both_folds(table):

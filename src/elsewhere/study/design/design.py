@@ -11,7 +11,7 @@ from elsewhere.core.seeds import derive
 from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.sources import as_list
+from elsewhere.data.read_options import as_list
 from elsewhere.data.splits import ONE_IN, split, split_in_time
 from elsewhere.data.tables.dialect import split_names
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN, Domains, Folds

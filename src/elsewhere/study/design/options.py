@@ -18,7 +18,7 @@ from elsewhere.core.errors import InputError, require_count, unknown
 from elsewhere.core.spelling import option
 from elsewhere.core.types import AnyPath
 from elsewhere.data.dataset import Data, Protocol
-from elsewhere.data.sources import Names
+from elsewhere.data.read_options import Names
 from elsewhere.features.encoder_choice import Encoder
 from elsewhere.study.design.folds import SELECTIONS
 
@@ -240,7 +240,8 @@ def as_seconds(budget: Duration) -> float:
     """
     text = str(budget.total_seconds() if isinstance(budget, timedelta) else budget).strip().lower()
     with suppress(ValueError, OverflowError):
-        seconds = pd.Timedelta(f"{text}s" if text.replace(".", "").isdigit() else text).total_seconds()
+        with_unit = f"{text}s" if text.replace(".", "").isdigit() else text.replace("d", "D")
+        seconds = pd.Timedelta(with_unit).total_seconds()
         # pandas would read 1,5h as 15 hours, and 5ms is more likely a slip for minutes.
         if seconds > 0 and "," not in text and "ms" not in text:
             return seconds

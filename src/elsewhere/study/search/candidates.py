@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.settings import Settings
 from elsewhere.core.spelling import option
 from elsewhere.features.examples import ACTIVATIONS, BASELINES, NETWORKS, PIPELINES, PIXELS, TABLE, Problem
-from elsewhere.learners import Constant, Learner
-from elsewhere.learners.registry import built_in, learner_for
+from elsewhere.learners import Constant, Learner, registry
 from elsewhere.study.design.options import Methods, Options
 from elsewhere.study.execution.trials import Candidate
 
@@ -48,6 +48,15 @@ def first_trials(options: Options, problems: Sequence[Problem]) -> tuple[list[Ca
     return candidates, blend
 
 
+def built_in() -> dict[str, type[Settings]]:
+    """Return every method that has a name, after registering the networks. This imports PyTorch."""
+    from elsewhere.neural.methods import METHODS, Method
+    from elsewhere.neural.neural_learner import NeuralLearner
+
+    registry.register(Method, NeuralLearner.of, METHODS)
+    return registry.BY_NAME
+
+
 def _default_methods(options: Options, problem: Problem) -> tuple[str, ...]:
     if problem.inputs in (PIXELS, ACTIVATIONS) or problem.fine_tunes or options.domainbed_recipe:
         return "constant", *USUAL_NETWORKS
@@ -67,7 +76,7 @@ def _learners(methods: Methods, problem: Problem, steps: int | None) -> tuple[di
     blend = None
     for given_name, method in _listed(methods):
         is_blend = isinstance(method, str) and method.lower() == BLEND
-        name, learner = (BLEND, None) if is_blend else learner_for(method, problem, steps)
+        name, learner = (BLEND, None) if is_blend else registry.learner_for(method, problem, steps, built_in)
         name = given_name or name
         if name in (*learners, blend) or (is_blend and blend):
             raise InputError(f"{name} is listed twice. In Python, a dict can give each its own name.")

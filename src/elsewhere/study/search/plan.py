@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Self
 
 from elsewhere.core.errors import unknown
-from elsewhere.data.dataset import Data, Protocol
+from elsewhere.data.dataset import Data
 from elsewhere.data.reading import as_regression
 from elsewhere.data.tables.kinds import SIGNAL
 from elsewhere.features.encoding import Encoding
 from elsewhere.features.examples import Problem, View
-from elsewhere.model.stages import STAGES, Bounds, Calibration, Stage, Threshold
+from elsewhere.model.stages import Stage, stages_for
 from elsewhere.study.design.design import Design, folds_for, usual_selection
 from elsewhere.study.design.economy import Economy, can_ensemble
 from elsewhere.study.design.folds import Fold, Folds, order_of
@@ -20,7 +20,7 @@ from elsewhere.study.execution.prepared import Probe
 from elsewhere.study.execution.trials import Candidate, Split
 from elsewhere.study.search.candidates import first_trials
 from elsewhere.study.search.selection import Field, Selector
-from elsewhere.targets import Classification, Target
+from elsewhere.targets import Target
 from elsewhere.targets.metrics import Groups, Metric
 
 
@@ -59,8 +59,6 @@ class Plan:
         Without `tests`, no domain is held out for a score, and only the final model is planned.
         """
         options = options.with_presets(data)
-        if options.protocol and not data.protocol:  # SHIM
-            data = replace(data, protocol=Protocol(is_published=False))
         if data.task_is_a_guess and Target.task_scored_by(options.metric) == "regression":
             data = as_regression(data)
         order = order_of(data, options.ordered) if options.infer_time or options.ordered is not None else ()
@@ -83,7 +81,7 @@ class Plan:
             methods, blend = first_trials(options, encoding.problems(can_ensemble(data)))
 
         metric = _metric(data, options.metric)
-        stages = _stages(data, metric, options)
+        stages = stages_for(data.target, options.threshold, options.calibrate)
         folds = folds if tests else replace(folds, tests=())
         plan = cls(options, encoding, folds, methods, blend, metric, selection, stages)
         if options.save not in (None, *plan.names):
@@ -169,13 +167,3 @@ def _metric(data: Data, name: str | None) -> Metric:
     if name is not None:
         return data.target.metric(name)
     return data.target.default_metric(data.y, Groups(data.domain, len(data.domains), data.weight))
-
-
-def _stages(data: Data, metric: Metric, options: Options) -> tuple[Stage, ...]:
-    """Return the stages to fit. Decisions that the search has chosen by are left alone."""
-    stages, threshold = [stage for stage in STAGES if stage.suits(data.target)], options.threshold
-    if options.calibrate and isinstance(data.target, Classification):
-        stages.append(Calibration(keeps_decisions=metric.decides and metric.of_labels and threshold is None))
-    elif options.calibrate:
-        stages.append(Bounds())
-    return (*stages, *([] if threshold is None else [Threshold.parse(threshold, data.target)]))

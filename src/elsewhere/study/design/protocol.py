@@ -1,3 +1,0 @@
-"""SHIM."""
-
-from elsewhere.study.design.options import DOMAINBED as DOMAINBED
