@@ -80,9 +80,8 @@ class DelimitedFile:
         """
         empty_rows: list[pa.Table] = []  # held back until more data follows
         has_rows = False
-        for block in (
-            self._parse_standard(block_bytes, tell) if self._is_standard else self._parse_row_by_row()
-        ):
+        blocks = self._parse_standard(block_bytes, tell) if self._is_standard else self._parse_row_by_row()
+        for block in blocks:
             table = pa.concat_tables([*empty_rows, block]) if empty_rows else block
             for header in self.layout.repeated:
                 if (is_repeat := _repeats(header, table)).any():

@@ -31,6 +31,7 @@ TEXT, ARRAY, SIGNAL, IMAGE = "text", "array", "signal", "image"
 # The kinds that featurizers add, each with a test of a column's distinct texts. They are read as categories.
 CLAIMS: dict[str, Callable[[list[str]], bool]] = {}
 
+# Cells that hold several values.
 TICKS = re.compile(r"(?:0|[1-9]\d?)(?:(?:[,;|] ?| )[1-9]\d?)+")
 LONG_NUMBER = r"\d{3}"
 FEWEST_PAIRS = 6  # decimals would seldom all ascend in so many different cells
@@ -38,6 +39,7 @@ BRACKETS = re.compile(r"(?:array|tensor|c)?[\[({].*[\])}]")
 VALUE = re.compile(rf"{NUMERAL}|nan|none|null|\.\.\.")
 FEWEST_BARE_VALUES = 4
 
+# Codes among numbers, and free text among categories.
 MOST_CODES, ROWS_PER_CODE = 24, 3
 FEWEST_TEXTS, FEWEST_WORDS, SAMPLED_TEXTS = 20, 3, 500
 WHOLE = re.compile(r"\d+(?:\.0+)?")

@@ -7,21 +7,19 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import chardet
-import numpy as np
 import pyarrow as pa
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_expansion
 from elsewhere.core.phrasing import quoting
 from elsewhere.core.spelling import option
-from elsewhere.core.types import Array
 
 START_BYTES, CHUNK_BYTES, LARGE_BYTES, DETECTED_BYTES = 2**16, 2**22, 2**24, 2**26
 
@@ -52,7 +50,10 @@ class File:
     """
 
     def __init__(self, path: Path) -> None:
-        _require_file(path)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give either folders of images, or tables.")
+        if not path.exists():
+            raise InputError(f"There is no file {path}.")
         self.path, self._content = path, None if path.is_file() else path.read_bytes()
         self._is_packed = self._content is None and _magic(path).startswith((ZIP, *OPENERS))
         self.size = path.stat().st_size if self._content is None else len(self._content)
@@ -158,28 +159,6 @@ def for_pyarrow(content: bytes) -> pa.BufferReader:
     return pa.BufferReader(copy.getvalue())
 
 
-def read_arrays(path: Path, required: Sequence[str]) -> dict[str, Array]:
-    _require_file(path)
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            require_expansion(sum(entry.file_size for entry in archive.zip.infolist()), path)
-            arrays = {name.lower(): archive[name] for name in archive.files}
-    except InputError:
-        raise
-    except MemoryError as error:
-        raise InputError(f"{path} declares an array that is too large for the memory.") from error
-    except (TypeError, *DAMAGE) as error:
-        if isinstance(error, PermissionError):
-            raise
-        message = f"{path} is not an .npz file of numeric or text arrays."
-        if "Object arrays" in str(error):
-            message += " It holds objects. Cut signals of unequal length into windows of one length."
-        raise InputError(message) from error
-    if absent := [name for name in required if name not in arrays]:
-        raise InputError(f"{path} needs arrays named {listing(absent)}. It has: {listing(arrays)}.")
-    return arrays
-
-
 @contextmanager
 def _unpacked(path: Path) -> Iterator[IO[bytes]]:
     """Open a file through the decompressor that its first bytes call for, whatever its name."""
@@ -210,11 +189,3 @@ def _magic(path: Path) -> bytes:
 def _encoding_advice() -> str:
     """Return the end of a sentence that tells the user how to name a character set."""
     return f"name its character set, as in {option('encoding', 'gbk')} or {option('encoding', 'cp1250')}"
-
-
-def _require_file(path: Path) -> None:
-    """Refuse a path that is a folder or does not exist."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give either folders of images, or tables.")
-    if not path.exists():
-        raise InputError(f"There is no file {path}.")

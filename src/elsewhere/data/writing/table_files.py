@@ -30,15 +30,12 @@ import pyarrow.parquet
 from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import for_spreadsheets, printable
 
-NO_ONE_TYPE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
-
-
+# What a sheet of Excel can hold.
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, MOST_DIGITS = 2**20, 2**14, 2**15 - 1, 15
 FIRST_YEAR = 1901  # Excel takes 1900 for a leap year, and knows none before
 OTHER_FORMATS = "Write .csv or .parquet."
 # xlsx writes a character that XML cannot hold as _x001B_, and escapes text that looks like such a code.
 TO_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-
 
 Writer: TypeAlias = Callable[[Iterable[pd.DataFrame], Path], None]
 TextWriter: TypeAlias = Callable[[Iterable[pd.DataFrame], IO[str]], None]
@@ -164,7 +161,7 @@ def _arrow_array(column: pd.Series) -> pa.Array:
         return pa.array(column, from_pandas=True)
     values = _values_of(column)
     if len({type(value) for value in values if value is not None}) <= 1:
-        with suppress(*NO_ONE_TYPE):
+        with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
             return pa.array(values)
     warnings.warn(f"The cells of {column.name} have no one type, so they are written as text.", stacklevel=2)
     texts = (None if value is None else _as_text(value).encode(errors="backslashreplace") for value in values)
