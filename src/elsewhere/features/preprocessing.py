@@ -125,7 +125,7 @@ class Preprocessor:
         )
 
     def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:
-        """`features`, from the values that the featurizers' `onnx_input` gave."""
+        """Add `features` to an ONNX graph, given the values from each featurizer's `onnx_input`."""
         blocks = []
         for each in self.featurizers:
             block = (each.onnx_raw if form == RAW else each.onnx_transform)(graph, embedded[each.key])
