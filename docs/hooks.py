@@ -9,8 +9,8 @@ import griffe
 
 import elsewhere
 from elsewhere.core.settings import Settings
-from elsewhere.learners.registry import built_in
 from elsewhere.neural.recipe import TableRecipe
+from elsewhere.study.search.candidates import built_in
 
 
 class FencedExamples(griffe.Extension):

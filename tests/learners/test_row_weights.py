@@ -88,13 +88,13 @@ def test_a_learner_that_cannot_take_weights_says_so(method, table):
 
 def test_a_study_trains_scores_and_fits_its_stages_on_the_weighted_rows():
     """Every other row has the opposite slope and four times the noise, and hardly any weight."""
-    table, rng = shifted_sites(count=4, rows=120, spread=0), np.random.default_rng(0)
+    table, rng = shifted_sites(count=4, rows=120, spread=0), np.random.default_rng(1)
     is_light = np.arange(480) % 2 == 1
     table["cost"] = np.where(is_light, -10, 10) * table["dose"] + rng.normal(0, np.where(is_light, 4, 1))
     plain, heavy = read_clinic(table, "cost"), table[~is_light]
     data, options = replace(plain, weight=np.where(is_light, 1e-3, 1)), ONCE | {"steps": 60}
     methods = [ew.Constant(), ew.Linear(l2=0.1, warp="none"), "erm", "blend"]
-    study = ew.compare(data, methods, save="linear", **options)
+    study = ew.compare(data, methods, save="linear", test_domains="s0", **options)
     unweighted = ew.fit(plain, "linear", **options)
 
     assert study.scores.loc[["linear", "erm", "blend"], "mean"].max() < 3

@@ -48,7 +48,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def study(folder):
-    methods, options = ["constant", *LEARNERS, "blend"], ONCE | {"steps": 60, "selection": "training-domain"}
+    methods = {name: name for name in ["constant", *LEARNERS, "blend"]}
+    methods |= {"forest": ew.Forest(size=8, columns=1), "trees": ew.Trees(rounds=40, shrinkage=0.2)}
+    options = ONCE | {"steps": 60, "selection": "training-domain", "test_domains": ["a", "b"]}
     return ew.compare(TABLE, methods, out=folder, save="blend", **READING, **options)
 
 

@@ -188,7 +188,7 @@ def _formula(terms: dict[str, float]) -> str:
     return " ".join(parts[:8]).removeprefix("+ ") + (" and so on" if len(parts) > 8 else "")
 
 
-def _most_telling_term(column: Array, y: Array) -> tuple[float, str, int]:
+def _most_telling_term(column: pd.Categorical, y: Array) -> tuple[float, str, int]:
     """Return the term whose share of a class's rows most exceeds its share of the other rows.
 
     The result is that lead, the term and the class. Of equal terms, the shortest wins.

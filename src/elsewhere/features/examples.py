@@ -1,20 +1,16 @@
 """What a learner is given: a `Problem` before it sees a row, and then the `Examples` to train on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 
 from elsewhere.core.inputs import Inputs, taken
-from elsewhere.core.stored import Stored
 from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from elsewhere.core.onnx_graph import Graph
 
 # The built-in encoders, which `neural/` builds. Their names are here so that listing them needs no PyTorch.
 FOR_ANY_ROWS = {
@@ -141,39 +137,3 @@ class Examples:
     def sample(self, most: int, rng: np.random.Generator) -> Self:
         """Return the examples, or `most` random rows if there are more."""
         return self if len(self.y) <= most else self.take(np.sort(rng.permutation(len(self.y))[:most]))
-
-
-class Predictor(Stored):
-    """What a learner has learnt: a function from rows like its examples to logits or values."""
-
-    kinds: ClassVar[dict[str, Any]] = {}
-
-    @property
-    def adapts(self) -> bool:
-        """Whether a row's output depends on the others, which must then be those of its domain."""
-        return False
-
-    def outputs(self, x: Inputs) -> Array:
-        """Logits or values `[rows, task.n_outputs]`."""
-        raise NotImplementedError
-
-    def z(self, x: Inputs) -> Array:
-        """The representation from which it predicts, for the report's probes."""
-        return self.outputs(x)
-
-    def onnx(self, graph: "Graph", x: str) -> str:
-        """`outputs` as ONNX operators, from floats to doubles."""
-        raise NotImplementedError(f"a predictor of the kind {self.kind!r}")
-
-    def outputs_by_domain(self, x: Inputs, domain: Array | None) -> Array:
-        """`outputs` for rows that may come from several domains, to each of which it adapts apart."""
-        if domain is None or not self.adapts:
-            return self.outputs(x)
-        return _by_domain(lambda rows: self.outputs(taken(x, rows)), domain)
-
-
-def _by_domain(predict: Callable[[Array], Array], domain: Array) -> Array:
-    """Call `predict` with each domain's row numbers, and put the results back in order."""
-    parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
-    results: Array = np.concatenate([predict(rows) for rows in parts])[np.concatenate(parts).argsort()]
-    return results

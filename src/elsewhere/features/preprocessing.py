@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 
-TargetCoder = Target  # SHIM
 MOST_FLAT_COLUMNS = 2048
 # Hundreds of weak numbers need a strong penalty. At this scale, a column beside them gets the usual one.
 BOOST = np.float32(4)
@@ -38,10 +37,6 @@ class Preprocessor:
     featurizers: tuple[Featurizer, ...]
     target: Target
     boosts: bool = False
-
-    @property
-    def coder(self) -> Target:  # SHIM
-        return self.target
 
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:

@@ -9,16 +9,19 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from elsewhere.core.errors import InputError
+from elsewhere.core.inputs import Inputs, taken
 from elsewhere.core.settings import Search
+from elsewhere.core.stored import Stored
 from elsewhere.core.threads import threads
-from elsewhere.core.types import Json
+from elsewhere.core.types import Array, Json
 from elsewhere.core.user_code import code_digest
 from elsewhere.features.examples import ENCODED, Examples, Problem
-from elsewhere.features.examples import Predictor as Predictor  # SHIM
 
 if TYPE_CHECKING:
-    pass
+    from elsewhere.core.onnx_graph import Graph
 
 
 class Learner:
@@ -162,6 +165,37 @@ class Learner:
     def in_precision(self, fastest: str) -> Self:
         """Return the same learner, set to the `fastest` precision if it had left that open."""
         return self
+
+
+class Predictor(Stored):
+    """What a learner has learnt: a function from rows like its examples to raw outputs."""
+
+    kinds: ClassVar[dict[str, Any]] = {}
+
+    def outputs(self, x: Inputs) -> Array:
+        """Return the raw outputs `[rows, target.n_outputs]`, such as logits or standardised values."""
+        raise NotImplementedError
+
+    def onnx(self, graph: "Graph", x: str) -> str:
+        """Add `outputs` to an ONNX graph, from floats to doubles."""
+        raise NotImplementedError(f"a predictor of the kind {self.kind!r}")
+
+    def z(self, x: Inputs) -> Array:
+        """Return the representation from which it predicts, for the report's probes."""
+        return self.outputs(x)
+
+    @property
+    def adapts(self) -> bool:
+        """Return whether a row's output depends on the other rows, which must then be of its domain."""
+        return False
+
+    def outputs_by_domain(self, x: Inputs, domain: Array | None) -> Array:
+        """Return `outputs` for rows that may come from several domains, adapting to each domain apart."""
+        if domain is None or not self.adapts:
+            return self.outputs(x)
+        parts = [np.flatnonzero(domain == each) for each in np.unique(domain)] or [np.arange(0)]
+        outputs = np.concatenate([self.outputs(taken(x, rows)) for rows in parts])
+        return np.asarray(outputs[np.concatenate(parts).argsort()])
 
 
 class Checkpoint(NamedTuple):

@@ -1,7 +1,7 @@
 """The one registry of methods, and the way from a method as a user gives it to its learner.
 
-The baselines are always registered. The networks register themselves when `neural.neural_learner` is
-imported, which brings PyTorch. A caller does that only once it meets a method that is not known here.
+The baselines are always registered. The networks need PyTorch and lie in a layer above, so `study/`
+registers them, and only once it meets a method that is not known here.
 """
 
 from collections.abc import Callable, Iterable
@@ -33,20 +33,8 @@ def register(family: type, make_learner: Maker, built_in: Iterable[Any]) -> None
     BY_NAME.update({kind.name: kind for kind in built_in})
 
 
-def _shim() -> object:  # SHIM
-    from importlib import import_module
-
-    learner, methods = (import_module(f"elsewhere.neural.{name}") for name in ("neural_learner", "methods"))
-    if methods.Method not in _FAMILIES:
-        register(methods.Method, learner.NeuralLearner.of, methods.METHODS)
-    return BY_NAME
-
-
-built_in: Any = _shim  # SHIM
-
-
 def learner_for(
-    method: object, problem: Problem, steps: int | None, register_more: Callable[[], object] = _shim
+    method: object, problem: Problem, steps: int | None, register_more: Callable[[], object]
 ) -> tuple[str, Learner]:
     """Return the name and the learner of a method.
 

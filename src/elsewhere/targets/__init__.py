@@ -5,8 +5,6 @@ from elsewhere.targets.metrics import decide
 from elsewhere.targets.regression import Regression
 from elsewhere.targets.target import CLASSIFICATION, REGRESSION, Label, Target
 
-TASKS = (CLASSIFICATION, REGRESSION)  # SHIM
-
 __all__ = [
     "CLASSIFICATION",
     "REGRESSION",

@@ -109,11 +109,6 @@ class Classification(Target):
     positive_is_a_guess: bool = field(default=False, compare=False)
     seen: tuple[int, ...] = ()
 
-    if not TYPE_CHECKING:  # SHIM
-
-        def __new__(cls, *args, **kwargs):
-            return cls.kinds["regression"]() if args and not args[0] else super().__new__(cls)
-
     @property
     def width(self) -> int:
         """Return the number of classes."""

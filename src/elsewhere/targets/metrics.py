@@ -95,10 +95,6 @@ class Metric:
         """Return 1 if a higher score is better, and -1 if a lower score is."""
         return 1 if self.higher_is_better else -1
 
-    @property
-    def task(self) -> str:  # SHIM
-        return "regression" if self.name in ("rmse", "mse", "mae", "r2") else "classification"
-
     def __call__(
         self, y: Array, predictions: Array, target: Any, weight: Array | None = None
     ) -> float | None:
@@ -149,24 +145,3 @@ def defined(scores: Array) -> list[float | None]:
 def places_by_group(index: Array) -> list[Array]:
     """Return, for each value from 0 to the largest in `index`, the places that hold that value."""
     return np.split(np.argsort(index, kind="stable"), np.bincount(index).cumsum())[:-1]
-
-
-# SHIM: all below goes once its callers have moved.
-def metric_for(target: Any, name: str | None = None) -> Metric:
-    return target.metric(name)  # type: ignore[no-any-return]
-
-
-def metrics_for(target: Any) -> list[Metric]:
-    return list(target.metrics)
-
-
-def loss_for(target: Any) -> Metric:
-    return target.loss_metric  # type: ignore[no-any-return]
-
-
-def telling_metric(class_counts: Array) -> Metric:
-    second, first = np.sort(class_counts.sum(0))[-2:]
-    if first - second < 0.2 * class_counts.sum():
-        return METRICS["accuracy"]
-    can_rank = np.count_nonzero(class_counts, axis=1) > 1
-    return METRICS["auroc" if can_rank.mean() > 0.5 and class_counts.shape[1] <= 20 else "log-loss"]

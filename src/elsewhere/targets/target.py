@@ -226,8 +226,3 @@ class Target:
         own = {field.name: stored[field.name] for field in fields(cls.kinds[name])}
         values: Json = {key: tuple(value) if isinstance(value, list) else value for key, value in own.items()}
         return cls.kinds[name](**values)
-
-    # SHIM: these go once their callers have moved.
-    if not TYPE_CHECKING:
-        positive, positive_is_a_guess, mean, scale = 1, False, 0.0, 1.0
-        target = property(lambda self: self)
