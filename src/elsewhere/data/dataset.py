@@ -27,14 +27,12 @@ class Protocol:
     Attributes:
         reserved: its fixed test domains, which are held out together and never trained on.
         standardise_target: off where the scale of the target is part of the problem.
-        is_published: off for a user's own data, which is still checked for leaks and shared groups.
     """
 
     selection: str = "training-domain"
     reserved: tuple[str, ...] = ()
     encoder: str | None = None
     standardise_target: bool = True
-    is_published: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +90,7 @@ class Data:
     @property
     def is_benchmark(self) -> bool:
         """Return whether this is a published benchmark, whose rows are used as they are."""
-        return self.protocol is not None and self.protocol.is_published
+        return self.protocol is not None
 
     def overview(self) -> str:
         """Return a few lines on the rows, the domains, and how they were read."""

@@ -93,10 +93,8 @@ def from_table(table: Table, options: ReadOptions) -> Data:
     return with_codebooks(finished(_with_other_columns(data, reader, options.time), options))
 
 
-def from_arrays(arrays: Arrays, options: ReadOptions, *old: Any) -> Data:
+def from_arrays(arrays: Arrays, options: ReadOptions) -> Data:
     """Return arrays as data that is not yet `finished`. Inputs with two axes are read as a table."""
-    if old:  # SHIM
-        return from_arrays(Arrays(arrays, options, old[0]), old[2])
     rows, dialect = as_rows(arrays.x), options.dialect
     require_same_order(vars(arrays))
     domains, y = (as_column(getattr(arrays, name), name, len(rows)) for name in ("domain", "y"))
@@ -136,10 +134,6 @@ def from_arrays(arrays: Arrays, options: ReadOptions, *old: Any) -> Data:
         times = Table.of(as_column(arrays.time, "time", len(rows)).to_frame("time"), dialect)
         data = _timed(data, Reader(times.take(kept)), "time")
     return data
-
-
-def Options(task: str, exact_labels: bool) -> ReadOptions:
-    return ReadOptions(task=task, exact_labels=exact_labels, progress=False)
 
 
 def from_datasets(datasets: Mapping[Any, object], options: ReadOptions) -> Data:

@@ -65,7 +65,7 @@ def as_typed_array(rows: Array) -> Array:
 
 
 class Times(NamedTuple):
-    """When each row was recorded, so that a comparison can train on the past and score the future.
+    """Holds when each row was recorded, so that a comparison can train on the past and score the future.
 
     Attributes:
         name: the column that the times come from.

@@ -11,9 +11,7 @@ from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code, made
 from elsewhere.data.array_files import NpzFile
 from elsewhere.data.dataset import Data
-from elsewhere.data.read_options import Names as Names
-from elsewhere.data.read_options import ReadOptions
-from elsewhere.data.read_options import as_list as as_list
+from elsewhere.data.read_options import Names, ReadOptions
 from elsewhere.data.reading import Arrays
 from elsewhere.data.row_source import RowSource
 from elsewhere.data.schema import Schema
