@@ -2,7 +2,7 @@
 
 The first lines settle the delimiter, the quoting and the header. The rows are then parsed once. PyArrow
 parses standard CSV. It cannot parse cells that are aligned by spaces or that hold stray quotation marks, so
-a `Splitter` takes such files row by row, which is slower.
+a `LineSplitter` takes such files row by row, which is slower.
 """
 
 import re
@@ -23,7 +23,7 @@ from elsewhere.core.types import Array
 from elsewhere.data.tables.column import USUAL_BLANKS, stored_bytes
 from elsewhere.data.tables.dialect import Dialect, Part, name_key, named_frame
 from elsewhere.data.tables.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, shown
-from elsewhere.data.tables.line_splitting import Splitter
+from elsewhere.data.tables.line_splitting import LineSplitter
 from elsewhere.data.tables.packed_files import TextFile, for_pyarrow
 
 PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
@@ -44,7 +44,7 @@ class DelimitedFile:
 
     def __init__(self, text: TextFile, dialect: Dialect) -> None:
         self.text, self.dialect, self.path = text, dialect, text.file.path
-        self.splitter = Splitter(text, dialect)
+        self.splitter = LineSplitter(text, dialect)
         self.delimiter, lines = self.splitter.delimiter, self.splitter.first_lines
         rows, ends = zip(*islice(self.splitter.split(lines), HEAD_ROWS), strict=True)
         # With commas, an extra cell is a decimal comma, unless R's quotes or row numbers show it is a name.

@@ -20,7 +20,7 @@ SPACED_QUOTE = re.compile(r'[,;|\t] +"(?!"[^,;|\t\r\n])')  # but not a doubled q
 HEAD_CHARACTERS, LONGEST_CELL = 2**19, 2**31 - 1
 
 
-class Splitter:
+class LineSplitter:
     """Finds out how one file separates and quotes its cells, and splits its lines accordingly.
 
     Attributes:
