@@ -120,9 +120,11 @@ class _DatasetReader:
                 f"{where} is {x.dtype} {list(x.shape)}, and the first is {like.dtype} {list(like.shape)}. "
                 "Give all of them one size and type in their transforms."
             )
-        if self.needs_labels and np.size(label := np.asarray(label)) != 1:
-            raise InputError(f"{where} has a y of shape {list(label.shape)}. It must be one class or number.")
-        return x, label.item() if self.needs_labels else None
+        if not self.needs_labels:
+            return x, None
+        if (y := np.asarray(label)).size != 1:
+            raise InputError(f"{where} has a y of shape {list(y.shape)}. It must be one class or number.")
+        return x, y.item()
 
 
 def _torch() -> Any:

@@ -37,8 +37,9 @@ def with_chunk(path, kind, body, place, checksum_error=0):
         (Image.fromarray(GRADIENT.astype(np.uint16) * 16), "tiff", GREY),
         (Image.fromarray(GRADIENT.astype(np.float32) / 255), "tiff", GREY),
         (Image.fromarray(np.dstack([GRADIENT * 0, 255 - GRADIENT])), "png", GREY),
+        (Image.fromarray(np.dstack([GRADIENT * 0, 255 - GRADIENT])), "tiff", GREY),
     ],
-    ids=["grey", "palette", "rgba", "cmyk", "16-bit", "12-bit", "float", "ink-on-nothing"],
+    ids=["grey", "palette", "rgba", "cmyk", "16-bit", "12-bit", "float", "ink-on-nothing", "ink-in-a-tiff"],
 )
 def test_every_mode_gives_the_picture_that_a_viewer_shows(image, suffix, expected, tmp_path):
     found = decode(str(save(image, tmp_path / f"x.{suffix}", quality=100)))

@@ -114,6 +114,17 @@ def test_a_table_of_paths_is_the_same_as_the_folder(root, tmp_path):
         ew.read(shutil.copy(root / "t.csv", tmp_path), target="fruit", domain="site")
 
 
+def test_one_class_a_folder_given_twice_and_two_columns_of_images_are_refused(root, tmp_path):
+    with pytest.raises(ew.InputError, match="one class"):
+        ew.read(photo_folder(tmp_path / "reds", each=1, classes={"cherry": RED}))
+    with pytest.raises(ew.InputError, match="twice"):
+        ew.read([root / "a", root / "b/../a"])
+    files = sorted(map(str, root.rglob("0.png")))
+    table = pd.DataFrame({"front": files, "side": files, "ill": np.arange(9) % 2, "site": np.arange(9) % 3})
+    with pytest.raises(ew.InputError, match=r"front, side.*image="):
+        ew.read(table, target="ill", domain="site")
+
+
 def lay_out(root, pattern, splits=("train", "test"), classes=("cat", "dog")):
     for seed, (site, split, label) in enumerate(product(("north", "south"), splits, classes)):
         save(picture(RED, seed), root / pattern.format(site=site, split=split, label=label) / f"{seed}.png")

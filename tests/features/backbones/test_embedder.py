@@ -155,6 +155,19 @@ def test_a_framing_of_format_1_keeps_its_rule():
     assert restored.fingerprint != Embedder(replace(restored.framing, squashed_width=48)).fingerprint
 
 
+@pytest.mark.parametrize(
+    ("framing", "step"),
+    [
+        (Framing(32, 24), "24 wide and 32 high"),
+        (Framing(32, 32, 36), "the shorter side to 36"),
+        (Framing(32, 32, 36, square=True), "both sides to 36"),
+        (Framing(32, 32, 36, square=True, squashed_width=48), "the width to 48 and the height to 36"),
+    ],
+)
+def test_the_instructions_for_an_exported_model_tell_its_framing(framing, step):
+    assert step in Embedder(framing).instructions()
+
+
 @pytest.mark.parametrize("finetune", [None, "none", "last", "all"])
 def test_the_frozen_part_gives_the_learners_input(finetune, tower):
     own = embedder_of(tower, finetune) if finetune else Embedder(Framing(32, 32))
