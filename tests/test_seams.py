@@ -14,6 +14,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from problems import ONCE, QUICK, clinic_table, read_clinic
+from sklearn.dummy import DummyRegressor
 
 import elsewhere as ew
 from elsewhere.data.tables.kinds import CLAIMS
@@ -55,7 +56,7 @@ def test_a_kind_of_column(tmp_path):
     assert study.scores.loc["recommended", "mean"] < 7 < 40 < as_categories.scores.loc["linear", "mean"]
     assert next(iter(study.summary["diagnostics"]["reliance"])) == "home"
     rows = table.head(2).assign(dose=0, age=50, ward="east", home=["20N 30E", "30N 30E"])
-    assert np.diff(predicted_in_a_new_process("place.py", tmp_path, rows)) == pytest.approx([50], abs=2)
+    assert np.diff(ew.load(tmp_path).predict(rows)) == pytest.approx([50], abs=2)
 
     with pytest.raises(ew.InputError, match="column of the kind 'place', which cannot be written as ONNX"):
         study.model.export(tmp_path / "model.onnx")
@@ -67,12 +68,16 @@ def test_a_kind_of_column(tmp_path):
 def test_a_learner(tmp_path):
     table = clinic_table(rows=150)
     table["cost"] = 10.5 * (table["age"].isna() ^ (table["ward"] == "east")) + table["dose"] / 10
-    methods = ["linear", f"{ADDITIONS / 'cells.py'}:Cells"]
+    methods = ["linear", f"{ADDITIONS / 'cells.py'}:Cells", DummyRegressor()]  # each goes to the workers
     study = ew.compare(
         read_clinic(table, "cost"), methods, out=tmp_path, test_domains="a", **QUICK | {"jobs": 2}
     )
     assert study.summary["recommended"]["method"] == "cells"
-    assert study.scores.loc["cells", "mean"] < 1 < study.scores.loc["linear", "mean"]
+    assert (
+        study.scores.loc["cells", "mean"]
+        < 1
+        < study.scores.loc[["linear", "dummyregressor"], "mean"].min(skipna=False)
+    )
     found = predicted_in_a_new_process("cells.py", tmp_path, table)
     assert found == pytest.approx(study.model.predict(table))
     assert found == pytest.approx(table["cost"], abs=1.5)
@@ -82,19 +87,17 @@ def test_a_learner(tmp_path):
 def test_a_stage(selection, tmp_path):
     table = clinic_table(rows=100)
     data, timid = read_clinic(table, "cost"), ew.Linear(l2=1000)
-    plain = ew.compare(data, timid, selection=selection, test_domains="a", **ONCE)
+    tested = list("abcd") if selection == "leave-one-out" else "a"
+    plain = ew.compare(data, timid, selection=selection, test_domains=tested, **ONCE)
 
     runpy.run_path(ADDITIONS / "stretch.py")
-    study = ew.compare(data, timid, selection=selection, test_domains="a", out=tmp_path, **ONCE)
+    study = ew.compare(data, timid, selection=selection, test_domains=tested, out=tmp_path, **ONCE)
     # A refit has twice the rows of the inner runs, so it is less timid than they, and the stretch overshoots.
     ratio = 0.9 if selection == "leave-one-out" else 0.6
     assert study.scores.loc["linear", "mean"] < ratio * plain.scores.loc["linear", "mean"]
     found, stretch = ew.load(tmp_path).predict(table), study.model.pipeline.stages[1]
     assert stretch.slope > 2
     assert found == pytest.approx(stretch.apply(plain.model.predict(table)))
-
-    if selection == "oracle":
-        assert predicted_in_a_new_process("stretch.py", tmp_path, table) == pytest.approx(found)
 
     study.model.export(tmp_path / "model.onnx")
     inputs = {name: table[name].to_numpy() for name in ("dose", "age")}

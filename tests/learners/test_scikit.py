@@ -79,7 +79,7 @@ def test_an_estimator_is_blended_saved_and_repeatable(target, estimator, table, 
     assert study.model.about["weights"].keys() == {"linear", "mine"}
     assert ew.load(tmp_path).predict_frame(table).equals(study.model.predict_frame(table))
     if isinstance(estimator, RandomForestClassifier):  # it has no seed of its own
-        assert ew.compare(data, methods, **ONE_FOLD | {"jobs": 2}).scores.equals(study.scores)
+        assert ew.compare(data, methods, **ONE_FOLD).scores.equals(study.scores)
     assert not hasattr(estimator, "n_features_in_")
     with pytest.raises(ew.InputError, match="'scikit-learn', which cannot be written as ONNX"):
         study.model.export(tmp_path / "model.onnx")

@@ -17,6 +17,7 @@ from sklearn.metrics import mean_poisson_deviance
 
 import elsewhere as ew
 from elsewhere.features.examples import Examples
+from elsewhere.learners import TwinsSolved
 from elsewhere.targets import Target
 from elsewhere.targets.metrics import METRICS
 
@@ -50,7 +51,8 @@ def folder(tmp_path_factory):
 def study(folder):
     methods = {name: name for name in ["constant", *LEARNERS, "blend"]}
     methods |= {"forest": ew.Forest(size=8, columns=1), "trees": ew.Trees(rounds=40, shrinkage=0.2)}
-    options = ONCE | {"steps": 60, "selection": "training-domain", "test_domains": ["a", "b"]}
+    methods["twins-solved"] = TwinsSolved(alignment=1)  # the sites differ by chance alone
+    options = ONCE | {"steps": 60, "selection": "training-domain", "test_domains": "a"}
     return ew.compare(TABLE, methods, out=folder, save="blend", **READING, **options)
 
 

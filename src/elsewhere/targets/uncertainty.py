@@ -2,7 +2,7 @@
 
 The luck of the rows is measured by a bootstrap (`Scored`), on a scale where such errors are about normal
 (`Estimates`). The luck of the domains is measured by Student's t (`interval`, `p_value`), since a bootstrap
-over a few domains covers too little.
+over a few domains covers too little. SciPy is imported where it is used, so that loading a model is quick.
 """
 
 import math
@@ -12,7 +12,6 @@ from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import ndtr, stdtr, stdtrit
 
 from elsewhere.core.seeds import generator
 from elsewhere.core.types import Array
@@ -151,6 +150,8 @@ def interval(
     values: Sequence[float], bounds: tuple[float, float] = (-math.inf, math.inf)
 ) -> list[float] | None:
     """Return the 95% interval of the mean, cut to the `bounds`. One value has no interval."""
+    from scipy.special import stdtrit
+
     if len(values) < 2:
         return None
     half = float(stdtrit(len(values) - 1, 1 - LEVEL / 2)) * standard_error(values)
@@ -164,6 +165,8 @@ def standard_error(values: Sequence[float]) -> float:
 
 def p_value(differences: Sequence[float]) -> float:
     """Return the p-value of the two-sided paired t-test. It is 1 if the differences have no spread."""
+    from scipy.special import stdtr
+
     if standard_error(differences) == 0:
         return 1.0
     t = fmean(differences) / standard_error(differences)
@@ -175,6 +178,8 @@ def p_value_of_rows(difference: float, error: float) -> float:
 
     Repeats score the same rows again, and a few domains can agree by chance. Neither makes this smaller.
     """
+    from scipy.special import ndtr
+
     return float(2 * ndtr(-abs(difference) / (SHARED_ROWS * error))) if error else 0.0
 
 
