@@ -1,7 +1,4 @@
-"""The learner that a study sees for a neural method: the method, its recipe and its encoder.
-
-Importing this module adds the neural methods to the registry of learners.
-"""
+"""The learner that a study sees for a neural method: the method, its recipe and its encoder."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,10 +23,9 @@ from elsewhere.features.examples import (
     Examples,
     Problem,
 )
-from elsewhere.learners import registry
 from elsewhere.learners.learner import Learner, Run
 from elsewhere.neural.domainbed_recipe import DomainBedRecipe, DomainBedTuningRecipe
-from elsewhere.neural.methods import ERM, METHODS, Method, Penalised, TwinsERM
+from elsewhere.neural.methods import ERM, Method, Penalised, TwinsERM
 from elsewhere.neural.methods.method import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.neural.recipe import (
     FeatureRecipe,
@@ -235,6 +231,3 @@ def _usual_recipe(problem: Problem) -> Recipe:
     if problem.inputs == SIGNALS:
         return SignalRecipe()
     return TableRecipe() if problem.encoder == "mlp" else Recipe()
-
-
-registry.register(Method, NeuralLearner.of, METHODS)

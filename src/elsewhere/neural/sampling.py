@@ -148,13 +148,13 @@ def _domain_counts(examples: Examples, recipe: Recipe, shortcut: Tensor | None) 
     """Return how many rows of a batch come from each domain."""
     weights = _weights(examples)
     totals = np.bincount(examples.domain, weights)
-    if not recipe.batch_size:
-        counts: Array = np.maximum(len(weights) * totals // totals.sum(), 1)
-        return counts.astype(int)
-    # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.
-    means = np.bincount(examples.domain, weights * _emphases(examples, recipe, shortcut)) / totals
-    counts = np.maximum(recipe.rows_in_a_step(len(totals)) * means // means.sum(), 2)
-    return counts.astype(int)
+    if recipe.batch_size:
+        # A domain where the shortcut always holds would otherwise go on teaching it, with all its share.
+        means = np.bincount(examples.domain, weights * _emphases(examples, recipe, shortcut)) / totals
+        counts = np.maximum(recipe.rows_in_a_step(len(totals)) * means // means.sum(), 2)
+    else:
+        counts = np.maximum(len(weights) * totals // totals.sum(), 1)
+    return np.asarray(counts, int)
 
 
 def _weights(examples: Examples) -> Array:
