@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.data.benchmarks import digits as idx
+from elsewhere.data.benchmarks import digits
 from elsewhere.data.dataset import Data
 
 ROWS = 2000  # in each domain
@@ -28,7 +28,7 @@ def brightness(spreads: list[float], flips: list[float]) -> Data:
 
 def noisy_digits(share: float) -> Data:
     """Return plain digits, of which a share have a random label."""
-    images, labels = (each[: 3 * ROWS] for each in idx.MNIST.load(Path(os.environ["ELSEWHERE_DATA"])))
+    images, labels = (each[: 3 * ROWS] for each in digits.MNIST.load(Path(os.environ["ELSEWHERE_DATA"])))
     rng = np.random.default_rng(0)
     y = np.where(rng.random(len(labels)) < share, rng.integers(10, size=len(labels)), labels)
     return ew.read(x=images[:, None], y=y, domain=np.arange(3).repeat(ROWS))

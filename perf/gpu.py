@@ -17,6 +17,7 @@ import elsewhere as ew
 from elsewhere.core.inputs import as_floats
 from elsewhere.features.backbones import image_models
 from elsewhere.neural.trainer import Training
+from elsewhere.study.design.options import Options
 from elsewhere.study.execution.dispatch import UNIT_SECONDS
 from elsewhere.study.execution.run_folder import RunFolder
 from elsewhere.study.execution.trials import Split
@@ -54,21 +55,8 @@ def pauses(options: Namespace) -> Iterator[str]:
             _photos(Path(name, "photos"), np.random.default_rng(0)),
             _untrained("resnet50", Path(name, "resnet50")),
         )
-        options_of_plan = {
-            "encoder": resnet,
-            "finetune": "all",
-            "image_size": 32,
-            **dict.fromkeys(["metric", "selection", "steps"]),
-        }
-        plan = Plan.of(
-            photos,
-            methods="erm",
-            trials=1,
-            seed=0,
-            test_domains=["0"],
-            settings={"batch_size": 4, "checkpoints": 1000},
-            **options_of_plan,
-        )
+        tuned = {"encoder": resnet, "finetune": "all", "image_size": 32}
+        plan = _plan(photos, {"batch_size": 4, "checkpoints": 1000}, tuned)
         prepared, folder = plan.splitter.prepare(Split(("0",), 0), "encoded"), RunFolder(Path(name))
 
         def pause() -> Outcome:
@@ -87,13 +75,16 @@ def pauses(options: Namespace) -> Iterator[str]:
             yield f"{size:.0f} MB in {cost:.1f} s, every {between:.0f} s: {cost / between:.1%}"
 
 
+def _plan(data: ew.Data, settings: dict[str, object], network: dict[str, object]) -> Plan:
+    return Plan.of(
+        data, Options(methods="erm", trials=1, test_domains="0", settings=settings, ordered=False, **network)
+    )
+
+
 def _steps(data: ew.Data, steps: int, network: dict[str, object]) -> dict[str, partial[float]]:
     """Ours draws, reads and augments each batch. The plain loop repeats one that is on the GPU already."""
-    unset = dict.fromkeys(["metric", "selection", "steps"])
-    plan = Plan.of(
-        data, methods="erm", trials=1, seed=0, test_domains=["0"], settings=BARE, **unset | network
-    )
-    plan.embed("cuda", None, False)
+    plan = _plan(data, BARE, network)
+    plan.splitter.embed("cuda")
     prepared, erm = plan.splitter.prepare(Split(("0",), 0), "encoded"), plan.methods[0]
 
     def training(device: str, steps: int) -> Training:

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import elsewhere as ew
 from elsewhere.core.inputs import as_floats
 from elsewhere.neural.networks import encoders
+from elsewhere.study.design.options import Options
 from elsewhere.study.execution.trials import MAJOR, Split
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
 from elsewhere.study.search.plan import Plan
@@ -119,7 +120,7 @@ def _trial(
         "encoder": encoder,
         "test_domains": [held_out],
     }
-    plan = Plan.of(data, methods="erm", metric=None, selection=None, trials=1, **given)
+    plan = Plan.of(data, Options(methods="erm", trials=1, **given))
     unit, outcomes = (
         WorkUnit({"erm": plan.methods[0]}, PlannedWork(plan).last_checkpoint, True, None, np.inf),
         [],

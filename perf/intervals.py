@@ -20,7 +20,7 @@ from scipy.special import log_softmax, logsumexp, stdtrit
 import elsewhere as ew
 from elsewhere.core.types import Array, Json
 from elsewhere.study.results.estimates import LEVEL, Prior, fits, prediction_interval
-from elsewhere.targets.metrics import METRICS, Groups, metrics_for
+from elsewhere.targets.metrics import METRICS, Groups
 from elsewhere.targets.uncertainty import Scored, as_scores
 
 COUNTS, DRAWS, RESAMPLES = (3, 4, 6, 10), 6, 10_000
@@ -91,7 +91,7 @@ def _estimates(frame: pd.DataFrame, data: ew.Data) -> Json:
         y, predictions = frame["target"].to_numpy(float), frame["prediction"].to_numpy()
     codes, names = pd.factorize(frame["domain"])
     scored, found = Scored(y, predictions, task, Groups(codes, len(names)), np.arange(len(y))), {}
-    for metric in metrics_for(task):
+    for metric in task.metrics:
         estimates = np.array(scored.estimates(metric)[1:])
         found[metric.name] = estimates[:, np.isfinite(estimates[0])].tolist()
     return found

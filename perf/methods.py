@@ -9,8 +9,7 @@ import numpy as np
 
 import elsewhere as ew
 from elsewhere.core.seeds import generator
-from elsewhere.data.benchmarks import digits as idx
-from elsewhere.data.benchmarks import digits as kmnist_test
+from elsewhere.data.benchmarks import digits
 from elsewhere.data.benchmarks.digits import rotated
 from elsewhere.data.dataset import Data
 from elsewhere.neural.methods import METHODS
@@ -57,8 +56,8 @@ def weights(options: Namespace) -> Iterator[str]:
     sets = {
         name: rotated(images[:9000], labels[:9000], generator(0, "benchmark"))
         for name, (images, labels) in {
-            "Fashion": idx.FASHION.load(folder),
-            "KMNIST": kmnist_test.load(folder),
+            "Fashion": digits.FASHION.load(folder),
+            "KMNIST": digits.load_kmnist_test(folder),
         }.items()
     }
     erm = np.array([_validation_accuracy(data, ew.ERM()) for data in sets.values()])

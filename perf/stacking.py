@@ -10,6 +10,7 @@ from torch.nn import functional
 from elsewhere.features.examples import Examples
 from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.trainer import Training, describe
+from elsewhere.study.design.options import Options
 from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.study.search.plan import Plan
@@ -22,10 +23,10 @@ CASES = [("erm", 64), ("iib", 64), ("twins-erm", 64), ("erm", 256)]
 
 
 def measure(options: Namespace) -> Iterator[str]:
-    data, unset = table(1200), dict.fromkeys(["metric", "selection", "encoder", "test_domains"])
+    data = table(1200)
     for method, hidden in CASES:
         settings = {"hidden": hidden} | ({"objective": "minimax"} if method == "iib" else {})
-        plan = Plan.of(data, methods=method, trials=TRIALS, seed=0, steps=STEPS, settings=settings, **unset)
+        plan = Plan.of(data, Options(methods=method, trials=TRIALS, steps=STEPS, settings=settings))
         examples = plan.splitter.prepare(Split((), 0), "encoded").examples
         trials = [Trial(candidate, (), 0) for candidate in plan.candidates[0][method]]
         stacks = [job.trials for job in stacked(PlannedWork(plan), trials, [TRIALS])]

@@ -4,7 +4,6 @@ It goes on from the run folders of `sites`, and trains what they lack. The error
 """
 
 import math
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,8 +17,9 @@ import elsewhere as ew
 from elsewhere.core.types import Array, Json
 from elsewhere.features.preprocessing import Preprocessor, some_rows
 from elsewhere.model import Member, Pipeline
-from elsewhere.model.stages import Intervals, Stage, Threshold, find_stage
+from elsewhere.model.stages import Rules, Stage
 from elsewhere.model.stages.site_terms import moved
+from elsewhere.study.design.options import Options
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.run_folder import RunFolder
@@ -30,8 +30,7 @@ from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.runner import Runner
 from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.workload import PlannedWork
-from elsewhere.targets import Target
-from elsewhere.targets.metrics import loss_for
+from elsewhere.targets import Classification, Target, is_binary
 from perf import real_tables
 from perf.real_tables import mean_over_tables
 from perf.sites import OURS, geometric_mean
@@ -56,8 +55,8 @@ def measure(options: Namespace) -> Iterator[str]:
     losses = real_tables.kept(options, "calibration", partial(_calibration, options))
     for method, part in losses.groupby("method", sort=False) if len(losses) else ():
         yield f"{method}, calibrated over not: {_ratios(part.set_index('table'), 'calibrated', 'plain')}"
-    for (task, labels), part in found[found["labels"] > 0].groupby(["task", "labels"]):
-        yield f"{task}, {labels} labels"
+    for (target, labels), part in found[found["labels"] > 0].groupby(["task", "labels"]):
+        yield f"{target}, {labels} labels"
         for ours, theirs in [
             ("adapted", "unadapted"),
             ("adapted", "intercept"),
@@ -82,13 +81,14 @@ def _held_out(options: Namespace, entry: Json) -> HeldOut:
     data = ew.read(
         entry["path"], target=entry["target"], domain=entry["domain"], task=entry["task"], progress=False
     )
-    defaults = dict.fromkeys(["methods", "selection", "trials", "steps", "settings", "encoder"])
-    data = replace(data, target=replace(data.target, positive_is_a_guess=False))  # either class will do here
-    threshold = "sensitivity=0.9" if len(data.target.classes) == 2 else None
-    plan = Plan.of(data, metric=entry["metric"], seed=0, test_domains=(), threshold=threshold, **defaults)
+    threshold = None
+    if is_binary(data.target):  # either class will do as the event here
+        data = replace(data, target=replace(data.target, positive_is_a_guess=False))
+        threshold = "sensitivity=0.9"
+    plan = Plan.of(data, Options(metric=entry["metric"], threshold=threshold, ordered=False, progress=False))
     folder = RunFolder(options.keep / ("full" if options.full else "") / entry["name"] / OURS / "run")
     with open_executor(PlannedWork(plan), 1, "cpu") as executor:
-        return Runner(plan, folder, executor, False, time.monotonic()).test()[0]
+        return Runner(plan, folder, executor).test()[0]
 
 
 def _calibration(options: Namespace, entry: Json) -> Iterator[Json]:
@@ -98,85 +98,88 @@ def _calibration(options: Namespace, entry: Json) -> Iterator[Json]:
     calibrated = _held_out(options, entry)
     both = {"calibrated": calibrated, "plain": replace(calibrated, plan=replace(calibrated.plan, stages=()))}
     for name in calibrated.names:
-        scores = {key: each.scores(name, loss_for(each.plan.data.target)) for key, each in both.items()}
+        scores = {key: each.scores(name, each.plan.data.target.loss_metric) for key, each in both.items()}
         yield {"method": name} | {key: np.mean(list(of.values())) for key, of in scores.items()}
 
 
 def _of_table(options: Namespace, entry: Json) -> Iterator[Json]:
     plan = (held_out := _held_out(options, entry)).plan
-    data, task = plan.data, plan.data.target
-    for site in (each.sampled(plan) for each in new_site.held_out_sites(held_out)):
-        y, about = data.y[site.rows], {"task": task.name, "site": site.name}
-        line = {
-            "labels": 0,
-            "unadapted": _error(task, y, site.outputs),
-            **_rules(task, y, site.outputs, site.stages),
-        }
-        yield about | line
+    data, target = plan.data, plan.data.target
+    for site in new_site.held_out_sites(held_out):
+        y, trials = data.y[site.sample], new_site.LabelTrials(plan, site)
+        plain = trials.predicted(np.arange(len(y)), site.stages).outputs
+        about = {"task": target.name, "site": site.name}
+        yield (
+            about
+            | {"labels": 0, "unadapted": _error(target, y, plain)}
+            | _rules(target, y, plain, site.stages)
+        )
         for labels in LABELS:
-            for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, DRAWS)):
-                adapted, stages = new_site.adapted(site, local, others, y[local])
+            for draw, (local, others) in enumerate(trials.draws(labels, DRAWS)):
+                stages = trials.adapted(local, y[local])
+                misled = trials.adapted(local, _one_wild(target, y[local], plain[local]))
                 contenders = {
-                    "unadapted": site.outputs[others],
-                    "adapted": adapted.outputs,
-                    "intercept": moved(site.outputs[others], _intercept(task, y[local], site.outputs[local])),
-                    "one wild": new_site.adapted(
-                        site, local, others, _one_wild(task, y[local], site.outputs[local])
-                    )[0].outputs,
+                    "unadapted": plain[others],
+                    "adapted": trials.predicted(others, stages).outputs,
+                    "intercept": moved(plain[others], _intercept(target, y[local], plain[local])),
+                    "one wild": trials.predicted(others, misled).outputs,
                 }
-                errors = {name: _error(task, y[others], outputs) for name, outputs in contenders.items()}
-                yield (
-                    about
-                    | {"labels": labels, "draw": draw}
-                    | errors
-                    | _rules(task, y[others], adapted.outputs, stages)
-                )
+                errors = {name: _error(target, y[others], outputs) for name, outputs in contenders.items()}
+                rules = _rules(target, y[others], contenders["adapted"], stages)
+                yield about | {"labels": labels, "draw": draw} | errors | rules
 
 
-def _error(task: Target, y: Array, outputs: Array) -> float | None:
-    return loss_for(task)(y, task.predictions(outputs), task)
+def _error(target: Target, y: Array, outputs: Array) -> float | None:
+    return target.loss_metric(y, target.predictions(outputs), target)
 
 
-def _rules(task: Target, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
+def _rules(target: Target, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
     found: Json = {"coverage": None, "sensitivity": None}
-    if intervals := find_stage(stages, Intervals):
-        found["coverage"] = np.mean(np.abs(y - outputs) <= intervals.half_width(0.9))
-    if (threshold := find_stage(stages, Threshold)) and (events := y == task.positive).any():
-        found["sensitivity"] = np.mean(task.predictions(outputs)[events, task.positive] >= threshold.value)
+    rules = Rules.of(stages)
+    if rules.intervals:
+        found["coverage"] = np.mean(np.abs(y - outputs) <= rules.intervals.half_width(0.9))
+    if rules.threshold is not None and (events := y == target.positive).any():
+        found["sensitivity"] = np.mean(
+            target.predictions(outputs)[events, target.positive] >= rules.threshold
+        )
     return found
 
 
-def _intercept(task: Target, y: Array, outputs: Array) -> Array:
+def _intercept(target: Target, y: Array, outputs: Array) -> Array:
     """By maximum likelihood, with no shrinkage, `[1, outputs]`."""
-    if not task.classes:
+    if not isinstance(target, Classification):
         return np.full((1, 1), np.mean(y - outputs))
-    bounds = [(-FARTHEST_LOG_ODDS, FARTHEST_LOG_ODDS)] * task.n_outputs
+    bounds = [(-FARTHEST_LOG_ODDS, FARTHEST_LOG_ODDS)] * target.n_outputs
     return minimize(
-        lambda shift: _error(task, y, moved(outputs, shift[None])), np.zeros(task.n_outputs), bounds=bounds
+        lambda shift: _error(target, y, moved(outputs, shift[None])),
+        np.zeros(target.n_outputs),
+        bounds=bounds,
     ).x[None]
 
 
-def _one_wild(task: Target, y: Array, outputs: Array) -> Array:
+def _one_wild(target: Target, y: Array, outputs: Array) -> Array:
     """The labels, with the first one huge, or of the class that the model finds least likely."""
-    return np.r_[outputs[0].argmin() if task.classes else WILD * np.abs(np.r_[y, outputs]).max(), y[1:]]
+    if isinstance(target, Classification):
+        return np.r_[outputs[0].argmin(), y[1:]]
+    return np.r_[WILD * np.abs(np.r_[y, outputs]).max(), y[1:]]
 
 
 def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
     """The fold's recommended model, trained again with the local rows as one more domain."""
     plan = (held_out := _held_out(options, entry)).plan
     data, columns = plan.data, plan.splitter.embed()
-    for site in (each.sampled(plan) for each in new_site.held_out_sites(held_out)):
+    for site in new_site.held_out_sites(held_out):
         fold = next(fold for fold in plan.folds.tests if site.name in fold.scored)
-        chosen = held_out.entry("recommended", fold, 0)
+        chosen, trials = held_out.entry("recommended", fold, 0), new_site.LabelTrials(plan, site)
         for labels in REFITTED_LABELS:
-            for draw, (local, others) in enumerate(new_site.draws(plan, site, labels, REFITTED_DRAWS)):
-                rows = np.sort(np.r_[plan.design.links.training(fold.held_out, 0), site.rows[local]])
+            for draw, (local, others) in enumerate(trials.draws(labels, REFITTED_DRAWS)):
+                rows = np.sort(np.r_[plan.design.links.training(fold.held_out, 0), site.sample[local]])
                 preprocessor, members = Preprocessor.fit(plan.encoding.featurizers, columns, data, rows), []
                 final = PreparedSplit(
                     Split((), 0, refit=True),
                     plan.design.seed_of(0),
                     None,
-                    preprocessor.coder,
+                    preprocessor.target,
                     plan.metric,
                     None,
                     None,
@@ -190,10 +193,10 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
                     unit = WorkUnit({"": member.candidate}, member.checkpoint, True, None, math.inf)
                     members.append(Member(run_unit(prepared, unit, "cpu").predictor, form))
                 pipeline = Pipeline(preprocessor, tuple(members), site.stages)
-                outputs = pipeline.outputs(pipeline.features(some_rows(columns, site.rows[others])))
+                outputs = pipeline.outputs(pipeline.features(some_rows(columns, site.sample[others])))
                 yield {
                     "site": site.name,
                     "labels": labels,
                     "draw": draw,
-                    "refitted": _error(data.target, data.y[site.rows[others]], outputs),
+                    "refitted": _error(data.target, data.y[site.sample[others]], outputs),
                 }

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.study.design import plan
+from elsewhere.study.design import economy
 from perf.tables import table
 from perf.timing import in_turn, seconds, spread
 
@@ -40,7 +40,7 @@ def many_sites(options: Namespace) -> Iterator[str]:
 
 def _study(rows: int, domains: int, trials: int) -> tuple[float, int]:
     """The seconds, and how far the peak memory rose above that of a tiny study, which loads every library."""
-    plan.MOST_CROSS_VALIDATED_ROWS = 0  # or the random split would have more parts in the smaller tables
+    economy.MOST_CROSS_VALIDATED_ROWS = 0  # or the random split would have more parts in the smaller tables
     compare = partial(ew.compare, settings=SETTINGS, selection="training-domain", jobs=1, progress=False)
     compare(table(200, 2), trials=2, steps=2)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

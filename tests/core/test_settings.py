@@ -2,7 +2,9 @@
 
 import pickle
 
+import numpy as np
 import pytest
+from fuzzing import CASES, mutated
 from problems import QUICK, plan_of, read_clinic
 
 import elsewhere as ew
@@ -76,3 +78,14 @@ def test_trials_of_different_lengths_and_shapes_share_a_study(table):
     )
     assert study.summary["fixed"]["erm.checkpoints"] == "2,12"
     assert study.scores.loc["erm", "a"] > 0.7
+
+
+def test_a_mangled_setting_is_read_or_clearly_refused():
+    accepted = 0
+    for case in range(20 * CASES):
+        try:
+            ew.IIB(invariance=mutated(b"0.1..100", np.random.default_rng(case)).decode("latin-1"))
+        except ew.InputError:
+            continue
+        accepted += 1
+    assert 0 < accepted < 20 * CASES

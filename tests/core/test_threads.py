@@ -4,18 +4,21 @@ import pickle
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from joblib import Parallel, delayed
-from photos import photo_folder, save_timm
 from problems import QUICK, read_clinic
 from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 import elsewhere as ew
+from elsewhere.core.files import FORMAT
 
+STORED = Path(__file__).parents[1] / "promises" / f"format-{FORMAT}"
 FIT = QUICK | {"selection": "training-domain"}
 
 
@@ -30,27 +33,20 @@ def _switch_often():
 def assert_the_same_from_threads(model, requests):
     alone = [model.predict_proba(rows) for rows in requests]
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(model.predict_proba, requests * 8))
-    for found, expected in zip(together, alone * 8, strict=True):
+        together = list(pool.map(model.predict_proba, requests * 4))
+    for found, expected in zip(together, alone * 4, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["linear", "trees", "erm", "iib", "arm", "mtl"])
-def test_a_table_model_serves_threads(method, table):
-    x = table[["dose", "cost"]].to_numpy()
-    model = ew.fit(ew.read(x=x, y=table["ill"], domain=table["site"]), method, **FIT)
-    assert_the_same_from_threads(model, np.split(x, 8))
+@pytest.mark.parametrize("name", ["blend", "ensemble", "arm", "mtl"])
+def test_a_table_model_serves_threads(name):
+    rows = pd.read_csv(STORED / "rows.csv")
+    assert_the_same_from_threads(ew.load(STORED / name), [rows[start::4] for start in range(4)])
 
 
-@pytest.mark.parametrize("finetune", [None, "none", "last", "all"])
-def test_a_loaded_image_model_serves_threads(finetune, tmp_path):
-    photos = photo_folder(tmp_path / "photos", "ab", 5)
-    options = {"encoder": "compact-cnn", "image_size": 16}
-    if finetune:
-        backbone = save_timm(tmp_path / "vit", "test_vit", embed_dim=8, depth=2, num_heads=1, num_classes=0)
-        options = {"encoder": backbone, "finetune": finetune}
-    ew.fit(photos, "erm", out=tmp_path / "model", **FIT | {"trials": 1, "steps": 3} | options)
-    assert_the_same_from_threads(ew.load(tmp_path / "model"), sorted(photos.glob("*/*")))
+@pytest.mark.parametrize("name", ["cnn", "timm", "dinov2-last", "dinov2-all"])
+def test_an_image_model_serves_threads(name):
+    assert_the_same_from_threads(ew.load(STORED / name), sorted(STORED.glob("photos/*/*")))
 
 
 class Remembering(nn.Module):

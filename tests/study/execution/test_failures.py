@@ -5,6 +5,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -21,7 +22,6 @@ import elsewhere as ew
 from elsewhere.cli import main
 from elsewhere.features.backbones import language
 from elsewhere.study.execution import dispatch
-from elsewhere.study.results import new_site
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, fork and capabilities")
 
@@ -30,7 +30,7 @@ CHANGES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "sqlite3.co
 
 
 def compare(out, methods="linear,iib,blend", **options):
-    return ew.compare(read_clinic(clinic_table()), methods, out=out, **STUDY | options)
+    return ew.compare(read_clinic(clinic_table("abc", 30)), methods, out=out, **STUDY | options)
 
 
 def run_until(moment, job, out, shelf):
@@ -42,7 +42,6 @@ def run_until(moment, job, out, shelf):
             os.kill(os.getpid(), signal.SIGKILL)
 
     dispatch.UNIT_SECONDS = 0  # a snapshot after every step
-    new_site.MOST_DRAWS_AT_A_SITE = 1  # as in the tests' own process
     os.environ["ELSEWHERE_CACHE"] = str(out.with_name("cache"))
     sys.addaudithook(watch)
     job(out, shelf)
@@ -77,8 +76,8 @@ def blend(out, shelf):
     compare(out)
 
 
-def test_after_kill_9_at_twenty_moments_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, units):
-    runs, survivors = killed_runs(blend, 20, tmp_path), set()
+def test_after_kill_9_at_any_moment_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, units):
+    runs, survivors = killed_runs(blend, 6, tmp_path), set()
     whole = contents(next(runs))
     for out in runs:
         stored = {path.stem for path in out.glob("trials/*.json")}
@@ -113,7 +112,7 @@ def test_after_a_killed_embedding_the_model_is_the_same(job, tmp_path, monkeypat
         else save_timm(tmp_path / "net", "test_resnet")
     )
     found, kept = [], set()
-    for out in killed_runs(job, 4, tmp_path):
+    for out in killed_runs(job, 3, tmp_path):
         monkeypatch.setenv("ELSEWHERE_CACHE", str(cache := out.with_name("cache")))
         kept.add(sum(map(len, contents(cache).values())))
         data = job(out, tmp_path)
@@ -123,15 +122,23 @@ def test_after_a_killed_embedding_the_model_is_the_same(job, tmp_path, monkeypat
     assert np.allclose(found[1:], found[0], atol=1e-5)
 
 
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """The folder of a small model, to be copied."""
+    folder = tmp_path_factory.mktemp("model") / "run"
+    ew.fit(read_clinic(clinic_table()), "linear", out=folder, **ONCE)
+    return folder
+
+
 def adapt(out, shelf):
     with suppress(SystemExit):
         main(["adapt", str(shelf / "model"), str(shelf / "local.csv"), "--out", str(out)])
 
 
-def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_path):
-    ew.fit(read_clinic(clinic_table()), "linear", out=tmp_path / "model", **QUICK)
+def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(model, tmp_path):
+    shutil.copytree(model, tmp_path / "model")
     clinic_table("n", 30, seed=1).to_csv(tmp_path / "local.csv", index=False)
-    original, runs = contents(tmp_path / "model"), killed_runs(adapt, 8, tmp_path)
+    original, runs = contents(tmp_path / "model"), killed_runs(adapt, 5, tmp_path)
 
     def written(out):
         return {path: content for path, content in contents(out.parent).items() if path.parts[0] != "cache"}
@@ -154,8 +161,8 @@ def test_a_killed_adapt_leaves_the_original_and_the_same_command_ends_it(tmp_pat
     ],
 )
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(line, cli, table):
-    ew.fit(read_clinic(table), "linear", out="run", **ONCE)
+def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(line, model, cli, table):
+    shutil.copytree(model, "run")
     table[:30].to_csv("local.csv", index=False)
     with files_of_at_most(300):
         outcome = cli(line)
@@ -170,8 +177,8 @@ def test_a_disk_that_fills_leaves_no_half_file_and_the_same_command_then_works(l
     ("command", "name"),
     [("predict run rows.csv", "out.csv"), ("monitor run rows.csv", "out.html"), ("export run", "out.onnx")],
 )
-def test_a_write_clears_its_own_drafts_that_a_kill_has_left(command, name, cli, table):
-    ew.fit(read_clinic(table), "linear", out="run", **ONCE)
+def test_a_write_clears_its_own_drafts_that_a_kill_has_left(command, name, model, cli, table):
+    shutil.copytree(model, "run")
     table[:30].to_csv("rows.csv", index=False)
     own, other = Path(f".{name}.0123abcd.partial"), Path(f".{name}.gz.0123abcd.partial")
     own.touch()

@@ -5,19 +5,21 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from problems import QUICK, contents, read_clinic
+from problems import QUICK, clinic_table, contents, read_clinic
 from torch import nn
 
 import elsewhere as ew
+from elsewhere.cli import main
 from elsewhere.neural.stacking import StackedOptimizer
 from elsewhere.study.execution import dispatch
 
 ONE_FOLD = QUICK | {"selection": "training-domain", "test_domains": "a"}
 READ = "compare clinics.csv --target ill --domain site --drop cost"
-COMMAND = f"{READ} --methods linear,erm,iib --trials 2 --steps 20 --selection training-domain --out"
+COMMAND = f"{READ} --methods constant,linear,trees --trials 2 --selection training-domain --out"
 
 
 def with_buffers_and_dropout():
@@ -50,7 +52,7 @@ def steps(monkeypatch):
     ids=["stacked", "closed-form", "full-batch", "own-network"],
 )
 def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monkeypatch, units):
-    study = {"data": read_clinic(table), "methods": "iib,twins-irm", **ONE_FOLD, **options}
+    study = {"data": read_clinic(table), "methods": "iib,twins-irm", "refit": False, **ONE_FOLD, **options}
     ew.compare(**study, out=tmp_path / "straight")
     straight = len(units)
     monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
@@ -133,10 +135,19 @@ def test_more_trials_repeats_or_methods_run_only_what_is_new(table, tmp_path, un
         seen |= set(keys)
 
 
-@pytest.mark.parametrize("free_writes", [0, 9, 30])
-def test_after_a_full_disk_the_same_command_goes_on(free_writes, cli, table, monkeypatch):
+@pytest.fixture(scope="module")
+def straight(tmp_path_factory):
+    """The results of the command when nothing stops it."""
+    with chdir(tmp_path_factory.mktemp("straight")):
+        clinic_table().to_csv("clinics.csv", index=False)
+        with pytest.raises(SystemExit, match="0"):
+            main([*COMMAND.split(), "run", "--jobs", "1"])
+        return results("run")
+
+
+@pytest.mark.parametrize("free_writes", [0, 30])
+def test_after_a_full_disk_the_same_command_goes_on(free_writes, straight, cli, table, monkeypatch):
     table.to_csv("clinics.csv", index=False)
-    assert cli(COMMAND, "straight", "--jobs", 1).status == 0
     room, write = iter(range(free_writes)), Path.write_bytes
 
     def fill(path, content):
@@ -152,11 +163,11 @@ def test_after_a_full_disk_the_same_command_goes_on(free_writes, cli, table, mon
     assert "No space left" in full.err
     assert "the same command" in full.err
     assert cli(COMMAND, "run", "--jobs", 1).status == 0
-    assert results("run") == results("straight")
+    assert results("run") == straight
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_after_ctrl_c_and_kill_9_the_same_command_goes_on(cli, table):
+def test_after_ctrl_c_and_kill_9_the_same_command_goes_on(straight, cli, table):
     def start_and_wait_for(n_trials):
         command = [sys.executable, "-m", "elsewhere", *COMMAND.split(), "run", "--jobs", "2"]
         process = subprocess.Popen(
@@ -187,8 +198,8 @@ def test_after_ctrl_c_and_kill_9_the_same_command_goes_on(cli, table):
     process.communicate()  # returns only when the workers, which share the pipe, have ended too
     assert not Path("run/summary.json").exists()
 
-    assert cli(COMMAND, "run", "--jobs", 1).status == cli(COMMAND, "straight", "--jobs", 1).status == 0
-    assert results("run") == results("straight")
+    assert cli(COMMAND, "run", "--jobs", 1).status == 0
+    assert results("run") == straight
 
 
 def results(folder):

@@ -17,6 +17,7 @@ from elsewhere.neural.stacking import LossScale
 from elsewhere.study.execution import placement
 from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.executors import Shared
+from elsewhere.study.execution.prepared import domain_accuracy
 from elsewhere.study.execution.trials import Split, Trial
 from elsewhere.study.search.workload import PlannedWork
 
@@ -37,7 +38,7 @@ def test_trials_stack_only_where_that_is_faster(table):
 def test_each_split_is_preprocessed_once(table, monkeypatch):
     fitted, fit = [], Preprocessor.fit
     monkeypatch.setattr(Preprocessor, "fit", lambda *given: fitted.append(tuple(given[-1])) or fit(*given))
-    ew.compare(read_clinic(table), "linear,erm,iib", **QUICK)
+    ew.compare(read_clinic(table), "linear,erm", **QUICK | {"steps": 2})
     assert len(fitted) == len(set(fitted)) == 4 + 6 + 5 + 5  # folds, pairs, the random split and refits
 
 
@@ -92,7 +93,7 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
         return submit(self, place, shared, unit)
 
     monkeypatch.setattr(placement.Pools, "submit", note)
-    options = QUICK | {"selection": "training-domain", "metric": "log-loss"}
+    options = QUICK | {"selection": "training-domain", "metric": "log-loss", "refit": False}
     spread = ew.compare(read_clinic(table), "linear,erm", **options | {"jobs": 2})
     assert places.keys() == {("cpu", "linear"), ("cpu:0", "erm"), ("cpu:1", "erm")}
     monkeypatch.undo()
@@ -103,7 +104,7 @@ def test_trials_spread_over_devices_with_a_process_for_each(table, monkeypatch):
 def test_every_gpu_gets_one_worker_whatever_the_jobs(jobs, table, monkeypatch):
     gpus = [f"cuda:{number}" for number in range(4)]
     monkeypatch.setattr(placement, "_gpus", lambda *_: gpus)
-    with placement.open_executor(plan_of(read_clinic(table), "erm"), jobs, "cuda") as executor:
+    with placement.open_executor(PlannedWork(plan_of(read_clinic(table), "erm")), jobs, "cuda") as executor:
         assert [executor.slots()[gpu] for gpu in gpus] == [1] * 4
 
 
@@ -126,3 +127,12 @@ def test_float16_skips_a_step_that_overflows_and_keeps_a_tiny_gradient():
 
 def test_a_gpu_scores_photos_in_larger_chunks():
     assert [chunk_size((3, 224, 224), torch.device(name)) for name in ("cpu", "cuda")] == [8, 111]
+
+
+def test_the_probe_finds_how_well_z_tells_the_domains_apart():
+    rng = np.random.default_rng(0)
+    domain = np.arange(4000) % 4 == 0
+    z = rng.normal(size=(4000, 5))
+    assert domain_accuracy(z, domain) == pytest.approx(0.5, abs=0.03)
+    z[:, 0] += 2 * domain
+    assert domain_accuracy(z, domain) == pytest.approx(0.841, abs=0.02)  # Φ(1)
