@@ -15,6 +15,7 @@ import pandas as pd
 import elsewhere as ew
 from elsewhere.core.types import Json
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER
+from elsewhere.targets import is_binary
 from perf import real_tables
 from perf.real_tables import mean_over_tables
 
@@ -46,7 +47,7 @@ def _of_table(entry: Json) -> Iterator[Json]:
                 task=entry["task"],
                 progress=False,
             )
-            has_event = len(data.target.classes) == 2 and not data.target.positive_is_a_guess
+            has_event = is_binary(data.target) and not data.target.positive_is_a_guess
             threshold = "sensitivity=0.9" if has_event else None
             model = ew.fit(data, "trees", trials=1, threshold=threshold, jobs=1, progress=False)
             for site in new:

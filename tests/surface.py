@@ -1,8 +1,8 @@
-"""What programs may rely on. Run this file to add what is new to the record, which never shrinks."""
+"""The names that the manual shows, on which programs may rely. Run this file to record what is new."""
 
 import inspect
 import re
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from pathlib import Path
 
 import typer
@@ -45,18 +45,28 @@ def breaches(promised, present):
 
 
 def _python():
-    pages = " ".join((DOCS / page).read_text("utf-8") for page in ("api.md", "own-method.md"))
-    documented = set(re.findall(r"[`.](\w+)[`(]", pages))
     things = {f"ew.{name}": getattr(ew, name) for name in ew.__all__ if name != "penalties"}
     things |= {f"ew.penalties.{name}": getattr(ew.penalties, name) for name in ew.penalties.__all__}
     given = {ew.Data, ew.Finding, ew.InputError, ew.Model, ew.Step, ew.Study, Batch}  # no user makes these
     for name, thing in (things | {"ew.Step.batch": Batch}).items():
         yield name, set() if thing in given else _arguments(thing)
-        if thing in {*given, ew.Method, ew.Penalised, ew.Classifier, ew.Regressor}:
-            members = {*dir(thing), *(field.name for field in (fields(thing) if is_dataclass(thing) else ()))}
-            for member in members & documented - {"batch"}:
-                found = getattr(thing, member, None)
-                yield f"{name}.{member}", _arguments(found) if inspect.isfunction(found) else set()
+        for member in _shown_members(name, thing) - {"batch"}:
+            found = getattr(thing, member, None)
+            yield f"{name}.{member}", _arguments(found) if inspect.isfunction(found) else set()
+
+
+def _shown_members(name, thing):
+    """Those that the reference lists for a class, or for a step those that the guide to methods names."""
+    if thing in (ew.Step, Batch):
+        guide = (DOCS / "own-method.md").read_text("utf-8")
+        members = {*dir(thing), *(field.name for field in fields(thing))}
+        return members & set(re.findall(r"[`.](\w+)[`(]", guide))
+    reference = (DOCS / "reference/python.md").read_text("utf-8")
+    entry = re.search(rf"::: elsewhere{name[2:]}\n(?: +options:\n +members: \[(.*)\])?", reference)
+    if not (entry and inspect.isclass(thing)):
+        return set()
+    attributes = inspect.getdoc(thing).partition("Attributes:\n")[2].partition("\n\n")[0]
+    return set(re.findall(r"\w+", " ".join([entry[1] or "", *re.findall(r"(?m)^ {4}(\w.*?): ", attributes)])))
 
 
 def _arguments(function):
