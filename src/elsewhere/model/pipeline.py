@@ -79,10 +79,6 @@ class Pipeline:
         """Return whether some stage can learn from a site's rows."""
         return any(stage.adapts for stage in self.stages)
 
-    @property
-    def bounds(self):  # type: ignore[no-untyped-def]  # SHIM
-        return self.rules.bounds
-
     def on(self, device: str) -> Self:
         """Return the same pipeline with its networks on a device."""
         featurizers = tuple(each.on(device) for each in self.preprocessor.featurizers)

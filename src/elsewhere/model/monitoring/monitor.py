@@ -75,9 +75,6 @@ class Monitor:
     pipeline: Pipeline
     schema: Schema
 
-    def of_batch(self, batch: SiteSample) -> list[Departure]:  # SHIM
-        return self.of_sample(batch)
-
     def of_sample(self, sample: SiteSample) -> list[Departure]:
         """Return the findings for a table's rows. What would stop `predict` comes first."""
         refused, explained = [], set()

@@ -122,9 +122,6 @@ class SiteSample:
             self._cells[name] = np.concatenate([old, np.asarray(columns[name])])[kept]
 
 
-Batch = SiteSample  # SHIM
-
-
 def _sites_of(table: Table, schema: Schema) -> Array:
     """Return each row's cell in training's column of domains, or else its file, or a shard's folder."""
     if name := schema.domain_among(table.names):

@@ -23,7 +23,6 @@ __all__ = [
     "Site",
     "Stage",
     "Threshold",
-    "find_stage",
     "stages_for",
 ]
 
@@ -44,7 +43,3 @@ def stages_for(target: Target, threshold: float | str | None, calibrate: bool = 
     stages = [*STAGES, Calibration(), Bounds()] if calibrate else STAGES
     asked = [] if threshold is None else [Threshold.parse(threshold, target)]
     return (*(stage for stage in stages if stage.suits(target)), *asked)
-
-
-def find_stage(stages, kind):  # type: ignore[no-untyped-def]  # SHIM
-    return next((stage for stage in stages if isinstance(stage, kind)), None)

@@ -94,9 +94,6 @@ class Intervals(Rule):
             )
         return float(np.interp(level, [0, *LEVELS[: len(self.half_widths)]], [0, *self.half_widths]))
 
-    def around(self, predictions, level, bounds):  # type: ignore[no-untyped-def]  # SHIM
-        return Rules(bounds=bounds, intervals=self).interval(predictions, level)
-
     def describe(self) -> Json:
         """Return the half width at the usual level only, or None if that level is out of reach."""
         half_width = self.half_width(USUAL_LEVEL) if self.reaches(USUAL_LEVEL) else None
