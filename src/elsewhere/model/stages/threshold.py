@@ -31,6 +31,7 @@ MOST_CANDIDATES = 2000
 FEWEST_FLAGGED = 10  # rows, for a precision to count
 PRIOR_ROWS = 30  # the local rows that the training domains count for
 PRIOR_EVENTS = 30  # the local rows of the rarer class at which their labels count as much as the model
+HAIR = 1e-6  # in log-odds
 SHARES = (np.arange(400) + 0.5) / 400
 NORMAL_SAMPLE = np.array([NormalDist().inv_cdf(share) for share in SHARES])
 
@@ -183,6 +184,8 @@ class Threshold(Rule):
         # The precision of a few rows is too erratic to go by.
         rarer = 0 if goal.measure == PRECISION else min(events.sum(), rows - events.sum())
         moved += rarer / (rarer + PRIOR_EVENTS) * (_ideal(goal, after, events)[0] - moved)
+        if slope == 0:  # all rows now have one probability, and rounding must not decide among them
+            moved += HAIR if goal.measure == SPECIFICITY else -HAIR
         return replace(self, value=float(_chances(moved)), reached=reached)
 
     def _changes(self, moved: Self) -> Iterator[str]:
