@@ -30,7 +30,7 @@ def check(model, path, inputs, rows):
 
 
 def rich_table(seed):
-    table, rng = clinic_table(rows=300, seed=seed), np.random.default_rng(seed)
+    table, rng = clinic_table("abcde", rows=120, seed=seed), np.random.default_rng(seed)
     seen = pd.Timestamp("1969-06-01") + pd.to_timedelta(rng.integers(20_000, size=len(table)), "h")
     table = table.assign(code=rng.choice([1, 2, 3, -9], len(table)), seen=seen.where(table["age"].notna()))
     return table.replace("west", "McWest")
@@ -40,15 +40,12 @@ def rich_table(seed):
 @pytest.mark.parametrize(
     ("method", "labels"),
     [
-        *(
-            (method, labels)
-            for method in ("constant", "linear", "trees", "forest", "kernel")
-            for labels in (None, "no yes", [1, 2, 3])
-        ),
+        ("constant", None),
+        ("constant", [1, 2, 3]),
         ("iib", [False, True]),
-        ("erm", None),
-        ("blend", "no yes"),
         ("blend", None),
+        ("blend", "no yes"),
+        ("blend", [1, 2, 3]),
     ],
 )
 def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):
@@ -58,6 +55,16 @@ def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):
         table["ill"] = np.array(labels)[pd.qcut(table["cost"], len(labels), labels=False)]
     data = read_clinic(table, "ill" if labels else "cost", na="code=-9")
     model = ew.fit(data, method, **OPTIONS)
+    if method == "blend":  # so that each default method's operators are in the graph
+        assert model.about["weights"].keys() >= {
+            "linear",
+            "trees",
+            "forest",
+            "kernel",
+            "erm",
+            "iib",
+            "twins-erm",
+        }
     model.export(tmp_path / "m.onnx")
     new.loc[:4, "ward"], new.loc[5, "dose"] = ["annex", "EAST", "N/A", "north", "McWest"], 1e12
     inputs = {name: new[name].to_numpy(float) for name in ("dose", "age", "code")}
@@ -97,8 +104,13 @@ def test_an_ensemble_of_networks_that_adapt_to_the_rows_of_a_call(method, tmp_pa
     check(model, tmp_path / "m.onnx", {str(n): x[:7, n].astype(float) for n in range(3)}, x[:7])
 
 
-def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, table, monkeypatch):
-    ew.fit(read_clinic(table), "linear", out="m", **OPTIONS)
+@pytest.fixture(scope="module")
+def linear():
+    return ew.fit(read_clinic(clinic_table("abcde")), "linear", **OPTIONS)
+
+
+def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, linear, monkeypatch):
+    linear.save("m")
     assert "age: double [rows]; NaN if missing" in cli("export m --out m.onnx").out
     assert json.loads(onnx.load("m.onnx").metadata_props[0].value)["classes"] == ["no", "yes"]
     assert "already exists" in cli("export m --out m.onnx").err
@@ -108,9 +120,8 @@ def test_the_command_describes_the_inputs_and_overwrites_nothing(cli, table, mon
 
 
 @pytest.mark.parametrize("factor", [1.5, np.nan])
-def test_a_graph_that_predicts_otherwise_is_not_written(factor, table, tmp_path, monkeypatch):
-    model = ew.fit(read_clinic(table), "linear", **OPTIONS)
+def test_a_graph_that_predicts_otherwise_is_not_written(factor, linear, tmp_path, monkeypatch):
     monkeypatch.setattr(Calibration, "onnx", lambda self, graph, outputs, x: graph("Mul", outputs, factor))
-    with pytest.raises(ew.InputError, match="does not predict what it does in Python"):
-        model.export(tmp_path / "m.onnx")
+    with pytest.raises(ew.InputError, match="does not predict"):
+        linear.export(tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())

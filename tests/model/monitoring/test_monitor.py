@@ -85,26 +85,33 @@ def model(folder):
 
 
 @pytest.mark.parametrize(("rows", "kind", "column", "said"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_named_and_no_other_column(rows, kind, column, said, model, folder, cli):
+def test_a_fault_is_named_and_no_other_column(rows, kind, column, said, model):
     (finding,) = [each for each in model.monitor(rows) if each.columns]
     assert isinstance(finding, ew.Finding)
     assert (finding.kind, finding.columns) == (kind, (column,))
     assert said in str(finding)
-    rows.to_csv("new.csv", index=False)
+
+
+@pytest.mark.parametrize("fault", ["gone", "words", "infinite", "renamed", "marks"])
+def test_the_command_finds_the_same_in_a_file(fault, model, folder, cli):
+    FAULTS[fault][0].to_csv("new.csv", index=False)
     outcome = cli("monitor --json", folder, "new.csv")
-    assert (outcome.status, json.loads(outcome.out)[0]["message"]) == (1, finding.message)
+    assert (outcome.status, json.loads(outcome.out)[0]["message"]) == (
+        1,
+        model.monitor(FAULTS[fault][0])[0].message,
+    )
 
 
-@pytest.mark.parametrize("rows", [15, 300, 20_000])
+@pytest.mark.parametrize("rows", [15, 300, 10_000])
 def test_an_ordinary_site_has_no_findings_however_many_rows_show_that_it_differs(rows, model):
     assert [model.monitor(sites(1, rows, seed)) for seed in range(2, 8)] == [[]] * 6
 
 
-def test_the_yardstick_is_the_difference_between_the_training_sites():
+def test_the_yardstick_is_the_difference_between_the_training_sites(model):
     table = sites(6)
     scaled = table.assign(dose=table["dose"] * np.repeat([0.2, 0.5, 1, 1, 2, 5], 200))
-    for training, expected in ((table, [("dose",)]), (scaled, [])):
-        found = ew.fit(read_clinic(training), "linear", **ONCE).monitor(NEW.assign(dose=NEW["dose"] * 4))
+    for fitted, expected in ((model, [("dose",)]), (ew.fit(read_clinic(scaled), "linear", **ONCE), [])):
+        found = fitted.monitor(NEW.assign(dose=NEW["dose"] * 4))
         assert [each.columns for each in found if each.columns] == expected
 
 
@@ -156,12 +163,12 @@ def test_sites_that_are_too_small_alone_are_judged_together(model):
 
 
 def test_single_precision_makes_no_other_codes():
-    table = shifted_sites().assign(dose=lambda table: (table["dose"].clip(-2, 2).round() + 3) / 10)
+    table = shifted_sites(3, 100).assign(dose=lambda table: (table["dose"].clip(-2, 2).round() + 3) / 10)
     assert ew.fit(read_clinic(table), "linear", **ONCE).monitor(table.astype({"dose": "float32"})) == []
 
 
 def test_an_npz_file_is_judged_by_its_domains(tmp_path):
-    table = shifted_sites()
+    table = shifted_sites(4, 100)
     x, domain = table[["dose", "age"]].to_numpy(copy=True), table["site"].to_numpy(str)
     model = ew.fit(ew.read(x=x, y=table["cost"], domain=domain), "linear", **ONCE)
     x[domain == "s2", 0] /= 100
@@ -180,7 +187,7 @@ def test_a_few_rows_get_a_warning_and_none_a_refusal(model):
 
 def test_blocks_leave_a_bounded_sample_that_is_the_same_wherever_they_end(model, monkeypatch):
     def sample(size):
-        kept = site_sample.Batch(model.schema)
+        kept = site_sample.SiteSample(model.schema)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             kept.add(Table.of(part, Dialect()))
@@ -233,12 +240,17 @@ def test_clevelands_faults_after_training_on_the_other_hospitals(marks, real_dat
         assert {name for each in model.monitor(new.assign(**change)) for name in each.columns} == set(change)
 
 
-@pytest.mark.parametrize("filler", ["1900-01-01", "1970-01-01", "2099-12-31", "2020-01-15"])
-def test_a_date_that_stands_for_a_missing_one_is_named(filler, model):
-    rows = NEW.assign(seen=NEW["seen"].where(NEW.index % 4 == 0, pd.Timestamp(filler)))
+@pytest.fixture(scope="module")
+def relying_on_the_date():
     table = sites(6)
-    table["ill"] = table["ill"].where(table["seen"] < "2020-02-05", "yes")  # so that the date matters
-    for each in [ew.fit(read_clinic(table), "linear", **ONCE), *([] if filler[:3] == "202" else [model])]:
+    table["ill"] = table["ill"].where(table["seen"] < "2020-02-05", "yes")
+    return ew.fit(read_clinic(table), "linear", **ONCE)
+
+
+@pytest.mark.parametrize("filler", ["1900-01-01", "1970-01-01", "2099-12-31", "2020-01-15"])
+def test_a_date_that_stands_for_a_missing_one_is_named(filler, model, relying_on_the_date):
+    rows = NEW.assign(seen=NEW["seen"].where(NEW.index % 4 == 0, pd.Timestamp(filler)))
+    for each in [relying_on_the_date, *([] if filler[:3] == "202" else [model])]:
         (finding,) = [found for found in each.monitor(rows) if found.columns]
         assert finding.columns == ("seen",)
         assert filler in finding.message

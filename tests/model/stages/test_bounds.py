@@ -4,9 +4,9 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from local_sites import changes_of, inner_of
 from problems import ONCE
 from scipy.special import expit
-from sklearn.linear_model import LinearRegression
 
 import elsewhere as ew
 from elsewhere.model.stages import Bounds
@@ -27,26 +27,25 @@ TARGETS = {  # from a score and a standard normal noise, with the bounds that it
     "small amount": (lambda score, noise: 0.4 + score / 30 + noise / 50, -INF, INF),
 }
 OPTIONS = {"target": "outcome", "domain": "site", "task": "regression", **ONCE}
-FAR = pd.DataFrame({"score": [-7.0, 7.0]})
 
 
-def table_of(kind, seed=0, shift=0):
+def table_of(kind, seed=0):
     score, noise = np.random.default_rng(seed).normal(size=(2, 600))
-    outcome = TARGETS[kind][0](score + shift, noise)
-    return pd.DataFrame({"score": score + shift, "site": np.arange(600) % 4, "outcome": outcome})
+    return pd.DataFrame(
+        {"score": score, "site": np.arange(600) % 4, "outcome": TARGETS[kind][0](score, noise)}
+    )
 
 
 @pytest.mark.parametrize("kind", TARGETS)
-def test_only_a_natural_bound_is_kept_to(kind):
-    model, (_, low, high) = ew.fit(table_of(kind), "linear", **OPTIONS), TARGETS[kind]
-    assert model.pipeline.bounds == Bounds(low, high)
-    found = model.predict_frame(FAR, interval=0.99).to_numpy()
-    assert low <= found.min() < found.max() <= high
+def test_only_a_natural_bound_is_found(kind):
+    score, site, y = (column.to_numpy() for _, column in table_of(kind).items())
+    line = np.polyval(np.polyfit(score, y, 1), score)
+    assert Bounds().fit(inner_of(line, y, site)) == Bounds(*TARGETS[kind][1:])
 
 
 def test_a_colder_site_is_predicted_below_zero():
-    table = table_of("temperature")
-    assert table["outcome"].min() > 0 > ew.fit(table, LinearRegression(), **OPTIONS).predict(FAR).min()
+    model = ew.fit(table := table_of("temperature"), "linear", **OPTIONS)
+    assert table["outcome"].min() > 0 > model.predict([{"score": -7.0}]).item()
 
 
 def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tmp_path):
@@ -57,7 +56,8 @@ def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tm
     assert study.summary["methods"]["linear"]["domains"]["0"] == pytest.approx(error)
     local = table_of("cost", 1).drop(columns="site")
     adapted = study.model.adapt(local.assign(outcome=local["outcome"] / 10))
-    assert adapted.predict_frame(local, interval=0.9).min().tolist()[:2] == [0, 0]
+    for model in (study.model, adapted):
+        assert model.predict_frame(local, interval=0.9).min().tolist()[:2] == [0, 0]
     assert adapted.export(tmp_path / "m.onnx")["bounds"] == {"low": 0, "high": None}
     (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
         None, {"score": local["score"].to_numpy()}
@@ -68,14 +68,15 @@ def test_the_held_out_predictions_the_adapted_model_and_the_export_keep_to_it(tm
 def test_a_held_out_domains_labels_do_not_decide_its_bounds():
     table = table_of("cost")
     table.loc[table["site"] == 0, "outcome"] -= 50
-    found = ew.compare(table, "linear", **OPTIONS).predictions.groupby("domain")["prediction"].min()
+    study = ew.compare(table, "linear", test_domains="0,1", **OPTIONS)
+    found = study.predictions.groupby("domain")["prediction"].min()
     assert found["0"] == 0 > found["1"]
 
 
-def test_a_site_whose_labels_cross_a_bound_lifts_it():
-    local = table_of("price", 1).drop(columns="site")
-    adapted = ew.fit(table_of("price"), "linear", **OPTIONS).adapt(
-        local.assign(outcome=local["outcome"] - 2e5)
-    )
+def test_a_site_whose_labels_cross_a_bound_lifts_it_unless_they_are_wild():
+    model, local = ew.fit(table_of("price"), "linear", **OPTIONS), table_of("price", 1).drop(columns="site")
+    adapted = model.adapt(local.assign(outcome=local["outcome"] - 2e5))
     assert adapted.predict(local).min() < 0
-    assert any(line.startswith("Bounds:") for line in adapted.about["adapted"]["changes"])
+    assert changes_of(adapted)[0].startswith("Bounds:")
+    with_a_mark = model.adapt(local.assign(outcome=local["outcome"].mask(local.index == 0, -1e9)))
+    assert with_a_mark.pipeline.rules.bounds == (0, INF)

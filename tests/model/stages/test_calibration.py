@@ -1,14 +1,16 @@
 """Calibration is kept where inner predictions say that it helps, and changes no ranking."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from local_sites import inner_of
 from problems import ONCE, read_clinic, shifted_sites
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import elsewhere as ew
-from elsewhere.model.stages import Calibration, InnerPredictions, find_stage
-from elsewhere.targets import Classification
+from elsewhere.model.stages import Calibration
 
 UNCHANGED = Calibration()
 
@@ -19,9 +21,7 @@ def inner(factor, shift=0.0, classes=2, rows=6000, seed=0):
     logits = rng.normal(size=(rows, classes))
     y = (softmax(logits, axis=1).cumsum(1) < rng.random((rows, 1))).sum(1)
     outputs = factor * (logits + shift * (np.arange(classes) == 1))
-    return InnerPredictions(
-        outputs, y, np.arange(rows) % 5, Classification(tuple(range(classes))), False, np.arange(rows)
-    )
+    return inner_of(outputs, y, np.arange(rows) % 5)
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(3, 0), (0.3, 0), (30, 1), (0.05, 0), (1, -2)])
@@ -60,26 +60,44 @@ def test_a_class_that_an_inner_model_lacked_is_no_obstacle():
     assert Calibration().fit(found).slope == pytest.approx(1 / 3, rel=0.15)
 
 
+def test_a_row_of_weight_three_counts_as_three_rows():
+    found = inner(3)
+    weight = np.where(found.y == 1, 3, 1)
+    weighted = Calibration().fit(replace(found, weight=weight * 100.0))
+    repeated = Calibration().fit(found.take(np.arange(len(weight)).repeat(weight)))
+    assert (weighted.slope, weighted.intercept) == pytest.approx(
+        (repeated.slope, repeated.intercept), rel=0.02
+    )
+    assert weighted.intercept == pytest.approx(np.log(3), abs=0.1)
+
+
+def test_decisions_that_are_to_be_kept_get_no_intercept():
+    stage = Calibration().fit(replace(inner(3, shift=-2), keeps_decisions=True))
+    assert stage.slope < 0.5
+    assert stage.intercept == 0
+
+
 @pytest.mark.parametrize(
-    ("method", "options", "is_kept"),
+    ("method", "options", "are_kept"),
     [
+        ("linear", {}, False),
         (LogisticRegression(class_weight={"yes": 9}), {}, True),
         ("erm", {"settings": {"balance": True}}, True),
-        ("erm", {"metric": "balanced-accuracy"}, True),
+        ("linear", {"metric": "balanced-accuracy"}, True),
         ("erm", {"settings": {"balance": True}, "threshold": 0.1}, False),
     ],
 )
-def test_decisions_that_the_user_has_shaped_are_kept(method, options, is_kept):
-    table = shifted_sites(4, 600, spread=0)
-    rare = table[(table["ill"] == "no") | (table.index % 7 == 0)]
-    model = ew.fit(read_clinic(rare), method, **ONCE | {"steps": 100} | options)
-    assert (find_stage(model.pipeline.stages, Calibration).intercept == 0) == is_kept
+def test_decisions_that_the_user_has_shaped_are_kept(method, options, are_kept, monkeypatch):
+    told = set()
+    monkeypatch.setattr(Calibration, "fit", lambda self, inner: told.add(inner.keeps_decisions) or self)
+    ew.fit(read_clinic(shifted_sites(1, 100)), method, **ONCE | options)
+    assert told == {are_kept}
 
 
-def test_an_overconfident_model_is_mended_at_held_out_sites_with_the_same_ranking(monkeypatch):
+def test_an_overconfident_model_is_mended_at_held_out_sites_with_the_same_ranking(monkeypatch, tmp_path):
     def run():
         overconfident = ew.Trees(rounds=200, shrinkage=0.5)
-        return ew.compare(read_clinic(shifted_sites(4)), [overconfident], **ONCE)
+        return ew.compare(read_clinic(shifted_sites(4)), [overconfident], out=tmp_path, **ONCE)
 
     calibrated = run()
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: UNCHANGED)

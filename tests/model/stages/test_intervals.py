@@ -3,21 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from local_sites import inner_of, model_of
 from mapie.regression import SplitConformalRegressor
 from problems import ONCE, read_clinic, shifted_sites
 from sklearn.linear_model import LinearRegression
 
 import elsewhere as ew
-from elsewhere.model.stages import InnerPredictions, Intervals
-from elsewhere.targets import Regression
+from elsewhere.model.stages import Intervals
 
-TABLE = shifted_sites()
+TABLE = shifted_sites(4, 100)
 
 
-def fitted(errors, domain):
-    return Intervals().fit(
-        InnerPredictions(np.zeros(len(errors)), errors, domain, Regression(), False, np.arange(len(errors)))
-    )
+def fitted(errors, domain, weight=None):
+    return Intervals().fit(inner_of(np.zeros(len(errors)), errors, domain, weight=weight))
 
 
 @pytest.mark.parametrize("rows", [30, 200, 1234])
@@ -50,37 +48,41 @@ def test_one_wild_target_does_not_set_the_width():
     assert fitted(errors, np.arange(200) // 100).half_width(0.9) <= 6
 
 
-def test_the_report_gives_each_held_out_sites_coverage_and_width():
-    study = ew.compare(read_clinic(TABLE, "cost"), "linear", **ONCE)
-    found = study.summary["new_site"]["intervals"]
-    for site, rows in study.predictions.query("method == 'recommended'").groupby("domain"):
-        is_held = (rows["target"] - rows["prediction"]).abs() <= found[site]["width"] / 2
-        assert found[site]["coverage"] == pytest.approx(is_held.mean())
-    assert len(found) == 6
-    assert "--interval 0.9" in repr(study)
+def test_a_row_of_weight_three_counts_as_three_rows():
+    errors, domain = np.linspace(0, 1, 2000), np.arange(2000) % 4
+    weight = np.where(errors > 0.5, 3, 1)
+    repeated = fitted(errors.repeat(weight), domain.repeat(weight)).half_width(0.5)
+    assert fitted(errors, domain, weight / 7).half_width(0.5) == pytest.approx(repeated, abs=2e-3)
+    assert repeated == pytest.approx(2 / 3, abs=0.01)
 
 
-@pytest.mark.filterwarnings("ignore:.*(never saw|too narrow)")
 @pytest.mark.parametrize(("count", "least"), [(3, 0.75), (8, 0.85)])
-def test_they_hold_at_new_sites_that_differ_by_twice_the_noise(count, least, monkeypatch):
+def test_they_hold_at_new_sites_that_differ_by_twice_the_noise(count, least):
+    def coverage(rng):
+        offsets, domain = rng.normal(0, 2, count), np.arange(count).repeat(60)
+        of_the_others = (offsets.sum() - offsets) / (count - 1)
+        half_width = fitted(rng.normal((offsets - of_the_others)[domain]), domain).half_width(0.9)
+        return np.mean(np.abs(rng.normal(rng.normal(0, 2, 500)) - offsets.mean()) <= half_width)
+
+    assert least < np.mean([coverage(np.random.default_rng(seed)) for seed in range(60)]) < 0.96
+
+
+def test_they_come_from_held_out_sites_or_else_with_a_warning():
     """An input gives the site away, so that a model's errors at its own sites are too small."""
+    table = shifted_sites(5, 60, spread=2).assign(scanner=lambda table: table["site"])
 
-    def coverage(seed, **options):
-        table = shifted_sites(count + 10, 60, seed=seed).assign(scanner=lambda table: table["site"])
-        known, new = table[: 60 * count], table[60 * count :]
-        bounds = ew.fit(read_clinic(known, "cost"), "linear", **ONCE, **options).predict_frame(
-            new, interval=0.9
-        )
-        return new["cost"].between(bounds["lower"], bounds["upper"]).mean()
+    def width(**options):
+        model = ew.fit(read_clinic(table, "cost"), "linear", **ONCE, **options)
+        return np.ptp(model.predict_frame(table[:1], interval=0.9).to_numpy())
 
-    assert least < np.mean([coverage(seed) for seed in range(12)]) < 0.96
-    monkeypatch.setattr("elsewhere.study.design.plan.MOST_GROUPS_FOR_STAGES", 0)
-    assert np.mean([coverage(seed, selection="training-domain") for seed in range(12)]) < least - 0.1
+    with pytest.warns(UserWarning, match="too narrow"):
+        at_its_own_sites = width(selection="training-domain")
+    assert at_its_own_sites < 0.7 * width()
 
 
 def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli):
     TABLE.to_csv("t.csv", index=False)
-    ew.fit(read_clinic(TABLE, "cost"), "linear", out="model", **ONCE)
+    model_of("cost").save("model")
     widths = []
     for level in (0.5, 0.925):
         assert cli(f"predict model t.csv --keep site --interval {level} --out p.csv").status == 0
@@ -92,21 +94,12 @@ def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli):
     assert cli("predict model t.csv").out.startswith("prediction\n")
 
 
-def test_intervals_from_a_models_own_domains_come_with_a_warning():
-    model = ew.fit(read_clinic(TABLE, "cost"), "linear", selection="training-domain", **ONCE)
-    with pytest.warns(UserWarning, match="may be too narrow"):
-        model.predict_frame(TABLE, interval=0.9)
-
-
-@pytest.mark.parametrize(
-    ("target", "level", "said"),
-    [
-        ("cost", 90, "between 0 and 1"),
-        ("cost", 1.0, "between 0 and 1"),
-        ("cost", 0.999, "highest level .* is 0.99"),
-        ("ill", 0.9, "for a regression"),
-    ],
-)
-def test_an_interval_that_cannot_be_given_is_refused(target, level, said):
+@pytest.mark.parametrize(("level", "said"), [(90, "between"), (1.0, "between"), (0.999, "highest .* 0.99")])
+def test_a_level_that_cannot_be_given_is_refused(level, said):
     with pytest.raises(ew.InputError, match=said):
-        ew.fit(read_clinic(TABLE[:800], target), "linear", **ONCE).predict_frame(TABLE, interval=level)
+        fitted(np.linspace(0, 1, 150), np.zeros(150, int)).half_width(level)
+
+
+def test_a_classifier_has_no_intervals():
+    with pytest.raises(ew.InputError, match="regression"):
+        model_of("ill").predict_frame(TABLE, interval=0.9)

@@ -47,6 +47,23 @@ def test_an_empty_column_is_named(model, name):
         model.predict(TABLE.assign(**{name: None}))
 
 
+def test_predict_and_monitor_name_the_same_cells(model):
+    faults = {"dose": 1e4, "ward": "annex", "day": pd.Timestamp("1900-01-01")}
+    for name, value in faults.items():
+        new = TABLE.assign(**{name: TABLE[name].mask(TABLE.index < 200, value)}, site="new")
+        with pytest.warns(UserWarning, match=f"{name} is .* in rows 1, 2, 3, 4, 5 and 195 more"):
+            model.predict(new)
+        assert (name,) in [finding.columns for finding in model.monitor(new)]
+
+
+def test_a_blank_row_is_named(model):
+    new = TABLE.astype({"ward": object, "town": object})
+    new.loc[1, ["dose", "age", "ward", "town", "day"]] = None
+    for rows, place in [(new, 2), (new[1:2], 1)]:
+        with pytest.warns(UserWarning, match=f"Every cell is missing in row {place}"):
+            model.predict(rows)
+
+
 def test_one_row_may_lack_what_some_of_trainings_did(model):
     model.predict(TABLE[:1].assign(age=None, ward=None))
     with pytest.warns(UserWarning, match="No row has a value for dose,"):

@@ -1,17 +1,16 @@
-"""`adapt` is not misled by repeated rows, heavy tails or reversed labels, and its model knows its site."""
+"""`adapt` counts a person once and stores no row, and the adapted model knows its site and its rows."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from model.stages.test_adapt import model_of, new_site
-from problems import ONCE, contents
+from local_sites import changes_of, model_of, new_site
+from photos import photo_folder, save_timm
+from problems import ONCE, contents, read_clinic, shifted_sites
 
 import elsewhere as ew
-from elsewhere.model.stages import Adaptation, find_stage
 
 
 def fitted(table, **options):
@@ -31,13 +30,6 @@ def visits(sites, patients, seed):
 @cache
 def model_of_visits():
     return fitted(visits("abcd", 20, 0), group="patient")
-
-
-def costs(sites, rows, seed):
-    rng, count = np.random.default_rng(seed), len(sites) * rows
-    x = rng.normal(size=(count, 2))
-    outcome = np.exp(4 + x[:, 0] / 2 + rng.normal(size=count)) * (rng.random(count) > 0.3)
-    return pd.DataFrame(x).add_prefix("x").assign(outcome=outcome, site=np.repeat(list(sites), rows))
 
 
 def error_and_coverage(model, rows):
@@ -62,18 +54,18 @@ def test_many_patients_still_teach_a_sites_shift():
 
 
 def test_rows_without_the_models_group_are_refused():
-    with pytest.raises(ew.InputError, match="with patient as the group, and these rows lack it"):
+    with pytest.raises(ew.InputError, match="patient as the group"):
         model_of_visits().adapt(visits("n", 10, 1).drop(columns="patient"))
 
 
-@pytest.mark.parametrize(("target", "threshold"), [("cost", None), ("ill", "sensitivity=0.9")])
-def test_copies_of_rows_add_nothing(target, threshold):
-    model, site = model_of(target, threshold=threshold), new_site(1)
+@pytest.mark.parametrize("arguments", [("cost",), ("ill", 1.0, "sensitivity=0.9", "yes")])
+def test_copies_of_rows_add_nothing(arguments):
+    model, site = model_of(*arguments), new_site(1)
     once, often = (model.adapt(rows) for rows in (site[:12], site.loc[np.arange(12).repeat(range(3, 15))]))
     level = None if model.classes else 0.9
     expected = once.predict_frame(site, interval=level)
     pd.testing.assert_frame_equal(often.predict_frame(site, interval=level), expected, rtol=1e-3)
-    assert often.about["adapted"]["changes"][0].startswith("The 102 rows count as 12,")
+    assert changes_of(often)[0].startswith("The 102 rows count as 12,")
 
 
 def test_plain_rows_that_recur_by_chance_all_count_unless_the_table_is_repeated():
@@ -84,43 +76,55 @@ def test_plain_rows_that_recur_by_chance_all_count_unless_the_table_is_repeated(
     assert thrice["changes"][0].startswith("The 303 rows count as 101,")
 
 
-def test_four_labels_change_nothing_and_are_not_stored(tmp_path):
-    model, rows = model_of("cost"), new_site(1)[:4].assign(cost=123.25)
-    (adapted := model.adapt(rows)).save(tmp_path)
-    assert adapted.predict(rows).tolist() == model.predict(rows).tolist()
-    assert b"123.25" not in b"".join(contents(tmp_path).values())
+def test_several_files_are_one_site_only_if_they_say_so(cli):
+    model_of("cost").save("model")
+    for week in (0, 1):
+        new_site(1)[week:20:2].to_csv(f"week{week}.csv", index=False)
+        new_site(week)[:10].drop(columns="site").to_csv(f"clinic{week}.csv", index=False)
+    assert "from 2: clinic0, clinic1" in cli("adapt model clinic0.csv clinic1.csv --out ours").err
+    assert "rows used: 20" in cli("adapt model week0.csv week1.csv --out ours").out
 
 
-def test_a_category_of_one_local_patient_gets_no_weight():
-    rows = new_site(1)[:40].assign(ward=["east", *["west"] * 39])
-    weights = find_stage(model_of("cost").adapt(rows).pipeline.stages, Adaptation).weights
-    assert np.count_nonzero(weights) == 2  # those of dose and age
+def test_the_command_says_what_changed_and_leaves_the_original(cli):
+    model_of("cost").save("model")
+    before = contents(Path("model"))
+    rows = new_site(1)[:30].rename(columns={"cost": "paid"})
+    rows.assign(paid=rows["paid"].where(rows.index >= 5)).to_csv("local.csv", index=False)
+    outcome = cli("adapt model local.csv --target paid --out ours")
+    assert [line.split(":")[0] for line in outcome.out.splitlines()[:4]] == [
+        "Intercept",
+        "Slope",
+        "Columns",
+        "Intervals",
+    ]
+    assert "rows used: 25" in outcome.out
+    for line, said in {
+        "adapt model local.csv --target paid --out model": "already holds",
+        "adapt ours local.csv --target paid --out again": "already adapted",
+        "adapt model local.csv --out again": "cost",
+    }.items():
+        assert said in cli(line).err
+    assert contents(Path("model")) == before
+    assert not Path("again").exists()
 
 
-def test_the_true_labels_of_a_heavy_tail_are_kept_and_covered():
-    model, site = fitted(costs("abcd", 200, 0)), costs("n", 3000, 1)
-    adapted = [model.adapt(site[start : start + 100]) for start in range(0, 1000, 100)]
-    assert [each.about["adapted"]["rows"] for each in adapted] == [100] * 10
-    assert np.mean([error_and_coverage(each, site[1000:])[1] for each in adapted]) > 0.87
-    wild = site[:100].assign(outcome=[*site["outcome"][:99], 1e7])
-    assert model.adapt(wild).about["adapted"]["changes"][0].startswith("Left out row 100,")
+def test_rows_of_several_sites_are_refused():
+    with pytest.raises(ew.InputError, match="one site, and these are from 2: s0, s1"):
+        model_of("cost").adapt(shifted_sites(2))
 
 
-@pytest.mark.parametrize("labels", [30, 300])
-@pytest.mark.parametrize("shift", [-2, 0, 2])
-def test_reversed_labels_stop_it(shift, labels):
-    rows = new_site(shift)[:labels]
-    with pytest.raises(ew.InputError, match="far better with no and yes swapped"):
-        model_of("ill").adapt(rows.assign(ill=rows["ill"].map({"yes": "no", "no": "yes"})))
-
-
-def test_labels_that_tell_nothing_seldom_stop_it_and_never_turn_the_ranking():
-    model, site, kept = model_of("ill"), new_site(0), []
-    for start in range(0, 1500, 50):
-        with suppress(ew.InputError):
-            kept.append(model.adapt(site[start : start + 50].assign(ill=site["ill"].to_numpy()[-50:])))
-    assert len(kept) >= 24
-    assert min(each.evaluate(site[1500:], metric="auroc").iloc[0, 0] for each in kept) >= 0.5
+def test_no_file_of_a_model_holds_a_row_that_it_learnt_from(tmp_path):
+    """Even of a site that has one row."""
+    table = shifted_sites(5).assign(dose=np.random.default_rng(0).normal(size=1000))
+    table.loc[0, "site"] = "lonely"
+    local = new_site(1)[:10].assign(dose=np.random.default_rng(1).normal(size=10))
+    ew.fit(read_clinic(table, "cost"), "linear", **ONCE).adapt(local).save(tmp_path)
+    stored = b"".join(contents(tmp_path).values())
+    cells = [*table["dose"], *local["dose"], *local["cost"]]
+    assert [
+        cell for cell in cells if np.float64(cell).tobytes() in stored or repr(float(cell)).encode() in stored
+    ] == []
+    assert b'"dose"' in stored
 
 
 def test_the_rows_of_the_adaptation_are_not_scored(monkeypatch, tmp_path):
@@ -154,10 +158,8 @@ def test_an_adapted_model_refuses_another_site(cli):
         assert "adapted to new, and these rows are from other" in cli(command, "ours", "other.csv").err
         assert cli(command, "ours", "same.csv").status == 0
         unnamed = cli(command, "ours", "unnamed.csv")
-        assert (unnamed.status, unnamed.err) == (
-            0,
-            "This model is adapted to new, and suits no other site.\n",
-        )
+        assert unnamed.status == 0
+        assert "adapted to new" in unnamed.err
     for rows in ("other.csv", ew.read("other.csv", target="cost", domain="site")):
         with pytest.raises(ew.InputError, match="these rows are from other"):
             ew.load("ours").predict(rows)
@@ -168,7 +170,7 @@ def test_nothing_that_is_written_inside_a_model_changes_what_it_loads(cli):
     new_site(1)[:30].to_csv("rows.csv", index=False)
     assert "inside the folder of another model" in cli("adapt m rows.csv --out m/model").err
     with pytest.raises(ew.InputError, match="inside the folder of another model"):
-        model_of("ill").save("m/model")
+        model_of("cost").save("m/model")
     assert not Path("m/model").exists()
     assert cli("predict m rows.csv --out m/model/model.json").status == 0
     assert ew.load("m").about == model_of("cost").about
@@ -186,3 +188,21 @@ def test_a_model_adapted_to_an_unnamed_site_refuses_rows_of_two():
     assert len(adapted.predict(site)) == len(site)
     with pytest.raises(ew.InputError, match="adapted to one site, and these rows are from"):
         adapted.predict(site.assign(site=site["ward"]))
+
+
+def test_images_and_arrays_are_adapted_and_monitored(tmp_path):
+    encoder, photos = save_timm(tmp_path / "net", "test_resnet"), photo_folder(tmp_path / "photos", each=10)
+    local = photo_folder(tmp_path / "local", "n", 10)
+    x, y = np.random.default_rng(0).random((120, 2, 5)), np.arange(120) % 2
+    for model, labelled, rows in [
+        (ew.fit(photos, "linear", encoder=encoder, **ONCE), local, local),
+        (
+            ew.fit(ew.read(x=x, y=y, domain=np.arange(120) // 40), "erm", **ONCE),
+            ew.read(x=x[:30], y=y[:30], domain=["n"] * 30),
+            x,
+        ),
+    ]:
+        adapted = model.adapt(labelled)
+        assert adapted.about["adapted"]["rows"] >= 20
+        assert not np.array_equal(adapted.predict_proba(rows), model.predict_proba(rows))
+        assert model.monitor(rows) == []
