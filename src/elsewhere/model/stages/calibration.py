@@ -27,7 +27,6 @@ class Calibration(Stage):
 
     slope: float = 1.0
     intercept: float = 0.0
-    keeps_decisions: bool = False  # SHIM
 
     kind = "calibration"
 

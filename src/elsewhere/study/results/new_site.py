@@ -25,7 +25,7 @@ from elsewhere.model.stages.threshold import rates
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.results.sites import small_domains
-from elsewhere.study.results.summary import DecisionRates, IntervalCoverage, LabelGain, NewSite, as_json
+from elsewhere.study.results.summary import DecisionRates, IntervalCoverage, LabelGain, NewSite
 from elsewhere.study.search.candidates import RESERVED_NAME
 from elsewhere.study.search.inner_predictions import (
     Predicted,
@@ -97,7 +97,7 @@ class LabelTrials:
         return Predicted.of(self.site.sample[places], self.site.of_members[:, places], stages, x)
 
 
-def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
+def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> NewSite:
     """Return the summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
     plan, rules, small = held_out.plan, Rules.of(saved), small_domains(held_out.plan.data)
     sites = [site for site in held_out_sites(held_out) if site.name not in small]
@@ -109,7 +109,7 @@ def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
         decisions = {name: _decisions(plan.data, parts) for name, parts in by_name.items()}
     if rules.intervals:
         coverage = {name: found for name, parts in by_name.items() if (found := _coverage(plan.data, parts))}
-    found_ = NewSite(
+    return NewSite(
         saved=_described(saved),
         saved_from_validation=final_predictions(plan, held_out.records, entry).from_validation,
         stages={name: _described(parts[0].stages) for name, parts in by_name.items()},
@@ -117,7 +117,6 @@ def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> Json:
         intervals=coverage,
         labels=_label_gains(plan, sites) if any(stage.adapts for stage in saved) else [],
     )
-    return as_json(found_)  # SHIM
 
 
 def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
