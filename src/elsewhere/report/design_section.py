@@ -2,10 +2,7 @@
 
 from elsewhere.core.errors import listing
 from elsewhere.report import wording
-from elsewhere.report.wording import (
-    quoted,
-    typed,  # SHIM
-)
+from elsewhere.report.wording import quoted
 from elsewhere.study.design.folds import ORACLE, TRAINING_DOMAIN
 from elsewhere.study.results.summary import Summary
 from elsewhere.targets import CLASSIFICATION, REGRESSION
@@ -129,7 +126,6 @@ def missing_cells(summary: Summary) -> str:
 
 def paragraph(summary: Summary) -> str:
     """Return a paragraph for the methods section of a paper."""
-    summary = typed(summary)  # SHIM
     row, diagnostics = summary.headline_row, summary.diagnostics
     sentences = [
         "We used internal-external cross-validation, in which whole domains (sites) are held out.",

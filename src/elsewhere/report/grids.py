@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -144,20 +143,3 @@ def _chosen_settings(summary: Summary) -> list[Grid]:
                 Grid(f"The settings that {summary.selection} selection chose for {method}", cells, [])
             )
     return tables
-
-
-# SHIM: all below goes once its callers have moved.
-def of_study(summary: Any) -> Grid:
-    return _scores(wording.typed(summary))
-
-
-def of_subgroups(summary: Any) -> list[Grid]:
-    return of_summary(wording.typed(summary))[1:]
-
-
-def scores(summary: Any) -> Grid:
-    return _paper_scores(wording.typed(summary))
-
-
-def settings(summary: Any) -> list[Grid]:
-    return _chosen_settings(wording.typed(summary))

@@ -34,7 +34,6 @@ def require_writable(out: Path) -> None:
 
 def write_page(out: Path, findings: Sequence[Departure], sources: Sequence[str]) -> None:
     """Write the findings as a page to forward, which holds no figure of a few people."""
-    findings = [Departure(**each) if isinstance(each, dict) else each for each in findings]  # SHIM
     findings = [replace(finding, message=without_quotes(finding.message)) for finding in findings]
     gauges = [None if finding.message.endswith(WITHHELD) else _Gauge.of(finding) for finding in findings]
     values = {"source": listing(sources, 3), "findings": findings, "gauges": gauges}

@@ -24,7 +24,6 @@ NO_BREAK = "\N{NO-BREAK SPACE}"
 
 def render(summary: Summary, command: str | None = None) -> str:
     """Return `report.html`. It quotes the `command` that repeats the study, or else a Python call."""
-    summary = wording.typed(summary)  # SHIM
     tables = {"metrics": _metrics(summary), "subgroups": wording.subgroups(summary)}
     if diagnostics := summary.diagnostics:
         tables["calibration"] = _calibration(diagnostics)
@@ -48,16 +47,12 @@ def render(summary: Summary, command: str | None = None) -> str:
 
 def for_notebook(summary: Summary) -> str:
     """Return the verdict and the scores, without a style sheet, which would reach the whole notebook."""
-    summary = wording.typed(summary)  # SHIM
     return _with_scores("notebook.html", summary)
 
 
 def of_grids(title: str, grids: Sequence[Grid], drawing: str | None = None) -> str:
     """Return a page of tables, under a `drawing` in SVG. That is not escaped, so it must be our own."""
     return template("grids.html", title=title, grids=grids, drawing=drawing)
-
-
-page = of_grids  # SHIM
 
 
 def template(name: str, **values: object) -> str:

@@ -22,7 +22,6 @@ UNLIMITED = 10_000  # a width in which any table fits
 
 def render(summary: Summary, console: Console) -> Group:
     """Return the scores and the verdict. Domains that do not fit beside the means get their own table."""
-    summary = wording.typed(summary)  # SHIM
     write, rows, domains = wording.formatter(summary), summary.rows, summary.test_domains
     tables = [wording.scores(summary, domains)]
     unlimited = console.options.update_width(UNLIMITED)

@@ -10,12 +10,7 @@ from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import percent
 from elsewhere.core.spelling import option
 from elsewhere.report.stage_sections import of_threshold
-from elsewhere.report.wording import (
-    ORACLE_WARNING,
-    formatter,
-    quoted,
-    typed,  # SHIM
-)
+from elsewhere.report.wording import ORACLE_WARNING, formatter, quoted
 from elsewhere.study.design.folds import ORACLE
 from elsewhere.study.results.summary import Summary
 
@@ -25,7 +20,6 @@ NOTABLE_SHARE = 0.01  # of a domain's rows
 
 def verdict(summary: Summary) -> list[str]:
     """Return the verdict. Only a warning that the scores may mean nothing comes before the estimate."""
-    summary = typed(summary)  # SHIM
     parts = (
         _warnings,
         _expected,

@@ -185,7 +185,6 @@ def order(periods: Iterable[str]) -> str:
 
 def findings(found: Sequence[Finding]) -> str:
     """Return the findings of `check` or `monitor` as a list for a terminal."""
-    found = [Finding(*list(f.values())[:4]) if isinstance(f, dict) else f for f in found]  # SHIM
     lines = [f"{finding.kind}: {finding.message}\n{finding.fix}" for finding in found]
     items = ("- " + textwrap.indent(printable(line), "  ").lstrip() for line in lines)
     return "\n".join(["Findings:", *items]) if found else "Findings: none."
@@ -193,7 +192,6 @@ def findings(found: Sequence[Finding]) -> str:
 
 def python_call(summary: Summary, selection: str | None = None) -> str:
     """Return the call of `compare` that repeats a study, under another `selection` rule if one is given."""
-    summary = typed(summary)  # SHIM
     options: dict[str, object] = {}
     if (
         summary.searched_as or summary.metric
@@ -258,22 +256,3 @@ def _methods_with_a_warmup(summary: Summary) -> list[str]:
     """Return the methods for which some fold chose settings that delay the penalty."""
     choices = (item for fold in summary.folds for item in fold.choices.items())
     return sorted({name for name, choice in choices if choice and choice.settings.get("warmup")})
-
-
-# SHIM: all below goes once its callers have moved.
-def typed(summary: Any) -> Summary:
-    import json
-
-    return summary if isinstance(summary, Summary) else Summary.from_json(json.loads(json.dumps(summary)))
-
-
-def rows(summary: Any) -> dict[str, Any]:
-    return {**summary["methods"], "recommended": summary["recommended"]}
-
-
-def is_format_1(summary: Any) -> bool:
-    return typed(summary).is_format_1
-
-
-def in_metric(summary: Any, metric: str) -> dict[str, Any]:
-    return typed(summary).in_metric(metric).to_json()

@@ -145,9 +145,3 @@ def _domain_information(plan: Plan, records: Records, final: dict[str, Choice]) 
             methods[name] = accuracy
     from_target = domain_accuracy(labels[:, None] == np.unique(labels), data.domain[rows])
     return DomainInformation(chance=1 / len(domains), label=from_target, methods=methods)
-
-
-def diagnose(held_out: HeldOut, model: Model, save: str | None = None) -> dict[str, object]:  # SHIM
-    from elsewhere.study.results.summary import as_json
-
-    return as_json(diagnostics_of(held_out, model, save or "recommended"))

@@ -180,6 +180,3 @@ def fits(values: Array, errors: Array, taus: Array = TAUS) -> Fits:
     means = weights @ values / totals
     misfits = (weights * (values - means[:, None]) ** 2).sum(1)
     return Fits(means, 1 / totals, (np.log(weights).sum(1) - np.log(totals) - misfits) / 2)
-
-
-from elsewhere.study.results.held_out import random_split_trials as random_split_trials  # SHIM  # noqa: E402

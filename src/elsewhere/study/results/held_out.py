@@ -172,9 +172,3 @@ def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
         : None if plan.economy.cross_validates and plan.options.budget is None else 1
     ]
     return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in parts]
-
-
-def trials_frame(plan: Plan, records: Records) -> pd.DataFrame:  # SHIM
-    from importlib import import_module
-
-    return import_module("elsewhere.study.results.diagnostics").trials_frame(plan, records)  # type: ignore[no-any-return]

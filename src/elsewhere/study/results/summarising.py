@@ -34,7 +34,6 @@ from elsewhere.study.results.summary import (
     LinkFacts,
     MethodRow,
     MetricScores,
-    NewSite,
     Outlook,
     ProcedureRow,
     RecommendedRow,
@@ -128,9 +127,7 @@ def with_saved_model(summary: Summary, held_out: HeldOut, entry: Entry, model: M
         summary,
         diagnostics=diagnostics_of(held_out, model, save or RESERVED_NAME),
         saved=entry.name,
-        new_site=_typed(
-            new_site.describe(held_out.only(save) if save else held_out, entry, model.pipeline.stages)
-        ),
+        new_site=new_site.describe(held_out.only(save) if save else held_out, entry, model.pipeline.stages),
     )
 
 
@@ -392,28 +389,3 @@ def _data_facts(plan: Plan) -> DataFacts:
         reserved=list(plan.folds.reserved),
         notes=list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
     )
-
-
-# SHIM: all below goes once its callers have moved.
-def _typed(found: Json | NewSite) -> NewSite:
-    import json
-
-    import msgspec
-
-    return msgspec.convert(json.loads(json.dumps(found)), NewSite) if isinstance(found, dict) else found
-
-
-def summarise(
-    held_out: HeldOut, recommended: Entry | None, by: Sequence[pd.Series], save: str | None = None
-) -> Json:
-    return summary_of(held_out, recommended, by, []).to_json()
-
-
-def under_other_rules(plan: Plan, records: Records, by: Sequence[pd.Series]) -> dict[str, Json]:
-    return {rule: each.to_json() for rule, each in summaries_under_other_rules(plan, records, by, []).items()}
-
-
-def describe(entry: Entry) -> Json:
-    from elsewhere.study.results.summary import as_json
-
-    return as_json(chosen_trial(entry))
