@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
+from elsewhere.cli import demo
 
 TABLE = "t.csv --target ill --domain site --drop cost"
 QUICK = "--trials 1 --steps 2 --jobs 1"
@@ -60,7 +61,7 @@ def test_fit_and_use_with_arrays(cli):
 
 
 def test_a_benchmark_by_name(cli):
-    assert cli(f"fit linear-2 --method erm {QUICK} --out m").status == 0
+    assert cli(f"fit linear-2 --method linear {QUICK} --out m").status == 0
     assert "The model was trained on E0, E1, E2." in cli("evaluate m linear-2").out
 
 
@@ -133,7 +134,9 @@ def test_help_does_not_import_pytorch():
     assert not {"torch", "pandas"} & set(done.stderr.split())
 
 
-def test_the_demo_shows_the_whole_job(cli, tmp_path):
+def test_the_demo_shows_the_whole_job(cli, tmp_path, monkeypatch):
+    # No method's scores depend on which others run, and the story needs only these.
+    monkeypatch.setitem(demo.OPTIONS, "methods", "constant,erm,iib")
     said = cli("demo --jobs 1").out
     methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2

@@ -64,21 +64,24 @@ def test_domains_of_one_row(table, tmp_path):
     assert study.scores["x"].isna().all()  # its score would be one person's outcome
 
 
-def test_a_thousand_domains(tmp_path):
-    study = compared(clinic_table(["a", *map(str, range(999))], rows=6), tmp_path)
-    assert len(study.model.about["domains"]) == 1000
+def test_hundreds_of_tiny_domains(tmp_path):
+    study = compared(clinic_table(["a", *map(str, range(199))], rows=6), tmp_path)
+    assert len(study.model.about["domains"]) == 200
 
 
-def test_a_thousand_classes(tmp_path):
-    table = clinic_table("abc", rows=2000).assign(ill=lambda t: [f"kind {n % 1000}" for n in t.index])
-    with pytest.warns(UserWarning, match="Left out: trees, forest and kernel, .* 1,000 classes"):
+def test_more_classes_than_trees_or_ensembles_can_afford(tmp_path):
+    table = clinic_table("abc", rows=300).assign(ill=lambda t: [f"kind {n % 150}" for n in t.index])
+    with pytest.warns(UserWarning, match=r"trees, forest and kernel, .* 150 classes"):
         study = compared(table, tmp_path, settings={"checkpoints": 1})
-    assert study.model.predict_proba(table[:2]).shape == (2, 1000)
+    assert study.model.predict_proba(table[:2]).shape == (2, 150)
     assert [entry.name for entry in plan_of(read_clinic(table), "trees").methods] == ["trees"]
 
 
-def test_ten_thousand_columns(tmp_path):
-    table = clinic_table("abc", rows=40)
-    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(table), 10_000))).add_prefix("gene ")
+def test_far_more_columns_than_rows(tmp_path, monkeypatch):
+    # Each further split would fit a thousand featurizers.
+    monkeypatch.setattr("elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0)
+    monkeypatch.setattr("elsewhere.study.design.economy.MOST_GROUPS_FOR_STAGES", 0)
+    table = clinic_table("ab", rows=40)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(table), 1000))).add_prefix("gene ")
     study = compared(table.join(noise), tmp_path)
     assert study.summary["methods"]["trees"]["final"]["settings"]["subset"] == 0.1

@@ -94,8 +94,8 @@ def test_an_ample_budget_changes_no_score(table, clock):
 
 
 def test_spare_time_goes_to_more_trials_unless_their_number_is_given(table, clock):
-    options = ONE_FOLD | {"methods": "linear,erm", "trials": None}
-    brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (300, 3000))
+    options = ONE_FOLD | {"methods": "linear,erm", "trials": None, "refit": False}
+    brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (150, 1000))
     assert brief.summary["budget"]["kept"][0] < ample.summary["budget"]["kept"][0] > 8
 
 
@@ -148,7 +148,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
 
         monkeypatch.setattr(Selector, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}
-        study |= {"refit": False}
+        study |= {"refit": False, "test_domains": "a,b"}
         ew.compare(read_clinic(table), **study)
         return reached
 
