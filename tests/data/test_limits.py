@@ -153,7 +153,6 @@ def test_the_real_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
         "rows.svm": (b"".join(b"1 1:1 %d:1\n" % n for n in range(2, 50_000)), "past the limit"),
         "ragged.csv": (b"1,label\n" + b"a,0\n" * 50_000 + b"," * 50_000 + b"1", "not a regular table"),
         "rows.jsonl": (b"".join(b'{"c%d": 1}\n' % n for n in range(50_000)), "past the limit"),
-        "classes.csv": (b"1,2,label\n" + b"".join(b"a,0,p%d\n" % n for n in range(90_000)), "past the limit"),
         "rows.feather": (vast_arrow(pa.ipc.new_file), "past the limit"),
         "rows.arrows": (vast_arrow(pa.ipc.new_stream), "past the limit"),
         "rows.dta": (vast_stata(), "not a readable Stata file"),

@@ -33,16 +33,27 @@ def test_a_regression_is_split_along_its_target():
     assert minor(data).reshape(20, 5).sum(1).tolist() == [1] * 20
 
 
-@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize("seed", range(5))
 def test_duplicates_and_groups_stay_together_across_domains_too(seed):
     rng = np.random.default_rng(seed)
     original, group = rng.integers(600, size=400), rng.integers(600, size=400)
     y = original % 2 if seed % 2 else original / 7
     data = ew.read(x=original[:, None] / 7, y=y, domain=np.arange(400) % 3, group=group)
     is_minor = minor(data, seed)
-    assert 0.1 < is_minor.mean() < 0.35 or seed >= 5  # under fuzzing, a large group may fall either way
+    assert 0.1 < is_minor.mean() < 0.35
     assert not set(original[is_minor]) & set(original[~is_minor])
     assert not set(group[is_minor]) & set(group[~is_minor])
+
+
+def test_a_split_loses_no_row_and_parts_no_group():
+    for case in range(CASES):
+        rng = np.random.default_rng(case)
+        count = rng.integers(6, 80)
+        y, group = rng.normal(size=count), rng.integers(count, size=count)
+        y, x = y if case % 2 else np.arange(count) % 3, rng.integers(9, size=(count, 2))
+        task = "regression" if case % 2 else "classification"
+        is_minor = minor(ew.read(x=x, y=y, domain=rng.integers(3, size=count), group=group, task=task), case)
+        assert not set(group[is_minor]) & set(group[~is_minor]), case
 
 
 def test_common_values_of_discrete_columns_are_not_duplicates():

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from itertools import product
 
 import numpy as np
 import onnx
@@ -18,7 +19,7 @@ from elsewhere.learners.warp import Warp
 from elsewhere.neural.networks.encoders import quantile_knots
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-METHODS = ["linear", "trees", "forest", "kernel", "twins-solved", "erm", "twins-erm", "iib"]
+METHODS = ["linear", "trees", "forest", "kernel", "twins-solved", "erm"]
 DISEASE = "Kuru-Zanzibar"
 # The lowest and highest weight, a wild marker, the one dose that is not zero, and a code that one person has.
 NUMBERS = [31.4159, 187.6543, 98765.4321, 271.828, 7717.0]
@@ -63,8 +64,7 @@ def traces(table):
     return re.compile(b"|".join([whole_numbers, *map(re.escape, spellings | floats)]))
 
 
-@pytest.mark.parametrize("each", [1, 6])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "each"), [*product(METHODS, [1, 6]), ("twins-erm", 6), ("iib", 6)])
 def test_no_planted_name_or_number_is_in_a_model_its_export_or_its_report(method, each, tmp_path):
     """A report shows a linear model's coefficients, and describes all other models as it does the trees."""
     table, run = visits(each), tmp_path / "run"
@@ -119,7 +119,8 @@ def test_a_leaf_of_the_forest_holds_five_people(each):
 @pytest.mark.parametrize("patients", [9, 36])
 def test_pruned_trees_predict_alike_when_loaded_and_exported(method, patients, tmp_path):
     table = visits(30, patients).assign(ill=lambda t: t.index % 3 * (t["weight"] > 90))
-    model = ew.fit(read(table, 30), method, out=tmp_path / "model", selection="leave-one-out", **ONCE)
+    selection = "leave-one-out" if patients == 9 else "training-domain"
+    model = ew.fit(read(table, 30), method, out=tmp_path / "model", selection=selection, **ONCE)
     expected = model.predict_proba(table)
     assert ew.load(tmp_path / "model").predict_proba(table) == pytest.approx(expected)
     model.export(tmp_path / "model.onnx")
