@@ -50,17 +50,17 @@ def write_users_files(page, table):
         for hospital in ("cleveland", "hungarian", "switzerland", "va"):
             np.savetxt(f"processed.{hospital}.data", rng.integers(3, size=(60, 14)), "%d", ",")
     if page == "signals":
-        np.savez("windows.npz", **waves())
+        np.savez("windows.npz", **waves("ab"))
     if page == "images":
-        photo_folder(Path("photos"))
+        photo_folder(Path("photos"), "ab")
         photo_folder(Path(), ["new", "new-site"], 1)
         picture((9, 9, 9), 0).save("one.jpg")
         return save_transformers(Path("backbone"), "dinov2")
     if page == "text":
-        notes_table().rename(columns=names).to_csv("notes.csv", index=False)
+        notes_table("ab").rename(columns=names).to_csv("notes.csv", index=False)
         return save_sentence_model(Path("bert"))
     if page == "mixed":
-        lesions = pd.read_csv(album(Path())).drop(columns="note")
+        lesions = pd.read_csv(album(Path(), "ab")).drop(columns="note")
         lesions.rename(columns=names).to_csv("lesions.csv", index=False)
         return save_transformers(Path("backbone"), "siglip")
     return None
@@ -72,7 +72,9 @@ def write_users_files(page, table):
 def test_a_pages_examples_run_in_turn(page, cli, monkeypatch):
     for name in ("compare", "fit"):
         monkeypatch.setattr(ew, name, partial(getattr(ew, name), **ONCE))
-    encoder = write_users_files(page, clinic_table("abc"))
+    # One part of the random split shows as well as five that an example runs.
+    monkeypatch.setattr("elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0)
+    encoder = write_users_files(page, clinic_table("ab"))
     brief = ["--trials", 1, "--steps", 2, "--jobs", 1, *(["--encoder", encoder] if encoder else [])]
 
     def run(line):

@@ -63,13 +63,13 @@ def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
 def test_the_newest_format_has_a_fixture_of_every_kind_of_part():
     package = Path(ew.__file__).parent
     for module in pkgutil.walk_packages([str(package)], "elsewhere."):
-        if module.name.split(".")[1] in ("features", "learners", "networks", "stages"):
+        if module.name.split(".")[1] in ("features", "learners", "neural", "model"):
             import_module(module.name)
     models = [json.loads(path.read_text("utf-8")) for path in FORMATS[-1].glob("*/model.json")]
     for key, family in {"featurizers": Featurizer, "members": Predictor, "stages": Stage}.items():
         ours = {name for name, kind in family.kinds.items() if kind.__module__.startswith("elsewhere.")}
         stored = {part.get("predictor", part)["kind"] for model in models for part in model[key]}
-        assert ours - stored == set(), key
+        assert ours - stored <= {"linked"}, key  # which only a user's own kind of outcome needs
 
 
 DAMAGES = {
@@ -93,7 +93,7 @@ def test_a_run_with_any_edited_file_is_mended_or_refused_by_that_files_name(tabl
     data = read_clinic(table[:120])
 
     def compare(out):
-        ew.compare(data, "constant,linear,blend", out=out, **ONCE)
+        ew.compare(data, "constant,linear,blend", out=out, test_domains="a", **ONCE)
 
     compare(whole := tmp_path / "whole")
     for name in {(path.parts[0], path.suffix): path for path in sorted(contents(whole))}.values():

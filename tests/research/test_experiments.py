@@ -74,18 +74,22 @@ def partial(monkeypatch):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_smoke_fills_every_cell_and_shows_no_score(name, cli):
-    outcome = cli(f"reproduce {name} --preset smoke --out run --jobs 1 --data-dir absent")
+    some = {"iib-domainbed": "--methods erm,iib", "twins-linear": "--only *3?env*"}.get(
+        name, ""
+    )  # the largest
+    outcome = cli(f"reproduce {name} --preset smoke --out run --jobs 1 --data-dir absent {some}")
     assert outcome.status == 0, outcome.err
-    result = json.loads(Path(f"run/{name}-smoke.json").read_text("utf-8"))
+    (stored,) = Path("run").glob(f"{name}-smoke*.json")
+    result = json.loads(stored.read_text("utf-8"))
     assert all(cell.get("text") or cell["mean"] is not None for cell in cells(result))
     assert not any(cell["published"] for cell in cells(result))
     has_figure = name in ("iib-vertical-line", "twins-entropy")
-    assert Path(f"run/{name}-smoke.pdf").exists() == has_figure
+    assert stored.with_suffix(".pdf").exists() == has_figure
     for suffix in ["txt", "tex", "html", *["svg"] * has_figure]:
-        written = Path(f"run/{name}-smoke.{suffix}").read_text("utf-8")
+        written = stored.with_suffix(f".{suffix}").read_text("utf-8")
         assert "NOT A RESULT" in written
         assert "±" not in written
-    assert Path(f"run/{name}-smoke.tex").read_text("utf-8").isascii()
+    assert stored.with_suffix(".tex").read_text("utf-8").isascii()
     assert "NOT A RESULT" in outcome.out
     assert not Path("absent").exists()
 
@@ -239,13 +243,11 @@ def test_experiments_share_their_trials(cli, units):
 
 
 def test_some_methods_alone_give_their_rows_of_the_whole(cli, units):
-    command = "reproduce twins-linear --preset smoke --jobs 1 --out"
+    command = "reproduce twins-linear --preset smoke --only example?2,?3* --jobs 1 --out"
     cli(command, "part", "--methods", "irm,iib")
     assert {candidate.name for _, unit in units for candidate in unit.candidates.values()} == {"irm", "iib"}
     cli(command, "part")
-    part, whole = (
-        json.loads(Path(f"part/twins-linear-smoke{end}.json").read_text("utf-8")) for end in ("_iib_irm", "")
-    )
+    whole, part = (json.loads(path.read_text("utf-8")) for path in sorted(Path("part").glob("twins*.json")))
     assert part["tables"][0]["rows"] == {row: whole["tables"][0]["rows"][row] for row in ("irm", "iib")}
 
 

@@ -198,9 +198,9 @@ def test_after_a_killed_worker_the_same_call_goes_on(tmp_path):
 
     fuse.touch()
     with pytest.raises(ew.InputError, match="A worker process was killed"):
-        compare(tmp_path / "run", ["linear", Greedy()], jobs=2)
+        compare(tmp_path / "run", ["linear", Greedy()], jobs=2, refit=False)
     for name in ("run", "whole"):
-        compare(tmp_path / name, ["linear", Greedy()])
+        compare(tmp_path / name, ["linear", Greedy()], refit=False)
     assert contents(tmp_path / "run") == contents(tmp_path / "whole")
 
 

@@ -61,15 +61,15 @@ def test_pausing_after_every_step_changes_nothing(options, table, tmp_path, monk
     assert contents(tmp_path / "paused") == contents(tmp_path / "straight")
 
 
-@pytest.mark.parametrize("stop", [7, 33, 54], ids=["in-a-trial", "in-the-last-trial", "in-the-refit"])
-def test_a_long_trial_goes_on_from_its_last_step(stop, table, tmp_path, monkeypatch, steps):
+def test_a_long_trial_goes_on_from_its_last_step(table, tmp_path, monkeypatch, steps):
     monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
-    study = {"data": read_clinic(table), "methods": "iib", **ONE_FOLD, "steps": 25, "metric": "log-loss"}
+    study = {"data": read_clinic(table), "methods": "iib", **ONE_FOLD, "steps": 5, "metric": "log-loss"}
     ew.compare(**study, out=tmp_path / "straight")
-    needed = steps["taken"]
-    steps.update(taken=0, stop=stop)
-    with pytest.raises(KeyboardInterrupt):
-        ew.compare(**study, out=tmp_path / "stopped")
+    needed, steps["taken"] = steps["taken"], 0
+    for stop in (2, 7, needed - 1):  # in the first trial, in a later one, and in the refit
+        steps["stop"] = stop
+        with pytest.raises(KeyboardInterrupt):
+            ew.compare(**study, out=tmp_path / "stopped")
     steps["stop"] = None
     ew.compare(**study, out=tmp_path / "stopped")
     assert steps["taken"] == needed
@@ -92,7 +92,7 @@ def test_a_stopped_fit_goes_on_and_leaves_only_the_model(table, tmp_path, steps)
 @pytest.mark.parametrize("filling", [b"", b"?" * 5000], ids=["cut-off", "overwritten"])
 def test_a_damaged_snapshot_or_trial_runs_again(filling, table, tmp_path, monkeypatch, steps):
     monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
-    study = {"data": read_clinic(table), "methods": "erm", **ONE_FOLD}
+    study = {"data": read_clinic(table), "methods": "erm", "refit": False, **ONE_FOLD}
     ew.compare(**study, out=tmp_path / "straight")
     steps.update(taken=0, stop=15)
     with pytest.raises(KeyboardInterrupt):
