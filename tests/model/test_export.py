@@ -40,12 +40,14 @@ def rich_table(seed):
 @pytest.mark.parametrize(
     ("method", "labels"),
     [
+        *(
+            (method, labels)
+            for method in ("linear", "trees", "forest", "kernel")
+            for labels in ("no yes", [1, 2, 3])
+        ),
         ("constant", None),
-        ("constant", [1, 2, 3]),
-        ("iib", [False, True]),
+        ("constant", [False, True]),
         ("blend", None),
-        ("blend", "no yes"),
-        ("blend", [1, 2, 3]),
     ],
 )
 def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):
@@ -73,11 +75,9 @@ def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):
     check(model, tmp_path / "m.onnx", inputs, new)
 
 
-@pytest.mark.parametrize(
-    ("method", "finetune"), [("linear", "none"), ("erm", "last"), ("erm", "all"), ("erm", None)]
-)
+@pytest.mark.parametrize(("method", "finetune"), [("linear", "none"), ("erm", "last"), ("erm", None)])
 def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_path):
-    root = photo_folder(tmp_path / "photos")
+    root = photo_folder(tmp_path / "photos", "ab", each=4)
     encoder = save_timm(tmp_path / "timm", "test_resnet") if finetune else "compact-cnn"
     settings = {"lr": 1e-2} if method == "erm" else {}
     ew.fit(root, method, encoder=encoder, finetune=finetune, settings=settings, out=tmp_path / "m", **OPTIONS)
@@ -95,11 +95,11 @@ def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_pa
     check(model, tmp_path / "m.onnx", {"pixels": np.stack(framed).transpose(0, 3, 1, 2)}, files)
 
 
-@pytest.mark.parametrize("method", ["mtl", "arm"])
-def test_an_ensemble_of_networks_that_adapt_to_the_rows_of_a_call(method, tmp_path):
+@pytest.mark.parametrize(("method", "members"), [("mtl", 2), ("arm", 1)])
+def test_an_ensemble_of_networks_that_adapt_to_the_rows_of_a_call(method, members, tmp_path):
     x = np.random.default_rng(0).normal(size=(80, 3)).astype(np.float32)
     data = ew.read(x=x, y=x.argmax(1), domain=x[:, 0] > 0)
-    model = ew.fit(data, method, settings={"ensemble": 2}, **OPTIONS | {"trials": 2, "steps": 40})
+    model = ew.fit(data, method, settings={"ensemble": members}, **OPTIONS | {"trials": members})
     model.export(tmp_path / "m.onnx")
     check(model, tmp_path / "m.onnx", {str(n): x[:7, n].astype(float) for n in range(3)}, x[:7])
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -21,17 +20,6 @@ from elsewhere.targets import Target
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
-
-# The modules that register our own predictors. Each is imported when a model needs it: one brings PyTorch.
-PREDICTOR_MODULES = {
-    "linear": "elsewhere.learners.linear",
-    "trees": "elsewhere.learners.trees",
-    "forest": "elsewhere.learners.forest",
-    "kernel": "elsewhere.learners.kernel",
-    "scikit-learn": "elsewhere.learners.scikit",
-    "table-network": "elsewhere.neural.networks.numpy_predictor",
-    "network": "elsewhere.neural.networks.torch_predictor",
-}
 
 Feed: TypeAlias = tuple[str, View]  # a form of the inputs, and the sources that they come from
 FOR_STAGES: Feed = ENCODED, ()
@@ -188,6 +176,9 @@ class Pipeline:
 
 
 def _predictor(stored: Json, attachments: Attachments) -> Predictor:
-    if stored["kind"] in PREDICTOR_MODULES:
-        import_module(PREDICTOR_MODULES[stored["kind"]])
+    """Return a stored predictor. A network's class is imported only if it is needed, which registers it."""
+    if stored["kind"] == "table-network":
+        import elsewhere.neural.networks.numpy_predictor
+    elif stored["kind"] == "network":
+        import elsewhere.neural.networks.torch_predictor  # noqa: F401
     return Predictor.restore_by_kind(stored, attachments)

@@ -7,6 +7,7 @@ import pytest
 from local_sites import changes_of, inner_of
 from problems import ONCE
 from scipy.special import expit
+from sklearn.linear_model import LinearRegression
 
 import elsewhere as ew
 from elsewhere.model.stages import Bounds
@@ -39,12 +40,12 @@ def table_of(kind, seed=0):
 @pytest.mark.parametrize("kind", TARGETS)
 def test_only_a_natural_bound_is_found(kind):
     score, site, y = (column.to_numpy() for _, column in table_of(kind).items())
-    line = np.polyval(np.polyfit(score, y, 1), score)
+    line = np.polyval(np.polyfit(score, y, 1), score.clip(-2.5, 2.5))  # as our linear model clips
     assert Bounds().fit(inner_of(line, y, site)) == Bounds(*TARGETS[kind][1:])
 
 
 def test_a_colder_site_is_predicted_below_zero():
-    model = ew.fit(table := table_of("temperature"), "linear", **OPTIONS)
+    model = ew.fit(table := table_of("temperature"), LinearRegression(), **OPTIONS)
     assert table["outcome"].min() > 0 > model.predict([{"score": -7.0}]).item()
 
 

@@ -90,14 +90,16 @@ def test_decisions_that_are_to_be_kept_get_no_intercept():
 def test_decisions_that_the_user_has_shaped_are_kept(method, options, are_kept, monkeypatch):
     told = set()
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: told.add(inner.keeps_decisions) or self)
-    ew.fit(read_clinic(shifted_sites(1, 100)), method, **ONCE | options)
+    ew.fit(read_clinic(shifted_sites(2, 40)), method, **ONCE | options)
     assert told == {are_kept}
 
 
 def test_an_overconfident_model_is_mended_at_held_out_sites_with_the_same_ranking(monkeypatch, tmp_path):
     def run():
         overconfident = ew.Trees(rounds=200, shrinkage=0.5)
-        return ew.compare(read_clinic(shifted_sites(4)), [overconfident], out=tmp_path, **ONCE)
+        return ew.compare(
+            read_clinic(shifted_sites(4)), [overconfident], out=tmp_path, test_domains="s0,s1", **ONCE
+        )
 
     calibrated = run()
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: UNCHANGED)

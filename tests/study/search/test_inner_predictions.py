@@ -63,7 +63,9 @@ def test_row_weights_reach_the_inner_predictions_and_the_scores(table, tmp_path)
 
 
 def test_every_learner_predicts_the_same_rows(table, tmp_path):
-    plan = plan_of(read_clinic(table), "constant,linear,trees,erm,arm", steps=30, settings={"lr": 0.03})
+    plan = plan_of(
+        read_clinic(table), "constant,linear,trees,erm,arm", steps=30, settings={"lr": 0.03}, test_domains="a"
+    )
     found = inner_of(plan, ("a",), tmp_path)
     for name, inner in found.items():
         assert inner.outputs.shape == (2 if name in ("trees", "erm", "arm") else 1, 3 * 48, 2)
@@ -98,14 +100,14 @@ def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_or_a_stage_needs
 
 
 def test_a_trial_whose_outputs_are_lost_or_damaged_runs_again(tmp_path, units):
-    data = read_clinic(clinic_table("abc", rows=18))
+    data = read_clinic(clinic_table(rows=18))
     before = ew.compare(data, "erm", out=tmp_path, **QUICK).summary
-    lost, *_, damaged = sorted((tmp_path / "outputs").iterdir())
-    lost.unlink()
-    damaged.write_bytes(b"cut")
-    units.clear()
-    assert ew.compare(data, "erm", out=tmp_path, **QUICK).summary == before
-    assert {key for _, unit in units for key in unit.candidates} == {lost.stem, damaged.stem}
+    lost = min((tmp_path / "outputs").iterdir())
+    for damage in (lost.unlink, lambda: lost.write_bytes(b"cut")):
+        damage()
+        units.clear()
+        assert ew.compare(data, "erm", out=tmp_path, **QUICK).summary == before
+        assert [lost.stem in unit.candidates for _, unit in units] == [True]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(
 
 def test_a_folds_score_is_that_of_the_model_which_fit_makes_without_its_domain(table, tmp_path):
     """Inner folds and splits are the same either way, so only an untested step could tell them apart."""
-    methods, rest = "linear,trees,blend", read_clinic(table[table["site"] != "d"], "cost")
+    methods, rest = "linear,kernel,blend", read_clinic(table[table["site"] != "d"], "cost")
     scores = ew.compare(read_clinic(table, "cost"), methods, test_domains="d", **QUICK).scores["d"]
     for name in methods.split(","):
         model = ew.compare(rest, methods, selection="leave-one-out", save=name, out=tmp_path, **QUICK).model
@@ -191,8 +193,8 @@ def test_the_command_saves_another_method_and_refuses_an_unknown_one(cli, table)
 
 def test_large_data_keeps_whole_outputs_only_where_they_are_needed(monkeypatch, units):
     data = read_clinic(clinic_table(rows=18))
-    expected = ew.compare(data, "linear,trees,blend", **QUICK).scores
+    expected = ew.compare(data, "linear,forest,blend", **QUICK).scores
     monkeypatch.setattr("elsewhere.study.design.economy.MOST_KEPT_PREDICTIONS", 0)
     units.clear()
-    assert ew.compare(data, "linear,trees,blend", **QUICK).scores.equals(expected)
+    assert ew.compare(data, "linear,forest,blend", **QUICK).scores.equals(expected)
     assert all(unit.keeps_whole == prepared.split.refit for prepared, unit in units)

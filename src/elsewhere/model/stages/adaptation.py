@@ -307,10 +307,11 @@ def _representatives(rows: SiteRegression) -> Array:
 
     Otherwise each person is drawn in proportion to their weight, so that the sample needs no weights.
     """
-    order = generator(0, "a row of each person").permutation(len(rows.y))
+    rng = generator(0, "a row of each person")
+    order, people = rng.permutation(len(rows.y)), rng.permutation(rows.n_people)
     one_of_each = order[np.unique(rows.people[order], return_index=True)[1]]
-    reached = np.bincount(rows.people, rows.weights).cumsum()
-    return np.asarray(one_of_each[np.searchsorted(reached, np.arange(rows.n_people) + 0.5)])
+    reached = np.bincount(rows.people, rows.weights)[people].cumsum()
+    return np.asarray(one_of_each[np.sort(people[np.searchsorted(reached, np.arange(len(people)) + 0.5)])])
 
 
 # Sentences.

@@ -12,12 +12,11 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.types import Array, Json
 from elsewhere.data.outliers import tamed
-from elsewhere.model.stages.stage import SUREST, InnerPredictions, log_odds
+from elsewhere.model.stages.stage import SUREST, InnerPredictions, chances_of, log_odds
 from elsewhere.targets import Regression, Target, is_binary
 
 MOST_ROUNDS, TOLERANCE = 60, 2e-3
@@ -90,7 +89,7 @@ class SiteRegression:
         return scores_of(self.outputs, self.target)
 
     def mean(self, values: Array) -> Array:
-        """Return the weighted mean of some values `[rows]` or `[rows, columns]`."""
+        """Return the weighted mean of some values `[rows]` or `[..., rows, columns]`."""
         return np.asarray(self.weights @ values / self.weights.sum())
 
     def line_designs(self) -> list[Array]:
@@ -190,14 +189,16 @@ class _Binary(_Multinomial):
     most_information = 0.25
 
     def log_likelihoods(self, shift: Array, noise: Array) -> Array:
-        return np.asarray(np.log(expit((2 * self.y - 1) * (self._logit + shift[0])).clip(SUREST)))
+        return np.asarray(
+            -np.logaddexp(0, (1 - 2 * self.y) * (self._logit + shift[0])).clip(max=-np.log(SUREST))
+        )
 
     @cached_property
     def _logit(self) -> Array:
         return np.asarray(self.outputs[:, 1] - self.outputs[:, 0])
 
     def _chances(self, shift: Array) -> Array:
-        return np.asarray(expit(self._logit + shift))
+        return chances_of(self._logit + shift)
 
 
 @dataclass(frozen=True)

@@ -305,3 +305,8 @@ def log_odds(chances: Array) -> Array:
     """Return the log-odds of some probabilities, which stay finite at 0 and 1."""
     chances = chances.clip(SUREST, 1 - SUREST)
     return np.asarray(np.log(chances / (1 - chances)))
+
+
+def chances_of(scores: Array) -> Array:
+    """Return the probabilities that have these log-odds. Unlike the usual formula, this cannot overflow."""
+    return np.asarray((1 + np.tanh(scores / 2)) / 2)

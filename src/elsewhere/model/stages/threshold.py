@@ -22,6 +22,7 @@ from elsewhere.model.stages.stage import (
     Rule,
     Rules,
     Site,
+    chances_of,
     log_odds,
 )
 from elsewhere.targets import Classification, Target, is_binary
@@ -186,7 +187,7 @@ class Threshold(Rule):
         moved += rarer / (rarer + PRIOR_EVENTS) * (_ideal(goal, after, events)[0] - moved)
         if slope == 0:  # all rows now have one probability, and rounding must not decide among them
             moved += HAIR if goal.measure == SPECIFICITY else -HAIR
-        return replace(self, value=float(_chances(moved)), reached=reached)
+        return replace(self, value=float(chances_of(moved)), reached=reached)
 
     def _changes(self, moved: Self) -> Iterator[str]:
         """Yield a sentence on the move, and another if the goal is out of reach at the site."""
@@ -236,7 +237,7 @@ def _choose(
 
 def _ideal(goal: Goal, scores: Array, events: Array | None = None) -> tuple[Array, float | None]:
     """Return `_choose` in log-odds for one site. Without `events`, the log-odds are taken to be true."""
-    chances, rows = _chances(scores), np.arange(len(scores))
+    chances, rows = chances_of(scores), np.arange(len(scores))
     value, reached = _choose(goal, chances, chances if events is None else events, np.ones(len(rows)), [rows])
     return log_odds(np.array(value)).clip(scores.min(), scores.max()), reached
 
@@ -245,8 +246,3 @@ def _moments(values: Array, weight: Array) -> tuple[float, float]:
     """Return the weighted mean and variance."""
     mean = np.average(values, weights=weight)
     return float(mean), float(np.average((values - mean) ** 2, weights=weight))
-
-
-def _chances(scores: Array) -> Array:
-    """Return the probabilities that have these log-odds."""
-    return np.asarray((1 + np.tanh(scores / 2)) / 2)
