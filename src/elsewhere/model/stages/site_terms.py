@@ -149,12 +149,15 @@ class _Normal(SiteRegression):
     most_information = 1.0
 
     def residuals(self, shift: Array) -> Array:
+        """Return the outcomes less the shifted values."""
         return np.asarray(self.y - self.outputs - shift)
 
     def information(self, shift: Array) -> Array:
+        """Return 1 for every row, since a normal residual's variance does not depend on its mean."""
         return np.ones_like(shift)
 
     def log_likelihoods(self, shift: Array, noise: Array) -> Array:
+        """Return the normal log-densities, without their constant."""
         return np.asarray(-(self.residuals(shift)[0] ** 2 / noise + np.log(noise)) / 2)
 
 
@@ -164,13 +167,16 @@ class _Multinomial(SiteRegression):
     most_information = 0.5
 
     def residuals(self, shift: Array) -> Array:
+        """Return 1 at each row's class, less the probabilities."""
         return np.asarray(self._truth - self._chances(shift))
 
     def information(self, shift: Array) -> Array:
+        """Return p(1 - p) for each probability p."""
         chances = self._chances(shift)
         return np.asarray(chances * (1 - chances))
 
     def log_likelihoods(self, shift: Array, noise: Array) -> Array:
+        """Return the logarithm of the probability of each row's class."""
         return np.asarray(np.log((self._truth * self._chances(shift)).sum(0).clip(SUREST)))
 
     @cached_property
@@ -189,6 +195,7 @@ class _Binary(_Multinomial):
     most_information = 0.25
 
     def log_likelihoods(self, shift: Array, noise: Array) -> Array:
+        """Return the logarithm of the probability of each row's class, from its one logit."""
         return np.asarray(
             -np.logaddexp(0, (1 - 2 * self.y) * (self._logit + shift[0])).clip(max=-np.log(SUREST))
         )
