@@ -155,6 +155,7 @@ def test_later_blocks_give_only_so_many_warnings(model, cli, shrink):
     with pytest.warns(UserWarning, match=r"never saw|more warnings") as caught:
         assert len(ew.load(model).predict("rows.csv")) == 400
     assert len(caught) == 1 + 10 + 1
+    assert {warning.filename for warning in caught} == {__file__}
     assert "more warnings" in str(caught[-1].message)
 
 

@@ -126,6 +126,13 @@ def test_a_column_that_one_site_lacks_gets_a_warning(cli, model):
     assert "b.csv: No row has a value for dose" in cli("predict model a.csv b.csv").err
 
 
+@pytest.mark.parametrize("use", ["predict", "predict_proba", "predict_frame", "evaluate"])
+def test_a_warning_points_at_the_callers_line(use, model):
+    with pytest.warns(UserWarning, match="dose is far") as caught:
+        getattr(model, use)(TABLE.assign(dose=99))
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_a_code_that_lost_its_zeros_is_still_known():
     model = model_of([f"{n // 20 + 1:02}" for n in range(240)])
     assert model.predict({"amount": [1, 9]}).tolist() == model.predict({"amount": ["01", "09"]}).tolist()

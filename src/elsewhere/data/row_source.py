@@ -4,8 +4,10 @@ A kind of source is one subclass of `RowSource`, and one entry in `sources.KINDS
 """
 
 import os
+import sys
+import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +20,7 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.inputs import Stream
+from elsewhere.core.phrasing import printable
 from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
@@ -198,14 +201,20 @@ class FileInBlocks:
         for warning in caught or ():
             self.n_warnings += self.rows_before > 0
             if self.n_warnings <= MOST_WARNINGS:
-                warnings.warn(f"{warning.message}{self.where}", warning.category, stacklevel=3)
+                warn_of([f"{warning.message}{self.where}"])
 
     def finish(self) -> None:
         """Say how many warnings were held back."""
         if self.n_warnings > MOST_WARNINGS:
-            warnings.warn(
-                f"{self.path} gave {self.n_warnings - MOST_WARNINGS:,} more warnings.", stacklevel=2
-            )
+            warn_of([f"{self.path} gave {self.n_warnings - MOST_WARNINGS:,} more warnings."])
+
+
+def warn_of(messages: Iterable[object]) -> None:
+    """Give a warning for each message. It points at the user's own line, however deep its cause was found."""
+    for message in messages:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        is_ours = [module.partition(".")[0] in ("elsewhere", "contextlib") for module in modules]
+        warnings.warn(printable(message), stacklevel=[*is_ours, False].index(False) + 1)
 
 
 def _is_path(part: object) -> bool:

@@ -1,8 +1,7 @@
 """The kinds of source, with a class for each. That of `.npz` files is in `array_files.py`."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +14,6 @@ import pyarrow as pa
 from PIL import Image
 
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.phrasing import printable
 from elsewhere.core.spelling import option
 from elsewhere.data.benchmarks import BENCHMARKS, benchmark
 from elsewhere.data.dataset import Data
@@ -33,7 +31,7 @@ from elsewhere.data.images.folders import (
 from elsewhere.data.images.photos import from_folders
 from elsewhere.data.linking import linked
 from elsewhere.data.reading import Arrays, finished, from_arrays, from_datasets, from_table
-from elsewhere.data.row_source import FileInBlocks, RawRows, RowSource
+from elsewhere.data.row_source import FileInBlocks, RawRows, RowSource, warn_of
 from elsewhere.data.tables.columnar import as_rows, named_rows
 from elsewhere.data.tables.dialect import Dialect, name_key
 from elsewhere.data.tables.formats import holds_tables
@@ -149,7 +147,7 @@ class ImageFiles(RowSource):
     def labelled(self) -> RawRows:
         """Return the images that lie in folders of classes, with the names of those folders."""
         files, notes = labelled_files(self._folders)
-        _warn_of(notes)
+        warn_of(notes)
         return RawRows(images=files[FILE].to_numpy(), y=files[CLASS], domains=files[DOMAIN], are_files=True)
 
     @property
@@ -190,7 +188,7 @@ class TableFiles(RowSource):
     def rows(self, also: Sequence[str] = ()) -> RawRows:
         """Return the files as one table."""
         table = Table.read(self.paths, self._dialect(also))
-        _warn_of(table.notes)
+        warn_of(table.notes)
         return RawRows(table=table)
 
     def blocks(self, also: Sequence[str] = (), only: bool = False) -> Iterator[RawRows]:
@@ -205,7 +203,7 @@ class TableFiles(RowSource):
             file = FileInBlocks(path, is_one_of_many, Settled(self.schema.styles))
             for table in of_one_file:
                 with file.placing_messages():
-                    _warn_of(table.notes)
+                    warn_of(table.notes)
                 yield RawRows(table=table, file=file)
                 file.rows_before += len(table)
             file.finish()
@@ -270,9 +268,3 @@ class ArraysInMemory(RowSource):
     def rows(self, also: Sequence[str] = ()) -> RawRows:
         """Return the inputs as a dense array."""
         return RawRows.of(as_rows(self.source))
-
-
-def _warn_of(notes: Iterable[str]) -> None:
-    """Give what was assumed in reading as warnings, since new rows have no overview to show it."""
-    for note in notes:
-        warnings.warn(printable(note), stacklevel=2)

@@ -1,7 +1,6 @@
 """Labelled rows for `evaluate` and `adapt`, and a model's scores on them with their intervals."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from elsewhere.data.identifiers import subjects_named
 from elsewhere.data.images.folders import plain
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets, filled_from_groups
 from elsewhere.data.read_options import ReadOptions
-from elsewhere.data.row_source import RawRows
+from elsewhere.data.row_source import RawRows, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.dialect import find_column, name_key
@@ -90,8 +89,7 @@ class Labelled(NamedTuple):
         name = find_column(options.target or schema.target, rows.table.names)
         own_domain = schema.domain_among(rows.table.names)
         table, strays = without_strays(rows.table, name, own_domain)
-        for note in strays:
-            warnings.warn(note, stacklevel=2)
+        warn_of(strays)
         reader = schema.reader(table, {schema.target: name})
         targets = reader.labels(name) if schema.positives else read_as_trained(reader, name, target)
         origins, subjects = reader.labels(own_domain) if own_domain else table.files, None

@@ -4,7 +4,6 @@ There is one `Intake` for each form of a model's inputs: a table's columns, an a
 """
 
 import os
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -18,7 +17,7 @@ from elsewhere.core.types import Array
 from elsewhere.data.images.folders import FILE
 from elsewhere.data.images.photos import image_column, locate, require_images
 from elsewhere.data.images.scanning import faults_of, has_image, require_whole, unreadable
-from elsewhere.data.row_source import RawRows
+from elsewhere.data.row_source import RawRows, warn_of
 from elsewhere.data.rows import Columns, as_typed_array, columns_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables.column import Fault, refusal
@@ -58,8 +57,7 @@ class Intake:
         faults = faults_of(list(files))
         if all(faults):
             raise unreadable(list(filter(None, faults)), len(files))
-        for fault in filter(None, faults):
-            warnings.warn(f"Left out, unreadable: {fault}", stacklevel=2)
+        warn_of(f"Left out, unreadable: {fault}" for fault in faults if fault)
         return rows.take(np.array([fault is None for fault in faults]))
 
     def _image_files(self, rows: RawRows) -> Array | None:

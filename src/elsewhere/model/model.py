@@ -4,7 +4,6 @@ Every method opens its rows with `open_rows`, types them with the model's `Intak
 the `Pipeline`. The commands of the same names only call these methods.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import AnyPath, Array, Json
 from elsewhere.data.read_options import FILE_OPTIONS, ReadOptions, as_list
-from elsewhere.data.row_source import RawRows, RowSource
+from elsewhere.data.row_source import RawRows, RowSource, warn_of
 from elsewhere.data.rows import Columns
 from elsewhere.data.schema import Schema
 from elsewhere.data.sources import open_rows
@@ -192,7 +191,7 @@ class Model:
             kept = without_adaptation(account, self.schema, columns, given, y, kept)
         score = outcome.metric(metric) if metric else usual_metric(self.about, outcome, given, y, kept)
         domains = pd.factorize(given.domains)[0]
-        _warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, domains))
+        warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, domains))
         predictions = score.view(
             self.pipeline.predictions(columns, domains), outcome, self.pipeline.threshold
         )
@@ -253,7 +252,7 @@ class Model:
                 "it, so that the rows of one group do not count as independent evidence."
             )
         columns = self._intake.columns(given.rows)
-        _warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, None))
+        warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, None))
         pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, has_target)
         if account["rows"]:
             account["site"] = sites[0] if sites and not given.are_files else None
@@ -322,7 +321,7 @@ class Model:
                         require_own_site(account, pd.Series(sorted(sites_so_far, key=str), dtype=object))
                     found = doubts(featurizers, columns, _files_or_domains(raw))
                     # One block cannot show that a file's column is empty.
-                    _warn_of(each for each in found if not (file and isinstance(each, EmptyColumnsWarning)))
+                    warn_of(each for each in found if not (file and isinstance(each, EmptyColumnsWarning)))
                     domain = pd.factorize(sites)[0] if self.adapts and sites is not None else None
                     predictions = self.pipeline.predictions(columns, domain)
                 if file:
@@ -332,7 +331,7 @@ class Model:
                     )
                 yield raw, columns, predictions
             if file:
-                _warn_of(f"{file.path}: {each}" for each in doubts_of_empty(featurizers, empty, count))
+                warn_of(f"{file.path}: {each}" for each in doubts_of_empty(featurizers, empty, count))
 
     def _threshold(self, asked: float | str | None) -> float | None:
         """Return the threshold that was asked for, or else the model's own."""
@@ -353,11 +352,8 @@ class Model:
             raise InputError(f"Intervals are for a regression, and this is a {target.name} model.")
         intervals.half_width(level)
         if intervals.from_validation and not self._is_adapted:
-            warnings.warn(
-                "These intervals come from errors at the model's own domains, since none was held out. "
-                "At a new one they may be too narrow.",
-                stacklevel=3,
-            )
+            cause = "These intervals come from errors at the model's own domains, since none was held out."
+            warn_of([f"{cause} At a new one they may be too narrow."])
 
 
 def load(
@@ -427,11 +423,6 @@ def _files_or_domains(raw: RawRows) -> Array | None:
     if raw.domains is not None:
         return pd.factorize(raw.domains)[0]
     return pd.factorize(raw.table.files)[0] if raw.table is not None and len(raw.table.parts) > 1 else None
-
-
-def _warn_of(doubts: Iterable[Warning | str]) -> None:
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
 
 
 def _needs_refitting(what: str) -> InputError:
