@@ -74,7 +74,12 @@ def test_any_setting_of_the_recipe_can_be_searched_and_all_methods_get_the_same(
 def test_trials_of_different_lengths_and_shapes_share_a_study(table):
     settings = {"checkpoints": [2, 12], "width": [4, 8]}
     study = ew.compare(
-        read_clinic(table), "erm", settings=settings, **QUICK | {"steps": 150, "test_domains": "a"}
+        read_clinic(table),
+        "erm",
+        settings=settings,
+        refit=False,
+        selection="training-domain",
+        **QUICK | {"steps": 150, "test_domains": "a"},
     )
     assert study.summary["fixed"]["erm.checkpoints"] == "2,12"
     assert study.scores.loc["erm", "a"] > 0.7
