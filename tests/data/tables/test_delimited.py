@@ -165,13 +165,23 @@ def test_a_row_that_is_longer_than_a_block_is_refused(tmp_path, monkeypatch):
         Table.read([tmp_path / "rows"], Dialect())
 
 
-def test_decimals_that_end_in_words_lose_no_cell(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("last", "cell"), [("lost,1", "lost"), ("0.50,1,", "0.50")], ids=["a-word", "uneven"]
+)
+def test_decimals_keep_their_spelling_if_a_late_row_is_not_plain(last, cell, tmp_path, monkeypatch):
     monkeypatch.setattr(packed_files, "LARGE_BYTES", 1)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
-    cells = [*(repr(n / 7) for n in range(1, 7)), "", *["0.25"] * 30, "lost"]
-    (tmp_path / "rows").write_text("x,y\n" + "".join(f"{cell},0.5\n" for cell in cells))
-    table = Table.read([tmp_path / "rows"], Dialect(as_written=[]))
-    assert (table.column("x").tolist(), table.column("y").tolist()) == (cells, [0.5] * len(cells))
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1024)
+
+    def column(text):
+        (tmp_path / "rows").write_text(text)
+        return Table.read([tmp_path / "rows"], Dialect(as_written=[])).column("x").tolist()
+
+    assert column(plain := "x,y\n" + "0.10,1\n" * 40) == [0.1] * 40
+    assert column(plain + last) == [*["0.10"] * 40, cell]
+
+
+def test_a_small_western_file_may_end_with_the_mark_of_dos(cells_of):
+    assert cells_of(b"a,b\r\n1,s\xfcd\r\n\x1a") == [["1", "süd"]]
 
 
 @pytest.mark.parametrize("encoding", [None, "utf-8", "ascii"])

@@ -3,11 +3,14 @@
 The first lines settle the delimiter, the quoting and the header. The rows are then parsed once. PyArrow
 parses standard CSV. It cannot parse cells that are aligned by spaces or that hold stray quotation marks, so
 a `LineSplitter` takes such files row by row, which is slower.
+
+A large file is parsed again only if a column that began with plain decimals turns out to hold something else.
 """
 
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
 
@@ -60,30 +63,31 @@ class DelimitedFile:
 
     def whole(self, tell: Callable[[float], None] = lambda _: None) -> Part:
         """Return all the rows. `tell` is called with the share of the file that has been read."""
-        decimals, blocks = self._decimal_columns(), []
-        # Each block costs a little for every column, so a wide file gets larger ones.
-        for table in self._data_rows(BLOCK_BYTES * min(1 + self.width // 512, 8), tell):
+        if decimals := self._decimal_columns():
+            with suppress(InputError):  # a later cell is no plain number, so its spelling is needed after all
+                return self._part(pa.concat_tables(self._data_rows(tell, decimals)))
+        blocks = []
+        for block in self._data_rows(tell):
             require_cells(self._loose_rows, self.width, self.path, MOST_LOOSE_CELLS)
-            blocks.append(
-                [_as_floats(cells) if n in decimals else cells for n, cells in enumerate(table.columns)]
-            )
-        return self._part([_joined(pieces) for pieces in zip(*blocks, strict=True)])
+            blocks.append(block)
+        return self._part(pa.concat_tables(blocks))
 
     def blocks(self) -> Iterator[Part]:
         """Yield the rows a block at a time."""
-        return (self._part(table.columns) for table in self._data_rows(BLOCK_BYTES, lambda _: None))
+        return map(self._part, self._data_rows(lambda _: None))
 
-    def _data_rows(self, block_bytes: int, tell: Callable[[float], None]) -> Iterator[pa.Table]:
-        """Yield blocks of text cells, without repeats of the header or empty rows at the end of the file.
+    def _data_rows(self, tell: Callable[[float], None], floats: Collection[int] = ()) -> Iterator[pa.Table]:
+        """Yield blocks of rows, without repeats of the header or empty rows at the end of the file.
 
-        Other empty rows stay, so that predictions line up with the file.
+        Other empty rows stay, so that predictions line up with the file. The cells are text, except in the
+        columns whose positions are in `floats`.
         """
         empty_rows: list[pa.Table] = []  # held back until more data follows
         has_rows = False
-        blocks = self._parse_standard(block_bytes, tell) if self._is_standard else self._parse_row_by_row()
+        blocks = self._parse_standard(tell, floats) if self._is_standard else self._parse_row_by_row()
         for block in blocks:
             table = pa.concat_tables([*empty_rows, block]) if empty_rows else block
-            for header in self.layout.repeated:
+            for header in () if floats else self.layout.repeated:  # a header would be no float
                 if (is_repeat := _repeats(header, table)).any():
                     table = table.filter(pa.array(~is_repeat))
                     self._repeats += int(is_repeat.sum())
@@ -103,7 +107,7 @@ class DelimitedFile:
         while block := dict(islice(numbered, BLOCK_CELLS // self.width + 1)):
             yield self._table_of(block)
 
-    def _parse_standard(self, block_bytes: int, tell: Callable[[float], None]) -> Iterator[pa.Table]:
+    def _parse_standard(self, tell: Callable[[float], None], floats: Collection[int]) -> Iterator[pa.Table]:
         """Yield blocks of standard CSV.
 
         PyArrow takes only rows of one length. It hands over the others, which may just have more or fewer
@@ -113,12 +117,12 @@ class DelimitedFile:
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
             uneven.append((row.number - self.skipped_lines, row.text))
-            return "skip"
+            return "error" if floats else "skip"
 
         # A last, empty block collects the uneven rows at the end of the file.
-        blocks = chain(self._pyarrow_blocks(block_bytes, set_aside), [self._table_of({})])
+        last = [] if floats else [self._table_of({})]
         first = 1  # the number of the block's first row
-        for count, table in enumerate(blocks, 1):
+        for table in chain(self._pyarrow_blocks(tell, floats, set_aside), last):
             others: dict[int, list[str]] = {}
             while uneven and uneven[0][0] <= first + len(table) + len(others):
                 number, text = uneven.popleft()
@@ -133,18 +137,22 @@ class DelimitedFile:
                 order = np.argsort(np.r_[numbers, list(others)])
                 table = pa.concat_tables([table, self._table_of(others)]).take(order)
             yield table
-            tell(count * block_bytes / self.text.file.size)
 
     def _pyarrow_blocks(
-        self, block_bytes: int, on_uneven_row: Callable[[pyarrow.csv.InvalidRow], str]
+        self,
+        tell: Callable[[float], None],
+        floats: Collection[int],
+        on_uneven_row: Callable[[pyarrow.csv.InvalidRow], str],
     ) -> Iterator[pa.Table]:
-        """Yield PyArrow's blocks, whose columns are text and are named by their positions."""
+        """Yield PyArrow's blocks, whose columns are named by their positions."""
         file, names = self.text.file, list(map(str, range(self._row_length)))
+        # Small blocks stay in the processor's cache, but each costs a little for every column.
+        size = BLOCK_BYTES * min(1 + self.width // 64, 128) // 16 if floats else BLOCK_BYTES
         reading = pyarrow.csv.ReadOptions(
             column_names=names,
             skip_rows=self.skipped_lines,
             encoding=self.text.encoding if file.is_large else "utf-8",
-            block_size=block_bytes,
+            block_size=size,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
@@ -153,17 +161,19 @@ class DelimitedFile:
             ignore_empty_lines=self.width > 1,
             invalid_row_handler=on_uneven_row,
         )
-        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT))
+        types = {name: FLOAT if position in floats else TEXT for position, name in enumerate(names)}
+        converting = pyarrow.csv.ConvertOptions(column_types=types, null_values=USUAL_BLANKS.to_pylist())
         try:
             with file.open() if file.is_large else for_pyarrow(self.text.read().encode()) as stream:
-                for batch in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
+                for count, batch in enumerate(pyarrow.csv.open_csv(stream, reading, parsing, converting), 1):
                     yield pa.Table.from_batches([batch])
+                    tell(count * size / file.size)
         except (pa.ArrowInvalid, UnicodeError) as error:
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise self.text.undecodable() from error
             raise InputError(
                 f"{self.path} is not a regular table. It has a quotation mark that is left open, or a row of "
-                f"more than {block_bytes:,} bytes."
+                f"more than {BLOCK_BYTES:,} bytes."
             ) from error
 
     def _is_row(self, cells: list[str]) -> bool:
@@ -184,14 +194,16 @@ class DelimitedFile:
 
         @cache
         def first_cells(position: int) -> list[str]:
-            return list(table.column(position)[:HEAD_ROWS].to_pylist())
+            return list(map(str, table.column(position)[:HEAD_ROWS].to_pylist()))
 
         for position, column in enumerate(table.columns):
-            if all(codes.min(initial=255) > ord("\r") for codes in stored_bytes(column)):
+            if column.type == FLOAT or all(
+                codes.min(initial=255) > ord("\r") for codes in stored_bytes(column)
+            ):
                 continue  # no cell holds the end of a line
             spans_lines = pc.match_substring_regex(column, r"[\r\n]")
             suspects = table.filter(pc.and_(spans_lines, pc.match_substring(column, self.delimiter)))
-            for row in (list(record.values()) for record in suspects.to_pylist()):
+            for row in (list(map(str, record.values())) for record in suspects.to_pylist()):
                 if _hides_rows(row, position, self.delimiter, first_cells):
                     raise InputError(
                         f"{self.path} has a quotation mark that is left open, before "
@@ -201,9 +213,9 @@ class DelimitedFile:
     def _decimal_columns(self) -> set[int]:
         """Return the positions of a large file's columns that start with unmistakable decimals.
 
-        Their blocks are turned into floats at once, which take half the memory of text.
+        PyArrow parses them straight to floats, which takes half the time and memory of text.
         """
-        if self.dialect.as_written is None or not self.text.file.is_large:
+        if self.dialect.as_written is None or not (self.text.file.is_large and self._is_standard):
             return set()
         as_text, rows = (
             set(map(name_key, self.dialect.as_written)),
@@ -218,11 +230,11 @@ class DelimitedFile:
             n for n, name in self.layout.names.items() if name_key(name) not in as_text and has_decimals(n)
         }
 
-    def _part(self, columns: Sequence[pa.ChunkedArray]) -> Part:
+    def _part(self, table: pa.Table) -> Part:
         """Return the wanted columns under their names, with the notes that no earlier block has carried."""
-        positions, names = self.layout.columns(lambda position: not _is_blank(columns[position]).all())
+        positions, names = self.layout.columns(lambda position: not _is_blank(table[position]).all())
         wanted = self.dialect.wanted(names)
-        cells = pd.DataFrame({n: _for_pandas(columns[positions[n]]) for n in wanted}, copy=False)
+        cells = pd.DataFrame({n: _for_pandas(table[positions[n]]) for n in wanted}, copy=False)
         cells.columns = pd.Index([names[n] for n in wanted], dtype=object)
         cells = named_frame(cells, self.path)
         head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
@@ -277,30 +289,14 @@ def _end_of_content(table: pa.Table) -> int:
     return end
 
 
-def _as_floats(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return a block's cells as floats if each is a plain number or is missing, and otherwise unchanged."""
-    is_blank = pc.is_in(text := _trimmed(text), USUAL_BLANKS)
-    try:
-        return (pc.if_else(is_blank, None, text) if pc.any(is_blank).as_py() else text).cast(FLOAT)
-    except pa.ArrowInvalid:
-        return text
-
-
-def _joined(blocks: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    """Join a column's blocks. If only some of them are floats, those are written out as text again."""
-    if len({block.type for block in blocks}) > 1:
-        blocks = [block.cast(TEXT).fill_null("") for block in blocks]
-    return pa.chunked_array([chunk for block in blocks for chunk in block.chunks])
-
-
 def _for_pandas(column: pa.ChunkedArray) -> Array | pd.arrays.ArrowStringArray:
     """Return a column as NumPy's floats, or as pandas' text."""
     return np.asarray(column) if column.type == FLOAT else pd.arrays.ArrowStringArray(_trimmed(column))
 
 
-def _is_blank(text: pa.ChunkedArray) -> Array:
+def _is_blank(column: pa.ChunkedArray) -> Array:
     """Return a mask of the cells that hold nothing but white space."""
-    return np.asarray(pc.equal(_trimmed(text), ""))
+    return np.asarray(column.is_null() if column.type == FLOAT else pc.equal(_trimmed(column), ""))
 
 
 def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:

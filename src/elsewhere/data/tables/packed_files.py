@@ -110,7 +110,8 @@ class TextFile:
             found = chardet.detect(
                 content, max_bytes=DETECTED_BYTES, include_encodings=ENCODINGS, compat_names=False
             )["encoding"]
-            encoding = "utf-8" if found is None or found in ("ascii", "utf-8-sig") else found
+            # chardet has no answer for text with many control characters, unless that text is UTF-8.
+            encoding = "utf-8" if found in ("ascii", "utf-8-sig") else found or WESTERN
             if encoding == WESTERN and (word := ACCENTED_WORD.search(content)):
                 guess = f"{file.path.name} is not Unicode, and was read as Western (Windows-1252)"
                 example = word[0].decode(WESTERN, "replace")
