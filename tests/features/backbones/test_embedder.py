@@ -1,5 +1,6 @@
 """Images are embedded once, on any devices and in either precision, and the frozen part can be exported."""
 
+import hashlib
 import shutil
 from dataclasses import replace
 from itertools import count
@@ -14,6 +15,7 @@ import elsewhere as ew
 from elsewhere.core import devices
 from elsewhere.core.files import Cache
 from elsewhere.core.inputs import as_floats
+from elsewhere.core.seeds import digest
 from elsewhere.features.backbones import embedder
 from elsewhere.features.backbones.embedder import Embedder
 from elsewhere.features.backbones.framing import Framing
@@ -148,10 +150,11 @@ def test_a_size_that_the_backbone_cannot_take_is_refused(photos, tower):
         ew.fit(photos, "linear", encoder=tower, image_size=48, **FAST)
 
 
-def test_a_framing_of_format_1_keeps_its_rule():
+def test_a_framing_of_format_1_keeps_its_rule_and_its_fingerprint():
     stored = {"height": 32, "width": 32, "shorter": 36, "resample": 2, "to_even": False, "square": False}
     restored = Embedder.restore({"framing": stored, "backbone": None, "finetune": "none"}, None)
     assert (restored.framing, restored.scale) == (Framing(32, 32, 36), None)
+    assert restored.fingerprint == digest(hashlib.sha256().hexdigest(), None, stored)
     assert restored.fingerprint != Embedder(replace(restored.framing, squashed_width=48)).fingerprint
 
 

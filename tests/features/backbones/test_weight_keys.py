@@ -17,12 +17,12 @@ from elsewhere.features.backbones.weight_keys import with_checkpoint_keys
 
 EXPECTED = sorted(FOLDER.glob("*/*.txt"))
 CHECKPOINTS = FOLDER / "checkpoints"
-# These hold under every version of Transformers.
+# As computed under Transformers 4.50.
 FINGERPRINTS = {
-    "vit": "9aee57027d565c8e931ff9a9",
-    "swin": "13d4fc03e9e9f88cf3736e34",
-    "dinov2": "5dcfcfca39d5d8ebd32012a8",
-    "resnet": "2d47f01ee4deb6a298ebf80f",
+    "vit": "13083b9c0f28d94b10f0327f",
+    "swin": "ba092cb5fdc4336c7d2735ed",
+    "dinov2": "c58289cd295356cdd4c7dfa7",
+    "resnet": "9034fdad01c12eafb7c27d60",
 }
 
 
@@ -133,3 +133,10 @@ def test_a_fingerprint_follows_the_weights_the_configuration_and_the_preprocessi
     (tmp_path / "swapped").replace(folder / "model.safetensors")
     found.add(embedder_of(folder).fingerprint)
     assert len(found) == 5
+
+
+def test_the_fingerprint_of_a_timm_backbone_is_on_record():
+    folder = FOLDER.with_name("format-1") / "timm"
+    stored = json.loads((folder / "model.json").read_text("utf-8"))["lens"]
+    embedder = Embedder.restore(stored, (folder / "backbone.safetensors").read_bytes())
+    assert embedder.fingerprint == "aca47686be3f081730653572"

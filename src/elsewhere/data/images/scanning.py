@@ -219,7 +219,7 @@ def _stamp(path: str, how: object) -> int:
     except (OSError, ValueError):
         return 0
     state = path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return key_of(repr((state, how, ENTRY.format)).encode())
+    return key_of(repr((*state, (how,), ENTRY.format)).encode())
 
 
 def _on_one_scale(images: Images, spans: dict[int, PixelRange], progress: bool) -> Images:

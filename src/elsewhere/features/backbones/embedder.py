@@ -101,21 +101,12 @@ class Embedder:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Return the hash by which caches and run folders know these results.
+        """Return the hash by which caches and run folders know these results, so it must not change.
 
         It covers the checkpoint and the preprocessing, but no name, revision or version of a library.
         """
-        if not self.backbone:
-            return digest(asdict(self.framing))
-        # A checkpoint may lack the unused mask token, and tables of indices come and go with versions.
-        weights = {
-            key: hashlib.sha256(raw_bytes(value)).hexdigest()
-            for key, value in self.backbone.to_stored(self.backbone.state_dict()).items()
-            if value.is_floating_point() and "mask_token" not in key
-        }
-        blueprint = self.backbone.blueprint
-        config = blueprint.config_digest or blueprint.config
-        return digest(weights, config, blueprint.mean, blueprint.std, asdict(self.framing))
+        checkpoint = _hashed_parts(self.backbone) if self.backbone else (hashlib.sha256().hexdigest(), None)
+        return digest(*checkpoint, _described(self.framing))
 
     @cached_property
     def samples(self) -> dict[str, Array]:
@@ -293,6 +284,27 @@ class _AsFloats(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels.float() / 255 if pixels.dtype == torch.uint8 else pixels
+
+
+def _hashed_parts(backbone: Backbone) -> tuple[object, ...]:
+    """Return what a fingerprint covers of a backbone: its weights, configuration and normalisation."""
+    blueprint, state = backbone.blueprint, backbone.state_dict()
+    if not blueprint.config_digest:  # timm's weights have the same order in every version
+        described = {key: getattr(blueprint, key) for key in ("library", "config", "mean", "std")}
+        content = hashlib.sha256(b"".join(map(raw_bytes, state.values()))).hexdigest()
+        return content, described | {"name": "", "framing": _described(blueprint.framing)}
+    # A checkpoint may lack the unused mask token, and tables of indices come and go with versions.
+    weights = {
+        key: hashlib.sha256(raw_bytes(value)).hexdigest()
+        for key, value in backbone.to_stored(state).items()
+        if value.is_floating_point() and "mask_token" not in key
+    }
+    return weights, blueprint.config_digest, blueprint.mean, blueprint.std
+
+
+def _described(framing: Framing) -> Json:
+    """Return what a fingerprint covers of a framing. A `squashed_width` counts only where it is in use."""
+    return {key: value for key, value in asdict(framing).items() if value or key != "squashed_width"}
 
 
 def _load_weights(backbone: Backbone, weights: bytes | None) -> None:
