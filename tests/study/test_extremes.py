@@ -78,6 +78,7 @@ def test_more_classes_than_trees_or_ensembles_can_afford(tmp_path):
 
 
 def test_far_more_columns_than_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("elsewhere.features.preprocessing.MOST_FLAT_COLUMNS", 1000)
     # Each further split would fit a thousand featurizers.
     monkeypatch.setattr("elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0)
     monkeypatch.setattr("elsewhere.study.design.economy.MOST_GROUPS_FOR_STAGES", 0)
