@@ -141,3 +141,10 @@ def test_an_estimator_of_counts_gives_its_own_means(tmp_path):
     ew.fit(TABLE, PoissonRegressor(alpha=0), out=tmp_path, **READING, **ONCE)
     theirs = PoissonRegressor(alpha=0).fit(TABLE[["dose", "age"]], TABLE["visits"])
     assert ew.load(tmp_path).predict(NEW) == pytest.approx(theirs.predict(NEW[["dose", "age"]]), rel=0.01)
+
+
+def test_boosting_needs_no_objective_of_lightgbms_own(count):
+    x, y = TABLE[["dose", "age"]].to_numpy(np.float32), TABLE["visits"].to_numpy(float)
+    target, learner = count().fit(y), ew.Trees(site_intercepts=False, columns=1, shrinkage=0.1)
+    (fitted,) = learner.fit_all([learner], Examples(x, target.encode(y), np.arange(400) % 4, target), 0)
+    assert mean_poisson_deviance(y, target.predictions(target.decode(fitted.outputs(x)))) < 1.4
