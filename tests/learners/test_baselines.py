@@ -41,7 +41,7 @@ def test_the_solver_agrees_with_scikit_learn(task, by_site):
     sites = np.eye(3)[rows.domain] * np.sqrt(l2 / glm.SITE_L2)
     theirs = Ridge(l2) if task == "regression" else LogisticRegression(C=1 / l2, tol=1e-8, max_iter=1000)
     theirs.fit(np.hstack([rows.x, sites]) if by_site else rows.x.astype(float), rows.y)
-    ours = glm.along_a_path(rows.x, rows, [100.0, l2], by_site)[l2]
+    ours = glm.solve_all(rows.x, rows, [(l2, by_site), (100.0, by_site), (9.0, not by_site)])[0]
     assert ours.weight == pytest.approx(np.atleast_2d(theirs.coef_)[:, :4], abs=5e-3)
     assert ours.bias == pytest.approx(np.atleast_1d(theirs.intercept_), abs=2e-2)
 

@@ -8,7 +8,7 @@ The target supplies the loss and its derivatives. Only ridge regression has a so
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,14 +46,15 @@ def solve(x: Array, examples: Examples, l2: float, by_site: bool, start: Solutio
     return _by_lbfgs(x, examples, l2, by_site, start)
 
 
-def along_a_path(
-    x: Array, examples: Examples, penalties: Iterable[float], by_site: bool
-) -> dict[float, Solution]:
-    """Return the solution for each penalty. The strongest is solved first, and each starts from the last."""
-    solutions, last = {}, None
-    for l2 in sorted(set(penalties), reverse=True):
-        solutions[l2] = last = solve(x, examples, l2, by_site, last)
-    return solutions
+def solve_all(x: Array, examples: Examples, settings: Sequence[tuple[float, bool]]) -> list[Solution]:
+    """Return the solution for each pair of `l2` and `by_site`.
+
+    The strongest penalty is solved first, and each weaker penalty starts from the solution before it.
+    """
+    solutions, last = {}, dict[bool, Solution]()
+    for l2, by_site in sorted(set(settings), reverse=True):
+        solutions[l2, by_site] = last[by_site] = solve(x, examples, l2, by_site, last.get(by_site))
+    return [solutions[each] for each in settings]
 
 
 def solve_sparse(examples: Examples, l2: float, by_site: bool) -> Solution:

@@ -135,14 +135,11 @@ def _fit_one_kernel(trials: Sequence[Kernel], examples: Examples, seed: int) -> 
     features = np.concatenate(
         [np.exp(-sharpness * _squared_distances(rows, landmarks)) @ whitening for rows in chunks(x, 4096)]
     )
-    fitted: dict[Kernel, Predictor] = {}
-    for by_site in (False, True):
-        alike = [trial for trial in trials if trial.site_intercepts == by_site]
-        path = glm.along_a_path(features, examples, (trial.l2 for trial in alike), by_site)
-        for trial in alike:
-            weight, bias, _ = path[trial.l2]
-            fitted[trial] = FittedKernel(warp, landmarks, sharpness, weight @ whitening.T, bias)
-    return fitted
+    solutions = glm.solve_all(features, examples, [(trial.l2, trial.site_intercepts) for trial in trials])
+    return {
+        trial: FittedKernel(warp, landmarks, sharpness, weight @ whitening.T, bias)
+        for trial, (weight, bias, _) in zip(trials, solutions, strict=True)
+    }
 
 
 def _landmarks(sample: Array, count: int, person: Array | None) -> Array:

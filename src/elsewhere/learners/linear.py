@@ -77,13 +77,11 @@ class Linear(Baseline):
         x, fitted = as_matrix(examples.x), dict[Linear, Predictor]()
         for how in {trial.warp for trial in trials}:
             warp = Warp.fit(x, how, examples.person)
-            warped = warp(x, glm.precision_for(x))
-            for by_site in (False, True):
-                alike = [trial for trial in trials if (trial.warp, trial.site_intercepts) == (how, by_site)]
-                path = glm.along_a_path(warped, examples, (trial.l2 for trial in alike), by_site)
-                fitted |= {
-                    trial: FittedLinear(path[trial.l2].weight, path[trial.l2].bias, warp) for trial in alike
-                }
+            alike = [trial for trial in trials if trial.warp == how]
+            settings = [(trial.l2, trial.site_intercepts) for trial in alike]
+            solutions = glm.solve_all(warp(x, glm.precision_for(x)), examples, settings)
+            for trial, (weight, bias, _) in zip(alike, solutions, strict=True):
+                fitted[trial] = FittedLinear(weight, bias, warp)
         return [fitted[trial] for trial in trials]
 
 
