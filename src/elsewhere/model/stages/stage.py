@@ -143,8 +143,10 @@ class InnerPredictions:
 
     def take(self, kept: Array) -> Self:
         """Return some of the rows. The members' outputs must have been joined by the first stage."""
-        by_row = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
-        return replace(self, **{name: each[kept] for name, each in by_row.items()})
+        by_row: dict[str, Any] = {
+            name: each[kept] for name, each in vars(self).items() if isinstance(each, np.ndarray)
+        }
+        return replace(self, **by_row)
 
 
 class IntervalRule(Protocol):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -192,14 +192,12 @@ def _label_gains(plan: Plan, sites: list[HeldOutSite]) -> list[LabelGain]:
     count = int(np.clip(affordable // max(len(sites), 1), 1, MOST_DRAWS_AT_A_SITE))
     lines = [line for site in sites for line in _scores_of_draws(plan, site, count)]
     table = pd.DataFrame(lines, columns=["labels", "metric", "domain", "before", "after"]).dropna()
-    return [
-        LabelGain(
-            labels=int(part.pop("labels").iloc[0]),
-            domains=part["domain"].nunique(),
-            scores=part.groupby(["metric", "domain"]).mean().groupby("metric").mean().to_dict("index"),
-        )
-        for _, part in table.groupby("labels")
-    ]
+    gains = []
+    for _, part in table.groupby("labels"):
+        labels = int(part.pop("labels").iloc[0])
+        scores: Any = part.groupby(["metric", "domain"]).mean().groupby("metric").mean().to_dict("index")
+        gains.append(LabelGain(labels, part["domain"].nunique(), scores))
+    return gains
 
 
 def _scores_of_draws(plan: Plan, site: HeldOutSite, count: int) -> Iterator[tuple[object, ...]]:
