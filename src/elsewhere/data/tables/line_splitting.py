@@ -36,7 +36,7 @@ class LineSplitter:
         self.delimiter = declared[1] if declared else _likeliest_delimiter(lines, dialect)
         self.line_quote = None if self.delimiter == SPACE else self._find_line_quote(text)
         is_plainly_quoted = self.line_quote is None and not any(map(SPACED_QUOTE.search, lines))
-        self.is_standard = self.delimiter in DELIMITERS and is_plainly_quoted
+        self.is_standard = self.delimiter.isascii() and self.delimiter != SPACE and is_plainly_quoted
 
     def split(self, lines: Iterable[str]) -> Iterator[tuple[list[str], int]]:
         """Yield each row's cells, with the number of the line on which the row ends."""
