@@ -116,7 +116,7 @@ class Preprocessor:
             categorical=coded if form == RAW else (),
             values=data.y[rows],
             person=person,
-            weight=None if data.weight is None else data.weight[rows],
+            weight=data.weight_of(rows),
         )
 
     def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:
