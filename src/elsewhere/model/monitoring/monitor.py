@@ -61,10 +61,8 @@ MINOR = 0.1  # the importance below which a column may be empty, if it was so at
 LUCK = 2.5  # standard errors of the new rows
 NEARLY_ALL = 0.99
 LEAST_RATIO = 2  # of a gauge to that of the nearest training site
-LEAST_SHIFT, LEAST_SHIFT_OF_A_SHARE = (
-    0.5,
-    0.02,
-)  # in standard deviations of the predictions, and in probability
+LEAST_SHIFT = 0.5  # of the mean prediction, in standard deviations of the predictions
+LEAST_SHIFT_OF_A_SHARE = 0.02  # of a mean probability
 
 
 @dataclass(frozen=True)
