@@ -168,7 +168,6 @@ def random_split_trials(plan: Plan, choice: Choice) -> list[Trial]:
 
     In small data a single part of 20% is noisy, so all five parts take turns.
     """
-    parts = plan.design.random_parts[
-        : None if plan.economy.cross_validates and plan.options.budget is None else 1
-    ]
+    takes_turns = plan.economy.cross_validates and plan.options.budget is None
+    parts = plan.design.random_parts if takes_turns else plan.design.random_parts[:1]
     return [Trial(choice.candidate, plan.folds.reserved, 0, part=part) for part in parts]

@@ -141,9 +141,8 @@ def summaries_under_other_rules(
     summaries = {}
     for rule in sorted({TRAINING_DOMAIN, ORACLE} - {plan.selection}) if plan.options.budget is None else ():
         other = replace(plan, selection=rule)
-        if (
-            plan.economy.refits_for_tests and not plan.problem.can_ensemble
-        ):  # only the refits kept their outputs
+        # Without ensembles, only the refits have kept their outputs.
+        if plan.economy.refits_for_tests and not plan.problem.can_ensemble:
             other = replace(other, blend=None, stages=())
         field = {contest: own for contest, own in plan.entrants.items() if plan.folds.is_test(contest[0])}
         held_out = HeldOut(other, records, choose(other, records, field))
