@@ -65,11 +65,16 @@ def save_timm(folder, name, crop_mode="center", **arguments):
     return folder
 
 
-def save_transformers(folder, kind):
+def save_transformers(folder, kind, depth=2):
     import transformers as t
 
     torch.manual_seed(0)
-    layers = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    layers = {
+        "hidden_size": 16,
+        "num_hidden_layers": depth,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+    }
     vit = layers | {"image_size": 32, "patch_size": 8}
     square, stages = {"height": 32, "width": 32}, {"hidden_sizes": [8, 16], "depths": [1, 2]}
     model, processor = {

@@ -41,8 +41,10 @@ def gapped(old):
 
 
 @pytest.fixture(scope="module")
-def mixed(gapped, tower):
-    return ew.fit(ew.read(gapped, drop="note", mix=True, **READING), "linear", encoder=tower, **FAST)
+def mixed(gapped):
+    """A model on a backbone of one layer, which is quick to export."""
+    shallow = save_transformers(gapped.with_name("shallow"), "dinov2", depth=1)
+    return ew.fit(ew.read(gapped, drop="note", mix=True, **READING), "linear", encoder=shallow, **FAST)
 
 
 def accuracy(model, path):

@@ -143,7 +143,7 @@ def test_a_true_extreme_is_as_grave_as_the_highest_values(method, is_whole):
     marker = rng.integers(6, size=900).astype(float) if is_whole else rng.lognormal(0.3, 0.5, 900)
     is_ill = rng.random(900) < np.where(marker > np.quantile(marker, 0.8), 0.9, 0.1)
     data = ew.read(x=pd.DataFrame({"marker": marker}), y=is_ill, domain=np.arange(900) % 2)
-    model = ew.fit(data, method, **FAST | {"steps": 200})
+    model = ew.fit(data, method, **FAST | {"steps": 100})
     usual, highest, *beyond = model.predict_proba({"marker": [1, marker.max(), 100, 500, 1e9]})[:, 1]
     assert beyond == pytest.approx([beyond[0]] * 3)
     assert beyond[0] > highest - 0.02 > usual + 0.3

@@ -21,11 +21,6 @@ def model():
     return ew.fit(read_waves(waves()), "linear", **FAST)
 
 
-@pytest.fixture(scope="module")
-def network():
-    return ew.fit(read_waves(waves()), "erm", encoder="signal-cnn", **FAST | {"steps": 40})
-
-
 @pytest.mark.parametrize(
     ("methods", "encoder"), [("linear,trees,forest,kernel,erm", None), ("iib,twins-erm", "signal-cnn")]
 )
@@ -57,9 +52,11 @@ def test_a_flat_faint_or_huge_channel_does_no_harm(scale):
     assert ew.compare(read_waves(arrays), "linear", **ONE_FOLD).scores.loc["linear", "mean"] > 0.9
 
 
-@pytest.mark.parametrize("name", ["model", "network"])
-def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(name, request, tmp_path):
-    fitted, x = request.getfixturevalue(name), NEW["x"].copy()
+@pytest.mark.parametrize(("method", "encoder"), [("linear", None), ("erm", "signal-cnn")])
+def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(method, encoder, tmp_path):
+    """An export's time grows with the dilations, and 17 samples are the fewest that have two."""
+    fitted = ew.fit(read_waves(waves(samples=17)), method, encoder=encoder, **FAST | {"steps": 40})
+    x = waves("n", seed=1, samples=17)["x"]
     assert np.mean(fitted.predict(x) == NEW["y"]) > 0.9
     x[0], x[1, 0], x[2, 1] = 0, 0, 3.7  # dead sensors
     fitted.save(tmp_path / "saved")

@@ -81,7 +81,7 @@ def test_the_weights_of_terms_are_scikit_learns_tf_idf():
 @pytest.mark.parametrize("method", ["linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm"])
 def test_every_default_learner_learns_from_words(method):
     data = read_notes(notes_table(rows=150)[["note", "site", "ill"]])
-    study = ew.compare(data, method, encoder="mlp", metric="accuracy", **ONE_FOLD | {"steps": None})
+    study = ew.compare(data, method, encoder="mlp", metric="accuracy", **ONE_FOLD | {"steps": 200})
     assert study.scores.loc[method, "mean"] > 0.85
 
 

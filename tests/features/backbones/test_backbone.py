@@ -43,8 +43,9 @@ def root(photos, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.parametrize("finetune", ["last", "all"])
-def test_every_method_fine_tunes_a_backbone(finetune, photos, resnet):
-    study = ew.compare(photos, "all", encoder=resnet, finetune=finetune, **ONE_FOLD)
+def test_every_method_fine_tunes_a_backbone(finetune, photos, tmp_path):
+    shallow = save_transformers(tmp_path, "resnet")
+    study = ew.compare(photos, "all", encoder=shallow, finetune=finetune, **ONE_FOLD)
     assert study.scores["mean"].notna().sum() >= 22
 
 
