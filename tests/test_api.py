@@ -66,7 +66,10 @@ def test_a_folder_that_holds_something_else_is_untouched(table, tmp_path, name):
 
 
 def test_a_run_that_failed_may_be_corrected_and_a_users_files_survive_a_rerun(table, tmp_path):
-    data, options = read_clinic(table, "cost"), QUICK | {"out": tmp_path, "test_domains": "a", "steps": 2}
+    data, options = (
+        read_clinic(table, "cost"),
+        QUICK | {"out": tmp_path, "test_domains": "a", "steps": 2, "selection": "training-domain"},
+    )
     with pytest.raises(ew.InputError, match="Every trial diverged"):
         ew.compare(data, "erm", settings={"lr": 1e30}, **options)
     ew.compare(data, "erm", **options)

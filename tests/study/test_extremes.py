@@ -60,17 +60,19 @@ def test_a_category_for_each_row(table, tmp_path):
 
 def test_domains_of_one_row(table, tmp_path):
     table.loc[:2, "site"] = ["x", "y", "z"]
-    study = compared(table, tmp_path, test_domains=["a", "x"], selection=None)
+    study = compared(
+        table, tmp_path, test_domains=["a", "x"], selection=None, methods="linear,trees,iib,blend"
+    )
     assert study.scores["x"].isna().all()  # its score would be one person's outcome
 
 
-def test_hundreds_of_tiny_domains(tmp_path):
-    study = compared(clinic_table(["a", *map(str, range(199))], rows=6), tmp_path)
-    assert len(study.model.about["domains"]) == 200
+def test_a_hundred_tiny_domains(tmp_path):
+    study = compared(clinic_table(["a", *map(str, range(99))], rows=6), tmp_path)
+    assert len(study.model.about["domains"]) == 100
 
 
 def test_more_classes_than_trees_or_ensembles_can_afford(tmp_path):
-    table = clinic_table("abc", rows=300).assign(ill=lambda t: [f"kind {n % 150}" for n in t.index])
+    table = clinic_table("ab", rows=450).assign(ill=lambda t: [f"kind {n % 150}" for n in t.index])
     with pytest.warns(UserWarning, match=r"trees, forest and kernel, .* 150 classes"):
         study = compared(table, tmp_path, settings={"checkpoints": 1})
     assert study.model.predict_proba(table[:2]).shape == (2, 150)

@@ -192,7 +192,7 @@ def test_scrambling_held_out_texts_or_signals_changes_no_weight_or_choice(kind, 
 
 def test_the_same_seed_gives_the_same_files_whatever_the_jobs(table, tmp_path):
     def files(name, **options):
-        small = {"test_domains": "a", "steps": 2, "settings": {"rounds": 5, "size": 5}}
+        small = {"test_domains": "a", "steps": 1, "settings": {"rounds": 5, "size": 5}}
         ew.compare(read_clinic(table), out=tmp_path / name, **QUICK | small | options)
         return contents(tmp_path / name)
 

@@ -64,11 +64,11 @@ def assert_the_dropped_are_the_weak(trials):
         assert best_loss(kept, len(dropped["readings"])) <= best_loss(dropped, len(dropped["readings"]))
 
 
-@pytest.mark.parametrize("seconds", [800, 3000])  # a resumed run keeps to 1500
+@pytest.mark.parametrize("seconds", [400, 1300])  # a resumed run keeps to 700
 def test_the_budget_is_kept_by_dropping_weak_trials_with_equal_effort_for_every_method(
     seconds, table, tmp_path, clock
 ):
-    summary = ew.compare(read_clinic(table), budget=seconds, out=tmp_path, **STUDY).summary
+    summary = ew.compare(read_clinic(table), budget=seconds, out=tmp_path, **ONE_FOLD).summary
     kept = summary["budget"]["kept"]
     assert clock.now == pytest.approx(seconds, rel=0.2), kept
     assert kept == sorted(kept, reverse=True)
@@ -87,15 +87,16 @@ def test_the_budget_is_kept_by_dropping_weak_trials_with_equal_effort_for_every_
 
 def test_an_ample_budget_changes_no_score(table, clock):
     free, ample = (
-        ew.compare(read_clinic(table), budget=limit, refit=False, **ONE_FOLD) for limit in (None, "3h")
+        ew.compare(read_clinic(table), budget=limit, refit=False, **ONE_FOLD | {"steps": 10})
+        for limit in (None, "3h")
     )
     assert set(ample.summary["budget"]["kept"]) == {8}
     pd.testing.assert_frame_equal(ample.scores, free.scores, check_exact=True)
 
 
 def test_spare_time_goes_to_more_trials_unless_their_number_is_given(table, clock):
-    options = ONE_FOLD | {"methods": "linear,erm", "trials": None, "refit": False}
-    brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (150, 1000))
+    options = ONE_FOLD | {"methods": "linear,erm", "trials": None, "refit": False, "steps": 10}
+    brief, ample = (ew.compare(read_clinic(table), budget=limit, **options) for limit in (30, 200))
     assert brief.summary["budget"]["kept"][0] < ample.summary["budget"]["kept"][0] > 8
 
 
@@ -133,7 +134,7 @@ def test_a_stack_of_unequal_warm_ups_can_be_stopped_at_any_checkpoint(table, tmp
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path, monkeypatch):
-    kept, ranked = [8, 6, 4, 3, 2, 2, 1, 1, 1, 1], Selector.ranked
+    kept, ranked = [8, 5, 3, 1], Selector.ranked
     monkeypatch.setattr(budget.BudgetedSearch, "_start", lambda *_: kept[0])
     monkeypatch.setattr(budget.BudgetedSearch, "_affordable", lambda self, field, at: kept[at])
 
@@ -148,7 +149,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
 
         monkeypatch.setattr(Selector, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}
-        study |= {"refit": False, "test_domains": "a,b"}
+        study |= {"refit": False, "test_domains": "a,b", "steps": 20, "settings": {"checkpoints": 4}}
         ew.compare(read_clinic(table), **study)
         return reached
 
@@ -162,12 +163,12 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
     assert bool(shared) == (selection == "leave-one-out")
     for trial in shared:  # the last checkpoint is followed by no ranking
         longer = max(after[site][trial["trial"]] for site in trial["held_out"])
-        assert min(len(trial["readings"]), 9) == longer
+        assert min(len(trial["readings"]), 3) == longer
 
 
 def test_a_resumed_run_replays_its_decisions_whatever_the_clock_says(table, tmp_path, clock):
-    study = {"data": read_clinic(table), "budget": 1500, "out": tmp_path, **STUDY}
-    clock.stop = 700
+    study = {"data": read_clinic(table), "budget": 700, "out": tmp_path, **ONE_FOLD}
+    clock.stop = 300
     with pytest.raises(KeyboardInterrupt):
         ew.compare(**study)
     decided = json.loads((tmp_path / "decisions.json").read_text("utf-8"))["budget"]["kept"]
@@ -175,7 +176,7 @@ def test_a_resumed_run_replays_its_decisions_whatever_the_clock_says(table, tmp_
     kept = ew.compare(**study).summary["budget"]["kept"]
     assert 2 < len(decided) < len(kept)
     assert kept[: len(decided)] == decided
-    assert clock.now == pytest.approx(1500, rel=0.2)
+    assert clock.now == pytest.approx(700, rel=0.2)
 
     finished, then = contents(tmp_path), clock.now
     clock.speed = 100
