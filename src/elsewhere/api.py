@@ -66,7 +66,7 @@ class Study:
 
     @property
     def scores(self) -> pd.DataFrame:
-        """A row for each method and `recommended`, and a column for each domain, `mean` and `worst`."""
+        """Return a row for each method and `recommended`, with its score by domain, `mean` and `worst`."""
         if "shard" in self.summary:
             raise InputError(repr(self))
         summary = Summary.from_json(self.summary)
@@ -162,8 +162,9 @@ def compare(
     >>> study.scores.index.tolist(), study.scores.columns.tolist()
     (['constant', 'linear', 'recommended'], ['a', 'b', 'mean', 'worst'])
     """
-    options, began = Options.among(locals()), time.monotonic()
+    options = Options.among(locals())
     data = read_for(metric, data, progress=progress, **reading)
+    began = time.monotonic()  # a budget does not count reading, which may include a download
     require_domains(data)
     plan = Plan.of(data, options)
     subgroup_columns = subgroups.in_data(data, as_list(by))
@@ -221,11 +222,13 @@ def fit(
     >>> ew.fit(table, "linear", target="ill", domain="site", jobs=1, progress=False)
     <Model linear: classification of ill>
     """
-    options, began = Options.among(locals(), methods=[method]), time.monotonic()
+    options = Options.among(locals(), methods=[method])
     path = None if out is None else as_path(out)
     if path:
         require_free(path)
-    plan = Plan.of(read_for(metric, data, progress=progress, **reading), options, tests=False)
+    data = read_for(metric, data, progress=progress, **reading)
+    began = time.monotonic()
+    plan = Plan.of(data, options, tests=False)
     if len(plan.methods) > 1 and str(method).lower() != BLEND:
         raise InputError("fit takes one method. To choose among several, use compare.")
     if plan.methods[0].learner.needs_domains:

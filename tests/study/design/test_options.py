@@ -57,7 +57,7 @@ def test_help_describes_each_option_once_and_prefers_a_functions_own_words():
     [
         *(
             ({"budget": text}, "length of time")
-            for text in ["soon", "0", "-5m", "5ms", "", "5 parsecs", "1,5h"]
+            for text in ["soon", "0", "-5m", "5ms", "", "5 parsecs", "1,5h", "1 30m", "5us", "5 milliseconds"]
         ),
         ({"shard": "0/3", "out": "run"}, "K from 1 to N"),
         ({"shard": "two", "out": "run"}, "K from 1 to N"),

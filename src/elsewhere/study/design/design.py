@@ -42,12 +42,12 @@ class Design:
 
     @cached_property
     def links(self) -> Links:
-        """What is held out with a domain: its people, their copies, or the future."""
+        """Return what is held out with a domain: its people, their copies, or the future."""
         return Links(self.data, self.folds, self.seed)
 
     @property
     def all_turns(self) -> range:
-        """The turns of all the repeats."""
+        """Return the turns of all the repeats."""
         return range(self.repeats * self.links.passes)
 
     def turns(self, repeat: int) -> range:
@@ -75,13 +75,13 @@ class Design:
 
     @property
     def random_parts(self) -> range:
-        """The `Split.part` of each random fifth. With a time, part 0 is the latest rows, so these follow."""
+        """Return the `Split.part` of each random fifth. With a time, part 0 is the latest rows instead."""
         first = ONE_IN if self.data.time else 0
         return range(first, first + ONE_IN)
 
     @cached_property
     def rows_by_domain(self) -> dict[str, Array]:
-        """Each domain's rows."""
+        """Return each domain's rows."""
         return dict(zip(self.data.domains, places_by_group(self.data.domain), strict=True))
 
     def major_rows(self, domains: Domains, turn: int) -> Array:

@@ -28,12 +28,12 @@ class Economy:
 
     @property
     def tests_throughout(self) -> bool:
-        """Whether held-out domains are scored at every checkpoint. Every selection rule can use such runs."""
+        """Return whether held-out domains are scored at every checkpoint. Such runs serve every rule."""
         return self.selection == LEAVE_ONE_OUT or self.options.test_curves or self.options.domainbed_recipe
 
     @property
     def refits_for_tests(self) -> bool:
-        """Whether a fold's choices are trained again, on all its training rows, before they are tested.
+        """Return whether a fold's choices are trained again, on all its training rows, before the test.
 
         That is how the saved model is made. Leave-one-out selection has no use for validation rows, and
         with a small network the refit costs little.
@@ -42,7 +42,7 @@ class Economy:
 
     @property
     def refits_for_stages(self) -> bool:
-        """Whether the saved model's members are also trained without each domain, for its stages' sake.
+        """Return whether the saved model's members are also trained without each domain, for its stages.
 
         Two or three domains are too few for leave-one-out selection, which has such runs anyway. Yet
         validation rows would hide from the stages how far domains differ.
@@ -52,7 +52,7 @@ class Economy:
 
     @property
     def most_judging_rows(self) -> int | None:
-        """About how many rows a trial of the search trains on to keep to a budget, or None for all.
+        """Return about how many rows a trial of the search trains on to keep to a budget, or None for all.
 
         A model that is tested or saved never trains on a sample.
         """
@@ -61,13 +61,13 @@ class Economy:
 
     @property
     def cross_validates(self) -> bool:
-        """Whether the data and the network are small enough for the random split to score every row."""
+        """Return whether the data and network are small enough for the random split to score every row."""
         is_small = len(self.design.data) <= MOST_CROSS_VALIDATED_ROWS and self.problem.can_ensemble
         return is_small and self.problem.encoder in SMALL_ENCODERS
 
     @property
     def keeps_predictions(self) -> bool:
-        """Whether the data is small enough to give every method's held-out predictions."""
+        """Return whether the data is small enough to give every method's held-out predictions."""
         data = self.design.data
         return self.options.keep_samples and len(data) * data.target.width <= MOST_HELD_OUT_PREDICTIONS
 

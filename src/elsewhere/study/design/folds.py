@@ -100,18 +100,18 @@ class Folds:
 
     @property
     def periods(self) -> Domains:
-        """The domains from first to last, or none if they are not ordered."""
+        """Return the domains from first to last, or none if they are not ordered."""
         return sum(self.groups, ()) if self.ordered else ()
 
     @property
     def scored(self) -> Domains:
-        """The domains that some test scores, in the order in which they are reported."""
+        """Return the domains that some test scores, in the order in which they are reported."""
         tested = {name for fold in self.tests for name in fold.scored}
         return tuple(name for name in self.periods or self.domains if name in tested)
 
     @property
     def choices(self) -> list[Domains]:
-        """The domains that each choice of a model must do without: each test's, and the final model's."""
+        """Return the domains that each choice must do without: each test's, and the final model's."""
         final = [self.reserved] if self.has_final else []
         return list(dict.fromkeys([*(fold.held_out for fold in self.tests), *final]))
 

@@ -45,22 +45,22 @@ class Links:
 
     @cached_property
     def shares_groups(self) -> bool:
-        """Whether some subject is in several domains. A benchmark is used as published, so it has none."""
+        """Return whether some subject is in several domains. A benchmark is used as published."""
         return not self.data.is_benchmark and bool(self.data.is_in_several_domains.any())
 
     @property
     def exist(self) -> bool:
-        """Whether anything links rows across domains."""
+        """Return whether anything links rows across domains."""
         return self.shares_groups or self.data.time is not None
 
     @cached_property
     def passes(self) -> int:
-        """How often one repeat of the study goes through its folds."""
+        """Return how often one repeat of the study goes through its folds."""
         return max(self._blocks, len(self._stretches))
 
     @cached_property
     def _blocks(self) -> int:
-        """How many blocks the groups are dealt into: one, unless some run would lose too many rows."""
+        """Return how many blocks the groups are dealt into: one, unless some run would lose too many rows."""
         if not self.shares_groups:
             return 1
         outer = [*self.folds.tests, *self.folds.inner(())]
@@ -119,7 +119,7 @@ class Links:
 
     @cached_property
     def _slots(self) -> Array:
-        """A number for each domain, which is equal for domains that are always held out together.
+        """Return a number for each domain, which is equal for domains that are always held out together.
 
         Periods have one slot, since a run holds out all that follow.
         """
@@ -150,7 +150,7 @@ class Links:
 
     @cached_property
     def _stretches(self) -> list[Stretch]:
-        """The stretches, latest first, since the first pass also chooses the model that is saved.
+        """Return the stretches, latest first, since the first pass also chooses the model that is saved.
 
         Where there are enough distinct times, each has a past to tune on, and a past before that to train on.
         """

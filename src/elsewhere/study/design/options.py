@@ -191,27 +191,27 @@ class Options:
 
     @property
     def wants_model(self) -> bool:
-        """Whether a model is to be chosen for all the domains, and trained."""
+        """Return whether a model is to be chosen for all the domains, and trained."""
         return self.refit is None or bool(self.refit)
 
     @property
     def is_open_ended(self) -> bool:
-        """Whether the budget alone limits the search, since no number of trials was asked for."""
+        """Return whether the budget alone limits the search, since no number of trials was asked for."""
         return self.trials is None and self.budget is not None
 
     @property
     def most_trials(self) -> int:
-        """The size of each method's search. A budget may not reach all of its trials."""
+        """Return the size of each method's search. A budget may not reach all of its trials."""
         return MOST_TRIALS if self.is_open_ended else int(self.trials or TRIALS)
 
     @property
     def seconds(self) -> float | None:
-        """The budget in seconds, or None if there is none."""
+        """Return the budget in seconds, or None if there is none."""
         return None if self.budget is None else as_seconds(self.budget)
 
     @property
     def shard_of(self) -> tuple[int, int] | None:
-        """The shard's number and the count of shards, or None for a whole study."""
+        """Return the shard's number and the count of shards, or None for a whole study."""
         if self.shard is None:
             return None
         found = re.fullmatch(r"(\d+)/(\d+)", str(self.shard).strip())
@@ -242,8 +242,8 @@ def as_seconds(budget: Duration) -> float:
     with suppress(ValueError, OverflowError):
         with_unit = f"{text}s" if text.replace(".", "").isdigit() else text.replace("d", "D")
         seconds = pd.Timedelta(with_unit).total_seconds()
-        # pandas would read 1,5h as 15 hours, and 5ms is more likely a slip for minutes.
-        if seconds > 0 and "," not in text and "ms" not in text:
+        # pandas would read 1,5h as 15 hours and "1 30m" as 130 minutes. A unit below the second is a slip.
+        if seconds > 0 and not re.search(r",|\d\s+\d|[mnuµ]s|milli|micro|nano", text):
             return seconds
     raise InputError(f"The budget must be a length of time such as 90s, 5m or 1h30m, not {budget!r}.")
 

@@ -91,52 +91,52 @@ class Plan:
 
     @property
     def data(self) -> Data:
-        """The rows of the study."""
+        """Return the rows of the study."""
         return self.encoding.data
 
     @cached_property
     def design(self) -> Design:
-        """Which rows train and test."""
+        """Return which rows train and test."""
         return Design(self.data, self.folds, int(self.options.seed), int(self.options.repeats or 1))
 
     @cached_property
     def economy(self) -> Economy:
-        """What the study can afford to train again, to score and to keep."""
+        """Return what the study can afford to train again, to score and to keep."""
         return Economy(self.options, self.design, self.problem, self.selection)
 
     @cached_property
     def splitter(self) -> Splitter:
-        """What turns a split's rows into features."""
+        """Return what turns a split's rows into features."""
         return Splitter(self.design, self.economy, self.encoding, self.metric, self.probe)
 
     @property
     def selector(self) -> Selector:
-        """What chooses among the trials."""
+        """Return what chooses among the trials."""
         return Selector(self.folds, self.metric, self.selection)
 
     @cached_property
     def problems(self) -> dict[View, Problem]:
-        """What the learners are told about each view of the inputs."""
+        """Return what the learners are told about each view of the inputs."""
         return {problem.view: problem for problem in self.encoding.problems(can_ensemble(self.data))}
 
     @property
     def problem(self) -> Problem:
-        """The problem for the view that uses every input."""
+        """Return the problem for the view that uses every input."""
         return next(iter(self.problems.values()))
 
     @property
     def names(self) -> list[str]:
-        """The names of the methods, including the blend."""
+        """Return the names of the methods, including the blend."""
         return [entry.name for entry in self.methods] + ([self.blend] if self.blend else [])
 
     @property
     def trials(self) -> int:
-        """The size of each method's search, which gives every view at least one trial."""
+        """Return the size of each method's search, which gives every view at least one trial."""
         return max(self.options.most_trials, *(1 + len(each.other_views) for each in self.methods))
 
     @cached_property
     def candidates(self) -> list[dict[str, list[Candidate]]]:
-        """Each method's search, for each turn."""
+        """Return each method's search, for each turn."""
         return [
             {
                 entry.name: [each.in_precision(self.precision) for each in entry.search(seed, self.trials)]
@@ -147,7 +147,7 @@ class Plan:
 
     @property
     def entrants(self) -> Field:
-        """All the candidates, for every fold of every turn and for the final choice."""
+        """Return all the candidates, for every fold of every turn and for the final choice."""
         tests = [fold.held_out for fold in self.folds.tests]
         return {
             (held_out, turn): searches
@@ -157,7 +157,7 @@ class Plan:
 
     @cached_property
     def folds_for_stages(self) -> list[Fold]:
-        """The further folds on which the saved model's members train, to give its stages held-out domains."""
+        """Return the further folds that give the saved model's stages held-out domains to be fitted on."""
         folds = self.folds.inner(self.folds.reserved) if self.economy.refits_for_stages else []
         return [fold for fold in folds if self.design.n_rows(Split(fold.held_out, 0))]
 

@@ -38,22 +38,22 @@ class Choice:
 
     @property
     def name(self) -> str:
-        """The method's name."""
+        """Return the method's name."""
         return self.candidate.name
 
     @property
     def parts(self) -> tuple["Choice", ...]:
-        """This choice alone, so that it can be used wherever a `Blend` can."""
+        """Return this choice alone, so that it can be used wherever a `Blend` can."""
         return (self,)
 
     @property
     def members(self) -> tuple["Choice", ...]:
-        """The trials that predict: this choice and its runners-up."""
+        """Return the trials that predict: this choice and its runners-up."""
         return self, *self.runners_up
 
     @property
     def ensemble(self) -> Ensemble:
-        """The stage that averages the members' outputs, with equal weights."""
+        """Return the stage that averages the members' outputs, with equal weights."""
         return Ensemble()
 
 
@@ -68,12 +68,12 @@ class Blend:
 
     @property
     def members(self) -> tuple[Choice, ...]:
-        """The trials that predict: the members of every part."""
+        """Return the trials that predict: the members of every part."""
         return tuple(member for part in self.parts for member in part.members)
 
     @property
     def ensemble(self) -> Ensemble:
-        """The stage that averages the members' outputs. A part's members share its weight equally."""
+        """Return the stage that averages the members' outputs. A part's members share its weight equally."""
         pairs = zip(self.parts, self.weights, strict=True)
         return Ensemble(tuple(weight / len(part.members) for part, weight in pairs for _ in part.members))
 
@@ -95,7 +95,7 @@ class Selector:
 
     @property
     def blind(self) -> Self:
-        """A selector that reads the same runs, but gives no test domain a say even if this is the oracle."""
+        """Return a selector that reads the same runs, but gives no test domain a say, even for the oracle."""
         return replace(self, rule=BLIND_ORACLE) if self.rule == ORACLE else self
 
     def evidence(self, held_out: Domains) -> tuple[str, list[Fold]]:

@@ -71,7 +71,7 @@ class PlannedWork:
 
     @cached_property
     def _origin(self) -> str:
-        """The part that all keys share. Only through links do a split's rows depend on the other tests."""
+        """Return the part that all keys share. A split depends on the other tests only through links."""
         plan = self._plan
         of_the_tests = () if plan.design.links.exist else ("selection", "test domains", "folds")
         return digest(
