@@ -135,8 +135,8 @@ def test_help_does_not_import_pytorch():
 
 
 def test_the_demo_shows_the_whole_job(cli, tmp_path, monkeypatch):
-    # The story needs only these methods, and holds at their defaults.
-    monkeypatch.setattr(demo, "OPTIONS", demo.OPTIONS | {"methods": "constant,erm,iib", "trials": 1})
+    # No method's scores depend on which others run, and the story needs only these.
+    monkeypatch.setitem(demo.OPTIONS, "methods", "constant,erm,iib")
     said = cli("demo --jobs 1").out
     methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2

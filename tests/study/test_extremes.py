@@ -60,9 +60,7 @@ def test_a_category_for_each_row(table, tmp_path):
 
 def test_domains_of_one_row(table, tmp_path):
     table.loc[:2, "site"] = ["x", "y", "z"]
-    study = compared(
-        table, tmp_path, test_domains=["a", "x"], selection=None, methods="linear,trees,iib,blend"
-    )
+    study = compared(table, tmp_path, test_domains=["a", "x"], selection=None)
     assert study.scores["x"].isna().all()  # its score would be one person's outcome
 
 

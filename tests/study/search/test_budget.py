@@ -134,7 +134,7 @@ def test_a_stack_of_unequal_warm_ups_can_be_stopped_at_any_checkpoint(table, tmp
 
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path, monkeypatch):
-    kept, ranked = [8, 5, 3, 1], Selector.ranked
+    kept, ranked = [8, 6, 4, 3, 2, 2, 1, 1, 1, 1], Selector.ranked
     monkeypatch.setattr(budget.BudgetedSearch, "_start", lambda *_: kept[0])
     monkeypatch.setattr(budget.BudgetedSearch, "_affordable", lambda self, field, at: kept[at])
 
@@ -149,7 +149,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
 
         monkeypatch.setattr(Selector, "ranked", note)
         study = STUDY | {"methods": "erm", "selection": selection, "budget": "1h", "out": out}
-        study |= {"refit": False, "test_domains": "a,b", "steps": 20, "settings": {"checkpoints": 4}}
+        study |= {"refit": False, "test_domains": "a,b"}
         ew.compare(read_clinic(table), **study)
         return reached
 
@@ -163,7 +163,7 @@ def test_each_fold_prunes_without_its_held_out_domain(selection, table, tmp_path
     assert bool(shared) == (selection == "leave-one-out")
     for trial in shared:  # the last checkpoint is followed by no ranking
         longer = max(after[site][trial["trial"]] for site in trial["held_out"])
-        assert min(len(trial["readings"]), 3) == longer
+        assert min(len(trial["readings"]), 9) == longer
 
 
 def test_a_resumed_run_replays_its_decisions_whatever_the_clock_says(table, tmp_path, clock):
