@@ -142,6 +142,14 @@ def test_bad_arrays_are_refused(x, y, message):
         ew.read(x=x, y=y, domain=[0, 0, 1])
 
 
+def test_an_array_of_times_keeps_to_the_rows_that_have_a_target():
+    arrays = {"x": np.arange(16.0).reshape(4, 2, 2), "y": [0.5, np.nan, 1.5, 2.5], "domain": list("abab")}
+    assert ew.read(**arrays, time=[4, 3, 2, 1]).time.values.tolist() == [4, 2, 1]
+    for options, cause in [({"time": "day"}, "no columns"), ({"drop": "0"}, "two axes")]:
+        with pytest.raises(ew.InputError, match=cause):
+            ew.read(**arrays, **options)
+
+
 def test_an_npz_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.array([{}, {}]), y=[0, 1], domain=[0, 1])
     with pytest.raises(ew.InputError, match="numeric or text arrays"):
@@ -175,16 +183,22 @@ def test_every_option_of_read_is_declared_with_the_same_default():
 @pytest.mark.parametrize(
     ("source", "options", "cause"),
     [
-        ("linear-2", {"task": "regression"}, "task cannot be used with a benchmark"),
+        ("linear-2", {"task": "regression"}, "task= cannot be used with a benchmark"),
         ("linaer-2", {}, "Did you mean 'linear-2'"),
         ("absent.npz", {}, "no file"),
-        ({"a": [1]}, {"sheet": "one"}, "sheet cannot be used with a data frame"),
+        ({"a": [1]}, {"sheet": "one"}, "sheet= cannot be used with a data frame"),
         ({"a": [1]}, {"domain": [1]}, "name its columns"),
         (np.zeros((2, 2)), {}, "Cannot read a ndarray"),
         (None, {"x": [[1]], "y": [1]}, "all of x, y and domain"),
-        (None, {"x": [[1]], "y": [1], "domain": [1], "target": "y"}, "target cannot be used with arrays"),
+        (None, {"x": [[1]], "y": [1], "domain": [1], "target": "y"}, "target= cannot be used with arrays"),
     ],
 )
 def test_a_source_and_options_that_do_not_go_together_are_refused(source, options, cause):
     with pytest.raises(ew.InputError, match=cause):
         ew.read(source, **options)
+
+
+@pytest.mark.parametrize("name", ["trails", "exact_labels"])
+def test_an_argument_that_read_lacks_is_refused_by_its_name(name, table):
+    with pytest.raises(TypeError, match=f"no argument named '{name}'"):
+        ew.compare(table, target="ill", domain="site", **{name: 1})

@@ -163,12 +163,36 @@ def test_rows_with_no_targets_are_predicted_and_monitored_but_not_scored(models,
             model.evaluate(source)
 
 
+@pytest.mark.parametrize(
+    ("model", "use", "cause"),
+    [
+        ("table", lambda model: model.predict(X[:, :1]), "2 columns"),
+        ("table", lambda model: model.evaluate(NEW.assign(cost=np.nan)), "No row has a value"),
+        ("table", lambda model: model.evaluate(TABLES["npz"](), by="age"), "Subgroups"),
+        ("table", lambda model: list(model.predict_blocks(X, keep=["age"])), "tables only"),
+        (
+            "table",
+            lambda model: list(model.predict_blocks(NEW.assign(prediction=0), keep=["prediction"])),
+            "result",
+        ),
+        ("images", lambda model: model.predict(X), "Pillow images"),
+        ("images", lambda model: model.evaluate(["a.png"]), "folders"),
+        ("images", lambda model: model.predict(["a.png"], skip_unreadable=True), "cannot be read"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_rows_that_do_not_suit_a_use_are_refused(model, use, cause, models, cli):
+    with pytest.raises(ew.InputError, match=cause):
+        use(models[model].model)
+
+
 def test_images_may_be_open_or_have_no_ending(models, cli):
     model, files = models["images"].model, table_of_images()["file"][:3]
     expected = model.predict_proba(files)
     bare = [Path(file).rename(f"image-{number}") for number, file in enumerate(files)]
     for source in (bare, [Image.open(io.BytesIO(file.read_bytes())) for file in bare]):
         assert model.predict_proba(source) == pytest.approx(expected, abs=1e-6)
+    assert model.predict_frame([f"./{bare[0]}"])["file"].tolist() == [f"./{bare[0]}"]
     with pytest.raises(ew.InputError, match="empty in row 2"):  # and not taken for the working directory
         model.predict([str(bare[0]), ""])
 
@@ -197,7 +221,7 @@ def test_python_takes_the_commands_options_for_files(models, cli):
 
 def test_an_option_that_a_source_would_ignore_is_refused(models, cli):
     TABLES["npz"]()
-    with pytest.raises(ew.InputError, match=r"^domain cannot be used with an \.npz"):
+    with pytest.raises(ew.InputError, match=r"^domain= cannot be used with an \.npz"):
         models["table"].model.evaluate("rows.npz", domain="ward")
     assert "--domain cannot" in cli("evaluate --domain ward", models["table"].folder, "rows.npz").err
 

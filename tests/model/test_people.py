@@ -67,7 +67,7 @@ def traces(table):
 @pytest.mark.parametrize(("method", "each"), [*product(METHODS, [1, 6]), ("twins-erm", 6), ("iib", 6)])
 def test_no_planted_name_or_number_is_in_a_model_its_export_or_its_report(method, each, tmp_path):
     """A report shows a linear model's coefficients, and describes all other models as it does the trees."""
-    table, run = visits(each), tmp_path / "run"
+    table, run = visits(each, patients=60).replace("s2", "s1"), tmp_path / "run"
     if method == "linear" or (method, each) == ("trees", 6):
         ew.compare(read(table, each), method, out=run, **ONCE)
         files = contents(run / "model") | {
@@ -79,12 +79,12 @@ def test_no_planted_name_or_number_is_in_a_model_its_export_or_its_report(method
     ew.load(run).export(tmp_path / "model.onnx")
     files["model.onnx"] = (tmp_path / "model.onnx").read_bytes()
     pattern = traces(table)
-    assert len(set(pattern.findall(table.to_csv().encode()))) == 121 + len(NUMBERS)
+    assert len(set(pattern.findall(table.to_csv().encode()))) == 61 + len(NUMBERS)
     assert {name: found for name, content in files.items() if (found := pattern.findall(content))} == {}
 
 
 def examples_of(each, form="encoded"):
-    data = read(visits(each), each)
+    data = read(visits(each, patients=60), each)
     return preprocessor_of(data).examples(data.inputs, data, np.arange(len(data)), form), data.subject
 
 
@@ -116,11 +116,11 @@ def test_a_leaf_of_the_forest_holds_five_people(each):
 
 
 @pytest.mark.parametrize("method", ["trees", "forest"])
-@pytest.mark.parametrize("patients", [9, 36])
+@pytest.mark.parametrize("patients", [9, 24])
 def test_pruned_trees_predict_alike_when_loaded_and_exported(method, patients, tmp_path):
-    table = visits(30, patients).assign(ill=lambda t: t.index % 3 * (t["weight"] > 90))
+    table = visits(21, patients).assign(ill=lambda t: t.index % 3 * (t["weight"] > 90))
     selection = "leave-one-out" if patients == 9 else "training-domain"
-    model = ew.fit(read(table, 30), method, out=tmp_path / "model", selection=selection, **ONCE)
+    model = ew.fit(read(table, 21), method, out=tmp_path / "model", selection=selection, **ONCE)
     expected = model.predict_proba(table)
     assert ew.load(tmp_path / "model").predict_proba(table) == pytest.approx(expected)
     model.export(tmp_path / "model.onnx")

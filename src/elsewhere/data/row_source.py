@@ -79,7 +79,7 @@ class RowSource:
 
     def require_usable_options(self) -> None:
         """Refuse the options that this kind of source would have to ignore."""
-        if unusable := [option(name).rstrip("=") for name in self.options.given if name not in self.takes]:
+        if unusable := [option(name) for name in self.options.given if name not in self.takes]:
             raise InputError(f"{listing(unusable)} cannot be used with {self.called}.")
 
     @cached_property
@@ -220,5 +220,5 @@ def warn_of(messages: Iterable[object]) -> None:
 def _is_path(part: object) -> bool:
     """Return whether something may be a path. An empty text is not, though `Path` takes it for a folder."""
     if isinstance(part, str):
-        return bool(part) and len(Path(part).name) <= LONGEST_NAME
+        return 0 < max(map(len, Path(part).parts), default=len(part)) <= LONGEST_NAME
     return isinstance(part, os.PathLike)

@@ -137,7 +137,9 @@ class ImageFiles(RowSource):
 
     def rows(self, also: Sequence[str] = ()) -> RawRows:
         """Return the images that were given, and those at any depth of the folders."""
-        given = find_images(self.paths) if self.paths else self.source
+        # A list of files keeps the user's spelling, by which predictions may be joined to it.
+        is_list = isinstance(self.source, list | tuple) and not any(path.is_dir() for path in self.paths)
+        given = find_images(self.paths) if self.paths and not is_list else self.source
         listed = list(given) if isinstance(given, Sequence | pd.Series | np.ndarray) else [given]
         if not listed or not all(isinstance(each, str | os.PathLike | Image.Image) for each in listed):
             return RawRows()  # the model says what it takes

@@ -1,5 +1,6 @@
 """`read`, and `open_rows`: the one place that tells what kind of source it has been given."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -118,6 +119,8 @@ def read_for(
     metric: str | None, source: object, *, x: object = None, y: object = None, **reading: Any
 ) -> Data:
     """Return what `read` does, but let a named metric settle a target that could be classes or amounts."""
+    if strangers := sorted(reading.keys() - inspect.signature(read).parameters):
+        raise TypeError(f"There is no argument named {strangers[0]!r}, neither here nor in read.")
     # Each of these options is either the name of a column, or an array with a value for each row.
     links = {name: reading.get(name) for name in ("domain", "group", "time")}
     arrays = {name: reading.pop(name) for name, link in links.items() if not isinstance(link, str | None)}

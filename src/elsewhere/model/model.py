@@ -127,7 +127,7 @@ class Model:
             interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
                 should hold that share of the targets at a new site.
         """
-        blocks = list(self.predict_blocks(rows, threshold=threshold, interval=interval, **reading))
+        blocks = list(self.predict_blocks(rows, keep=(), threshold=threshold, interval=interval, **reading))
         return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
 
     def predict_blocks(
