@@ -7,7 +7,7 @@ demo: .venv/.base
 	$(BIN)/elsewhere demo
 
 test: .venv/.all
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.all
 	$(BIN)/ruff check .

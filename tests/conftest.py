@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ from elsewhere.study.execution import executors
 torch.set_num_threads(1)
 # Ray reads these on import. The second keeps it to 127.0.0.1, on Linux too.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from searching the imported libraries again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @dataclass

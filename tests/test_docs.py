@@ -72,9 +72,10 @@ def write_users_files(page, table):
 def test_a_pages_examples_run_in_turn(page, cli, monkeypatch):
     for name in ("compare", "fit"):
         monkeypatch.setattr(ew, name, partial(getattr(ew, name), **ONCE))
-    # One part of the random split shows as well as five that an example runs.
+    # One part of the random split, and one draw of a site's labels, are enough to show that an example runs.
     monkeypatch.setattr("elsewhere.study.design.economy.MOST_CROSS_VALIDATED_ROWS", 0)
-    encoder = write_users_files(page, clinic_table("ab"))
+    monkeypatch.setattr("elsewhere.study.results.new_site.MOST_DRAWS_AT_A_SITE", 1)
+    encoder = write_users_files(page, clinic_table("ab", 40))
     brief = ["--trials", 1, "--steps", 2, "--jobs", 1, *(["--encoder", encoder] if encoder else [])]
 
     def run(line):

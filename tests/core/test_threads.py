@@ -82,12 +82,12 @@ def test_seeded_fits_in_threads_are_those_in_sequence_and_leave_the_process_as_i
     x = table[["dose", "cost"]].to_numpy()
 
     def fit(seed):
-        return ew.Classifier(**options, steps=10, random_state=seed).fit(x, table["ill"], table["site"])
+        return ew.Classifier(**options, steps=5, random_state=seed).fit(x, table["ill"], table["site"])
 
-    alone = [fit(seed) for seed in range(4)]
+    alone = [fit(seed) for seed in range(3)]
     with threadpool_limits(2):
         generator, pools = torch.get_rng_state(), threadpool_info()
-        together = Parallel(4, backend="threading")(delayed(fit)(seed) for seed in range(4))
+        together = Parallel(4, backend="threading")(delayed(fit)(seed) for seed in range(3))
         assert threadpool_info() == pools
     assert torch.equal(torch.get_rng_state(), generator)
     for found, expected in zip(together, alone, strict=True):

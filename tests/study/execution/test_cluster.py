@@ -73,7 +73,7 @@ def test_a_lost_nodes_trials_run_again_and_the_result_is_one_machines(
         kill_node()
 
     study = {"data": read_clinic(table), "methods": "linear,erm,iib", "encoder": encoder, **QUICK}
-    study |= {"selection": "training-domain", "steps": 5}
+    study |= {"selection": "training-domain", "steps": 5, "refit": False}
     killer = threading.Thread(target=kill_when_stalled)
     killer.start()
     try:

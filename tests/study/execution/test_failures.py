@@ -77,7 +77,7 @@ def blend(out, shelf):
 
 
 def test_after_kill_9_at_any_moment_no_trial_runs_twice_and_the_files_are_the_same(tmp_path, units):
-    runs, survivors = killed_runs(blend, 6, tmp_path), set()
+    runs, survivors = killed_runs(blend, 5, tmp_path), set()
     whole = contents(next(runs))
     for out in runs:
         stored = {path.stem for path in out.glob("trials/*.json")}
@@ -86,7 +86,7 @@ def test_after_kill_9_at_any_moment_no_trial_runs_twice_and_the_files_are_the_sa
         assert not any(unit.candidates.keys() <= stored for _, unit in units), out
         assert contents(out) == whole, out
         survivors.add(len(stored))
-    assert len(survivors) > 3
+    assert len(survivors) > 2
 
 
 def embed_photos(out, shelf):

@@ -19,7 +19,7 @@ from elsewhere.study.execution import dispatch
 
 ONE_FOLD = QUICK | {"selection": "training-domain", "test_domains": "a"}
 READ = "compare clinics.csv --target ill --domain site --drop cost"
-COMMAND = f"{READ} --methods constant,linear,trees --trials 2 --selection training-domain --out"
+COMMAND = f"{READ} --methods constant,linear,kernel --trials 2 --selection training-domain --out"
 
 
 def with_buffers_and_dropout():
@@ -66,7 +66,7 @@ def test_a_long_trial_goes_on_from_its_last_step(table, tmp_path, monkeypatch, s
     study = {"data": read_clinic(table), "methods": "iib", **ONE_FOLD, "steps": 5, "metric": "log-loss"}
     ew.compare(**study, out=tmp_path / "straight")
     needed, steps["taken"] = steps["taken"], 0
-    for stop in (2, 7, needed - 1):  # in the first trial, in a later one, and in the refit
+    for stop in (2, 7, 33):  # in the first trial, in a later one, and in the random split
         steps["stop"] = stop
         with pytest.raises(KeyboardInterrupt):
             ew.compare(**study, out=tmp_path / "stopped")
@@ -92,7 +92,7 @@ def test_a_stopped_fit_goes_on_and_leaves_only_the_model(table, tmp_path, steps)
 @pytest.mark.parametrize("filling", [b"", b"?" * 5000], ids=["cut-off", "overwritten"])
 def test_a_damaged_snapshot_or_trial_runs_again(filling, table, tmp_path, monkeypatch, steps):
     monkeypatch.setattr(dispatch, "UNIT_SECONDS", 0)
-    study = {"data": read_clinic(table), "methods": "erm", "refit": False, **ONE_FOLD}
+    study = {"data": read_clinic(table), "methods": "erm", "refit": False, **ONE_FOLD, "repeats": 2}
     ew.compare(**study, out=tmp_path / "straight")
     steps.update(taken=0, stop=15)
     with pytest.raises(KeyboardInterrupt):
