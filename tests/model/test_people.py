@@ -53,15 +53,16 @@ def read(table, each):
     return ew.read(table, target="ill", domain="site", categorical="record", **grouping)
 
 
-def traces(table):
-    """What a file would hold if it gave somebody away, each as a pattern of bytes."""
+def traces(table, content):
+    """What some bytes hold that gives somebody in the table away."""
     names = [*table["record"].unique(), DISEASE]
     spellings = {spell(name).encode() for name in names for spell in (str, str.lower, str.upper)}
     checksums = {b"%d" % zlib.crc32(spelling) for spelling in spellings}
     digits = {f"{number:.6g}"[:6].encode() for number in NUMBERS}
     floats = {kind(number).tobytes() for number in NUMBERS for kind in (np.float32, np.float64)}
-    whole_numbers = rb"(?<![\w.])(?:%s)" % b"|".join(map(re.escape, checksums | digits))
-    return re.compile(b"|".join([whole_numbers, *map(re.escape, spellings | floats)]))
+    numbers = (each for each in checksums | digits if each in content)
+    whole = {each for each in numbers if re.search(rb"(?<![\w.])" + re.escape(each), content)}
+    return whole | {each for each in spellings | floats if each in content}
 
 
 @pytest.mark.parametrize(("method", "each"), [*product(METHODS, [1, 6]), ("twins-erm", 6), ("iib", 6)])
@@ -78,9 +79,8 @@ def test_no_planted_name_or_number_is_in_a_model_its_export_or_its_report(method
         files = contents(run)
     ew.load(run).export(tmp_path / "model.onnx")
     files["model.onnx"] = (tmp_path / "model.onnx").read_bytes()
-    pattern = traces(table)
-    assert len(set(pattern.findall(table.to_csv().encode()))) == 61 + len(NUMBERS)
-    assert {name: found for name, content in files.items() if (found := pattern.findall(content))} == {}
+    assert len(traces(table, table.to_csv().encode())) == 61 + len(NUMBERS)
+    assert {name: found for name, content in files.items() if (found := traces(table, content))} == {}
 
 
 def examples_of(each, form="encoded"):
