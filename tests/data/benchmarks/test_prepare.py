@@ -127,6 +127,15 @@ def test_an_archive_cannot_write_outside_its_folder(kind, name, tmp_path):
     assert left_in(tmp_path) == [archive]
 
 
+def test_a_python_without_the_filter_refuses_a_tar_and_keeps_its_download(server, tmp_path, monkeypatch):
+    served = pack(photo_folder(tmp_path / "kfold", PHOTOS["pacs"].domains, 1), server[1] / "pacs", "tar")
+    pacs = replace(PHOTOS["pacs"], urls=(server[0] + served.name,))
+    monkeypatch.delattr(tarfile, "data_filter")
+    with pytest.raises(ew.InputError, match=r"3\.11\.4.*--from"):
+        pacs.install(tmp_path / "data", [])
+    assert [path.name for path in left_in(tmp_path / "data")] == ["pacs.tar"]
+
+
 def test_a_zip_may_have_the_backslashes_of_windows(tmp_path):
     given = contents(photo_folder(tmp_path / "kfold", PHOTOS["pacs"].domains, 1))
     with zipfile.ZipFile(tmp_path / "archive", "w") as zipped:

@@ -74,7 +74,7 @@ def install(
             try:
                 unpack(archive, unpacked)
             except InputError as error:
-                if archive.parent == downloads:
+                if archive.parent == downloads and error.__cause__:  # it is damaged, so fetch it anew
                     archive.unlink()
                 raise InputError(f"{error} {by_hand}") from error
         arrange([unpacked, *(source for source in sources if source.is_dir())], draft)
@@ -125,8 +125,6 @@ def unpack(archive: Path, folder: Path) -> None:
         (_untar if tarfile.is_tarfile(archive) else _unzip)(archive, folder)
     except InputError:
         raise
-    except tarfile.FilterError as error:
-        raise InputError(f"{archive} would write outside its folder. It was not used.") from error
     except (*DAMAGE, tarfile.TarError) as error:
         if isinstance(error, OSError) and error.errno not in DAMAGE_CODES:
             raise
@@ -263,6 +261,11 @@ def _unzip(archive: Path, folder: Path) -> None:
 
 def _untar(archive: Path, folder: Path) -> None:
     """Unpack a tar archive through the standard library's `data` filter."""
+    if not hasattr(tarfile, "data_filter"):
+        raise InputError(
+            f"Unpacking {archive} safely needs Python 3.11.4 or later. Or unpack it yourself, and give its "
+            "folder with --from."
+        )
     size = 0
 
     def plain_file(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
@@ -273,7 +276,10 @@ def _untar(archive: Path, folder: Path) -> None:
         return tarfile.data_filter(member, destination) if member.isfile() else None
 
     with tarfile.open(archive) as tar:
-        tar.extractall(folder, filter=plain_file)
+        try:
+            tar.extractall(folder, filter=plain_file)
+        except tarfile.FilterError as error:
+            raise InputError(f"{archive} would write outside its folder. It was not used.") from error
         # A tar that is cut between two files ends quietly, but lacks its closing zeros.
         if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError
