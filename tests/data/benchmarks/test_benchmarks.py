@@ -99,8 +99,8 @@ def test_linear_3():
 @pytest.mark.parametrize("example", "123")
 def test_a_scrambled_example_is_the_same_rows_rotated(example):
     plain, scrambled = (ew.benchmark(f"linear-{example}{s}", rows=50).x for s in ("", "s"))
-    assert scrambled @ scrambled.T == approx(plain @ plain.T, abs=1e-3)
-    assert scrambled != approx(plain, abs=0.1)
+    assert np.allclose(scrambled @ scrambled.T, plain @ plain.T, rtol=0, atol=1e-3)
+    assert np.abs(scrambled - plain).max() > 0.1
 
 
 def test_a_benchmarks_test_domains_are_held_out_together_and_never_trained_on():

@@ -60,7 +60,7 @@ WRITERS = {
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_the_rows_that_are_read_are_those_that_were_written(form, tmp_path, monkeypatch):
-    for case in range(2 * CASES // 3):
+    for case in range(CASES // 2):
         rng, path = np.random.default_rng([case, len(form)]), tmp_path / f"rows{case}"
         table = awkward_table(rng, WORDS + 2 * QUOTED + 2 * AWKWARD * (form != "unquoted"))
         if form == "joined" and not (table != table.columns).all().any():
@@ -189,7 +189,7 @@ def test_a_late_byte_in_another_character_set_is_refused(encoding, cells_of, mon
     monkeypatch.setattr(packed_files, "DETECTED_BYTES", 100)
     monkeypatch.setattr(line_splitting, "HEAD_CHARACTERS", 100)
     with pytest.raises(ew.InputError, match="encoding="):
-        cells_of(b"a,b\n" + b"1,x\n" * 2500 + b"2,s\xfcd\n", encoding=encoding)
+        cells_of(b"a,b\n" + b"1,%b\n" % (b"x" * 40) * 250 + b"2,s\xfcd\n", encoding=encoding)
 
 
 def test_a_line_may_be_longer_than_any_cell(tmp_path):

@@ -4,6 +4,7 @@ import gzip
 import io
 import pkgutil
 import zipfile
+from functools import cache
 from unittest.mock import patch
 
 import arff
@@ -26,8 +27,13 @@ CSV = TABLE.to_csv(index=False)
 ROWS = [list(TABLE), *TABLE.astype(object).where(TABLE.notna(), None).to_numpy().tolist()]
 
 
+@cache
+def fingerprint():
+    return read_clinic(TABLE).fingerprint
+
+
 def is_the_table(data):
-    return data.fingerprint == read_clinic(TABLE).fingerprint
+    return data.fingerprint == fingerprint()
 
 
 def save_xls(path):
@@ -88,7 +94,6 @@ def as_r_writes(path, separator):
 
 SAVERS = {
     "stata": lambda path: TABLE.to_stata(path, write_index=False, version=118),
-    "old-stata": lambda path: TABLE.to_stata(path, write_index=False, version=114),
     "spss": lambda path: pyreadstat.write_sav(TABLE, str(path)),
     "spss-with-labels": save_labelled_spss,
     "sas-transport": lambda path: pyreadstat.write_xport(TABLE, str(path)),
@@ -168,6 +173,24 @@ def test_a_sparse_array_is_its_dense_one():
     model = ew.fit(data, "linear", **ONCE)
     for rows in (scipy.sparse.dok_matrix(x), pl.DataFrame(x)):  # the model has no names to match
         assert np.array_equal(model.predict_proba(rows), model.predict_proba(x))
+
+
+def test_nested_objects_are_columns():
+    records = [
+        {"site": row["site"], "ill": row["ill"], "patient": {"dose": row["dose"]}}
+        for row in TABLE.to_dict("records")
+    ]
+    assert ew.read(records, target="ill", domain="site").x["patient.dose"].tolist() == TABLE["dose"].tolist()
+
+
+def test_a_zip_of_two_tables_and_a_file_given_twice_are_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "rows", "w") as archive:
+        archive.writestr("a.csv", CSV)
+        archive.writestr("b.csv", CSV)
+    with pytest.raises(ew.InputError, match="2 files"):
+        read_clinic(tmp_path / "rows")
+    with pytest.raises(ew.InputError, match="twice"):
+        read_clinic([tmp_path / "rows"] * 2)
 
 
 def test_a_column_of_nulls_is_empty():

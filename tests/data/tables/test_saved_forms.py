@@ -15,11 +15,20 @@ from problems import ONCE, clinic_table, read_clinic
 import elsewhere as ew
 
 
-@pytest.fixture
-def table():
+def saved_table():
     table = clinic_table(rows=15).replace("east", "entrée")
     days = pd.Timestamp("2019-12-20") + pd.to_timedelta(np.arange(60) * 7 % 45, "D")
     return table.assign(income=np.arange(60) * 25_000.25 - 5000, share=np.arange(60) / 200, seen=days)
+
+
+@pytest.fixture
+def table():
+    return saved_table()
+
+
+@pytest.fixture(scope="module")
+def from_frame():
+    return read_clinic(saved_table())
 
 
 def csv(table, **options):
@@ -98,10 +107,10 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_a_file_reads_as_the_frame_that_was_saved(table, tmp_path, form):
+def test_a_file_reads_as_the_frame_that_was_saved(table, from_frame, tmp_path, form):
     content = form(table)
     (tmp_path / "t.data").write_bytes(content.encode() if isinstance(content, str) else content)
-    from_file, from_frame = read_clinic(tmp_path / "t.data"), read_clinic(table)
+    from_file = read_clinic(tmp_path / "t.data")
     pd.testing.assert_frame_equal(from_file.x, from_frame.x, check_exact=True)
     assert from_file.fingerprint == from_frame.fingerprint
     assert from_file.schema.columns["seen"] == "date"
