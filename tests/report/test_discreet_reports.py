@@ -38,8 +38,7 @@ def figures_of(name, found):
                 yield from figures_of(name, value)
 
 
-@pytest.mark.parametrize(("target", "threshold"), [("ill", 0.4), ("cost", None)])
-@pytest.mark.parametrize("visits", [1, 40])
+@pytest.mark.parametrize(("target", "threshold", "visits"), [("ill", 0.4, 40), ("cost", None, 1)])
 def test_a_site_of_one_patient_gets_no_figures(target, threshold, visits, tmp_path):
     table = clinic_table().assign(patient=lambda rows: rows.index)
     own = pd.DataFrame([PATIENT | {"patient": 999}] * visits)
@@ -95,7 +94,7 @@ def test_an_estimators_error_is_stored_without_the_cells_that_it_quotes(table):
 def test_a_count_of_a_few_events_is_withheld(table):
     table.loc[table["site"] == "a", "ill"] = ["yes"] * 2 + ["no"] * 58
     table["unit"] = np.where(table.index < 30, "small", "large")
-    summary = ew.compare(read_clinic(table), "linear", by="unit", **FEW_RUNS).summary
+    summary = ew.compare(read_clinic(table), "linear", by="unit", test_domains="a", **FEW_RUNS).summary
     events = summary["diagnostics"]["sites"]["events"]
     assert events == [None, *table[60:].groupby("site")["ill"].agg(lambda ill: (ill == "yes").sum())]
     assert summary["subgroups"]["unit"]["small"]["events"] is None

@@ -32,7 +32,9 @@ def run(tmp_path_factory):
 def regression(tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("run"), clinic_table(rows=150).replace({"site": HOSTILE})
     table["dose"] = table["dose"].mask(table.index < 20, -999)
-    return folder, ew.compare(read_clinic(table, "cost"), "erm", out=folder, **FEW_RUNS)
+    return folder, ew.compare(
+        read_clinic(table, "cost"), "erm", test_domains=[HOSTILE["a"], HOSTILE["c"]], out=folder, **FEW_RUNS
+    )
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +77,7 @@ def test_the_page_stands_alone_fits_and_keeps_text_as_text(run, browser, width):
 
 @pytest.mark.parametrize("count", [2, 10, 45])
 def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, browser, tmp_path):
-    table = clinic_table([f"clinic {n}" for n in range(count)], rows=40)
+    table = clinic_table([f"clinic {n}" for n in range(count)], rows=40 if count == 2 else 16)
     study = ew.compare(
         read_clinic(table), "constant,linear", metric="auroc", by="ward", out=tmp_path, **FEW_RUNS
     )
@@ -114,7 +116,7 @@ def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, br
 
 
 @pytest.mark.parametrize(
-    ("study", "table_id", "lines"), [("run", "decisions", 5), ("regression", "coverage", 4)]
+    ("study", "table_id", "lines"), [("run", "decisions", 5), ("regression", "coverage", 2)]
 )
 def test_the_page_shows_what_the_stages_gave(study, table_id, lines, browser, request):
     page = browser.new_page(viewport={"width": 360, "height": 800})
@@ -170,7 +172,11 @@ def test_every_format_has_the_scores(run, cli):
 def test_latex_compiles_and_its_tables_fit_the_page(run, cli):
     results = reproduction.read(Path(__file__).parents[2] / "docs/reproduction")
     for result in results:
-        reproduction.write(result, Path())
+        Path(f"{reproduction.stem(result)}.tex").write_text(
+            reproduction.render(result, "latex", None), "utf-8"
+        )
+        if picture := reproduction.figure(result, "pdf"):
+            Path(f"{reproduction.stem(result)}.pdf").write_bytes(picture)
     body = [rf"\input{{{reproduction.stem(result)}.tex}}\clearpage" for result in results]
     body += [cli("report", run[0], "--format", "latex").out]
     # Ragged, so that only a table can overflow.

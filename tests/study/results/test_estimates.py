@@ -19,6 +19,7 @@ from elsewhere.study.results.estimates import (
     pooled,
     prediction_interval,
 )
+from elsewhere.study.results.reliability import at_domains
 from elsewhere.targets import Classification, Regression
 from elsewhere.targets.metrics import METRICS, Groups
 from elsewhere.targets.uncertainty import Estimates, Scored, as_scores
@@ -113,6 +114,13 @@ def test_subgroups_may_be_of_a_dropped_column_or_of_numbers(table):
 def test_a_number_that_is_mostly_one_value_has_that_subgroup_and_the_rest(usual, others, expected, table):
     table["debt"] = np.random.default_rng(0).permutation([*others, *[usual] * 192])
     assert {name: row.rows for name, row in subgroups_of(read_clinic(table), "debt").items()} == expected
+
+
+def test_the_rows_of_a_tiny_site_alone_give_no_subgroups_and_no_calibration(table):
+    data = read_clinic(pd.concat([table, clinic_table("z", rows=3, seed=1)], ignore_index=True))
+    part = np.arange(240, 243), np.full((3, 2), 0.5)
+    assert in_subgroups(data, METRICS["accuracy"], part, in_data(data, ["ward"])[0]) == {}
+    assert at_domains(data, part) == ({}, None, None)
 
 
 def test_a_subgroup_with_one_event_at_each_site_has_a_wide_interval():

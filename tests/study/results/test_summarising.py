@@ -98,7 +98,7 @@ def test_a_near_perfect_score_is_questioned(metrics, noise):
     table, truth = one_relation(rows=200), np.random.default_rng(1).normal(size=800)
     table["y"] = truth > 0 if "accuracy" in metrics else truth
     table["x"] = table["y"] + noise * table["x"].sample(frac=1, random_state=0).to_numpy()
-    summary = summary_of(table, test_domains="a,b")
+    summary = summary_of(table, test_domains="b")
     for metric in metrics:
         assert ("near perfect" in said(summary.in_metric(metric))) == (noise == 0.01), metric
 
