@@ -76,6 +76,11 @@ def test_a_network_minimises_the_weighted_risk(encoder, batch_size):
     assert outputs(ew.ERM(), rows, recipe, encoder) == approx(0.75, abs=0.03)
 
 
+def test_a_domain_of_little_weight_keeps_two_rows_of_a_full_batch():
+    (batch,) = draw(weighted([100] * 5 + [1] * 5, [0, 1] * 5, np.arange(10) // 5), count=1, batch_size=0)
+    assert batch.domain.bincount().tolist() == [9, 2]
+
+
 def test_emphasis_cancels_a_shortcut_up_to_its_limit_and_keeps_the_classes_shares():
     y, agrees = np.arange(400) < 100, np.arange(400) % 10 > 0
     rows, shortcut = examples(np.zeros((400, 1)), y, [0] * 400), torch.tensor(np.where(agrees, 0.9, 0.1))

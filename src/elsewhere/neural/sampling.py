@@ -153,7 +153,7 @@ def _domain_counts(examples: Examples, recipe: Recipe, shortcut: Tensor | None) 
         means = np.bincount(examples.domain, weights * _emphases(examples, recipe, shortcut)) / totals
         counts = np.maximum(recipe.rows_in_a_step(len(totals)) * means // means.sum(), 2)
     else:
-        counts = np.maximum(len(weights) * totals // totals.sum(), 1)
+        counts = np.maximum(len(weights) * totals // totals.sum(), np.bincount(examples.domain).clip(max=2))
     return np.asarray(counts, int)
 
 
