@@ -8,6 +8,7 @@ import torch
 from problems import QUICK, SHORT, easy, read_clinic
 
 import elsewhere as ew
+from elsewhere.neural.domainbed_recipe import DomainBedRecipe
 from elsewhere.neural.recipe import ImageRecipe, Recipe, SignalRecipe, TuningRecipe, checkpoint_steps
 from elsewhere.neural.trainer import Training
 
@@ -102,3 +103,9 @@ def test_a_ruinous_penalty_cannot_hide_behind_its_warm_up(selection, table, tmp_
     for name in ("erm", "ruinous"):  # a fold's refit stops at the chosen checkpoint
         assert max(len(trial["readings"]) for trial in trials if trial["method"] == name) == 10
     assert ew.fit(data, Ruinous, **options).evaluate(table)["auroc"].mean() < 0.5
+
+
+def test_under_domainbed_a_discriminator_has_the_networks_rate_unless_it_is_given():
+    recipe = DomainBedRecipe(lr=0.02)
+    assert recipe.searching(ew.DANN()).discriminator_lr == 0.02
+    assert recipe.searching(ew.DANN(discriminator_lr=0.5)).discriminator_lr == 0.5

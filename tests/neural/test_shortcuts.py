@@ -54,7 +54,9 @@ def images(loud, faint, rows=6000):
 )
 def test_emphasis_stays_on_only_against_a_shortcut(loud, faint, expected):
     x, y, domain = images(loud, faint)
-    training = Training([(ew.ERM(), RECIPE, 0)], examples(x, y, domain), "mlp", 0)
+    # Plain training needs the default length to find a faint cue that never fails.
+    recipe = RECIPE if faint == 1 else RECIPE.fix({"shortcut_steps": 60})
+    training = Training([(ew.ERM(), recipe, 0)], examples(x, y, domain), "mlp", 0)
     drawn = np.concatenate([next(training.batches).index for _ in range(20)])
     contradicts = (x[drawn, 0, 0, 0] > 0) != y[drawn]
     assert (training.is_emphasised, contradicts.mean() > 0.25) == (expected, expected)

@@ -11,7 +11,7 @@ from elsewhere.core.devices import repeatable
 from elsewhere.features.examples import FOR_ANY_ROWS, FOR_IMAGES
 from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.recipe import Recipe
-from elsewhere.neural.trainer import describe
+from elsewhere.neural.trainer import Training, describe
 
 
 @pytest.mark.parametrize("encoder", FOR_ANY_ROWS | FOR_IMAGES)
@@ -62,3 +62,18 @@ def test_off_the_cpu_sums_have_a_fixed_order_while_training_and_not_afterwards(r
         torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # it has no ordered kernel, and still runs
     assert modes() == (False, False)
     assert not recwarn
+
+
+class Squashed(ew.ERM):
+    def parts(self, network, n_domains):
+        network.encoder.append(nn.Tanh())
+        return {}
+
+
+@pytest.mark.parametrize(("method", "kind"), [(ew.ERM(), "table-network"), (Squashed(), "network")])
+def test_a_table_is_served_in_numpy_unless_the_method_has_changed_the_network(method, kind):
+    rows = easy("classes")
+    training = Training([(method, SHORT.fix({"checkpoints": 1}), 0)], rows, "mlp", 0)
+    (last,) = training.advance()
+    assert training.served(0).kind == kind
+    assert training.served(0).outputs(rows.x) == pytest.approx(last.predictor.outputs(rows.x), abs=1e-5)

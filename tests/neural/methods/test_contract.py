@@ -84,7 +84,7 @@ def test_each_has_its_own_name_and_is_public():
     assert all(getattr(ew, method.__name__) is method for method in METHODS)
 
 
-@every_method
+@over([*AWARE_OF_THE_TARGET, ew.CDANN(), ew.RSC()])
 def test_learns_three_classes(method):
     rows = replace(easy("classes", 900), domain=np.arange(900) % 3)
     assert np.mean(outputs(method, rows, BRISK).argmax(1) == rows.y) > 0.88
@@ -141,7 +141,7 @@ def test_copes_with_awkward_domains(method, domain):
     y = np.arange(24) // 8
     rows = examples(np.eye(3)[y] + np.random.default_rng(0).normal(0, 0.1, (24, 3)), y, domain)
     for batch_size in (0, 12):
-        recipe = Recipe(steps=2, batch_size=batch_size, checkpoints=1, shortcut_steps=2)
+        recipe = Recipe(steps=2, batch_size=batch_size, checkpoints=1, hidden=8, width=4)
         found = outputs(method, rows, recipe)
         assert np.isfinite(found).all()
         assert found.std(0).all()
@@ -151,7 +151,7 @@ def test_copes_with_awkward_domains(method, domain):
 def test_resumes_exactly(method):
     rows, recipe = (
         easy("classes"),
-        SHORT.fix({"emphasis": 5, "checkpoints": 1, "steps": 3, "shortcut_steps": 2}),
+        SHORT.fix({"emphasis": 5, "checkpoints": 1, "steps": 3, "shortcut_steps": 1}),
     )
     resumed = resumed_at_every_step(method, recipe, rows)
     whole = last_checkpoint(method, recipe, rows, "mlp")

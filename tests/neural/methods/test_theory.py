@@ -176,8 +176,9 @@ def varying_shortcut(rng, agreement, n=500):
     return np.c_[sign + rng.normal(0, 1, len(sign)), shortcut], sign, np.arange(len(agreement)).repeat(n)
 
 
-LOUD = loud_background, [1, 1], LinearRecipe(steps=300, batch_size=128, lr=0.6, checkpoints=1)
-VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=300, batch_size=0, lr=0.2, checkpoints=1)
+LOUD = loud_background, [1, 1], LinearRecipe(steps=150, batch_size=128, lr=0.8, checkpoints=1)
+LOUD_FOR_LONGER = *LOUD[:2], LOUD[2].fix({"steps": 300, "lr": 0.6})
+VARYING = varying_shortcut, [0.99, 0.99, 0.5], LinearRecipe(steps=150, batch_size=0, lr=0.3, checkpoints=1)
 
 
 def accuracy_once_the_shortcut_is_reversed(method, problem):
@@ -197,7 +198,7 @@ def test_erm_takes_the_shortcut(problem):
     ("method", "problem", "at_least"),
     [
         (ew.IIB(compression=0.1, invariance=1), LOUD, 0.95),
-        (ew.IBERM(compression=0.3), LOUD, 0.95),
+        (ew.IBERM(compression=0.3), LOUD_FOR_LONGER, 0.95),
         (ew.IBIRM(compression=0.2, invariance=1), LOUD, 0.95),
         (ew.TwinsERM(alignment=100), LOUD, 0.95),
         (ew.TwinsERM(alignment=100, pairs="same-class"), LOUD, 0.95),
