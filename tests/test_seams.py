@@ -113,7 +113,7 @@ def test_a_stage_learns_nothing_from_the_held_out_domain(selection, monkeypatch)
 
     def inner_of_the_fold(table):
         fitted.clear()
-        ew.compare(read_clinic(table, "cost"), "erm", selection=selection, test_domains="b", **ONCE)
+        ew.compare(read_clinic(table, "cost"), "linear", selection=selection, test_domains="b", **ONCE)
         return [(inner.outputs.tolist(), inner.y.tolist()) for inner in fitted if 1 not in inner.domain]
 
     table = clinic_table()

@@ -106,6 +106,20 @@ def test_a_sum_is_found_among_other_columns(known):
     assert finding.fix.endswith("drop=['fee', 'rest']")
 
 
+def test_a_sum_stops_training():
+    table = clean().assign(fee=50 * NOISE.round(2), rest=lambda t: t["cost"] - t["fee"])
+    with pytest.raises(ew.InputError, match=r"drop=\['fee', 'rest'\].*keep="):
+        ew.fit(read_clinic(table, "cost"), "linear")
+
+
+def test_wild_marks_for_missing_get_an_option_that_works():
+    table = clean().assign(trap=np.r_[9999, 123456, NOISE[2:]])
+    (finding,) = ew.check(read_clinic(table))
+    assert (finding.kind, finding.fix.endswith("na=['trap=9999']")) == ("wild-value", True)
+    assert "123456" not in str(finding)
+    assert "na=" not in ew.check(read_clinic(table, na=["trap=9999"]))[0].fix
+
+
 def test_shifted_labels_tiny_domains_and_duplicates():
     table = clean()
     assert found(read_clinic(table[~at(table, "a") | (table["ill"] == "no")])) >= {

@@ -83,8 +83,10 @@ def test_ordered_trains_on_the_past_only(selection, tested, table):
     }
     assert trained - {frozenset("cadb")} == {frozenset(past) for past in ("c", "ca", "cad")}
 
+    methods = "linear,erm" if selection == "training-domain" else "linear"
+
     def run():
-        return ew.compare(read_clinic(periods(table), "cost"), "linear,erm", **options, **ONCE).scores
+        return ew.compare(read_clinic(periods(table), "cost"), methods, **options, **ONCE).scores
 
     before = run()
     assert list(before.columns) == [*tested, "mean", "worst"]

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from problems import ONCE, easy, examples, read_clinic
+from problems import easy, examples, preprocessor_of, read_clinic
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import elsewhere as ew
 from elsewhere.core.inputs import SparseRows
@@ -15,11 +16,19 @@ from elsewhere.learners.forest import FittedForest, Tree
 from elsewhere.learners.warp import Warp
 
 TASKS = ["binary", "classes", "regression"]
-ONE_FOLD = ONCE | {"selection": "training-domain", "test_domains": "0"}
 
 
 def fitted(learner, rows):
     return learner.fit_all([learner], rows, 0)[0]
+
+
+def held_out(learner, data):
+    """The targets of the first domain, and the predictions of a model of the other domains."""
+    training, test = np.flatnonzero(data.domain > 0), np.flatnonzero(data.domain == 0)
+    preprocessor = preprocessor_of(data, training)
+    predictor = fitted(learner, preprocessor.examples(data.inputs, data, training, learner.form))
+    raw = predictor.outputs(preprocessor.features(data.inputs, learner.form, test))
+    return data.y[test], data.target.predictions(preprocessor.target.decode(raw))
 
 
 @pytest.mark.filterwarnings("error")  # scikit-learn has renamed its penalty
@@ -117,7 +126,7 @@ def test_trees_learn_from_a_cell_being_missing_and_from_many_categories():
     table["cost"] = 5.5 * (table["town"] % 2) + 3 * (is_missing := rng.random(3000) < 0.3)
     table["dose"][is_missing] = np.nan
     data = read_clinic(table | {"ill": table["site"]}, "cost", categorical="town", task="regression")
-    assert ew.compare(data, "trees", **ONE_FOLD).scores.loc["trees", "mean"] < 0.4
+    assert root_mean_squared_error(*held_out(ew.Trees(), data)) < 0.4
 
 
 @pytest.mark.parametrize(("rows", "count"), [(300, 4), (300, 25), (900, 60)])
@@ -126,8 +135,9 @@ def test_trees_learn_from_small_categories_as_a_linear_model_does(rows, count):
     ward = rng.integers(count, size=rows)
     table = {"site": np.arange(rows) % 3, "ward": ward, "cost": ward, "dose": rng.normal(size=rows)}
     data = read_clinic(table | {"ill": 4 * (ward % 2) + rng.logistic(size=rows) > 2}, categorical="ward")
-    scores = ew.compare(data, ["linear", "trees"], metric="auroc", **ONE_FOLD).scores["mean"]
-    assert scores["trees"] > max(scores["linear"] - 0.05, 0.7)
+    found = (held_out(learner, data) for learner in (ew.Linear(), ew.Trees()))
+    linear, trees = (roc_auc_score(y, chances[:, 1]) for y, chances in found)
+    assert trees > max(linear - 0.05, 0.7)
 
 
 def test_a_large_table_is_sampled_for_the_forest_and_the_kernel(monkeypatch):
