@@ -162,6 +162,12 @@ def test_sites_that_are_too_small_alone_are_judged_together(model):
     assert findings[0].kind == "other-units"
 
 
+def test_the_rows_of_one_person_are_judged_too():
+    table = shifted_sites(3, 60).assign(patient=np.arange(180) // 2)
+    model = ew.fit(read_clinic(table, group="patient"), "linear", **ONCE)
+    assert model.monitor(table[:60].assign(patient=7, dose=41.42))[0].kind == "repeated-value"
+
+
 def test_single_precision_makes_no_other_codes():
     table = shifted_sites(3, 100).assign(dose=lambda table: (table["dose"].clip(-2, 2).round() + 3) / 10)
     assert ew.fit(read_clinic(table), "linear", **ONCE).monitor(table.astype({"dose": "float32"})) == []

@@ -8,7 +8,7 @@ hardly relies on the column.
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -127,7 +127,9 @@ class Monitor:
                     SiteColumn.of(each, columns[each.name], person),
                     profile.columns[each.name],
                 )
-                found = {name: value for name, value in column.measures(known).items() if name in usual}
+                # Even one person's rows are measured. Their figures are withheld from a page afterwards.
+                by_row = replace(column, person=np.arange(len(column.values)))
+                found = {name: value for name, value in by_row.measures(known).items() if name in usual}
                 watched = _WatchedColumn(each, column, known, usual, found, profile.importance(each.name))
                 for finding, share in islice(watched.departures(), 1):
                     yield finding, share * (watched.importance + 0.01)
