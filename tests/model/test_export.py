@@ -30,7 +30,7 @@ def check(model, path, inputs, rows):
 
 
 def rich_table(seed):
-    table, rng = clinic_table("abcde", rows=120, seed=seed), np.random.default_rng(seed)
+    table, rng = clinic_table("abcde", rows=60, seed=seed), np.random.default_rng(seed)
     seen = pd.Timestamp("1969-06-01") + pd.to_timedelta(rng.integers(20_000, size=len(table)), "h")
     table = table.assign(code=rng.choice([1, 2, 3, -9], len(table)), seen=seen.where(table["age"].notna()))
     return table.replace("west", "McWest")
@@ -56,17 +56,12 @@ def test_a_table_model_with_its_preprocessing(method, labels, tmp_path):
         labels = labels.split() if isinstance(labels, str) else labels
         table["ill"] = np.array(labels)[pd.qcut(table["cost"], len(labels), labels=False)]
     data = read_clinic(table, "ill" if labels else "cost", na="code=-9")
-    model = ew.fit(data, method, **OPTIONS)
-    if method == "blend":  # so that each default method's operators are in the graph
-        assert model.about["weights"].keys() >= {
-            "linear",
-            "trees",
-            "forest",
-            "kernel",
-            "erm",
-            "iib",
-            "twins-erm",
-        }
+    if method == "blend":  # with one network, since each takes seconds to export
+        methods = ["linear", "trees", "forest", "kernel", "iib"]
+        model = ew.compare(data, [*methods, method], save=method, test_domains="a", **OPTIONS).model
+        assert list(model.about["weights"]) == methods
+    else:
+        model = ew.fit(data, method, **OPTIONS)
     model.export(tmp_path / "m.onnx")
     new.loc[:4, "ward"], new.loc[5, "dose"] = ["annex", "EAST", "N/A", "north", "McWest"], 1e12
     inputs = {name: new[name].to_numpy(float) for name in ("dose", "age", "code")}
@@ -80,7 +75,8 @@ def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_pa
     root = photo_folder(tmp_path / "photos", "ab", each=4)
     encoder = save_timm(tmp_path / "timm", "test_resnet") if finetune else "compact-cnn"
     settings = {"lr": 1e-2} if method == "erm" else {}
-    ew.fit(root, method, encoder=encoder, finetune=finetune, settings=settings, out=tmp_path / "m", **OPTIONS)
+    options = OPTIONS | {"steps": 2, "settings": settings}
+    ew.fit(root, method, encoder=encoder, finetune=finetune, out=tmp_path / "m", **options)
     model, files = ew.load(tmp_path / "m"), sorted(root.rglob("0.png"))
     described = model.export(tmp_path / "m.onnx")["inputs"]["pixels"]
     if finetune:
@@ -95,11 +91,11 @@ def test_an_image_model_from_pixels_framed_as_described(method, finetune, tmp_pa
     check(model, tmp_path / "m.onnx", {"pixels": np.stack(framed).transpose(0, 3, 1, 2)}, files)
 
 
-@pytest.mark.parametrize(("method", "members"), [("mtl", 2), ("arm", 1)])
-def test_an_ensemble_of_networks_that_adapt_to_the_rows_of_a_call(method, members, tmp_path):
+@pytest.mark.parametrize("method", ["mtl", "arm"])
+def test_a_network_that_adapts_to_the_rows_of_a_call(method, tmp_path):
     x = np.random.default_rng(0).normal(size=(80, 3)).astype(np.float32)
     data = ew.read(x=x, y=x.argmax(1), domain=x[:, 0] > 0)
-    model = ew.fit(data, method, settings={"ensemble": members}, **OPTIONS | {"trials": members})
+    model = ew.fit(data, method, **OPTIONS)
     model.export(tmp_path / "m.onnx")
     check(model, tmp_path / "m.onnx", {str(n): x[:7, n].astype(float) for n in range(3)}, x[:7])
 

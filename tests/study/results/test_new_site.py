@@ -53,7 +53,9 @@ def test_the_report_gives_each_held_out_sites_coverage_and_width(of_numbers):
 @pytest.mark.parametrize(("target", "loss"), [("cost", "rmse"), ("ill", "log-loss")])
 def test_the_report_shows_what_labels_would_have_bought(target, loss):
     def curve(spread):
-        study = ew.compare(read_clinic(shifted_sites(5, 150, spread), target), "linear", **ONCE)
+        study = ew.compare(
+            read_clinic(shifted_sites(5, 150, spread), target), "linear", test_domains="s0,s1,s2", **ONCE
+        )
         found = {row["labels"]: row["scores"][loss] for row in study.summary["new_site"]["labels"]}
         return {labels: scores["after"] / scores["before"] for labels, scores in found.items()}, study
 

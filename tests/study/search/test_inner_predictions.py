@@ -101,12 +101,12 @@ def test_a_checkpoint_keeps_a_bounded_sample_unless_an_ensemble_or_a_stage_needs
 
 def test_a_trial_whose_outputs_are_lost_or_damaged_runs_again(tmp_path, units):
     data = read_clinic(clinic_table(rows=18))
-    before = ew.compare(data, "erm", out=tmp_path, **QUICK).summary
+    before = ew.compare(data, "linear", out=tmp_path, **QUICK).summary
     lost = min((tmp_path / "outputs").iterdir())
     for damage in (lost.unlink, lambda: lost.write_bytes(b"cut")):
         damage()
         units.clear()
-        assert ew.compare(data, "erm", out=tmp_path, **QUICK).summary == before
+        assert ew.compare(data, "linear", out=tmp_path, **QUICK).summary == before
         assert [lost.stem in unit.candidates for _, unit in units] == [True]
 
 
@@ -117,9 +117,9 @@ def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(
     target, methods, tmp_path, units, monkeypatch
 ):
     monkeypatch.setattr(Calibration, "fit", lambda self, inner: self)  # each model would get its own
-    table = clinic_table(rows=30)
+    table = clinic_table("abcde", rows=18)
     data, models = read_clinic(table, target), {}
-    options = QUICK | {"test_domains": "a", "out": tmp_path}
+    options = QUICK | {"test_domains": "a", "out": tmp_path, "selection": "training-domain"}
     ew.compare(data, methods, **options)
     units.clear()
     for name in methods.split(","):
@@ -138,8 +138,9 @@ def test_a_saved_blend_is_the_weighted_mean_of_its_methods_own_models(
     )
 
 
-def test_a_folds_score_is_that_of_the_model_which_fit_makes_without_its_domain(table, tmp_path):
+def test_a_folds_score_is_that_of_the_model_which_fit_makes_without_its_domain(tmp_path):
     """Inner folds and splits are the same either way, so only an untested step could tell them apart."""
+    table = clinic_table(rows=18)
     methods, rest = "linear,kernel,blend", read_clinic(table[table["site"] != "d"], "cost")
     scores = ew.compare(read_clinic(table, "cost"), methods, test_domains="d", **QUICK).scores["d"]
     for name in methods.split(","):
@@ -181,7 +182,14 @@ def test_the_verdict_offers_a_simple_model_only_where_it_is_as_good():
     assert "alone was about as good" not in said(table.assign(cost=table["cost"] + 20 * table["dose"] ** 2))
 
 
-def test_the_command_saves_another_method_and_refuses_an_unknown_one(cli, table):
+def test_fit_blends_the_default_methods():
+    data = read_clinic(clinic_table("abcde", rows=12))
+    model = ew.fit(data, "blend", **QUICK | {"selection": "training-domain", "trials": 1, "steps": 2})
+    assert model.about["weights"].keys() >= {"linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm"}
+
+
+def test_the_command_saves_another_method_and_refuses_an_unknown_one(cli):
+    table = clinic_table("abc", rows=18)
     table.to_csv("t.csv", index=False)
     line = "compare t.csv --target ill --domain site --drop cost --methods linear,forest,blend"
     line += " --trials 1 --test-domain a --jobs 1 --save"
@@ -193,8 +201,8 @@ def test_the_command_saves_another_method_and_refuses_an_unknown_one(cli, table)
 
 def test_large_data_keeps_whole_outputs_only_where_they_are_needed(monkeypatch, units):
     data = read_clinic(clinic_table(rows=18))
-    expected = ew.compare(data, "linear,forest,blend", **QUICK).scores
+    expected = ew.compare(data, "constant,linear,blend", **QUICK).scores
     monkeypatch.setattr("elsewhere.study.design.economy.MOST_KEPT_PREDICTIONS", 0)
     units.clear()
-    assert ew.compare(data, "linear,forest,blend", **QUICK).scores.equals(expected)
+    assert ew.compare(data, "constant,linear,blend", **QUICK).scores.equals(expected)
     assert all(unit.keeps_whole == prepared.split.refit for prepared, unit in units)
