@@ -10,7 +10,7 @@ import griffe
 import elsewhere
 from elsewhere.core.settings import Settings
 from elsewhere.neural.recipe import TableRecipe
-from elsewhere.study.search.candidates import built_in
+from elsewhere.study.search.plan import built_in
 
 
 class FencedExamples(griffe.Extension):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.data.benchmarks import digits
 from elsewhere.data.benchmarks.digits import rotated
 from elsewhere.data.dataset import Data

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from elsewhere.features.examples import Examples
 from elsewhere.neural.networks.network import build_network
-from elsewhere.neural.trainer import Training, describe
+from elsewhere.neural.trainer import Training, architecture_of
 from elsewhere.study.design.options import Options
 from elsewhere.study.execution.dispatch import stacked
 from elsewhere.study.execution.trials import Split, Trial
@@ -57,7 +57,9 @@ def plain(trials: list[Trial], examples: Examples) -> float:
     def train() -> None:
         for trial in trials:
             recipe = trial.candidate.learner.recipe
-            network = build_network(describe("mlp", trial.candidate.learner.method, recipe, examples)).train()
+            network = build_network(
+                architecture_of("mlp", trial.candidate.learner.method, recipe, examples)
+            ).train()
             optimizer = torch.optim.AdamW(network.parameters(), recipe.lr, fused=True)
             for rows in torch.randint(len(x), (STEPS, recipe.batch_size)):
                 optimizer.zero_grad()

@@ -174,7 +174,7 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
         for labels in REFITTED_LABELS:
             for draw, (local, others) in enumerate(trials.draws(labels, REFITTED_DRAWS)):
                 rows = np.sort(np.r_[plan.design.links.training(fold.held_out, 0), site.sample[local]])
-                preprocessor, members = Preprocessor.fit(plan.encoding.featurizers, columns, data, rows), []
+                preprocessor, members = Preprocessor.fit(plan.features.featurizers, columns, data, rows), []
                 final = PreparedSplit(
                     Split((), 0, refit=True),
                     plan.design.seed_of(0),

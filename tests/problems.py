@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 
 import elsewhere as ew
-from elsewhere.features.encoding import Encoding
 from elsewhere.features.examples import Examples
+from elsewhere.features.feature_plan import FeaturePlan
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.recipe import Recipe
 from elsewhere.neural.sampling import Sampler
 from elsewhere.neural.stacking import Stack, Trainee
-from elsewhere.neural.trainer import Training, describe
+from elsewhere.neural.trainer import Training, architecture_of
 from elsewhere.study.design.options import Options
 from elsewhere.study.search.plan import Plan
 from elsewhere.targets import Classification, Regression
@@ -74,7 +74,7 @@ def plan_of(data, methods, **options):
 
 def preprocessor_of(data, rows=None):
     """Fitted on some rows of a table or an array, or on all."""
-    featurizers = Encoding.of(data, None, None, None).featurizers
+    featurizers = FeaturePlan.of(data, None, None, None).featurizers
     return Preprocessor.fit(featurizers, data.inputs, data, np.arange(len(data)) if rows is None else rows)
 
 
@@ -132,7 +132,7 @@ def outputs(method, rows, recipe=SHORT, encoder="mlp"):
 
 def build(method, rows, device="cpu", encoder="mlp"):
     torch.manual_seed(0)
-    network = build_network(describe(encoder, method, SHORT, rows))
+    network = build_network(architecture_of(encoder, method, SHORT, rows))
     stack = Stack(
         [Trainee(network, method, rows.n_domains, torch.device(device))], [method], torch.device(device)
     )

@@ -12,7 +12,14 @@ LAYERS = [  # top first
     *("cli", "estimators", "api", "research", "report", "study", "checks", "model"),
     *("neural", "learners", "features", "data", "targets", "core"),
 ]
-WITH_PYTORCH = ("research", "neural", "features.backbones", "core.devices", "core.loaders", "core.tensors")
+WITH_PYTORCH = (
+    "research",
+    "neural",
+    "features.backbones",
+    "core.devices",
+    "core.loaders",
+    "core.torch_modules",
+)
 
 
 def name_of(path):

@@ -19,7 +19,7 @@ from elsewhere.core.progress import bar
 from elsewhere.core.types import AnyPath, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import Data
-from elsewhere.data.read_options import Names, as_list
+from elsewhere.data.row_source import Names, as_list
 from elsewhere.data.sources import Source, read_for
 from elsewhere.features.encoder_choice import Encoder
 from elsewhere.model import Model
@@ -31,8 +31,7 @@ from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import RunFolder, open_run, open_scratch, open_shard
 from elsewhere.study.results.summary import Summary
 from elsewhere.study.runner import Runner
-from elsewhere.study.search.candidates import BLEND
-from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.plan import BLEND, Plan
 from elsewhere.study.search.workload import PlannedWork, claim_of
 
 
@@ -267,7 +266,7 @@ def _announce(plan: Plan, findings: list[Finding]) -> None:
     """Print how the data was read and what was found in it, unless progress is not to be shown."""
     if not plan.options.progress:
         return
-    lines = [plan.data.overview(), *map(printable, plan.encoding.notes)]
+    lines = [plan.data.overview(), *map(printable, plan.features.notes)]
     if findings:
         lines += ["", wording.findings(findings)]
     if plan.folds.ordered:

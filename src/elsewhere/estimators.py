@@ -24,8 +24,8 @@ from sklearn.utils.validation import (
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.read_options import ReadOptions
 from elsewhere.data.reading import Arrays, from_arrays
+from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
 from elsewhere.study.design.options import AnyMethod, Options

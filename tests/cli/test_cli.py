@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
-from elsewhere.cli import demo
+from elsewhere.cli import training
 
 TABLE = "t.csv --target ill --domain site --drop cost"
 QUICK = "--trials 1 --steps 2 --jobs 1 --selection training-domain"
@@ -136,7 +136,7 @@ def test_help_does_not_import_pytorch():
 
 def test_the_demo_shows_the_whole_job(cli, tmp_path, monkeypatch):
     # No method's scores depend on which others run, and the story needs only these.
-    monkeypatch.setitem(demo.OPTIONS, "methods", "constant,erm,iib")
+    monkeypatch.setitem(training.OPTIONS, "methods", "constant,erm,iib")
     said = cli("demo --jobs 1").out
     methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2

@@ -11,8 +11,8 @@ from problems import clinic_table, read_clinic
 from stored import german
 
 import elsewhere as ew
-from elsewhere.data.read_options import ReadOptions
 from elsewhere.data.reading import Arrays
+from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.sources import open_rows
 
 LABELS = {"y": [0, 1, 1] * 3, "domain": list("abc") * 3}

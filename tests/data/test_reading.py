@@ -8,7 +8,7 @@ import pytest
 from problems import preprocessor_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.row_source import ReadOptions
 
 
 @pytest.fixture

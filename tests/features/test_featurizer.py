@@ -15,7 +15,7 @@ import elsewhere as ew
 from elsewhere.core.onnx_graph import Graph
 from elsewhere.core.stored import Attachments
 from elsewhere.features import Featurizer
-from elsewhere.features.encoding import Encoding
+from elsewhere.features.feature_plan import FeaturePlan
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.neural.networks.numpy_predictor import TableNetwork
 
@@ -123,7 +123,7 @@ def restored(featurizer):
 def test_features_are_finite_of_each_row_by_itself_and_the_same_once_stored(draw):
     for case in range(CASES):
         data = draw(rng := np.random.default_rng(case))
-        featurizers = Encoding.of(data, "mlp" if draw is random_texts else None, None, None).featurizers
+        featurizers = FeaturePlan.of(data, "mlp" if draw is random_texts else None, None, None).featurizers
         embedded = Preprocessor(featurizers, data.target).embed(data.inputs)
         preprocessor = Preprocessor.fit(featurizers, embedded, data, np.arange(8))
         features, rows = preprocessor.features(embedded), rng.permutation(len(data))[:5]

@@ -8,7 +8,7 @@ import pytest
 from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.sources import open_rows
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.table import Table

@@ -15,7 +15,7 @@ from photos import photo_folder, save_timm
 from problems import QUICK, clinic_table, files_of_at_most, plan_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.core.files import Cache
+from elsewhere.core.cache import Cache
 from elsewhere.model import storage
 from elsewhere.study.execution.run_folder import RunFolder
 
@@ -145,7 +145,7 @@ def test_threads_get_the_same_answers(fitted, tmp_path):
 
 
 def test_each_thread_gets_its_own_images_activations(photos, resnet):
-    embedder = plan_of(ew.read(photos), "erm", encoder=resnet, finetune="last").encoding.embedder
+    embedder = plan_of(ew.read(photos), "erm", encoder=resnet, finetune="last").features.embedder
     parts = np.split(ew.read(photos).x.sources, 12)
 
     def activations(part):

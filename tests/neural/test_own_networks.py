@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 import elsewhere as ew
 from elsewhere.core import loaders
-from elsewhere.core.tensors import looks_pretrained
+from elsewhere.core.torch_modules import looks_pretrained
 from elsewhere.study.execution import dispatch
 
 approx = pytest.approx

@@ -8,8 +8,14 @@ import torch
 from problems import QUICK, SHORT, easy, read_clinic
 
 import elsewhere as ew
-from elsewhere.neural.domainbed_recipe import DomainBedRecipe
-from elsewhere.neural.recipe import ImageRecipe, Recipe, SignalRecipe, TuningRecipe, checkpoint_steps
+from elsewhere.neural.recipe import (
+    DomainBedRecipe,
+    ImageRecipe,
+    Recipe,
+    SignalRecipe,
+    TuningRecipe,
+    checkpoint_steps,
+)
 from elsewhere.neural.trainer import Training
 
 approx = pytest.approx

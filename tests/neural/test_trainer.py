@@ -11,7 +11,7 @@ from elsewhere.core.devices import repeatable
 from elsewhere.features.examples import FOR_ANY_ROWS, FOR_IMAGES
 from elsewhere.neural.networks.network import build_network
 from elsewhere.neural.recipe import Recipe
-from elsewhere.neural.trainer import Training, describe
+from elsewhere.neural.trainer import Training, architecture_of
 
 
 @pytest.mark.parametrize("encoder", FOR_ANY_ROWS | FOR_IMAGES)
@@ -28,7 +28,7 @@ def test_every_encoder_learns_from_images(encoder):
 )
 def test_the_reference_networks_have_their_sizes(encoder, n_weights):
     rows = examples(np.zeros((2, 3, 28, 28)), [0, 1], [0, 0])
-    network = build_network(describe(encoder, ew.ERM(), SHORT, rows))
+    network = build_network(architecture_of(encoder, ew.ERM(), SHORT, rows))
     assert sum(weight.numel() for weight in network.encoder.parameters()) == n_weights
 
 

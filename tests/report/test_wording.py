@@ -9,8 +9,8 @@ import pytest
 from problems import ONCE, clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.core.spelling import on_the_command_line
-from elsewhere.report import design_section, grids, stage_sections, wording
+from elsewhere.core.phrasing import on_the_command_line
+from elsewhere.report import grids, sections, wording
 from elsewhere.report.verdict import verdict
 from elsewhere.study.results.summary import Summary
 
@@ -32,7 +32,7 @@ def changed(text=STORED, **changes):
 
 
 def said(summary):
-    parts = verdict(summary), wording.footnotes(summary), design_section.design(summary)
+    parts = verdict(summary), wording.footnotes(summary), sections.design(summary)
     return " ".join(sentence for part in parts for sentence in part)
 
 
@@ -125,15 +125,15 @@ def test_only_a_run_of_format_1_warns_of_its_warm_ups():
 
 
 def test_the_stages_are_described_by_what_they_did():
-    assert "left as they were" in stage_sections.of_calibration(changed())[0]
+    assert "left as they were" in sections.of_calibration(changed())[0]
     moved = changed(new_site={"saved": {"calibration": {"slope": 0.5, "intercept": 1}}})
-    assert "by 0.50, and moved by +1.00" in stage_sections.of_calibration(moved)[0]
-    assert "-6% with 10, -15% with 30" in stage_sections.of_labels(changed())[0]
+    assert "by 0.50, and moved by +1.00" in sections.of_calibration(moved)[0]
+    assert "-6% with 10, -15% with 30" in sections.of_labels(changed())[0]
     useless = [{"labels": 10, "domains": 3, "scores": {"log-loss": {"before": 1, "after": 0.99}}}]
-    assert "little or nothing" in stage_sections.of_labels(changed(new_site={"labels": useless}))[0]
-    assert "should do better" in stage_sections.caveat(changed())[0]
-    assert "leave-one-out" in stage_sections.caveat(changed(new_site={"saved_from_validation": True}))[0]
-    assert stage_sections.caveat(changed(inner_predictions="held-out domains")) == []
+    assert "little or nothing" in sections.of_labels(changed(new_site={"labels": useless}))[0]
+    assert "should do better" in sections.caveat(changed())[0]
+    assert "leave-one-out" in sections.caveat(changed(new_site={"saved_from_validation": True}))[0]
+    assert sections.caveat(changed(inner_predictions="held-out domains")) == []
 
 
 def test_every_table_keeps_text_as_text():

@@ -25,10 +25,9 @@ from elsewhere.research import (
     result_tables,
 )
 from elsewhere.research.experiments import EXPERIMENTS
-from elsewhere.research.measuring import Measured, Measurement, Place, SweepTimer
 from elsewhere.research.paper_variants import BOTTLENECK, SCALED_BOTTLENECK, bottleneck
 from elsewhere.research.protocols import reductions
-from elsewhere.research.sweeps import Sweep
+from elsewhere.research.sweeps import Measured, Measurement, Place, Sweep, SweepTimer
 from elsewhere.study.execution import executors
 from elsewhere.study.execution.trials import VALIDATION, CheckpointScores, Score, Trial
 

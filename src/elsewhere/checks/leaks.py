@@ -10,9 +10,8 @@ from elsewhere.checks.sample import Sample
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.inputs import spaced
-from elsewhere.core.phrasing import quoting
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
-from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import NUMBER, TEXT

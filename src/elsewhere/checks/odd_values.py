@@ -7,9 +7,8 @@ import numpy as np
 from elsewhere.checks.sample import MOST_SHOWN, Sample
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import quoting
+from elsewhere.core.phrasing import option, quoting, spelled
 from elsewhere.core.privacy import are_several
-from elsewhere.core.spelling import option, spelled
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order

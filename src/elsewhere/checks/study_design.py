@@ -7,8 +7,7 @@ import numpy as np
 from elsewhere.checks.sample import FEWEST_IN_A_DOMAIN
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import quoting
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.data.dataset import Data
 from elsewhere.targets import Classification
 

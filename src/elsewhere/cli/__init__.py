@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from elsewhere.cli import catalogue, demo, training, using
+from elsewhere.cli import catalogue, training, using
 from elsewhere.core.errors import InputError
-from elsewhere.core.phrasing import printable
-from elsewhere.core.spelling import on_the_command_line
+from elsewhere.core.phrasing import on_the_command_line, printable
 
 # What to add to the message of an `OSError`, by its number.
 FIXES: dict[int | None, str] = {
@@ -54,7 +53,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    demo.demo,
+    training.demo,
     training.check,
     training.compare,
     training.fit,

@@ -18,7 +18,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import FLAGS
+from elsewhere.core.phrasing import FLAGS
 
 PIPE_WIDTH = 160
 # The panels of `--help`.

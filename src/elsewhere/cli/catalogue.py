@@ -92,7 +92,7 @@ def reproduce(
     from elsewhere.core.files import as_path
     from elsewhere.report import terminal
     from elsewhere.research import experiments, reproduction
-    from elsewhere.research.measuring import Place
+    from elsewhere.research.sweeps import Place
 
     seed, console = given.pop("seed", 0), results()
     place = Place(as_path(out), **given)
@@ -133,7 +133,7 @@ def entries(topic: Topic) -> list[Json]:
 
 
 def _methods() -> list[Json]:
-    from elsewhere.study.search.candidates import built_in
+    from elsewhere.study.search.plan import built_in
 
     methods = [
         {"name": name, "about": method.purpose(), "settings": list(method.declared())}
@@ -148,7 +148,7 @@ def _methods() -> list[Json]:
 def _settings() -> list[Json]:
     """Return the recipe's settings under their bare names, and each method's after its name and a dot."""
     from elsewhere.neural.recipe import TableRecipe
-    from elsewhere.study.search.candidates import built_in
+    from elsewhere.study.search.plan import built_in
 
     owners: dict[str, type[Settings]] = {"": TableRecipe}
     owners |= {f"{name}.": method for name, method in built_in().items()}

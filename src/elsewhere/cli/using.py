@@ -52,7 +52,7 @@ def predict(
     **reading: Any,
 ) -> None:
     """Predict for new rows or images, in their order."""
-    from elsewhere.data.writing.prediction_files import require_writable, write_predictions
+    from elsewhere.data.writing import require_writable, write_predictions
 
     if out is not None:
         require_writable(out, data)

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.threads import TURN, threads
+from elsewhere.core.reproducibility import TURN, threads
 from elsewhere.core.types import Array
 
 TRAINING_TYPES = {"mixed": torch.bfloat16, "half": torch.float16}
@@ -118,7 +118,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
 def borrowed_generator(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
     """Let the block use PyTorch's global generator, which layers draw from, and then put it back.
 
-    All threads of a process share that generator, so they take turns. See `core.threads`.
+    All threads of a process share that generator, so they take turns. See `core.reproducibility`.
     """
     with TURN, torch.random.fork_rng(gpus):
         yield

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 
 MOST_COLUMNS = 100_000
 MOST_CLASSES = 25_000

@@ -1,11 +1,15 @@
-"""Text and numbers as people read them.
+"""Text, numbers and options as people read them.
 
 A user's text is escaped so that it stays text in a terminal, LaTeX, Markdown or a spreadsheet. A sentence
-that quotes a user's cells is marked, so that the terminal shows them and a stored report does not.
+that quotes a user's cells is marked, so that the terminal shows them and a stored report does not. An option
+is spelled as its reader would type it: in Python, or on the command line.
 """
 
 import json
 import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -24,6 +28,10 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\n": " ",
 }
 HUGE = 1e12
+# The options whose flag is not simply their Python name with hyphens.
+FLAGS = {"settings": "set", "test_domains": "test-domain"}
+# A global and not a context variable, since the threads that read files must see it too.
+_is_command_line = False
 
 
 def printable(text: object) -> str:
@@ -100,3 +108,41 @@ def without_quotes(sentence: str) -> str:
     'age has wild cells.'
     """
     return sentence.stored if isinstance(sentence, Quoting) else sentence
+
+
+@contextmanager
+def on_the_command_line() -> Iterator[None]:
+    """Spell options as flags while a command runs."""
+    global _is_command_line
+    before, _is_command_line = _is_command_line, True
+    try:
+        yield
+    finally:
+        _is_command_line = before
+
+
+def option(name: str, value: object = None) -> str:
+    """Return an option, with its value if one is given, for a message.
+
+    Args:
+        name: the option's name in Python.
+        value: text, a number, a list of names, or True or False for a switch.
+
+    >>> option("drop"), option("drop", ["id", "ward"]), option("image_size", 64), option("ordered", False)
+    ('drop=', "drop=['id', 'ward']", 'image_size=64', 'ordered=False')
+    >>> with on_the_command_line():
+    ...     option("drop"), option("drop", ["id", "ward"]), option("image_size", 64), option("ordered", False)
+    ('--drop', '--drop id,ward', '--image-size 64', '--no-ordered')
+    """
+    if not _is_command_line:
+        return f"{name}=" if value is None else f"{name}={value!r}"
+    flag = FLAGS.get(name, name.replace("_", "-"))
+    if value is None or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    words = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"--{flag} {shlex.quote(words)}"
+
+
+def spelled(python: str, command_line: str) -> str:
+    """Return one of two phrases, for advice that differs by more than an option's spelling."""
+    return command_line if _is_command_line else python

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast, dataclass_tran
 import numpy as np
 
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Json
 
 Value: TypeAlias = bool | int | float | str

@@ -14,7 +14,7 @@ import cloudpickle
 
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 
 # Of the modules that are run from a user's file, so that one called random.py or torch.py hides no other.
 PREFIX = "users_"

@@ -9,10 +9,10 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_expansion
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, subjects_of
-from elsewhere.data.identifiers import subjects_named
+from elsewhere.data.linking import subjects_named
 from elsewhere.data.reading import Arrays, finished, from_arrays
 from elsewhere.data.row_source import RawRows, RowSource
 from elsewhere.data.source_kinds import CELL_OPTIONS, TARGET_OPTIONS

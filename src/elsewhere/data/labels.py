@@ -10,8 +10,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_classes
-from elsewhere.core.phrasing import quoting
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.types import Array
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.codebooks import Codebook

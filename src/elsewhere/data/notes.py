@@ -8,9 +8,8 @@ from elsewhere.core.inputs import Stream
 from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.core.phrasing import quoting
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
+from elsewhere.data.dataset import Data, Times
 from elsewhere.data.labels import spelled_alike
-from elsewhere.data.rows import Times
 from elsewhere.data.schema import FEWEST_SAMPLES
 from elsewhere.data.tables.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
 

@@ -2,6 +2,7 @@
 
 Each of the three finds the target and the domains, leaves out the rows that have no target, and reads the
 inputs. `finished` then looks for identifiers and links between rows, and describes the inputs that remain.
+For a file of Stata or SPSS, the last functions here settle which value labels a model keeps.
 """
 
 import os
@@ -14,30 +15,29 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
+from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data import labels, notes, periods
-from elsewhere.data.coded_columns import with_codebooks, with_coded_target
-from elsewhere.data.dataset import Data
-from elsewhere.data.identifiers import subjects_named
+from elsewhere.data.dataset import Columns, Data, Rows, Times, as_typed_array
 from elsewhere.data.images.photos import image_column, image_notes, locate, require_mix
 from elsewhere.data.images.scanning import Images, scan
-from elsewhere.data.linking import linked
-from elsewhere.data.read_options import ReadOptions
-from elsewhere.data.rows import Columns, Rows, Times, as_typed_array
+from elsewhere.data.linking import linked, subjects_named
+from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells, kinds
+from elsewhere.data.tables.codebooks import MOST_STRAYS, Codebook, is_numeral, marks_among_classes, unit_after
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.columnar import as_column, as_rows, require_same_order
 from elsewhere.data.tables.dialect import find_column, find_columns, marks_by_column
-from elsewhere.data.tables.kinds import CATEGORY, DATE, IMAGE, TEXT
+from elsewhere.data.tables.kinds import CATEGORY, DATE, IMAGE, NUMBER, TEXT
 from elsewhere.data.tables.reader import Reader, numbers_of
 from elsewhere.data.tables.records import LIBSVM_LABEL
 from elsewhere.data.tables.stray_rows import refuse_totals, without_strays
 from elsewhere.data.tables.table import Table, without_splits
 from elsewhere.data.target_column import NO_NUMBER, TargetColumn
 from elsewhere.data.torch_datasets import read_datasets
-from elsewhere.targets import Regression
+from elsewhere.targets import CLASSIFICATION, Regression
 
 DATES_PROBED = 200  # the cells that show whether a column which is no input holds dates
 
@@ -352,3 +352,72 @@ def _days_in(inputs: Columns, reader: Reader) -> Iterator[tuple[str, Array]]:
                     times = apart.read(name, DATE)
                     apart.finish()
                     yield name, cells.days(np.asarray(times))
+
+
+def with_coded_target(table: Table, target: str, task: str | None) -> Table:
+    """Return the table with a labelled target's non-answers as missing.
+
+    For any task but classification, the target is read as its codes and not as their labels.
+    """
+    codebook = table.codebooks.get(target)
+    if codebook is None or not codebook.are_names:
+        return table
+    missing = (*codebook.missing, *marks_among_classes(codebook.labels))
+    return table.decoded(
+        {target: replace(codebook, are_names=task in (None, CLASSIFICATION), missing=missing)}
+    )
+
+
+def with_codebooks(data: Data) -> Data:
+    """Return the data with only the codebooks that its model needs for new rows, and with notes on them."""
+    schema, kept = data.schema, {}
+    levels = {name: data.inputs[name].categories for name in schema.columns_of(CATEGORY)}
+    levels |= {schema.target: data.target.classes} | ({schema.domain: data.domains} if schema.domain else {})
+    for name in [*levels, *schema.columns_of(NUMBER)]:
+        if codebook := schema.codebook_of(name):
+            kept[name] = _without_people(codebook, data, name) if name in schema.columns else codebook
+        elif len(levels.get(name, ())) and all(is_numeral(cells.key(level)) for level in levels[name]):
+            kept[name] = Codebook()  # training had codes, so a new file's labels are passed over
+    return replace(data, schema=replace(schema, codebooks=kept), notes=(*data.notes, *_notes(kept)))
+
+
+def _without_people(codebook: Codebook, data: Data, name: str) -> Codebook:
+    """Return an input's codebook without the labels that could name a person."""
+    if codebook.are_names and data.schema.columns[name] == CATEGORY:
+        column = data.inputs[name]
+        people = count_people(column.codes.astype(np.int64) + 1, data.subject, len(column.categories) + 1)[1:]
+        totals = pd.Series(people).groupby(list(map(cells.casefold_key, column.categories))).sum()
+        common = set(totals.index[totals >= FEWEST_PEOPLE])
+        safe = [code for code in codebook.labels if cells.casefold_key(codebook.name_of(code)) in common]
+    else:
+        remarks = [code for code, label in codebook.labels.items() if not is_numeral(label)]
+        worded = [code for code in remarks if unit_after(code, codebook.labels[code]) is None]
+        are_few = len(set(worded) - set(codebook.missing)) <= MOST_STRAYS
+        safe = [code for code in remarks if are_few or code not in worded]
+    labels = {code: codebook.labels[code] for code in (*safe, *codebook.missing) if code in codebook.labels}
+    written = set(map(cells.casefold_key, labels.values()))
+    return replace(
+        codebook,
+        labels=labels,
+        repeated=tuple(label for label in codebook.repeated if label in written),
+    )
+
+
+def _notes(codebooks: Mapping[str, Codebook]) -> list[str]:
+    """Return a line for each way in which labels were read that is not plain to see."""
+    missing = {
+        name: [f"{code} is {each.labels[code]}" for code in each.missing if code in each.labels]
+        for name, each in codebooks.items()
+    }
+    groups = {
+        "Read as their numbers, and not as their labels": [
+            name
+            for name, each in codebooks.items()
+            if not each.are_names and each.labels.keys() - each.missing
+        ],
+        "Read as missing": [f"{name} ({listing(codes, 4)})" for name, codes in missing.items() if codes],
+        "Codes that share a label are kept apart in": [
+            name for name, each in codebooks.items() if each.repeated
+        ],
+    }
+    return [f"{title}: {listing(items, 8)}." for title, items in groups.items() if items]

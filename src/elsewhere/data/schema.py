@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 
 from elsewhere.core.types import Array, Json
-from elsewhere.data.tables.cells import key
+from elsewhere.data.tables.cells import SECONDS, key
 from elsewhere.data.tables.codebooks import Codebook, CodedPart, stored_column
 from elsewhere.data.tables.dialect import name_key
 from elsewhere.data.tables.kinds import ARRAY, DATE, IMAGE, NUMBER, SIGNAL
 from elsewhere.data.tables.notation import Style
-from elsewhere.data.tables.parsing import SECONDS
 from elsewhere.data.tables.reader import Reader
 from elsewhere.data.tables.table import Table
 

@@ -15,8 +15,7 @@ import pandas as pd
 from elsewhere.core.errors import listing
 from elsewhere.core.types import Array
 from elsewhere.data.column_names import BIRTH, CLOCKS, words_of_name
-from elsewhere.data.dataset import Data
-from elsewhere.data.rows import Times
+from elsewhere.data.dataset import Data, Times
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER
 from elsewhere.targets import Classification

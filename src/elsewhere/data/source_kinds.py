@@ -14,7 +14,7 @@ import pyarrow as pa
 from PIL import Image
 
 from elsewhere.core.errors import InputError, unknown
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.data.benchmarks import BENCHMARKS, benchmark
 from elsewhere.data.dataset import Data
 from elsewhere.data.images.decoding import unread_format

@@ -12,9 +12,8 @@ from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code, made
 from elsewhere.data.array_files import NpzFile
 from elsewhere.data.dataset import Data
-from elsewhere.data.read_options import Names, ReadOptions
 from elsewhere.data.reading import Arrays
-from elsewhere.data.row_source import RowSource
+from elsewhere.data.row_source import Names, ReadOptions, RowSource
 from elsewhere.data.schema import Schema
 from elsewhere.data.source_kinds import (
     AlreadyRead,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, joined
 

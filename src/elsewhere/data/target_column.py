@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.spelling import option, spelled
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import Array
 from elsewhere.data.column_names import OF_A_CLASS, SMALL_AMOUNTS
 from elsewhere.data.labels import refuse_several_labels
 from elsewhere.data.tables import cells, kinds
+from elsewhere.data.tables.cells import POINT
 from elsewhere.data.tables.codebooks import STRAY_SHARE, Codebook, is_numeral
 from elsewhere.data.tables.column import Column, NestedError
-from elsewhere.data.tables.parsing import POINT
 from elsewhere.data.tables.reader import Reader
 from elsewhere.targets import CLASSIFICATION, REGRESSION, Classification, Regression, Target
 

@@ -18,7 +18,7 @@ import numpy as np
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Stream
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 
 # A row's item: which Dataset has it, where, and a hash that stands for it in the data's fingerprint.

@@ -23,7 +23,7 @@ from elsewhere.features.numeric import onnx_pixels
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
-    from elsewhere.core.tensors import FrozenModule
+    from elsewhere.core.torch_modules import FrozenModule
     from elsewhere.features.backbones.embedder import Embedder
 
 
@@ -149,7 +149,7 @@ class ImageFeaturizer(EmbeddingFeaturizer):
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         """Add an input of framed pixels, and the frozen part of the backbone."""
-        from elsewhere.core.tensors import add_module
+        from elsewhere.core.torch_modules import add_module
 
         shape = self.embedder.framing.shape
         pixels = onnx_pixels(graph, shape, f": upright RGB on white. {self.embedder.instructions()}")
@@ -199,7 +199,7 @@ class FrozenFeaturizer(EmbeddingFeaturizer):
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Load the stored weights into the network that the user gave to `load`."""
-        from elsewhere.core.tensors import FrozenModule
+        from elsewhere.core.torch_modules import FrozenModule
 
         if attachments.encoder is None:
             raise InputError(OWN_NETWORK)
@@ -209,7 +209,7 @@ class FrozenFeaturizer(EmbeddingFeaturizer):
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         """Add the input of the rows, and the network."""
-        from elsewhere.core.tensors import add_module
+        from elsewhere.core.torch_modules import add_module
 
         return add_module(graph, self.module.network, self.rows.onnx_input(graph, marks), self.module.shape)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from elsewhere.core.errors import InputError, listing, require_count, unknown
 from elsewhere.core.files import as_path
 from elsewhere.core.inputs import Stream
-from elsewhere.core.spelling import option, spelled
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code
 from elsewhere.data.dataset import Data
@@ -131,7 +131,7 @@ def own_network(encoder: "str | nn.Module") -> "str | nn.Module":
     """Return the module that a name such as `mine.py:Net` stands for, and any other encoder unchanged."""
     if not is_code(encoder):
         return encoder
-    from elsewhere.core.tensors import network_in
+    from elsewhere.core.torch_modules import network_in
 
     return network_in(str(encoder))
 

@@ -9,9 +9,8 @@ import pandas as pd
 
 from elsewhere.core.inputs import Inputs, SparseRows, Stream, as_floats, taken
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
+from elsewhere.data.dataset import Columns, Data
 from elsewhere.data.outliers import tamed
-from elsewhere.data.rows import Columns
 from elsewhere.features.examples import COLUMNS, ENCODED, RAW, SPARSE, TABLE, Examples, View
 from elsewhere.features.featurizer import Featurizer
 from elsewhere.targets import Regression, Target

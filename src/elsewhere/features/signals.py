@@ -137,7 +137,7 @@ class SignalStatistics(SignalFeaturizer):
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
         """Add the input of signals, and the module that computes their features."""
-        from elsewhere.core.tensors import add_module
+        from elsewhere.core.torch_modules import add_module
 
         return add_module(graph, self._module(), super().onnx_input(graph, marks), self.shape)
 

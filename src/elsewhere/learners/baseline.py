@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from elsewhere.core.inputs import Inputs
-from elsewhere.core.seeds import derive
+from elsewhere.core.phrasing import option
+from elsewhere.core.reproducibility import derive
 from elsewhere.core.settings import Settings
-from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import ENCODED, Examples, Problem

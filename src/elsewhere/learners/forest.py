@@ -7,7 +7,7 @@ import numpy as np
 
 from elsewhere.core.inputs import Inputs, as_matrix, chunks
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.core.seeds import derive, generator
+from elsewhere.core.reproducibility import derive, generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json

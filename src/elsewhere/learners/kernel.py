@@ -8,7 +8,7 @@ import numpy as np
 
 from elsewhere.core.inputs import Inputs, as_matrix, chunks
 from elsewhere.core.privacy import FEWEST_PEOPLE, first_people
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.settings import like, setting
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json

@@ -13,9 +13,9 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs, taken
+from elsewhere.core.reproducibility import threads
 from elsewhere.core.settings import Search
 from elsewhere.core.stored import Stored
-from elsewhere.core.threads import threads
 from elsewhere.core.types import Array, Json
 from elsewhere.core.user_code import code_digest
 from elsewhere.features.examples import ENCODED, Examples, Problem

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from elsewhere.core.inputs import Inputs, SparseRows, as_matrix, chunks
+from elsewhere.core.reproducibility import threads
 from elsewhere.core.settings import Between, like, setting
 from elsewhere.core.stored import Attachments
-from elsewhere.core.threads import threads
 from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import SPARSE, Examples, Problem
 from elsewhere.learners import glm

@@ -19,8 +19,8 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.inputs import Inputs, as_matrix
-from elsewhere.core.seeds import derive, digest
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
+from elsewhere.core.reproducibility import derive, digest
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.core.user_code import PREFIX, code_digest

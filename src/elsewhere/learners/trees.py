@@ -11,9 +11,9 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs, as_matrix
+from elsewhere.core.phrasing import option
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.settings import like, setting
-from elsewhere.core.spelling import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import EMBEDDINGS, RAW, Examples, Problem

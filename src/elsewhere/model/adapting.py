@@ -14,13 +14,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.files import Cache, key_of
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
-from elsewhere.data.dataset import joined
+from elsewhere.data.dataset import Columns, hashes_of, joined
 from elsewhere.data.linking import UNLIKELY, chance_twins
-from elsewhere.data.rows import Columns, hashes_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.kinds import ARRAY, IMAGE, SIGNAL, TEXT

@@ -14,11 +14,10 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import subjects_of
-from elsewhere.data.identifiers import subjects_named
 from elsewhere.data.images.folders import plain
 from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets, filled_from_groups
-from elsewhere.data.read_options import ReadOptions
-from elsewhere.data.row_source import RawRows, warn_of
+from elsewhere.data.linking import subjects_named
+from elsewhere.data.row_source import RawRows, ReadOptions, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.dialect import find_column, name_key

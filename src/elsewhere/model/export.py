@@ -14,7 +14,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, how_to_install
 from elsewhere.core.files import FORMAT, remove_drafts_of, write_bytes
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells

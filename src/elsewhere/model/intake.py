@@ -14,11 +14,11 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.inputs import Stream
 from elsewhere.core.types import Array
+from elsewhere.data.dataset import Columns, as_typed_array, columns_of
 from elsewhere.data.images.folders import FILE
 from elsewhere.data.images.photos import image_column, locate, require_images
 from elsewhere.data.images.scanning import faults_of, has_image, require_whole, unreadable
 from elsewhere.data.row_source import RawRows, warn_of
-from elsewhere.data.rows import Columns, as_typed_array, columns_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables.column import Fault, refusal
 from elsewhere.data.tables.dialect import Dialect, find_column, headless_hint, name_key

@@ -18,13 +18,11 @@ import pandas as pd
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.files import as_path
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import printable
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, printable
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import AnyPath, Array, Json
-from elsewhere.data.read_options import FILE_OPTIONS, ReadOptions, as_list
-from elsewhere.data.row_source import RawRows, RowSource, warn_of
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
+from elsewhere.data.row_source import FILE_OPTIONS, RawRows, ReadOptions, RowSource, as_list, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.sources import open_rows
 from elsewhere.data.tables.dialect import find_column

@@ -10,7 +10,7 @@ import numpy as np
 from elsewhere.core.inputs import Inputs
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.features import Featurizer
 from elsewhere.features.examples import ENCODED, View
 from elsewhere.features.preprocessing import Preprocessor

@@ -162,7 +162,7 @@ class Logistic:
     """
 
     def __init__(self, groups: Groups) -> None:
-        from elsewhere.neural import logistic_kernel  # Numba is slow to import
+        from elsewhere.neural import logistic_kernel
 
         self.kernel = logistic_kernel
         self.sizes = np.array([max(len(y), 1) for _, y in groups])

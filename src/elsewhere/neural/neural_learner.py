@@ -10,9 +10,9 @@ from torch import nn
 
 from elsewhere.core.devices import repeatable, torch_threads
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.settings import Search
-from elsewhere.core.spelling import option, spelled
-from elsewhere.core.tensors import looks_pretrained
+from elsewhere.core.torch_modules import looks_pretrained
 from elsewhere.core.types import Json
 from elsewhere.features.examples import (
     COLUMNS,
@@ -24,10 +24,11 @@ from elsewhere.features.examples import (
     Problem,
 )
 from elsewhere.learners.learner import Learner, Run
-from elsewhere.neural.domainbed_recipe import DomainBedRecipe, DomainBedTuningRecipe
 from elsewhere.neural.methods import ERM, Method, Penalised, TwinsERM
 from elsewhere.neural.methods.method import CLASSES, FEATURES, GROUPS, NEEDS, SHORTCUT, VIEWS
 from elsewhere.neural.recipe import (
+    DomainBedRecipe,
+    DomainBedTuningRecipe,
     FeatureRecipe,
     ImageRecipe,
     LinearRecipe,

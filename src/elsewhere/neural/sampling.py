@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from elsewhere.core.inputs import Stream, as_floats, drawn
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.features.examples import Examples
 from elsewhere.neural import penalties

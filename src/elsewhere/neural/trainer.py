@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from elsewhere.core.devices import TRAINING_TYPES, borrowed_generator, repeatable
 from elsewhere.core.inputs import Stream
 from elsewhere.core.loaders import prefetched
-from elsewhere.core.seeds import derive, generator
-from elsewhere.core.tensors import as_safetensors, parse_tensors
+from elsewhere.core.reproducibility import derive, generator
+from elsewhere.core.torch_modules import as_safetensors, parse_tensors
 from elsewhere.core.types import Json
 from elsewhere.features.examples import CUSTOM, Examples
 from elsewhere.learners import Predictor
@@ -75,7 +75,7 @@ class Training(Run):
         methods, recipes, numbers = zip(*trials, strict=True)
         self.method, self.recipe = methods[0], recipes[0]
         self.examples, self.encoder, self.seed, self.device = examples, encoder, seed, device
-        self.architecture = describe(encoder, self.method, self.recipe, examples)
+        self.architecture = architecture_of(encoder, self.method, self.recipe, examples)
         self.total_steps: int = self.recipe.total_steps(len(examples.y))
         self.stops = [checkpoint_steps(method, recipe, len(examples.y)) for method, recipe, _ in trials]
         self.generators = {name: generator(seed, name) for name in ("batches", "noise", "partners")}
@@ -330,7 +330,9 @@ class Training(Run):
         ]
 
 
-def describe(encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples) -> Architecture:
+def architecture_of(
+    encoder: str | nn.Module, method: Method, recipe: Recipe, examples: Examples
+) -> Architecture:
     """Return the architecture of the network that a method trains on these examples."""
     name, x = encoder if isinstance(encoder, str) else CUSTOM, examples.x
     knots = (

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from elsewhere.checks.sample import FAULTS
 from elsewhere.core.phrasing import number, percent
-from elsewhere.report import design_section, plots, stage_sections, wording
+from elsewhere.report import plots, sections, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
 from elsewhere.report.wording import Cells
@@ -39,8 +39,8 @@ def render(summary: Summary, command: str | None = None) -> str:
         forest=plots.forest_plot(summary),
         faults=FAULTS,
         plots=plots,
-        design=design_section,
-        stages=stage_sections,
+        design=sections,
+        stages=sections,
         number=number,
     )
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.report import stage_sections, wording
+from elsewhere.report import sections, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
 from elsewhere.study.results.summary import Summary
@@ -31,8 +31,8 @@ def render(summary: Summary, console: Console) -> Group:
     if subgroups := wording.subgroups(summary):
         tables.append(subgroups)
     if summary.new_site and summary.new_site.threshold:
-        tables.append(stage_sections.decisions(summary.new_site.threshold))
-    parts = verdict, stage_sections.of_bounds, stage_sections.of_intervals, stage_sections.of_labels
+        tables.append(sections.decisions(summary.new_site.threshold))
+    parts = verdict, sections.of_bounds, sections.of_intervals, sections.of_labels
     return Group(
         _titled(wording.heading(summary), tables, wording.footnotes(summary)),
         Text(),

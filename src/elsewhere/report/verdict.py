@@ -7,9 +7,8 @@ from collections import Counter
 from statistics import fmean
 
 from elsewhere.core.errors import listing
-from elsewhere.core.phrasing import percent
-from elsewhere.core.spelling import option
-from elsewhere.report.stage_sections import of_threshold
+from elsewhere.core.phrasing import option, percent
+from elsewhere.report.sections import of_threshold
 from elsewhere.report.wording import ORACLE_WARNING, formatter, quoted
 from elsewhere.study.design.folds import ORACLE
 from elsewhere.study.results.summary import Summary

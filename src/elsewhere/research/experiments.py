@@ -17,9 +17,9 @@ from elsewhere.core.files import require_unused, write_json
 from elsewhere.core.types import Json
 from elsewhere.data.benchmarks import lacking
 from elsewhere.research import decisive, iib_experiments, reproduction, result_tables, twins_experiments
-from elsewhere.research.measuring import Estimate, Measurement, Place, SweepTimer
 from elsewhere.research.protocols import reductions
 from elsewhere.research.result_tables import Experiment, SweepResults, Sweeps
+from elsewhere.research.sweeps import Estimate, Measurement, Place, SweepTimer
 from elsewhere.study.execution.placement import as_jobs
 
 EXPERIMENTS = {

@@ -12,7 +12,6 @@ from typing import Any
 
 from elsewhere.core.settings import Between, From
 from elsewhere.data.benchmarks.photo_sets import PHOTOS
-from elsewhere.neural.domainbed_recipe import SEARCHES
 from elsewhere.neural.methods import (
     ERM,
     IBERM,
@@ -26,6 +25,7 @@ from elsewhere.neural.methods import (
     TwinsERM,
     TwinsIRM,
 )
+from elsewhere.neural.recipe import SEARCHES
 from elsewhere.research.paper_variants import AuthorsIIB, Complement, NeckedERM, Odds, SummedIIB, grid
 from elsewhere.research.result_tables import Sweeps
 from elsewhere.research.sweeps import Sweep

@@ -12,7 +12,7 @@ from rich.console import Console
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import read_json, write_bytes, write_json, write_text
 from elsewhere.core.phrasing import for_latex
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.core.types import Json
 from elsewhere.report import grids, page, terminal
 from elsewhere.report.grids import Grid

@@ -13,9 +13,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from elsewhere.core.types import Json
-from elsewhere.research.measuring import Measured
 from elsewhere.research.published import Published
-from elsewhere.research.sweeps import Sweep
+from elsewhere.research.sweeps import Measured, Sweep
 from elsewhere.study.design.folds import TRAINING_DOMAIN
 from elsewhere.study.execution.trials import VALIDATION, CheckpointScores
 from elsewhere.targets import uncertainty

@@ -13,11 +13,11 @@ from urllib.parse import quote
 import numpy as np
 
 from elsewhere.core.errors import InputError
+from elsewhere.core.phrasing import spelled
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import digest, generator
-from elsewhere.core.spelling import spelled
+from elsewhere.core.reproducibility import digest, generator
 from elsewhere.core.types import Array, Json
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.model import Member, Model, Pipeline, load
 from elsewhere.model.monitoring.profile import FEWEST_ROWS, Profile, Usual, large_enough
 from elsewhere.model.stages import InnerPredictions
@@ -98,7 +98,7 @@ class Refitter:
             "seed": plan.design.seed,
             "domains": list(plan.folds.training(next(iter(ends)).held_out)),
             "version": version("elsewhere"),
-            "key": digest(list(map(self.dispatcher.workload.key, ends)), plan.encoding.scale),
+            "key": digest(list(map(self.dispatcher.workload.key, ends)), plan.features.scale),
         }
 
     def _train(self, entry: Entry, ends: dict[Trial, int]) -> Pipeline:
@@ -144,7 +144,7 @@ class Refitter:
 
     def _stored_model(self, folder: Path) -> Model | None:
         """Return the model in a folder, or None if there is none that can be loaded."""
-        encoders = self.plan.encoding.encoders
+        encoders = self.plan.features.encoders
         with suppress(InputError):
             return load(
                 folder, encoder=encoders.own if isinstance(encoders.network, str) else encoders.network

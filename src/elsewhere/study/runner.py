@@ -10,8 +10,8 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.progress import bar
-from elsewhere.core.spelling import option, spelled
 from elsewhere.model import Model
 from elsewhere.study.design.folds import TRAINING_DOMAIN
 from elsewhere.study.execution.dispatch import Dispatcher, Job

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.targets.metrics import Groups, Metric
 from elsewhere.targets.target import Target

@@ -13,7 +13,7 @@ import pyreadstat
 import pytest
 
 import elsewhere as ew
-from elsewhere.data.read_options import ReadOptions
+from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.sources import open_rows
 from elsewhere.data.tables import statistical
 from elsewhere.model.intake import intake_for

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
-from elsewhere.core.spelling import on_the_command_line
+from elsewhere.core.phrasing import on_the_command_line
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.reader import Reader
 from elsewhere.data.tables.table import Table

@@ -13,9 +13,9 @@ from photos import COLOURS, FAST, embedder_of, photo_folder, picture, save, save
 
 import elsewhere as ew
 from elsewhere.core import devices
-from elsewhere.core.files import Cache
+from elsewhere.core.cache import Cache
 from elsewhere.core.inputs import as_floats
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.features.backbones import embedder
 from elsewhere.features.backbones.embedder import Embedder
 from elsewhere.features.backbones.framing import Framing

@@ -17,7 +17,7 @@ from elsewhere.neural.methods import METHODS
 from elsewhere.neural.networks.torch_predictor import FittedNetwork
 from elsewhere.neural.recipe import Recipe
 from elsewhere.neural.stacking import StackedOptimizer
-from elsewhere.neural.trainer import Training, describe
+from elsewhere.neural.trainer import Training, architecture_of
 
 approx = pytest.approx
 
@@ -176,7 +176,9 @@ def test_predicting_changes_no_state_and_a_reloaded_network_agrees(method):
 
 @pytest.mark.parametrize("encoder", ["linear", "mlp"])
 def test_every_method_gets_the_same_network_but_for_its_context(encoder):
-    networks = {replace(describe(encoder, method, SHORT, easy("classes")), context="") for method in DEFAULTS}
+    networks = {
+        replace(architecture_of(encoder, method, SHORT, easy("classes")), context="") for method in DEFAULTS
+    }
     assert len(networks) == 1
 
 

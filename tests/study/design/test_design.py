@@ -7,7 +7,7 @@ import pytest
 from problems import ONCE, QUICK, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.report.design_section import paragraph
+from elsewhere.report.sections import paragraph
 from elsewhere.study.execution.trials import Split
 from elsewhere.study.results.summary import Summary
 

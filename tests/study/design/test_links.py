@@ -6,7 +6,7 @@ import pytest
 from problems import ONCE, clinic_table, plan_of, read_clinic
 
 import elsewhere as ew
-from elsewhere.report.design_section import paragraph
+from elsewhere.report.sections import paragraph
 from elsewhere.study.results.summary import Summary
 
 TESTS_ONLY = ONCE | {"domain": "site", "refit": False}

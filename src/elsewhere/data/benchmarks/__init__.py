@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from elsewhere.core.errors import InputError, unknown
 from elsewhere.core.files import as_path
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.benchmarks import cifar, digits, generated, photo_sets
 from elsewhere.data.dataset import Data

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.types import Array
 from elsewhere.data.benchmarks.downloads import download
 from elsewhere.data.benchmarks.generated import assemble

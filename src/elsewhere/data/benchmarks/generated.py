@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import require_count
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, Protocol
 from elsewhere.data.schema import Schema

@@ -11,8 +11,7 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, row_listing
 from elsewhere.core.limits import require_classes
-from elsewhere.core.phrasing import quoting
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.images.decoding import UNREAD_SUFFIXES, unread_formats

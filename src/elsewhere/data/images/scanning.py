@@ -18,11 +18,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from PIL import Image
 
+from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.files import Cache, key_of
-from elsewhere.core.phrasing import quoting
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.progress import bar
-from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.images.decoding import (
     Source,

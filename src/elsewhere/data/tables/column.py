@@ -14,10 +14,9 @@ from pandas.api.types import infer_dtype
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.inputs import spaced
-from elsewhere.core.spelling import option, spelled
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import Array
-from elsewhere.data.tables.cells import MISSING_NUMBER
-from elsewhere.data.tables.parsing import COMMA, POINT, Amount, Date
+from elsewhere.data.tables.cells import COMMA, MISSING_NUMBER, POINT, Amount, Date
 
 MOST_COLUMNS, MOST_VALUES, MOST_ROWS = 25, 10, 3
 # What people and programs write in place of a value. Any other cell may be a real code, or a slip.

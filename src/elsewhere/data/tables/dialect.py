@@ -11,8 +11,8 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import require_columns
-from elsewhere.core.spelling import option, spelled
-from elsewhere.data.tables.parsing import DATE_ORDERS, DECIMAL_MARKS
+from elsewhere.core.phrasing import option, spelled
+from elsewhere.data.tables.cells import DATE_ORDERS, DECIMAL_MARKS
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,18 @@ import pandas as pd
 from elsewhere.core.inputs import spaced
 from elsewhere.core.limits import MOST_CATEGORIES
 from elsewhere.data.tables import cells
-from elsewhere.data.tables.cells import NUMERAL, length_of
-from elsewhere.data.tables.column import Column
-from elsewhere.data.tables.parsing import (
+from elsewhere.data.tables.cells import (
     COMMA,
     DECIMAL_MARKS,
+    NUMERAL,
     POINT,
     Amount,
     Date,
+    length_of,
     seconds_in,
     start_of_period,
 )
+from elsewhere.data.tables.column import Column
 
 NUMBER, DATE, CATEGORY = SCALARS = ("number", "date", "category")
 TEXT, ARRAY, SIGNAL, IMAGE = "text", "array", "signal", "image"

@@ -10,8 +10,7 @@ from typing import Self, TypeAlias
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_columns
-from elsewhere.core.phrasing import quoting
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.data.tables.dialect import Dialect, name_key
 
 Row: TypeAlias = Sequence[object]  # an empty cell is ""

@@ -18,20 +18,12 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.phrasing import printable
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, printable
 from elsewhere.core.types import Array
 from elsewhere.data.tables import kinds
+from elsewhere.data.tables.cells import COMMA, DATE_ORDERS, DECIMAL_MARKS, PERCENT, POINT, SECONDS
 from elsewhere.data.tables.column import Column, Fault, NestedError, refusal
 from elsewhere.data.tables.dialect import Dialect, Part
-from elsewhere.data.tables.parsing import (
-    COMMA,
-    DATE_ORDERS,
-    DECIMAL_MARKS,
-    PERCENT,
-    POINT,
-    SECONDS,
-)
 
 # How a column is written: its `decimal` mark, its `unit`, the `bound` of shares, the `clock` of durations,
 # the order of its `dates`, the `last_year` that two digits can mean, and its time `zone`.

@@ -18,8 +18,7 @@ import pyarrow as pa
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.limits import require_expansion
-from elsewhere.core.phrasing import quoting
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option, quoting
 
 START_BYTES, CHUNK_BYTES, LARGE_BYTES, DETECTED_BYTES = 2**16, 2**22, 2**24, 2**26
 

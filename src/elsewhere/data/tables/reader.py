@@ -9,10 +9,22 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing
+from elsewhere.core.phrasing import option
 from elsewhere.core.progress import bar
-from elsewhere.core.spelling import option
 from elsewhere.core.types import Array
 from elsewhere.data.tables import cells, kinds
+from elsewhere.data.tables.cells import (
+    COMMA,
+    PERCENT,
+    POINT,
+    SECONDS,
+    STOPWATCH,
+    Amount,
+    Date,
+    last_short_year,
+    seconds_in,
+    start_of_period,
+)
 from elsewhere.data.tables.column import Column, Fault, NestedError, refusal
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.kinds import CATEGORY, DATE, NUMBER, TEXT, Kind
@@ -24,18 +36,6 @@ from elsewhere.data.tables.notation import (
     joint_unit,
     require_unit,
     zone_of,
-)
-from elsewhere.data.tables.parsing import (
-    COMMA,
-    PERCENT,
-    POINT,
-    SECONDS,
-    STOPWATCH,
-    Amount,
-    Date,
-    last_short_year,
-    seconds_in,
-    start_of_period,
 )
 from elsewhere.data.tables.table import Table
 from elsewhere.data.tables.workbooks import NO_VALUE

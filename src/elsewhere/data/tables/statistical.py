@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.data.tables.cells import key
 from elsewhere.data.tables.codebooks import CodedColumn, CodedPart, with_integers
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame

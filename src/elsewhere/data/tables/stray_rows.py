@@ -16,11 +16,11 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import quoting
 from elsewhere.core.types import Array
 from elsewhere.data.tables import kinds
+from elsewhere.data.tables.cells import DECIMAL_MARKS, Amount, Date, seconds_in
 from elsewhere.data.tables.cells import names as categories_of
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.dialect import Part, name_key
 from elsewhere.data.tables.layout import expected_in, shown
-from elsewhere.data.tables.parsing import DECIMAL_MARKS, Amount, Date, seconds_in
 from elsewhere.data.tables.table import Table
 
 TOTAL = re.compile(

@@ -19,7 +19,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame
 from elsewhere.data.tables.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, is_repeat
 from elsewhere.data.tables.packed_files import ZIP, File

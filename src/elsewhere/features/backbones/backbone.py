@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
-from elsewhere.core.tensors import Portable
+from elsewhere.core.phrasing import option
+from elsewhere.core.torch_modules import Portable
 from elsewhere.core.types import Json
 from elsewhere.features.backbones.framing import Framing
 from elsewhere.features.backbones.weight_keys import Converter, TransformersConverter

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from elsewhere.core.cache import Cache
 from elsewhere.core.devices import FULL, borrowed_generator, fastest, lent
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import Cache
 from elsewhere.core.inputs import Inputs, Stream, as_floats, chunks, in_step, read_ahead
+from elsewhere.core.phrasing import option
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import digest
-from elsewhere.core.spelling import option
-from elsewhere.core.tensors import as_safetensors, parse_tensors, raw_bytes
+from elsewhere.core.reproducibility import digest
+from elsewhere.core.torch_modules import as_safetensors, parse_tensors, raw_bytes
 from elsewhere.core.types import Array, Json
 from elsewhere.data.images.scales import Scale
 from elsewhere.data.images.scanning import Images, warn_of_misreads

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from elsewhere.core.errors import InputError, how_to_install
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.types import Json
 
 TIMM, TRANSFORMERS, HUB = "timm", "transformers", "huggingface_hub"

@@ -16,7 +16,7 @@ from torch import nn
 from elsewhere.core.devices import borrowed_generator
 from elsewhere.core.errors import InputError
 from elsewhere.core.files import as_path
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.core.types import Json
 from elsewhere.features.backbones.backbone import Backbone, Blueprint
 from elsewhere.features.backbones.framing import Framing

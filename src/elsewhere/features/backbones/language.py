@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.devices import FULL, borrowed_generator, fastest, lent
 from elsewhere.core.errors import InputError
-from elsewhere.core.files import Cache, as_path, key_of
+from elsewhere.core.files import as_path
 from elsewhere.core.inputs import chunks
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.core.stored import Attachments
-from elsewhere.core.tensors import parse_tensors
+from elsewhere.core.torch_modules import parse_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.features.backbones.hub import (
     folder_with,

@@ -17,10 +17,9 @@ import pandas as pd
 from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import subjects_of
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns, subjects_of
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.monitoring import messages

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from elsewhere.core.privacy import FEWEST_PEOPLE, are_several, common_values, first_people, pooled_quantiles
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.features import DateFeaturizer, Featurizer, NumberFeaturizer
 from elsewhere.model.monitoring.unusual import Known, is_missing, values_of
 

@@ -7,9 +7,9 @@ from difflib import get_close_matches
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.column import Fault

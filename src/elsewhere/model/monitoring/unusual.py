@@ -15,7 +15,7 @@ import pandas as pd
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.phrasing import printable
 from elsewhere.core.types import Array, Json
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.data.tables.cells import days
 from elsewhere.features import CategoryFeaturizer, DateFeaturizer, Featurizer, NumberFeaturizer
 

@@ -15,7 +15,7 @@ import numpy as np
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.phrasing import number
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.model.stages.bounds import Bounds

@@ -11,7 +11,7 @@ import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import spaced
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.model.stages.stage import (

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.tensors import encoded_by
+from elsewhere.core.torch_modules import encoded_by
 from elsewhere.features.examples import CUSTOM, OWN_NETWORK
 from elsewhere.neural.networks.architecture import Architecture
 from elsewhere.neural.networks.encoders import BUILDERS

@@ -16,9 +16,9 @@ from elsewhere.core.devices import borrowed_generator
 from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs, taken
 from elsewhere.core.loaders import chunk_size, chunks_on
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.stored import WEIGHTS_FILE, Attachments
-from elsewhere.core.tensors import OTHER_NETWORK, Portable, add_module, as_safetensors, parse_tensors
+from elsewhere.core.torch_modules import OTHER_NETWORK, Portable, add_module, as_safetensors, parse_tensors
 from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import CUSTOM
 from elsewhere.learners import Predictor

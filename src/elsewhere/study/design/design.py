@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.phrasing import option
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.core.seeds import derive
-from elsewhere.core.spelling import option
+from elsewhere.core.reproducibility import derive
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
-from elsewhere.data.read_options import as_list
+from elsewhere.data.row_source import as_list
 from elsewhere.data.splits import ONE_IN, split, split_in_time
 from elsewhere.data.tables.dialect import split_names
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN, Domains, Folds

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from elsewhere.core.errors import InputError, listing, unknown
-from elsewhere.core.spelling import option, spelled
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.data import periods
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.cells import casefold_key, key

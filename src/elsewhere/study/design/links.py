@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.study.design.folds import Domains, Folds

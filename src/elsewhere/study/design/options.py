@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 import pandas as pd
 
 from elsewhere.core.errors import InputError, require_count, unknown
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.types import AnyPath
 from elsewhere.data.dataset import Data, Protocol
-from elsewhere.data.read_options import Names
+from elsewhere.data.row_source import Names
 from elsewhere.features.encoder_choice import Encoder
 from elsewhere.study.design.folds import SELECTIONS
 

@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns
 from elsewhere.data.splits import ONE_IN
-from elsewhere.features.encoding import Encoding
 from elsewhere.features.examples import View
+from elsewhere.features.feature_plan import FeaturePlan
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.study.design.design import Design
 from elsewhere.study.design.economy import Economy
@@ -44,7 +44,7 @@ class Splitter:
 
     design: Design
     economy: Economy
-    encoding: Encoding
+    features: FeaturePlan
     metric: Metric
     probe: Probe | None
     _embedded: Columns = field(default_factory=dict, init=False)
@@ -55,7 +55,7 @@ class Splitter:
         """Return the columns after the slow step that no split changes. The first call takes that step."""
         self._embedded = self._embedded or {
             each.key: each.embed_cached(self.design.data.inputs[each.name], device, progress)
-            for each in self.encoding.featurizers
+            for each in self.features.featurizers
         }
         return self._embedded
 
@@ -63,7 +63,7 @@ class Splitter:
         """Return the preprocessor that is fitted on a split's training rows, for all forms of input."""
         if of not in self._preprocessors:
             self._preprocessors[of] = Preprocessor.fit(
-                self.encoding.featurizers, self.embed(), self.design.data, self._divide(of)[0]
+                self.features.featurizers, self.embed(), self.design.data, self._divide(of)[0]
             )
         return self._preprocessors[of]
 
@@ -87,7 +87,7 @@ class Splitter:
         return PreparedSplit(
             of,
             seed,
-            replace(examples, frozen_features=self.encoding.frozen_features(training)),
+            replace(examples, frozen_features=self.features.frozen_features(training)),
             preprocessor.target,
             self.metric,
             validation=None if is_inner or of.refit else scored_rows(*self._validation(of, validation)),

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import ray
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.study.execution.executors import CPU, Executor
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, Workload, WorkUnit, run_unit

@@ -15,7 +15,7 @@ from statistics import fmean, median
 import numpy as np
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.features.examples import View
 from elsewhere.learners import Learner
 from elsewhere.study.execution.executors import CPU, Executor

@@ -22,7 +22,7 @@ import loky
 from loky.backend import resource_tracker
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.study.execution.prepared import PreparedSplit
 from elsewhere.study.execution.units import Outcome, WorkUnit, run_unit
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 import loky
 
 from elsewhere.core.errors import InputError, how_to_install, require_count
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.features.examples import SMALL_ENCODERS
 from elsewhere.study.execution.executors import CPU, Executor, InProcess, Pools
 from elsewhere.study.execution.units import Workload

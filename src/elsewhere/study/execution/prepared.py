@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.inputs import Inputs, spaced, taken
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.features.examples import Examples
 from elsewhere.learners import Predictor

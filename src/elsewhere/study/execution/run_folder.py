@@ -27,7 +27,7 @@ from elsewhere.core.files import (
     write_json,
     write_text,
 )
-from elsewhere.core.spelling import option
+from elsewhere.core.phrasing import option
 from elsewhere.core.types import Array, Json
 from elsewhere.model import Model
 from elsewhere.study.execution.trials import Record, Trial

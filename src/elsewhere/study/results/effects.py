@@ -21,10 +21,9 @@ from elsewhere.core.privacy import (
     pooled_quantiles,
     rounded,
 )
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Data
-from elsewhere.data.rows import Columns
+from elsewhere.data.dataset import Columns, Data
 from elsewhere.data.tables.cells import days, key
 from elsewhere.data.tables.kinds import TEXT
 from elsewhere.features import Featurizer

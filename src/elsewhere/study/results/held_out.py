@@ -14,7 +14,6 @@ import pandas as pd
 from elsewhere.core.types import Array
 from elsewhere.study.design.folds import Fold
 from elsewhere.study.execution.trials import VALIDATION, VALIDATION_SAMPLE, Record, Records, Trial
-from elsewhere.study.search.candidates import RESERVED_NAME
 from elsewhere.study.search.inner_predictions import (
     Part,
     Predicted,
@@ -24,7 +23,7 @@ from elsewhere.study.search.inner_predictions import (
     scores_by_domain,
     stages_of,
 )
-from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.plan import RESERVED_NAME, Plan
 from elsewhere.study.search.selection import Blend, Choice, Entries, Entry, recommend
 from elsewhere.targets import Classification, decide
 from elsewhere.targets.metrics import Metric

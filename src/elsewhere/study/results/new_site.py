@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
-from elsewhere.core.seeds import generator
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import Preprocessor
@@ -26,7 +26,6 @@ from elsewhere.study.execution.trials import Split
 from elsewhere.study.results.held_out import HeldOut
 from elsewhere.study.results.sites import small_domains
 from elsewhere.study.results.summary import DecisionRates, IntervalCoverage, LabelGain, NewSite
-from elsewhere.study.search.candidates import RESERVED_NAME
 from elsewhere.study.search.inner_predictions import (
     Predicted,
     all_stages,
@@ -34,7 +33,7 @@ from elsewhere.study.search.inner_predictions import (
     inner_predictions,
     member_outputs_at,
 )
-from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.plan import RESERVED_NAME, Plan
 from elsewhere.study.search.selection import Entry
 from elsewhere.targets import is_binary
 from elsewhere.targets.metrics import defined, places_by_group

@@ -41,9 +41,8 @@ from elsewhere.study.results.summary import (
     ScoreRow,
     Summary,
 )
-from elsewhere.study.search.candidates import BLEND, RESERVED_NAME
 from elsewhere.study.search.inner_predictions import choose
-from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.plan import BLEND, RESERVED_NAME, Plan
 from elsewhere.study.search.selection import Blend, Choice, Entry
 from elsewhere.targets import Classification, is_binary
 from elsewhere.targets.metrics import Metric
@@ -90,7 +89,7 @@ def summary_of(
         repeats=plan.design.repeats,
         trials=plan.trials,
         seed=plan.design.seed,
-        encoder=plan.encoding.name,
+        encoder=plan.features.name,
         views=[list(view) for view in plan.problems if view],
         ordered=plan.folds.ordered,
         links=LinkFacts(**plan.design.links.describe()),
@@ -348,7 +347,7 @@ def _arguments(plan: Plan, by: Sequence[pd.Series]) -> Json:
     """Return the arguments of `compare` that the rest of the summary does not tell."""
     methods = {entry.name: _name_or_class(type(entry.learner.method)) for entry in plan.methods}
     arguments: Json = {"methods": methods | ({plan.blend: BLEND} if plan.blend else {})}
-    arguments |= plan.encoding.arguments
+    arguments |= plan.features.arguments
     if plan.folds.ordered:
         arguments["ordered"] = list(plan.folds.periods)
     elif plan.data.timeline and plan.options.infer_time:
@@ -386,5 +385,5 @@ def _data_facts(plan: Plan) -> DataFacts:
         rows=data.sizes,
         domain_groups=len(plan.folds.groups),
         reserved=list(plan.folds.reserved),
-        notes=list(map(without_quotes, [*data.notes, *plan.encoding.notes])),
+        notes=list(map(without_quotes, [*data.notes, *plan.features.notes])),
     )

@@ -10,7 +10,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from elsewhere.core.files import FORMAT
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.core.types import Json
 from elsewhere.data.dataset import Protocol
 from elsewhere.study.design.options import TRIALS
@@ -77,7 +77,7 @@ class PlannedWork:
         return digest(
             {name: value for name, value in identity_of(plan).items() if name not in of_the_tests},
             plan.folds.reserved,
-            plan.encoding.sources,
+            plan.features.sources,
             version("elsewhere"),
             FORMAT,
             plan.options.keep_samples,
@@ -104,7 +104,7 @@ def identity_of(plan: Plan) -> Json:
         "selection": plan.selection,
         "test domains": list(folds.scored),
         "order": [list(group) for group in folds.groups] if folds.ordered else None,
-        "encoder": plan.encoding.identity,
+        "encoder": plan.features.identity,
         "seed": plan.design.seed,
     } | {name: value for name, value in unusual.items() if value}
 

@@ -53,7 +53,7 @@ Views: TypeAlias = dict[View, tuple[str, ...]]  # each view, and the kinds of le
 
 
 @dataclass(frozen=True)
-class Encoding:
+class FeaturePlan:
     """The plan by which a study's data reaches its learners.
 
     This is the last place that asks what kind of data there is. The rest of a study sees only featurizers,
@@ -174,7 +174,7 @@ class Encoding:
 
     def _frozen(self, name: str, network: "nn.Module") -> Featurizer:
         """Return the featurizer that runs the user's own frozen network on image files or on an array."""
-        from elsewhere.core.tensors import FrozenModule
+        from elsewhere.core.torch_modules import FrozenModule
 
         schema = self.data.schema
         if self.embedder:
@@ -259,7 +259,7 @@ class Encoding:
         network = self.encoders.network if self.encoders.own is None else self.encoders.own
         if isinstance(network, str):
             return network
-        from elsewhere.core.tensors import module_digest
+        from elsewhere.core.torch_modules import module_digest
 
         return f"custom {module_digest(network)}"
 

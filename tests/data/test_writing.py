@@ -16,8 +16,8 @@ from problems import ONCE, clinic_table, read_clinic
 from python_calamine import CalamineWorkbook
 
 import elsewhere as ew
-from elsewhere.data.writing import table_files
-from elsewhere.data.writing.prediction_files import write_predictions
+from elsewhere.data import writing
+from elsewhere.data.writing import write_predictions
 
 NOON = pd.Timestamp("2024-03-01 12:00", tz="Asia/Tokyo")
 CELLS = {  # each column's first cell, and the text that says what it is
@@ -109,7 +109,7 @@ def test_a_workbook_keeps_numbers_and_dates_as_such(tmp_path):
     ],
 )
 def test_what_a_format_cannot_hold_is_refused(name, blocks, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(table_files, "MOST_ROWS", 100)
+    monkeypatch.setattr(writing, "MOST_ROWS", 100)
     with pytest.raises(ew.InputError, match=message):
         write_predictions(map(pd.DataFrame, blocks), tmp_path / name)
     assert not list(tmp_path.iterdir())

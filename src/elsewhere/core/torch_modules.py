@@ -18,7 +18,7 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.inputs import Inputs
 from elsewhere.core.loaders import chunk_size, chunks_on
 from elsewhere.core.progress import bar
-from elsewhere.core.seeds import digest
+from elsewhere.core.reproducibility import digest
 from elsewhere.core.types import Array
 from elsewhere.core.user_code import code_digest, made
 

@@ -1,18 +1,24 @@
-"""Writing a table block by block, in the format that its file's name asks for, with its cells unchanged.
+"""Writing predictions block by block, in the format that the file's name asks for.
 
-Parquet keeps each column's type. In CSV and TSV, no cell can become a spreadsheet's formula. In a workbook, a
-value that Excel would round, shift or run is written as text, and one that it would cut is refused.
+No cell is changed. Parquet keeps each column's type. In CSV and TSV, no cell can become a spreadsheet's
+formula. In a workbook, a value that Excel would round, shift or run is written as text, and a value that it
+would cut is refused.
+
+Predictions replace earlier predictions and nothing else. Another program's file may have the same columns as
+ours, so the cache remembers each file that was written, by its place and by its checksum.
 """
 
 import bz2
 import csv
 import gzip
+import hashlib
 import json
 import lzma
 import math
+import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -20,15 +26,17 @@ from decimal import Decimal
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError
-from elsewhere.core.phrasing import for_spreadsheets, printable
+from elsewhere.core.files import as_path, atomically, remove_drafts_of
+from elsewhere.core.phrasing import for_spreadsheets, option, printable
 
 # What a sheet of Excel can hold.
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS, MOST_DIGITS = 2**20, 2**14, 2**15 - 1, 15
@@ -50,6 +58,38 @@ NOT_WRITTEN = {
     *(".html", ".htm", ".xml", ".yaml", ".yml", ".toml", ".md", ".tex", ".pdf", ".docx", ".png", ".jpg"),
     *(".zip", ".zst", ".zstd", ".lz4", ".7z", ".rar", ".tar", ".tgz"),
 }
+CACHE = "predictions"
+
+
+def require_writable(out: Path, sources: Sequence[str]) -> None:
+    """Refuse in advance the input itself, and any file that `write_predictions` would refuse."""
+    writer_for(out)
+    if out.exists() and any(path.exists() and out.samefile(path) for path in map(as_path, sources)):
+        raise InputError(f"{option('out')} {out} would overwrite the input. Choose another file.")
+    _require_replaceable(out)
+
+
+def write_predictions(blocks: Iterable[pd.DataFrame], out: Path | TextIO) -> int:
+    """Write a file in the format that its name asks for, or CSV to a stream. Return the number of rows."""
+    count = 0
+
+    def counted() -> Iterator[pd.DataFrame]:
+        nonlocal count
+        for block in blocks:
+            count += len(block)
+            yield block
+
+    if not isinstance(out, Path):
+        write_delimited(counted(), out)
+        return count
+    with atomically(out) as draft:
+        writer_for(out)(counted(), draft)
+        _require_replaceable(out)
+        keys = _keys(out, draft)
+    remove_drafts_of(out)
+    with suppress(InputError, OSError):  # predicting needs no cache
+        Cache.named(CACHE).put(keys, [b""] * len(keys))
+    return count
 
 
 def writer_for(path: Path) -> Writer:
@@ -283,3 +323,30 @@ def _as_json(value: object) -> object:
     if isinstance(value, float) and not math.isinf(value):
         return None if math.isnan(value) else value
     return value if value is None or isinstance(value, int) else _as_text(value)
+
+
+def _require_replaceable(out: Path) -> None:
+    """Refuse a file that has content, unless the cache shows that `write_predictions` wrote that content."""
+    if not out.exists() or (out.is_file() and out.stat().st_size == 0):
+        return
+    wrote_there = wrote_this = False
+    with suppress(InputError, OSError):
+        if out.is_file():
+            wrote_there, wrote_this = Cache.named(CACHE).has(_keys(out, out))
+    if wrote_this:
+        return
+    reason = (
+        "it has changed since they were written"
+        if wrote_there
+        else "there is no record that predict wrote it"
+    )
+    raise InputError(
+        f"{option('out')} {out} holds something other than predictions: {reason}. "
+        "Name a new file, or delete it."
+    )
+
+
+def _keys(place: Path, content: Path) -> list[int]:
+    """Return the cache's keys for a file's place and for its content."""
+    with content.open("rb") as file:
+        return [key_of(os.fsencode(place.resolve())), key_of(hashlib.file_digest(file, "sha256").digest())]

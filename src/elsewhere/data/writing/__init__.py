@@ -1,1 +1,0 @@
-"""Tables and predictions, written in the format that a file's name asks for."""
