@@ -190,7 +190,9 @@ def _refits(options: Namespace, entry: Json) -> Iterator[Json]:
                 for member in chosen.members:
                     form = member.candidate.learner.form
                     prepared = replace(final, examples=preprocessor.examples(columns, data, rows, form))
-                    unit = WorkUnit({"": member.candidate}, member.checkpoint, True, None, math.inf)
+                    unit = WorkUnit(
+                        {"": member.candidate}, member.checkpoint, True, None, math.inf, serves=True
+                    )
                     members.append(Member(run_unit(prepared, unit, "cpu").predictor, form))
                 pipeline = Pipeline(preprocessor, tuple(members), site.stages)
                 outputs = pipeline.outputs(pipeline.features(some_rows(columns, site.sample[others])))
