@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from fuzzing import CASES
+from fuzzing import CASES, random_table
 from kinds import FILLERS
 from problems import SHORT, easy, last_checkpoint, preprocessor_of
 
@@ -79,21 +79,6 @@ def test_a_table_network_gives_what_pytorch_gives(method, encoder, task):
     assert fitted.outputs(rows.x).std() > 0.01
     assert network.outputs(rows.x + 1) == pytest.approx(fitted.outputs(rows.x + 1), abs=1e-4)
     assert network.outputs(rows.x[:0]).shape == (0, rows.target.n_outputs)
-
-
-def random_table(rng):
-    n = rng.integers(12, 80)
-    table = pd.DataFrame(
-        {
-            "amount": rng.normal(size=n) * 10.0 ** rng.integers(-90, 90),
-            "code": rng.integers(rng.integers(1, 6), size=n).astype(float),
-            "name": rng.choice([f"kind {k}" for k in range(rng.integers(1, n))], n),
-            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
-        }
-    )
-    table = table.mask(rng.random(table.shape) < rng.choice([0, 0.2, 1], 4, p=[0.4, 0.5, 0.1]))
-    labels = {"site": rng.choice(list("abc"), n), "y": np.arange(n) % rng.integers(2, 5)}
-    return table.assign(**labels, group=rng.integers(rng.integers(5, 3 * n), size=n))
 
 
 def random_texts(rng):

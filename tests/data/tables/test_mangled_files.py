@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from fuzzing import CASES, mutated
+from fuzzing import CASES, mutated, random_table
 from problems import clinic_table, features_of
 
 import elsewhere as ew
@@ -39,21 +39,6 @@ SAMPLES = {
     "libsvm": "".join(f"{n % 2} qid:{n // 4} 1:{n / 8} {2 + n % 3}:-1e-2\n" for n in range(16)).encode(),
 }
 LABELS = {"libsvm": {"target": "label", "domain": "qid"}, "npz": {}}
-
-
-def random_table(rng):
-    n = rng.integers(12, 80)
-    table = pd.DataFrame(
-        {
-            "amount": rng.normal(size=n) * 10.0 ** rng.integers(-90, 90),
-            "code": rng.integers(rng.integers(1, 6), size=n).astype(float),
-            "name": rng.choice([f"kind {k}" for k in range(rng.integers(1, n))], n),
-            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
-        }
-    )
-    table = table.mask(rng.random(table.shape) < rng.choice([0, 0.2, 1], 4, p=[0.4, 0.5, 0.1]))
-    labels = {"site": rng.choice(list("abc"), n), "y": np.arange(n) % rng.integers(2, 5)}
-    return table.assign(**labels, group=rng.integers(rng.integers(5, 3 * n), size=n))
 
 
 def read(source):
