@@ -52,6 +52,8 @@ class Arrays:
     group: Any = None
     time: Any = None
     weight: Any = None
+    event: Any = None
+    exposure: Any = None
 
 
 def from_table(table: Table, options: ReadOptions) -> Data:
