@@ -8,7 +8,7 @@ Outputs are on the scale of the target's link: logits `[rows, classes]`, or numb
 training lacked has the logit -inf. `x` is the rows' encoded inputs `[rows, columns]`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
@@ -173,6 +173,8 @@ class Rules:
         bounds: the lowest and highest prediction, either of which may be infinite.
         intervals: the widths of prediction intervals.
         warnings: what the user should be told when the model is made.
+        advice: gives a sentence on what adapting to a number of unlabelled rows bought at held-out domains,
+            or None if it would change nothing.
     """
 
     threshold: float | None = None
@@ -180,6 +182,7 @@ class Rules:
     bounds: tuple[float, float] | None = None
     intervals: IntervalRule | None = None
     warnings: tuple[str, ...] = ()
+    advice: Callable[[int], str | None] = field(default=lambda rows: None, compare=False)
 
     @classmethod
     def of(cls, stages: Iterable[Stage]) -> "Rules":
