@@ -56,6 +56,11 @@ class ReadOptions:
     domain: str | None = None
     task: str | None = None
     positive: object = None
+    event: str | None = None
+    horizon: object = None
+    exposure: str | None = None
+    levels: object = None
+    weight: str | None = None
     group: str | None = None
     time: str | None = None
     drop: Sequence[str] = ()
@@ -119,7 +124,8 @@ class ReadOptions:
     @cached_property
     def dialect(self) -> Dialect:
         """Return what the reader of a table's file is told."""
-        expected = [name for name in (self.target, self.domain, self.group) if name is not None]
+        roles = self.target, self.domain, self.group, self.event, self.exposure, self.weight
+        expected = [name for name in roles if name is not None]
         as_written = None if self.decimal else [*expected, *self.declared, *split_names(self.declared)]
         return Dialect(
             self.columns, self.sheet, self.decimal, self.dates, self.encoding, expected, as_written=as_written

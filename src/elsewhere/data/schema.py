@@ -32,6 +32,8 @@ class Schema:
         decodes_bytes: off for a model of format 1, whose categories may be the likes of `b'yes'`.
         group: the column of groups, whose domain may be given on one row only.
         codebooks: how training read the value labels of Stata and SPSS, by column. None in formats 1 and 2.
+        event, exposure, weight: the columns that the options of those names gave.
+        event_labels: how training wrote a censored row and an event, in that order.
     """
 
     target: str = "y"
@@ -45,6 +47,10 @@ class Schema:
     decodes_bytes: bool = True
     group: str | None = None
     codebooks: dict[str, Codebook] | None = field(default_factory=dict)
+    event: str | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    event_labels: tuple[str, ...] = ()
 
     def with_array(self, x: Array) -> "Schema":
         """Return the schema with an array as its one input. Floats `[rows, channels, time]` are signals."""
@@ -113,11 +119,15 @@ class Schema:
 
     def dump(self) -> Json:
         """Return the entry in `model.json`. It has codebooks only for the columns that the model reads."""
-        used = {*self.columns, self.target, self.domain}
+        used = {*self.columns, self.target, self.domain, self.event, self.exposure, self.weight}
         return {
             "target": self.target,
             "domain": self.domain,
             "group": self.group,
+            "event": self.event,
+            "exposure": self.exposure,
+            "weight": self.weight,
+            "event_labels": list(self.event_labels),
             "columns": [{"name": name, "kind": kind} for name, kind in self.columns.items()],
             "marks": self.marks,
             "shape": list(self.shape),
@@ -137,6 +147,10 @@ class Schema:
             target=stored["target"],
             domain=stored["domain"],
             group=stored["group"],
+            event=stored.get("event"),
+            exposure=stored.get("exposure"),
+            weight=stored.get("weight"),
+            event_labels=tuple(stored.get("event_labels", ())),
             columns={column["name"]: column["kind"] for column in stored["columns"]},
             marks=stored["marks"],
             shape=tuple(stored["shape"]),

@@ -41,9 +41,10 @@ from elsewhere.data.tables.table import Table
 from elsewhere.data.torch_datasets import are_datasets, is_dataset, read_datasets, unlabelled
 from elsewhere.targets import CLASSIFICATION
 
-TARGET_OPTIONS = {"task", "positive"}
+TARGET_OPTIONS = {"task", "positive", "levels", "horizon"}
+ROLE_OPTIONS = {"target", "domain", "group", "time", "event", "exposure", "weight"}
 CELL_OPTIONS = {"drop", "categorical", "text", "keep", "na", "decimal", "dates", "encoding"}
-FRAME_OPTIONS = {*TARGET_OPTIONS, *CELL_OPTIONS, "target", "domain", "group", "time", "image", "mix"}
+FRAME_OPTIONS = {*TARGET_OPTIONS, *CELL_OPTIONS, *ROLE_OPTIONS, "image", "mix"}
 
 
 class AlreadyRead(RowSource):
@@ -115,7 +116,7 @@ class TorchDatasets(RowSource):
 class ImageFiles(RowSource):
     """Reads image files and folders of them. A model of images also takes Pillow images."""
 
-    called, takes = "images", TARGET_OPTIONS
+    called, takes = "images", {"task", "positive"}
 
     def matches(self) -> bool:
         """Return whether some path holds images. What is in memory does if the model takes nothing else."""
@@ -257,7 +258,7 @@ class FrameInMemory(RowSource):
 class ArraysInMemory(RowSource):
     """Reads the `Arrays` of `read(x=, y=, domain=)`. A model takes whatever converts to an array."""
 
-    called, takes = "arrays", {*TARGET_OPTIONS, *CELL_OPTIONS, "time"}
+    called, takes = "arrays", {*TARGET_OPTIONS, *CELL_OPTIONS, "time", "event"}
 
     def matches(self) -> bool:
         """Return whether the source is `Arrays`, or is given to a model."""

@@ -67,6 +67,11 @@ def read(
     text: Names = (),
     mix: bool = False,
     keep: Names = (),
+    event: str | ArrayLike | None = None,
+    horizon: float | str | Sequence[float] | None = None,
+    exposure: str | ArrayLike | None = None,
+    levels: str | Sequence[object] | None = None,
+    weight: str | ArrayLike | None = None,
 ) -> Data:
     """Read labelled rows from several domains.
 
@@ -78,8 +83,9 @@ def read(
             memory, leave it out and give `x`, `y` and `domain`.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
-        task: `classification` or `regression`. Inferred by default; see `Data.notes`.
-        positive: the class that F1 is about. Of more than two classes, those to read as `yes`.
+        task: `classification`, `regression`, `count` or `ordinal`. Inferred by default; see `Data.notes`.
+        positive: the class that F1 is about. Of more than two classes, those to read as `yes`. With an
+            `event`, the labels of that column which are the event.
         group: a column whose rows belong together, such as a patient's, and are never split apart.
             A group that is in a held-out domain leaves that fold's training rows. In an `.npz`, an array.
             By default it is an identifier that recurs. With `"none"`, no IDs or copies link any rows.
@@ -99,10 +105,17 @@ def read(
         data_dir: where benchmarks are kept.
         progress: show a bar while a large table is read, or many images are scanned.
         x: inputs in memory: a table `[rows, columns]`, images `[rows, channels, height, width]` or signals.
-        y: their targets. `domain`, `group` and `time` are then arrays too.
+        y: their targets. `domain`, `group`, `time`, `event`, `exposure` and `weight` are then arrays too.
         text: columns of free text, where that is not plain from their cells.
         mix: use a table's other columns beside its images.
         keep: columns that stay inputs although they look like identifiers, or give the target away.
+        event: the column that says whether the event happened at the target's time, or the row was censored
+            then. `"none"` says that a table which seems to hold a time and a status does not.
+        horizon: the times by which to predict the risk of the event, as a list or as `"365,1825"`. By default
+            it is one time that most domains' follow-up reaches.
+        exposure: for a count, the column with how long or how widely each row was observed.
+        levels: the target's ordered classes from lowest to highest, as a list or as `"low,mid,high"`.
+        weight: the column with how much each row counts, in training and in every score.
 
     >>> import elsewhere as ew, pandas as pd
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
@@ -121,7 +134,7 @@ def read_for(
     if strangers := sorted(reading.keys() - inspect.signature(read).parameters):
         raise TypeError(f"There is no argument named {strangers[0]!r}, neither here nor in read.")
     # Each of these options is either the name of a column, or an array with a value for each row.
-    links = {name: reading.get(name) for name in ("domain", "group", "time")}
+    links = {name: reading.get(name) for name in ("domain", "group", "time", "event", "exposure", "weight")}
     arrays = {name: reading.pop(name) for name, link in links.items() if not isinstance(link, str | None)}
     if source is None:
         if x is None or y is None or "domain" not in arrays:
