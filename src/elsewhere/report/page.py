@@ -14,7 +14,8 @@ from elsewhere.report import plots, sections, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import verdict
 from elsewhere.report.wording import Cells
-from elsewhere.study.results.summary import Diagnostics, SiteTable, Summary, WithInterval
+from elsewhere.study.results.evidence import Diagnostics, SiteTable, WithInterval
+from elsewhere.study.results.summary import Summary
 
 TEMPLATES = Environment(
     loader=PackageLoader("elsewhere.report", "templates"), autoescape=True, undefined=StrictUndefined

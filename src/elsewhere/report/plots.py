@@ -5,14 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from elsewhere.study.results.summary import (
-    DecisionCurve,
-    Dependence,
-    Diagnostics,
-    Span,
-    Summary,
-    TrainingCurve,
-)
+from elsewhere.study.results.evidence import DecisionCurve, Dependence, Diagnostics, Span, TrainingCurve
+from elsewhere.study.results.summary import Summary
 
 Point = Sequence[float]  # its x and its y come first
 

@@ -16,9 +16,9 @@ from elsewhere.study.execution.prepared import domain_accuracy
 from elsewhere.study.execution.trials import MAJOR, VALIDATION, WHOLE, CheckpointScores, Records, Trial
 from elsewhere.study.results import reliability
 from elsewhere.study.results.effects import Effects, equation
+from elsewhere.study.results.evidence import Diagnostics, DomainInformation, TrainingCurve
 from elsewhere.study.results.held_out import HeldOut, random_split_trials
 from elsewhere.study.results.sites import site_table
-from elsewhere.study.results.summary import Diagnostics, DomainInformation, TrainingCurve
 from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Choice
 from elsewhere.targets import Classification

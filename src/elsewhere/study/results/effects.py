@@ -32,7 +32,7 @@ from elsewhere.features.numeric import DateFeaturizer, NumberFeaturizer
 from elsewhere.features.preprocessing import side_by_side, some_rows
 from elsewhere.learners.linear import FittedLinear
 from elsewhere.model import Pipeline
-from elsewhere.study.results.summary import Dependence, Equation, EquationTerm
+from elsewhere.study.results.evidence import Dependence, Equation, EquationTerm
 from elsewhere.targets import Classification, is_binary
 
 MOST_COLUMNS = 200

@@ -17,8 +17,9 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.subgroups import with_small_ones_joined
+from elsewhere.study.results.evidence import Span
 from elsewhere.study.results.sites import count_events, for_totals, small_domains
-from elsewhere.study.results.summary import Expectation, PooledScore, Span, Subgroup
+from elsewhere.study.results.summary import Expectation, PooledScore, Subgroup
 from elsewhere.study.search.inner_predictions import Part, scored
 from elsewhere.targets.metrics import Groups, Metric, defined
 from elsewhere.targets.uncertainty import Estimates, as_scores

@@ -11,8 +11,8 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.model.stages.stage import SUREST
+from elsewhere.study.results.evidence import CalibrationFit, DecisionCurve, WithInterval
 from elsewhere.study.results.sites import for_totals
-from elsewhere.study.results.summary import CalibrationFit, DecisionCurve, WithInterval
 from elsewhere.study.search.inner_predictions import Part
 from elsewhere.targets import Classification, Target, decide, is_binary
 from elsewhere.targets.metrics import places_by_group

@@ -12,7 +12,7 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, counts_to_show, 
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER, SCALARS
-from elsewhere.study.results.summary import Characteristic, SiteTable
+from elsewhere.study.results.evidence import Characteristic, SiteTable
 from elsewhere.targets import Classification, is_binary
 from elsewhere.targets.metrics import Groups, defined, places_by_group
 

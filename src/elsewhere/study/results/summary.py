@@ -1,13 +1,14 @@
 """Everything that a study reports, as frozen records whose fields are the keys of `summary.json`.
 
-Start at `Summary`. A figure is None where it is undefined, or where it would rest on fewer than five people.
+Start at `Summary`. The records of its `diagnostics` are in `evidence.py`.
+A figure is None where it is undefined, or where it would rest on fewer than five people.
 A field that is `UNSET` is left out of the file.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
@@ -17,11 +18,8 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.core.types import Json
 from elsewhere.study.results.earlier_formats import in_current_format
+from elsewhere.study.results.evidence import Diagnostics, Span
 from elsewhere.targets import Label, Target
-
-Span: TypeAlias = list[int | float]  # a low and a high end, which may be a metric's bound of 0 or 1
-WithInterval: TypeAlias = list[float]  # an estimate, and the ends of its 95% interval
-Bin: TypeAlias = tuple[float, float, int]  # the mean prediction, the mean outcome and the number of rows
 
 
 class MetricScores(Struct, frozen=True):
@@ -156,7 +154,7 @@ class MethodRow(ScoreRow, frozen=True):
     searched: list[str]  # the names of the settings that were searched
 
 
-class Outlook(ScoreRow, frozen=True):
+class Outlook(ScoreRow, frozen=True, kw_only=True):
     """A row, with what its scores say about the next domain."""
 
     domain_intervals: dict[str, Span]  # the 95% interval of each domain's score
@@ -164,6 +162,7 @@ class Outlook(ScoreRow, frozen=True):
     expect: Expectation | None
     beats_constant: bool
     near_perfect: bool  # so good that a leak is the likelier cause
+    unlabelled: Unlabelled | None = None  # None where it was not measured
 
 
 class SavedRow(Outlook, frozen=True):
@@ -199,6 +198,39 @@ class Expectation(Struct, frozen=True):
     level: float
     low: float
     high: float
+
+
+class AdaptedScores(Struct, frozen=True):
+    """The held-out scores after each fold's model has adapted to a domain's unlabelled rows."""
+
+    domains: dict[str, float | None]
+    mean: float | None
+    worst: float | None
+    expect: Expectation | None
+    unadapted: float | None  # the mean on the same rows of the same domains, before adapting
+
+
+class RowsGain(Struct, frozen=True):
+    """What adapting to a number of unlabelled rows gave, at the domains that have rows enough."""
+
+    rows: int | None  # None for all of a domain's rows
+    adapted_to: AdaptedScores  # on the rows that were adapted to
+    later: AdaptedScores | None  # on the domain's other rows, of other groups
+    ways: dict[str, str | None]  # by held-out domain, the way that its fold chose, if it chose any
+    saved: str | None  # the way that the saved model takes with this many rows
+
+
+class Unlabelled(AdaptedScores, frozen=True):
+    """What adapting without labels gave. Its own figures are for all of a domain's rows, scored on those."""
+
+    by_rows: list[RowsGain]  # a number of rows that no domain reaches is left out
+    meanings: dict[str, str]  # for each way, words that follow "It"
+    reason: str | None  # a sentence on why no way could be judged in the folds, if none could
+
+    @property
+    def changes_anything(self) -> bool:
+        """Return whether any fold, or the saved model, chose a way to adapt."""
+        return any(gain.saved or any(gain.ways.values()) for gain in self.by_rows)
 
 
 class Comparisons(Struct, frozen=True):
@@ -297,101 +329,6 @@ class BudgetUse(Struct, frozen=True):
 
     seconds: int | float
     kept: list[int]  # how many of a method's trials reached each checkpoint
-
-
-class Diagnostics(Struct, frozen=True):
-    """The figures behind the page's charts, from the first repeat. No choice reads them."""
-
-    profiles: dict[str, list[Bin]]  # each held-out domain's calibration curve
-    calibration: dict[str, CalibrationFit]  # by held-out domain
-    overall_calibration: CalibrationFit | None
-    decision_curve: DecisionCurve | None
-    sites: SiteTable | None
-    reliance: dict[str, float]  # how far the loss rises when a column is shuffled, largest first
-    coefficients: Equation | None  # only for a linear model
-    shapes: dict[str, Dependence]  # by column
-    curves: dict[str, TrainingCurve]  # by network
-    domain_information: DomainInformation
-
-
-class CalibrationFit(Struct, frozen=True, kw_only=True):
-    """How well predictions match outcomes."""
-
-    slope: WithInterval | None  # ideally 1
-    intercept: WithInterval | None  # ideally 0
-    ratio: WithInterval | None  # the mean outcome over the mean prediction
-    profile: list[Bin] | UnsetType = UNSET  # a single domain's bins are in `Diagnostics.profiles` instead
-    bars: list[Span]  # the 95% interval of each bin's mean outcome
-
-
-class DecisionCurve(Struct, frozen=True):
-    """The net benefit of acting at each threshold of the predicted probability."""
-
-    thresholds: list[float]
-    model: list[float]
-    all: list[float]  # of acting on every row
-
-
-class SiteTable(Struct, frozen=True):
-    """Who is at each domain. Every list follows `domains`."""
-
-    domains: list[str]
-    events: list[int | None] | None  # the rows of the positive class, of two
-    target: Characteristic | None  # for any other outcome
-    characteristics: dict[str, Characteristic]  # for the columns that the model relies on most
-    missing_cells: list[float | None] | None  # the share of missing cells in all inputs
-    missing: dict[str, list[float | None]]  # the same for the columns that have most
-    columns_with_gaps: int
-
-
-class Characteristic(Struct, frozen=True):
-    """A column at each domain: the share of its known cells that have a `level`, or else its quartiles."""
-
-    level: str | None
-    values: list[float | list[float] | None]
-
-
-class Equation(Struct, frozen=True):
-    """A linear model in its columns' own units, with a coefficient for each output."""
-
-    outputs: list[Label]  # the positive class, every class, or none for a number
-    intercept: list[float]
-    terms: list[EquationTerm]
-
-
-class EquationTerm(Struct, frozen=True):
-    """A column's slope `per unit`, or what a `level`, a point of a `curve` or a `missing` cell adds."""
-
-    column: str
-    kind: str
-    level: str | None
-    values: list[float]  # for each output
-    bounds: Span | UnsetType | None = UNSET  # within which a slope holds
-
-
-class Dependence(Struct, frozen=True):
-    """Partial dependence: the mean prediction if every row had one of the `values` in a column."""
-
-    values: list[float | str]
-    predictions: list[float]
-    label: Label | None = field(name="class")  # the class whose probability is predicted
-
-
-class TrainingCurve(Struct, frozen=True):
-    """A network's course under its final settings, with a figure for each checkpoint."""
-
-    chosen: int  # the index of the chosen checkpoint
-    steps: list[int]
-    loss: list[float]  # on the rows that selection used
-    terms: dict[str, list[float]]  # of the training loss, before their weights
-
-
-class DomainInformation(Struct, frozen=True):
-    """The balanced accuracy with which a simple classifier tells a row's domain."""
-
-    chance: float
-    label: float | None  # from the target alone
-    methods: dict[str, float]  # from each method's representation
 
 
 class NewSite(Struct, frozen=True):
