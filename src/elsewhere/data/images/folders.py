@@ -1,5 +1,6 @@
-"""Finds the image files in folders, and takes their domains and classes from the folders' names.
+"""Finds the files in folders, and takes their domains and classes from the folders' names.
 
+The files are images, unless a function is given the endings of another kind, such as recordings.
 Folders such as `train` and `test` are neither domains nor classes, so they are merged.
 """
 
@@ -22,7 +23,8 @@ Parts: TypeAlias = tuple[str, ...]  # the names along a path
 
 FILE, DOMAIN, CLASS = "file", "domain", "class"  # the columns of `labelled_files`
 LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r")
-LAYOUT = "Arrange them as FOLDER/domain/class/image, or give a FOLDER/class/image for each domain."
+ANY_LAYOUT = "Arrange them as FOLDER/domain/class/{0}, or give a FOLDER/class/{0} for each domain."
+LAYOUT = ANY_LAYOUT.format("image")
 SPLIT_NAME = re.compile(
     r"(train(ing)?|val(id(ation|ate)?)?|crossval|dev|test(ing)?|eval(uation)?|hold[ _-]?out|held[ _-]?out)"
     r"[ _-]?(set|split|data|images|(19|20)\d\d)?",
@@ -30,8 +32,14 @@ SPLIT_NAME = re.compile(
 )
 
 
-def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
-    """Return each image's file, domain and class, with notes on what was merged or left out."""
+def labelled_files(
+    folders: Sequence[Path], noun: str = "image", endings: tuple[str, ...] = ()
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return each file with its domain and class, and notes on what was merged or left out.
+
+    Args:
+        noun, endings: what a message calls one file, and how their names end, if they are no images.
+    """
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("The same folder is given twice.")
     files: list[str] = []
@@ -39,10 +47,13 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     for folder, start in zip(folders, _starts(folders), strict=True):
         steps = list(walk(folder))
         inside = [os.path.join(folder, *parts) for parts in steps]  # noqa: PTH118 (pathlib is slow)
-        if not any(map(is_image, inside)):
+        if not (endings or any(map(is_image, inside))):
             raise _no_images(folder, "For tables, name the files.")
-        for file, parts, is_picture in zip(inside, steps, _are_pictures(inside), strict=True):
-            if is_picture:
+        are_wanted = [file.lower().endswith(endings) for file in inside] if endings else _are_pictures(inside)
+        if not any(are_wanted):
+            raise InputError(f"There are no {noun}s in {folder}.")
+        for file, parts, is_wanted in zip(inside, steps, are_wanted, strict=True):
+            if is_wanted:
                 files.append(file)
                 places.append((*start, *parts[:-1]))
             else:
@@ -50,11 +61,11 @@ def labelled_files(folders: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     labels, notes = _domains_and_classes(Counter(places))
     rows = [(file, *labels[place]) for file, place in zip(files, places, strict=True) if place in labels]
     if not rows:
-        problem = f"The images in {listing(folders)} are not in folders of classes."
-        raise InputError(" ".join([problem, *notes, LAYOUT]))
+        problem = f"The {noun}s in {listing(folders)} are not in folders of classes."
+        raise InputError(" ".join([problem, *notes, ANY_LAYOUT.format(noun)]))
     table = pd.DataFrame(rows, columns=[FILE, DOMAIN, CLASS], dtype=object)
     if others:
-        notes.append(_left_out(others, "are not images"))
+        notes.append(_left_out(others, f"are not {noun}s"))
     if strays := [file for file, place in zip(files, places, strict=True) if place not in labels]:
         notes.append(_left_out(strays, "lie outside the class folders"))
     notes += _unify_spellings(table, DOMAIN) + _unify_spellings(table, CLASS)
