@@ -10,6 +10,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -27,7 +28,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     **{"β": r"$\beta$", "λ": r"$\lambda$", "μ": r"$\mu$"},
     "\n": " ",
 }
-HUGE = 1e12
+TINY, HUGE = 1e-9, 1e15
 # The options whose flag is not simply their Python name with hyphens.
 FLAGS = {"settings": "set", "test_domains": "test-domain"}
 # A global and not a context variable, since the threads that read files must see it too.
@@ -69,10 +70,15 @@ def for_spreadsheets(text: str) -> str:
 def number(value: float, digits: int = 3) -> str:
     """Write a number with `digits` significant digits, or more if a price or a year needs them.
 
-    >>> [number(value) for value in (0.012345, 999.7, 2015.2, 95756.4, 1.5e12)]
-    ['0.0123', '1000', '2015', '95756', '1.5e+12']
+    Thousands are separated from 10,000 up, so that a year stays a year. Only extremes get an exponent.
+
+    >>> [number(value) for value in (0.000012345, 999.7, 2015.2, 31595.4, 3.28e9, 1.5e15)]
+    ['0.0000123', '1000', '2015', '31,595', '3,280,000,000', '1.5e+15']
     """
-    return f"{value:.0f}" if 10**digits - 1 < abs(value) < HUGE else f"{value:z.{digits}g}"
+    if not TINY <= abs(value) < HUGE:
+        return f"{value:z.{digits}g}"
+    rounded = Decimal(f"{value:.0f}" if abs(value) > 10**digits - 1 else f"{value:.{digits}g}")
+    return format(rounded, ",f" if abs(rounded) >= 10_000 else "f")
 
 
 def percent(share: float | None) -> str:
