@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 import elsewhere as ew
 from elsewhere.core.stored import Attachments
 from elsewhere.features import WordsFeaturizer, encoder_choice
-from elsewhere.features.texts import LENGTH, terms_of
+from elsewhere.features.terms import grams_of, terms_of
+from elsewhere.features.texts import GRAMS_LENGTH, LENGTH
 
 ONE_FOLD = FAST | {"test_domains": "a", "refit": False}
 WORDS_ALONE = FAST | {"encoder": "mlp"}
@@ -71,11 +72,16 @@ def test_the_user_can_overrule_either_way():
 def test_the_weights_of_terms_are_scikit_learns_tf_idf():
     texts, words = notes_table()["note"], WordsFeaturizer("note")
     counts = words.embed(pd.Categorical(texts))
-    ours = words.fit(counts).sparse(counts).matrix.toarray() / LENGTH
-    reference = TfidfVectorizer(analyzer=terms_of, min_df=5, sublinear_tf=True)
-    theirs = reference.fit_transform(texts).toarray()
+    ours = words.fit(counts).sparse(counts).matrix.toarray()
+    theirs = np.hstack(
+        [
+            length
+            * TfidfVectorizer(analyzer=terms, min_df=5, sublinear_tf=True).fit_transform(texts).toarray()
+            for terms, length in [(terms_of, LENGTH), (grams_of, GRAMS_LENGTH)]
+        ]
+    )
     assert ours.shape == theirs.shape
-    assert ours @ ours.T == pytest.approx(theirs @ theirs.T, abs=1e-5)
+    assert ours @ ours.T == pytest.approx(theirs @ theirs.T, abs=1e-3)
 
 
 @pytest.mark.parametrize("method", ["linear", "trees", "forest", "kernel", "erm", "iib", "twins-erm"])
@@ -171,7 +177,7 @@ def test_without_a_sentence_model_texts_are_taken_by_their_words(monkeypatch, tm
     monkeypatch.setattr(encoder_choice, "find_spec", lambda name: None)
     with warnings.catch_warnings(action="error"):
         notes = ew.compare(data, "linear", **ONE_FOLD).summary["data"]["notes"]
-    assert "text extra: pip install 'transformers>=" in notes[-1]
+    assert "text extra: pip install" in notes[-1]
     with pytest.raises(ew.InputError, match="Cannot load the sentence model"):
         ew.fit(data, "linear", encoder=tmp_path / "absent", **FAST)
 

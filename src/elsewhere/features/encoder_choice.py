@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from elsewhere.core.errors import InputError, listing, require_count, unknown
 from elsewhere.core.files import as_path
-from elsewhere.core.inputs import Stream
+from elsewhere.core.inputs import Stream, spaced
 from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code
@@ -17,9 +17,10 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.images.scales import Scale
 from elsewhere.data.images.scanning import Images
 from elsewhere.data.schema import Schema
-from elsewhere.data.tables.cells import is_english
 from elsewhere.data.tables.kinds import IMAGE, SIGNAL, TEXT
+from elsewhere.features.backbones.hub import library
 from elsewhere.features.examples import ALL, ENCODERS, FINETUNING, FOR_IMAGES, FOR_SIGNALS, LAST, NONE
+from elsewhere.features.terms import as_displayed
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,6 +34,9 @@ DEFAULT_BACKBONE, SMALL_BACKBONE = "google/siglip-base-patch16-224", "facebook/d
 DOMAINBED_BACKBONE = "resnet50.tv_in1k"
 FOR_ENGLISH = "intfloat/e5-small-v2"
 FOR_OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+NOT_ENGLISH = 0.1  # the share of a column's texts from which the multilingual model is the default
+JUDGED_TEXTS, JUDGED_CHARACTERS = 2000, 1000
+ODDS_AGAINST_ENGLISH = 10
 PRETRAINED = {  # as `elsewhere list encoders` describes them
     DEFAULT_BACKBONE: "Pretrained (default for image files). Any timm or Hugging Face name or folder works",
     SMALL_BACKBONE: "Pretrained (default for --finetune). Twice as fast as SigLIP, and less accurate",
@@ -134,6 +138,22 @@ def own_network(encoder: "str | nn.Module") -> "str | nn.Module":
     from elsewhere.core.torch_modules import network_in
 
     return network_in(str(encoder))
+
+
+def share_not_english(texts: Sequence[str]) -> float:
+    """Return the share of some evenly spaced texts that are clearly in another language than English.
+
+    A short text, or one of names and abbreviations, leaves its language in doubt and is not counted.
+    """
+    langid = library("py3langid.langid")
+    identifier = langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True)
+
+    def is_foreign(text: str) -> bool:
+        chances = dict(identifier.rank(as_displayed(text[:JUDGED_CHARACTERS])))
+        return bool(max(chances.values()) > ODDS_AGAINST_ENGLISH * chances["en"])
+
+    some = spaced(list(texts), JUDGED_TEXTS)
+    return sum(map(is_foreign, some)) / max(len(some), 1)
 
 
 def _listed(encoder: Encoder) -> "list[str | nn.Module]":
@@ -271,11 +291,12 @@ def _default_sentence_models(data: Data) -> "tuple[SentenceModel, ...]":
 
     The user asked for no model, so the study goes on with the words alone.
     """
-    columns = [data.inputs[name].categories for name in data.schema.columns_of(TEXT)]
-    if not (columns and find_spec("transformers")):
+    columns = [data.inputs[name].categories.tolist() for name in data.schema.columns_of(TEXT)]
+    if not (columns and find_spec("sentence_transformers")):
         return ()
     try:
-        return (_sentence_model(FOR_ENGLISH if all(map(is_english, columns)) else FOR_OTHER_LANGUAGES),)
+        is_english = max(map(share_not_english, columns)) < NOT_ENGLISH
+        return (_sentence_model(FOR_ENGLISH if is_english else FOR_OTHER_LANGUAGES),)
     except InputError as error:
         warnings.warn(f"Texts are taken by their words alone. {error}", stacklevel=7)
         return ()

@@ -1,8 +1,8 @@
 """The three featurizers of a column of free text: whether there is a text, its words, and its embedding."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,10 @@ from elsewhere.core.inputs import SparseRows
 from elsewhere.core.privacy import FEWEST_PEOPLE, are_several, count_people
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
-from elsewhere.data.tables.cells import words_of
 from elsewhere.data.tables.kinds import TEXT
 from elsewhere.features.embeddings import EmbeddingFeaturizer
 from elsewhere.features.featurizer import Featurizer
+from elsewhere.features.terms import as_displayed, grams_of, terms_of, terms_of_format_2
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 WORDS = "words"
 MOST_TERMS, DENSE_TERMS = 100_000, 400  # for a linear model, and for the other learners
-LENGTH = 25.0  # the norm of a row of TF-IDF, at which it suits the same penalties as an embedding
+LENGTH = 25.0  # the norm of a row's words, at which they suit the same penalties as an embedding
+GRAMS_LENGTH = LENGTH / 2  # the n-grams mostly repeat the words, so they weigh less
 MOST_GAUGED = 2000  # texts of a site, for monitoring
 
 
@@ -80,24 +81,29 @@ class TextFeaturizer(Featurizer):
 
 @dataclass(frozen=True, eq=False)
 class WordsFeaturizer(Featurizer):
-    """Gives the TF-IDF of a text's terms, which are its words and its pairs of neighbouring words.
+    """Gives the TF-IDF of a text's terms: its words, pairs of neighbouring words and character n-grams.
 
-    A linear model gets all the terms, as sparse rows. The other learners get the most frequent.
+    A linear model gets all the terms, as sparse rows. The other learners get the first 400.
 
     >>> words = WordsFeaturizer("note")
-    >>> counts = words.embed(pd.Categorical(["dry cough", "Cough!", "cough", "no cough", "a cough", None]))
+    >>> counts = words.embed(pd.Categorical(["a dry cough", "A!", "a", "no a", "a sore", None]))
     >>> words.fit(counts).transform(counts).ravel().tolist()
     [25.0, 25.0, 25.0, 25.0, 25.0, 0.0]
 
     Attributes:
-        terms: the hash of each kept term, the most frequent first.
+        terms: the hash of each kept term. Words and pairs come before n-grams, and the most frequent first.
         rarity: each term's inverse document frequency.
+        splitters: the functions that give a text's words and pairs, and its n-grams.
+        hashes: how many hashes each of the splitters has to itself.
     """
 
     terms: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     rarity: Array = field(default_factory=lambda: np.zeros(0, np.float32))
 
-    kind = WORDS
+    splitters: ClassVar[tuple[Callable[[str], list[str]], ...]] = (terms_of, grams_of)
+    hashes: ClassVar[int] = 2**30 - 1
+
+    kind = "terms"
     has_cells = False
     is_wide = True
 
@@ -108,12 +114,13 @@ class WordsFeaturizer(Featurizer):
 
     def embed(self, column: pd.Categorical) -> SparseRows:
         """Return how often each row has each term. A term's column is its hash."""
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, hstack
         from sklearn.feature_extraction import FeatureHasher
 
         texts, places = distinct_texts(column)
-        hasher = FeatureHasher(2**31 - 1, input_type="string", dtype=np.float32, alternate_sign=False)
-        return SparseRows(csr_array(hasher.transform(map(terms_of, texts or [""])))).take(places)
+        hasher = FeatureHasher(self.hashes, input_type="string", dtype=np.float32, alternate_sign=False)
+        counts = [hasher.transform(map(splitter, texts or [""])) for splitter in self.splitters]
+        return SparseRows(csr_array(hstack(counts, "csr"))).take(places)
 
     def fit(self, column: SparseRows, person: Array | None = None) -> Self:
         """Return a copy that knows the terms in the texts of five or more people."""
@@ -125,11 +132,15 @@ class WordsFeaturizer(Featurizer):
             people = count_people(pd.Index(terms).get_indexer(pd.Index(counts.indices)), writers)
         shared = np.flatnonzero(people >= FEWEST_PEOPLE)
         kept = shared[np.argsort(-rows[shared], kind="stable")[:MOST_TERMS]]
+        kept = kept[np.argsort(terms[kept] >= self.hashes, kind="stable")]
         rarity = 1 + np.log((1 + len(column)) / (1 + rows[kept]))
         return type(self)(self.name, terms[kept].astype(np.int64), rarity.astype(np.float32))
 
     def sparse(self, column: SparseRows) -> SparseRows:
-        """Return the sublinear TF-IDF `[rows, terms]` of the known terms, each row with the norm `LENGTH`."""
+        """Return the sublinear TF-IDF `[rows, terms]` of the known terms.
+
+        In each row, the words and pairs have the norm `LENGTH`, and the n-grams `GRAMS_LENGTH`.
+        """
         from scipy.sparse import csr_array
 
         counts = column.matrix
@@ -137,18 +148,19 @@ class WordsFeaturizer(Featurizer):
         is_known = places >= 0
         starts = np.r_[0, np.cumsum(is_known)][counts.indptr].astype(counts.indptr.dtype)
         values = (1 + np.log(counts.data[is_known])) * self.rarity[places[is_known]]
-        rows = np.arange(len(column)).repeat(np.diff(starts))
-        values *= LENGTH / np.sqrt(np.bincount(rows, np.square(values))[rows])
+        is_gram = counts.indices[is_known] >= self.hashes
+        parts = 2 * np.arange(len(column)).repeat(np.diff(starts)) + is_gram
+        values *= np.where(is_gram, GRAMS_LENGTH, LENGTH) / np.sqrt(np.bincount(parts, values**2)[parts])
         return SparseRows(csr_array((values, places[is_known], starts), (len(column), len(self.terms))))
 
     def transform(self, column: SparseRows) -> Array:
-        """Return the TF-IDF of the most frequent terms, as a dense array."""
+        """Return the TF-IDF of the first terms, as a dense array."""
         return self.sparse(column).matrix[:, :DENSE_TERMS].toarray()
 
     def gauges(self, cells: pd.Categorical) -> dict[str, float]:
         """Return the share of the site's terms that were common in training. Another language has few."""
         counts = self.embed(cells[~cells.isna()][:MOST_GAUGED]).matrix
-        known = np.isin(counts.indices, self.terms[:DENSE_TERMS])
+        known = np.isin(counts.indices[counts.indices < self.hashes], self.terms[:DENSE_TERMS])
         return {"share of terms that were common in training": float(known.mean())} if len(known) else {}
 
     def dump(self, attachments: Attachments) -> Json:
@@ -165,16 +177,27 @@ class WordsFeaturizer(Featurizer):
         return cls(stored["name"], arrays["terms"], arrays["rarity"])
 
 
+class WordsOfFormat2(WordsFeaturizer):
+    """Gives the terms of a stored model of format 2, which had no n-grams and folded fewer spellings."""
+
+    splitters = (terms_of_format_2,)
+    hashes = 2**31 - 1
+
+    kind = WORDS
+
+
 @dataclass(frozen=True)
 class SentenceFeaturizer(EmbeddingFeaturizer):
     """Gives a frozen sentence model's embedding of each text, which also covers words that training lacked.
 
     Attributes:
         device: where the model runs in prediction.
+        tidies: whether the model gets texts as they are displayed. In format 2 it got them as they were.
     """
 
     model: "SentenceModel"
     device: str = "cpu"
+    tidies: bool = True
 
     kind = "sentences"
 
@@ -185,7 +208,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
 
     def embed(self, column: pd.Categorical) -> Array:
         """Return the embeddings `[rows, features]`. Each distinct text is embedded once."""
-        texts, places = distinct_texts(column)
+        texts, places = self._texts(column)
         features: Array = self.model.uncached(texts, self.device)[places]
         return features
 
@@ -193,7 +216,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         """Return the embeddings of a study's texts through the cache, on a GPU if there is one."""
         from elsewhere.core.devices import choose_devices
 
-        texts, places = distinct_texts(column)
+        texts, places = self._texts(column)
         device = choose_devices(device, worth_a_gpu=True)[0]
         features: Array = self.model.cached(texts, device, progress)[places]
         return features
@@ -204,7 +227,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
 
     def notes(self, column: pd.Categorical) -> list[str]:
         """Return a note that counts the texts that are too long for the model, if there are any."""
-        texts, places = distinct_texts(column)
+        texts, places = self._texts(column)
         count = self.model.are_cut_off(texts)[places].sum()
         note = (
             f"Texts in {self.name} that {self.model.name} cuts off after {self.model.most_tokens:,} tokens: "
@@ -217,6 +240,7 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         return {
             "name": self.name,
             "model": self.model.dump(attachments),
+            "tidies": self.tidies,
             "centre": list(self.centre),
             "spread": self.spread,
         }
@@ -227,7 +251,13 @@ class SentenceFeaturizer(EmbeddingFeaturizer):
         from elsewhere.features.backbones.language import SentenceModel
 
         model = SentenceModel.restore(stored["model"], attachments)
-        return cls(stored["name"], model, centre=tuple(stored["centre"]), spread=stored["spread"])
+        centre, tidies = tuple(stored["centre"]), stored.get("tidies", False)
+        return cls(stored["name"], model, tidies=tidies, centre=centre, spread=stored["spread"])
+
+    def _texts(self, column: pd.Categorical) -> tuple[list[str], Array]:
+        """Return the distinct texts as the model gets them, and each row's index among them."""
+        texts, places = distinct_texts(column)
+        return list(map(as_displayed, texts)) if self.tidies else texts, places
 
 
 def distinct_texts(column: pd.Categorical) -> tuple[list[str], Array]:
@@ -235,9 +265,3 @@ def distinct_texts(column: pd.Categorical) -> tuple[list[str], Array]:
     codes, places = np.unique(column.codes, return_inverse=True)
     present: list[str] = column.categories[codes[codes >= 0]].tolist()
     return [""] * (len(codes) - len(present)) + present, places
-
-
-def terms_of(text: str) -> list[str]:
-    """Return a text's words, and then its pairs of neighbouring words."""
-    words = words_of(text)
-    return words + [f"{first} {second}" for first, second in pairwise(words)]

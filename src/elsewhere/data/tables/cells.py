@@ -1,4 +1,4 @@
-"""One cell's text as a name, as words, as a number, as a duration or as a date.
+"""One cell's text as a name, as a number, as a duration or as a date.
 
 Numbers, durations and dates are parsed from a text in lower case. What one cell cannot settle, such as its
 decimal mark or the order of its day and month, is left to the caller.
@@ -16,7 +16,6 @@ import pandas as pd
 import regex
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.inputs import spaced
 from elsewhere.core.types import Array
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n"})
@@ -26,10 +25,8 @@ WHOLE_WITH_DECIMALS = re.compile(r"-?\d+\.0+")
 
 # Chinese, Japanese, Thai and their neighbours put no spaces between words, so there each sign counts as one.
 UNSPACED = r"\p{Line_Break=Ideographic}\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}"
-LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
-WORD = regex.compile(rf"{LETTER}+(?:'{LETTER}+)*|(?=[{UNSPACED}\p{{So}}!?])\X", regex.VERSION1)
-# Frequent in English, and rare in other languages.
-ENGLISH = frozenset({"the", "and", "of", "to", "with", "this", "that", "it", "you", "not", "from", "are"})
+# What stands between two words in place of a space: a script's own divider, or the separator of a list.
+DIVIDER = regex.compile(r"(?<=[\p{L}\p{M}])[[\p{Po}--\p{ASCII}];,|\u200b](?=\p{L})", regex.VERSION1)
 PIECE = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 POINT, COMMA = DECIMAL_MARKS = (".", ",")
 PERCENT, SECONDS = "%", "seconds"
@@ -141,29 +138,13 @@ def days(times: Array) -> Array:
     return since
 
 
-def words_of(text: str) -> list[str]:
-    """Return the words of a text in any script, in one letter case. Emoji, `!` and `?` are words too.
-
-    >>> words_of("Doesn't hurt: हिन्दी, 头痛!")
-    ["doesn't", 'hurt', 'हिन्दी', '头', '痛', '!']
-    """
-    words: list[str] = WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'"))
-    return words
-
-
 def length_of(text: str) -> int:
     """Count the words of a text. A path, a number or a code that is written in one piece counts once.
 
-    >>> length_of("52.5N 13.4E"), length_of("rack-12/b"), length_of("头痛 again")
-    (2, 1, 3)
+    >>> length_of("52.5N 13.4E"), length_of("rack-12/b"), length_of("头痛 again"), length_of("red;dry;old")
+    (2, 1, 3, 3)
     """
-    return len(PIECE.findall(text))
-
-
-def is_english(texts: Sequence[str]) -> bool:
-    """Tell whether texts are probably English, by the share of its commonest words in a sample."""
-    words = [word for text in spaced(texts, 500) for word in words_of(text)]
-    return sum(word in ENGLISH for word in words) >= 0.03 * len(words)
+    return len(PIECE.findall(DIVIDER.sub(" ", text)))
 
 
 class Amount(NamedTuple):

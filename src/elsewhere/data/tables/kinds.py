@@ -62,7 +62,7 @@ TICKED = Kind(CATEGORY, "list ticked boxes, such as 1,4")
 def kind_of(column: Column) -> Kind:
     """Return the kind that most of a column's cells are, even if some cells then cannot be read."""
     if isinstance(column.cells.dtype, pd.CategoricalDtype):
-        return Kind(CATEGORY)
+        return Kind(TEXT if _seldom_recur(column) and _is_free_text(column) else CATEGORY)
     if is_dates(column):
         return Kind(DATE)
     if not is_numeric(column):
@@ -162,7 +162,12 @@ def _is_free_text(column: Column) -> bool:
     some = spaced(texts, SAMPLED_TEXTS)
     lengths = list(map(length_of, some))
     # Short cells that recur, such as the names of diagnoses, are categories however many they are.
-    return bool(np.median(lengths) >= FEWEST_WORDS * (1 if len(texts) >= rows / 2 else 2))
+    return bool(np.median(lengths) >= FEWEST_WORDS * (1 if _seldom_recur(column) else 2))
+
+
+def _seldom_recur(column: Column) -> bool:
+    """Tell whether there are at least half as many different cells as rows."""
+    return 2 * len(column.sample) >= sum(column.sample.values())
 
 
 def _has_codes(column: Column) -> bool:
