@@ -39,6 +39,7 @@ PLAIN_NUMBER = re.compile(r"-?[\d.,]+")
 FRACTION = re.compile(r"-?(?:0\.\d+|[1-9]\d*\.(?:\d{1,2}|\d{4,}))")  # its point cannot mark thousands
 PROBED_ROWS = 9
 BLOCK_BYTES, BLOCK_CELLS = 2**23, 2**20  # PyArrow reads up to 32 blocks ahead, and a row must fit in one
+RAGGED = "\0ragged "  # until its block becomes a part, a bad row's last cell is this and the reason
 TEXT, FLOAT = pa.large_string(), pa.float64()
 
 
@@ -271,9 +272,11 @@ class DelimitedFile:
                 others[number], _ = next(self.splitter.split([text]))
             numbers = np.delete(first + np.arange(len(table) + len(others)), [n - first for n in others])
             first += len(table) + len(others)
-            for extra in table.columns[self.width :]:
-                for row in np.flatnonzero(~_is_blank(extra)).tolist():
-                    self.layout.require_regular([cells[row].as_py() for cells in table.columns], numbers[row])
+            if extras := [~_is_blank(extra) for extra in table.columns[self.width :]]:
+                is_long = np.any(extras, axis=0)
+                too_long = (list(record.values()) for record in table.filter(is_long).to_pylist())
+                others |= dict(zip(numbers[is_long].tolist(), too_long, strict=True))
+                numbers, table = numbers[~is_long], table.filter(~is_long)
             table = table.select(range(self.width))
             if others := {number: row for number, row in others.items() if self._is_row(row)}:
                 order = np.argsort(np.r_[numbers, list(others)])
@@ -324,12 +327,29 @@ class DelimitedFile:
 
     def _table_of(self, rows: dict[int, list[str]]) -> pa.Table:
         """Return split rows, given by their numbers, as a block. Refuse any that do not fit the header."""
-        for number, row in rows.items():
-            self.layout.require_regular(row, number)
         require_cells(len(rows), self.width, self.path, MOST_LOOSE_CELLS)
         self._loose_rows += len(rows)
-        padded = [row + [""] * (self.width - len(row)) for row in rows.values()]
+        padded = [self._padded(row, number) for number, row in rows.items()]
         return pa.table({str(n): pa.array([row[n] for row in padded], TEXT) for n in range(self.width)})
+
+    def _padded(self, row: list[str], number: int) -> list[str]:
+        """Return a row with a cell for each column. A ragged row is refused, or else marked."""
+        padded = row + [""] * (self.width - len(row))
+        if not self.dialect.keeps_bad_rows or re.search(r"[\r\n]", "".join(row)):  # it may hide other rows
+            self.layout.require_regular(row, number)
+        elif not self.layout.is_regular(row):
+            reason = f"The line has {len(row)} cells, and the header {self.width}: {shown(row)}."
+            padded[self.width - 1] = RAGGED + reason
+        return padded
+
+    def _without_marks(self, table: pa.Table) -> tuple[pa.Table, dict[int, str]]:
+        """Return the block without the marks of its ragged rows, and the reason for each such row."""
+        place = self.width - 1
+        if not self.dialect.keeps_bad_rows:
+            return table, {}
+        rows = np.flatnonzero(np.asarray(is_marked := pc.starts_with(table[place], RAGGED)))
+        reasons = {row: table[place][row].as_py().removeprefix(RAGGED) for row in rows.tolist()}
+        return table.set_column(place, str(place), pc.if_else(is_marked, "", table[place])), reasons
 
     def _require_closed_quotes(self, table: pa.Table) -> None:
         """Refuse a stray quotation mark, which makes one cell of all the rows up to the next mark."""
@@ -374,6 +394,7 @@ class DelimitedFile:
 
     def _part(self, table: pa.Table) -> Part:
         """Return the wanted columns under their names, with the notes that no earlier block has carried."""
+        table, bad_rows = self._without_marks(table)
         positions, names = self.layout.columns(lambda position: not _is_blank(table[position]).all())
         wanted = self.dialect.wanted(names)
         cells = pd.DataFrame({n: _for_pandas(table[positions[n]]) for n in wanted}, copy=False)
@@ -382,7 +403,9 @@ class DelimitedFile:
         head = self.head[:SAMPLE_ROWS] if len(wanted) < len(names) or self.text.file.is_large else ()
         notes, self._notes, self._repeats = self._notes + self.layout.repeats_note(self._repeats), [], 0
         pointed = frozenset(cells.columns[cells.dtypes == np.float64])
-        return Part(cells, self.path, self.delimiter, notes=notes, head=head, pointed=pointed)
+        return Part(
+            cells, self.path, self.delimiter, notes=notes, head=head, pointed=pointed, bad_rows=bad_rows
+        )
 
 
 def _hides_rows(

@@ -24,6 +24,7 @@ class Dialect:
         expected: the names of columns that should be there. The row that holds them is the header.
         only_expected: whether the other columns may be left unread.
         as_written: the only columns whose numbers are needed as text, such as labels. None means all.
+        keeps_bad_rows: whether a line that is no row of the table goes to `Part.bad_rows`, and is no error.
     """
 
     columns: Sequence[str] | None = None
@@ -34,6 +35,7 @@ class Dialect:
     expected: Sequence[str] = ()
     only_expected: bool = False
     as_written: Sequence[str] | None = None
+    keeps_bad_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal is not None and self.decimal not in DECIMAL_MARKS:
@@ -71,6 +73,7 @@ class Part:
         head: the first rows of a text file in all its columns, read or not. They show its notation.
         uncalculated: the columns of a sheet that hold formulas with no value.
         pointed: the columns that were text with a decimal point, and are floats already.
+        bad_rows: why a line is no row of the table, by its index in `cells`. Its cells cannot be trusted.
     """
 
     cells: pd.DataFrame
@@ -82,6 +85,7 @@ class Part:
     head: Sequence[Sequence[object]] = ()
     uncalculated: Sequence[str] = ()
     pointed: frozenset[str] = frozenset()
+    bad_rows: dict[int, str] = field(default_factory=dict)
 
 
 def name_key(name: object) -> str:

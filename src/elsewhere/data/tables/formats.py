@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.progress import bar
 from elsewhere.data.images.decoding import CONVERT, unread_format, unread_formats
@@ -136,8 +138,10 @@ def _opened(file: File, dialect: Dialect) -> Part | DelimitedFile:
     else:
         text = TextFile(file, dialect.encoding)
         start = file.start.decode(text.encoding, "ignore").lstrip("\ufeff")
+        bad_rows: dict[int, str] = {}
+        parse: Callable[[Path, str], pd.DataFrame]
         if records.is_json(start):
-            parse = records.read_json
+            parse = partial(records.read_json, bad_rows=bad_rows if dialect.keeps_bad_rows else None)
         elif records.is_arff(start):
             parse = records.read_arff
         elif records.is_libsvm(start if len(file.start) == file.size else start.rpartition(" ")[0]):
@@ -145,7 +149,9 @@ def _opened(file: File, dialect: Dialect) -> Part | DelimitedFile:
         else:
             return DelimitedFile(text, dialect)
         cells = named_frame(parse(file.path, text.read()), file.path)
-        part = Part(cells, file.path, sparse=parse is records.read_libsvm, notes=text.notes)
+        part = Part(
+            cells, file.path, sparse=parse is records.read_libsvm, notes=text.notes, bad_rows=bad_rows
+        )
     if part.cells.empty:
         raise InputError(f"{file.path} has no rows.")
     return part

@@ -85,9 +85,13 @@ class Layout:
         names = self.names | {p: f"column {p + 1}" for p in unnamed if is_filled(p)}
         return sorted(names), [names[position] for position in sorted(names)]
 
+    def is_regular(self, row: Row) -> bool:
+        """Tell whether a row has a cell for each column and no more, or is empty."""
+        return _extent(row) == 0 or (max(self.names) < len(row) and _extent(row) <= len(self.header))
+
     def require_regular(self, row: Row, number: int) -> None:
         """Refuse a row with too few or too many cells, unless it is empty. `number` counts from 1."""
-        if _extent(row) > 0 and not (max(self.names) < len(row) and _extent(row) <= len(self.header)):
+        if not self.is_regular(row):
             is_open = any(re.search(r"[\r\n]", str(cell)) for cell in row)
             fix = "It may have a quotation mark that is left open." if is_open else "Mend or remove it."
             raise InputError(

@@ -25,14 +25,20 @@ def is_json(start: str) -> bool:
     return bool(re.match(r"\s*(?:\{|\[\s*[{\r\n])", re.sub(COMMENT, "", start)))
 
 
-def read_json(path: Path, text: str) -> pd.DataFrame:
-    """Return the rows of JSON Lines, or of one JSON value that holds a table."""
+def read_json(path: Path, text: str, bad_rows: dict[int, str] | None = None) -> pd.DataFrame:
+    """Return the rows of JSON Lines, or of one JSON value that holds a table.
+
+    Given `bad_rows`, a line that is no JSON object becomes an empty row, and its reason is added there.
+    """
     text, records = re.sub(COMMENT, "", text), []
     is_one_value = text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text)
     for number, line in enumerate([text] if is_one_value else re.split(r"\r\n|\r|\n", text), 1):
         try:
             found = json.loads(line) if line.strip() else []
         except (ValueError, RecursionError) as error:
+            if bad_rows is not None and not is_one_value:
+                records.append(line)
+                continue
             place = getattr(error, "lineno", 1) if is_one_value else number
             raise InputError(
                 f"Line {place} of {path} is not JSON: {getattr(error, 'msg', error)}. Mend it, or put a "
@@ -41,6 +47,9 @@ def read_json(path: Path, text: str) -> pd.DataFrame:
         records += found if isinstance(found, list) else [found]
     if len(records) == 1 and isinstance(records[0], dict):
         records = _unwrapped(records[0])
+    for row, record in enumerate(records):
+        if bad_rows is not None and not isinstance(record, dict):
+            bad_rows[row], records[row] = f"The line is no JSON object: {str(record)[:80]!r}.", {}
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"{path} must hold JSON objects, one for each row.")
     return frame_of(records, path)

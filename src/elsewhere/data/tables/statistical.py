@@ -8,6 +8,7 @@ import pickle
 import re
 import subprocess
 import sys
+from importlib.metadata import distribution
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,7 @@ def read_statistical(program: str, file: File, dialect: Dialect) -> Part:
     """Return a file's rows with their codes. A `Table` applies the labels, once it has all its files."""
     if program == "SAS transport" and file.size % TRANSPORT_RECORD:  # the format counts no rows
         raise InputError(f"{file.path} is not a readable {program} file: it is cut off. Copy it again.")
+    distribution("pyreadstat")  # if it is missing, say so here, and not as a crash of the reading process
     stored, about = _read_apart(program, file, dialect)
     frame, coded = named_frame(stored, file.path), {}
     for name, own_name in zip(frame.columns, stored.columns, strict=True):

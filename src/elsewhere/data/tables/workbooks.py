@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import pandas as pd
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from elsewhere.core.errors import InputError, listing, unknown
 from elsewhere.core.limits import MOST_LOOSE_CELLS, require_cells
@@ -23,6 +23,9 @@ from elsewhere.core.phrasing import option
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame
 from elsewhere.data.tables.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, expected_in, is_repeat
 from elsewhere.data.tables.packed_files import ZIP, File
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
 
 Place = tuple[int, int]  # a row and a column, from zero
 NO_VALUE = "=…"  # stands for a formula that was never calculated
@@ -33,6 +36,8 @@ def read_workbook(file: File, dialect: Dialect) -> Part:
 
     The sheet is the one that the user named, or else the only visible one that has the expected columns.
     """
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     path, content = file.path, file.read()
     with _explained(path):
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -83,7 +88,7 @@ def _table_in(rows: list[list[object]], path: Path, dialect: Dialect) -> Part:
     )
 
 
-def _rows(book: CalamineWorkbook, content: bytes, name: str, path: Path) -> list[list[object]]:
+def _rows(book: "CalamineWorkbook", content: bytes, name: str, path: Path) -> list[list[object]]:
     """Return a sheet's rows. Cells that were merged down the rows hold their value in each row."""
     markup = _markup(content, name)
     require_cells(markup.height, markup.width, path, MOST_LOOSE_CELLS)
