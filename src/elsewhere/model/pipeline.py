@@ -15,7 +15,7 @@ from elsewhere.features import Featurizer
 from elsewhere.features.examples import ENCODED, View
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.learners import Predictor
-from elsewhere.model.stages.stage import Adapted, Rules, Site, Stage, adapt_stages, apply_stages
+from elsewhere.model.stages.stage import Adapted, Region, Rules, Site, Stage, adapt_stages, apply_stages
 from elsewhere.targets import Target
 
 if TYPE_CHECKING:
@@ -81,6 +81,23 @@ class Pipeline:
         `domain` numbers each row's domain, for the members that look at all of a domain's rows.
         """
         return self.of_features(self.features(self.preprocessor.embed(columns)), domain)
+
+    def with_regions(
+        self,
+        columns: Columns,
+        level: float,
+        domain: Array | None = None,
+        exposure: Array | None = None,
+        threshold: float | None = None,
+    ) -> tuple[Array, Region]:
+        """Return the `predictions`, and their intervals or sets of labels at a level.
+
+        A count's interval is for the row's `exposure`. A set holds the label that the `threshold` predicts.
+        """
+        embedded, rules = self.preprocessor.embed(columns), replace(self.rules, threshold=threshold)
+        predictions = self.of_features(self.features(embedded), domain)
+        x = self.preprocessor.flat(embedded) if rules.intervals and rules.intervals.reads_inputs else None
+        return predictions, rules.region(self.target, predictions, level, x, exposure)
 
     def features(self, embedded: Columns) -> dict[Feed, Inputs]:
         """Return embedded rows as each of the `feeds`."""

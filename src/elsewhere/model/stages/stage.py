@@ -18,7 +18,7 @@ import numpy as np
 from elsewhere.core.stored import Attachments, Stored
 from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
-from elsewhere.targets.metrics import places_by_group
+from elsewhere.targets.metrics import Groups, places_by_group
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -137,6 +137,12 @@ class InnerPredictions:
         totals = np.bincount(self.domain, self.weight)
         return np.asarray(self.weight_or_ones / (totals[self.domain] * np.count_nonzero(totals)))
 
+    @property
+    def effective_rows(self) -> float:
+        """Return how many rows of equal weight would be as informative (Kish, 1965)."""
+        domains = Groups(self.domain, self.domain.max(initial=0) + 1, self.weight)
+        return float(domains.effective_rows.sum())
+
     def by_domain(self) -> list[Array]:
         """Return the places of each domain's rows."""
         return [own for own in places_by_group(self.domain) if len(own)]
@@ -149,18 +155,54 @@ class InnerPredictions:
         return replace(self, **by_row)
 
 
+class Region(Protocol):
+    """Where the outcomes of some rows should lie: an interval for each row, or a set of labels."""
+
+    @property
+    def sizes(self) -> Array:
+        """Return each row's width, or its number of labels."""
+
+    def holds(self, y: Array) -> Array:
+        """Return whether each row's outcome lies within."""
+
+    def columns(self) -> dict[str, Array]:
+        """Return the columns that `predict` adds."""
+
+
 class IntervalRule(Protocol):
-    """What a stage must offer to give prediction intervals."""
+    """What a stage must offer to give prediction intervals, or sets of labels."""
 
     @property
     def from_validation(self) -> bool:
-        """Return whether the widths come from the model's own domains, and so may be too small."""
+        """Return whether they come from errors at the model's own domains, and so may be too small."""
+
+    @property
+    def reads_inputs(self) -> bool:
+        """Return whether `around` must be given `x`."""
 
     def reaches(self, level: float) -> bool:
-        """Return whether there were residuals enough for an interval of this level."""
+        """Return whether there were inner predictions enough for this level."""
 
-    def half_width(self, level: float) -> float:
-        """Return half the width of the interval, or raise an `InputError` for a level out of reach."""
+    def require(self, level: float) -> None:
+        """Raise an `InputError` for a level that is no share, or is out of reach."""
+
+    def around(
+        self,
+        target: Target,
+        predictions: Array,
+        level: float,
+        rules: "Rules",
+        x: Array | None,
+        exposure: Array | None,
+    ) -> Region:
+        """Return the region that should hold this share of the outcomes at a new domain."""
+
+    def metadata(self, levels: Iterable[float]) -> Json:
+        """Return what an exported model says of its intervals, at those of the levels that it reaches."""
+
+
+def _no_advice(rows: int) -> None:
+    """Say nothing. A lambda in its place could not be sent to another process."""
 
 
 @dataclass(frozen=True)
@@ -171,7 +213,7 @@ class Rules:
         threshold: the probability from which the positive class is predicted, in place of the likelier class.
         asked: the threshold as the user asked for it: a number, or a goal such as "sensitivity=0.9".
         bounds: the lowest and highest prediction, either of which may be infinite.
-        intervals: the widths of prediction intervals.
+        intervals: what gives prediction intervals, or sets of labels.
         warnings: what the user should be told when the model is made.
         advice: gives a sentence on what adapting to a number of unlabelled rows bought at held-out domains,
             or None if it would change nothing.
@@ -182,7 +224,7 @@ class Rules:
     bounds: tuple[float, float] | None = None
     intervals: IntervalRule | None = None
     warnings: tuple[str, ...] = ()
-    advice: Callable[[int], str | None] = field(default=lambda rows: None, compare=False)
+    advice: Callable[[int], str | None] = field(default=_no_advice, compare=False)
 
     @classmethod
     def of(cls, stages: Iterable[Stage]) -> "Rules":
@@ -191,6 +233,18 @@ class Rules:
         for stage in stages:
             rules = stage.add_to(rules)
         return rules
+
+    def region(
+        self,
+        target: Target,
+        predictions: Array,
+        level: float,
+        x: Array | None = None,
+        exposure: Array | None = None,
+    ) -> Region:
+        """Return each row's interval or set of labels. A count's interval is for the row's `exposure`."""
+        assert self.intervals
+        return self.intervals.around(target, predictions, level, self, x, exposure)
 
     def interval(self, predictions: Array, level: float) -> tuple[Array, Array]:
         """Return the lower and upper end of each prediction's interval, within the bounds."""
@@ -208,6 +262,7 @@ class Lesson(NamedTuple):
         slope: by how much each output now rises for each unit of its former value.
         error_ratio: a regression's expected root-mean-square error here, over that at an unknown site.
         extremes: the least and greatest of all the outcomes that were learnt from.
+        places: where the rows of `y` are among the site's rows.
     """
 
     y: Array
@@ -216,6 +271,7 @@ class Lesson(NamedTuple):
     slope: Array
     error_ratio: float
     extremes: tuple[float, float]
+    places: Array = np.zeros(0, int)
 
 
 @dataclass(frozen=True)
