@@ -36,7 +36,10 @@ NONE = "none"  # as the group or the time, it says to look for no such link betw
 # A model's methods take these options too, since they are about a file and not about what is learnt from it.
 FILE_OPTIONS = {"columns", "sheet", "decimal", "dates", "encoding", "skip_unreadable", "data_dir"}
 # No kind of source refuses these options.
-FOR_ANY_SOURCE = {"skip_unreadable", "data_dir", "progress", "finds_groups", "finds_time", "metric"}
+FOR_ANY_SOURCE = {
+    *("skip_unreadable", "keeps_bad_rows", "data_dir", "progress"),
+    *("finds_groups", "finds_time", "metric"),
+}
 MOST_WARNINGS = 10  # from the blocks of a file after its first
 LONGEST_NAME = 255  # of a file; a longer text is no path
 
@@ -50,6 +53,7 @@ class ReadOptions:
         finds_time: whether to look for a time that the domains share, if none is named.
         metric: the metric that the user named. It settles a target that could be classes or amounts.
         exact_labels: whether to keep `Low` and `low` apart, as scikit-learn does.
+        keeps_bad_rows: whether a row that cannot be read stays among the rows, for `predict` to flag.
     """
 
     target: str | None = None
@@ -82,6 +86,7 @@ class ReadOptions:
     finds_time: bool = True
     metric: str | None = None
     exact_labels: bool = False
+    keeps_bad_rows: bool = False
 
     @classmethod
     def of(cls, **given: Any) -> Self:

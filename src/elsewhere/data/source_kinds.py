@@ -218,7 +218,8 @@ class TableFiles(RowSource):
 
     def _dialect(self, also: Sequence[str]) -> Dialect:
         assert self.schema
-        return replace(self.options.dialect, expected=[*self.schema.named_inputs, *also], as_written=None)
+        expected, keeps = [*self.schema.named_inputs, *also], self.options.keeps_bad_rows
+        return replace(self.options.dialect, expected=expected, as_written=None, keeps_bad_rows=keeps)
 
 
 class FrameInMemory(RowSource):

@@ -17,7 +17,7 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns, as_typed_array, columns_of
 from elsewhere.data.images.folders import FILE
 from elsewhere.data.images.photos import image_column, locate, require_images
-from elsewhere.data.images.scanning import faults_of, has_image, require_whole, unreadable
+from elsewhere.data.images.scanning import NO_IMAGE, faults_of, has_image, require_whole, unreadable
 from elsewhere.data.row_source import RawRows, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables.column import Fault, refusal
@@ -46,9 +46,15 @@ class Intake:
         """Return the model's inputs, as the kinds that they had in training, or refuse the rows."""
         raise NotImplementedError
 
-    def row_names(self, columns: Columns) -> dict[str, list[str]]:
+    def row_names(self, rows: RawRows) -> dict[str, list[str]]:
         """Return the columns that say which row is which, to stand before the predictions."""
         return {}
+
+    def faults(self, rows: RawRows) -> list[str | None]:
+        """Return for each row why its file or array cannot be read, or None. With neither, it is empty."""
+        if rows.data is not None or (files := self._image_files(rows)) is None:
+            return []
+        return faults_of([each if isinstance(each, str) else NO_IMAGE for each in files])
 
     def without_unreadable(self, rows: RawRows) -> RawRows:
         """Return the rows without those whose image cannot be read, and warn of each."""
@@ -138,6 +144,14 @@ class ArrayIntake(Intake):
         typed = self._typed(x[:1] if isinstance(x, Stream) else x)
         return columns_of(x if isinstance(x, Stream) else typed, self.schema.columns)
 
+    def faults(self, rows: RawRows) -> list[str | None]:
+        """Return a reason for each row that has a number which is not finite."""
+        x = rows.array if rows.table is None else np.asarray(rows.table.cells)
+        if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
+            return []
+        is_finite = (np.abs(x) <= np.finfo(np.float32).max).all(tuple(range(1, x.ndim)))
+        return [None if each else "The row has NaN or infinity." for each in is_finite]
+
     def _typed(self, x: Array) -> Array:
         schema = self.schema
         if x.shape[1:] != schema.shape:
@@ -162,9 +176,15 @@ class ImageIntake(Intake):
             require_whole(images)
         return {name: images}
 
-    def row_names(self, columns: Columns) -> dict[str, list[str]]:
+    def faults(self, rows: RawRows) -> list[str | None]:
+        """Return a reason for each row whose image is damaged, or that names none."""
+        present = has_image(self._image_files(rows))
+        pairs = zip(super().faults(rows) or [None] * len(present), present, strict=True)
+        return [fault if is_there else "The row names no image." for fault, is_there in pairs]
+
+    def row_names(self, rows: RawRows) -> dict[str, list[str]]:
         """Return the column `file`, which is empty for an image that came from no file."""
-        (images,) = columns.values()
+        images = self._image_files(rows)
         names = (each if isinstance(each, str) else getattr(each, "filename", "") for each in images)
         return {FILE: [os.fsencode(name).decode(errors="backslashreplace") for name in names]}
 
