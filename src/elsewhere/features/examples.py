@@ -8,6 +8,8 @@ import numpy as np
 from elsewhere.core.inputs import Inputs, taken
 from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
+from elsewhere.targets.metrics import Groups
+from elsewhere.targets.target import Likelihood
 
 if TYPE_CHECKING:
     from torch import nn
@@ -98,6 +100,7 @@ class Examples:
     Attributes:
         x: the inputs `[rows, ...]`, in the form that the learner takes.
         y: the outcomes as `target.encode` gives them, such as class indices or standardised values.
+            Counts and times to an event have two columns: the events observed, and those expected.
         domain: an index for each row.
         frozen_features: what a backbone that is to be tuned makes of the rows before that.
         group: an index for each row, such as its subject's, or -1.
@@ -126,6 +129,13 @@ class Examples:
     def weighted(self, values: Array, power: float = 1) -> Array:
         """Return values `[rows, ...]` times a power of the rows' weights, if they have any."""
         return values if self.weight is None else (values.T * self.weight**power).T
+
+    def likelihood(self, by_site: bool) -> Likelihood:
+        """Return the target's loss for these rows, in which each site may have a baseline of its own."""
+        sites = Groups(self.domain, self.n_domains, self.weight)
+        return self.target.likelihood(
+            self.y, self.values, sites if by_site else Groups.whole(len(self.y), self.weight)
+        )
 
     def take(self, rows: Array) -> Self:
         """Return some of the rows, with their domains numbered anew. A rare class may have none."""

@@ -124,7 +124,8 @@ def _by_lbfgs(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
     """Minimise any target's loss. The parameters are the weights, the bias and the sites' intercepts."""
     from scipy.optimize import minimize
 
-    target, y, domain, width = examples.target, examples.y, examples.domain, x.shape[1]
+    target, domain, width = examples.target, examples.domain, x.shape[1]
+    likelihood = examples.likelihood(by_site)
     sizes = np.bincount(domain, examples.weight)
     total, n_sites = float(sizes.sum()), len(sizes) if by_site else 0
     centre, precision = x.mean(0, dtype=float), precision_for(x)
@@ -139,8 +140,8 @@ def _by_lbfgs(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
         raw = x @ parameters[:width].astype(precision) + parameters[width]
         if by_site:
             raw += parameters[width + 1 :][domain]
-        loss = examples.weighted(target.losses(raw, y)).sum() + (penalties * parameters**2).sum() / 2
-        by_row = examples.weighted(target.derivatives(raw, y)[0])
+        loss = likelihood.loss(raw) + (penalties * parameters**2).sum() / 2
+        by_row = likelihood.derivatives(raw)[0]
         by_sites = [site_sums(by_row, domain)] if by_site else []
         slopes = np.vstack([(by_row.T.astype(precision) @ x).T, by_row.sum(0), *by_sites])
         return loss / total, ((slopes + penalties * parameters) * units).ravel() / total
@@ -151,4 +152,5 @@ def _by_lbfgs(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
     options: Any = {"gtol": TOLERANCE, "ftol": 0, "maxiter": MOST_ITERATIONS}
     found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
     weight, bias, sites = np.split(found.x.reshape(-1, target.n_outputs) * units, [width, width + 1])
-    return Solution(np.ascontiguousarray(weight.T), bias[0] - centre @ weight, sites)
+    offset = likelihood.offset(x @ weight.astype(precision) + bias)
+    return Solution(np.ascontiguousarray(weight.T), bias[0] + offset - centre @ weight, sites)

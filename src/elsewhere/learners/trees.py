@@ -101,7 +101,7 @@ class Trees(Baseline):
         binned = {
             levels: _lightgbm().Dataset(
                 x,
-                examples.y,
+                examples.target.encoded_numbers(examples.y),
                 weight=examples.weight,
                 categorical_feature=categorical,
                 params=FIXED | {"max_bin": levels, "seed": seed},
@@ -131,7 +131,7 @@ class Trees(Baseline):
         booster = _lightgbm().train(parameters, binned, self.rounds)
         if text := _pruned_booster(booster, examples, min(self.leaf_rows, FEWEST_PEOPLE)):
             booster = _lightgbm().Booster(model_str=text)
-        return FittedTrees(booster, loss.bias if loss else np.zeros(target.n_outputs))
+        return FittedTrees(booster, loss.final_bias if loss else np.zeros(target.n_outputs))
 
 
 class LargerTrees(Trees):
@@ -212,18 +212,23 @@ class _OwnLoss:
     """
 
     def __init__(self, examples: Examples, by_site: bool) -> None:
-        self.examples, self.by_site = examples, by_site
+        self.domain, self.by_site, self.likelihood = examples.domain, by_site, examples.likelihood(by_site)
+        self.of_trees = np.zeros((len(examples.y), examples.target.n_outputs))
         self.bias = examples.target.usual_outputs(examples.y, examples.weight)
         self.sites = np.zeros((examples.n_domains, examples.target.n_outputs))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # LightGBM copies its parameters, and would refit the copy
 
+    @property
+    def final_bias(self) -> Array:
+        """Return the bias to predict with. The one tree that `of_trees` lacks would hardly move it."""
+        return self.bias + self.likelihood.offset(self.of_trees + self.bias)
+
     def derivatives(self, of_trees: Array, _: object) -> tuple[Array, Array]:
         """Return the derivatives by the trees' outputs, and take half a Newton step on the intercepts."""
-        examples, domain = self.examples, self.examples.domain
-        raw = of_trees.reshape(len(domain), -1) + (self.bias + self.sites)[domain]
-        first, second = map(examples.weighted, examples.target.derivatives(raw, examples.y))
+        domain, self.of_trees = self.domain, of_trees.reshape(self.of_trees.shape)
+        first, second = self.likelihood.derivatives(self.of_trees + (self.bias + self.sites)[domain])
         if self.by_site:
             slopes, curvatures = glm.site_sums(first, domain), glm.site_sums(second, domain)
             self.sites -= ((slopes + glm.SITE_L2 * self.sites) / (curvatures + glm.SITE_L2)).clip(-1, 1) / 2

@@ -3,6 +3,7 @@
 from elsewhere.targets.classification import Classification, is_binary
 from elsewhere.targets.metrics import decide
 from elsewhere.targets.regression import Regression
+from elsewhere.targets.survival import Survival
 from elsewhere.targets.target import CLASSIFICATION, REGRESSION, Label, Target
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Classification",
     "Label",
     "Regression",
+    "Survival",
     "Target",
     "decide",
     "is_binary",

@@ -31,7 +31,7 @@ def _balanced_accuracy(y: Array, probabilities: Array, target: "Classification",
 
 def _auroc(y: Array, probabilities: Array, target: "Classification", groups: Groups) -> Array:
     labels = [target.positive] if target.width == 2 else np.unique(y)
-    areas = np.column_stack([_area(y == label, probabilities[:, label], groups) for label in labels])
+    areas = np.column_stack([area_under_roc(y == label, probabilities[:, label], groups) for label in labels])
     return _mean_where(areas, np.isfinite(areas))
 
 
@@ -69,6 +69,7 @@ AUROC = Metric(
     _auroc,
     higher_is_better=True,
     bounds=(0, 1),
+    ranks=True,
 )
 LOG_LOSS = Metric(
     "log-loss",
@@ -132,11 +133,11 @@ class Classification(Target):
         counts = np.bincount(y, weight, self.width)
         return np.asarray(counts / counts.sum())
 
-    def fit(self, y: Array) -> Self:
+    def fit(self, y: Array, weight: Array | None = None) -> Self:
         """Return the target with the classes that the training rows have."""
         return replace(self, seen=tuple(np.unique(y).tolist()))
 
-    def encode(self, y: Array) -> Array:
+    def encode(self, y: Array, sites: Groups | None = None) -> Array:
         """Return each row's index among the classes that were `seen`."""
         return np.searchsorted(self.seen, y)
 
@@ -260,7 +261,7 @@ def _mean_where(values: Array, is_counted: Array) -> Array:
     return np.asarray(np.where(is_counted, values, 0).sum(1) / is_counted.sum(1))
 
 
-def _area(is_positive: Array, scores: Array, groups: Groups) -> Array:
+def area_under_roc(is_positive: Array, scores: Array, groups: Groups) -> Array:
     """Return each group's chance that a positive row outscores a negative row, with ties counting half."""
     order = np.lexsort((scores, groups.index_of))
     scores, index, totals = scores[order], groups.index_of[order], groups.sums()

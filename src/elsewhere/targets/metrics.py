@@ -13,7 +13,7 @@ import numpy as np
 
 from elsewhere.core.types import Array
 
-# The metrics of all targets, by name. Defining a target adds its own.
+# The metrics of all targets, by name. Defining a target adds its own, where the name is still free.
 METRICS: dict[str, "Metric"] = {}
 
 
@@ -33,6 +33,11 @@ class Groups(NamedTuple):
     index_of: Array
     size: int
     weight: Array | None = None
+
+    @classmethod
+    def whole(cls, n_rows: int, weight: Array | None = None) -> "Groups":
+        """Return one group of all the rows."""
+        return cls(np.zeros(n_rows, int), 1, weight)
 
     @property
     def n_rows(self) -> Array:
@@ -77,6 +82,7 @@ class Metric:
         of_labels: whether it scores only the predicted classes, which a threshold changes.
         in_target_units: whether its size follows the scale of the outcome.
         is_squared: whether it is the square of an error.
+        ranks: whether it compares rows with each other, so that one model must have predicted them all.
         decides: whether a search chooses by it. If not, it is only reported, and the target's loss decides.
     """
 
@@ -88,6 +94,7 @@ class Metric:
     of_labels: bool = False
     in_target_units: bool = False
     is_squared: bool = False
+    ranks: bool = False
     decides: bool = True
 
     @property
@@ -99,7 +106,7 @@ class Metric:
         self, y: Array, predictions: Array, target: Any, weight: Array | None = None
     ) -> float | None:
         """Return the score of all the rows, or None where it is undefined, as AUROC is for one class."""
-        return defined(self.by_group(y, predictions, target, Groups(np.zeros(len(y), int), 1, weight)))[0]
+        return defined(self.by_group(y, predictions, target, Groups.whole(len(y), weight)))[0]
 
     def by_group(self, y: Array, predictions: Array, target: Any, groups: Groups) -> Array:
         """Return each group's score, with NaN where it is undefined or some prediction is not finite."""

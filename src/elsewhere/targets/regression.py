@@ -70,11 +70,12 @@ class Regression(Target):
     mean: float = 0.0
     scale: float = 1.0
 
-    def fit(self, y: Array) -> Self:
+    def fit(self, y: Array, weight: Array | None = None) -> Self:
         """Return the target with the mean and standard deviation of the training rows."""
-        return replace(self, mean=float(y.mean()), scale=float(y.std()) or 1.0)
+        mean = float(np.average(y, weights=weight))
+        return replace(self, mean=mean, scale=math.sqrt(np.average((y - mean) ** 2, weights=weight)) or 1.0)
 
-    def encode(self, y: Array) -> Array:
+    def encode(self, y: Array, sites: Groups | None = None) -> Array:
         """Return the standardised values."""
         return ((y - self.mean) / self.scale).astype(np.float32)
 

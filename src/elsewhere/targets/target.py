@@ -7,6 +7,9 @@ A row's outcome takes these forms on its way through a model:
     outputs  --predictions-->  probabilities or expected values, which metrics score
     predictions  --columns-->  what `predict` gives
 
+`y` has one entry for each row. Where an outcome takes two numbers, such as a time and whether it ended in an
+event, `y` is a structured array: it can be indexed and sorted, and `numbers` and `table` give plain forms.
+
 `tests/additions/count.py` adds a kind of outcome in one file.
 """
 
@@ -43,6 +46,7 @@ class Target:
         metrics: the metrics that can score it. A benchmark reports the first.
         loss_metric: a metric that is always defined and seldom ties, on which choices are made by default.
         link_name: the function of the prediction that a linear model's terms add up to, such as `log`.
+        is_ordered: whether the `classes` have an order, of which learners then make use.
     """
 
     kinds: ClassVar[dict[str, type["Target"]]] = {}
@@ -50,13 +54,14 @@ class Target:
     metrics: ClassVar[tuple[Metric, ...]]
     loss_metric: ClassVar[Metric]
     link_name: ClassVar[str] = "identity"
+    is_ordered: ClassVar[bool] = False
 
     classes: tuple[Label, ...] = ()
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             cls.kinds[cls.name] = cls
-            METRICS.update({metric.name: metric for metric in cls.metrics})
+            METRICS.update({metric.name: metric for metric in cls.metrics} | METRICS)
 
     @classmethod
     def kind_named(cls, name: object) -> type["Target"]:
@@ -88,6 +93,14 @@ class Target:
         """Return the outcomes as the user wrote them."""
         return y
 
+    def numbers(self, y: Array) -> Array:
+        """Return one plain number for each row, which is similar for similar outcomes."""
+        return y
+
+    def table(self, y: Array) -> dict[str, Array]:
+        """Return the outcomes as plain columns, of which the first is `target`."""
+        return {"target": self.labels(y)}
+
     def strata(self, y: Array) -> Array:
         """Return each row's stratum, from 0 to below `width`. Every training split must have each stratum."""
         return np.zeros(len(y), np.int64)
@@ -98,13 +111,20 @@ class Target:
 
     # Encoding for learners.
 
-    def fit(self, y: Array) -> Self:
+    def fit(self, y: Array, weight: Array | None = None) -> Self:
         """Return the target with whatever `encode` and `decode` must learn from the training rows."""
         return self
 
-    def encode(self, y: Array) -> Array:
-        """Return the outcomes as a learner takes them. A network starts from raw outputs of about zero."""
+    def encode(self, y: Array, sites: Groups | None = None) -> Array:
+        """Return the outcomes as a learner takes them. A network starts from raw outputs of about zero.
+
+        `sites` has the rows' domains and weights, for an outcome that is measured against its own site.
+        """
         return y.astype(np.float32)
+
+    def encoded_numbers(self, y: Array) -> Array:
+        """Return `numbers` for encoded outcomes. Twins pairs the rows whose numbers are near."""
+        return y
 
     @property
     def encoded(self) -> Self:
@@ -150,7 +170,7 @@ class Target:
         """Declare the outputs of an ONNX graph, which match `columns`."""
         graph.output("prediction", predictions, np.float64)
 
-    # The loss, a negative log-likelihood of raw outputs `[n, k]` for encoded outcomes `[n]`.
+    # The loss, a negative log-likelihood of raw outputs `[n, k]` for `n` encoded outcomes.
 
     @property
     def lightgbm_objective(self) -> str | None:
@@ -168,6 +188,10 @@ class Target:
     def derivatives(self, raw: Array, y: Array) -> tuple[Array, Array]:
         """Return the first and second derivatives `[n, k]` of each row's loss by its raw outputs."""
         raise NotImplementedError
+
+    def likelihood(self, y: Array, values: Array | None, sites: Groups) -> "Likelihood":
+        """Return the loss of all the rows together, given their encoded `y` and their `values` as read."""
+        return Likelihood(self, y, sites)
 
     def torch_losses(self, raw: "Tensor", y: "Tensor") -> "Tensor":
         """Return each row's loss `[n]` for a network. This runs under `vmap`, so it must read no values.
@@ -196,6 +220,11 @@ class Target:
             raise unknown("metric", name, METRICS)
         fitting = listing(metric.name for metric in self.metrics)
         raise InputError(f"The metric {name} is for {task}. For {self.name}, use: {fitting}.")
+
+    @property
+    def site_metrics(self) -> tuple[Metric, ...]:
+        """Return the metrics that show what adapting to a site's labels has gained."""
+        return (self.loss_metric,)
 
     def default_metric(self, y: Array, domains: Groups) -> Metric:
         """Return a metric that can tell a useful model of these outcomes from a constant."""
@@ -226,3 +255,29 @@ class Target:
         own = {field.name: stored[field.name] for field in fields(cls.kinds[name])}
         values: Json = {key: tuple(value) if isinstance(value, list) else value for key, value in own.items()}
         return cls.kinds[name](**values)
+
+
+class Likelihood:
+    """The loss of all the training rows as a function of their raw outputs, for the GLM and boosted trees.
+
+    Here it is the weighted sum of the rows' own losses. A subclass may compare the rows of each site.
+    """
+
+    def __init__(self, target: Target, y: Array, sites: Groups) -> None:
+        self.target, self.y, self.sites = target, y, sites
+
+    def loss(self, raw: Array) -> float:
+        """Return the loss of raw outputs `[rows, k]`."""
+        return float(self._weighted(self.target.losses(raw, self.y)).sum())
+
+    def derivatives(self, raw: Array) -> tuple[Array, Array]:
+        """Return its first and second derivatives `[rows, k]` by each raw output."""
+        first, second = self.target.derivatives(raw, self.y)
+        return self._weighted(first), self._weighted(second)
+
+    def offset(self, raw: Array) -> float:
+        """Return what must be added to the fitted outputs, if the loss leaves their level open."""
+        return 0.0
+
+    def _weighted(self, values: Array) -> Array:
+        return values if self.sites.weight is None else (values.T * self.sites.weight).T

@@ -40,7 +40,8 @@ class Batch:
 
     Attributes:
         x: the preprocessed inputs `[n, ...]`.
-        y: the encoded targets `[n]`: class indices, or a regression's standardised values.
+        y: the encoded targets `[n]`: class indices, or a regression's standardised values. For counts and
+            times to an event it is `[n, 2]`: the events observed, and those expected of an ordinary row.
         domain: each row's domain `[n]`, as an index below `n_domains`.
         index: each row's place `[n]` among the training rows.
         n_domains: the number of training domains.

@@ -216,6 +216,6 @@ def _largest(values: Tensor, share: float) -> Tensor:
 def _confidence(outputs: Tensor, batch: Batch) -> Tensor:
     """Return the risk for a target that says nothing: equally likely classes, or else the batch's mean."""
     if not isinstance(batch.target, Classification):
-        return batch.target.torch_losses(outputs, batch.y.mean().expand_as(batch.y)).mean()
+        return batch.target.torch_losses(outputs, batch.y.mean(0).expand_as(batch.y)).mean()
     logits = outputs if outputs.shape[1] > 1 else torch.cat([torch.zeros_like(outputs), outputs], dim=1)
     return -logits.log_softmax(1).mean()

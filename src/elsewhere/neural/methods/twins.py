@@ -136,6 +136,7 @@ class TwinsDirect(Penalised):
         rows = torch.from_numpy(rng.permutation(len(batch.y))[:ENTROPY_ROWS])
         labels = batch.y[rows]
         if not isinstance(batch.target, Classification):
+            labels = torch.from_numpy(batch.target.encoded_numbers(labels.numpy()))
             labels = torch.bucketize(labels, labels.quantile(torch.arange(1, TARGET_BINS) / TARGET_BINS))
         return super().sample(batch, width, rng) | {"rows": rows, "labels": labels}
 

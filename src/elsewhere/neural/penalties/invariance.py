@@ -13,6 +13,7 @@ from elsewhere.neural.penalties.moments import (
     standardise,
 )
 from elsewhere.targets import Target
+from elsewhere.targets.rate import Rate
 
 RIDGE = 0.01  # added to the covariance of z when `solved_gap` fits its heads
 BANDWIDTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0, 1000.0)  # of the Gaussian kernels, as in DomainBed
@@ -223,5 +224,5 @@ def _between_pairs(values: Tensor, present: Tensor) -> Tensor:
 def _checked(outputs: Tensor, y: Tensor, target: Target | None) -> Target:
     """Refuse outputs and targets of the wrong shapes, and return the target whose loss applies to them."""
     require_rows(outputs, "outputs")
-    require_one_per_row(y, outputs, "y")
+    require_one_per_row(y[:, 0] if isinstance(target, Rate) else y, outputs, "y")
     return target or default_target(y)

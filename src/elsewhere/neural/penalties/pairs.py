@@ -112,9 +112,7 @@ def partners(
     >>> partners(torch.tensor([0, 1, 0, 1, 2]))
     tensor([2, 3, 0, 1, 4])
     """
-    require_one_per_row(y, y, "y")
-    rng = rng or np.random.default_rng()
-    targets = y.detach().cpu().numpy()
+    rng, targets = rng or np.random.default_rng(), _numbers(y, target)
     shuffled = rng.permutation(len(targets))
     order = shuffled[np.argsort(targets[shuffled], kind="stable")]
     ranked = targets[order]
@@ -160,7 +158,7 @@ def mined_partners(
     """
     require_one_per_row(nuisance, y, "nuisance")
     rng = rng or np.random.default_rng()
-    targets, values = y.detach().cpu().numpy(), nuisance.detach().cpu().numpy()
+    targets, values = _numbers(y, target), nuisance.detach().cpu().numpy()
     order, position = np.argsort(targets, kind="stable"), np.arange(len(targets))
     if isinstance(target or default_target(y), Classification):
         start, stop = _runs(targets[order])
@@ -171,6 +169,13 @@ def mined_partners(
     partner = np.empty_like(order)
     partner[order] = drawn[np.abs(values[drawn] - values[order]).argmax(0), position]
     return torch.from_numpy(partner).to(y.device)
+
+
+def _numbers(y: Tensor, target: Target | None) -> Array:
+    """Return one number for each row, by which the rows are paired."""
+    numbers = (target or default_target(y)).encoded_numbers(y.detach().cpu().numpy())
+    require_one_per_row(torch.from_numpy(numbers), y, "y")
+    return numbers
 
 
 def _require_pairs(z: Tensor, z_paired: Tensor) -> None:
