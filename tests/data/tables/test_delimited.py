@@ -9,8 +9,7 @@ from fuzzing import CASES
 from problems import clinic_table, read_clinic
 
 import elsewhere as ew
-from elsewhere.data.tables import columnar, delimited, packed_files
-from elsewhere.data.tables import delimited as line_splitting
+from elsewhere.data.tables import columnar, delimited, line_splitting, packed_files
 from elsewhere.data.tables.dialect import Dialect
 from elsewhere.data.tables.table import Table
 
