@@ -1,9 +1,10 @@
 """The commands that use a saved model. Each loads the model, calls its method, and shows the result."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Exit, Option
 
@@ -22,6 +23,9 @@ from elsewhere.cli.arguments import (
     with_flags,
 )
 from elsewhere.core.phrasing import printable, printable_json
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TargetName = Annotated[str | None, Option(metavar="COL", help="Default: as in training.")]
 
@@ -47,6 +51,9 @@ def predict(
         float | None,
         Option(metavar="LEVEL", help="For a regression: add lower and upper, at a level such as 0.9."),
     ] = None,
+    flags: Annotated[
+        bool, Option("--flags", help="Say what is doubtful in each row, and go on past unreadable rows.")
+    ] = False,
     encoder: OwnNetwork = None,
     device: PredictOn = "cpu",
     **reading: Any,
@@ -57,10 +64,12 @@ def predict(
     if out is not None:
         require_writable(out, data)
     loaded = _announced(ew.load(model, encoder=encoder, device=device))
-    blocks = loaded.predict_blocks(data, keep=names(keep), threshold=threshold, interval=interval, **reading)
-    count = write_predictions(blocks, out or sys.stdout)
+    blocks = loaded.predict_blocks(
+        data, keep=names(keep), threshold=threshold, interval=interval, flags=flags, **reading
+    )
+    count = write_predictions(_with_flags_counted(blocks) if flags else blocks, out or sys.stdout)
     if out is not None:
-        print(f"Wrote {count:,} predictions to {printable(out)}.", file=sys.stderr)
+        print(f"Wrote {count:,} {'rows' if flags else 'predictions'} to {printable(out)}.", file=sys.stderr)
 
 
 @with_flags(FILES)
@@ -138,6 +147,20 @@ def export(
     inputs = ew.load(model, encoder=encoder).export(out)["inputs"]
     lines = [f"Wrote {out}. Its inputs:", *(f"  {name}: {form}" for name, form in inputs.items())]
     print(printable("\n".join(lines)))
+
+
+def _with_flags_counted(blocks: Iterable["pd.DataFrame"]) -> Iterator["pd.DataFrame"]:
+    """Yield the blocks, and then say how many rows have no prediction or a doubtful one."""
+    from elsewhere.model.flags import FLAGS, NO_PREDICTION
+
+    unread = flagged = 0
+    for block in blocks:
+        unread += int(block[FLAGS].str.startswith(NO_PREDICTION).sum())
+        flagged += int(block[FLAGS].ne("").sum())
+        yield block
+    print(
+        f"Rows with no prediction: {unread:,}. Other rows with flags: {flagged - unread:,}.", file=sys.stderr
+    )
 
 
 def _announced(model: "ew.Model") -> "ew.Model":

@@ -4,15 +4,12 @@ Every method opens its rows with `open_rows`, types them with the model's `Intak
 the `Pipeline`. The commands of the same names only call these methods.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
@@ -21,11 +18,9 @@ from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import option, printable
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import AnyPath, Array, Json
-from elsewhere.data.dataset import Columns
 from elsewhere.data.row_source import FILE_OPTIONS, RawRows, ReadOptions, RowSource, as_list, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.sources import open_rows
-from elsewhere.data.tables.dialect import find_column
 from elsewhere.features.encoder_choice import own_network
 from elsewhere.model.adapting import (
     adapt,
@@ -35,28 +30,30 @@ from elsewhere.model.adapting import (
     without_adaptation,
 )
 from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
-from elsewhere.model.intake import Intake, TableIntake, intake_for
+from elsewhere.model.intake import Intake, intake_for
 from elsewhere.model.monitoring.monitor import Monitor
 from elsewhere.model.monitoring.profile import Profile
-from elsewhere.model.monitoring.site_sample import SiteSample
-from elsewhere.model.monitoring.unusual import EmptyColumnsWarning, doubts, doubts_of_empty, is_missing
+from elsewhere.model.monitoring.unusual import doubts
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.model.stages import Threshold
-from elsewhere.model.storage import read_folder, write_folder
-from elsewhere.targets import Classification, Label, Regression
+from elsewhere.model.predicting import Predicting, Request
+from elsewhere.model.scikit_protocol import FittedEstimator, order_for_the_caller
+from elsewhere.model.storage import needs_refitting, read_folder, write_folder
+from elsewhere.targets import Classification, Label
 
 if TYPE_CHECKING:
     from torch import nn
 
 
 @dataclass(frozen=True, repr=False)
-class Model:
+class Model(FittedEstimator):
     """A trained model with its preprocessing, as `fit`, `compare` and `load` give it.
 
     Its methods take rows from any source that `read` takes, or as `Data`, an array, one dict or a list of
     dicts. A model of images also takes image files, Pillow images, or a table of paths. Their `**reading` are
     the options of `read` that concern a file: `columns`, `sheet`, `decimal`, `dates`, `encoding`,
     `skip_unreadable` and `data_dir`.
+
+    scikit-learn's scorers, inspections and displays take a model as a fitted estimator.
 
     A model of `arm` or `mtl` adapts to all the rows of a call, or to each domain's if they tell theirs.
 
@@ -99,14 +96,15 @@ class Model:
             threshold: for two classes, the probability from which the positive class is predicted. It
                 overrules the model's own threshold.
         """
-        threshold = self._threshold(threshold)
-        return self.pipeline.target.columns(self._predictions(rows, reading), threshold)["prediction"]
+        threshold = Request.of(self.pipeline, threshold=threshold).threshold
+        predictions = self._predicting(rows, reading).predictions()
+        return self.pipeline.target.columns(predictions, threshold)["prediction"]
 
     def predict_proba(self, rows: object, **reading: Any) -> Array:
         """Return the probabilities `[rows, classes]`."""
         if not isinstance(target := self.pipeline.target, Classification):
             raise InputError(f"A {target.name} model has no probabilities. Use predict.")
-        return self._predictions(rows, reading)
+        return self._predicting(rows, reading).predictions().take(order_for_the_caller(target.classes), 1)
 
     def predict_frame(
         self,
@@ -114,6 +112,7 @@ class Model:
         *,
         threshold: float | str | None = None,
         interval: float | None = None,
+        flags: bool = False,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return the columns `prediction` and `probability_<label>`, with the index of a frame of rows.
@@ -124,8 +123,11 @@ class Model:
             threshold: as in `predict`.
             interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
                 should hold that share of the targets at a new site.
+            flags: add the column `flags`, which says what is doubtful in each row. A row that cannot be read
+                then gets no prediction and its reason, instead of stopping the others.
         """
-        blocks = list(self.predict_blocks(rows, keep=(), threshold=threshold, interval=interval, **reading))
+        asked: dict[str, Any] = {"threshold": threshold, "interval": interval, "flags": flags}
+        blocks = list(self.predict_blocks(rows, keep=(), **asked, **reading))
         return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
 
     def predict_blocks(
@@ -135,6 +137,7 @@ class Model:
         keep: Sequence[str] = (),
         threshold: float | str | None = None,
         interval: float | None = None,
+        flags: bool = False,
         **reading: Any,
     ) -> Iterator[pd.DataFrame]:
         """Yield the result of `predict_frame` a block at a time, so that memory does not grow with a file.
@@ -142,17 +145,8 @@ class Model:
         Args:
             keep: columns of a table to copy, as they were written, before the predictions.
         """
-        threshold = self._threshold(threshold)
-        if interval is not None:
-            self._require_intervals(interval)
-        for raw, columns, predictions in self._predicted_blocks(self._open(rows, reading), keep):
-            results = self.pipeline.target.columns(predictions, threshold)
-            if interval is not None:
-                results["lower"], results["upper"] = self.pipeline.rules.interval(predictions, interval)
-            kept = _kept_columns(raw, keep, results)
-            names = {key: value for key, value in self._intake.row_names(columns).items() if key not in kept}
-            frame = pd.DataFrame({**kept, **names, **results})
-            yield frame if raw.index is None else frame.set_axis(raw.index)
+        request = Request.of(self.pipeline, keep, threshold, interval, flags)
+        yield from self._predicting(rows, reading, keeps_bad_rows=flags).frames(request)
 
     def evaluate(
         self,
@@ -203,23 +197,8 @@ class Model:
             their domains are judged domain by domain.
         """
         if self.profile is None:
-            raise _needs_refitting("monitor")
-        monitor, source = Monitor(self.profile, self.pipeline, self.schema), self._open(rows, reading)
-        if not isinstance(intake := self._intake, TableIntake):
-            raw = self._readable(source.rows(), source)
-            columns, sites = intake.columns(raw), _domain_names(raw)
-            count = len(next(iter(columns.values())))
-            return list(monitor.of_rows(columns, np.zeros(count) if sites is None else sites))
-        sample = SiteSample(self.schema)
-        for block in source.blocks():
-            raw = self._readable(block, source)
-            if file := raw.file:
-                file.settled.add(
-                    sample.add(intake.table(raw), None, file.settled.styles, file.where), file.path
-                )
-            else:
-                sample.add(intake.table(raw), _domain_names(raw))
-        return list(monitor.of_sample(sample))
+            raise needs_refitting("monitor")
+        return list(Monitor(self.profile, self.pipeline, self.schema).of_source(self._open(rows, reading)))
 
     def adapt(self, rows: object, *, target: str | None = None, **reading: Any) -> "Model":
         """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
@@ -287,10 +266,10 @@ class Model:
     def _intake(self) -> Intake:
         return intake_for(self.schema)
 
-    def _open(self, rows: object, reading: dict[str, Any], **columns: str | None) -> RowSource:
+    def _open(self, rows: object, reading: dict[str, Any], **options: object) -> RowSource:
         if strangers := sorted(reading.keys() - FILE_OPTIONS):
             raise TypeError(f"A model's methods have no argument named {strangers[0]!r}.")
-        return open_rows(rows, ReadOptions.of(**reading, **columns), self.schema)
+        return open_rows(rows, ReadOptions.of(**reading, **options), self.schema)
 
     def _readable(self, raw: RawRows, source: RowSource) -> RawRows:
         return self._intake.without_unreadable(raw) if source.options.skip_unreadable else raw
@@ -299,59 +278,9 @@ class Model:
         raw = self._readable(source.labelled(), source)
         return Labelled.of(raw, self.schema, self.pipeline.target, self.about["domains"], source.options, by)
 
-    def _predictions(self, rows: object, reading: dict[str, Any]) -> Array:
-        return np.concatenate([each for _, _, each in self._predicted_blocks(self._open(rows, reading), ())])
-
-    def _predicted_blocks(
-        self, source: RowSource, keep: Sequence[str]
-    ) -> Iterator[tuple[RawRows, Columns, Array]]:
-        """Yield each block of rows with its typed columns and its predictions, and warn of doubts."""
-        featurizers, account, sites_so_far = self.pipeline.preprocessor.featurizers, self._own_site, set()
-        blocks = [source.rows(keep)] if self.adapts else source.blocks(keep, only=account is None)
-        for file, of_one_file in groupby(blocks, lambda block: block.file):
-            empty, count = set(self.schema.columns), 0
-            for block in of_one_file:
-                with file.placing_messages() if file else nullcontext():
-                    raw = self._readable(block, source)
-                    columns, sites = self._intake.columns(raw), raw.sites(self.schema)
-                    if account and sites is not None:
-                        sites_so_far |= set(sites.dropna().unique())
-                        require_own_site(account, pd.Series(sorted(sites_so_far, key=str), dtype=object))
-                    found = doubts(featurizers, columns, _files_or_domains(raw))
-                    # One block cannot show that a file's column is empty.
-                    warn_of(each for each in found if not (file and isinstance(each, EmptyColumnsWarning)))
-                    domain = pd.factorize(sites)[0] if self.adapts and sites is not None else None
-                    predictions = self.pipeline.predictions(columns, domain)
-                if file:
-                    empty, count = (
-                        {name for name in empty if is_missing(columns[name]).all()},
-                        count + len(predictions),
-                    )
-                yield raw, columns, predictions
-            if file:
-                warn_of(f"{file.path}: {each}" for each in doubts_of_empty(featurizers, empty, count))
-
-    def _threshold(self, asked: float | str | None) -> float | None:
-        """Return the threshold that was asked for, or else the model's own."""
-        if asked is None:
-            return self.pipeline.threshold
-        if (rule := Threshold.parse(asked, self.pipeline.target)).goal:
-            raise InputError(
-                f"To predict, a threshold must be a number. Give {asked} to compare or fit, "
-                "which choose one for it."
-            )
-        return rule.value
-
-    def _require_intervals(self, level: float) -> None:
-        """Refuse intervals that the model cannot give, and warn if they may be too narrow."""
-        if (intervals := self.pipeline.rules.intervals) is None:
-            if isinstance(target := self.pipeline.target, Regression):
-                raise _needs_refitting("an interval")
-            raise InputError(f"Intervals are for a regression, and this is a {target.name} model.")
-        intervals.half_width(level)
-        if intervals.from_validation and not self._is_adapted:
-            cause = "These intervals come from errors at the model's own domains, since none was held out."
-            warn_of([f"{cause} At a new one they may be too narrow."])
+    def _predicting(self, rows: object, reading: dict[str, Any], **options: object) -> Predicting:
+        source = self._open(rows, reading, **options)
+        return Predicting(self.schema, self.pipeline, self.about.get("adapted", {}), source)
 
 
 def load(
@@ -395,36 +324,3 @@ def load(
         return Model(Schema.restore(stored["schema"]), pipeline, stored["about"], profile)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error
-
-
-def _kept_columns(raw: RawRows, keep: Sequence[str], results: Iterable[str]) -> dict[str, pd.Series]:
-    """Return the columns of a table that are copied. None may have the name of one of the `results`."""
-    if not keep:
-        return {}
-    if raw.table is None or raw.data is not None:
-        raise InputError(f"{option('keep')} applies to tables only.")
-    names = [find_column(name, raw.table.names) for name in keep]
-    if clashes := [name for name in names if name in results]:
-        raise InputError(
-            f"{option('keep', clashes[0])} has the name of a result column. Rename it in the input."
-        )
-    return {name: raw.table.column(name).reset_index(drop=True) for name in names}
-
-
-def _domain_names(raw: RawRows) -> Array | None:
-    """Return each row's domain as a text, if the source has domains apart from any table's columns."""
-    return None if raw.domains is None else raw.domains.astype(str).to_numpy(object)
-
-
-def _files_or_domains(raw: RawRows) -> Array | None:
-    """Return a number for each row's domain or file, if the source has several that it keeps apart."""
-    if raw.domains is not None:
-        return pd.factorize(raw.domains)[0]
-    return pd.factorize(raw.table.files)[0] if raw.table is not None and len(raw.table.parts) > 1 else None
-
-
-def _needs_refitting(what: str) -> InputError:
-    return InputError(
-        f"This model was saved by an earlier release, without the statistics that {what} needs. "
-        "Refit it with compare or fit."
-    )

@@ -72,6 +72,14 @@ def read_folder(folder: Path) -> tuple[Json, Attachments]:
     return from_format_2(description) if written_in <= 2 else description, attachments
 
 
+def needs_refitting(what: str) -> InputError:
+    """Return the error for a use of a model that its older format cannot serve."""
+    return InputError(
+        f"This model was saved by an earlier release, without the statistics that {what} needs. "
+        "Refit it with compare or fit."
+    )
+
+
 def _own_files(folder: Path) -> set[str]:
     """Return the names of the files that belong to the model in a folder."""
     with suppress(OSError, InputError, KeyError, TypeError):

@@ -265,7 +265,7 @@ def likely_factor(typical: float, usual: float, deviation: float, has_negatives:
 
 def _written(value: Any) -> str:
     """Return a number or a date as a message gives it."""
-    return f"{value:g}" if isinstance(value, float) else key(pd.Timestamp(value))
+    return number(value, 6) if isinstance(value, float) else key(pd.Timestamp(value))
 
 
 def _span(low: str, high: str) -> str:

@@ -20,8 +20,10 @@ from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns, subjects_of
+from elsewhere.data.row_source import RawRows, RowSource
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
+from elsewhere.model.intake import TableIntake, intake_for
 from elsewhere.model.monitoring import messages
 from elsewhere.model.monitoring.messages import ColumnFindings, Departure
 from elsewhere.model.monitoring.profile import (
@@ -71,6 +73,27 @@ class Monitor:
     profile: Profile
     pipeline: Pipeline
     schema: Schema
+
+    def of_source(self, source: RowSource) -> list[Departure]:
+        """Return the findings for the rows of any source. A table is read in blocks, and sampled."""
+        intake = intake_for(self.schema)
+
+        def readable(raw: RawRows) -> RawRows:
+            return intake.without_unreadable(raw) if source.options.skip_unreadable else raw
+
+        if not isinstance(intake, TableIntake):
+            raw = readable(source.rows())
+            columns, sites = intake.columns(raw), _domain_names(raw)
+            count = len(next(iter(columns.values())))
+            return self.of_rows(columns, np.zeros(count) if sites is None else sites)
+        sample = SiteSample(self.schema)
+        for raw in map(readable, source.blocks()):
+            if file := raw.file:
+                styles = sample.add(intake.table(raw), None, file.settled.styles, file.where)
+                file.settled.add(styles, file.path)
+            else:
+                sample.add(intake.table(raw), _domain_names(raw))
+        return self.of_sample(sample)
 
     def of_sample(self, sample: SiteSample) -> list[Departure]:
         """Return the findings for a table's rows. What would stop `predict` comes first."""
@@ -221,6 +244,11 @@ class _WatchedColumn(ColumnFindings):
         if self.usual[FRACTIONS].high < 0.05 and found[FRACTIONS] > 0.5:  # whole numbers were divided
             return bool(gap > 0 and abs(found[SIZE] - usual.mean) - luck > math.log(2))
         return bool(gap > min(self._leniency * LEAST_MARGINS[SIZE], math.log(5)) + _room(usual))
+
+
+def _domain_names(raw: RawRows) -> Array | None:
+    """Return each row's domain as a text, if the source has domains apart from any table's columns."""
+    return None if raw.domains is None else raw.domains.astype(str).to_numpy(object)
 
 
 def _gauge_departure(column: str, found: Mapping[str, float], usual: Mapping[str, Usual]) -> Departure | None:

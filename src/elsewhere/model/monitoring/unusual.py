@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import listing, row_listing
-from elsewhere.core.phrasing import printable
+from elsewhere.core.phrasing import number, printable
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns
 from elsewhere.data.tables.cells import days
 from elsewhere.features import CategoryFeaturizer, DateFeaturizer, Featurizer, NumberFeaturizer
 
 FEWEST_EMPTY = 5  # the rows from which an empty column is not just a gap like those of training
+LONGEST_QUOTE = 40  # characters of a cell
 SURPRISE = 3  # standard deviations of the number of cells in rare categories
 
 
@@ -87,7 +88,7 @@ def values_of(featurizer: Featurizer, column: Any) -> Array:
     return featurizer.raw(column)[:, 0] if isinstance(featurizer, NumberFeaturizer) else np.zeros(len(column))
 
 
-# The warnings of `predict`.
+# The warnings and flags of `predict`.
 
 
 class EmptyColumnsWarning(UserWarning):
@@ -102,6 +103,8 @@ def doubts(featurizers: Sequence[Featurizer], columns: Columns, sites: Array | N
     found = []
     for each in featurizers:
         for rows, what in _unusual_cells(each, cells := columns[each.name]):
+            if isinstance(each, CategoryFeaturizer) and _are_rare_enough(rows, each):
+                continue
             where = f"{row_listing(np.flatnonzero(rows))}, such as {pd.Series(cells).iloc[rows.argmax()]}"
             found.append(UserWarning(printable(f"{each.name} is {what} in {where}.")))
     missing = {each.name: is_missing(columns[each.name]) for each in featurizers if each.has_cells}
@@ -121,6 +124,33 @@ def doubts(featurizers: Sequence[Featurizer], columns: Columns, sites: Array | N
     return found
 
 
+def doubts_by_row(featurizers: Sequence[Featurizer], columns: Columns) -> Array:
+    """Return for each row the sentences that say what is doubtful in it. They depend on no other row."""
+    count = len(next(iter(columns.values())))
+    said, missing = np.full(count, "", object), np.full(count, "", object)
+    for each in featurizers:
+        for rows, what in _unusual_cells(each, cells := columns[each.name]):
+            said[rows] += [f"{each.name} is {quoted(cell)}, {what.rstrip(',')}. " for cell in cells[rows]]
+    for name in dict.fromkeys(each.name for each in featurizers if each.has_cells and each.is_used):
+        missing[is_missing(columns[name])] += f", {name}"
+    rows = zip(said, missing, strict=True)
+    return np.array([f"{own}Missing: {gaps[2:]}." if gaps else own.rstrip() for own, gaps in rows], object)
+
+
+def quoted(cell: object) -> str:
+    """Return a cell for a flag: a text's start in quotes, or any other value as it is written.
+
+    >>> quoted("east"), quoted(np.float64(500)), quoted(np.datetime64("1900-01-01T00:00:00"))
+    ("'east'", '500', '1900-01-01')
+    """
+    if isinstance(cell, np.datetime64):
+        return str(np.datetime_as_string(cell, "auto"))
+    if isinstance(cell, float):
+        return f"{cell:.12g}"
+    text = str(cell) if len(str(cell)) <= LONGEST_QUOTE else f"{str(cell)[:LONGEST_QUOTE]}..."
+    return repr(text)
+
+
 def doubts_of_empty(
     featurizers: Sequence[Featurizer], names: set[str], n_rows: int, where: str = ""
 ) -> list[EmptyColumnsWarning]:
@@ -132,15 +162,12 @@ def doubts_of_empty(
 
 
 def _unusual_cells(featurizer: Featurizer, column: Any) -> Iterator[tuple[Array, str]]:
-    """Yield which of a column's cells deserve a warning, if any do, and what they are in words."""
+    """Yield which of a column's cells are unusual, if any are, and what they are in words."""
     if isinstance(featurizer, CategoryFeaturizer):
         known = Known(codes=tuple(range(len(featurizer.shares))), shares=featurizer.shares)
         is_unknown = known.is_unknown(values_of(featurizer, column)) & ~is_missing(column)
-        # Training's own rare categories explain some unknown cells.
-        rare_share = round(1 - sum(known.shares), 12)
-        expected = rare_share * len(column)
-        if is_unknown.sum() > expected + SURPRISE * np.sqrt(expected * (1 - rare_share)):
-            seen = "saw too seldom to use, or never," if rare_share else "never saw"
+        if is_unknown.any():
+            seen = "saw too seldom to use, or never," if _rare_share(featurizer) else "never saw"
             yield is_unknown, f"a category that training {seen}"
     numbers = featurizer.parts[0] if isinstance(featurizer, DateFeaturizer) else featurizer
     if isinstance(numbers, NumberFeaturizer) and numbers.range:
@@ -154,8 +181,20 @@ def _unusual_cells(featurizer: Featurizer, column: Any) -> Iterator[tuple[Array,
             )
 
 
+def _rare_share(featurizer: CategoryFeaturizer) -> float:
+    """Return the share of training's cells that were in categories too rare to keep."""
+    return round(1 - sum(featurizer.shares), 12)
+
+
+def _are_rare_enough(is_unknown: Array, featurizer: CategoryFeaturizer) -> bool:
+    """Return whether training's own rare categories explain so many unknown cells."""
+    expected = (share := _rare_share(featurizer)) * len(is_unknown)
+    return bool(is_unknown.sum() <= expected + SURPRISE * np.sqrt(expected * (1 - share)))
+
+
 def _as_far(featurizer: NumberFeaturizer, far: Array) -> str:
     """Return what some far numbers are in words. A model of format 2 reads the wild ones as missing."""
     low, high = featurizer.range
     are_dropped = not featurizer.keeps_order and featurizer.extent and featurizer.extent.is_wild(far).all()
-    return f"far outside the {low:g} to {high:g} of training{', and read as missing,' if are_dropped else ''}"
+    fate = ", and read as missing," if are_dropped else ""
+    return f"far outside the {number(low, 6)} to {number(high, 6)} of training{fate}"

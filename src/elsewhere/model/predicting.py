@@ -1,0 +1,243 @@
+"""Predictions for the rows of any source, a block at a time, and the frames that hold them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError
+from elsewhere.core.phrasing import option
+from elsewhere.core.types import Array, Json
+from elsewhere.data.dataset import Columns
+from elsewhere.data.row_source import RawRows, RowSource, as_list, warn_of
+from elsewhere.data.schema import Schema
+from elsewhere.data.tables.dialect import find_column
+from elsewhere.model.adapting import require_own_site
+from elsewhere.model.flags import FLAGS, NO_PREDICTION, unreadable_rows, with_absent_columns
+from elsewhere.model.intake import Intake, intake_for
+from elsewhere.model.monitoring.unusual import (
+    EmptyColumnsWarning,
+    doubts,
+    doubts_by_row,
+    doubts_of_empty,
+    is_missing,
+)
+from elsewhere.model.pipeline import Pipeline
+from elsewhere.model.stages import Threshold
+from elsewhere.model.storage import needs_refitting
+from elsewhere.targets import Regression
+
+Result = TypeVar("Result")
+
+
+class Block(NamedTuple):
+    """Some rows of a source, typed for the model.
+
+    Attributes:
+        raw: all the rows, as the source has them.
+        unreadable: why a row cannot be read, by its place. Without flags, such a row is an error instead.
+        columns: the inputs of the other rows. It is empty if there are none.
+        domain: a number for the domain of each of those rows, if the model looks at a whole domain.
+    """
+
+    raw: RawRows
+    unreadable: dict[int, str]
+    columns: Columns
+    domain: Array | None = None
+
+    @property
+    def is_readable(self) -> Array:
+        """Return a mask of the rows that `columns` holds."""
+        count = len(next(iter(self.columns.values()), ())) + len(self.unreadable)
+        return ~np.isin(np.arange(count), list(self.unreadable))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a frame of predictions should hold. `Model.predict_blocks` describes the fields."""
+
+    keep: Sequence[str] = ()
+    threshold: float | None = None
+    interval: float | None = None
+    flags: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        pipeline: Pipeline,
+        keep: Sequence[str] = (),
+        threshold: float | str | None = None,
+        interval: float | None = None,
+        flags: bool = False,
+    ) -> Self:
+        """Return the request, with the model's own threshold by default, or refuse what it cannot give."""
+        if interval is not None:
+            _require_intervals(pipeline, interval)
+        return cls(as_list(keep), _threshold(pipeline, threshold), interval, flags)
+
+
+@dataclass(frozen=True)
+class Predicting:
+    """Takes the rows of one source through a model.
+
+    Attributes:
+        account: the model's `about["adapted"]`, which is empty unless the model is adapted.
+    """
+
+    schema: Schema
+    pipeline: Pipeline
+    account: Json
+    source: RowSource
+
+    def predictions(self) -> Array:
+        """Return the predictions for all the rows."""
+        return np.concatenate(list(self._for_each_block(self._predictions, Request())))
+
+    def frames(self, request: Request) -> Iterator[pd.DataFrame]:
+        """Yield a frame for each block of rows."""
+        intervals = None if request.interval is None else self.pipeline.rules.intervals
+        if intervals and intervals.from_validation and not self.account.get("rows"):
+            cause = "These intervals come from errors at the model's own domains, since none was held out."
+            warn_of([f"{cause} At a new one they may be too narrow."])
+        return self._for_each_block(partial(self._frame, request=request), request)
+
+    @cached_property
+    def _intake(self) -> Intake:
+        return intake_for(self.schema)
+
+    def _predictions(self, block: Block) -> Array:
+        if block.columns:
+            return self.pipeline.predictions(block.columns, block.domain)
+        target = self.pipeline.target
+        return target.predictions(target.decode(np.zeros((0, target.encoded.n_outputs))))
+
+    def _results(self, block: Block, request: Request) -> dict[str, Array]:
+        """Return the columns that the model gives for a block's readable rows."""
+        predictions = self._predictions(block)
+        results = self.pipeline.target.columns(predictions, request.threshold)
+        if request.interval is not None:
+            results["lower"], results["upper"] = self.pipeline.rules.interval(predictions, request.interval)
+        return results
+
+    def _frame(self, block: Block, request: Request) -> pd.DataFrame:
+        """Return the kept columns, the rows' names, the results and any flags, with a line for each row."""
+        raw, results = block.raw, dict[str, Array | pd.Series](self._results(block, request))
+        if request.flags:
+            results = {name: _with_gaps(values, block.is_readable) for name, values in results.items()}
+            results[FLAGS] = self._flags(block)
+        kept = _kept_columns(raw, request.keep, results)
+        names = {key: value for key, value in self._intake.row_names(raw).items() if key not in kept}
+        frame = pd.DataFrame({**kept, **names, **results})
+        return frame if raw.index is None else frame.set_axis(raw.index)
+
+    def _flags(self, block: Block) -> Array:
+        """Return for each row what is doubtful in it, or why it cannot be read, or else an empty text."""
+        flags = np.full(len(block.is_readable), "", object)
+        flags[list(block.unreadable)] = [f"{NO_PREDICTION} {reason}" for reason in block.unreadable.values()]
+        if block.columns:
+            flags[block.is_readable] = doubts_by_row(self.pipeline.preprocessor.featurizers, block.columns)
+        return flags
+
+    def _for_each_block(self, compute: Callable[[Block], Result], request: Request) -> Iterator[Result]:
+        """Yield what is computed from each block. Doubts are warned of, unless the rows get flags."""
+        featurizers, source = self.pipeline.preprocessor.featurizers, self.source
+        has_own_site, sites_so_far = "site" in self.account, set[object]()
+        if any(member.predictor.adapts for member in self.pipeline.members):
+            blocks: Iterable[RawRows] = [source.rows(request.keep)]
+        else:
+            blocks = source.blocks(request.keep, only=not has_own_site)
+        for file, of_one_file in groupby(blocks, lambda raw: raw.file):
+            empty, count = set(self.schema.columns), 0
+            for raw in of_one_file:
+                with file.placing_messages() if file else nullcontext():
+                    block = self._typed(raw, request.flags)
+                    if has_own_site and (sites := block.raw.sites(self.schema)) is not None:
+                        sites_so_far |= set(sites[block.is_readable].dropna().unique())
+                        require_own_site(self.account, pd.Series(sorted(sites_so_far, key=str), dtype=object))
+                    if not request.flags:
+                        found = doubts(featurizers, block.columns, _files_or_domains(block.raw))
+                        # One block cannot show that a file's column is empty.
+                        warn_of(
+                            each for each in found if not (file and isinstance(each, EmptyColumnsWarning))
+                        )
+                    result = compute(block)
+                if file and not request.flags:
+                    empty = {name for name in empty if is_missing(block.columns[name]).all()}
+                    count += len(block.is_readable)
+                yield result
+            if file and not request.flags:
+                warn_of(f"{file.path}: {each}" for each in doubts_of_empty(featurizers, empty, count))
+
+    def _typed(self, raw: RawRows, flags: bool) -> Block:
+        """Return a block. With `flags`, its rows are typed as if the unreadable ones were not there."""
+        intake, unreadable = self._intake, dict[int, str]()
+        if self.source.options.skip_unreadable:
+            raw = intake.without_unreadable(raw)
+        readable = raw
+        if flags:
+            readable = with_absent_columns(raw, self.schema)
+            reasons = unreadable_rows(intake, readable)
+            unreadable = {place: reason for place, reason in enumerate(reasons) if reason}
+            if unreadable and all(reasons):
+                return Block(raw, unreadable, {})
+            if unreadable:
+                readable = readable.take(np.array([not reason for reason in reasons]))
+        columns, sites = intake.columns(readable), readable.sites(self.schema)
+        if sites is None or not any(member.predictor.adapts for member in self.pipeline.members):
+            return Block(raw, unreadable, columns)
+        return Block(raw, unreadable, columns, pd.factorize(sites)[0])
+
+
+def _threshold(pipeline: Pipeline, asked: float | str | None) -> float | None:
+    """Return the threshold that was asked for, or else the model's own."""
+    if asked is None:
+        return pipeline.threshold
+    if (rule := Threshold.parse(asked, pipeline.target)).goal:
+        raise InputError(
+            f"To predict, a threshold must be a number. Give {asked} to compare or fit, "
+            "which choose one for it."
+        )
+    return rule.value
+
+
+def _require_intervals(pipeline: Pipeline, level: float) -> None:
+    """Refuse intervals that the model cannot give."""
+    if (intervals := pipeline.rules.intervals) is None:
+        if isinstance(pipeline.target, Regression):
+            raise needs_refitting("an interval")
+        raise InputError(f"Intervals are for a regression, and this is a {pipeline.target.name} model.")
+    intervals.half_width(level)
+
+
+def _with_gaps(values: Array | pd.Series, is_readable: Array) -> pd.Series:
+    """Return a value for each row, which is missing for an unreadable row. Whole numbers stay whole."""
+    column = pd.Series(np.asarray(values), np.flatnonzero(is_readable))
+    return (column.convert_dtypes() if column.dtype.kind in "biu" else column).reindex(
+        range(len(is_readable))
+    )
+
+
+def _kept_columns(raw: RawRows, keep: Sequence[str], results: Iterable[str]) -> dict[str, pd.Series]:
+    """Return the columns of a table that are copied. None may have the name of one of the `results`."""
+    if not keep:
+        return {}
+    if raw.table is None or raw.data is not None:
+        raise InputError(f"{option('keep')} applies to tables only.")
+    names = [find_column(name, raw.table.names) for name in keep]
+    if clashes := [name for name in names if name in results]:
+        raise InputError(
+            f"{option('keep', clashes[0])} has the name of a result column. Rename it in the input."
+        )
+    return {name: raw.table.column(name).reset_index(drop=True) for name in names}
+
+
+def _files_or_domains(raw: RawRows) -> Array | None:
+    """Return a number for each row's domain or file, if the source has several that it keeps apart."""
+    if raw.domains is not None:
+        return pd.factorize(raw.domains)[0]
+    return pd.factorize(raw.table.files)[0] if raw.table is not None and len(raw.table.parts) > 1 else None
