@@ -41,14 +41,18 @@ def examine(
     faulty = {name for finding in gravest for name in finding.columns}
     rest = sample.without(faulty)
     others: list[Iterable[Finding]] = [
-        () if data.schema.target in faulty else odd_values.wild_target(data),
+        (each for each in odd_values.wild_target(data) if each.columns[0] not in faulty),
         odd_values.wild_inputs(rest),
+        study_design.weights_among_inputs(data),
         study_design.copies(data),
         study_design.periods(data) if trains_on_the_past else (),
         study_design.shared_time(data),
         study_design.rare_outcome(data),
         study_design.tiny_domains(data),
         study_design.tiny_classes(data),
+        study_design.few_events(data),
+        study_design.short_follow_up(data),
+        study_design.uneven_weights(data),
         shifts.label_shift(data),
         odd_values.near_constants(rest),
         shifts.revealing_columns(rest),

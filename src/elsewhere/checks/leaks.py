@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from elsewhere.checks.sample import Sample
+from elsewhere.checks.sample import OutcomePart, Sample, parts_of
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.inputs import spaced
-from elsewhere.core.phrasing import option, quoting
+from elsewhere.core.phrasing import number, option, quoting
 from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
+from elsewhere.data.follow_up import statuses_beside
 from elsewhere.data.tables.kinds import NUMBER, TEXT
 from elsewhere.features.texts import distinct_texts, terms_of
 from elsewhere.targets import Classification
@@ -24,6 +25,7 @@ LEAKING = 0.98  # the share of a blind guess's errors that one column removes
 MOST_UNKNOWN = 0.25  # the share of the rows in which one value, such as "unknown", may tell nothing
 UNEXPLAINED = 1e-4  # the share of the variance that rounding may leave beside a sum
 RESTATING = 0.9999  # the rank correlation of a regression's target with the same in other units
+LEAST_EQUAL, MOST_CROSSING, FEWEST_EQUAL_TIMES = 0.2, 0.01, 10  # two shares of the rows, and distinct values
 MOST_TERMS = 300
 GAPS = (0.05, 0.2, 0.5)  # a sum is sought among the columns with fewer missing cells than each of these
 MOST_TEXTS = 5000  # that are examined
@@ -36,15 +38,23 @@ def telling_columns(sample: Sample) -> Iterator[Finding]:
     if len(sample.y) < FEWEST_ROWS:
         return
     sample = sample.without(set(sample.data.vouched))
-    target, column = sample.data.target, sample.data.schema.target
-    n_classes = target.width if isinstance(target, Classification) else 0
-    y = sample.y if n_classes else np.searchsorted(np.sort(sample.y), sample.y)
-    leaking = set()
-    for name, x in sample.columns.items():
-        if (rows := _rows_given_away(x, y, n_classes)) is not None:
+    leaking = set[str]()
+    for column, values, n_classes in parts_of(sample.data, sample.y):
+        y = values if n_classes else np.searchsorted(np.sort(values), values)
+        for name, x in sample.without(leaking).columns.items():
+            if (rows := _rows_given_away(x, y, n_classes)) is not None:
+                leaking.add(name)
+                share = min(rows.mean(), 0.99)
+                where = "" if rows.all() else f" in the {share:.0%} of rows where it is known"
+                yield _leak([name], f"{name} alone gives {column} away{where}.")
+    column = sample.data.schema.target
+    for name in sample.without(leaking).whole_of(NUMBER):
+        if share := _share_ending_together(sample.data, name):
             leaking.add(name)
-            where = "" if rows.all() else f" in the {min(rows.mean(), 0.99):.0%} of rows where it is known"
-            yield _leak([name], f"{name} alone gives {column} away{where}.")
+            message = (
+                f"{name} equals {column} in {share:.0%} of the rows, so it is another time of follow-up."
+            )
+            yield _leak([name, *statuses_beside(sample.data, name)], message)
     if terms := _any_sum(sample.without(leaking)):
         message = f"{column} can be worked out from {listing(terms)}: it is {_formula(terms)}."
         yield _leak(list(terms), message)
@@ -90,13 +100,32 @@ def _restates(data: Data, names: Sequence[str]) -> bool:
     """Return whether the target is these columns' sum, recoding or rescaling, or shows in their gaps."""
     if names[0].isdigit() or data.schema.columns[names[0]] == TEXT:  # an array's columns, or a telling word
         return False
-    if len(names) > 1:
+    if len(names) > 1 or _share_ending_together(data, names[0]):
         return True
-    column, target = pd.Series(data.inputs[names[0]]), pd.Series(data.y)
-    if not isinstance(data.target, Classification):
+    return any(_recodes(pd.Series(data.inputs[names[0]]), part) for part in parts_of(data, data.y))
+
+
+def _recodes(column: pd.Series, part: OutcomePart) -> bool:
+    """Return whether a column that leaks is a part of the outcome in other units, codes or gaps."""
+    target = pd.Series(part.values)
+    if not part.n_classes:
         return column.dtype.kind == "f" and abs(column.astype(float).corr(target, "spearman")) > RESTATING
     is_told_by_gaps = column.isna().any() and target[column.notna()].nunique() == 1
-    return bool(is_told_by_gaps or column.nunique() <= 3 * data.target.width)
+    return bool(is_told_by_gaps or column.nunique() <= 3 * part.n_classes)
+
+
+def _share_ending_together(data: Data, name: str) -> float:
+    """Return the share of the rows in which an input equals the target's time, if it is a second such time.
+
+    The time to a relapse and the time to death are equal wherever a patient had neither, and one is never the
+    longer. For any other input the result is 0.
+    """
+    if not data.schema.event or data.schema.columns[name] != NUMBER:
+        return 0
+    x, time = data.inputs[name], data.y["time"]
+    is_equal, is_one_sided = x == time, min(np.mean(x < time), np.mean(x > time)) < MOST_CROSSING
+    is_shared = is_equal.mean() >= LEAST_EQUAL and len(np.unique(x[is_equal])) >= FEWEST_EQUAL_TIMES
+    return float(is_equal.mean()) if is_one_sided and is_shared else 0
 
 
 def _rows_given_away(x: Array, y: Array, n_classes: int) -> Array | None:
@@ -182,7 +211,8 @@ def _sum(sample: Sample, names: tuple[str, ...]) -> dict[str, float]:
 
 def _formula(terms: dict[str, float]) -> str:
     parts = [
-        f"{'−' if w < 0 else '+'} {abs(w):.3g} × {name}".replace(" 1 × ", " ") for name, w in terms.items()
+        f"{'−' if w < 0 else '+'} {number(abs(w))} × {name}".replace(" 1 × ", " ")
+        for name, w in terms.items()
     ]
     return " ".join(parts[:8]).removeprefix("+ ") + (" and so on" if len(parts) > 8 else "")
 

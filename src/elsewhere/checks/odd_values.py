@@ -7,13 +7,13 @@ import numpy as np
 from elsewhere.checks.sample import MOST_SHOWN, Sample
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import option, quoting, spelled
+from elsewhere.core.phrasing import number, option, quoting, spelled
 from elsewhere.core.privacy import are_several
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
+from elsewhere.data.outcomes import EVENT, Companions
 from elsewhere.data.outliers import FEWEST_TO_LEARN, Extent, count_unusual, known_in_order
 from elsewhere.data.tables.kinds import DATE, NUMBER
-from elsewhere.targets import Classification
 
 MOST_NAMED = 5  # rows in one finding
 FEWEST_ROWS = 100  # among which a column can be said to hardly vary
@@ -25,8 +25,7 @@ MARKS = {0, -1, -200, -100, -1000, -99.9, -999.9, 99.9, 999.9, -32768, 65535, *N
 def disguised_missing(sample: Sample) -> Iterator[Finding]:
     """Yield a finding for each column whose lowest or highest value looks like a mark for missing."""
     data = sample.data
-    target = {} if isinstance(data.target, Classification) else {data.schema.target: data.y}
-    for name, x in (target | sample.whole_of(NUMBER)).items():
+    for name, x in (_numbers_beside_inputs(data) | sample.whole_of(NUMBER)).items():
         known = x[~np.isnan(x)]
         for mark in sorted({known.min(), known.max()} & MARKS) if len(known) else ():
             rest = known[known != mark]
@@ -40,19 +39,22 @@ def disguised_missing(sample: Sample) -> Iterator[Finding]:
             where = f"{len(rows):,} rows" if len(rows) > MOST_NAMED else row_listing(data.row_numbers[rows])
             if whole:
                 where += f", which include all of {whole}"
-            message = f"{name} is {value} in {where}, and otherwise {rest.min():g} to {rest.max():g}."
+            others = f"{number(rest.min(), 6)} to {number(rest.max(), 6)}"
+            message = f"{name} is {value} in {where}, and otherwise {others}."
             fix = f"If {value} means missing, say so: {_as_missing([f'{name}={value}'])}"
             stored = f"{name} is {value} in some rows, far from its other values."
             yield Finding("disguised-missing", (name,), quoting(message, stored), fix)
 
 
 def wild_target(data: Data) -> Iterator[Finding]:
-    """Yield a finding if a target that is a number has wild cells."""
-    target = data.schema.target
-    if not isinstance(data.target, Classification) and (found := _wild_cells(data, target, data.y, NUMBER)):
-        description, mark = found
-        fix = _with_marks("It will dominate its domain's scores. Correct it if it is a mistake.", [mark])
-        yield Finding("wild-value", (target,), f"{description}.", fix)
+    """Yield a finding for wild cells in a target that is a number, in its exposure or in the weights."""
+    for name, x in _numbers_beside_inputs(data).items():
+        if found := _wild_cells(data, name, x, NUMBER):
+            description, mark = found
+            is_ranked = name == data.schema.target and data.schema.event
+            harm = "" if is_ranked else "It will dominate its domain's scores. "
+            fix = _with_marks(f"{harm}Correct it if it is a mistake.", [mark])
+            yield Finding("wild-value", (name,), f"{description}.", fix)
 
 
 def wild_inputs(sample: Sample) -> Iterator[Finding]:
@@ -79,6 +81,13 @@ def near_constants(sample: Sample) -> Iterator[Finding]:
         message = f"These columns hardly vary: {listing(found.values(), MOST_SHOWN)}."
         fix = "A model cannot learn what their other values mean. A site may have used other units."
         yield Finding("near-constant", tuple(found), message, fix)
+
+
+def _numbers_beside_inputs(data: Data) -> dict[str, Array]:
+    """Return the target if it is a number, and any exposures and weights, by their columns' names."""
+    schema, found = data.schema, Companions.of_data(data)
+    own = {} if data.target.classes else {schema.target: data.target.labels(data.y)}
+    return own | {found.names[role]: values for role, values in found.values.items() if role != EVENT}
 
 
 def _stands_apart(mark: float, rest: Array) -> bool:
@@ -148,8 +157,8 @@ def _hardly_varies(sample: Sample, name: str) -> str:
     return f"outside of {sample.data.domains[odd]!r}" if is_new.mean() > 0.25 else ""
 
 
-def _written(number: float, kind: str) -> str:
+def _written(value: float, kind: str) -> str:
     """Return a number, or the date that many days after 1970, as text."""
     if kind == DATE:
-        return str(np.datetime64(int(np.floor(number)), "D"))
-    return f"{number:g}"
+        return str(np.datetime64(int(np.floor(value)), "D"))
+    return number(value, 6)

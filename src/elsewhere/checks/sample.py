@@ -1,7 +1,7 @@
 """Enough rows to examine, with every column as numbers, and the limits that all checks share."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -19,13 +19,40 @@ MOST_SHOWN = 6  # columns in one finding
 FEWEST_IN_A_DOMAIN = 30  # rows, for the domain to be scored well or compared with others
 
 
+class OutcomePart(NamedTuple):
+    """Holds one plain column of an outcome, such as the time or the event.
+
+    Attributes:
+        name: what a message calls it.
+        values: numbers, or the indices of its classes.
+        n_classes: the number of those classes, or 0 for numbers.
+    """
+
+    name: str
+    values: Array
+    n_classes: int = 0
+
+
+def parts_of(data: Data, y: Array) -> list[OutcomePart]:
+    """Return the plain columns of some of the data's outcomes. The first is the target's own column."""
+    schema, target = data.schema, data.target
+    if target.classes:
+        return [OutcomePart(schema.target, y, target.width)]
+    parts = [OutcomePart(schema.target, target.labels(y))]
+    if schema.event:
+        parts.append(OutcomePart(schema.event, y["event"].astype(int), 2))
+    if schema.exposure:
+        parts.append(OutcomePart(f"{schema.target} per {schema.exposure}", target.numbers(y)))
+    return parts
+
+
 @dataclass(frozen=True)
 class Sample:
     """Shuffled rows from every domain. Categories are codes, dates are days, and missing cells are NaN.
 
     Attributes:
         whole: the columns in all of the data's rows, in their own order.
-        columns, y, domain: the inputs, targets and domains of the sampled rows.
+        columns, y, domain: the inputs, outcomes and domains of the sampled rows.
     """
 
     data: Data

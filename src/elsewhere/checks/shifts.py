@@ -1,6 +1,7 @@
 """How the domains differ: in the target, in their columns and channels, and in how the two are related."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -15,12 +16,14 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import SIGNAL
 from elsewhere.features.signals import spreads_of
-from elsewhere.targets import Classification, is_binary
-from elsewhere.targets.metrics import places_by_group
+from elsewhere.targets import Classification, Survival, is_binary
+from elsewhere.targets.censoring import at_horizon
+from elsewhere.targets.count import Count
+from elsewhere.targets.metrics import Groups, places_by_group
 
 SIGNIFICANT = 1e-3
 # Standard deviations between domains, all about as large. The last is in standard deviations within domains.
-LOG_ODDS_SHIFT, SHARE_SHIFT, MEAN_SHIFT = 0.9, 0.2, 0.5
+LOG_ODDS_SHIFT, LOG_RATE_SHIFT, SHARE_SHIFT, MEAN_SHIFT = 0.9, 0.5, 0.2, 0.5
 REVEALING = 0.88  # balanced accuracy for one domain against the rest
 MISSING_SHIFT = 0.4  # in the share of a column's cells that are missing
 CHANNEL_FACTOR = 8  # wearers and loads differ by less, and most units by more
@@ -36,21 +39,36 @@ def label_shift(data: Data) -> Iterator[Finding]:
     large = _large_domains(data, sizes)
     if len(large) < 2:
         return
-    if isinstance(target, Classification):
-        counts = data.class_counts[large]
-        shares = counts / sizes[large, None]
+    groups = Groups(data.domain, len(sizes), data.weight)
+    sizes, values_of = groups.effective_rows[large], partial(_means_in, groups, large)
+    if isinstance(target, Survival):
+        values, sizes = _risks_in(data, target, large)
+        what = f"The risk of {data.schema.event} by {target.horizons[0]:.15g}"
+        is_known = np.isfinite(values)
+        large, values = large[is_known], values[is_known]
+        written, is_shifted = [f"{value:.0%}" for value in values], _shares_differ(values, sizes[is_known])
+    elif isinstance(target, Classification):
+        shares = groups.counts(data.y, target.width)[large] / groups.sums()[large, None]
+        shares = shares.cumsum(1) if target.is_ordered else shares
         label = target.positive if target.width == 2 else shares.std(0).argmax()
-        values, what = shares[:, label], f"The share of {column} = {target.classes[label]}"
-        written = [f"{value:.0%}" for value in values]
-        events, others = counts[:, label] + 0.5, sizes[large] - counts[:, label] + 0.5
-        is_shifted = _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
-        is_shifted |= _is_spread(values, events * others / (events + others) ** 3, SHARE_SHIFT)
+        relation = "up to" if target.is_ordered else "="
+        values, what = shares[:, label], f"The share of {column} {relation} {target.classes[label]}"
+        written, is_shifted = [f"{value:.0%}" for value in values], _shares_differ(values, sizes)
+    elif isinstance(target, Count):
+        counts, exposures = data.y["count"], data.y["exposure"]
+        values = values_of(counts) / values_of(exposures)
+        what = f"The mean of {column}" + (f" per {data.schema.exposure}" if data.schema.exposure else "")
+        written, events = [number(value, 4) for value in values], values_of(counts) * sizes + 0.5
+        dispersion = target.fit(data.y, data.weight).dispersion
+        is_shifted = _is_spread(
+            np.log(events / (values_of(exposures) * sizes)), dispersion / events, LOG_RATE_SHIFT
+        )
     else:
-        groups = [data.y[data.domain == index] for index in large]
-        values, what = np.array([group.mean() for group in groups]), f"The mean of {column}"
+        y = target.numbers(data.y)
+        values, what = values_of(y), f"The mean of {column}"
         written = [number(value, 4) for value in values]
-        within = np.mean([group.var() for group in groups]) or data.y.var() * 1e-9 or 1
-        is_shifted = _is_spread(values / np.sqrt(within), 1 / sizes[large], MEAN_SHIFT)
+        within = values_of((y - groups.means(y)[data.domain]) ** 2).mean() or y.var() * 1e-9 or 1
+        is_shifted = _is_spread(values / np.sqrt(within), 1 / sizes, MEAN_SHIFT)
     if is_shifted:
         low, high = (
             f"{written[i]} in {data.domains[large[i]]!r}" for i in (values.argmin(), values.argmax())
@@ -141,7 +159,8 @@ def changing_relations(sample: Sample) -> Iterator[Finding]:
         found.setdefault(names[test], f"{names[test]} ({', '.join(ends)})")
     if found:
         shown = listing(found.values(), MOST_SHOWN)
-        message = f"The correlation with {data.schema.target} changes by domain: {shown}."
+        outcome = f"the risk of {data.schema.event}" if data.schema.event else data.schema.target
+        message = f"The correlation with {outcome} changes by domain: {shown}."
         fix = (
             "Such a column may be a shortcut, or a cause that acts differently. A new domain may differ "
             "again."
@@ -153,6 +172,31 @@ def _large_domains(data: Data, sizes: Array) -> Array:
     """Return the domains that have enough rows to be compared, and enough people to be described."""
     people = count_people(data.domain, data.subject, len(sizes))
     return np.flatnonzero((sizes >= FEWEST_IN_A_DOMAIN) & (people >= FEWEST_PEOPLE))
+
+
+def _means_in(groups: Groups, domains: Array, values: Array) -> Array:
+    return np.asarray(groups.means(values)[domains])
+
+
+def _risks_in(data: Data, target: Survival, domains: Array) -> tuple[Array, Array]:
+    """Return some domains' risks at the horizon, and the effective numbers of rows that show them.
+
+    The risk is NaN where the follow-up ends earlier.
+    """
+    groups = Groups(data.domain, len(data.domains), data.weight)
+    has_event, weight = at_horizon(data.y, target.horizons[0], groups)
+    known = groups._replace(weight=weight)
+    with np.errstate(invalid="ignore"):
+        return known.means(has_event)[domains], known.effective_rows[domains]
+
+
+def _shares_differ(shares: Array, sizes: Array) -> bool:
+    """Return whether some domains' shares of their rows differ much, as log-odds or as they are."""
+    events, others = shares * sizes + 0.5, (1 - shares) * sizes + 0.5
+    return len(shares) > 1 and (
+        _is_spread(np.log(events / others), 1 / events + 1 / others, LOG_ODDS_SHIFT)
+        or _is_spread(shares, events * others / (events + others) ** 3, SHARE_SHIFT)
+    )
 
 
 def _is_spread(values: Array, variances: Array, least: float) -> bool:
@@ -191,7 +235,8 @@ def _in_domains(sample: Sample, domains: Array) -> tuple[list[str], Array]:
     if is_binary(target):
         targets = [(sample.y == target.positive).astype(float)]
     else:
-        targets = _contrasts(sample.y) if isinstance(target, Classification) else [sample.y]
+        are_names = target.classes and not target.is_ordered
+        targets = _contrasts(sample.y) if are_names else [target.numbers(sample.y).astype(float)]
     inputs = (
         (name, values)
         for name, x in sample.columns.items()

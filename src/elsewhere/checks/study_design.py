@@ -1,6 +1,7 @@
 """Findings about a comparison's design: what reading has decided, and where rows are too few to score."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -8,10 +9,16 @@ from elsewhere.checks.sample import FEWEST_IN_A_DOMAIN
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import option, quoting
+from elsewhere.data.column_names import OF_A_WEIGHT, words_of_name
 from elsewhere.data.dataset import Data
-from elsewhere.targets import Classification
+from elsewhere.data.tables.kinds import NUMBER
+from elsewhere.targets import Classification, Survival
+from elsewhere.targets.censoring import at_horizon
+from elsewhere.targets.count import Count
+from elsewhere.targets.metrics import Groups
 
 FEWEST_IN_A_CLASS = 10
+LEAST_EFFECTIVE = 0.2  # the share of a domain's rows that its weights should leave as effective rows
 DOMINANT = 0.85  # the share of the commonest class
 
 
@@ -63,8 +70,8 @@ def shared_time(data: Data) -> Iterator[Finding]:
 
 
 def rare_outcome(data: Data) -> Iterator[Finding]:
-    """Yield a finding if nearly all rows are of one class."""
-    if not isinstance(data.target, Classification):
+    """Yield a finding if nearly all rows are of one class, where that makes the usual metric useless."""
+    if not data.target.classes or data.target.is_ordered:
         return
     shares, column = data.target.usual_prediction(data.y), data.schema.target
     if shares.max() >= DOMINANT:
@@ -78,6 +85,63 @@ def tiny_domains(data: Data) -> Iterator[Finding]:
     if tiny := [f"{name!r} ({size})" for name, size in data.sizes.items() if size < FEWEST_IN_A_DOMAIN]:
         message = f"Some domains have few rows: {listing(tiny, 8)}. Their scores are noisy."
         yield Finding("tiny-domain", _domain_column(data), message, "Merge them with others, or add rows.")
+
+
+def uneven_weights(data: Data) -> Iterator[Finding]:
+    """Yield a finding if weights leave some domains that are large enough with few effective rows."""
+    effective = Groups(data.domain, len(data.domains), data.weight).effective_rows
+    few = [
+        f"{name!r} ({size:,} rows count as {count:.0f})"
+        for (name, size), count in zip(data.sizes.items(), effective, strict=True)
+        if size >= FEWEST_IN_A_DOMAIN > count or count < LEAST_EFFECTIVE * size
+    ]
+    if few:
+        message = f"A few rows have most of the weight in: {listing(few, 6)}. Those scores are noisy."
+        yield Finding(
+            "uneven-weights", (data.schema.weight or "weight",), message, "Cap the largest weights."
+        )
+
+
+def weights_among_inputs(data: Data) -> Iterator[Finding]:
+    """Yield a finding for each input that is named like a survey's weight."""
+    for name in data.schema.columns_of(NUMBER):
+        if name not in data.vouched and OF_A_WEIGHT.fullmatch(words_of_name(name).replace(" ", "")):
+            message = f"{name} is named like a survey's weight, and is used as a predictor."
+            weigh = "" if data.schema.weight else f"To weigh the rows by it, add {option('weight', name)}. "
+            fix = f"{weigh}To leave it out, add {option('drop', [name])}"
+            yield Finding("weight-column", (name,), message, fix)
+
+
+def short_follow_up(data: Data) -> Iterator[Finding]:
+    """Yield a finding for the domains whose follow-up ends before a horizon."""
+    if not isinstance(data.target, Survival):
+        return
+    horizon, groups = max(data.target.horizons), Groups(data.domain, len(data.domains))
+    is_short = np.isnan(groups.sums(at_horizon(data.y, horizon, groups)[1]))
+    if is_short.any():
+        names = listing(map(repr, compress(data.domains, is_short)), 8)
+        message = f"The follow-up ends before the horizon {horizon:.15g} in: {names}."
+        fix = f"Their risks at that time cannot be checked. For that, use an earlier {option('horizon')}"
+        yield Finding("short-follow-up", (data.schema.target,), message, fix)
+
+
+def few_events(data: Data) -> Iterator[Finding]:
+    """Yield a finding if some domains that are large enough have few events, or counts that add up to few."""
+    if not isinstance(data.target, Survival | Count):
+        return
+    counts = np.bincount(data.domain, data.y["event" if data.schema.event else "count"])
+    few = [
+        f"{name!r} has {int(count) or 'none'}"
+        for (name, size), count in zip(data.sizes.items(), counts, strict=True)
+        if count < FEWEST_IN_A_CLASS and size >= FEWEST_IN_A_DOMAIN
+    ]
+    if few:
+        message = quoting(
+            f"Some domains have few events: {listing(few, 6)}.",
+            stored=f"Some domains have fewer than {FEWEST_IN_A_CLASS} events.",
+        )
+        fix = "Read those domains' scores with care, or merge them with others."
+        yield Finding("few-events", (data.schema.event or data.schema.target,), message, fix)
 
 
 def tiny_classes(data: Data) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ from elsewhere.core.phrasing import FLAGS
 PIPE_WIDTH = 160
 # The panels of `--help`.
 DATA, IMAGES, SEARCH = "Reading the data", "Images", "The search"
-RUNNING, PAPER = "Where it runs", "For a paper"
+OUTCOMES, RUNNING, PAPER = "Times to an event, counts, grades and weights", "Where it runs", "For a paper"
 
 Command: TypeAlias = Callable[..., None]
 Repeated = list[str]
@@ -109,7 +109,10 @@ def resumable() -> Iterator[None]:
         raise
 
 
-METRIC_NAMES = "accuracy, balanced-accuracy, auroc, f1, log-loss, brier; rmse, mse, mae, r2."
+METRIC_NAMES = (
+    "accuracy, balanced-accuracy, auroc, f1, log-loss, brier; rmse, mse, mae, r2; c-index, cox-loss; "
+    "deviance; rps."
+)
 
 # What commands name in their own signatures.
 Sources = Annotated[
@@ -141,13 +144,30 @@ PredictOn = Annotated[
 MEANINGS = [
     Flag("target", DATA, "COL", "The column to predict."),
     Flag("domain", DATA, "COL", "The column of domains. Default: each file is one."),
-    Flag("task", DATA, "TASK", "classification or regression. Default: inferred."),
+    Flag("task", DATA, "TASK", "classification, regression, count or ordinal. Default: inferred."),
+    Flag("event", OUTCOMES, "COL", "Whether the target's time ended in the event, or was censored. Or none."),
+    Flag(
+        "horizon",
+        OUTCOMES,
+        "A,B",
+        "The times by which to give risks. Default: one that most domains reach.",
+        Repeated,
+        ",".join,
+    ),
+    Flag("exposure", OUTCOMES, "COL", "For a count: how long or how widely each row was observed."),
+    Flag("levels", OUTCOMES, "A,B,...", "The target's ordered classes, from lowest to highest.", Repeated),
+    Flag("weight", OUTCOMES, "COL", "How much each row counts, in training and in every score."),
     Flag("drop", DATA, "A,B", "Columns to leave out.", Repeated),
     Flag("keep", DATA, "COLS", "Inputs to use although they look like identifiers or leaks.", Repeated),
     Flag("categorical", DATA, "A,B", "Columns whose numbers are names.", Repeated),
     Flag("text", DATA, "A,B", "Columns of free text. Default: told by their cells.", Repeated),
     Flag("na", DATA, "[COL=]TOKEN", "A mark for missing cells. Repeatable.", Repeated),
-    Flag("positive", DATA, "LABEL", "The class that F1 is about. Of many, those to read as yes: A,B."),
+    Flag(
+        "positive",
+        DATA,
+        "LABEL",
+        "The class that F1 is about, or the event. Of many, those to read as yes: A,B.",
+    ),
     Flag(
         "group",
         DATA,
@@ -162,6 +182,12 @@ MEANINGS = [
     ),
     Flag("image", IMAGES, "COL", "A table's column of image paths."),
     Flag("mix", IMAGES, None, "Use the table's other columns beside its images.", bool),
+]
+# For a model's labelled rows, whose columns may have other names than in training.
+COMPANIONS = [
+    Flag("event", OUTCOMES, "COL", "The column of events, if it is not named as in training."),
+    Flag("exposure", OUTCOMES, "COL", "The column of exposures, if it is not named as in training."),
+    Flag("weight", OUTCOMES, "COL", "The column of weights, or none. Default: that of training."),
 ]
 DATA_DIR = Flag("data_dir", DATA, "DIR", "Where benchmarks are. Default: ELSEWHERE_DATA, or the cache.", Path)
 FILES = [

@@ -1,4 +1,4 @@
-"""What the name of a column suggests that it holds: a time, an identifier, an amount or a class.
+"""What the name of a column suggests that it holds: a time, an identifier, an amount, a class or a weight.
 
 A name is only ever a hint. Whoever uses these words also looks at the column's values.
 """
@@ -45,6 +45,11 @@ SMALL_AMOUNTS = AMOUNTS | {
 }
 OF_A_CLASS = re.compile(
     "activity|category|class|code|digit|gesture|id|intent|label|letter|species|topic|type"
+)
+# A pattern for the letters of a name. A bare "weight" is more often a body's.
+OF_A_WEIGHT = re.compile(
+    r"((sampl(e|ing)|survey|svy|case|row|person|household|design|final|fnl|post(strat)?|pop|psp|[adfnp])"
+    r"(weights?|wgh?t)|(per|hh|llcp|svy|samp)wt|wt(ss|mec|int|fa)\w*|ipt?w)\d*"
 )
 
 

@@ -25,6 +25,8 @@ Rows: TypeAlias = pd.DataFrame | Array | Images | Stream
 # Each input's cells, by its name: floats, times, a `pd.Categorical`, an array `[rows, ...]` or `Images`.
 Columns: TypeAlias = dict[str, Any]
 
+MOST_REPEATS, MOST_REPEATED_ROWS = 3, 100_000  # on average and in all, where weights become repeated rows
+
 
 def columns_of(rows: Rows, names: Iterable[str]) -> Columns:
     """Return the named inputs. An array or a set of images is a single input."""
@@ -134,7 +136,8 @@ class Data:
 
     Attributes:
         x: the inputs, typed but not yet preprocessed.
-        y: each row's outcome: an index into `target.classes`, or a number.
+        y: each row's outcome: an index into `target.classes`, or a number. A count has the fields `count`
+            and `exposure`, and a time to an event has `event` and `time`.
         domain: each row's index into `domains`.
         domains: the names of the domains.
         target: the kind of outcome, with its classes if it has any.
@@ -191,6 +194,20 @@ class Data:
     def weight_of(self, rows: Array) -> Array | None:
         """Return the weights of some rows, or None if all rows count once."""
         return None if self.weight is None else self.weight[rows]
+
+    def as_trained_on(self, rows: Array) -> tuple[Array, Array | None]:
+        """Return some training rows and their weights, as featurizers and learners get them.
+
+        Small whole weights become repeated rows, so that a weight of 2 is exactly a doubled row. Any others
+        are scaled to add up to the effective number of rows, so that their unit does not weaken a penalty.
+        """
+        if (weight := self.weight_of(rows)) is None or len(rows) == 0:
+            return rows, None
+        for repeats in (weight, weight / weight.min()):
+            is_small = repeats.sum() <= min(MOST_REPEATS * len(rows), MOST_REPEATED_ROWS)
+            if is_small and np.allclose(repeats, repeats.round(), rtol=1e-9, atol=0):
+                return rows.repeat(repeats.round().astype(int)), None
+        return rows, weight * (weight.sum() / (weight @ weight))
 
     def take(self, rows: Array) -> Self:
         """Return the data of some rows, given by their rising positions. Every domain must keep a row."""
@@ -260,7 +277,8 @@ class Data:
         x = self.x
         if self.images and isinstance(x, pd.DataFrame):  # an image is known by its pixels, and not its path
             x = x.assign(**dict.fromkeys(self.schema.columns_of(IMAGE), self.images.keys))
-        pairs = pd.DataFrame({"x": hashes_of(x), "y": self.y})
+        y = {name: self.y[name] for name in self.y.dtype.names or ()} or {"y": self.y}
+        pairs = pd.DataFrame({"x": hashes_of(x), **y})
         return pd.util.hash_pandas_object(pairs, index=False).to_numpy()
 
     @cached_property

@@ -68,6 +68,32 @@ def with_positive(
     return Classification(classes, keys.index(_folded(positive)))
 
 
+def in_order(classes: tuple[Label, ...], levels: Sequence[object], target_name: object) -> tuple[Label, ...]:
+    """Return the `levels`, each written as its class is. Without any, the classes must be numbers.
+
+    A level that no row has is kept, since a new site may have it.
+
+    >>> in_order(("High", "Low"), ["low", "mid", "high"], "risk")
+    ('Low', 'mid', 'High')
+    """
+    if not levels:
+        if not all(re.fullmatch(cells.NUMERAL, cells.key(label)) for label in classes):
+            raise InputError(
+                f"The labels of {target_name!r} do not show their order: {listing(classes, 12)}. List them "
+                f"from lowest to highest in {option('levels')}."
+            )
+        return classes
+    written, keys = {_folded(label): label for label in classes}, list(map(_folded, levels))
+    if len(set(keys)) < len(keys) or "" in keys:
+        raise InputError(f"{option('levels')} must name each level once, and this is: {listing(levels)}.")
+    if strangers := [label for key, label in written.items() if key not in keys]:
+        raise InputError(
+            f"The target {target_name!r} has labels that are not among the levels: {listing(strangers, 12)}. "
+            f"Add them to {option('levels')}, or if they mean missing, say so with {option('na')}."
+        )
+    return as_written([written.get(key, cells.key(level)) for key, level in zip(keys, levels, strict=True)])
+
+
 def needs_two_classes(target_name: object) -> InputError:
     """Return the error for a positive class that was named for a target which has none."""
     return InputError(f"{option('positive')} needs a target with two classes, which {target_name!r} is not.")
@@ -90,10 +116,9 @@ def event_among(classes: Sequence[Label], coded_one: str | None = None) -> int |
 
 
 def encode_targets(column: pd.Series, marks: Sequence[str], target: Target) -> tuple[Array, Array]:
-    """Return each row's `y` for a target, and which rows have one. A value that it cannot take is refused."""
+    """Return each row's number or class, and which rows have one. An unknown label is refused."""
     if not isinstance(target, Classification):
         values = numbers_of(column, marks)
-        target.require_valid(values[~np.isnan(values)], str(column.name))
         return values, ~np.isnan(values)
     exact = {cells.key(label): index for index, label in enumerate(target.classes)}
     known = {cells.casefold_key(key): index for key, index in exact.items()}

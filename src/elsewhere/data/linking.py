@@ -380,6 +380,7 @@ def _is_particular(data: Data, rows: Array, original: Array) -> Array:
 def _targets_agree(data: Data, rows: Array, original: Array) -> bool:
     """Return whether these rows nearly always have the target of the first row with their inputs."""
     later = rows[original[rows] != rows]
-    by_chance = 1 - np.sum((np.unique(data.y, return_counts=True)[1] / len(data)) ** 2)
-    differing = np.count_nonzero(~np.isclose(data.y[later], data.y[original[later]], rtol=1e-6, atol=0))
+    y = data.target.numbers(data.y)
+    by_chance = 1 - np.sum((np.unique(y, return_counts=True)[1] / len(data)) ** 2)
+    differing = np.count_nonzero(~np.isclose(y[later], y[original[later]], rtol=1e-6, atol=0))
     return bool(differing <= MOST_DISAGREEMENT * by_chance * len(later))

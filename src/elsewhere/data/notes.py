@@ -6,17 +6,42 @@ import pandas as pd
 from elsewhere.core.errors import listing
 from elsewhere.core.inputs import Stream
 from elsewhere.core.limits import MOST_CATEGORIES
-from elsewhere.core.phrasing import quoting
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, Times
 from elsewhere.data.labels import spelled_alike
 from elsewhere.data.schema import FEWEST_SAMPLES
 from elsewhere.data.tables.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
+from elsewhere.targets import Survival
+from elsewhere.targets.metrics import Groups
 
 
 def of_target(data: Data) -> str:
     """Return the note on the kind of outcome, which is the first of all."""
     return f"Target {data.schema.target}: {data.target.describe()}."
+
+
+def of_outcomes(data: Data) -> list[str]:
+    """Return the notes on how the event, the exposure and the weights were read."""
+    schema, notes = data.schema, []
+    if schema.event:
+        censored = [state for state in schema.event_labels if state not in schema.positives]
+        count = f"Events: {np.count_nonzero(data.y['event']):,}, where {schema.event} is"
+        rest = f"Censored: {listing(censored)}." if censored else "No row is censored."
+        caution = " If one of those is a competing event, the risks are too high." * (len(censored) > 1)
+        notes.append(f"{count} {' or '.join(schema.positives)}. {rest}{caution}")
+    if schema.exposure:
+        notes.append(f"Exposure: {schema.exposure}. A row's expected count is its rate times its exposure.")
+    if data.weight is not None:
+        effective = Groups(np.zeros(len(data), int), 1, data.weight).effective_rows[0]
+        notes.append(f"Weight: {schema.weight}. The rows tell as much as {effective:,.0f} of equal weight.")
+    return notes
+
+
+def of_horizon(target: Survival, is_chosen: bool) -> list[str]:
+    """Return a note on the horizon, if the user has named none."""
+    chosen = f"The horizon is {target.horizons[0]:.15g}, which most domains' follow-up reaches."
+    return [f"{chosen} For other times, use {option('horizon')}."] if is_chosen else []
 
 
 def of_inputs(data: Data) -> list[str]:

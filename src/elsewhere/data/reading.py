@@ -2,7 +2,6 @@
 
 Each of the three finds the target and the domains, leaves out the rows that have no target, and reads the
 inputs. `finished` then looks for identifiers and links between rows, and describes the inputs that remain.
-For a file of Stata or SPSS, the last functions here settle which value labels a model keeps.
 """
 
 import os
@@ -16,28 +15,28 @@ import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
 from elsewhere.core.phrasing import option
-from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
-from elsewhere.data import labels, notes, periods
+from elsewhere.data import labels, notes, outcomes, periods
 from elsewhere.data.dataset import Columns, Data, Rows, Times, as_typed_array
+from elsewhere.data.follow_up import refuse_follow_up
 from elsewhere.data.images.photos import image_column, image_notes, locate, require_mix
 from elsewhere.data.images.scanning import Images, scan
 from elsewhere.data.linking import linked, subjects_named
-from elsewhere.data.row_source import ReadOptions
+from elsewhere.data.row_source import NONE, ReadOptions, as_list
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells, kinds
-from elsewhere.data.tables.codebooks import MOST_STRAYS, Codebook, is_numeral, marks_among_classes, unit_after
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.columnar import as_column, as_rows, require_same_order
-from elsewhere.data.tables.dialect import find_column, find_columns, marks_by_column
-from elsewhere.data.tables.kinds import CATEGORY, DATE, IMAGE, NUMBER, TEXT
+from elsewhere.data.tables.dialect import find_column, find_columns, marks_by_column, name_key, split_names
+from elsewhere.data.tables.kinds import CATEGORY, DATE, IMAGE, TEXT
 from elsewhere.data.tables.reader import Reader, numbers_of
 from elsewhere.data.tables.records import LIBSVM_LABEL
 from elsewhere.data.tables.stray_rows import refuse_totals, without_strays
 from elsewhere.data.tables.table import Table, without_splits
-from elsewhere.data.target_column import NO_NUMBER, TargetColumn
 from elsewhere.data.torch_datasets import read_datasets
-from elsewhere.targets import CLASSIFICATION, Regression
+from elsewhere.data.training_outcomes import TrainingOutcomes
+from elsewhere.data.value_labels import with_codebooks, with_coded_target
+from elsewhere.targets import Regression
 
 DATES_PROBED = 200  # the cells that show whether a column which is no input holds dates
 
@@ -59,22 +58,23 @@ class Arrays:
 def from_table(table: Table, options: ReadOptions) -> Data:
     """Return a table's rows as finished data. Without a column of domains, each file is a domain."""
     told = list(table.notes)
-    target_name, domain_name, group_name = _roles(table, options)
-    table, strays = without_strays(
-        with_coded_target(table, target_name, options.task), target_name, domain_name
-    )
-    left_out = {target_name, domain_name, group_name, *find_columns(options.drop, table.names)}
+    schema = _roles(table, options)
+    target_name, domain_name, group_name = schema.target, schema.domain, schema.group
+    table = with_coded_target(table, target_name, outcomes.task_implied(schema, options))
+    table, strays = without_strays(table, target_name, domain_name)
+    left_out = {target_name, domain_name, group_name, *outcomes.columns_named(schema).values()}
+    left_out |= set(find_columns(options.drop, table.names))
     inputs = [name for name in table.names if name not in left_out]
     image_name = _image_column(table, inputs, options)
     marks = marks_by_column(options.na, table.names)
-    schema = Schema(target_name, domain_name, marks=marks, group=group_name, codebooks=dict(table.codebooks))
+    schema = replace(schema, marks=marks, codebooks=dict(table.codebooks))
 
     reader = Reader(table, schema.marks_of)
     domains, merged = (reader.labels(domain_name), []) if domain_name else without_splits(table.files)
     groups = reader.labels(group_name) if group_name else None
     domains, filled = labels.filled_from_groups(domains, groups)
-    targets, schema, kept = _labelled(reader, schema, options)
-    told += [*merged, *strays, *filled, *notes.of_unlabelled(kept)]
+    targets, schema, kept = TrainingOutcomes.read(reader, schema, options)
+    told += [*merged, *strays, *filled, *targets.notes]
     reader.turn_to(table.take(kept))
 
     images = None
@@ -92,13 +92,18 @@ def from_table(table: Table, options: ReadOptions) -> Data:
     data = replace(
         data, images=None if x is images else images, notes=(*of_images, *data.notes, *told, *reader.notes)
     )
-    return with_codebooks(finished(_with_other_columns(data, reader, options.time), options))
+    data = with_codebooks(finished(_with_other_columns(data, reader, options.time), options))
+    if options.event is None:
+        refuse_follow_up(data)
+    return data
 
 
 def from_arrays(arrays: Arrays, options: ReadOptions) -> Data:
     """Return arrays as data that is not yet `finished`. Inputs with two axes are read as a table."""
     rows, dialect = as_rows(arrays.x), options.dialect
     require_same_order(vars(arrays))
+    if len(shape := np.shape(arrays.y)) == 2 and shape[1] > 1:
+        raise _several_targets(f"y has {shape[1]} for each row")
     domains, y = (as_column(getattr(arrays, name), name, len(rows)) for name in ("domain", "y"))
     groups = None if arrays.group is None else as_column(arrays.group, "group", len(rows))
     refuse_totals(domains)
@@ -108,15 +113,24 @@ def from_arrays(arrays: Arrays, options: ReadOptions) -> Data:
         raise InputError("drop, text and categorical cannot be used with arrays of more than two axes.")
     if table is None and options.time is not None:
         raise InputError("These arrays have no columns. Give time= an array, with a time for each row.")
+    if options.event not in (None, NONE):
+        raise InputError("With arrays, give event= an array, which says for each row whether it happened.")
     columns = table.names if table else []
-    marks = marks_by_column(options.na, list(dict.fromkeys(["y", *columns])))
+    # A model looks for these by name in a frame of new rows, where an input may be called weight too.
+    roles: dict[str, Any] = {
+        role: f"the {role}" if role in map(name_key, columns) else role
+        for role in outcomes.ROLES
+        if getattr(arrays, role) is not None
+    }
+    beside = {name: as_column(getattr(arrays, role), role, len(rows)) for role, name in roles.items()}
+    marks = marks_by_column(options.na, list(dict.fromkeys(["y", *columns, *beside])))
     # If an input is called y too, a mark for y is meant for that input.
-    schema = Schema("the target" if "y" in marks and "y" in columns else "y", marks=marks)
+    schema = Schema("the target" if "y" in marks and "y" in columns else "y", marks=marks, **roles)
 
-    of_y = Reader(Table.of(y.to_frame(schema.target), dialect), schema.marks_of)
-    targets, schema, kept = _labelled(of_y, schema, options)
+    of_y = Reader(Table.of(pd.DataFrame({schema.target: y, **beside}), dialect), schema.marks_of)
+    targets, schema, kept = TrainingOutcomes.read(of_y, schema, options)
     of_y.finish([schema.target])
-    told += [*notes.of_unlabelled(kept), *of_y.notes]
+    told += [*targets.notes, *of_y.notes]
     if table is None:
         array = as_typed_array(np.asarray(rows if kept.all() else rows[kept]))
         data = _assemble(array, targets, domains, groups, kept, schema.with_array(array), options)
@@ -130,8 +144,6 @@ def from_arrays(arrays: Arrays, options: ReadOptions) -> Data:
         data = replace(data, notes=(*data.notes, *told, *reader.notes))
         data = _with_other_columns(data, reader, options.time)
 
-    if arrays.weight is not None:
-        data = replace(data, weight=as_column(arrays.weight, "weight", len(rows)).to_numpy(float)[kept])
     if arrays.time is not None:
         times = Table.of(as_column(arrays.time, "time", len(rows)).to_frame("time"), dialect)
         data = _timed(data, Reader(times.take(kept)), "time")
@@ -149,7 +161,9 @@ def from_datasets(datasets: Mapping[Any, object], options: ReadOptions) -> Data:
 def finished(data: Data, options: ReadOptions) -> Data:
     """Return the data with its rows linked, and with notes on its target and on the inputs that remain."""
     data = linked(data, options)
-    return replace(data, notes=(notes.of_target(data), *notes.of_inputs(data), *data.notes))
+    return replace(
+        data, notes=(notes.of_target(data), *notes.of_outcomes(data), *notes.of_inputs(data), *data.notes)
+    )
 
 
 def as_regression(data: Data) -> Data:
@@ -159,11 +173,15 @@ def as_regression(data: Data) -> Data:
     return replace(data, notes=(notes.of_target(data), *data.notes[1:]))
 
 
-def _roles(table: Table, options: ReadOptions) -> tuple[str, str | None, str | None]:
-    """Return the names of the target, the domain and the group, as the table spells them."""
+def _roles(table: Table, options: ReadOptions) -> Schema:
+    """Return a schema with the columns that the options give a role, as the table spells them."""
     target, choices = options.target or (LIBSVM_LABEL if table.sparse else None), listing(table.names)
     if target is None:
         raise InputError(f"Say which column to predict, with {option('target')}. The columns are: {choices}.")
+    if not isinstance(target, str) or name_key(target) not in map(name_key, table.names):
+        named = split_names(as_list(target), table.names)
+        if len(named) > 1 and set(map(name_key, named)) <= set(map(name_key, table.names)):
+            raise _several_targets(f"this names {len(named)}: {listing(named)}")
     target = find_column(target, table.names)
     if options.domain is None and (len(table.parts) < 2 or table.is_sharded):
         raise InputError(
@@ -175,20 +193,21 @@ def _roles(table: Table, options: ReadOptions) -> tuple[str, str | None, str | N
     )
     if target in (domain, group):
         raise InputError(f"{target!r} cannot be the target and also the domain or group.")
-    return target, domain, group
+    beside: dict[str, Any] = {}
+    for role, name in outcomes.columns_named(options).items():
+        name = find_column(name, table.names)
+        for other, taken in {"target": target, "domain": domain, "group": group, **beside}.items():
+            if name == taken:
+                raise InputError(f"{name!r} cannot be the {role} and also the {other}.")
+        beside[role] = name
+    return Schema(target, domain, group=group, **beside)
 
 
-def _labelled(reader: Reader, schema: Schema, options: ReadOptions) -> tuple[TargetColumn, Schema, Array]:
-    """Return the target's column, the schema with its marks for a missing target, and which rows have one."""
-    name = schema.target
-    targets = TargetColumn.read(reader, name, options.known_task, options.metric)
-    if targets.is_numeric:
-        schema = replace(schema, marks=schema.marks | {name: schema.marks.get(name, []) + NO_NUMBER})
-    present = targets.present(schema.marks_of(name)).copy()
-    if not present.any():
-        reader.finish([name])
-        raise InputError(f"The target {name!r} has no values.")
-    return targets, schema, present
+def _several_targets(found: str) -> InputError:
+    return InputError(
+        f"A model predicts one target, and {found}. Train a model for each. For a time to an event, give the "
+        f"time as the target and the status as {option('event')}."
+    )
 
 
 def _image_column(table: Table, inputs: Sequence[str], options: ReadOptions) -> str | None:
@@ -267,7 +286,7 @@ def _typed(
 
 def _assemble(
     x: Rows,
-    targets: TargetColumn,
+    targets: TrainingOutcomes,
     domains: pd.Series,
     groups: pd.Series | None,
     kept: Array,
@@ -275,29 +294,18 @@ def _assemble(
     options: ReadOptions,
 ) -> Data:
     """Return the data of the `kept` rows. `x` has only those rows already, and the other parts have all."""
-    written, domains, positive = targets.cells[kept], domains[kept], options.positive
-    marks, told = schema.marks_of(schema.target), []
-    if targets.is_classes:
-        if positives := labels.positives_among(written, marks, positive):
-            written, positive = labels.as_yes_or_no(written, marks, positives), "yes"
-            schema = replace(schema, positives=positives)
-            told.append(f"Read as yes: {listing(positives)}. The other labels are no.")
-        classes = labels.classes_of(written, marks, options.exact_labels)
-        target = labels.with_positive(classes, positive, schema.target, schema.codebook_of(schema.target))
-    elif positive is not None:
-        raise labels.needs_two_classes(schema.target)
-    else:
-        target = targets.kind()
-    y = labels.encode_targets(written, marks, target)[0]
-    if len(np.unique(y)) < 2:
-        raise InputError(f"The target {schema.target!r} never varies, so there is nothing to learn.")
-
+    targets, domains = targets.take(kept), domains[kept]
+    y, target, schema, told = targets.encoded(schema, options)
     codes, names = labels.encode_domains(domains)
+    if schema.event:
+        target = outcomes.with_horizons(y, codes, schema.target, options.horizon)
+        told = [*notes.of_horizon(target, options.horizon is None), *told]
     if doubtful := labels.marks_among(names):
         told.append(f"Taken for a domain's name, and not for a missing cell: {listing(doubtful)}.")
-    for column in [domains, written] if targets.is_classes and not options.exact_labels else [domains]:
-        told += labels.spelled_alike(cells.names(column))[1]
-    is_a_guess = targets.is_numeric and targets.is_classes and not (options.task or schema.positives)
+    told += labels.spelled_alike(cells.names(domains))[1]
+    if target.classes and not (options.exact_labels or schema.positives):
+        told += labels.spelled_alike(cells.names(targets.column.cells))[1]
+    is_named = options.task or schema.positives or options.levels is not None
     data = Data(
         x,
         y,
@@ -306,7 +314,8 @@ def _assemble(
         target,
         schema,
         None if groups is None else subjects_named(groups[kept]),
-        task_is_a_guess=is_a_guess,
+        task_is_a_guess=targets.column.is_numeric and bool(target.classes) and not is_named,
+        weight=targets.companions.weight,
         timeline=periods.by_names(names, codes, schema.domain),
     )
     return replace(data, notes=(*told, *notes.of_groups(data, getattr(groups, "name", None))))
@@ -316,6 +325,7 @@ def _with_other_columns(data: Data, reader: Reader, time_name: str | None) -> Da
     """Return the data with its table's row numbers, its dates, and the columns that are no inputs."""
     table, schema = reader.table, data.schema
     dates, used = dict(_days_in(data.inputs, reader)), {*schema.columns, schema.target, schema.domain}
+    used |= set(outcomes.columns_named(schema).values())
     unused = [name for name in table.names if name not in used]
     data = replace(
         data,
@@ -354,72 +364,3 @@ def _days_in(inputs: Columns, reader: Reader) -> Iterator[tuple[str, Array]]:
                     times = apart.read(name, DATE)
                     apart.finish()
                     yield name, cells.days(np.asarray(times))
-
-
-def with_coded_target(table: Table, target: str, task: str | None) -> Table:
-    """Return the table with a labelled target's non-answers as missing.
-
-    For any task but classification, the target is read as its codes and not as their labels.
-    """
-    codebook = table.codebooks.get(target)
-    if codebook is None or not codebook.are_names:
-        return table
-    missing = (*codebook.missing, *marks_among_classes(codebook.labels))
-    return table.decoded(
-        {target: replace(codebook, are_names=task in (None, CLASSIFICATION), missing=missing)}
-    )
-
-
-def with_codebooks(data: Data) -> Data:
-    """Return the data with only the codebooks that its model needs for new rows, and with notes on them."""
-    schema, kept = data.schema, {}
-    levels = {name: data.inputs[name].categories for name in schema.columns_of(CATEGORY)}
-    levels |= {schema.target: data.target.classes} | ({schema.domain: data.domains} if schema.domain else {})
-    for name in [*levels, *schema.columns_of(NUMBER)]:
-        if codebook := schema.codebook_of(name):
-            kept[name] = _without_people(codebook, data, name) if name in schema.columns else codebook
-        elif len(levels.get(name, ())) and all(is_numeral(cells.key(level)) for level in levels[name]):
-            kept[name] = Codebook()  # training had codes, so a new file's labels are passed over
-    return replace(data, schema=replace(schema, codebooks=kept), notes=(*data.notes, *_notes(kept)))
-
-
-def _without_people(codebook: Codebook, data: Data, name: str) -> Codebook:
-    """Return an input's codebook without the labels that could name a person."""
-    if codebook.are_names and data.schema.columns[name] == CATEGORY:
-        column = data.inputs[name]
-        people = count_people(column.codes.astype(np.int64) + 1, data.subject, len(column.categories) + 1)[1:]
-        totals = pd.Series(people).groupby(list(map(cells.casefold_key, column.categories))).sum()
-        common = set(totals.index[totals >= FEWEST_PEOPLE])
-        safe = [code for code in codebook.labels if cells.casefold_key(codebook.name_of(code)) in common]
-    else:
-        remarks = [code for code, label in codebook.labels.items() if not is_numeral(label)]
-        worded = [code for code in remarks if unit_after(code, codebook.labels[code]) is None]
-        are_few = len(set(worded) - set(codebook.missing)) <= MOST_STRAYS
-        safe = [code for code in remarks if are_few or code not in worded]
-    labels = {code: codebook.labels[code] for code in (*safe, *codebook.missing) if code in codebook.labels}
-    written = set(map(cells.casefold_key, labels.values()))
-    return replace(
-        codebook,
-        labels=labels,
-        repeated=tuple(label for label in codebook.repeated if label in written),
-    )
-
-
-def _notes(codebooks: Mapping[str, Codebook]) -> list[str]:
-    """Return a line for each way in which labels were read that is not plain to see."""
-    missing = {
-        name: [f"{code} is {each.labels[code]}" for code in each.missing if code in each.labels]
-        for name, each in codebooks.items()
-    }
-    groups = {
-        "Read as their numbers, and not as their labels": [
-            name
-            for name, each in codebooks.items()
-            if not each.are_names and each.labels.keys() - each.missing
-        ],
-        "Read as missing": [f"{name} ({listing(codes, 4)})" for name, codes in missing.items() if codes],
-        "Codes that share a label are kept apart in": [
-            name for name, each in codebooks.items() if each.repeated
-        ],
-    }
-    return [f"{title}: {listing(items, 8)}." for title, items in groups.items() if items]

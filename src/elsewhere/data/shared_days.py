@@ -57,8 +57,9 @@ def shared_time(data: Data, names: Iterable[str], read: Callable[[str], Any]) ->
 def targets_as_numbers(data: Data) -> Array:
     """Return the targets as `[rows, outputs]`: flags for the commonest classes, or clipped amounts."""
     if not isinstance(data.target, Classification):
-        low, high = np.quantile(data.y, [0.005, 0.995])
-        return (data.y.clip(low, high) if low < high else data.y)[:, None]
+        y = data.target.numbers(data.y)
+        low, high = np.quantile(y, [0.005, 0.995])
+        return (y.clip(low, high) if low < high else y)[:, None]
     commonest = np.argsort(-np.bincount(data.y), kind="stable")[:MOST_CLASSES]
     return np.asarray(data.y[:, None] == commonest[: 1 if len(commonest) == 2 else None], float)
 

@@ -9,6 +9,7 @@ to a question, but seldom to another task.
 
 import re
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,13 +19,15 @@ from elsewhere.core.errors import InputError, listing
 from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import Array
 from elsewhere.data.column_names import OF_A_CLASS, SMALL_AMOUNTS
-from elsewhere.data.labels import refuse_several_labels
+from elsewhere.data.labels import natural_order, refuse_several_labels
 from elsewhere.data.tables import cells, kinds
 from elsewhere.data.tables.cells import POINT
 from elsewhere.data.tables.codebooks import STRAY_SHARE, Codebook, is_numeral
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.reader import Reader
 from elsewhere.targets import CLASSIFICATION, REGRESSION, Classification, Regression, Target
+from elsewhere.targets.count import Count
+from elsewhere.targets.ordinal import Ordinal
 
 FEW, SOME, MANY, MOST = 5, 10, 20, 100  # distinct values
 RARE_ROWS, RARE_SHARE = 5, 0.02
@@ -42,11 +45,13 @@ class TargetColumn:
     Attributes:
         cells: labels as they were written, for classes, and floats for any other kind.
         is_numeric: whether the cells look like numbers, even if they are taken for classes.
+        order: the levels from lowest to highest, where the source gives an order.
     """
 
     cells: pd.Series
     kind: type[Target]
     is_numeric: bool
+    order: tuple[object, ...] = ()
 
     @classmethod
     def read(cls, reader: Reader, name: str, task: str | None, metric: str | None = None) -> Self:
@@ -58,6 +63,10 @@ class TargetColumn:
         """
         kind, column = None if task is None else Target.kind_named(task), reader.column(name)
         is_numeric, codebook = _is_numeric(column), reader.table.codebooks.get(name, Codebook())
+        order = _order_of(column, codebook)
+        if kind is Ordinal or (kind is None and len(order) > 2 and not codebook.are_names):
+            _require_one_label_each(cells.names(reader.labels(name), column.marks), Codebook())
+            return cls(reader.labels(name), Ordinal, is_numeric, order)
         if kind is None and (codebook.are_names or not is_numeric or _are_names(column)):
             _require_one_label_each(cells.names(reader.labels(name), column.marks), codebook)
             kind = Classification
@@ -80,7 +89,7 @@ class TargetColumn:
     @property
     def is_classes(self) -> bool:
         """Return whether the cells are labels, and not floats."""
-        return self.kind is Classification
+        return issubclass(self.kind, Classification)
 
     def present(self, marks: list[str]) -> Array:
         """Return which rows have a target, given the marks for a missing cell."""
@@ -123,9 +132,10 @@ def task_of(numbers: Array, name: str, if_in_doubt: str | None = None) -> str:
             task = None
     if (task := task or if_in_doubt) is None:
         raise InputError(
-            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:g} to "
-            f"{distinct[-1]:g}, which could be amounts or the codes of classes. "
-            f"Add {option('task', REGRESSION)} or {option('task', CLASSIFICATION)}."
+            f"The target {name!r} has {len(distinct)} whole numbers from {distinct[0]:.0f} to "
+            f"{distinct[-1]:.0f}, which could be amounts or the codes of classes. "
+            f"Add {option('task', REGRESSION)} or {option('task', CLASSIFICATION)}. For numbers of events, "
+            f"add {option('task', Count.name)}, and for grades {option('task', Ordinal.name)}."
         )
     return task
 
@@ -219,6 +229,18 @@ def _could_be_amounts(histogram: Histogram) -> bool:
         return True
     falls = histogram.only_falls and (np.diff(counts[1:]) <= 0).all() and 2 * counts[-2] < counts.max()
     return bool(falls and counts[-1] < RARE_SHARE * counts.sum() and (size > 3 or counts[-1] < RARE_ROWS))
+
+
+def _order_of(column: Column, codebook: Codebook) -> tuple[object, ...]:
+    """Return the levels of an ordered category, or a file's value labels in the order of their codes."""
+    kind, levels = column.cells.dtype, list[object]()
+    if codebook.are_names:
+        codes = sorted(codebook.labels.keys() - codebook.missing, key=natural_order)
+        levels = [name for code in codes if (name := codebook.name_of(code)) in column.distinct]
+    elif isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+        levels = list(kind.categories)
+    is_known = cells.names(pd.Series(levels, dtype=object), column.marks).notna()
+    return tuple(compress(levels, is_known))
 
 
 def _numbers(reader: Reader, name: str) -> pd.Series:

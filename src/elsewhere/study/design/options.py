@@ -48,6 +48,7 @@ class Options:
             fixed, and its others are searched. Any scikit-learn estimator may be a method.
         metric: the score to report and to choose by. By default it is `rmse` for a regression. For classes it
             is `accuracy`, or `auroc` where one class dominates, and the choices are then made on log-loss.
+            It is `c-index` for a time to an event, `deviance` for a count and `rps` for ordered classes.
         selection: `training-domain`, `leave-one-out` (the default from four domains up), or in a comparison
             `oracle`, which looks at the test domain.
         test_domains: the domains to hold out and score. By default, all are.
