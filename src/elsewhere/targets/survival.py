@@ -277,24 +277,24 @@ class PartialLikelihood(Likelihood):
         """Return the negative log partial likelihood."""
         sets = self.sets
         return float(
-            sets.events @ np.log(sets.at_risk(_ratios(raw))) - (sets.weight * sets.event) @ raw[:, 0]
+            sets.events @ np.log(sets.at_risk(hazard_ratios(raw))) - (sets.weight * sets.event) @ raw[:, 0]
         )
 
     def derivatives(self, raw: Array) -> tuple[Array, Array]:
         """Return each row's predicted less its observed events, and its predicted events, with weights."""
-        sets, ratios = self.sets, _ratios(raw)
+        sets, ratios = self.sets, hazard_ratios(raw)
         means = sets.weight * ratios * sets.expected(ratios)
         return (means - sets.weight * sets.event)[:, None], means[:, None]
 
     def offset(self, raw: Array) -> float:
         """Return what makes the outputs give the risk at the first horizon, over all sites together."""
         horizon = np.array(self.target.horizons[:1])
-        (hazard,) = baseline_hazard(self.y, horizon, self.sites.weight, _ratios(raw))
+        (hazard,) = baseline_hazard(self.y, horizon, self.sites.weight, hazard_ratios(raw))
         return math.log(hazard / self.target.hazards[0]) if hazard > 0 else -float(raw.mean())
 
 
-def _ratios(raw: Array) -> Array:
-    """Return the hazard ratios `[rows]`, which are finite and positive."""
+def hazard_ratios(raw: Array) -> Array:
+    """Return the hazard ratios `[rows]` for raw outputs. They are finite and positive."""
     return np.asarray(np.exp(raw[:, 0].clip(-MOST_LOG_RATIO, MOST_LOG_RATIO), dtype=float))
 
 
