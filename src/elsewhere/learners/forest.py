@@ -15,7 +15,8 @@ from elsewhere.features.examples import Examples, Problem
 from elsewhere.learners.baseline import Baseline, Linked
 from elsewhere.learners.learner import Predictor
 from elsewhere.learners.tree_nodes import TreeTable, pruned
-from elsewhere.targets import Classification
+from elsewhere.targets import Classification, Target
+from elsewhere.targets.rate import Rate
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 MOST_ROWS = 20_000  # that a tree is grown on, which bounds the time and the model's size
 LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is ruled out
 CHUNK_ROWS = 1024
+# A rate is as uncertain as its events are few. So a leaf must expect so many events, and its ratio of
+# observed to expected events is shrunk toward 1 as if it had so many more of each.
+LEAF_EVENTS, PRIOR_EVENTS = 4, 1
 
 
 class Forest(Baseline):
@@ -60,20 +64,20 @@ class Forest(Baseline):
         from sklearn.tree import ExtraTreeRegressor
 
         target, rng = examples.target, generator(seed, "forest")
-        x, y = as_matrix(examples.x), examples.y[:, None]
-        # Squared error on a flag for each class is Gini's impurity, and spares a check of the labels.
-        targets = (y == np.arange(target.n_outputs) if target.n_outputs > 1 else y).astype(float)
+        x, (targets, weights) = as_matrix(examples.x), _to_average(examples)
         trees = []
         with config_context(assume_finite=True, skip_parameter_validation=True):
             for number in range(self.size):
                 rows = rng.choice(len(x), MOST_ROWS, replace=False) if len(x) > MOST_ROWS else slice(None)
-                weight = None if examples.weight is None else examples.weight[rows]
+                weight = None if weights is None else weights[rows]
+                least = LEAF_EVENTS / weight.sum() if weight is not None and isinstance(target, Rate) else 0
                 grown = ExtraTreeRegressor(
                     min_samples_leaf=self.leaf_rows,
+                    min_weight_fraction_leaf=min(least, 0.5),
                     max_features=self.columns,
                     random_state=derive(seed, number),
                 ).fit(x[rows], targets[rows], weight, check_input=False)
-                tree = Tree.of(grown.tree_)
+                tree = Tree.of(grown.tree_, target)
                 if examples.person is not None:
                     leaf, fewest = grown.apply(x[rows], check_input=False), min(self.leaf_rows, FEWEST_PEOPLE)
                     tree = tree.without_small_leaves(leaf, examples.person[rows], fewest)
@@ -87,6 +91,21 @@ class WideForest(Forest):
     columns: float = like(Forest.columns, 0.05)
 
 
+def _to_average(examples: Examples) -> tuple[Array, Array | None]:
+    """Return the numbers `[rows, k]` whose squared error the splits reduce, and the rows' weights.
+
+    For a flag of each class that is Gini's impurity, and for flags of "this level or lower" it is the ranked
+    probability score. A ratio of observed to expected events weighs as much as its expected events.
+    """
+    target, y = examples.target, examples.y
+    if isinstance(target, Rate):
+        return np.divide(y[:, :1], y[:, 1:], dtype=float), examples.weighted(y[:, 1].astype(float))
+    flags, levels = y[:, None], np.arange(target.n_outputs)
+    if target.n_outputs > 1:
+        flags = flags <= levels[:-1] if target.is_ordered else flags == levels
+    return flags.astype(float), examples.weight
+
+
 class Tree(NamedTuple):
     """One tree's nodes, as in `FittedForest`. A leaf's `children` are -1, and every node has `values`."""
 
@@ -96,10 +115,15 @@ class Tree(NamedTuple):
     values: Array
 
     @classmethod
-    def of(cls, grown: Any) -> Self:
-        """Return the nodes of scikit-learn's regression `Tree`."""
-        children = np.c_[grown.children_left, grown.children_right]
-        return cls(grown.feature.clip(0), grown.threshold, children, grown.value[:, :, 0].astype(np.float32))
+    def of(cls, grown: Any, target: Target) -> Self:
+        """Return the nodes of scikit-learn's regression `Tree`, which was grown on `_to_average`."""
+        children, values = np.c_[grown.children_left, grown.children_right], grown.value[:, :, 0]
+        if isinstance(target, Rate):
+            expected = grown.weighted_n_node_samples[:, None]
+            values = (values * expected + PRIOR_EVENTS) / (expected + PRIOR_EVENTS)
+        elif target.is_ordered and target.n_outputs > 1:
+            values = np.diff(values, prepend=0, append=1).clip(0)
+        return cls(grown.feature.clip(0), grown.threshold, children, values.astype(np.float32))
 
     def without_small_leaves(self, leaf: Array, person: Array, fewest: int) -> Self:
         """Return the tree with the `fewest` people or more in each leaf, given each row's leaf and person."""

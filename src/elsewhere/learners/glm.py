@@ -21,6 +21,8 @@ from elsewhere.targets import Regression
 SITE_L2 = 1.0  # the penalty on a site's intercept: as if the site had a few more rows, at the overall rate
 TOLERANCE, MOST_ITERATIONS = 1e-4, 1000
 MOST_EXACT_COLUMNS, MOST_EXACT_ROWS = 300, 200_000
+# Factors on the penalty for the constant, linear, quadratic and higher parts of an effect on ordered classes.
+BY_DEGREE = (1, 1, 16, 64)
 
 
 class Solution(NamedTuple):
@@ -97,6 +99,16 @@ def site_sums(values: Array, domain: Array) -> Array:
     return np.column_stack([np.bincount(domain, column) for column in values.T])
 
 
+def trends(n_levels: int) -> Array:
+    """Return orthonormal polynomials `[degrees, levels]` over some evenly spaced levels.
+
+    >>> (trends(3)[1] * 2**0.5).round(9).tolist() == [-1, 0, 1]
+    True
+    """
+    basis, scales = np.linalg.qr(np.polynomial.legendre.legvander(np.linspace(-1, 1, n_levels), n_levels - 1))
+    return np.asarray((basis * np.copysign(1, scales.diagonal())).T)
+
+
 def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
     """Solve exactly. Taking a share of each site's mean from its rows leaves plain ridge regression."""
     domain, sizes = examples.domain, np.bincount(examples.domain, examples.weight)
@@ -121,7 +133,11 @@ def _ridge(x: Array, examples: Examples, l2: float, by_site: bool) -> Solution:
 
 
 def _by_lbfgs(x: Array, examples: Examples, l2: float, by_site: bool, start: Solution | None) -> Solution:
-    """Minimise any target's loss. The parameters are the weights, the bias and the sites' intercepts."""
+    """Minimise any target's loss. The parameters are the weights, the bias and the sites' intercepts.
+
+    For ordered classes they are coefficients of `trends` over the levels. An effect that bends is penalised
+    more than one that rises evenly, as all effects do in the adjacent-categories model.
+    """
     from scipy.optimize import minimize
 
     target, domain, width = examples.target, examples.domain, x.shape[1]
@@ -130,27 +146,34 @@ def _by_lbfgs(x: Array, examples: Examples, l2: float, by_site: bool, start: Sol
     total, n_sites = float(sizes.sum()), len(sizes) if by_site else 0
     centre, precision = x.mean(0, dtype=float), precision_for(x)
     x = np.subtract(x, centre, dtype=precision)
-    penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None]
+    penalties = np.r_[np.full(width, l2), 0, np.full(n_sites, SITE_L2)][:, None].repeat(target.n_outputs, 1)
+    basis = trends(target.n_outputs) if target.is_ordered else None
+    if basis is not None:
+        penalties[:width] *= np.take(BY_DEGREE, np.arange(len(basis)), mode="clip")
     # Each parameter is measured in units of its own curvature, so that the search takes few steps.
     squares = np.einsum("ij,ij->j", x, x).astype(float) * (total / len(x))
     units = np.sqrt(total / (np.r_[squares, total, sizes[:n_sites]][:, None] / 8 + penalties))
 
     def objective(scaled: Array) -> tuple[float, Array]:
         parameters = scaled.reshape(-1, target.n_outputs) * units
-        raw = x @ parameters[:width].astype(precision) + parameters[width]
+        terms = parameters if basis is None else parameters @ basis
+        raw = x @ terms[:width].astype(precision) + terms[width]
         if by_site:
-            raw += parameters[width + 1 :][domain]
+            raw += terms[width + 1 :][domain]
         loss = likelihood.loss(raw) + (penalties * parameters**2).sum() / 2
         by_row = likelihood.derivatives(raw)[0]
         by_sites = [site_sums(by_row, domain)] if by_site else []
         slopes = np.vstack([(by_row.T.astype(precision) @ x).T, by_row.sum(0), *by_sites])
+        slopes = slopes if basis is None else slopes @ basis.T
         return loss / total, ((slopes + penalties * parameters) * units).ravel() / total
 
     first = np.zeros((len(units), target.n_outputs))
     if start:
-        first = np.vstack([start.weight.T, start.bias + start.weight @ centre, start.sites]) / units
+        first = np.vstack([start.weight.T, start.bias + start.weight @ centre, start.sites])
+        first = (first if basis is None else first @ basis.T) / units
     options: Any = {"gtol": TOLERANCE, "ftol": 0, "maxiter": MOST_ITERATIONS}
     found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
-    weight, bias, sites = np.split(found.x.reshape(-1, target.n_outputs) * units, [width, width + 1])
+    best = found.x.reshape(-1, target.n_outputs) * units
+    weight, bias, sites = np.split(best if basis is None else best @ basis, [width, width + 1])
     offset = likelihood.offset(x @ weight.astype(precision) + bias)
     return Solution(np.ascontiguousarray(weight.T), bias[0] + offset - centre @ weight, sites)

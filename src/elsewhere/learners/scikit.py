@@ -27,11 +27,13 @@ from elsewhere.core.user_code import PREFIX, code_digest
 from elsewhere.features.examples import ENCODED, TABLE, Examples, Problem
 from elsewhere.learners.baseline import Linked, OneFit, usual_obstacles
 from elsewhere.learners.learner import Learner, Predictor, Run, TrialError
-from elsewhere.targets import Classification, Regression
+from elsewhere.targets import Classification, Regression, Survival
+from elsewhere.targets.rate import Counted
 
 # A pipeline with one of these steps chooses or encodes columns itself, and so gets the table.
 TABLE_STEPS = {"ColumnTransformer", "TableVectorizer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
 LEAST_PROBABILITY = 1e-6
+HAZARDS = "predict_cumulative_hazard_function"  # the method by which scikit-survival's estimators give risks
 LEAST_LEAD = 1e-3  # of the logit of an estimator's own label over the others
 OWN_THRESHOLDS = {"FixedThresholdClassifier", "TunedThresholdClassifierCV"}
 # Where a pipeline, a search or another wrapper keeps the estimator that makes its predictions.
@@ -99,6 +101,13 @@ class Estimator(Learner):
             yield f"is a regressor, and the target has classes. If they are amounts, add {remedy}."
         if not are_classes and is_classifier(self.estimator):
             yield f"is a classifier, and this is a {problem.target.name}."
+        knows_censoring = hasattr(self.estimator, HAZARDS)
+        if isinstance(problem.target, Survival) and not knows_censoring:
+            yield f"cannot learn from censored times. Give one of scikit-survival's that has {HAZARDS}."
+        if knows_censoring and not isinstance(problem.target, Survival):
+            yield f"is for a time to an event. Name the column of events with {option('event')}."
+        if isinstance(problem.target, Counted) and not _weight_argument(self.estimator):
+            yield "cannot take a weight for each row, which is how it would learn of a count's exposure."
         if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
             yield (
                 "has a threshold of its own, which a model of probabilities would lose. Give the estimator "
@@ -123,16 +132,23 @@ class Estimator(Learner):
         """Fit a clone on the labels or values as they were read, with a seed wherever it has none."""
         from sklearn.base import clone
 
-        target, parameters = examples.target, self._parameters
-        y = np.array(target.classes)[examples.y] if isinstance(target, Classification) else examples.values
+        target, parameters, y, weight = examples.target, self._parameters, examples.values, examples.weight
+        if isinstance(target, Classification):
+            y = np.array(target.classes)[examples.y]
+        elif isinstance(target, Counted) and y is not None:  # this is Poisson's loss, for an estimator of it
+            y, weight = target.numbers(y), examples.weighted(y["exposure"])
         seeds = {key: seed for key in parameters if key.endswith("random_state") and parameters[key] is None}
         with _as_a_failed_trial():
             estimator, weights = clone(self.estimator).set_params(**seeds), {}
-            if examples.weight is not None:
-                weights[_weight_argument(estimator) or "sample_weight"] = examples.weight
+            if weight is not None:
+                weights[_weight_argument(estimator) or "sample_weight"] = weight
             estimator.fit(_as_taken(examples.x), y, **weights)
             order = [list(estimator.classes_).index(label) for label in target.classes]
         units = (target.mean, target.scale) if isinstance(target, Regression) else (0.0, 1.0)
+        if isinstance(target, Survival):
+            fitted = FittedEstimator(estimator, order, (0.0, target.hazards[0]), horizon=target.horizons[0])
+            return Linked(fitted, target)
+        units = (0.0, target.mean) if isinstance(target, Counted) else units
         return Linked.around(FittedEstimator(estimator, order, units), target)
 
     @cached_property
@@ -147,14 +163,16 @@ class FittedEstimator(Predictor):
 
     Attributes:
         order: for each class, its place among the estimator's own. Empty for a regression.
-        units: the mean and scale that standardise a regression's predictions.
+        units: the mean and scale that standardise a regression's predictions, a rate or a hazard.
         keeps_labels: whether the likeliest class is always the one that the estimator's `predict` gives.
+        horizon: the time at which a survival model's cumulative hazard is read.
     """
 
     estimator: Any
     order: list[int]
     units: tuple[float, float]
     keeps_labels: bool = True
+    horizon: float | None = None
 
     kind = "scikit-learn"
 
@@ -164,7 +182,7 @@ class FittedEstimator(Predictor):
             return np.zeros((0, len(self.order) if len(self.order) > 2 else 1))
         with _as_a_failed_trial():
             if not self.order:
-                values: Array = np.asarray(self.estimator.predict(_as_taken(x)), float).reshape(len(x), 1)
+                values: Array = np.asarray(self._values(_as_taken(x)), float).reshape(len(x), 1)
                 standardised: Array = (values - self.units[0]) / self.units[1]
                 return standardised
             rows = _as_taken(x)
@@ -183,7 +201,7 @@ class FittedEstimator(Predictor):
             "order": self.order,
             "units": list(self.units),
             "keeps_labels": self.keeps_labels,
-        }
+        } | ({} if self.horizon is None else {"horizon": self.horizon})
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
@@ -202,7 +220,17 @@ class FittedEstimator(Predictor):
             estimator = skops.io.loads(content, trusted=unusual)
         except (ImportError, AttributeError) as error:
             raise InputError(f"The model's estimator needs code that cannot be imported: {error}.") from error
-        return cls(estimator, stored["order"], tuple(stored["units"]), stored["keeps_labels"])
+        return cls(
+            estimator, stored["order"], tuple(stored["units"]), stored["keeps_labels"], stored.get("horizon")
+        )
+
+    def _values(self, x: object) -> object:
+        """Return each row's value, or its cumulative hazard at the horizon or the last time before it."""
+        if self.horizon is None:
+            return self.estimator.predict(x)
+        return [
+            hazard(np.clip(self.horizon, *hazard.domain)) for hazard in getattr(self.estimator, HAZARDS)(x)
+        ]
 
     def _own_labels(self, x: object) -> Array:
         """Return a mask `[rows, classes]` of the labels that the estimator predicts."""

@@ -113,11 +113,11 @@ class Trees(Baseline):
     def _boost(self, binned: "Dataset", examples: Examples, seed: int) -> "FittedTrees":
         """Train the trees, and prune each leaf that has too few people."""
         target = examples.target
-        is_own = self.site_intercepts or target.lightgbm_objective is None
+        is_own = self.site_intercepts or target.lightgbm_objective is None or target.is_ordered
         loss = _OwnLoss(examples, self.site_intercepts) if is_own else None
         parameters = FIXED | {
             "objective": loss.derivatives if loss else target.lightgbm_objective,
-            "num_class": target.n_outputs,
+            "num_class": loss.of_trees.shape[1] if loss else target.n_outputs,
             "learning_rate": self.shrinkage,
             "num_leaves": self.leaves,
             "min_data_in_leaf": self.leaf_rows,
@@ -131,7 +131,9 @@ class Trees(Baseline):
         booster = _lightgbm().train(parameters, binned, self.rounds)
         if text := _pruned_booster(booster, examples, min(self.leaf_rows, FEWEST_PEOPLE)):
             booster = _lightgbm().Booster(model_str=text)
-        return FittedTrees(booster, loss.final_bias if loss else np.zeros(target.n_outputs))
+        if loss is None:
+            return FittedTrees(booster, np.zeros(target.n_outputs))
+        return FittedTrees(booster, loss.final_bias, loss.trend)
 
 
 class LargerTrees(Trees):
@@ -169,10 +171,15 @@ class EmbeddingTrees(WideTrees):
 
 @dataclass(frozen=True)
 class FittedTrees(Predictor):
-    """LightGBM's model, which is stored in its own text format, and a `bias` that is added to its outputs."""
+    """LightGBM's model, which is stored in its own text format, and a `bias` that is added to its outputs.
+
+    Attributes:
+        trend: for ordered classes the trees give one score, and each level's logit is so many times that.
+    """
 
     booster: "Booster"
     bias: Array
+    trend: Array | None = None
 
     kind = "trees"
 
@@ -180,42 +187,50 @@ class FittedTrees(Predictor):
         """Return the sum of the trees and the bias."""
         n_outputs = self.booster.num_model_per_iteration()
         if len(x) == 0:
-            return np.zeros((0, n_outputs))
+            return np.zeros((0, len(self.bias)))
         scores = self.booster.predict(as_matrix(x), raw_score=True, num_threads=1)
-        outputs: Array = np.asarray(scores).reshape(len(x), n_outputs) + self.bias
-        return outputs
+        return _with_trend(np.asarray(scores).reshape(len(x), n_outputs), self.trend) + self.bias
 
     def onnx(self, graph: "Graph", x: str) -> str:
         """Add the trees and the bias to an ONNX graph."""
         table, n_outputs = TreeTable(), self.booster.num_model_per_iteration()
         for tree, info in enumerate(self.booster.dump_model()["tree_info"]):
             _add_tree(table, tree, info["tree_structure"], tree % n_outputs)
-        sums = table.sums(graph, graph("Flatten", x), n_outputs)
-        return graph("Add", graph.cast(sums, np.float64), self.bias)
+        sums = graph.cast(table.sums(graph, graph("Flatten", x), n_outputs), np.float64)
+        return graph("Add", sums if self.trend is None else graph("Mul", sums, self.trend), self.bias)
 
     def dump(self, attachments: Attachments) -> Json:
         """Return the entry in `model.json`, and attach the trees."""
         trees = attachments.add("trees.txt", _without_ranges(self.booster.model_to_string()).encode())
-        return {"trees": trees, "bias": self.bias.tolist()}
+        trend = {} if self.trend is None else {"trend": self.trend.tolist()}
+        return {"trees": trees, "bias": self.bias.tolist(), **trend}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Return the trees that `dump` described."""
         booster = _lightgbm().Booster(model_str=attachments.files[stored["trees"]].decode())
-        return cls(booster, np.array(stored["bias"], float))
+        return cls(
+            booster, np.array(stored["bias"], float), np.array(stored["trend"]) if "trend" in stored else None
+        )
 
 
 class _OwnLoss:
     """The target's loss for LightGBM, with an intercept for all rows and perhaps one for each site.
 
-    The sites' intercepts are refitted as the trees are added, and their mean goes into the `bias`.
+    The sites' intercepts are refitted as the trees are added, and their mean goes into the `bias`. For
+    ordered classes the trees learn one score, which raises the logits along a `trend`. A round then takes one
+    tree, and the intercepts are always refitted, since the middle levels gain as the score spreads.
     """
 
     def __init__(self, examples: Examples, by_site: bool) -> None:
-        self.domain, self.by_site, self.likelihood = examples.domain, by_site, examples.likelihood(by_site)
-        self.of_trees = np.zeros((len(examples.y), examples.target.n_outputs))
-        self.bias = examples.target.usual_outputs(examples.y, examples.weight)
-        self.sites = np.zeros((examples.n_domains, examples.target.n_outputs))
+        target, count = examples.target, examples.target.n_outputs
+        self.examples, self.likelihood = examples, examples.likelihood(by_site)
+        self.trend = np.linspace(-1, 1, count) if target.is_ordered and count > 1 else None
+        self.refits = by_site or self.trend is not None
+        self.domain = examples.domain * by_site
+        self.of_trees = np.zeros((len(examples.y), count if self.trend is None else 1))
+        self.bias = target.usual_outputs(examples.y, examples.weight)
+        self.sites = np.zeros((self.domain.max() + 1, count))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # LightGBM copies its parameters, and would refit the copy
@@ -228,12 +243,23 @@ class _OwnLoss:
     def derivatives(self, of_trees: Array, _: object) -> tuple[Array, Array]:
         """Return the derivatives by the trees' outputs, and take half a Newton step on the intercepts."""
         domain, self.of_trees = self.domain, of_trees.reshape(self.of_trees.shape)
-        first, second = self.likelihood.derivatives(self.of_trees + (self.bias + self.sites)[domain])
-        if self.by_site:
+        raw = _with_trend(self.of_trees, self.trend) + (self.bias + self.sites)[domain]
+        first, second = self.likelihood.derivatives(raw)
+        if self.refits:
             slopes, curvatures = glm.site_sums(first, domain), glm.site_sums(second, domain)
             self.sites -= ((slopes + glm.SITE_L2 * self.sites) / (curvatures + glm.SITE_L2)).clip(-1, 1) / 2
             self.bias, self.sites = self.bias + self.sites.mean(0), self.sites - self.sites.mean(0)
+        if self.trend is not None:
+            # The derivatives hold each level's probability, and the curvature is the trend's variance.
+            weight, own = self.examples.weighted(np.ones(len(raw))), self.trend[self.examples.y]
+            slope, squares = first @ self.trend, first @ self.trend**2 + weight * own**2
+            return slope, (squares - (slope + weight * own) ** 2 / weight).clip(0)
         return first.reshape(of_trees.shape), second.reshape(of_trees.shape)
+
+
+def _with_trend(scores: Array, trend: Array | None) -> Array:
+    """Return the trees' scores, as they are or as a logit for each level."""
+    return scores if trend is None else np.asarray(scores * trend)
 
 
 def _lightgbm() -> ModuleType:
