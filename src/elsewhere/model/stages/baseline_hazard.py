@@ -161,8 +161,8 @@ class BaselineHazard(Stage):
         )
         for horizon, shift, before, after in zip(target.horizons, self.shifts, old, new, strict=True):
             yield (
-                f"Baseline: the hazard up to {horizon:.15g} was multiplied by {np.exp(shift):.2f}, which moves "
-                f"these rows' mean risk from {before:.1%} to {after:.1%}."
+                f"Baseline: the hazard up to {horizon:.15g} was multiplied by {np.exp(shift):.2f}, which "
+                f"moves these rows' mean risk from {before:.1%} to {after:.1%}."
             )
 
 
@@ -187,10 +187,14 @@ def _rising(levels: Array, horizons: Array) -> Array:
 
 
 def _knots(y: Array, horizons: Array, person: Array | None) -> Array:
-    """Return zero, the horizons, and quantiles of the events' times that are each a mean over five people."""
-    count = min(n_people(y["event"], person) // FEWEST_PEOPLE, MOST_KNOTS)
+    """Return zero, the horizons, and quantiles of the events' times that are each a mean over five people.
+
+    They lie closest at the start, where a site's first outcomes are.
+    """
+    count = n_people(y["event"], person) // FEWEST_PEOPLE
+    fives = np.unique((np.arange(MOST_KNOTS) / MOST_KNOTS) ** 2 * count // 1)
     of_events = None if person is None else person[y["event"]]
-    quantiles = pooled_quantiles(y["time"][y["event"]], (np.arange(count) + 0.5) / count, of_events)
+    quantiles = pooled_quantiles(y["time"][y["event"]], (fives + 0.5) / count, of_events)
     return np.unique(np.r_[0, quantiles, horizons])
 
 
