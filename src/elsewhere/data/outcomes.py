@@ -7,6 +7,7 @@ and joins them with the target's own column into `y`.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -177,13 +178,13 @@ class Companions:
         """
         kept, notes = has_outcome, []
         for role in (role for role in (WEIGHT, EXPOSURE) if role in self.values):
-            values = self.values[role]
-            self._refuse(role, kept & np.isnan(values), "is missing", "Fill it in, or remove those rows.")
-            self._refuse(role, kept & (values < 0), "is negative", f"No {role} can be below zero.")
+            values, refuse = self.values[role], partial(_refuse, role, self.names[role])
+            refuse(self.index[kept & np.isnan(values)], "is missing", "Fill it in, or remove those rows.")
+            refuse(self.index[kept & (values < 0)], "is negative", f"No {role} can be below zero.")
             is_zero = kept & (values == 0)
             if role == EXPOSURE:
                 fix = "Events need some exposure to happen in. Correct it, or remove those rows."
-                self._refuse(role, is_zero & (targets.to_numpy(float) > 0), "is zero beside a count", fix)
+                refuse(self.index[is_zero & (targets.to_numpy(float) > 0)], "is zero beside a count", fix)
             if is_zero.any():
                 notes.append(f"Rows left out since their {role} is zero: {is_zero.sum():,}.")
                 kept = kept & ~is_zero
@@ -202,21 +203,22 @@ class Companions:
         target.require_valid(y[kept], str(written.name))
         return y, kept
 
-    def _refuse(self, role: str, is_bad: Array, fault: str, fix: str) -> None:
-        if is_bad.any():
-            rows = row_listing(self.index[is_bad])
-            raise InputError(f"The {role} {self.names[role]!r} {fault} in {rows}. {fix}")
 
+def exposure_in(rows: RawRows, schema: Schema, refuses: bool = True) -> Array | None:
+    """Return the exposures of rows to predict, or None if the model or the rows have no such column.
 
-def exposure_in(rows: RawRows, schema: Schema) -> Array | None:
-    """Return the exposures of rows to predict, or None if the model or the rows have no such column."""
+    An empty cell gives NaN. So does a cell that is negative or no number, unless the function `refuses` it.
+    """
     if schema.exposure and rows.data is not None:
         return Companions.of_data(rows.data).values.get(EXPOSURE)
     if not (schema.exposure and rows.table and (name := _place_of(schema.exposure, rows.table))):
         return None
-    found = Companions.read(schema.reader(rows.table, {schema.exposure: name}), {EXPOSURE: name}, schema)
-    found._refuse(EXPOSURE, found.values[EXPOSURE] < 0, "is negative", "No exposure can be below zero.")
-    return found.values[EXPOSURE]
+    reader = schema.reader(rows.table, {schema.exposure: name})
+    values = np.asarray(reader.read(name, NUMBER))
+    if refuses:
+        reader.finish()
+        _refuse(EXPOSURE, name, rows.table.index[values < 0], "is negative", "No exposure can be below zero.")
+    return np.where(values < 0, np.nan, values)
 
 
 def without_exposure(schema: Schema) -> InputError:
@@ -225,6 +227,12 @@ def without_exposure(schema: Schema) -> InputError:
         f"An expected count needs each row's exposure, and these rows lack {schema.exposure!r}. Add that "
         "column, or use predict_frame, which gives the rate for an exposure of 1."
     )
+
+
+def _refuse(role: str, name: str, rows: pd.Index, fault: str, fix: str) -> None:
+    """Raise an error if there are any `rows` with this fault."""
+    if len(rows):
+        raise InputError(f"The {role} {name!r} {fault} in {row_listing(rows)}. {fix}")
 
 
 def _place_of(name: str, table: Table | None) -> str | None:

@@ -44,8 +44,9 @@ DEVIANCE = Metric(
 class Count(Counted):
     """An outcome that is a number of events. Its predictions are rates: counts for an exposure of one.
 
-    >>> Count(has_exposure=True).columns(np.array([0.5]), exposure=np.array([4.0]))
-    {'prediction': array([2.]), 'rate': array([0.5])}
+    >>> from elsewhere.targets.rate import counted
+    >>> Count().metric("mae")(counted(np.array([3]), exposure=np.array([4])), np.array([0.5]), Count())
+    1.0
 
     Attributes:
         has_exposure: whether the rows were observed for different lengths of time, or the like.
@@ -74,16 +75,9 @@ class Count(Counted):
                 f"a rate, give the number of events as the target, and its divisor as {option('exposure')}."
             )
 
-    def columns(
-        self, predictions: Array, threshold: float | None = None, exposure: Array | None = None
-    ) -> dict[str, Array]:
-        """Return the expected count as `prediction`, and the `rate` if the model has an exposure.
-
-        Rows that come without their `exposure` have no expected count, and so get only the rate.
-        """
-        if not self.has_exposure:
-            return {"prediction": predictions}
-        return ({} if exposure is None else {"prediction": predictions * exposure}) | {"rate": predictions}
+    def columns(self, predictions: Array, threshold: float | None = None) -> dict[str, Array]:
+        """Return the expected count as `prediction`, or the `rate` if that is yet to meet an exposure."""
+        return {"rate" if self.has_exposure else "prediction": predictions}
 
     def onnx_columns(self, graph: "Graph", predictions: str, threshold: float | None = None) -> None:
         """Declare the output `prediction`, or `rate` if the caller has to multiply it by an exposure."""
