@@ -15,8 +15,9 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import subjects_of
 from elsewhere.data.images.folders import plain
-from elsewhere.data.labels import as_yes_or_no, encode_domains, encode_targets, filled_from_groups
+from elsewhere.data.labels import as_yes_or_no, encode_domains, filled_from_groups
 from elsewhere.data.linking import subjects_named
+from elsewhere.data.outcomes import Companions
 from elsewhere.data.row_source import RawRows, ReadOptions, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
@@ -37,6 +38,7 @@ class Labelled(NamedTuple):
         subjects: a number for each row, which is equal for the rows of a group.
         subgroups: each row's subgroup, for each column that is scored apart.
         are_files: whether each file or folder stands for a domain, since the rows name none.
+        companions: the rows' events, exposures and weights.
     """
 
     rows: RawRows
@@ -46,6 +48,7 @@ class Labelled(NamedTuple):
     subjects: Array | None
     subgroups: Sequence[pd.Series]
     are_files: bool
+    companions: Companions
 
     @classmethod
     def of(
@@ -67,21 +70,15 @@ class Labelled(NamedTuple):
             by: the columns whose subgroups are scored apart.
         """
         if (targets := rows.y) is not None and (domains := rows.domains) is not None:
+            companions = Companions.of_rows(rows, schema, options)
             if rows.data is not None:
-                return cls(
-                    rows,
-                    targets,
-                    domains,
-                    domains,
-                    rows.data.subject,
-                    subgroups.in_data(rows.data, by),
-                    False,
-                )
+                apart = subgroups.in_data(rows.data, by)
+                return cls(rows, targets, domains, domains, rows.data.subject, apart, False, companions)
             subgroups.refuse(by)
             if rows.images is not None:  # a class's folder may differ from training's in case and spacing
                 known = {plain(str(label)): label for label in target.classes}
                 targets = targets.map(lambda name: known.get(plain(name), name))
-            return cls(rows, targets, domains, domains, rows.subjects, (), rows.are_files)
+            return cls(rows, targets, domains, domains, rows.subjects, (), rows.are_files, companions)
         if rows.table is None:
             raise InputError("These arrays have no targets. Pass read(x=, y=, domain=), or an .npz file.")
 
@@ -90,7 +87,8 @@ class Labelled(NamedTuple):
         table, strays = without_strays(rows.table, name, own_domain)
         warn_of(strays)
         reader = schema.reader(table, {schema.target: name})
-        targets = reader.labels(name) if schema.positives else read_as_trained(reader, name, target)
+        are_merged = schema.positives and target.classes
+        targets = reader.labels(name) if are_merged else read_as_trained(reader, name, target)
         origins, subjects = reader.labels(own_domain) if own_domain else table.files, None
         if schema.group and name_key(schema.group) in map(name_key, table.names):
             groups = reader.labels(find_column(schema.group, table.names))
@@ -100,21 +98,23 @@ class Labelled(NamedTuple):
             origins = _by_file(table, trained) if schema.domain is None else origins
             origins = origins.where(origins.isin(trained), domains.astype(object))
         apart, are_files = subgroups.in_table(table, by, schema), not (own_domain or options.domain)
-        return cls(replace(rows, table=table), targets, domains, origins, subjects, apart, are_files)
+        rows = replace(rows, table=table)
+        companions = Companions.of_rows(rows, schema, options)
+        return cls(rows, targets, domains, origins, subjects, apart, are_files, companions)
 
     def encoded(self, schema: Schema, target: Target) -> tuple[Array, Array]:
         """Return each row's `y` for a model's target, and which rows have one."""
         targets, marks, data = self.targets, schema.marks_of(schema.target), self.rows.data
-        if schema.positives and not (data is not None and data.schema.positives):
+        if schema.positives and target.classes and not (data is not None and data.schema.positives):
             targets = as_yes_or_no(targets, marks, schema.positives)
-        y, has_target = encode_targets(targets, marks, target)
+        y, has_target = self.companions.encoded(targets, marks, target)
         if not has_target.any():
             raise InputError(f"No row has a value for the target {targets.name!r}.")
         return y, has_target
 
     def weight_of(self, kept: Array) -> Array | None:
         """Return the weights of the `kept` rows, or None if all rows count once."""
-        return None if self.rows.weight is None else self.rows.weight[kept]
+        return None if self.companions.weight is None else self.companions.weight[kept]
 
     def sites(self, kept: Array) -> list[str]:
         """Return the domains or the files that the `kept` rows are from."""
