@@ -1,6 +1,6 @@
 """Every learner serves times to an event, counts over an exposure and ordered classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -16,17 +16,14 @@ from elsewhere.core.stored import Attachments
 from elsewhere.features.examples import Examples
 from elsewhere.learners import Estimator, Forest, Kernel, Predictor, TwinsSolved
 from elsewhere.targets import Classification, Survival
+from elsewhere.targets.count import Count
 from elsewhere.targets.metrics import Groups
-from elsewhere.targets.rate import Counted, counted
+from elsewhere.targets.ordinal import Ordinal
+from elsewhere.targets.rate import counted
 from elsewhere.targets.survival import followed
 
 EFFECTS = np.array([0.7, -0.4, 0.0])
 EXACT = {"l2": 1e-9, "warp": "none"}
-
-
-@dataclass(frozen=True)
-class Grades(Classification):
-    is_ordered = True
 
 
 def rows_of(kind, n_rows=600, weight=None):
@@ -40,9 +37,12 @@ def rows_of(kind, n_rows=600, weight=None):
         target, y = Survival(horizons=(3.0,)), followed(np.minimum(due, lost).round(1), due <= lost)
     elif kind == "count":
         exposure = rng.uniform(0.1, 5, n_rows)
-        target, y = Counted(), counted(rng.poisson(2 * exposure * np.exp(score)), exposure)
+        target, y = Count(), counted(rng.poisson(2 * exposure * np.exp(score)), exposure)
     else:
-        target, y = Grades(tuple("abcde")), np.digitize(2 * score + rng.logistic(size=n_rows), [-2, -1, 1, 2])
+        target, y = (
+            Ordinal(tuple("abcde")),
+            np.digitize(2 * score + rng.logistic(size=n_rows), [-2, -1, 1, 2]),
+        )
     target = target.fit(y, weight)
     return Examples(x, target.encode(y, Groups(site, 3, weight)), site, target, values=y, weight=weight)
 
