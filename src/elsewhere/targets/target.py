@@ -10,7 +10,7 @@ A row's outcome takes these forms on its way through a model:
 `y` has one entry for each row. Where an outcome takes two numbers, such as a time and whether it ended in an
 event, `y` is a structured array: it can be indexed and sorted, and `numbers` and `table` give plain forms.
 
-`tests/additions/count.py` adds a kind of outcome in one file.
+`tests/additions/share.py` adds a kind of outcome in one file.
 """
 
 from dataclasses import asdict, dataclass, fields
