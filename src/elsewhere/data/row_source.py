@@ -25,6 +25,7 @@ from elsewhere.core.types import AnyPath, Array
 from elsewhere.data.dataset import Data, Rows
 from elsewhere.data.images.scanning import Images
 from elsewhere.data.schema import Schema
+from elsewhere.data.signals.recordings import Recordings
 from elsewhere.data.tables.dialect import Dialect, split_names
 from elsewhere.data.tables.notation import Settled
 from elsewhere.data.tables.table import Table
@@ -74,6 +75,8 @@ class ReadOptions:
     na: Sequence[str] = ()
     image: str | None = None
     mix: bool = False
+    signal: Sequence[str] = ()
+    window: int | str | None = None
     columns: Sequence[str] | None = None
     sheet: str | None = None
     decimal: str | None = None
@@ -98,7 +101,8 @@ class ReadOptions:
         """
         if isinstance(na := given.get("na"), Mapping):
             given["na"] = [f"{column}={mark}" for column, marks in na.items() for mark in as_list(marks)]
-        given |= {name: as_list(given.get(name)) for name in ("drop", "categorical", "text", "keep", "na")}
+        lists = "drop", "categorical", "text", "keep", "na", "signal"
+        given |= {name: as_list(given.get(name)) for name in lists}
         if (columns := given.get("columns")) is not None:
             given["columns"] = split_names([columns]) if isinstance(columns, str) else as_list(columns)
         for link, finds in (("group", "finds_groups"), ("time", "finds_time")):
@@ -218,6 +222,7 @@ class RawRows:
 
     Attributes:
         images: a path, a Pillow image or an array of pixels for each row.
+        recordings: the samples of each row. A `table` beside them has the same rows.
         y: the targets as they were written, for rows that are no table.
         domains: each row's domain, for rows that are no table.
         are_files: whether those domains are only the names of files or folders.
@@ -231,6 +236,7 @@ class RawRows:
     table: Table | None = None
     array: Array | Stream | None = None
     images: Array | None = None
+    recordings: Recordings | None = None
     y: pd.Series | None = None
     domains: pd.Series | None = None
     are_files: bool = False
@@ -245,6 +251,8 @@ class RawRows:
         """Return inputs of any form, about which nothing else is known."""
         if isinstance(x, pd.DataFrame):
             return cls(table=Table.of(x, Dialect()))
+        if isinstance(x, Recordings):
+            return cls(recordings=x)
         return cls(images=x.sources) if isinstance(x, Images) else cls(array=x)
 
     @classmethod
@@ -261,7 +269,7 @@ class RawRows:
 
     def take(self, kept: Array) -> Self:
         """Return the rows of a mask."""
-        by_row = ("array", "images", "y", "domains", "subjects", "weight", "index")
+        by_row = ("array", "images", "recordings", "y", "domains", "subjects", "weight", "index")
         parts = {name: part[kept] for name in by_row if (part := getattr(self, name)) is not None}
         return replace(self, table=None if self.table is None else self.table.take(kept), **parts)
 

@@ -7,6 +7,9 @@ from typing import Self
 import numpy as np
 
 from elsewhere.core.types import Array, Json
+from elsewhere.data.signals.recordings import Sampling
+from elsewhere.data.signals.windows import FEWEST_SAMPLES as FEWEST_SAMPLES
+from elsewhere.data.signals.windows import signal_axes, signal_shape
 from elsewhere.data.tables.cells import SECONDS, key
 from elsewhere.data.tables.codebooks import Codebook, CodedPart, stored_column
 from elsewhere.data.tables.dialect import name_key
@@ -14,8 +17,6 @@ from elsewhere.data.tables.kinds import ARRAY, DATE, IMAGE, NUMBER, SIGNAL
 from elsewhere.data.tables.notation import Style
 from elsewhere.data.tables.reader import Reader
 from elsewhere.data.tables.table import Table
-
-FEWEST_SAMPLES = 16  # in a signal
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Schema:
         codebooks: how training read the value labels of Stata and SPSS, by column. None in formats 1 and 2.
         event, exposure, weight: the columns that the options of those names gave.
         event_labels: how training wrote a censored row and an event, in that order.
+        sampling: how recordings are read and cut, if they are the input.
     """
 
     target: str = "y"
@@ -51,12 +53,25 @@ class Schema:
     exposure: str | None = None
     weight: str | None = None
     event_labels: tuple[str, ...] = ()
+    sampling: Sampling | None = None
 
     def with_array(self, x: Array) -> "Schema":
         """Return the schema with an array as its one input. Floats `[rows, channels, time]` are signals."""
-        is_signal = x.ndim == 3 and x.dtype != np.uint8 and x.shape[2] >= FEWEST_SAMPLES
+        is_signal = x.dtype != np.uint8 and signal_axes(x.shape[1:]) is not None
         return replace(
             self, columns={"x": SIGNAL if is_signal else ARRAY}, shape=x.shape[1:], pixels=x.dtype == np.uint8
+        )
+
+    def with_recordings(self, sampling: Sampling) -> "Schema":
+        """Return the schema with recordings as its one input, whose shape is that of a window."""
+        shape = len(sampling.channels), sampling.window
+        return replace(self, columns={"x": SIGNAL}, shape=shape, sampling=sampling)
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Return what a message calls the channels of signals. Those of an array are numbered from 0."""
+        return (
+            self.sampling.channels if self.sampling else tuple(map(str, range(signal_shape(self.shape)[0])))
         )
 
     def columns_of(self, *kinds: str) -> list[str]:
@@ -132,6 +147,7 @@ class Schema:
             "marks": self.marks,
             "shape": list(self.shape),
             "pixels": self.pixels,
+            "sampling": self.sampling and self.sampling.dump(),
             "positives": list(self.positives),
             "styles": self.styles,
             "decodes_bytes": self.decodes_bytes,
@@ -155,6 +171,7 @@ class Schema:
             marks=stored["marks"],
             shape=tuple(stored["shape"]),
             pixels=stored["pixels"],
+            sampling=Sampling.restore(stored["sampling"]) if stored.get("sampling") else None,
             positives=tuple(stored["positives"]),
             styles=stored["styles"],
             decodes_bytes=stored["decodes_bytes"],

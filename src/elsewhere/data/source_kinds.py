@@ -1,4 +1,4 @@
-"""The kinds of source, with a class for each. That of `.npz` files is in `array_files.py`."""
+"""The kinds of source, with a class for each. Those of `.npz` files and of recordings are apart."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,10 @@ from elsewhere.data.images.folders import (
 from elsewhere.data.images.photos import from_folders
 from elsewhere.data.linking import linked
 from elsewhere.data.reading import Arrays, finished, from_arrays, from_datasets, from_table
-from elsewhere.data.row_source import FileInBlocks, RawRows, RowSource, warn_of
+from elsewhere.data.row_source import FileInBlocks, RawRows, ReadOptions, RowSource, warn_of
+from elsewhere.data.signals.recording_kinds import RecordingTables, column_of_files
+from elsewhere.data.signals.tracks import notes_of_filling
+from elsewhere.data.signals.windows import with_gaps_filled
 from elsewhere.data.tables.columnar import as_rows, named_rows
 from elsewhere.data.tables.dialect import Dialect, name_key
 from elsewhere.data.tables.formats import holds_tables
@@ -44,7 +47,7 @@ from elsewhere.targets import CLASSIFICATION
 TARGET_OPTIONS = {"task", "positive", "levels", "horizon"}
 ROLE_OPTIONS = {"target", "domain", "group", "time", "event", "exposure", "weight"}
 CELL_OPTIONS = {"drop", "categorical", "text", "keep", "na", "decimal", "dates", "encoding"}
-FRAME_OPTIONS = {*TARGET_OPTIONS, *CELL_OPTIONS, *ROLE_OPTIONS, "image", "mix"}
+FRAME_OPTIONS = {*TARGET_OPTIONS, *CELL_OPTIONS, *ROLE_OPTIONS, "image", "mix", "window"}
 
 
 class AlreadyRead(RowSource):
@@ -184,7 +187,7 @@ class TableFiles(RowSource):
 
     def data(self) -> Data:
         """Return the rows of all the files. Without a column of domains, each file is a domain."""
-        data = from_table(Table.read(self.paths, self.options.dialect, self.options.progress), self.options)
+        data = _from_any_table(self, Table.read(self.paths, self.options.dialect, self.options.progress))
         pa.default_memory_pool().release_unused()  # it would keep the memory of the cells' text for itself
         return replace(data, name=self.name)
 
@@ -234,7 +237,7 @@ class FrameInMemory(RowSource):
     def data(self) -> Data:
         """Return the rows, read as the cells of a file would be."""
         assert self._frame is not None
-        return from_table(Table.of(self._frame, self.options.dialect), self.options)
+        return _from_any_table(self, Table.of(self._frame, self.options.dialect))
 
     def rows(self, also: Sequence[str] = ()) -> RawRows:
         """Return the rows as a table. Names that cannot be the model's are matched by position."""
@@ -267,8 +270,32 @@ class ArraysInMemory(RowSource):
 
     def data(self) -> Data:
         """Return the rows. Two axes make a table, and more make images, signals or other tensors."""
-        return finished(from_arrays(self.source, self.options), self.options)
+        return finished(from_filled_arrays(self.source, self.options), self.options)
 
     def rows(self, also: Sequence[str] = ()) -> RawRows:
         """Return the inputs as a dense array."""
         return RawRows.of(as_rows(self.source))
+
+
+def from_filled_arrays(arrays: Arrays, options: ReadOptions) -> Data:
+    """Return what `from_arrays` does, with the short gaps of any signals filled and counted."""
+    if (x := as_rows(arrays.x)).ndim < 3:
+        return from_arrays(arrays, options)
+    filled, count = with_gaps_filled(np.asarray(x))
+    data = from_arrays(replace(arrays, x=filled), options)
+    return replace(data, notes=(*data.notes, *notes_of_filling(count, x.size)))
+
+
+def _from_any_table(source: RowSource, table: Table) -> Data:
+    """Return the data of a table, or of the recordings that one of its columns names."""
+    options = source.options
+    if options.image is None and column_of_files(table, options):
+        recordings = RecordingTables(source.source, options, table=table)
+        recordings.require_usable_options()
+        return recordings.data()
+    if options.window is not None:
+        raise InputError(
+            f"{option('window')} cuts recordings. If each row is a sample, name the channels with "
+            f"{option('signal')}."
+        )
+    return from_table(table, options)

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from elsewhere.core.errors import InputError
 from elsewhere.core.types import AnyPath
 from elsewhere.core.user_code import is_code, made
-from elsewhere.data.array_files import NpzFile
+from elsewhere.data.array_files import NpzFiles, NpzRecordings
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import Arrays
 from elsewhere.data.row_source import Names, ReadOptions, RowSource
 from elsewhere.data.schema import Schema
+from elsewhere.data.signals.recording_kinds import RecordingFiles, RecordingTables, TsFiles
 from elsewhere.data.source_kinds import (
     AlreadyRead,
     ArraysInMemory,
@@ -33,7 +34,11 @@ KINDS: list[type[RowSource]] = [
     AlreadyRead,
     TorchDatasets,
     NamedBenchmark,
-    NpzFile,
+    NpzRecordings,
+    NpzFiles,
+    TsFiles,
+    RecordingFiles,
+    RecordingTables,
     ImageFiles,
     TableFiles,
     FrameInMemory,
@@ -72,15 +77,17 @@ def read(
     exposure: str | ArrayLike | None = None,
     levels: str | Sequence[object] | None = None,
     weight: str | ArrayLike | None = None,
+    signal: Names = (),
+    window: int | str | None = None,
 ) -> Data:
     """Read labelled rows from several domains.
 
     Args:
         source: a data frame of pandas, Polars or Arrow, one or more files or folders of tables, a folder
-            `domain/class/image`, a folder `class/image` for each domain, an `.npz` of `x`, `y` and `domain`,
-            or a benchmark's name. Or a dict with each domain's PyTorch `Dataset`, or its pair of them for
-            training and for scoring. Or `"mine.py:data"`, which is or returns any of these. For arrays in
-            memory, leave it out and give `x`, `y` and `domain`.
+            `domain/class/image`, a folder `class/image` for each domain, such folders of WAV, FLAC or EDF,
+            `.ts` files, `.npz` files of `x`, `y` and `domain`, or a benchmark's name. Or a dict with each
+            domain's PyTorch `Dataset`, or its pair of them for training and for scoring. Or `"mine.py:data"`,
+            which is or returns any of these. For arrays in memory, give `x`, `y` and `domain` instead.
         target: the column to predict.
         domain: the column that names each row's domain. Without it, each of several files is a domain.
         task: `classification`, `regression`, `count` or `ordinal`. Inferred by default; see `Data.notes`.
@@ -101,7 +108,7 @@ def read(
         dates: `day-first` or `month-first`, where a file leaves that open.
         encoding: a text file's character set, if it is not UTF-8, UTF-16 or Western.
         image: the column of image paths, the only input unless you `mix`. Found by itself in most tables.
-        skip_unreadable: leave out the images that cannot be read, instead of listing them in an error.
+        skip_unreadable: leave out the images or recordings that cannot be read, instead of refusing them.
         data_dir: where benchmarks are kept.
         progress: show a bar while a large table is read, or many images are scanned.
         x: inputs in memory: a table `[rows, columns]`, images `[rows, channels, height, width]` or signals.
@@ -116,6 +123,10 @@ def read(
         exposure: for a count, the column with how long or how widely each row was observed.
         levels: the target's ordered classes from lowest to highest, as a list or as `"low,mid,high"`.
         weight: the column with how much each row counts, in training and in every score.
+        signal: the channels of a table that has a row for each sample. `group` then names the recording, and
+            `time` the sample's time. For EDF files, the channels to use.
+        window: how recordings are cut, as a time such as `"2s"` or as a number of samples. Where labels
+            change within a recording, each window is a row.
 
     >>> import elsewhere as ew, pandas as pd
     >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})

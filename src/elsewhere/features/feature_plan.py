@@ -38,7 +38,8 @@ from elsewhere.features.examples import (
     Problem,
     View,
 )
-from elsewhere.features.signals import CONVOLUTIONS, SAMPLES, STATISTICS
+from elsewhere.features.signals import CONVOLUTIONS, SAMPLES, STATISTICS, RecordedSamples
+from elsewhere.features.sound import BANDS, CEPSTRA, SoundBands, SoundCepstra
 from elsewhere.features.texts import WORDS
 
 if TYPE_CHECKING:
@@ -80,6 +81,8 @@ class FeaturePlan:
     ) -> Self:
         """Check the options against the data, and load the pretrained models. See `choose_encoders`."""
         encoders = choose_encoders(data, encoder, finetune, image_size, domainbed_recipe, domainbed_framing)
+        if encoders.are_default and data.schema.columns_of(SIGNAL):  # an axis of one makes no image of them
+            encoders = replace(encoders, network="mlp")
         return cls(data, encoders, domainbed_recipe)
 
     def with_plain_signals(self) -> Self:
@@ -169,8 +172,13 @@ class FeaturePlan:
             return [TextFeaturizer(name), WordsFeaturizer(name), *sentences]
         if kind == SIGNAL and self._has_signal_features:
             samples = [SignalFeaturizer(name, shape)] if self._trains_on_samples else []
+            if (sampling := self.data.schema.sampling) and sampling.is_sound and sampling.rate:
+                return [
+                    *samples,
+                    *(each(name, shape, rate=sampling.rate) for each in (SoundCepstra, SoundBands)),
+                ]
             return [*samples, SignalStatistics(name, shape), SignalConvolutions.drawn(name, shape)]
-        return [ArrayFeaturizer(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
+        return [self._as_read(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
 
     def _frozen(self, name: str, network: "nn.Module") -> Featurizer:
         """Return the featurizer that runs the user's own frozen network on image files or on an array."""
@@ -180,7 +188,7 @@ class FeaturePlan:
         if self.embedder:
             images = ImageFeaturizer(name, self.embedder)
             return FrozenFeaturizer(name, images, FrozenModule.of(network, self.embedder.framing.shape))
-        array = ArrayFeaturizer(name, schema.shape, schema.pixels)
+        array = self._as_read(name, schema.shape, schema.pixels)
         return FrozenFeaturizer(name, array, FrozenModule.of(network, schema.shape))
 
     def _views(self) -> Views:
@@ -190,6 +198,8 @@ class FeaturePlan:
             return {(): EVERYONE}
         if self._has_signal_features:
             features: list[View] = [(STATISTICS, CONVOLUTIONS), (STATISTICS,)]
+            if CEPSTRA in sources:
+                features = [(CEPSTRA, BANDS), (CEPSTRA,)]
             if self._trains_on_samples:
                 return {(SAMPLES,): (NETWORKS,), **dict.fromkeys(features, (BASELINES, PIPELINES))}
             return dict.fromkeys(features, EVERYONE)
@@ -253,6 +263,11 @@ class FeaturePlan:
         backbone = embedder.backbone
         name = f"{backbone.blueprint.name}, finetune {embedder.finetune}" if backbone else self._network_name
         return f"{name}, {embedder.framing.height} pixels"
+
+    @property
+    def _as_read(self) -> type[ArrayFeaturizer]:
+        """Return the kind of featurizer that leaves an array, or the samples of recordings, unchanged."""
+        return RecordedSamples if self.data.schema.sampling else ArrayFeaturizer
 
     @property
     def _network_name(self) -> str:

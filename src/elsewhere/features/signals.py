@@ -1,9 +1,11 @@
 """Featurizers for signals `[rows, channels, time]`: their samples, statistics and random convolutions.
 
-The features themselves are computed by the PyTorch modules in `backbones/waveforms.py`.
+The features themselves are computed by the PyTorch modules in `backbones/waveforms.py`. A column is an array,
+or `Recordings`, whose rows get the mean features of their windows.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,8 +14,11 @@ from elsewhere.core.inputs import spaced
 from elsewhere.core.progress import bar
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
+from elsewhere.data.signals.recordings import BATCH_SAMPLES, Recordings
+from elsewhere.data.signals.windows import as_signals, signal_axes, signal_shape
 from elsewhere.data.tables.kinds import SIGNAL
 from elsewhere.features.featurizer import Featurizer
+from elsewhere.features.numeric import ArrayFeaturizer
 
 if TYPE_CHECKING:
     from torch import nn
@@ -22,8 +27,8 @@ if TYPE_CHECKING:
 
 SAMPLES, STATISTICS, CONVOLUTIONS = "samples", "statistics", "convolutions"  # the sources
 BOUND = 6.0  # standard deviations
-BATCH_SAMPLES = 2**13  # of each channel, in one pass
 SAMPLED_ROWS, GAUGED_ROWS = 10_000, 2000  # for fitting, and for monitoring
+MODULES = 32  # that are kept for signals of different lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,7 @@ class SignalFeaturizer(Featurizer):
     """Standardises each channel, for a network that trains on the samples. Subclasses compute features first.
 
     Attributes:
-        shape: the number of channels and of samples in one row.
+        shape: that of one row, which is usually its channels and its samples.
         centre, scale: a value becomes `(value - centre) * scale`, with one entry for each channel or feature.
     """
 
@@ -47,6 +52,10 @@ class SignalFeaturizer(Featurizer):
         """Return `samples`."""
         return SAMPLES
 
+    def embed(self, column: Array | Recordings) -> Array:
+        """Return the samples `[rows, channels, time]`."""
+        return column.as_array() if isinstance(column, Recordings) else as_signals(column)
+
     def fit(self, column: Array, person: Array | None = None) -> Self:
         """Return a copy that knows each channel's mean and standard deviation."""
         sample = spaced(column, SAMPLED_ROWS)
@@ -58,13 +67,18 @@ class SignalFeaturizer(Featurizer):
         standardised *= self.scale
         return standardised.clip(-BOUND, BOUND, out=standardised)
 
-    def gauges(self, cells: Array) -> dict[str, float]:
+    def gauges(self, cells: Array | Recordings) -> dict[str, float]:
         """Return each channel's spread and mean size. Other units change both, and an offset the size."""
-        sizes = np.abs(spaced(cells, GAUGED_ROWS)).mean((0, 2), float)
-        return {
-            f"{what} of channel {channel}": value
+        if isinstance(cells, Recordings):
+            sizes = spaced(cells, GAUGED_ROWS).pooled(lambda x: np.abs(x).mean(2)).mean(0, float)
+            names, more = cells.sampling.channels, {"length": float(cells.lengths.mean())}
+        else:
+            sizes = np.abs(as_signals(spaced(cells, GAUGED_ROWS))).mean((0, 2), float)
+            names, more = tuple(map(str, range(len(sizes)))), {}
+        return more | {
+            f"{what} of channel {name}": value
             for what, values in {"spread": spreads_of(cells), "size": sizes}.items()
-            for channel, value in enumerate(values.tolist())
+            for name, value in zip(names, values.tolist(), strict=True)
         }
 
     def dump(self, attachments: Attachments) -> Json:
@@ -77,8 +91,12 @@ class SignalFeaturizer(Featurizer):
         return cls(stored["name"], tuple(stored["shape"]), **attachments.arrays(stored["weights"]))
 
     def onnx_input(self, graph: "Graph", marks: list[str]) -> str:
-        """Add an input of floats `[rows, channels, time]`."""
-        return graph.input("x", np.float32, f"float [rows, {self.shape[0]}, {self.shape[1]}]", self.shape)
+        """Add an input of floats in the shape of training's, and return it as `[rows, channels, time]`."""
+        x = graph.input("x", np.float32, f"float [rows, {', '.join(map(str, self.shape))}]", self.shape)
+        channels, time = signal_axes(self.shape) or (0, 1)
+        if len(self.shape) == 3:
+            x = graph("Squeeze", x, [4 - channels - time])
+        return graph("Transpose", x, perm=[0, 2, 1]) if time < channels else x
 
     def onnx_transform(self, graph: "Graph", column: str) -> str:
         """Add the standardising and the clipping to the graph."""
@@ -108,20 +126,24 @@ class SignalStatistics(SignalFeaturizer):
         """Return `statistics`."""
         return STATISTICS
 
-    def embed(self, column: Array) -> Array:
+    def embed(self, column: Array | Recordings) -> Array:
         """Return the features `[rows, features]` of the signals."""
         return self.embed_cached(column, "cpu", progress=False)
 
-    def embed_cached(self, column: Array, device: str, progress: bool) -> Array:
+    def embed_cached(self, column: Array | Recordings, device: str, progress: bool) -> Array:
         """Return the features with a progress bar. They are quick enough to need no cache."""
         from elsewhere.features.backbones.waveforms import features_of
 
-        module, size = self._module(), max(BATCH_SAMPLES // self.shape[1], 1)
-        width = features_of(module, np.ones((1, *self.shape), np.float32)).shape[1]
-        features = np.empty((len(column), width), np.float32)
+        module_for, shape = lru_cache(MODULES)(self._module), signal_shape(self.shape)
         with bar(f"Taking the {self.source} of {len(column):,} signals", progress) as tell:
+            if isinstance(column, Recordings):
+                return column.pooled(lambda x: features_of(module_for(x.shape[2]), x), tell)
+            module, size = module_for(shape[1]), max(BATCH_SAMPLES // shape[1], 1)
+            width = features_of(module, np.ones((1, *shape), np.float32)).shape[1]
+            features = np.empty((len(column), width), np.float32)
             for start in range(0, len(column), size):
-                features[start : start + size] = features_of(module, column[start : start + size])
+                signals = np.ascontiguousarray(as_signals(column[start : start + size]))
+                features[start : start + size] = features_of(module, signals)
                 tell((start + size) / len(column))
         return features
 
@@ -139,12 +161,15 @@ class SignalStatistics(SignalFeaturizer):
         """Add the input of signals, and the module that computes their features."""
         from elsewhere.core.torch_modules import add_module
 
-        return add_module(graph, self._module(), super().onnx_input(graph, marks), self.shape)
+        shape = signal_shape(self.shape)
+        return add_module(graph, self._module(shape[1]), super().onnx_input(graph, marks), shape)
 
-    def _module(self) -> "nn.Module":
+    def _module(self, length: int) -> "nn.Module":
+        """Return the module for signals of a length, which is at most that of a window."""
         from elsewhere.features.backbones.waveforms import Statistics
 
-        return Statistics(*self.shape)
+        channels, samples = signal_shape(self.shape)
+        return Statistics(channels, samples, length if length < samples else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,10 +188,10 @@ class SignalConvolutions(SignalStatistics):
 
     @classmethod
     def drawn(cls, name: str, shape: tuple[int, ...]) -> Self:
-        """Return an unfitted featurizer with random kernels for rows of the shape `[channels, time]`."""
+        """Return an unfitted featurizer with random kernels for rows of a shape."""
         from elsewhere.features.backbones.waveforms import draw_kernels
 
-        kernels, levels = draw_kernels(*shape)
+        kernels, levels = draw_kernels(*signal_shape(shape))
         return cls(name, shape, kernels=kernels, levels=levels)
 
     @property
@@ -178,13 +203,26 @@ class SignalConvolutions(SignalStatistics):
     def _arrays(self) -> dict[str, Array]:
         return super()._arrays | {"kernels": self.kernels, "levels": self.levels}
 
-    def _module(self) -> "nn.Module":
+    def _module(self, length: int) -> "nn.Module":
         from elsewhere.features.backbones.waveforms import Convolutions
 
-        return Convolutions(self.kernels, self.levels, self.shape[1])
+        return Convolutions(self.kernels, self.levels, signal_shape(self.shape)[1])
 
 
-def spreads_of(signals: Array) -> Array:
+@dataclass(frozen=True)
+class RecordedSamples(ArrayFeaturizer):
+    """Gives the samples of recordings as they were read, for a user's own network."""
+
+    kind = "recorded-samples"
+
+    def embed(self, column: Array | Recordings) -> Array:
+        """Return the samples `[rows, channels, time]`."""
+        return column.as_array() if isinstance(column, Recordings) else column
+
+
+def spreads_of(signals: Array | Recordings) -> Array:
     """Return each channel's standard deviation within a window, averaged over the windows."""
-    spreads: Array = spaced(signals, GAUGED_ROWS).std(2, float).mean(0)
-    return spreads
+    some = spaced(signals, GAUGED_ROWS)
+    if isinstance(some, Recordings):
+        return np.asarray(some.pooled(lambda x: x.std(2, float)).mean(0, float))
+    return np.asarray(as_signals(some).std(2, float).mean(0))

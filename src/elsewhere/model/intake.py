@@ -1,6 +1,6 @@
 """From the raw rows of any source to the typed columns that a model takes.
 
-There is one `Intake` for each form of a model's inputs: a table's columns, an array, or images.
+There is one `Intake` for each form of a model's inputs: a table's columns, an array, images or recordings.
 """
 
 import os
@@ -20,19 +20,26 @@ from elsewhere.data.images.photos import image_column, locate, require_images
 from elsewhere.data.images.scanning import NO_IMAGE, faults_of, has_image, require_whole, unreadable
 from elsewhere.data.row_source import RawRows, warn_of
 from elsewhere.data.schema import Schema
+from elsewhere.data.signals.cutting import usable
+from elsewhere.data.signals.recording_kinds import spooled
+from elsewhere.data.signals.recordings import Recordings, unreadable_recordings
+from elsewhere.data.signals.tracks import Spool, notes_of_filling
+from elsewhere.data.signals.windows import as_signals, signal_axes, with_gaps_filled
 from elsewhere.data.tables.column import Fault, refusal
 from elsewhere.data.tables.dialect import Dialect, find_column, headless_hint, name_key
 from elsewhere.data.tables.kinds import IMAGE, SIGNAL
 from elsewhere.data.tables.notation import Style, require_units
 from elsewhere.data.tables.table import Table
 
-NO_IMAGES = "This model was trained on a table or on arrays, and takes no image files."
+NO_IMAGES = "This model was trained on a table or on arrays, and takes no image files or recordings."
 
 
 def intake_for(schema: Schema) -> "Intake":
     """Return the intake of a model that was trained on data of this schema."""
     if schema.is_of_images:
         return ImageIntake(schema)
+    if schema.sampling:
+        return RecordingIntake(schema)
     return TableIntake(schema) if schema.named_inputs else ArrayIntake(schema)
 
 
@@ -149,19 +156,24 @@ class ArrayIntake(Intake):
         x = rows.array if rows.table is None else np.asarray(rows.table.cells)
         if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
             return []
+        x = with_gaps_filled(x)[0] if self.schema.columns_of(SIGNAL) else x
         is_finite = (np.abs(x) <= np.finfo(np.float32).max).all(tuple(range(1, x.ndim)))
         return [None if each else "The row has NaN or infinity." for each in is_finite]
 
     def _typed(self, x: Array) -> Array:
-        schema = self.schema
+        schema, count = self.schema, 0
         if x.shape[1:] != schema.shape:
             raise _misshapen(x.shape[1:], schema)
         if schema.columns_of(SIGNAL) and x.dtype == np.uint8:
             x = x.astype(np.float32)
+        elif schema.columns_of(SIGNAL):
+            x, count = with_gaps_filled(x)
         if schema.pixels != (x.dtype == np.uint8):
             wanted = "uint8 pixels from 0 to 255" if schema.pixels else "floats"
             raise InputError(f"The model was trained on {wanted}, and these rows are {x.dtype}.")
-        return as_typed_array(x)
+        typed = as_typed_array(x)
+        warn_of(notes_of_filling(count, x.size))
+        return typed
 
 
 class ImageIntake(Intake):
@@ -200,6 +212,48 @@ class ImageIntake(Intake):
         if name not in cells:
             name = image_column(cells, len(cells.columns) == 1) or find_column(name, cells.columns)
         return _files(rows.table, name)
+
+
+class RecordingIntake(Intake):
+    """Takes recordings, which their source has cut by the model's `Sampling`, or an array of signals."""
+
+    def columns(self, rows: RawRows) -> Columns:
+        """Return the recordings as the one input. Every row must have the model's channels and a rate."""
+        recordings = self._recordings(rows)
+        if any(recordings.faults):
+            raise unreadable_recordings(recordings.faults)
+        return dict.fromkeys(self.schema.columns, recordings)
+
+    def faults(self, rows: RawRows) -> list[str | None]:
+        """Return for each row why its recording cannot be read, or None."""
+        return self._recordings(rows).faults
+
+    def row_names(self, rows: RawRows) -> dict[str, list[str]]:
+        """Return each row's file or ID, and for a window its start and end."""
+        return {str(name): own.tolist() for name, own in self._recordings(rows).names.items()}
+
+    def without_unreadable(self, rows: RawRows) -> RawRows:
+        """Return the rows without those that cannot be read, and warn of each."""
+        if all(faults := self.faults(rows)):
+            raise unreadable_recordings(faults)
+        warn_of(f"Left out, unreadable: {fault}" for fault in dict.fromkeys(faults) if fault)
+        return rows.take(np.array([fault is None for fault in faults]))
+
+    def _recordings(self, rows: RawRows) -> Recordings:
+        sampling, found = self.schema.sampling, rows.recordings
+        assert sampling
+        if found is None:
+            if rows.array is None or not signal_axes(rows.array.shape[1:]):
+                raise InputError("This model takes recordings: their files, or a table of files or samples.")
+            spool, signals = Spool(), enumerate(as_signals(rows.array[:]), 1)
+            clips = (spooled(spool, f"Row {row:,} of the array", each) for row, each in signals)
+            taken = (usable(clip.on(sampling.taking), sampling) for clip in clips)
+            return Recordings(
+                np.fromiter(taken, object), pd.DataFrame(index=range(len(rows.array))), sampling
+            )
+        if rows.table is not None and len(rows.table) < len(found):  # it has lost its stray rows
+            found = found[found.names.index.isin(rows.table.index)]
+        return found.read_by(sampling)
 
 
 def _files(table: Table, name: str) -> Array:

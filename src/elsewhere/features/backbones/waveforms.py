@@ -26,16 +26,22 @@ def features_of(module: nn.Module, signals: Array) -> Array:
 
 
 class Statistics(nn.Module):
-    """Gives each channel's levels in its own units, its shape, spectrum and correlations with others."""
+    """Gives each channel's levels in its own units, its shape, spectrum and correlations with others.
 
-    def __init__(self, channels: int, samples: int) -> None:
+    Args:
+        samples: the length of a window, which sets the bands of frequencies.
+        shorter: the length of the signals, if they are shorter than a window.
+    """
+
+    def __init__(self, channels: int, samples: int, shorter: int | None = None) -> None:
         super().__init__()
-        self.ranks = np.round(np.array(QUANTILES) * (samples - 1)).astype(int).tolist()
+        length, self.padded = shorter or samples, samples if shorter else None
+        self.ranks = np.round(np.array(QUANTILES) * (length - 1)).astype(int).tolist()
         frequencies = samples // 2
         edges = np.r_[np.geomspace(1, frequencies + 1, BANDS + 1) - 1, np.linspace(0, frequencies, BANDS + 1)]
         band = np.searchsorted(np.unique(edges.round()), np.arange(frequencies), "right") - 1
         self.bands = nn.Buffer(torch.tensor(band[:, None] == np.arange(band.max() + 1)).float())
-        self.window = nn.Buffer(torch.hann_window(samples, periodic=False))
+        self.window = nn.Buffer(torch.hann_window(length, periodic=False))
         first, second = np.triu_indices(channels, 1)
         self.pairs = nn.Buffer(torch.tensor((first * channels + second)[second - first <= FARTHEST_PAIR]))
 
@@ -43,7 +49,8 @@ class Statistics(nn.Module):
         """Return the features of each channel in turn, and then the correlations."""
         centred, spread = _centred(x)
         unit, loudness = centred / spread, spread.log()
-        powers = torch.view_as_real(torch.fft.rfft(unit * self.window)).square().sum(3)[..., 1:] @ self.bands
+        spectrum = torch.fft.rfft(unit * self.window, self.padded)
+        powers = torch.view_as_real(spectrum).square().sum(3)[..., 1:] @ self.bands
         by_channel = [
             x.mean(2, keepdim=True),
             x.sort(2).values[..., self.ranks],

@@ -1,0 +1,174 @@
+"""What all sources of recordings share: from their stretches to `Data`, and to the rows of a model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.phrasing import option, quoting
+from elsewhere.core.types import Array
+from elsewhere.data.dataset import Data, joined, subjects_of
+from elsewhere.data.reading import from_table
+from elsewhere.data.row_source import RawRows, ReadOptions, RowSource, warn_of
+from elsewhere.data.signals.cutting import Stretches, cut, in_words, rows_at, settle
+from elsewhere.data.signals.long_tables import codes_of
+from elsewhere.data.signals.recordings import Recordings, Sampling, hertz, unreadable_recordings
+from elsewhere.data.tables.dialect import name_key, split_names
+from elsewhere.data.tables.table import Table
+
+CUT_FROM = "source recording"  # the group of windows, if no column names one
+
+
+class RecordingSource(RowSource):
+    """Reads recordings. A subclass gives `matches` and `stretches`.
+
+    Attributes:
+        is_table: whether the stretches' table is the user's own, in which a model finds its columns by name.
+    """
+
+    is_table: ClassVar[bool] = False
+
+    def stretches(self, labelled: bool) -> tuple[Stretches, ReadOptions]:
+        """Return the stretches, and the options by which their table is read.
+
+        Args:
+            labelled: whether the labels are wanted. If not, they must not decide where a window starts.
+        """
+        raise NotImplementedError
+
+    def data(self) -> Data:
+        """Return a row for each recording, or for each window if some recording's label changes."""
+        stretches, options = self.stretches(labelled=True)
+        table, named = stretches.table, split_names(options.signal, stretches.table.names)
+        if not any(clip.spans for clip in stretches.clips):
+            raise unreadable_recordings([clip.fault for clip in stretches.clips])
+        label = codes_of(table, among(table, [options.target, options.event]))
+        domain = codes_of(table, among(table, [options.domain])) if options.domain else table.files.to_numpy()
+        sampling = settle(stretches, label, domain, named, options.window)
+        recordings, places, notes = cut(stretches, label, sampling)
+
+        is_readable = np.array([fault is None for fault in recordings.faults])
+        if not (is_readable.all() or (options.skip_unreadable and is_readable.any())):
+            raise unreadable_recordings(recordings.faults)
+        faults = dict.fromkeys(filter(None, recordings.faults))
+        notes += [quoting(f"Left out, unreadable: {f}", "Left out an unreadable recording.") for f in faults]
+        recordings, places = recordings[is_readable], places[is_readable]
+
+        data = from_table(rows_at(table, places), options, recordings)
+        assert isinstance(data.x, Recordings)
+        places = places[data.row_numbers]
+        if options.finds_groups:
+            data = _grouped(data, stretches.recording[places], places)
+        told = [*_notes(data.x, stretches, places), *stretches.notes, *notes]
+        notes = list(dict.fromkeys([data.notes[0], *told, *data.notes[1:]]))
+        rows = data.source_index if sampling.by_window or not stretches.are_rows else places
+        return replace(data, name=self.name, notes=tuple(notes), source_index=rows)
+
+    def rows(self, also: Sequence[str] = ()) -> RawRows:
+        """Return the rows as the model cuts them, with no regard to any labels."""
+        return self._for_the_model(labelled=False)
+
+    def labelled(self) -> RawRows:
+        """Return the rows as the model cuts them. No window spans two labels."""
+        return self._for_the_model(labelled=True)
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """Return how the model reads recordings, or None in training. Any other model is refused."""
+        if self.schema and not self.schema.sampling:
+            raise InputError(
+                f"This model was not trained on recordings, so it cannot take {self.name}. Give it rows in "
+                "the form that training had."
+            )
+        return self.schema.sampling if self.schema else None
+
+    def _for_the_model(self, labelled: bool) -> RawRows:
+        schema, sampling = self.schema, self.sampling
+        assert schema
+        assert sampling
+        stretches, options = self.stretches(labelled)
+        outcome = among(stretches.table, [options.target or schema.target, schema.event] if labelled else [])
+        recordings, places, notes = cut(stretches, codes_of(stretches.table, outcome), sampling)
+        warn_of([*stretches.notes, *notes])
+        table, recording = rows_at(stretches.table, places), stretches.recording[places]
+        if self.is_table:
+            if schema.group == CUT_FROM:
+                table = _with_column(table, CUT_FROM, _unless_alone(recording, places))
+            return RawRows(table=table, recordings=recordings)
+        rows = RawRows(recordings=recordings, subjects=pd.factorize(_unless_alone(recording, places))[0])
+        if domain := among(table, [options.domain]):
+            rows = replace(rows, domains=table.column(domain[0]), are_files=True)
+        return replace(rows, y=table.column(outcome[0])) if outcome else rows
+
+
+def among(table: Table, names: Iterable[str | None]) -> list[str]:
+    """Return those of the names that a table has, as it spells them."""
+    spelled = {name_key(name): name for name in table.names}
+    return list(
+        dict.fromkeys(spelled[name_key(name)] for name in names if name and name_key(name) in spelled)
+    )
+
+
+def _grouped(data: Data, recording: Array, stretch: Array) -> Data:
+    """Return the data with the rows of each recording in one group.
+
+    A domain that is a single recording would leave nothing to validate on, so there each stretch is a group.
+    """
+    if len(np.unique(recording)) == len(recording):
+        return data
+    group = recording if data.group is None else joined(subjects_of(data.group), recording)
+    is_alone = pd.Series(group).groupby(data.domain).transform("nunique").eq(1).to_numpy()
+    is_alone = is_alone & pd.Series(data.domain).groupby(group).transform("nunique").eq(1).to_numpy()
+    group = pd.factorize(np.where(is_alone, -1 - stretch, group))[0].astype(np.int64)
+    note = "The rows of a recording are one group"
+    note += ", but in a domain of one recording each stretch of one label is." if is_alone.any() else "."
+    schema = replace(data.schema, group=data.schema.group or CUT_FROM)
+    return replace(data, group=group, schema=schema, notes=(*data.notes, note))
+
+
+def _unless_alone(recording: Array, stretch: Array) -> Array:
+    """Return each row's recording, or its stretch if a site has only one recording."""
+    return recording if len(np.unique(recording)) > 1 else stretch
+
+
+def _with_column(table: Table, name: str, values: Array) -> Table:
+    """Return the table with one more column."""
+    pieces = np.split(values, np.cumsum([len(part.cells) for part in table.parts])[:-1])
+    pairs = zip(table.parts, pieces, strict=True)
+    return Table(
+        [replace(part, cells=part.cells.assign(**{name: own})) for part, own in pairs], table.dialect
+    )
+
+
+def _notes(recordings: Recordings, stretches: Stretches, places: Array) -> list[str]:
+    """Return the notes on the recordings' channels, rate and windows."""
+    sampling, lengths = recordings.sampling, recordings.lengths
+    tracks = {span.track for clip in recordings.clips for span in clip.spans}
+    channels, count = sampling.channels, len(np.unique(stretches.recording[places]))
+    named = listing(channels, 12) if channels[0] != "1" else len(channels)
+    rate = f"at {hertz(sampling.rate)}" if sampling.rate else "of an unknown rate"
+    notes = [f"Recordings{' of sound' if sampling.is_sound else ''}: {count:,}, {rate}. Channels: {named}."]
+    if sampling.by_window:
+        spans = [span for clip in stretches.clips for span in clip.spans]
+        whole = sum(span.length * float(sampling.ratio_for(span.track)) for span in spans)
+        notes.append(
+            f"Labels change within recordings, so each window of {in_words(sampling)} is a row. The windows "
+            f"hold {min(lengths.sum() / whole, 1):.0%} of the samples, and none spans two labels or a gap."
+        )
+    else:
+        is_pooled = bool(lengths.max() > sampling.window + 1)
+        pooling = f" Its features are the mean over windows of {in_words(sampling)}."
+        notes.append(
+            f"Each {'stretch' if count < len(places) else 'recording'} is one row, of "
+            f"{in_words(sampling, lengths.mean())} on average.{pooling * is_pooled}"
+        )
+    if changed := {track.name for track in tracks if sampling.ratio_for(track) != 1}:
+        notes.append(f"Recordings that were brought to that rate: {len(changed):,}.")
+    if sampling.mixes:
+        notes.append("The files differ in their number of channels, so each is mixed down to one.")
+    elif unused := {name for t in tracks for at, name in enumerate(t.channels) if at not in (t.picked or ())}:
+        notes.append(f"Channels that are not used: {listing(sorted(unused), 8)}. See {option('signal')}.")
+    return notes

@@ -1,0 +1,280 @@
+"""`Track`: samples without a gap, which stay on disk until some of them are read.
+
+A file of sound or EDF is read where it lies. Text and compressed arrays cannot be read from the middle, so
+their samples are parsed once into a temporary `Spool`.
+"""
+
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from elsewhere.core.errors import InputError, listing
+from elsewhere.core.types import Array
+from elsewhere.data.signals.windows import fill_gaps, missing_samples, runs_of
+from elsewhere.data.tables.dialect import name_key
+
+if TYPE_CHECKING:
+    from edfio import Edf
+
+SOUND_ENDINGS, EDF_ENDING = (".wav", ".flac"), ".edf"
+TRACK_ENDINGS = (*SOUND_ENDINGS, EDF_ENDING)
+BLOCK = 2**19  # how many samples of all channels are read at once
+SPOOLED_BYTES = 2**23  # a spool of more goes to disk
+MICROVOLTS = {"V": 1e6, "mV": 1e3, "nV": 1e-3}
+MARGIN = 16  # samples on either side that settle the filter of a slower channel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Track:
+    """Holds where some evenly spaced samples are. A subclass gives `_read`.
+
+    Attributes:
+        name: what a message calls the recording, such as its file's path.
+        channels: the names of all its channels. Where the source has none, they are numbered from 1.
+        rate: the samples in a second, or None if the source does not tell.
+        length: the samples in a channel.
+        picked: the places of the channels that `read` gives. None stands for the mean of them all.
+        begins: how many samples into its recording the track begins, if a gap comes before it.
+    """
+
+    name: str
+    channels: tuple[str, ...]
+    rate: float | None
+    length: int
+    picked: tuple[int, ...] | None = None
+    begins: float = 0
+
+    @property
+    def is_numbered(self) -> bool:
+        """Return whether the channels have no names of their own."""
+        return self.channels == numbered(len(self.channels))
+
+    def picking(self, names: Sequence[str]) -> Self:
+        """Return the track with the named channels in that order. Letter case and spacing do not count."""
+        places = {name_key(name): place for place, name in enumerate(self.channels)}
+        if absent := [name for name in names if name_key(name) not in places]:
+            own = f"{len(self.channels)} without names" if self.is_numbered else listing(self.channels, 12)
+            raise InputError(f"{self.name} lacks the channels {listing(absent, 12)}. It has {own}.")
+        return replace(self, picked=tuple(places[name_key(name)] for name in names))
+
+    def read(self, start: int, stop: int) -> Array:
+        """Return some samples as float32 `[channels, time]`."""
+        samples = self._read(start, stop)
+        return samples.mean(0, keepdims=True) if self.picked is None else samples[list(self.picked)]
+
+    def _read(self, start: int, stop: int) -> Array:
+        raise NotImplementedError
+
+
+class SoundTrack(Track):
+    """A WAV or FLAC file, whose samples run from -1 to 1. Its name is its path."""
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        """Return the track of a file, after decoding all of it once to see that it is whole."""
+        import soundfile
+
+        try:
+            with open(path, "rb") as stream, soundfile.SoundFile(stream) as file:  # noqa: PTH123
+                if not all(np.isfinite(block).all() for block in file.blocks(BLOCK, dtype="float32")):
+                    raise InputError(f"{path} has samples that are NaN or infinite.")
+                return cls(
+                    name=path, channels=numbered(file.channels), rate=file.samplerate, length=len(file)
+                )
+        except soundfile.LibsndfileError as error:
+            raise InputError(f"{path} is damaged, or is no sound file: {error.error_string}") from error
+
+    def _read(self, start: int, stop: int) -> Array:
+        import soundfile
+
+        with open(self.name, "rb") as stream:  # noqa: PTH123 (libsndfile cannot spell every path)
+            samples: Array = soundfile.read(stream, stop - start, start, dtype="float32", always_2d=True)[0]
+        return samples.T
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EdfTrack(Track):
+    """An EDF file, at the rate of its fastest picked channel, with voltages in microvolts.
+
+    Attributes:
+        rates: each channel's own rate.
+        seconds: the file's duration.
+    """
+
+    rates: tuple[float, ...]
+    seconds: float
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        """Return the track of a file, of which only the header is read."""
+        with _opened_edf(path) as edf:
+            labels, rates = [each.label for each in edf.signals], [s.sampling_frequency for s in edf.signals]
+            seconds, has_gaps = edf.duration, edf.reserved.startswith("EDF+D") and not edf.is_continuous
+        if not labels:
+            raise InputError(
+                f"{path} holds annotations and no signals. Give its labels as a table with the columns "
+                "file, start, end and the label."
+            )
+        if has_gaps:
+            raise InputError(f"{path} is a discontinuous EDF+D file. Save each part as a file of its own.")
+        seen = Counter[str]()
+        for place, label in enumerate(labels):  # a montage may hold a channel twice
+            seen[name_key(label)] += 1
+            labels[place] += f" ({seen[name_key(label)]})" if seen[name_key(label)] > 1 else ""
+        rate, length = max(rates), round(max(rates) * seconds)
+        return cls(
+            name=path, channels=tuple(labels), rate=rate, length=length, rates=tuple(rates), seconds=seconds
+        )
+
+    def annotations(self) -> list[tuple[float, float, str]]:
+        """Return the start and end in seconds and the text of each annotation that has a duration."""
+        with _opened_edf(self.name) as edf:
+            return [(onset, onset + lasts, text) for onset, lasts, text in edf.annotations if lasts]
+
+    def picking(self, names: Sequence[str]) -> Self:
+        """Return the track with the named channels, at the highest of their rates."""
+        track = super().picking(names)
+        rate = max(self.rates[place] for place in track.picked or ())
+        return replace(track, rate=rate, length=round(rate * self.seconds))
+
+    def read(self, start: int, stop: int) -> Array:
+        """Return some samples of the picked channels, with the slower ones brought to the track's rate."""
+        assert self.picked
+        assert self.rate
+        samples = np.empty((len(self.picked), stop - start), np.float32)
+        with _opened_edf(self.name) as edf:
+            signals = edf.signals
+            for row, place in enumerate(self.picked):
+                own, ratio = (
+                    self.rates[place],
+                    Fraction(self.rate / self.rates[place]).limit_denominator(1000),
+                )
+                # Both rates have a sample at every multiple of the ratio's denominator.
+                steps = max(int(start / ratio) - MARGIN, 0) // ratio.denominator
+                last = min(int(stop / ratio) + MARGIN, round(own * self.seconds))
+                values = signals[place].get_data_slice(steps * ratio.denominator / own, last / own)
+                values = resampled(values, ratio)[start - steps * ratio.numerator :][: stop - start]
+                samples[row] = values * MICROVOLTS.get(signals[place].physical_dimension, 1)
+        return samples
+
+
+class Spool:
+    """A temporary file of numbers, which is deleted with the last track that uses it.
+
+    Attributes:
+        n_samples, n_filled: how many samples `tracks` was given, and how many it filled in short gaps.
+    """
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(SPOOLED_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.n_samples = self.n_filled = 0
+
+    def write(self, values: Array) -> int:
+        """Append an array, and return the byte at which it starts."""
+        offset = self._file.seek(0, 2)
+        self._file.write(values.tobytes())
+        return offset
+
+    def read(self, offset: int, count: int, dtype: DTypeLike) -> Array:
+        """Return `count` values from a byte on."""
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(count * np.dtype(dtype).itemsize), dtype)
+
+    def tracks(
+        self, name: str, samples: Array, channels: Sequence[str] = (), rate: float | None = None
+    ) -> list["SpooledTrack"]:
+        """Store samples `[channels, time]` with short gaps filled. Return the tracks between long gaps."""
+        with np.errstate(over="ignore"):
+            samples = samples.astype(np.float32)
+        is_missing, names = missing_samples(samples), tuple(channels) or numbered(len(samples))
+        is_kept = ~fill_gaps(samples, is_missing)
+        self.n_samples += samples.size
+        self.n_filled += int(is_missing[:, is_kept].sum())
+        return [
+            SpooledTrack(
+                name=name,
+                channels=names,
+                rate=rate,
+                length=stop - start,
+                begins=start,
+                spool=self,
+                offset=self.write(samples[:, start:stop].T),
+            )
+            for start, stop in runs_of(is_kept).tolist()
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        """Return a note on the samples that were filled, if any were."""
+        return notes_of_filling(self.n_filled, self.n_samples)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpooledTrack(Track):
+    """Samples in a spool, from the byte `offset` on."""
+
+    spool: Spool
+    offset: int
+
+    def _read(self, start: int, stop: int) -> Array:
+        width = len(self.channels)
+        values = self.spool.read(self.offset + 4 * width * start, width * (stop - start), np.float32)
+        return values.reshape(-1, width).T
+
+
+def open_track(path: str) -> Track:
+    """Return the track of a file of sound or EDF, or raise an `InputError` that says why it has none."""
+    try:
+        return EdfTrack.of(path) if path.lower().endswith(EDF_ENDING) else SoundTrack.of(path)
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}.") from error
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Return the names of channels that have none of their own."""
+    return tuple(map(str, range(1, count + 1)))
+
+
+def notes_of_filling(n_filled: int, n_samples: int) -> list[str]:
+    """Return a note that counts the samples which were filled, if there are any."""
+    return [f"Samples filled in short gaps: {n_filled:,} of {n_samples:,}."] if n_filled else []
+
+
+def resampled(samples: Array, ratio: Fraction) -> Array:
+    """Return samples `[..., time]` at `ratio` times their rate, without the frequencies that would alias."""
+    if ratio == 1:
+        return samples
+    from scipy.signal import resample_poly
+
+    mean = samples.mean(-1, keepdims=True, dtype=float)  # the filter would turn an offset into a ripple
+    changed = resample_poly(samples - mean, ratio.numerator, ratio.denominator, axis=-1, padtype="edge")
+    return np.asarray(changed + mean, samples.dtype)
+
+
+@contextmanager
+def _opened_edf(path: str) -> Iterator["Edf"]:
+    """Yield an EDF file whose samples stay on disk, and refuse one that edfio would have to repair."""
+    from edfio import read_edf
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UserWarning)
+            warnings.filterwarnings("ignore", ".*indicates -1 data records")  # which means unknown
+            yield read_edf(Path(path), header_encoding="latin-1")
+    except UserWarning as warning:
+        raise InputError(f"{path} is cut off or damaged: {str(warning).partition('. ')[0]}.") from warning
+    except (ValueError, ArithmeticError, LookupError, NameError) as error:
+        raise InputError(f"{path} is damaged, or is no EDF file.") from error
