@@ -14,21 +14,24 @@ import numpy as np
 
 from elsewhere.core.errors import listing, row_listing
 from elsewhere.core.phrasing import number
-from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
+from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.model.stages.bounds import Bounds
+from elsewhere.model.stages.site_spread import SiteSpread, label_errors
 from elsewhere.model.stages.site_terms import (
     FARTHEST_INPUT,
     SiteRegression,
-    SiteSpread,
     bounded,
+    level_steps,
     moved,
     scores_of,
+    shared_inputs,
 )
 from elsewhere.model.stages.stage import SUREST, Adapted, InnerPredictions, Lesson, Site, Stage, apply_stages
 from elsewhere.targets import Classification, Regression, Target, is_binary
+from elsewhere.targets.rate import Counted
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -44,6 +47,7 @@ WILD_AMONG_FEW, WILD_AMONG_MANY, MANY_ROWS = 4, 6, 30
 OVER_AS_GIVEN, OVER_IGNORANCE = 20, 2
 STEPS = np.linspace(-4, 4, 33)  # standard deviations of a site's intercept
 MOST_NAMED = 3  # columns
+SCORE_NAMES = {"identity": "prediction", "log": "log rate", "logit": "log-odds"}  # by the link
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +58,7 @@ class Adaptation(Stage):
     takes many labels to move the model where sites agree, and a few where they differ.
 
     Attributes:
-        n_classes: the number of classes, or 0 for a regression.
+        n_classes: the number of classes, or 0 for a regression or a count.
         intercept, slope: `[outputs]`. The slope is on the `scores_of` the outputs, and 0 leaves them alone.
         weights: `[columns, outputs]`, on the encoded inputs.
     """
@@ -70,7 +74,7 @@ class Adaptation(Stage):
 
     def suits(self, target: Target) -> bool:
         """Return whether `SiteRegression` has a likelihood for the outcome."""
-        return isinstance(target, Classification | Regression)
+        return isinstance(target, Classification | Regression | Counted)
 
     def fit(self, inner: InnerPredictions) -> Self:
         """Return the stage with the prior for a site's terms."""
@@ -117,7 +121,7 @@ class Adaptation(Stage):
         if _are_reversed(rows, self.spread):
             return Adapted((self,), refusal=_about_reversal(site))
         x = None if site.x is None else site.x[used]
-        stage, lesson = self._solved(rows, x, self.spread)
+        stage, lesson = self._solved(rows, x, self.spread, used)
         # The site's terms may push a prediction past the bounds again.
         bounds = [Bounds(*site.rules.bounds).admitting(*lesson.extremes)] if site.rules.bounds else []
         changes = chain(left_out, stage._changes(site, rows, x, bounds))
@@ -156,19 +160,22 @@ class Adaptation(Stage):
         inputs = graph("Clip", graph.cast(x, np.float64), -FARTHEST_INPUT, FARTHEST_INPUT)
         return graph("Add", shift, graph("MatMul", inputs, self.weights))
 
-    def _solved(self, rows: SiteRegression, x: Array | None, spread: SiteSpread) -> tuple[Self, Lesson]:
-        """Return the stage at the posterior mean for some labelled rows, and what those rows have shown."""
+    def _solved(
+        self, rows: SiteRegression, x: Array | None, spread: SiteSpread, places: Array
+    ) -> tuple[Self, Lesson]:
+        """Return the stage at the posterior mean for the rows at some `places`, and what they have shown."""
         # Labels that run against the model may be reversed, and weights would follow them.
         has_columns = spread.columns > 0 and rows.n_people >= PEOPLE_FOR_COLUMNS and not _run_against(rows)
-        inputs = _shared(bounded(x), rows.people) if x is not None and has_columns else None
+        inputs = shared_inputs(bounded(x), rows.people) if x is not None and has_columns else None
         intercept, slope, weights, error = _posterior(rows, inputs, spread)
         stage = replace(self, intercept=intercept, slope=slope, weights=weights)
         after = scores_of(stage.apply(rows.outputs, x), rows.target)
         if isinstance(rows.target, Regression):  # the site may be stranger than any prior allows
             error = max(error, float(np.sqrt(rows.mean((rows.y - after[:, 0]) ** 2))))
         ratio, some = float(error / np.sqrt(spread.noise + spread.intercept)), _representatives(rows)
-        extremes = rows.y.min(), rows.y.max()
-        return stage, Lesson(rows.y[some], rows.scores[some], after[some], 1 + slope, ratio, extremes)
+        numbers = rows.target.numbers(rows.y)
+        seen = rows.y[some], rows.scores[some], after[some]
+        return stage, Lesson(*seen, 1 + slope, ratio, (numbers.min(), numbers.max()), places[some])
 
     def _changes(
         self, site: Site, rows: SiteRegression, x: Array | None, bounds: list[Bounds]
@@ -181,7 +188,7 @@ class Adaptation(Stage):
                 "with the same inputs, count as one."
             )
         yield _about_intercept(rows, apply_stages([self, *bounds], rows.outputs, x), site.target_name)
-        score = "prediction" if isinstance(site.target, Regression) else "log-odds"
+        score = SCORE_NAMES[site.target.link_name]
         factor = f"{1 + self.slope.mean():.2f}{' on average' if len(self.slope) > 1 else ''}"
         yield f"Slope: differences in the {score} between rows were multiplied by {factor}."
         if x is not None and self.weights is not None and self.weights.any():
@@ -198,10 +205,10 @@ def _regression_on(site: Site, places: Array, y: Array) -> SiteRegression:
 
 
 def _are_wild(rows: SiteRegression, spread: SiteSpread) -> Array:
-    """Return which of a regression's residuals lie beyond both the site's others and training's tail."""
-    if not isinstance(rows.target, Regression) or rows.n_people < FEWEST_PEOPLE:
+    """Return which numbers or counts lie beyond both the site's other residuals and training's tail."""
+    if rows.target.classes or rows.n_people < FEWEST_PEOPLE:
         return np.zeros(len(rows.y), bool)
-    residuals = rows.y - rows.outputs
+    residuals = label_errors(rows.outputs, rows.y, rows.target)
     distances = np.abs(residuals - np.median(residuals))
     deviations = WILD_AMONG_FEW if len(residuals) < MANY_ROWS else WILD_AMONG_MANY
     deviation = max(np.sqrt(spread.noise), 1.5 * np.median(distances))
@@ -261,10 +268,12 @@ def _posterior(
 
     They are averaged over the kinds of site, each weighed by how well it explains the labels.
     """
+    if spread.tilt:
+        rows = rows.tilted(spread.tilt * sum(factor * chance for factor, chance in STRANGENESS.items()))[0]
     designs = rows.line_designs()
     if inputs is not None:  # along their principal axes, the columns are orthogonal
-        centred = inputs - rows.mean(inputs)
-        axes = np.linalg.svd(centred * np.sqrt(rows.weights)[:, None], full_matrices=False)[2]
+        centred = inputs - rows.centre(inputs)
+        axes = np.linalg.svd(centred * np.sqrt(rows.balance)[:, None], full_matrices=False)[2]
         designs.append((centred @ axes.T)[None])
     factors, noises, log_chances = _kinds_of_site(spread, rows.target)
     priors = np.outer(factors, [spread.intercept, spread.slope, spread.columns][: len(designs)])
@@ -275,10 +284,12 @@ def _posterior(
     # The terms were fitted around the rows' means, which now go into the intercept.
     level, *others = (belief @ each for each in found.coefficients)
     slope = others[0][:, 0].clip(-1)
-    intercept, weights = level[:, 0] - slope * rows.mean(rows.scores), None
+    intercept, weights = level[:, 0] - slope * rows.centre(rows.scores), None
+    if spread.tilt:
+        intercept += rows.tilt * level_steps(rows.target)
     if inputs is not None:
         weights = np.where(inputs.T.any(1, keepdims=True), axes.T @ others[1].T, 0)
-        intercept -= rows.mean(inputs) @ weights
+        intercept -= rows.centre(inputs) @ weights
     pairs = zip(found.variances, designs, strict=True)
     uncertainty = sum((variance * rows.mean(design**2)[:, None]).sum((0, 2)) for variance, design in pairs)
     return intercept, slope, weights, float(np.sqrt(belief @ (noises + uncertainty)))
@@ -293,15 +304,6 @@ def _kinds_of_site(spread: SiteSpread, target: Target) -> tuple[Array, Array, Ar
     return factors, spread.noise * np.exp(logs), log_chances
 
 
-def _shared(inputs: Array, people: Array) -> Array:
-    """Return the inputs, with zeros for each column in which fewer than five people are unusual.
-
-    The weight of such a column, like that of a rare category, would disclose those people's labels.
-    """
-    rows, columns = np.nonzero(inputs != np.sort(inputs, axis=0)[len(inputs) // 2])
-    return np.where(count_people(columns, people[rows], inputs.shape[1]) >= FEWEST_PEOPLE, inputs, 0)
-
-
 def _representatives(rows: SiteRegression) -> Array:
     """Return the places of as many rows as there are people: one random row of each, if all weigh alike.
 
@@ -310,7 +312,7 @@ def _representatives(rows: SiteRegression) -> Array:
     rng = generator(0, "a row of each person")
     order, people = rng.permutation(len(rows.y)), rng.permutation(rows.n_people)
     one_of_each = order[np.unique(rows.people[order], return_index=True)[1]]
-    reached = np.bincount(rows.people, rows.weights)[people].cumsum()
+    reached = np.bincount(rows.people, rows.weights)[people].cumsum() * rows.n_people / rows.weights.sum()
     return np.asarray(one_of_each[np.sort(people[np.searchsorted(reached, np.arange(len(people)) + 0.5)])])
 
 
@@ -339,11 +341,13 @@ def _about_reversal(site: Site) -> str:
 def _about_intercept(rows: SiteRegression, adapted: Array, target_name: str) -> str:
     """Return a sentence on the mean prediction. Of many classes, it is about the class that moved most."""
     target = rows.target
-    old, new = (rows.mean(target.predictions(outputs)) for outputs in (rows.outputs, adapted))
-    if isinstance(target, Regression):
+    exposure = rows.y["exposure"] if isinstance(target, Counted) else 1
+    old, new = (rows.mean(target.predictions(outputs) * exposure) for outputs in (rows.outputs, adapted))
+    if not target.classes:
+        mean = rows.mean(target.labels(rows.y))
         return (
             f"Intercept: the mean prediction for these rows went from {number(float(old), 5)} to "
-            f"{number(float(new), 5)}. Their mean {target_name} is {number(float(rows.mean(rows.y)), 5)}."
+            f"{number(float(new), 5)}. Their mean {target_name} is {number(float(mean), 5)}."
         )
     place = target.positive if is_binary(target) else int(np.abs(new - old).argmax())
     return (

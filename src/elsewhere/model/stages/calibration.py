@@ -1,14 +1,17 @@
-"""Calibration of a classifier's probabilities, for a domain that the model has not seen."""
+"""Calibration of probabilities and of a count's rates, for a domain that the model has not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
+from elsewhere.data.outliers import tamed
 from elsewhere.model.stages.stage import InnerPredictions, Stage, log_odds
 from elsewhere.targets import Classification, Target, is_binary
+from elsewhere.targets.rate import Counted, counted
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -36,15 +39,11 @@ class Calibration(Stage):
 
     def fit(self, inner: InnerPredictions) -> Self:
         """Return the best scaling, if it lowers the log-loss of left-out domains by over a standard error."""
-        unchanged = type(self)()
         # No slope helps a row whose class its model had never seen.
         known = inner.take(np.isfinite(inner.outputs[np.arange(len(inner.y)), inner.y]))
         if len(known.y) < FEWEST_ROWS or np.ptp(known.y) == 0 or np.ptp(known.domain) == 0:
-            return unchanged
-        gain, fitted = max(
-            (self._candidate(known, moves) for moves in _moves(known)), key=lambda pair: pair[0]
-        )
-        return fitted if gain > 0 else unchanged
+            return type(self)()
+        return self._best([_OfClasses(known, moves) for moves in _moves(known)])
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
         """Return the scaled logits."""
@@ -67,11 +66,43 @@ class Calibration(Stage):
         return cls(stored["slope"], stored["intercept"])
 
     @classmethod
-    def _candidate(cls, inner: InnerPredictions, moves: Array) -> tuple[float, Self]:
-        """Return the mean gain of some moves at left-out domains less its standard error, and their stage."""
-        amounts, gains = _Scaling(inner, moves).solve()
-        slope, intercept = (amounts @ moves).tolist()
-        return gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains)), cls(1 + slope, intercept)
+    def _best(cls, candidates: list["_Scaling"]) -> Self:
+        """Return the candidate whose gain at left-out domains most exceeds its standard error, if any."""
+        most, best = 0.0, cls()
+        for candidate in candidates:
+            amounts, gains = candidate.solve()
+            if (gain := gains.mean() - gains.std(ddof=1) / np.sqrt(len(gains))) > most:
+                slope, intercept = (amounts @ candidate.moves).tolist()
+                most, best = gain, cls(1 + slope, intercept)
+        return best
+
+
+@dataclass(frozen=True)
+class RateCalibration(Calibration):
+    """Multiplies a count's log rates by a positive slope, and adds an intercept."""
+
+    kind = "rate-calibration"
+
+    def suits(self, target: Target) -> bool:
+        """Return whether the outcome is a count."""
+        return isinstance(target, Counted)
+
+    def fit(self, inner: InnerPredictions) -> Self:
+        """Return the best scaling, if it lowers the deviance of left-out domains by over a standard error."""
+        means = inner.target.predictions(inner.outputs) * inner.y["exposure"]
+        if len(means) < FEWEST_ROWS or np.ptp(inner.domain) == 0 or not np.isfinite(means).all():
+            return type(self)()
+        inner = replace(inner, y=counted(tamed(inner.y["count"]), inner.y["exposure"]))
+        turn = [1.0, -np.average(inner.outputs, weights=inner.shares * means)]
+        return self._best([_OfCounts(inner, np.array(moves)) for moves in ([turn], [turn, [0.0, 1.0]])])
+
+    def apply(self, outputs: Array, x: Array | None = None) -> Array:
+        """Return the scaled log rates."""
+        return self.slope * outputs + self.intercept
+
+    def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
+        """Add the scaling to the graph."""
+        return graph("Add", graph("Mul", outputs, self.slope), self.intercept)
 
 
 def _moves(inner: InnerPredictions) -> list[Array]:
@@ -88,28 +119,29 @@ def _moves(inner: InnerPredictions) -> list[Array]:
 
 
 class _Scaling:
-    """A logistic regression for the amount of each move, in which every domain counts equally.
+    """A regression for the amount of each move, in which every domain counts equally.
 
     Attributes:
         inner, starts: the rows in the order of their domains, and the place of each domain's first row.
-        design: what a unit of each move adds to the logits, `[rows, classes, moves]`.
+        moves: the changes `[slope, intercept]` that are combined.
+        design: what a unit of each move adds to the outputs, `[*outputs.shape, moves]`.
         prior: the precision of the amounts.
     """
 
     def __init__(self, inner: InnerPredictions, moves: Array) -> None:
         domains = inner.by_domain()
         self.inner = inner = inner.take(np.concatenate(domains))
-        self.starts = np.cumsum([0, *map(len, domains[:-1])])
-        logits = np.nan_to_num(inner.outputs, neginf=0)
-        is_second = np.broadcast_to(np.arange(logits.shape[1]) == 1, logits.shape)
-        self.design = np.stack([logits, is_second], axis=2) @ moves.T
-        # A model whose logits hardly vary may need a slope far from 1.
-        scales = [np.clip(logits.var(0).max(), LEAST_VARIANCE, 1), 1][: len(moves)]
-        self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(domains) / len(inner.y)
+        self.starts, self.moves = np.cumsum([0, *map(len, domains[:-1])]), moves
+        outputs = np.nan_to_num(inner.outputs, neginf=0)
+        has_intercept = np.arange(outputs.shape[1]) == 1 if outputs.ndim > 1 else True
+        self.design = np.stack([outputs, np.broadcast_to(has_intercept, outputs.shape)], axis=-1) @ moves.T
+        # A model whose outputs hardly vary may need a slope far from 1.
+        scales = [np.clip(outputs.var(0).max(), LEAST_VARIANCE, 1), 1][: len(moves)]
+        self.prior = np.diag(scales) / PRIOR_DEVIATION**2 * len(domains) / inner.effective_rows
 
     def solve(self) -> tuple[Array, Array]:
         """Return the amounts, and by how much a fit without each domain would lower that domain's loss."""
-        amounts = np.zeros(self.design.shape[2])
+        amounts = np.zeros(len(self.moves))
         before, gradients, curvatures = losses, _, _ = self._by_domain(amounts)
         for _ in range(NEWTON_STEPS):
             gradient, curvature = gradients.sum(0) + self.prior @ amounts, curvatures.sum(0) + self.prior
@@ -125,7 +157,21 @@ class _Scaling:
         return amounts, before - losses - rises
 
     def _by_domain(self, amounts: Array) -> tuple[Array, Array, Array]:
-        """Return each domain's mean log-loss, with its gradient and curvature in the amounts."""
+        """Return each domain's mean loss, with its gradient and curvature in the amounts."""
+        raise NotImplementedError
+
+    def _means(self, by_row: Array) -> Array:
+        """Return each domain's weighted mean of some values, whose first axis is the rows."""
+        weight = self.inner.weight_or_ones.reshape(-1, *[1] * (by_row.ndim - 1))
+        return np.asarray(
+            np.add.reduceat(weight * by_row, self.starts) / np.add.reduceat(weight, self.starts)
+        )
+
+
+class _OfClasses(_Scaling):
+    """A logistic regression."""
+
+    def _by_domain(self, amounts: Array) -> tuple[Array, Array, Array]:
         inner, design, rows = self.inner, self.design, np.arange(len(self.inner.y))
         chances = inner.target.predictions(inner.outputs + design @ amounts)
         centred = design - np.einsum("nc,nck->nk", chances, design)[:, None]
@@ -135,9 +181,23 @@ class _Scaling:
             self._means(np.einsum("nck,ncl->nkl", chances[..., None] * centred, centred)),
         )
 
-    def _means(self, by_row: Array) -> Array:
-        """Return each domain's weighted mean of some values, whose first axis is the rows."""
-        weight = self.inner.weight_or_ones.reshape(-1, *[1] * (by_row.ndim - 1))
-        return np.asarray(
-            np.add.reduceat(weight * by_row, self.starts) / np.add.reduceat(weight, self.starts)
+
+class _OfCounts(_Scaling):
+    """A Poisson regression, whose loss is divided by the dispersion so that the prior keeps its say."""
+
+    @cached_property
+    def _dispersion(self) -> float:
+        shares, means = self.inner.shares, self._expected(self.inner.outputs)
+        return max(float(shares @ (self.inner.y["count"] - means) ** 2 / (shares @ means)), 1)
+
+    def _expected(self, outputs: Array) -> Array:
+        return np.asarray(self.inner.target.predictions(outputs) * self.inner.y["exposure"])
+
+    def _by_domain(self, amounts: Array) -> tuple[Array, Array, Array]:
+        design, outputs = self.design, self.inner.outputs + self.design @ amounts
+        counts, means = self.inner.y["count"] / self._dispersion, self._expected(outputs) / self._dispersion
+        return (
+            self._means(means - counts * outputs),
+            self._means((means - counts)[:, None] * design),
+            self._means(np.einsum("n,nk,nl->nkl", means, design, design)),
         )

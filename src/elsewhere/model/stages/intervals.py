@@ -1,140 +1,284 @@
-"""Prediction intervals for a regression, from its residuals at domains that it had not seen."""
+"""Prediction intervals for a number or a count, from its residuals at domains that the model had not seen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from decimal import ROUND_UP, Context
-from numbers import Real
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import number
-from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
+from elsewhere.core.reproducibility import generator
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
+from elsewhere.data.outliers import tamed
+from elsewhere.model.stages.conformal import (
+    LEVELS,
+    USUAL_LEVEL,
+    Quantiles,
+    conformal_quantiles,
+    quantile_at,
+    reaches,
+)
+from elsewhere.model.stages.sides import Sides
 from elsewhere.model.stages.stage import Adapted, InnerPredictions, Rule, Rules, Site
 from elsewhere.targets import Regression, Target
+from elsewhere.targets.rate import Counted
 
-LEVELS = np.sort([*np.arange(1, 100) / 100, 0.975, 0.995, 0.999])  # part of the stored format
-USUAL_LEVEL = 0.9  # the level that reports give
-NARROWEST_TAIL = 0.1  # as a share of the tail that a level leaves, so that one wild residual sets no width
 ALARMING = 3  # a site's error, over that at the training sites
+PRIOR_PEOPLE = 10  # the local counts that the training domains' residuals are worth
+LARGEST_COUNT = 2**53
+
+
+class Ends(NamedTuple):
+    """The two ends of each row's interval, which both belong to it."""
+
+    lower: Array
+    upper: Array
+    target: Target
+
+    @property
+    def sizes(self) -> Array:
+        """Return the widths."""
+        return np.asarray(self.upper - self.lower)
+
+    def holds(self, y: Array) -> Array:
+        """Return whether each outcome lies between its row's ends."""
+        values = self.target.labels(y)
+        return np.asarray((self.lower <= values) & (values <= self.upper))
+
+    def columns(self) -> dict[str, Array]:
+        """Return `lower` and `upper`."""
+        return {"lower": self.lower, "upper": self.upper}
 
 
 @dataclass(frozen=True)
 class Intervals(Rule):
-    """Gives split conformal intervals: the prediction ± a quantile of the absolute out-of-fold residuals.
+    """Gives conformal intervals whose width and asymmetry follow the row.
 
-    Every domain counts equally in that quantile, since the next site is like a domain and not like a row.
+    An interval runs from the prediction less `m` times the row's lower side, to the prediction plus `m` times
+    its upper side. The multiple `m` is the same for all rows, and is a conformal quantile for the level.
 
     Attributes:
-        half_widths: the quantile for each of the `LEVELS`, as far as there were rows enough to tell.
+        half_widths: the quantiles of the absolute residuals, which give every row one width. They are the
+            multiples of a model that has no `sides`, such as one of format 2.
         from_validation: whether the residuals were from the model's own domains, and so are likely too small.
     """
 
-    half_widths: tuple[float, ...] = ()
+    half_widths: Quantiles = ()
     from_validation: bool = False
+    sides: Sides | None = None
+    multiples: Quantiles = ()
 
     kind = "intervals"
 
     def suits(self, target: Target) -> bool:
-        """Return whether the outcome is a real number, whose residuals can have one width everywhere."""
+        """Return whether the outcome is a real number."""
         return isinstance(target, Regression)
 
     def fit(self, inner: InnerPredictions) -> Self:
-        """Return the stage with a quantile of the absolute residuals for each level that they can tell."""
-        errors = np.abs(inner.y - inner.outputs)
-        order, domains, weight = np.argsort(errors), inner.by_domain(), inner.weight_or_ones
-        covered = inner.shares[order].cumsum() + 1e-9
-
-        def quantiles(levels: Array) -> Array:
-            return np.asarray(errors[order][np.searchsorted(covered, levels.clip(max=1))])
-
-        # The next row counts as one more error, of unknown size.
-        levels = LEVELS * (1 + 1 / len(errors))
-        levels = levels[levels <= covered[-1]]
-        # So does the next domain, as far as a domain's errors go together.
-        alike = _correlations([(errors[own], weight[own]) for own in domains], quantiles(levels))
-        widths = quantiles(np.minimum(levels * (1 + alike / len(domains)), 1 - (1 - levels) * NARROWEST_TAIL))
-        widths = np.array([_blurred(width, errors, inner.subject) for width in widths])
-        return type(self)(tuple(np.maximum.accumulate(widths).tolist()), inner.from_validation)
+        """Return the stage with the sides and the quantiles that the inner residuals show."""
+        residuals = inner.y - inner.outputs
+        sides, lengths = Sides.fit(inner.outputs, tamed(residuals), inner)
+        multiples = conformal_quantiles(_scores(residuals, lengths), inner)
+        return type(self)(
+            conformal_quantiles(np.abs(residuals), inner), inner.from_validation, sides, multiples
+        )
 
     def add_to(self, rules: Rules) -> Rules:
         """Return the rules with these intervals."""
         return replace(rules, intervals=self)
 
-    def adapt(self, site: Site) -> Adapted:
-        """Scale the widths to the errors that the site's labels have shown.
-
-        A few rows of a heavy tail mostly lack the residuals that make up the root mean square. So the
-        intervals shrink no further than the mean absolute error does.
-        """
-        if (lesson := site.lesson) is None:
-            return Adapted((self,))
-        ratio, percentiles = lesson.error_ratio, self.half_widths[: np.count_nonzero(LEVELS < 0.975)]
-        if any(percentiles):
-            ratio = max(ratio, float(np.abs(lesson.y - lesson.after[:, 0]).mean() / np.mean(percentiles)))
-        scaled = replace(self, half_widths=tuple(ratio * width for width in self.half_widths))
-        return Adapted((scaled,), self._changes(scaled, lesson.error_ratio, site.target_name))
+    @property
+    def reads_inputs(self) -> bool:
+        """Return whether the widths depend on the inputs, besides the prediction."""
+        return self.sides is not None and self.sides.weights is not None
 
     def reaches(self, level: float) -> bool:
         """Return whether there were residuals enough for an interval of this level."""
-        return bool(self.half_widths) and bool(level <= LEVELS[len(self.half_widths) - 1])
+        return reaches(self.multiples, level)
+
+    def require(self, level: float) -> None:
+        """Refuse a level that is no share, or is out of reach."""
+        quantile_at(self.multiples, level)
+
+    def around(
+        self,
+        target: Target,
+        predictions: Array,
+        level: float,
+        rules: Rules,
+        x: Array | None,
+        exposure: Array | None,
+    ) -> Ends:
+        """Return the ends of each row's interval, within the target's bounds."""
+        below, above = quantile_at(self.multiples, level) * self._lengths(predictions, x).T
+        bounds = rules.bounds or (-np.inf, np.inf)
+        return Ends((predictions - below).clip(*bounds), (predictions + above).clip(*bounds), target)
 
     def half_width(self, level: float) -> float:
-        """Return half the width of the interval that should hold this share of a new domain's targets."""
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise InputError(f"An interval's level is a share between 0 and 1, such as 0.9, not {level!r}.")
-        if not self.reaches(level):
-            highest = LEVELS[len(self.half_widths) - 1]
-            raise InputError(
-                f"The model has too few held-out errors for an interval of {level:g}. "
-                f"The highest level that it can give is {highest:g}."
-            )
-        return float(np.interp(level, [0, *LEVELS[: len(self.half_widths)]], [0, *self.half_widths]))
+        """Return half the width that holds this share of the outcomes if every row gets the same."""
+        return quantile_at(self.half_widths, level)
+
+    def metadata(self, levels: Iterable[float]) -> Json:
+        """Return the half widths, which need nothing but a prediction."""
+        return {"half_widths": {str(level): self.half_width(level) for level in filter(self.reaches, levels)}}
+
+    def adapt(self, site: Site) -> Adapted:
+        """Scale the intervals to the errors that the site's labels have shown.
+
+        A few rows of a heavy tail mostly lack the residuals that make up the root mean square. So the
+        intervals shrink no further than the mean score does.
+        """
+        if (lesson := site.lesson) is None:
+            return Adapted((self,))
+        predictions = site.outputs[lesson.places]
+        residuals = lesson.y - predictions
+        lengths = self._lengths(predictions, None if site.x is None else site.x[lesson.places])
+        # The sides may already expect larger errors of these rows than of training's.
+        beyond_sides = lesson.error_ratio / float(np.sqrt(np.mean(lengths.mean(1) ** 2)))
+        factor = max(beyond_sides, _mean_ratio(_scores(residuals, lengths), self.multiples))
+        plain = max(lesson.error_ratio, _mean_ratio(np.abs(residuals), self.half_widths))
+        scaled = replace(self._times(factor), half_widths=tuple(plain * each for each in self.half_widths))
+        return Adapted((scaled,), _changes(factor, lesson.error_ratio, site.target_name))
 
     def describe(self) -> Json:
-        """Return the half width at the usual level only, or None if that level is out of reach."""
-        half_width = self.half_width(USUAL_LEVEL) if self.reaches(USUAL_LEVEL) else None
+        """Return one half width for all rows at the usual level, or None if that level is out of reach."""
+        half_width = self.half_width(USUAL_LEVEL) if reaches(self.half_widths, USUAL_LEVEL) else None
         return {"from_validation": self.from_validation, "level": USUAL_LEVEL, "half_width": half_width}
 
     def dump(self, attachments: Attachments) -> Json:
-        """Return the half widths, and where they come from."""
-        return {"half_widths": list(self.half_widths), "from_validation": self.from_validation}
+        """Return the quantiles and the sides, and where they come from."""
+        return {
+            "half_widths": list(self.half_widths),
+            "from_validation": self.from_validation,
+            "sides": self.sides and self.sides.dump(),
+            "multiples": list(self.multiples),
+        }
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        """Return the stage with the stored half widths."""
-        return cls(tuple(stored["half_widths"]), stored["from_validation"])
+        """Return the stored stage."""
+        sides = Sides.restore(stored["sides"]) if stored.get("sides") else None
+        multiples = stored.get("multiples", stored["half_widths"])
+        return cls(tuple(stored["half_widths"]), stored["from_validation"], sides, tuple(multiples))
 
-    def _changes(self, scaled: Self, error_ratio: float, target_name: str) -> Iterator[str]:
-        """Yield a sentence on the new width, and a warning if the site's errors are far beyond the usual."""
-        if self.reaches(USUAL_LEVEL):
-            old, new = (number(each.half_width(USUAL_LEVEL)) for each in (self, scaled))
-            yield f"Intervals: at {USUAL_LEVEL:.0%}, from ±{old} to ±{new}."
-        if error_ratio > ALARMING:
-            yield (
-                f"The errors here are still {error_ratio:,.0f} times those at the training sites. "
-                f"Check the units of {target_name}, and run monitor."
-            )
+    def _lengths(self, predictions: Array, x: Array | None) -> Array:
+        """Return each row's lower and upper side, `[rows, 2]`."""
+        return self.sides.of(predictions, x) if self.sides else np.ones((len(predictions), 2))
 
-
-def _blurred(width: float, errors: Array, subject: Array | None) -> float:
-    """Return a width, rounded up to two digits if fewer than five people's errors are as large."""
-    if width == 0 or n_people(errors >= width, subject) >= FEWEST_PEOPLE:
-        return width
-    return float(Context(prec=2, rounding=ROUND_UP).create_decimal_from_float(float(width)))
+    def _times(self, factor: float) -> Self:
+        """Return the stage with every interval stretched by a factor."""
+        return replace(self, multiples=tuple(factor * each for each in self.multiples))
 
 
-def _correlations(domains: list[tuple[Array, Array]], widths: Array) -> Array:
-    """Return, for each width, the correlation between two rows of one domain in being covered by it.
+@dataclass(frozen=True)
+class CountIntervals(Intervals):
+    """Gives intervals of whole numbers, around each row's expected count.
 
-    Each domain comes as its rows' absolute residuals and their weights.
+    The sides are in units of a negative binomial's standard deviation, which carries them to exposures far
+    from those of training. Each inner count is spread evenly over half a unit to either side, since the
+    quantiles of whole numbers move in jumps. An interval holds the whole numbers between its ends.
+
+    Attributes:
+        excess: the variance of a count whose mean is μ is μ + `excess` μ².
     """
-    if len(domains) < 2:
-        return np.zeros(len(widths))
-    shares = np.array([np.average(errors <= widths[:, None], 1, weight) for errors, weight in domains])
-    by_luck = np.mean([weight @ weight / weight.sum() ** 2 for _, weight in domains])
-    by_row = shares.mean(0) * (1 - shares.mean(0))
-    return np.asarray((shares.var(0, ddof=1) / by_row.clip(1e-9) - by_luck).clip(0, 1))
+
+    excess: float = 0.0
+
+    kind = "count-intervals"
+
+    def suits(self, target: Target) -> bool:
+        """Return whether the outcome is a count."""
+        return isinstance(target, Counted)
+
+    def fit(self, inner: InnerPredictions) -> Self:
+        """Return the stage with the sides and the quantiles that the inner counts show."""
+        means, shares = inner.target.predictions(inner.outputs) * inner.y["exposure"], inner.shares
+        # Each row counts by its mean, so that neither the smallest means nor the largest decide alone.
+        beyond_chance = shares @ ((tamed(inner.y["count"] - means) ** 2 - means) / (1 + means))
+        stage = type(self)(excess=max(float(beyond_chance / (shares @ (means**2 / (1 + means)))), 0.0))
+        residuals = stage._residuals(inner.y, means)
+        sides, lengths = Sides.fit(means, tamed(residuals), inner)
+        return replace(
+            stage,
+            from_validation=inner.from_validation,
+            sides=replace(sides, growth=(0.0, 0.0)),
+            multiples=conformal_quantiles(_scores(residuals, lengths), inner),
+        )
+
+    def around(
+        self,
+        target: Target,
+        predictions: Array,
+        level: float,
+        rules: Rules,
+        x: Array | None,
+        exposure: Array | None,
+    ) -> Ends:
+        """Return the least and greatest count of each row's interval, which holds the nearest count too."""
+        if exposure is not None and (lacking := np.isnan(exposure).sum()):
+            raise InputError(
+                f"A count's interval needs the row's exposure, and {lacking:,} of these rows lack it. "
+                "Fill it in, or leave those rows out."
+            )
+        means = predictions if exposure is None else predictions * exposure
+        below, above = (
+            quantile_at(self.multiples, level) * self._deviations(means) * self._lengths(means, x).T
+        )
+        ends = np.minimum(np.ceil(means - below), means.round()), np.maximum(means + above, means.round())
+        lower, upper = (np.where(means > 0, end, 0).clip(0, LARGEST_COUNT).astype(np.int64) for end in ends)
+        return Ends(lower, upper, target)
+
+    def metadata(self, levels: Iterable[float]) -> Json:
+        """Return nothing, since no one width suits counts."""
+        return {}
+
+    def adapt(self, site: Site) -> Adapted:
+        """Scale the intervals toward the scores of the site's labels, the further the more there are."""
+        if (lesson := site.lesson) is None:
+            return Adapted((self,))
+        means = site.target.predictions(site.outputs[lesson.places]) * lesson.y["exposure"]
+        lengths = self._lengths(means, None if site.x is None else site.x[lesson.places])
+        ratio = _mean_ratio(_scores(self._residuals(lesson.y, means), lengths), self.multiples)
+        factor = (len(means) * ratio + PRIOR_PEOPLE) / (len(means) + PRIOR_PEOPLE)
+        return Adapted((self._times(factor),), _changes(factor, ratio, site.target_name))
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Return the excess variance as well."""
+        return super().dump(attachments) | {"excess": self.excess}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the stored stage."""
+        return replace(super().restore(stored, attachments), excess=stored["excess"])
+
+    def _deviations(self, means: Array) -> Array:
+        """Return the standard deviations of counts that have these means, once they are spread."""
+        return np.asarray(np.sqrt(1 / 12 + means + self.excess * means**2))
+
+    def _residuals(self, y: Array, means: Array) -> Array:
+        """Return the spread counts less their means, in standard deviations."""
+        spread = y["count"] + generator(0, "spread counts").uniform(-0.5, 0.5, len(y))
+        return np.asarray((spread - means) / self._deviations(means))
+
+
+def _scores(residuals: Array, lengths: Array) -> Array:
+    """Return each residual as a multiple of the side on which it lies."""
+    return np.asarray(np.maximum(-residuals / lengths[:, 0], residuals / lengths[:, 1]))
+
+
+def _mean_ratio(scores: Array, quantiles: Quantiles) -> float:
+    """Return the mean of a site's scores over that of the inner scores, or 0 if those were all zero."""
+    percentiles = quantiles[: np.count_nonzero(LEVELS < 0.975)]
+    return float(scores.mean() / np.mean(percentiles)) if any(percentiles) else 0.0
+
+
+def _changes(factor: float, error_ratio: float, target_name: str) -> Iterator[str]:
+    """Yield a sentence on the new widths, and a warning if the site's errors are far beyond the usual."""
+    yield f"Intervals: their widths were multiplied by {number(factor, 2)}."
+    if error_ratio > ALARMING:
+        yield (
+            f"The errors here are still {error_ratio:,.0f} times those at the training sites. "
+            f"Check the units of {target_name}, and run monitor."
+        )

@@ -25,7 +25,7 @@ from elsewhere.model.stages.stage import (
     chances_of,
     log_odds,
 )
-from elsewhere.targets import Classification, Target, is_binary
+from elsewhere.targets import Classification, Regression, Target, is_binary
 
 SENSITIVITY, SPECIFICITY, PRECISION = MEASURES = ("sensitivity", "specificity", "precision")
 MOST_CANDIDATES = 2000
@@ -78,7 +78,7 @@ class Threshold(Rule):
         Goal(measure='sensitivity', level=0.9)
         """
         if not is_binary(target):
-            fault = "is a number."
+            fault = "is a number." if isinstance(target, Regression) else f"is for the task {target.name}."
             if isinstance(target, Classification):
                 fault = f"has {target.width} classes. Name those that count as yes with {option('positive')}."
             raise InputError(f"A threshold is for two classes, and this target {fault}")
