@@ -23,6 +23,7 @@ BASE = pd.DataFrame({"site": list("abc") * 100, "dose": rng.normal(size=300)})
         ("rfstime", "cens"),
         ("Follow-up (years)", "Death"),
         ("days_to_stroke", "stroke"),
+        ("followup_days", "stroke"),
         ("tenure", "Churn"),
     ],
 )
@@ -44,6 +45,8 @@ def test_either_target_stops_and_offers_the_event(time, status):
         ({"duration": TIME, "subscribed": DIED}, "subscribed"),
         ({"duration": TIME, "status": UNRELATED}, "duration"),
         ({"years": TIME, "status": np.where(DIED, "married", "single")}, "years"),
+        ({"years_married": TIME * DIED, "married": DIED}, "married"),
+        ({"futime": TIME, "status": UNRELATED, "ascites": DIED}, "ascites"),
         ({"days": TIME, "smoking_status": DIED}, "days"),
         ({"time": np.arange(300) // 3, "event": DIED}, "event"),
         ({"time": 1.7e9 + TIME, "event": DIED}, "event"),

@@ -94,7 +94,7 @@ def could_be_states(found: Sequence[str]) -> bool:
     """Return whether two or three labels could say how a follow-up ended."""
     words = list(map(words_of_name, found))
     are_said = any(SAYS_CENSORED.fullmatch(each) or SAYS_ALIVE.fullmatch(each) for each in words)
-    are_codes = set(found) <= {"0", "1", "2"} or all(map(CODED.fullmatch, found))
+    are_codes = set(found) <= {*"012"} or set(found) == {*"123"} or all(map(CODED.fullmatch, found))
     return len(found) in (2, 3) and (
         are_said or are_codes or (len(found) == 2 and event_among(found) is not None)
     )

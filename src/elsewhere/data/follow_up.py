@@ -35,7 +35,9 @@ EVENT = (
     r"events?|died|deaths?|dead|deceased|mortality|cens|cnsr|censor(ed|ing)?|relapsed?|recur(red|rence)?"
     r"|progress(ed|ion)|failure|vital|alive|f?u?stat"
 )
-FOLLOWED = r"follow(ed)?(up)?|fu|fup|fol|last(contact|seen)?|observ(ed|ation)|obs|atrisk|tte|end|life"
+FOLLOWED = (
+    r"follow(ed)?(up)?|fu|fup|fol|last(contact|seen|follow(up)?|fu)|observ(ed|ation)|obs|atrisk|tte|end|life"
+)
 STATUS = r"status|state|outcome|delta|churn(ed)?|attrition|default(ed)?|failed|lapsed?|exited|survived"
 FILLERS = r"to|of|in|or|until|is|has|had|any|all|cause|flag|ind(icator)?|total|at|t|d|y|m|day|month|year"
 
@@ -71,7 +73,9 @@ def _tells_time(name: str, status: str = "") -> int:
     [2, 2, 1, 0]
     """
     letters, stem = _letters(name), re.sub(f"{STATUS}|event", "", _letters(status))
-    subject = "|".join(filter(None, [ENDPOINT, EVENT, FOLLOWED, re.escape(stem) if len(stem) > 2 else ""]))
+    subject = "|".join(
+        filter(None, [ENDPOINT, EVENT, FOLLOWED, re.escape(stem) if 2 < len(stem) < len(letters) else ""])
+    )
     if _is_made_of(letters, SPAN):
         return VAGUE
     is_a_span = re.search(f"{SPAN}|^t(to)?|follow|surv|tte|^(os|pfs|dfs|rfs|fup?)$", letters)
@@ -109,6 +113,9 @@ def _pairs(data: Data) -> Iterator[tuple[str, str]]:
     for time, status in sorted(pairs, key=lambda pair: -_clarity(*pair)):
         if (clarity := _clarity(time, status)) < PLAIN:
             return
+        rivals = (_clarity(time, name) for name in schema.columns if name != time)
+        if clarity == _tells_time(time) and max(rivals, default=SILENT) > clarity:
+            continue  # the time belongs to another status
         with suppress(InputError):  # a dropped column may hold anything
             states = states_of(_cells(data, status), schema.marks_of(status))
             if _look_like_a_pair(_cells(data, time).to_numpy(float), states, must_agree=clarity == PLAIN):
@@ -142,7 +149,10 @@ def _look_like_a_pair(times: Array, states: pd.Series, must_agree: bool) -> bool
     if len(distinct) < FEWEST_TIMES or (times < 0).mean() > 0.05 or distinct[0] > distinct[-1] / 2:
         return False
     is_a_clock = np.ptp(counts) <= 1 and np.allclose(np.diff(distinct), distinct[1] - distinct[0])
-    if is_a_clock or not could_be_states(sorted(states.unique())):
+    is_time_in_state = (
+        pd.Series(times).groupby(states.to_numpy()).median() == 0
+    ).any()  # as years married are
+    if is_a_clock or is_time_in_state or not could_be_states(sorted(states.unique())):
         return False
     correlation = pd.Series(times).rank().corr(pd.Series(states.to_numpy() == states.mode()[0]).astype(float))
     return not must_agree or abs(correlation) > max(LEAST_CORRELATION, CLEAR / np.sqrt(len(times)))
