@@ -29,6 +29,7 @@ from elsewhere.study.design.folds import require_domains
 from elsewhere.study.design.options import AnyMethod, Duration, Methods, Options, describes_options
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import RunFolder, open_run, open_scratch, open_shard
+from elsewhere.study.loading import read_results
 from elsewhere.study.results.summary import Summary
 from elsewhere.study.runner import Runner
 from elsewhere.study.search.plan import BLEND, Plan
@@ -239,6 +240,24 @@ def fit(
         if path:
             model.save(path)
     return model
+
+
+def load_study(folder: AnyPath, **loading: Any) -> Study:
+    """Open a finished run as the `Study` that `compare` returned.
+
+    Args:
+        folder: the `out` of `compare`, as written by this release or an earlier one. A run of release 0.1
+            kept no `predictions` or `trials`, so those frames are empty.
+        **loading: the arguments of `load`, such as `encoder`, for the run's model.
+
+    >>> import elsewhere as ew, pandas as pd, tempfile
+    >>> table = pd.DataFrame({"site": list("ab") * 20, "dose": range(40), "ill": ["no"] * 20 + ["yes"] * 20})
+    >>> with tempfile.TemporaryDirectory() as run:
+    ...     _ = ew.compare(table, "constant", target="ill", domain="site", out=run, jobs=1, progress=False)
+    ...     ew.load_study(run).model
+    <Model constant: classification of ill>
+    """
+    return Study(*read_results(as_path(folder), **loading))
 
 
 def _examine(data: Data, trains_on_the_past: bool, progress: bool) -> list[Finding]:
