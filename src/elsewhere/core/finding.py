@@ -8,7 +8,7 @@ from elsewhere.core.phrasing import printable
 FindingKind: TypeAlias = Literal[
     "leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates",
     "rare-outcome", "tiny-domain", "tiny-class", "label-shift", "near-constant", "reveals-domain",
-    "missing-pattern", "odd-channel", "changing-relation",
+    "missing-pattern", "odd-channel", "changing-relation", "other-language",
     "absent-column", "unreadable-cells", "empty-column", "repeated-value", "other-units", "other-codes",
     "out-of-range", "unlike-training", "prediction-shift",
 ]  # fmt: skip
@@ -21,9 +21,9 @@ class Finding:
     Attributes:
         kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
             `shared-dates`, `rare-outcome`, `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`,
-            `reveals-domain`, `missing-pattern`, `odd-channel` or `changing-relation`. From `monitor`,
-            `absent-column`, `unreadable-cells`, `empty-column`, `repeated-value`, `other-units`,
-            `other-codes`, `out-of-range`, `unlike-training` or `prediction-shift`.
+            `reveals-domain`, `missing-pattern`, `odd-channel`, `changing-relation` or `other-language`.
+            From `monitor`, `absent-column`, `unreadable-cells`, `empty-column`, `repeated-value`,
+            `other-units`, `other-codes`, `out-of-range`, `unlike-training` or `prediction-shift`.
         columns: the columns that it is about.
         message: what was found, as a sentence.
         fix: what to do about a fault, or else what the finding means for a model. Printing gives both.

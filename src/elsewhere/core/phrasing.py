@@ -149,6 +149,11 @@ def option(name: str, value: object = None) -> str:
     return f"--{flag} {shlex.quote(words)}"
 
 
+def is_command_line() -> bool:
+    """Return whether the user has typed a command, and is not calling from Python."""
+    return _is_command_line
+
+
 def spelled(python: str, command_line: str) -> str:
     """Return one of two phrases, for advice that differs by more than an option's spelling."""
     return command_line if _is_command_line else python
