@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from elsewhere.api import check as check
     from elsewhere.api import compare as compare
     from elsewhere.api import fit as fit
+    from elsewhere.api import load_study as load_study
     from elsewhere.core.errors import InputError as InputError
     from elsewhere.core.finding import Finding as Finding
     from elsewhere.core.settings import setting as setting
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `elsewhere --help` does not wait for PyTorch.
 _MODULES = {
-    "api": ("Study", "check", "compare", "fit"),
+    "api": ("Study", "check", "compare", "fit", "load_study"),
     "learners": ("Constant", "Linear", "Trees", "Forest", "Kernel"),
     "data.benchmarks": ("benchmark",),
     "core.finding": ("Finding",),
@@ -81,13 +82,16 @@ __all__ += _HOMES
 
 def __getattr__(name: str) -> object:
     """Import a public name from its module, when the name is first used."""
-    if name == "penalties":
-        return import_module("elsewhere.neural.penalties")
+    from elsewhere.core.errors import installed, saying_what_to_install
+
     if name == "__version__":
-        return import_module("importlib.metadata").version("elsewhere")
-    if name not in _HOMES:
+        return installed().version
+    if name not in __all__:
         raise AttributeError(f"module 'elsewhere' has no attribute {name!r}")
-    return getattr(import_module(f"elsewhere.{_HOMES[name]}"), name)
+    with saying_what_to_install():
+        if name == "penalties":
+            return import_module("elsewhere.neural.penalties")
+        return getattr(import_module(f"elsewhere.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,21 @@
 """The one exception for mistakes that a user can fix, and phrases that its messages share."""
 
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from importlib.metadata import requires
+from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from numbers import Integral
 
 from elsewhere.core.phrasing import printable
+
+SERVING = "elsewhere-serving"  # the same package with fewer dependencies, which is built from serving/
+WHOLE_INSTALL = f"run this in the project's folder: pip uninstall -y {SERVING} && pip install"
+# The extra of the serving install that brings a module.
+SERVING_EXTRAS = {
+    **dict.fromkeys(("arff", "openpyxl", "pyreadstat", "python_calamine"), "formats"),
+    **{"scipy": "statistics", "sklearn": "words"},
+}
 
 
 class InputError(ValueError):
@@ -57,6 +66,29 @@ def require_count(name: str, value: object, at_least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of {at_least} or more, not {value!r}.")
 
 
+def installed() -> Distribution:
+    """Return the distribution that brought this package: the ordinary one, or else that for serving."""
+    try:
+        return distribution("elsewhere")
+    except PackageNotFoundError:
+        return distribution(SERVING)
+
+
+@contextmanager
+def saying_what_to_install() -> Iterator[None]:
+    """Turn the import of a module that the serving install leaves out into an error with the fix."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if installed().name != SERVING:
+            raise
+        module = str(error.name).partition(".")[0]
+        fix = f"To get everything, {WHOLE_INSTALL} ."
+        if module in SERVING_EXTRAS:
+            fix = f"{how_to_install(SERVING_EXTRAS[module])}\nTraining needs more. {fix}"
+        raise InputError(f"This needs {module}, which the serving install leaves out. {fix}") from error
+
+
 def how_to_install(extra: str) -> str:
     """Return a sentence with the command that installs an extra.
 
@@ -65,6 +97,8 @@ def how_to_install(extra: str) -> str:
     >>> how_to_install("ray")
     "Install the ray extra: pip install 'ray>=2.40'"
     """
-    lines = (line.replace('"', "'").partition(";") for line in requires("elsewhere") or ())
+    lines = (line.replace('"', "'").partition(";") for line in installed().requires or ())
     packages = [package.strip() for package, _, marker in lines if marker.strip() == f"extra == '{extra}'"]
+    if not packages:
+        return f"The serving install has no {extra} extra. To get it, {WHOLE_INSTALL} '.[{extra}]'"
     return f"Install the {extra} extra: pip install {shlex.join(packages)}"
