@@ -8,12 +8,8 @@ from elsewhere.core.phrasing import printable
 FindingKind: TypeAlias = Literal[
     "leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates",
     "rare-outcome", "tiny-domain", "tiny-class", "label-shift", "near-constant", "reveals-domain",
-<<<<<<< ours
-    "missing-pattern", "odd-channel", "changing-relation", "other-language",
-=======
-    "missing-pattern", "odd-channel", "changing-relation", "few-events", "short-follow-up", "uneven-weights",
-    "weight-column",
->>>>>>> theirs
+    "missing-pattern", "odd-channel", "changing-relation", "other-language", "few-events",
+    "short-follow-up", "uneven-weights", "weight-column",
     "absent-column", "unreadable-cells", "empty-column", "repeated-value", "other-units", "other-codes",
     "out-of-range", "unlike-training", "prediction-shift",
 ]  # fmt: skip
@@ -26,16 +22,10 @@ class Finding:
     Attributes:
         kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
             `shared-dates`, `rare-outcome`, `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`,
-<<<<<<< ours
-            `reveals-domain`, `missing-pattern`, `odd-channel`, `changing-relation` or `other-language`.
+            `reveals-domain`, `missing-pattern`, `odd-channel`, `changing-relation`, `other-language`,
+            `few-events`, `short-follow-up`, `uneven-weights` or `weight-column`.
             From `monitor`, `absent-column`, `unreadable-cells`, `empty-column`, `repeated-value`,
             `other-units`, `other-codes`, `out-of-range`, `unlike-training` or `prediction-shift`.
-=======
-            `reveals-domain`, `missing-pattern`, `odd-channel`, `changing-relation`, `few-events`,
-            `short-follow-up`, `uneven-weights` or `weight-column`. From `monitor`,
-            `absent-column`, `unreadable-cells`, `empty-column`, `repeated-value`, `other-units`,
-            `other-codes`, `out-of-range`, `unlike-training` or `prediction-shift`.
->>>>>>> theirs
         columns: the columns that it is about.
         message: what was found, as a sentence.
         fix: what to do about a fault, or else what the finding means for a model. Printing gives both.
