@@ -59,6 +59,7 @@ def test_ordinary_tables_are_read(columns, target):
 def test_dropping_the_time_is_a_way_out_but_dropping_the_status_is_not(cli):
     BASE.assign(days=TIME, died=DIED).to_csv("rows.csv", index=False)
     assert cli("check rows.csv --domain site --target died --drop days").status == 0
+    assert cli("check rows.csv --domain site --target died --time days").status == 2
     stopped = cli("check rows.csv --domain site --target days --drop died")
     assert stopped.status == 2
     assert "use --target days --event died. If they are no such pair, add --event none" in stopped.err

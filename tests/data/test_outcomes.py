@@ -192,6 +192,7 @@ def test_arrays_have_their_companions_as_arrays():
     data = ew.read(x=x, y=TABLE["y"], domain=TABLE["site"], event=DIED, weight=weight, horizon=100)
     assert (data.y["event"].tolist(), data.weight.tolist()) == (DIED.tolist(), weight.tolist())
     assert data.schema.weight not in data.schema.columns
+    assert ew.read(x=x, y=data.y, domain=TABLE["site"]).y.tolist() == data.y.tolist()
     with pytest.raises(ew.InputError, match="exposure must have one value for each"):
         ew.read(x=x, y=TABLE["y"], domain=TABLE["site"], exposure=weight[1:])
 

@@ -73,9 +73,8 @@ def _tells_time(name: str, status: str = "") -> int:
     [2, 2, 1, 0]
     """
     letters, stem = _letters(name), re.sub(f"{STATUS}|event", "", _letters(status))
-    subject = "|".join(
-        filter(None, [ENDPOINT, EVENT, FOLLOWED, re.escape(stem) if 2 < len(stem) < len(letters) else ""])
-    )
+    is_within = 2 < len(stem) < len(letters) and stem in letters
+    subject = "|".join(filter(None, [ENDPOINT, EVENT, FOLLOWED, re.escape(stem) if is_within else ""]))
     if _is_made_of(letters, SPAN):
         return VAGUE
     is_a_span = re.search(f"{SPAN}|^t(to)?|follow|surv|tte|^(os|pfs|dfs|rfs|fup?)$", letters)
@@ -101,7 +100,7 @@ def _is_made_of(letters: str, words: str) -> bool:
 def _pairs(data: Data) -> Iterator[tuple[str, str]]:
     """Yield each time and status, the plainest first, of which one is the target."""
     schema, target = data.schema, data.schema.target
-    exempt = {*data.vouched, schema.exposure, schema.weight, data.time and data.time.name}
+    exempt = {*data.vouched, schema.exposure, schema.weight}
     if data.target.classes:
         pairs = [(name, target) for name in schema.columns_of(NUMBER) if name not in exempt]
     elif _tells_time(target) or re.search(SPAN, _letters(target)):
