@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
@@ -19,6 +21,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.features.examples import EMBEDDINGS, RAW, Examples, Problem
 from elsewhere.learners import glm
 from elsewhere.learners.baseline import ENSEMBLE, SITE_INTERCEPTS, Baseline
+from elsewhere.learners.boosted_nodes import BoostedNodes
 from elsewhere.learners.learner import Predictor
 from elsewhere.learners.tree_nodes import TreeTable, pruned
 
@@ -174,22 +177,39 @@ class FittedTrees(Predictor):
     """LightGBM's model, which is stored in its own text format, and a `bias` that is added to its outputs.
 
     Attributes:
+        trees: the model as it was trained, or its text.
         trend: for ordered classes the trees give one score, and each level's logit is so many times that.
     """
 
-    booster: "Booster"
+    trees: "Booster | str"
     bias: Array
     trend: Array | None = None
 
     kind = "trees"
 
+    @cached_property
+    def booster(self) -> "Booster":
+        """Return the trees as LightGBM's own object."""
+        return _lightgbm().Booster(model_str=self.trees) if isinstance(self.trees, str) else self.trees
+
+    @cached_property
+    def nodes(self) -> BoostedNodes:
+        """Return the trees as arrays, which need no LightGBM."""
+        return BoostedNodes.parse(self._text)
+
+    @property
+    def _text(self) -> str:
+        return self.trees if isinstance(self.trees, str) else self.trees.model_to_string()
+
     def outputs(self, x: Inputs) -> Array:
-        """Return the sum of the trees and the bias."""
-        n_outputs = self.booster.num_model_per_iteration()
+        """Return the sum of the trees and the bias. The serving install has no LightGBM to add them up."""
         if len(x) == 0:
             return np.zeros((0, len(self.bias)))
-        scores = self.booster.predict(as_matrix(x), raw_score=True, num_threads=1)
-        return _with_trend(np.asarray(scores).reshape(len(x), n_outputs), self.trend) + self.bias
+        if find_spec("lightgbm"):
+            scores = np.asarray(self.booster.predict(as_matrix(x), raw_score=True, num_threads=1))
+        else:
+            scores = self.nodes.sums(as_matrix(x))
+        return _with_trend(scores.reshape(len(x), -1), self.trend) + self.bias
 
     def onnx(self, graph: "Graph", x: str) -> str:
         """Add the trees and the bias to an ONNX graph."""
@@ -201,17 +221,15 @@ class FittedTrees(Predictor):
 
     def dump(self, attachments: Attachments) -> Json:
         """Return the entry in `model.json`, and attach the trees."""
-        trees = attachments.add("trees.txt", _without_ranges(self.booster.model_to_string()).encode())
+        trees = attachments.add("trees.txt", _without_ranges(self._text).encode())
         trend = {} if self.trend is None else {"trend": self.trend.tolist()}
         return {"trees": trees, "bias": self.bias.tolist(), **trend}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Return the trees that `dump` described."""
-        booster = _lightgbm().Booster(model_str=attachments.files[stored["trees"]].decode())
-        return cls(
-            booster, np.array(stored["bias"], float), np.array(stored["trend"]) if "trend" in stored else None
-        )
+        trend = np.array(stored["trend"]) if "trend" in stored else None
+        return cls(attachments.files[stored["trees"]].decode(), np.array(stored["bias"], float), trend)
 
 
 class _OwnLoss:
