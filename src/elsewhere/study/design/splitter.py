@@ -87,7 +87,7 @@ class Splitter:
         return PreparedSplit(
             of,
             seed,
-            replace(examples, frozen_features=self.features.frozen_features(training)),
+            replace(examples, frozen_features=self.features.frozen_features(data.as_trained_on(training)[0])),
             preprocessor.target,
             self.metric,
             validation=None if is_inner or of.refit else scored_rows(*self._validation(of, validation)),
