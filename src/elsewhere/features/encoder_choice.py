@@ -37,13 +37,14 @@ FOR_OTHER_LANGUAGES = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-
 NOT_ENGLISH = 0.1  # the share of a column's texts from which the multilingual model is the default
 JUDGED_TEXTS, JUDGED_CHARACTERS = 2000, 1000
 ODDS_AGAINST_ENGLISH = 10
-PRETRAINED = {  # as `elsewhere list encoders` describes them
-    DEFAULT_BACKBONE: "Pretrained (default for image files). Any timm or Hugging Face name or folder works",
-    SMALL_BACKBONE: "Pretrained (default for --finetune). Twice as fast as SigLIP, and less accurate",
-    "resnet18": "Pretrained on ImageNet, from timm. A ninth of SigLIP's cost",
-    "resnet50": "Pretrained on ImageNet, from timm",
-    FOR_ENGLISH: "Pretrained (default for English text). Any Hugging Face sentence model or folder works",
-    FOR_OTHER_LANGUAGES: "Pretrained (default for text in other languages)",
+# As `elsewhere list encoders` describes them. A saved model carries the weights, so each names its licence.
+PRETRAINED = {
+    DEFAULT_BACKBONE: "Pretrained, Apache-2.0 (default for image files). Or any timm or Hugging Face model",
+    SMALL_BACKBONE: "Pretrained, Apache-2.0 (default for --finetune). Twice SigLIP's speed, less accurate",
+    "resnet18": "Pretrained on ImageNet, from timm, Apache-2.0. A ninth of SigLIP's cost",
+    "resnet50": "Pretrained on ImageNet, from timm, Apache-2.0",
+    FOR_ENGLISH: "Pretrained, MIT (default for English text). Or any Hugging Face sentence model or folder",
+    FOR_OTHER_LANGUAGES: "Pretrained, Apache-2.0 (default once a tenth of the texts are not English)",
 }
 # The side in pixels to which image files are squashed where no checkpoint states one.
 BUILT_IN_SIZE, OWN_NETWORK_SIZE = 64, 224

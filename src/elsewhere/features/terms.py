@@ -63,6 +63,20 @@ def words_of(text: str) -> list[str]:
     return words
 
 
+def plain_words_of(text: str) -> list[str]:
+    """Return the words that start with a letter, since numbers and signs are alike in every language."""
+    return [word for word in words_of(text) if word[0].isalpha()]
+
+
+def without_word(text: str, word: str) -> str:
+    """Return a `folded` text without one of its words, wherever that stands.
+
+    >>> without_word("no pain, no nodes", "no")
+    ' pain,  nodes'
+    """
+    return WORD.sub(lambda found: "" if found[0] == word else found[0], text)
+
+
 def terms_of(text: str) -> list[str]:
     """Return a text's words, and then its pairs of neighbouring words."""
     return _with_pairs(words_of(text))

@@ -1,6 +1,6 @@
 """The three featurizers of a column of free text: whether there is a text, its words, and its embedding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, NoReturn, Self
 
@@ -14,7 +14,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data.tables.kinds import TEXT
 from elsewhere.features.embeddings import EmbeddingFeaturizer
 from elsewhere.features.featurizer import Featurizer
-from elsewhere.features.terms import as_displayed, grams_of, terms_of, terms_of_format_2
+from elsewhere.features.terms import as_displayed, grams_of, plain_words_of, terms_of, terms_of_format_2
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -114,13 +114,13 @@ class WordsFeaturizer(Featurizer):
 
     def embed(self, column: pd.Categorical) -> SparseRows:
         """Return how often each row has each term. A term's column is its hash."""
-        from scipy.sparse import csr_array, hstack
-        from sklearn.feature_extraction import FeatureHasher
+        return self._counts(column, self.splitters)
 
-        texts, places = distinct_texts(column)
-        hasher = FeatureHasher(self.hashes, input_type="string", dtype=np.float32, alternate_sign=False)
-        counts = [hasher.transform(map(splitter, texts or [""])) for splitter in self.splitters]
-        return SparseRows(csr_array(hstack(counts, "csr"))).take(places)
+    def are_unknown(self, column: pd.Categorical) -> Array:
+        """Return a mask of the texts that have words, none of which the model knows."""
+        counts = self._counts(column, [plain_words_of]).matrix
+        known = np.diff(np.r_[0, np.isin(counts.indices, self.terms).cumsum()][counts.indptr])
+        return (known == 0) & (np.diff(counts.indptr) > 0) & (self.terms < self.hashes).any()
 
     def fit(self, column: SparseRows, person: Array | None = None) -> Self:
         """Return a copy that knows the terms in the texts of five or more people."""
@@ -175,6 +175,15 @@ class WordsFeaturizer(Featurizer):
         """Return the featurizer with its stored terms."""
         arrays = attachments.arrays(stored["weights"])
         return cls(stored["name"], arrays["terms"], arrays["rarity"])
+
+    def _counts(self, column: pd.Categorical, splitters: Sequence[Callable[[str], list[str]]]) -> SparseRows:
+        from scipy.sparse import csr_array, hstack
+        from sklearn.feature_extraction import FeatureHasher
+
+        texts, places = distinct_texts(column)
+        hasher = FeatureHasher(self.hashes, input_type="string", dtype=np.float32, alternate_sign=False)
+        counts = [hasher.transform(map(splitter, texts or [""])) for splitter in splitters]
+        return SparseRows(csr_array(hstack(counts, "csr"))).take(places)
 
 
 class WordsOfFormat2(WordsFeaturizer):

@@ -16,12 +16,15 @@ import pyarrow.feather
 import pyarrow.ipc
 import pyarrow.parquet
 from numpy.typing import ArrayLike
-from pandas.api.types import is_list_like
+from pandas.api.types import infer_dtype, is_list_like
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.inputs import spaced
 from elsewhere.core.limits import require_cells, require_columns
 from elsewhere.core.types import Array
+from elsewhere.data.tables.cells import length_of
 from elsewhere.data.tables.dialect import Dialect, Part, named_frame
+from elsewhere.data.tables.kinds import TEXT
 from elsewhere.data.tables.packed_files import File, for_pyarrow
 from elsewhere.data.tables.records import frame_of
 
@@ -70,8 +73,34 @@ def named_rows(rows: Any) -> pd.DataFrame | None:
     return None
 
 
+def as_texts(rows: Any) -> pd.Series | None:
+    """Return a list, an array or a Series of strings as a Series, and anything else as None.
+
+    Some of the strings may be missing.
+    """
+    if (
+        not isinstance(rows, list | tuple | np.ndarray | pd.Series | pd.Index)
+        or getattr(rows, "ndim", 1) != 1
+    ):
+        return None
+    texts = rows.astype(object) if isinstance(rows, pd.Series) else pd.Series(list(rows), dtype=object)
+    is_all_missing = len(texts) > 0 and texts.isna().all()
+    return texts if is_all_missing or infer_dtype(texts.dropna()) == "string" else None
+
+
+def _sentences_as_table(rows: Any) -> pd.DataFrame | None:
+    """Return a sequence of texts as one column, if most have several words and so are no row's cells."""
+    if (texts := as_texts(rows)) is None:
+        return None
+    lengths = list(map(length_of, spaced(texts.dropna().tolist(), 100)))
+    is_sentences = 2 * sum(length > 1 for length in lengths) > len(lengths)
+    return texts.to_frame(texts.name if isinstance(texts.name, str) else TEXT) if is_sentences else None
+
+
 def as_rows(rows: Any) -> pd.DataFrame | Array:
-    """Return the rows as a frame if their columns have names, and otherwise as a dense array."""
+    """Return the rows as a frame if their columns have names or they are texts, and otherwise as an array."""
+    if (frame := _sentences_as_table(rows)) is not None:
+        return frame
     if (frame := named_rows(rows)) is not None:
         return frame
     if hasattr(rows, "toarray"):  # SciPy's sparse arrays
