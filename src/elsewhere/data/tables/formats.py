@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.phrasing import option
 from elsewhere.core.progress import bar
 from elsewhere.data.images.decoding import CONVERT, unread_format, unread_formats
 from elsewhere.data.images.folders import is_image, walk
@@ -60,6 +61,7 @@ UNREADABLE = {
     rb".{257}ustar(?:\0| {2})": "tar",
     rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*": "an image",
 }
+UCR_TEXT = r"(?: +-?\d\.\d+e[+-]\d+){12}"  # how a line of that archive's time series begins
 # The members by which other zipped documents are known.
 UNREADABLE_DOCUMENTS = {
     "xl/workbook.bin": "Excel's binary xlsb",
@@ -146,6 +148,11 @@ def _opened(file: File, dialect: Dialect) -> Part | DelimitedFile:
             parse = records.read_arff
         elif records.is_libsvm(start if len(file.start) == file.size else start.rpartition(" ")[0]):
             parse = records.read_libsvm
+        elif dialect.columns is None and re.match(UCR_TEXT, start):
+            raise InputError(
+                f"{file.path} has many numbers in each line and no header, as the UCR archive's text files "
+                f"do. For time series, use its .ts file. For a table, give the names with {option('columns')}."
+            )
         else:
             return DelimitedFile(text, dialect)
         cells = named_frame(parse(file.path, text.read()), file.path)

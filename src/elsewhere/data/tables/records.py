@@ -103,6 +103,11 @@ def read_arff(path: Path, text: str) -> pd.DataFrame:
     """Return the rows of an ARFF file. Its nominal attributes are categories."""
     import arff
 
+    if re.search(r"(?im)^\s*@attribute\s.*\srelational\s*$", text):
+        raise InputError(
+            f"{path} is a relational ARFF file of time series, which is not read. Use its .ts file, which "
+            "the UEA archive has beside it."
+        )
     text = re.sub(ARFF_DATE, r"\1string", "\n".join(text.splitlines()))  # the library reads no dates
     require_cells(text.count("\n"), text.lower().count("@attribute"), path, MOST_LOOSE_CELLS)
     try:
