@@ -14,6 +14,7 @@ from elsewhere.data.outliers import tamed
 from elsewhere.features.examples import COLUMNS, ENCODED, RAW, SPARSE, TABLE, Examples, View
 from elsewhere.features.featurizer import Featurizer
 from elsewhere.targets import Regression, Target
+from elsewhere.targets.metrics import Groups
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -40,11 +41,12 @@ class Preprocessor:
     @classmethod
     def fit(cls, featurizers: Iterable[Featurizer], embedded: Columns, data: Data, rows: Array) -> Self:
         """Return a preprocessor that is fitted on some `rows`, given the data's `embedded` columns."""
+        rows, weight = data.as_trained_on(rows)
         person = _person(data, rows)
         fitted = tuple(each.fit(taken(embedded[each.key], rows), person) for each in featurizers)
         if isinstance(data.target, Regression) and data.protocol and not data.protocol.standardise_target:
             return cls(fitted, data.target)
-        return cls(fitted, data.target.fit(_training_targets(data, rows)))
+        return cls(fitted, data.target.fit(_training_targets(data, rows), weight))
 
     def of_view(self, view: View) -> Self:
         """Return the preprocessor for a learner that has this view."""
@@ -96,7 +98,9 @@ class Preprocessor:
         return {each.key: taken(embedded[each.key], rows) for each in self.featurizers}
 
     def examples(self, embedded: Columns, data: Data, rows: Array, form: str = ENCODED) -> Examples:
-        """Return some `rows` of the data, for a learner to train on."""
+        """Return some `rows` of the data, for a learner to train on. Weights may repeat some of them."""
+        rows, weight = data.as_trained_on(rows)
+        names, domain = np.unique(data.domain[rows], return_inverse=True)
         person, blocks = _person(data, rows), []
         for each in self.featurizers:
             cells = taken(embedded[each.key], rows)
@@ -108,14 +112,14 @@ class Preprocessor:
         )
         return Examples(
             side_by_side(blocks),
-            self.target.encode(_training_targets(data, rows)),
-            np.unique(data.domain[rows], return_inverse=True)[1],
+            self.target.encode(_training_targets(data, rows), Groups(domain, len(names), weight)),
+            domain,
             self.target.encoded,
             group=None if data.group is None else data.group[rows],
             categorical=coded if form == RAW else (),
             values=data.y[rows],
             person=person,
-            weight=data.weight_of(rows),
+            weight=weight,
         )
 
     def onnx_features(self, graph: "Graph", embedded: Mapping[str, str], form: str) -> str:

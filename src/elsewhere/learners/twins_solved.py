@@ -62,7 +62,7 @@ class TwinsSolved(Baseline):
         """Fit each trial's encoder and head. The trials share the split of the rows' variation."""
         from sklearn.linear_model import ridge_regression
 
-        x, y = as_matrix(examples.x).astype(float), examples.y
+        x, y = as_matrix(examples.x).astype(float), examples.target.encoded_numbers(examples.y)
         centre = np.average(x, 0, examples.weight)
         x -= centre
         are_classes = isinstance(examples.target, Classification)
@@ -127,7 +127,7 @@ def _head(z: Array, labels: Array, examples: Examples) -> tuple[Array, Array]:
     if isinstance(target, Regression):
         weight = np.linalg.lstsq(examples.weighted(z, 0.5), examples.weighted(y, 0.5), rcond=None)[0]
         return weight[None], target.usual_outputs(y, examples.weight)
-    return glm.solve(z, examples, LEAST_SPREAD * float((z**2).sum()) or 1.0, by_site=False)[:2]
+    return glm.solve(z, examples, LEAST_SPREAD * float((z**2).sum()) or 1.0, by_site=True)[:2]
 
 
 def _discriminant(z: Array, members: Array, examples: Examples) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """The stages that follow training, and the order in which a model has them. `stage.py` has the contract."""
 
 from elsewhere.model.stages.adaptation import Adaptation
+from elsewhere.model.stages.baseline_hazard import BaselineHazard
 from elsewhere.model.stages.bounds import Bounds
 from elsewhere.model.stages.calibration import Calibration
 from elsewhere.model.stages.ensemble import Ensemble
@@ -14,6 +15,7 @@ __all__ = [
     "STAGES",
     "Adaptation",
     "Adapted",
+    "BaselineHazard",
     "Bounds",
     "Calibration",
     "Ensemble",
@@ -38,8 +40,8 @@ def stages_for(target: Target, threshold: float | str | None, calibrate: bool = 
     Args:
         target: the outcome. A stage that does not suit it is left out.
         threshold: the user's option, as `Threshold.parse` takes it.
-        calibrate: whether to have calibration and bounds, which a benchmark's protocol does not.
+        calibrate: whether to have the stages that correct the outputs, which a benchmark's protocol does not.
     """
-    stages = [*STAGES, Calibration(), Bounds()] if calibrate else STAGES
+    stages = [*STAGES, Calibration(), Bounds(), BaselineHazard()] if calibrate else STAGES
     asked = [] if threshold is None else [Threshold.parse(threshold, target)]
     return (*(stage for stage in stages if stage.suits(target)), *asked)

@@ -202,7 +202,7 @@ def _label_gains(plan: Plan, sites: list[HeldOutSite]) -> list[LabelGain]:
 def _scores_of_draws(plan: Plan, site: HeldOutSite, count: int) -> Iterator[tuple[object, ...]]:
     """Yield the loss and the metric before and after adapting, for `count` draws of each number of labels."""
     data, target, trials = plan.data, plan.data.target, LabelTrials(plan, site)
-    y, metrics = data.y[site.sample], {metric.name: metric for metric in (target.loss_metric, plan.metric)}
+    y, metrics = data.y[site.sample], {metric.name: metric for metric in (*target.site_metrics, plan.metric)}
     for labels in (0, *LABELS):
         for local, others in trials.draws(labels, count if labels else 1):
             before = trials.predicted(others, site.stages)

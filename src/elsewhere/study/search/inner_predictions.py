@@ -198,7 +198,7 @@ def scores_by_domain(data: Data, metric: Metric, parts: Sequence[Part]) -> dict[
     On a small part alone, R² and the metrics that average over classes would be biased, so the parts are
     joined. But AUROC ranks rows, and two models' predictions are not on one scale, so it is their mean.
     """
-    if metric.name != "auroc":
+    if not metric.ranks:
         parts = [joined(parts)]
     scores = pd.DataFrame([scored(data, *part).scores(metric) for part in parts]).mean()
     return dict(zip(data.domains, defined(scores.to_numpy()), strict=True))
@@ -251,7 +251,7 @@ def _gathered(
 ) -> InnerPredictions:
     """Return the runs' outputs for their folds' scored domains, none of which is `held_out`."""
     data, metric = plan.data, plan.metric
-    training = data.y[data.rows_of(plan.folds.training(held_out))]
+    training = data.target.numbers(data.y[data.rows_of(plan.folds.training(held_out))])
     found = [_outputs(data, entry, of_fold, part, fold.scored) for fold, of_fold in runs.items()]
     rows = np.concatenate([rows for rows, _ in found])
     weighs_classes = any(choice.candidate.learner.weighs_classes for choice in entry.parts)
