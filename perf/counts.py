@@ -11,12 +11,12 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import elsewhere as ew
 from elsewhere.core.types import Json
 from perf import real_tables
+from perf.sites import geometric_mean
 
 KINDS = ("count", "ordinal", "weighted")
 
@@ -32,9 +32,10 @@ def errors(options: Namespace) -> Iterator[str]:
             over["recommended"]
         )
         each = ", ".join(f"{name} {ratio:.3f}" for name, ratio in over.items())
-        yield f"{entry['name']}: {study.summary['metric']} {means['recommended']:.5g} in {seconds:.0f} s; {each}"
+        score = f"{study.summary['metric']} {means['recommended']:.5g}"
+        yield f"{entry['name']}: {score} in {seconds:.0f} s; {each}"
     for title, own in ratios.items():
-        yield f"{title}: geometric mean {np.exp(np.log(own).mean()):.3f}, from {min(own):.3f} to {max(own):.3f}"
+        yield f"{title}: {geometric_mean(own)}, from {min(own):.3f} to {max(own):.3f}"
 
 
 def cost(options: Namespace) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from elsewhere.checks import leaks, odd_values, shifts, study_design
 from elsewhere.checks.leaks import require_no_restatement
 from elsewhere.checks.sample import Sample
+from elsewhere.checks.sample_rows import samples_as_rows
 from elsewhere.core.finding import Finding
 from elsewhere.data.dataset import Data
 
@@ -44,6 +45,7 @@ def examine(
         (each for each in odd_values.wild_target(data) if each.columns[0] not in faulty),
         odd_values.wild_inputs(rest),
         study_design.weights_among_inputs(data),
+        samples_as_rows(data),
         study_design.copies(data),
         study_design.periods(data) if trains_on_the_past else (),
         study_design.shared_time(data),

@@ -123,7 +123,7 @@ def odd_channels(data: Data) -> Iterator[Finding]:
         ):
             own, others = spreads[domain, channel], usual[channel]
             how = "flat" if own == 0 else f"a spread of {number(own)}, against {number(others)}"
-            found.append(f"channel {channel} at {data.domains[domain]!r} ({how})")
+            found.append(f"channel {data.schema.channels[channel]} at {data.domains[domain]!r} ({how})")
         if found:
             message = f"These channels are unlike those of the other domains: {listing(found, MOST_SHOWN)}."
             fix = "Look for other units, or a sensor that was off. The held-out scores include that cost."

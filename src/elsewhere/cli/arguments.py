@@ -118,7 +118,8 @@ METRIC_NAMES = (
 Sources = Annotated[
     list[str],
     Argument(
-        metavar="DATA...", help="Tables, a folder domain/class/image, an .npz, a benchmark, or FILE.py:NAME."
+        metavar="DATA...",
+        help="Tables, a folder domain/class/file, recordings, an .npz, a benchmark, or FILE.py:NAME.",
     ),
 ]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run folder.")]
@@ -180,6 +181,8 @@ MEANINGS = [
         "COL",
         "Train on the past, and score the future. Default: days that link domains. Or none.",
     ),
+    Flag("signal", DATA, "COLS", "The channels of a table with a row for each sample, or of EDF.", Repeated),
+    Flag("window", DATA, "TIME|N", "Cut recordings into windows of 2s, say, or of 128 samples."),
     Flag("image", IMAGES, "COL", "A table's column of image paths."),
     Flag("mix", IMAGES, None, "Use the table's other columns beside its images.", bool),
 ]
@@ -196,7 +199,7 @@ FILES = [
     Flag("decimal", DATA, ".|,", "The decimal mark, if it is unclear."),
     Flag("dates", DATA, "ORDER", "day-first or month-first, if it is unclear."),
     Flag("encoding", DATA, "NAME", "A text file's character set, such as cp1250 or gbk."),
-    Flag("skip_unreadable", IMAGES, None, "Leave out damaged images.", bool),
+    Flag("skip_unreadable", IMAGES, None, "Leave out damaged images or recordings.", bool),
     DATA_DIR,
 ]
 

@@ -16,13 +16,16 @@ from elsewhere.core.reproducibility import digest
 from elsewhere.core.types import Array
 from elsewhere.data.images.scanning import Images
 from elsewhere.data.schema import Schema
+from elsewhere.data.signals.recordings import Recordings
+from elsewhere.data.signals.windows import SHORT_GAP, signal_axes
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.kinds import ARRAY, CATEGORY, IMAGE, SIGNAL, TEXT
 from elsewhere.data.tables.table import Table
 from elsewhere.targets import Target
 
-Rows: TypeAlias = pd.DataFrame | Array | Images | Stream
-# Each input's cells, by its name: floats, times, a `pd.Categorical`, an array `[rows, ...]` or `Images`.
+Rows: TypeAlias = pd.DataFrame | Array | Images | Recordings | Stream
+# Each input's cells, by its name: floats, times, a `pd.Categorical`, an array `[rows, ...]`, `Images` or
+# `Recordings`.
 Columns: TypeAlias = dict[str, Any]
 
 MOST_REPEATS, MOST_REPEATED_ROWS = 3, 100_000  # on average and in all, where weights become repeated rows
@@ -49,7 +52,7 @@ def hashes_of(rows: Rows) -> Array:
     """
     if isinstance(rows, pd.DataFrame):
         return pd.util.hash_pandas_object(rows, index=False).to_numpy()
-    if isinstance(rows, Images):
+    if isinstance(rows, Images | Recordings):
         return rows.keys
     if isinstance(rows, Stream):
         return rows.items["hash"]
@@ -66,10 +69,13 @@ def as_typed_array(rows: Array) -> Array:
     with np.errstate(over="ignore"):
         floats = rows.astype(np.float32, copy=False)
     if not (is_finite := np.isfinite(floats).all(tuple(range(1, rows.ndim)))).all():
-        advice = " If they are gaps in a signal, interpolate short ones, and leave out the other windows."
+        advice = (
+            f" In signals, gaps of up to {SHORT_GAP} samples are filled, and -32768 is a gap too. Leave out "
+            "the windows with longer ones."
+        )
         raise InputError(
             "An array of this shape must hold only finite numbers, and this has NaN or infinity in "
-            f"{row_listing(np.flatnonzero(~is_finite))}.{advice if rows.ndim == 3 else ''}"
+            f"{row_listing(np.flatnonzero(~is_finite))}.{advice if signal_axes(rows.shape[1:]) else ''}"
         )
     return floats
 

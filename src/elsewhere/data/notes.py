@@ -10,7 +10,7 @@ from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, Times
 from elsewhere.data.labels import spelled_alike
-from elsewhere.data.schema import FEWEST_SAMPLES
+from elsewhere.data.signals.windows import FEWEST_SAMPLES, signal_shape
 from elsewhere.data.tables.kinds import CATEGORY, CLAIMS, DATE, NUMBER, SIGNAL, TEXT
 from elsewhere.targets import Survival
 from elsewhere.targets.metrics import Groups
@@ -119,10 +119,11 @@ def _of_columns(x: pd.DataFrame, data: Data) -> list[str]:
 
 def _of_array(data: Data) -> list[str]:
     """Return the notes on whether an array of three axes was taken for signals."""
-    if len(data.schema.shape) != 2:
+    schema, are_signals = data.schema, bool(data.schema.columns_of(SIGNAL))
+    if schema.sampling or not (are_signals or len(schema.shape) == 2):  # recordings have notes of their own
         return []
-    channels, samples = data.schema.shape
-    if data.schema.columns_of(SIGNAL):
+    channels, samples = signal_shape(schema.shape)
+    if are_signals:
         notes = [
             f"Signals: {channels:,} {'channel' if channels == 1 else 'channels'} of {samples:,} samples."
         ]

@@ -24,6 +24,7 @@ from elsewhere.data.images.scanning import Images, scan
 from elsewhere.data.linking import linked, subjects_named
 from elsewhere.data.row_source import NONE, ReadOptions, as_list
 from elsewhere.data.schema import Schema
+from elsewhere.data.signals.recordings import Recordings
 from elsewhere.data.tables import cells, kinds
 from elsewhere.data.tables.column import Column, NestedError
 from elsewhere.data.tables.columnar import as_column, as_rows, require_same_order
@@ -55,8 +56,11 @@ class Arrays:
     exposure: Any = None
 
 
-def from_table(table: Table, options: ReadOptions) -> Data:
-    """Return a table's rows as finished data. Without a column of domains, each file is a domain."""
+def from_table(table: Table, options: ReadOptions, recordings: Recordings | None = None) -> Data:
+    """Return a table's rows as finished data. Without a column of domains, each file is a domain.
+
+    Any `recordings` have the table's rows, and are then the only input.
+    """
     told = list(table.notes)
     schema = _roles(table, options)
     target_name, domain_name, group_name = schema.target, schema.domain, schema.group
@@ -65,7 +69,7 @@ def from_table(table: Table, options: ReadOptions) -> Data:
     left_out = {target_name, domain_name, group_name, *outcomes.columns_named(schema).values()}
     left_out |= set(find_columns(options.drop, table.names))
     inputs = [name for name in table.names if name not in left_out]
-    image_name = _image_column(table, inputs, options)
+    image_name = None if recordings else _image_column(table, inputs, options)
     marks = marks_by_column(options.na, table.names)
     schema = replace(schema, marks=marks, codebooks=dict(table.codebooks))
 
@@ -85,7 +89,11 @@ def from_table(table: Table, options: ReadOptions) -> Data:
         kept[kept] = readable
         inputs = [name for name in inputs if name != image_name]
         told += [_use_of_images(image_name, inputs, options), *faults]
-    x, schema = _inputs(reader, inputs, image_name, images, schema, options)
+    if recordings is None:
+        x, schema = _inputs(reader, inputs, image_name, images, schema, options)
+    else:
+        reader.finish([target_name])
+        x, schema = recordings[reader.table.index.to_numpy()], schema.with_recordings(recordings.sampling)
 
     data = _assemble(x, targets, domains, groups, kept, replace(schema, styles=dict(reader.styles)), options)
     of_images = image_notes(images, data) if images else []

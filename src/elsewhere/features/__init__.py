@@ -8,6 +8,7 @@ from elsewhere.features.embeddings import FrozenFeaturizer, ImageFeaturizer
 from elsewhere.features.featurizer import Featurizer
 from elsewhere.features.numeric import ArrayFeaturizer, DateFeaturizer, NumberFeaturizer
 from elsewhere.features.signals import SignalConvolutions, SignalFeaturizer, SignalStatistics
+from elsewhere.features.sound import SoundBands, SoundCepstra
 from elsewhere.features.texts import SentenceFeaturizer, TextFeaturizer, WordsFeaturizer
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "SignalConvolutions",
     "SignalFeaturizer",
     "SignalStatistics",
+    "SoundBands",
+    "SoundCepstra",
     "TextFeaturizer",
     "WordsFeaturizer",
 ]
