@@ -5,7 +5,7 @@ Each check is a generator of findings. `examine` runs them all, the gravest firs
 
 from collections.abc import Callable, Iterable, Sequence
 
-from elsewhere.checks import leaks, odd_values, shifts, study_design
+from elsewhere.checks import languages, leaks, odd_values, shifts, study_design
 from elsewhere.checks.leaks import require_no_restatement
 from elsewhere.checks.sample import Sample
 from elsewhere.checks.sample_rows import samples_as_rows
@@ -60,6 +60,7 @@ def examine(
         shifts.revealing_columns(rest),
         shifts.missing_patterns(sample),
         shifts.odd_channels(data),
+        languages.other_languages(data),
         shifts.changing_relations(rest),
     ]
     return gravest + _run(others, lambda share: tell((1 + 2 * share) / 3))

@@ -16,7 +16,8 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.follow_up import statuses_beside
 from elsewhere.data.tables.kinds import NUMBER, TEXT
-from elsewhere.features.texts import distinct_texts, terms_of
+from elsewhere.features.terms import terms_of
+from elsewhere.features.texts import distinct_texts
 from elsewhere.targets import Classification
 
 FEWEST_ROWS = 40
