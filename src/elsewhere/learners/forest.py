@@ -107,12 +107,13 @@ def _to_average(examples: Examples) -> tuple[Array, Array | None]:
 
 
 class Tree(NamedTuple):
-    """One tree's nodes, as in `FittedForest`. A leaf's `children` are -1, and every node has `values`."""
+    """One tree's nodes, as in `FittedForest`. A leaf's `children` are -1, and every node has the rest."""
 
     column: Array
     threshold: Array
     children: Array
     values: Array
+    sizes: Array
 
     @classmethod
     def of(cls, grown: Any, target: Target) -> Self:
@@ -123,12 +124,15 @@ class Tree(NamedTuple):
             values = (values * expected + PRIOR_EVENTS) / (expected + PRIOR_EVENTS)
         elif target.is_ordered and target.n_outputs > 1:
             values = np.diff(values, prepend=0, append=1).clip(0)
-        return cls(grown.feature.clip(0), grown.threshold, children, values.astype(np.float32))
+        sizes = grown.n_node_samples.astype(np.int32)
+        return cls(grown.feature.clip(0), grown.threshold, children, values.astype(np.float32), sizes)
 
     def without_small_leaves(self, leaf: Array, person: Array, fewest: int) -> Self:
         """Return the tree with the `fewest` people or more in each leaf, given each row's leaf and person."""
         kept, children = pruned(self.children, leaf, person, fewest)
-        return type(self)(self.column[kept], self.threshold[kept], children, self.values[kept])
+        return type(self)(
+            self.column[kept], self.threshold[kept], children, self.values[kept], self.sizes[kept]
+        )
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class FittedForest(Predictor):
         column, threshold: a row goes to the first of a node's `children` if its value is not above this.
         children: `[nodes, 2]`. A leaf has -1 and its row in `values`.
         values: the classes' shares or the mean target, `[leaves, k]`.
+        sizes: each leaf's number of training rows, for explanations. Format 2 has none.
     """
 
     roots: Array
@@ -147,6 +152,7 @@ class FittedForest(Predictor):
     threshold: Array
     children: Array
     values: Array
+    sizes: Array | None = None
 
     kind = "forest"
 
@@ -166,11 +172,16 @@ class FittedForest(Predictor):
             np.concatenate([tree.threshold for tree in trees]),
             children.astype(np.int32),
             np.c_[1 - values, values] if gives_shares and values.shape[1] == 1 else values,
+            np.concatenate([tree.sizes for tree in trees])[is_leaf],
         )
 
     def outputs(self, x: Inputs) -> Array:
         """Return the mean of the trees, or for classes the logits of their mean shares."""
-        means = np.concatenate([self._means(as_matrix(rows)) for rows in chunks(x, CHUNK_ROWS)])
+        means = [self._means(as_matrix(rows)) for rows in chunks(x, CHUNK_ROWS)]
+        return self.outputs_of_means(np.concatenate(means))
+
+    def outputs_of_means(self, means: Array) -> Array:
+        """Return the outputs for the mean `values` of the leaves that some rows reach."""
         if means.shape[1] == 1:
             return means
         logits: Array = np.log(means + self._least_share)
@@ -197,13 +208,15 @@ class FittedForest(Predictor):
     def dump(self, attachments: Attachments) -> Json:
         """Attach the nodes as one file of arrays."""
         nodes = {"roots": self.roots, "column": self.column, "threshold": self.threshold}
-        return {"weights": attachments.add_arrays(nodes | {"children": self.children, "values": self.values})}
+        leaves = {"values": self.values} | ({} if self.sizes is None else {"sizes": self.sizes})
+        return {"weights": attachments.add_arrays(nodes | {"children": self.children} | leaves)}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Return the forest that `dump` described."""
         arrays = attachments.arrays(stored["weights"])
-        return cls(*(arrays[name] for name in ("roots", "column", "threshold", "children", "values")))
+        names = ("roots", "column", "threshold", "children", "values")
+        return cls(**{name: arrays[name] for name in names}, sizes=arrays.get("sizes"))
 
     @property
     def _least_share(self) -> float:

@@ -46,15 +46,38 @@ class TableNetwork(Predictor):
 
     def z(self, x: Inputs) -> Array:
         """Return the head's input `[rows, width]`. Any context is the mean over all these rows."""
-        context, count = self.architecture.context, max(len(x), 1)
-        shift: Array | float = 0.0
-        if context == "input":
-            summaries = (self._layers("context.layers.", as_floats(rows)) for rows in chunks(x, CHUNK_ROWS))
-            shift = sum(summary.sum(0) for summary in summaries) / count
-        z = np.concatenate([self._encode(as_floats(r).astype(float) + shift) for r in chunks(x, CHUNK_ROWS)])
-        if context == "embedding":
-            z += self.weights["context.mix.weight"] @ (z.sum(0) / count)
-        return z
+        z = self._encode(x, self._shift(x))
+        return z + self._mix(z) if self.architecture.context == "embedding" else z
+
+    def expanded(self, x: Array) -> Array:
+        """Return what the first layer takes. An MLP also gets a ramp for each bin: see `encoders.Ramps`."""
+        if self.architecture.encoder != "mlp":
+            return x
+        column, middle, width = self._bins
+        return np.hstack([np.arcsinh(x), ((x[:, column] - middle) / width).clip(-0.5, 0.5)])
+
+    @property
+    def sources(self) -> Array:
+        """Return the input that each column of `expanded` comes from."""
+        inputs = np.arange(self.architecture.shape[0])
+        return np.r_[inputs, self._bins[0]] if self.architecture.encoder == "mlp" else inputs
+
+    def unrolled(self, x: Inputs) -> tuple[Array | float, list[tuple[Array, Array]]]:
+        """Return the network with its context fixed at that of these rows, as a shift and some layers.
+
+        The shift is added to the rows before they are `expanded`. Each layer is `x @ weight + bias`, and
+        there is a ReLU between any two.
+        """
+        shift, encoder, ((weight, bias), *head) = (
+            self._shift(x),
+            self._named("encoder."),
+            self._named("head."),
+        )
+        if self.architecture.context == "embedding":
+            bias = bias + self._mix(self._encode(x, shift)) @ weight
+        if encoder:  # no ReLU stands between the encoder and the head
+            weight, bias = encoder[-1][0] @ weight, encoder[-1][1] @ weight + bias
+        return shift, [*encoder[:-1], (weight, bias), *head]
 
     def onnx(self, graph: "Graph", x: str) -> str:
         """Add the operators by way of the same network in PyTorch, which is imported only here."""
@@ -72,12 +95,21 @@ class TableNetwork(Predictor):
         """Return the network that `dump` described."""
         return cls(Architecture.restore(stored["architecture"]), attachments.arrays(stored["weights"]))
 
-    def _encode(self, x: Array) -> Array:
-        """Return the encoder's output for one chunk of rows."""
-        if self.architecture.encoder == "mlp":  # see `encoders.Ramps`
-            column, middle, width = self._bins
-            x = np.hstack([np.arcsinh(x), ((x[:, column] - middle) / width).clip(-0.5, 0.5)])
-        return self._layers("encoder.", x)
+    def _shift(self, x: Inputs) -> Array | float:
+        """Return what a context of the inputs adds to each of these rows."""
+        if self.architecture.context != "input":
+            return 0.0
+        summaries = (self._layers("context.layers.", as_floats(rows)) for rows in chunks(x, CHUNK_ROWS))
+        return np.asarray(sum(summary.sum(0) for summary in summaries) / max(len(x), 1))
+
+    def _mix(self, z: Array) -> Array:
+        """Return what a context of the embeddings adds to each of these rows."""
+        return np.asarray(self.weights["context.mix.weight"] @ (z.sum(0) / max(len(z), 1)))
+
+    def _encode(self, x: Inputs, shift: Array | float) -> Array:
+        """Return the encoder's output for shifted rows."""
+        parts = (self.expanded(as_floats(rows).astype(float) + shift) for rows in chunks(x, CHUNK_ROWS))
+        return np.concatenate([self._layers("encoder.", part) for part in parts])
 
     @cached_property
     def _bins(self) -> tuple[Array, Array, Array]:
@@ -86,11 +118,14 @@ class TableNetwork(Predictor):
 
     def _layers(self, prefix: str, x: Array) -> Array:
         """Apply the linear layers whose names start with `prefix`, with a ReLU between any two."""
-        layers = sorted({name.rpartition(".")[0] for name in self.weights if name.startswith(prefix)})
-        for depth, layer in enumerate(layers):
-            x = np.maximum(x, 0) if depth else x
-            x = x @ self.weights[f"{layer}.weight"].T.astype(float) + self.weights[f"{layer}.bias"]
+        for depth, (weight, bias) in enumerate(self._named(prefix)):
+            x = (np.maximum(x, 0) if depth else x) @ weight + bias
         return x
+
+    def _named(self, prefix: str) -> list[tuple[Array, Array]]:
+        """Return the weight `[inputs, outputs]` and the bias of each layer whose name starts so."""
+        layers = sorted({name.rpartition(".")[0] for name in self.weights if name.startswith(prefix)})
+        return [(self.weights[f"{n}.weight"].T.astype(float), self.weights[f"{n}.bias"]) for n in layers]
 
 
 def is_for_tables(architecture: Architecture) -> bool:
