@@ -18,10 +18,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:No domains were given")
 SHORT = {"steps": 1, "settings": {"checkpoints": 1}}
 # These checks fit many times and want a good score, which a network would take long to reach.
 NEED_SKILL = ("check_classifiers_train", "check_classifiers_classes", "check_regressors_train")
+NOT_EQUIVALENT = {
+    f"check_sample_weight_equivalence_on_{form}_data": "Repeated rows fall into other batches and splits."
+    for form in ("dense", "sparse")
+}
 
 
 @pytest.mark.filterwarnings("ignore:.*such as")
-@parametrize_with_checks([ew.Classifier(**SHORT), ew.Regressor(**SHORT)])
+@parametrize_with_checks(
+    [ew.Classifier(**SHORT), ew.Regressor(**SHORT)], expected_failed_checks=lambda _: NOT_EQUIVALENT
+)
 def test_scikit_learns_checks(estimator, check):
     check(type(estimator)("linear") if check.func.__name__ in NEED_SKILL else estimator)
 

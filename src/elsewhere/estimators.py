@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -21,57 +22,51 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from elsewhere.core.errors import InputError
-from elsewhere.core.types import Array
+from elsewhere.core.errors import InputError, unknown
+from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.data.reading import Arrays, from_arrays
 from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
+from elsewhere.model.scikit_protocol import as_followed
 from elsewhere.study.design.options import AnyMethod, Options
 from elsewhere.study.execution.placement import open_executor
 from elsewhere.study.execution.run_folder import open_scratch
 from elsewhere.study.runner import Runner
 from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.workload import PlannedWork
-from elsewhere.targets import Classification, decide
+from elsewhere.targets import CLASSIFICATION, REGRESSION, Classification, Count, Label, decide
 
 if TYPE_CHECKING:
     from torch import nn
 
 
+@dataclass(repr=False, eq=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What the two estimators share. Each parameter that has the name of an option is passed on as that."""
 
-    _task: ClassVar[str]
     __metadata_request__fit: ClassVar = {"domains": True}
 
-    def __init__(
-        self,
-        method: AnyMethod = "iib",
-        *,
-        metric: str | None = None,
-        selection: str | None = "training-domain",
-        trials: int = 1,
-        steps: int | None = None,
-        settings: Mapping[str, object] | None = None,
-        encoder: "str | nn.Module | None" = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-    ) -> None:
-        self.method = method
-        self.metric = metric
-        self.selection = selection
-        self.trials = trials
-        self.steps = steps
-        self.settings = settings
-        self.encoder = encoder
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    method: AnyMethod = "iib"
+    _: KW_ONLY
+    metric: str | None = None
+    selection: str | None = "training-domain"
+    trials: int = 1
+    steps: int | None = None
+    settings: Mapping[str, object] | None = None
+    encoder: "str | nn.Module | None" = None
+    device: str = "auto"
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | None = 0
 
-    def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike | pd.DataFrame,
+        y: ArrayLike,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Fit as `elsewhere.fit` does. Without `domains`, all rows are one domain."""
         options = Options.among(
             self.get_params(deep=False),
@@ -80,7 +75,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             ordered=False,
             progress=False,
         )
-        plan = Plan.of(self._data(X, y, domains), options, tests=False)
+        plan = Plan.of(self._data(X, y, domains, sample_weight), options, tests=False)
         if domains is None and (last := plan.methods[-1]).learner.uses_domains:
             warnings.warn(
                 f"No domains were given, so {last.name} takes all rows for one domain, and cannot look for "
@@ -92,23 +87,32 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self.model_ = Runner(plan, folder, executor).fit()
         return self
 
-    def _data(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None) -> Data:
-        """Return the training data, with every row that was given."""
-        require_same_order({"X": X, "y": y, "domains": domains})
-        rows, y = self._rows(X, reset=True), self._targets(y)
-        check_consistent_length(rows, y)
+    def _outcome(self, y: ArrayLike) -> tuple[Array, Array | None, Json]:
+        """Return each row's target, each row's event if there is one, and the options to read them by."""
+        raise NotImplementedError
+
+    def _data(
+        self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None, weight: ArrayLike | None
+    ) -> Data:
+        """Return the training data, with every row that was given and has some weight."""
+        require_same_order({"X": X, "y": y, "domains": domains, "sample_weight": weight})
+        rows, (y, event, reading) = self._rows(X, reset=True), self._outcome(y)
+        weight = None if weight is None else column_or_1d(weight, dtype=float)
+        check_consistent_length(rows, y, weight)
         sites = np.zeros(len(rows)) if domains is None else np.asarray(domains)
         try:
             data = from_arrays(
-                Arrays(rows, y, sites), ReadOptions(task=self._task, exact_labels=True, progress=False)
+                Arrays(rows, y, sites, weight=weight, event=event),
+                ReadOptions(**reading, exact_labels=True, progress=False),
             )
         except InputError as error:
             if re.search(r"\w=", str(error)):  # the message offers an argument of `read`
                 error.add_note("An estimator has no such option. Give the column its type in the frame.")
             raise
-        if len(data) < len(rows):
+        y = y if weight is None else y[weight != 0]
+        if len(data) < len(y):
             raise InputError(
-                f'y is NaN, or a mark such as "NA", in {len(rows) - len(data)} rows. Remove or rename them.'
+                f'y is NaN, or a mark such as "NA", in {len(y) - len(data)} rows. Remove or rename them.'
             )
         if isinstance(data.target, Classification) and len(data.target.classes) < len(np.unique(y)):
             raise InputError('Some labels of y differ only in spacing, or as "1" and "1.0" do. Rename them.')
@@ -140,8 +144,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         targets: Array = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
-        if self._task == "classification":
-            check_classification_targets(targets)
         return targets
 
     def __sklearn_tags__(self) -> Tags:
@@ -150,6 +152,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A method of `elsewhere` as a scikit-learn classifier.
 
@@ -166,6 +169,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         n_jobs: the number of processes, as scikit-learn counts them. It changes no result.
         random_state: decides every split, draw and initial weight.
+        levels: ordered classes, from the lowest up. A `y` of ordered categories gives its own.
 
     >>> import elsewhere as ew
     >>> X, domains = [[n] for n in range(40)], ["a", "b"] * 20
@@ -173,11 +177,17 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     [0, 1]
     """
 
-    _task = "classification"
+    levels: Sequence[Label] | None = None
 
-    def fit(self, X: ArrayLike | pd.DataFrame, y: ArrayLike, domains: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike | pd.DataFrame,
+        y: ArrayLike,
+        domains: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Fit as `elsewhere.fit` does, and set `classes_`. Without `domains`, all rows are one domain."""
-        super().fit(X, y, domains)
+        super().fit(X, y, domains, sample_weight)
         # scikit-learn's metrics expect the labels in y's own type and sorted its way.
         written = pd.Series(np.ravel(np.asarray(y))).drop_duplicates()
         by_key = dict(zip(map(cells.key, written), written, strict=True))
@@ -197,7 +207,15 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         labels: Array = self.classes_[decided]
         return labels
 
+    def _outcome(self, y: ArrayLike) -> tuple[Array, None, Json]:
+        labels, levels = self._targets(y), self.levels
+        check_classification_targets(labels)
+        if levels is None and isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype):
+            levels = [each for each in dtype.categories if each in labels] if dtype.ordered else None
+        return labels, None, {"task": CLASSIFICATION} if levels is None else {"levels": levels}
 
+
+@dataclass(repr=False, eq=False, kw_only=True)
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A method of `elsewhere` as a scikit-learn regressor.
 
@@ -214,6 +232,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         n_jobs: the number of processes, as scikit-learn counts them. It changes no result.
         random_state: decides every split, draw and initial weight.
+        task: `regression` or `count`. A `y` in scikit-survival's form, with the fields event and time, is a
+            time to an event instead. `predict` then gives the risk by the `horizon`, and `score` Harrell's C.
+        horizon: that time. By default it is one that most domains' follow-up reaches.
 
     >>> import elsewhere as ew
     >>> X, domains = [[n] for n in range(40)], ["a", "b"] * 20
@@ -221,9 +242,24 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     [10.0]
     """
 
-    _task = "regression"
+    task: str = REGRESSION
+    horizon: float | None = None
 
     def predict(self, X: ArrayLike | pd.DataFrame) -> Array:
         """Return each row's predicted value."""
         rows = self._rows(X)
         return self.model_.predict(rows)
+
+    def score(
+        self, X: ArrayLike | pd.DataFrame, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return R², or for a time to an event Harrell's C."""
+        rows = self._rows(X)
+        return self.model_.score(rows, y, sample_weight)
+
+    def _outcome(self, y: ArrayLike) -> tuple[Array, Array | None, Json]:
+        if self.task not in (tasks := (REGRESSION, Count.name)):
+            raise unknown("task", self.task, tasks)
+        if (times := as_followed(y)) is None:
+            return self._targets(y), None, {"task": self.task, "horizon": self.horizon}
+        return times["time"], times["event"], {"horizon": self.horizon}

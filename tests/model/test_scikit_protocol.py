@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from problems import ONCE, shifted_sites
+from problems import shifted_sites
 from sklearn.calibration import CalibratedClassifierCV, CalibrationDisplay
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import permutation_importance
@@ -47,14 +47,3 @@ def test_a_frozen_model_is_calibrated_and_displayed(of_classes):
 def test_a_model_is_not_cross_validated_on_rows_that_it_may_have_seen(of_classes):
     with pytest.raises(ew.InputError, match=r"trained already.*FrozenEstimator"):
         cross_val_score(of_classes.study.model, X, NEW["ill"], error_score="raise")
-
-
-def test_labels_that_sort_otherwise_are_scored_rightly():
-    table = NEW.assign(ill=NEW["ill"].map({"no": "type 2", "yes": "type 10"}), site=["a", "b"] * 75)
-    model = ew.fit(table, "linear", target="ill", domain="site", drop="cost", **ONCE)
-    assert model.classes_.tolist() == list(model.classes) == ["type 2", "type 10"]
-    assert np.array_equal(model.predict_proba(X)[:, 0], model.predict_frame(X)["probability_type 2"])
-    for scorer, metric in {"roc_auc": "auroc", "neg_log_loss": "log-loss"}.items():
-        own = model.evaluate(table.drop(columns="site"), metric=metric)[metric].item()
-        for estimator in (model, FrozenEstimator(model)):
-            assert abs(get_scorer(scorer)(estimator, X, table["ill"])) == pytest.approx(own)

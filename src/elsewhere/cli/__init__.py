@@ -5,14 +5,13 @@ import io
 import shlex
 import sys
 import warnings
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from elsewhere.cli import catalogue, training, using
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, installed, saying_what_to_install
 from elsewhere.core.phrasing import on_the_command_line, printable
 
 # What to add to the message of an `OSError`, by its number.
@@ -72,7 +71,7 @@ app.command("list", cls=_Command)(catalogue.show)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"elsewhere {version('elsewhere')}")
+        print(f"elsewhere {installed().version}")
         raise typer.Exit
 
 
@@ -95,7 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # no label may stop the results, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
-        with warnings.catch_warnings(), on_the_command_line():
+        with warnings.catch_warnings(), on_the_command_line(), saying_what_to_install():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="elsewhere", obj=shlex.join(["elsewhere", *arguments]))
     except (InputError, OSError) as error:

@@ -4,12 +4,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
 import elsewhere as ew
 from elsewhere.cli.arguments import (
+    COMPANIONS,
     FILES,
     AsJson,
     By,
@@ -49,7 +50,7 @@ def predict(
     ] = None,
     interval: Annotated[
         float | None,
-        Option(metavar="LEVEL", help="For a regression: add lower and upper, at a level such as 0.9."),
+        Option(metavar="LEVEL", help="Add lower and upper, or a set of labels, at a level such as 0.9."),
     ] = None,
     flags: Annotated[
         bool, Option("--flags", help="Say what is doubtful in each row, and go on past unreadable rows.")
@@ -72,7 +73,7 @@ def predict(
         print(f"Wrote {count:,} {'rows' if flags else 'predictions'} to {printable(out)}.", file=sys.stderr)
 
 
-@with_flags(FILES)
+@with_flags(COMPANIONS, FILES)
 def evaluate(
     model: ModelFolder,
     data: Sources,
@@ -106,19 +107,20 @@ def monitor(
     **reading: Any,
 ) -> None:
     """Say how unlabelled rows differ from the training sites. The status is 1 if they do, and 0 if not."""
-    from elsewhere.model.monitoring.messages import Departure
     from elsewhere.report import monitor_report
 
     if out is not None:
         monitor_report.require_writable(out)
-    findings = cast(list[Departure], ew.load(model, encoder=encoder).monitor(data, **reading))
+    findings = ew.load(model, encoder=encoder).monitor(data, **reading)
     if out is not None:
         monitor_report.write_page(out, findings, data)
     print(printable_json(list(map(asdict, findings))) if as_json else monitor_report.as_text(findings))
+    if findings.advice:
+        print(printable(findings.advice), file=sys.stderr if as_json else sys.stdout)
     raise Exit(1 if findings else 0)
 
 
-@with_flags(FILES)
+@with_flags(COMPANIONS, FILES)
 def adapt(
     model: ModelFolder,
     data: Sources,

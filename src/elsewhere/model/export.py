@@ -28,7 +28,7 @@ from elsewhere.features import (
 )
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.stages import Rules
-from elsewhere.targets import Classification, Target
+from elsewhere.targets import Regression, Target
 
 try:
     import onnxruntime  # type: ignore[import-untyped]
@@ -41,8 +41,8 @@ except ModuleNotFoundError as error:
 LARGEST_FILE = 2**31
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)  # of the intervals that the metadata gives
 ROWS, GAP_SHARE = 16, 0.1  # how many rows are made up, and the share of their numbers that is missing
-# The mean difference that is allowed, in probability or in standard deviations of the target. It is not
-# smaller because rounding may flip a tree's split.
+# The mean difference that is allowed, in probability, in standard deviations of the target, or relative to a
+# rate or a risk. It is not smaller because rounding may flip a tree's split.
 TOLERANCE = 5e-3
 
 
@@ -71,8 +71,7 @@ def _described(rules: Rules) -> Json:
     """Return the threshold, intervals and bounds for the metadata, where an open bound is None."""
     described: Json = {} if rules.threshold is None else {"threshold": rules.threshold}
     if intervals := rules.intervals:
-        levels = filter(intervals.reaches, LEVELS)
-        described["half_widths"] = {str(level): intervals.half_width(level) for level in levels}
+        described |= intervals.metadata(LEVELS)
     if rules.bounds:
         low, high = (bound if math.isfinite(bound) else None for bound in rules.bounds)
         described["bounds"] = {"low": low, "high": high}
@@ -87,10 +86,13 @@ def _require_agreement(graph: bytes, inputs: list[str], pipeline: Pipeline, sche
     expected = pipeline.predictions(columns)
     try:
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        found = session.run(None, feeds)[-1]
+        outputs = session.run(None, feeds)
     except Exception as error:  # its errors have no narrower class in common
         raise InputError(f"ONNX Runtime cannot run this model, so nothing was written: {error}") from error
-    is_defined = np.isfinite(expected).reshape(ROWS, -1).all(1)
+    expected = expected.reshape(ROWS, -1)
+    # The last outputs hold the probabilities, the risk at each horizon, or the one value.
+    found = np.column_stack(outputs[1:] or outputs)
+    is_defined = np.isfinite(expected).all(1)
     if not _gaps(found, expected, pipeline.target)[is_defined].sum() <= TOLERANCE * ROWS:  # NaN fails too
         raise InputError(
             "As ONNX, this model does not predict what it does in Python, so nothing was written. "
@@ -100,10 +102,12 @@ def _require_agreement(graph: bytes, inputs: list[str], pipeline: Pipeline, sche
 
 def _gaps(found: Array, expected: Array, target: Target) -> Array:
     """Return how far each row's two predictions are apart, on a scale that does not depend on any units."""
-    if isinstance(target, Classification):
-        return np.asarray(np.abs(found - expected).max(1))
-    found, expected = target.encode(found), target.encode(expected)
-    return np.asarray(np.abs(found - expected) / (1 + np.abs(expected)))
+    if isinstance(target, Regression):
+        found, expected = target.encode(found), target.encode(expected)
+        scale = 1 + np.abs(expected)
+    else:  # a rate or a risk may be tiny, so it is judged by its ratio
+        scale = np.ones(1) if target.classes else expected.clip(np.finfo(np.float32).tiny)
+    return np.asarray((np.abs(found - expected) / scale).max(1))
 
 
 def _made_up(featurizer: Featurizer, schema: Schema) -> tuple[Any, Array]:

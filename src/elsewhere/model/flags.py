@@ -35,15 +35,21 @@ def with_absent_columns(rows: RawRows, schema: Schema) -> RawRows:
     return replace(rows, table=Table(parts, table.dialect, table.index))
 
 
-def unreadable_rows(intake: Intake, rows: RawRows) -> list[str]:
+def unreadable_rows(intake: Intake, rows: RawRows, exposure: Array | None) -> list[str]:
     """Return for each row why it cannot be read, or an empty text. The list may be empty if all can be."""
-    reasons = [reason or "" for reason in intake.faults(rows)]
-    if not isinstance(intake, TableIntake):
-        return reasons
-    table = intake.table(rows)
-    schema = replace(intake.schema, styles=rows.file.settled.styles) if rows.file else intake.schema
-    of_cells = np.concatenate([_in_one_file(schema, Table([part], table.dialect)) for part in table.parts])
-    return [" ".join(filter(None, both)) for both in zip(of_cells, reasons or [""] * len(table), strict=True)]
+    schema, found = intake.schema, list[Sequence[str | None]]()
+    if isinstance(intake, TableIntake):
+        table = intake.table(rows)
+        schema = replace(schema, styles=rows.file.settled.styles) if rows.file else schema
+        found.append(
+            [reason for part in table.parts for reason in _in_one_file(schema, Table([part], table.dialect))]
+        )
+    if faults := intake.faults(rows):
+        found.append(faults)
+    if exposure is not None:
+        reason = f"{schema.exposure} is not a number of zero or more."
+        found.append([reason if is_gap else None for is_gap in np.isnan(exposure)])
+    return [next(filter(None, reasons), "") for reasons in zip(*found, strict=True)]
 
 
 def _in_one_file(schema: Schema, table: Table) -> Array:

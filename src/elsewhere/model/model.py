@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError, listing, saying_what_to_install
 from elsewhere.core.files import as_path
-from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import option, printable
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import AnyPath, Array, Json
@@ -31,7 +30,7 @@ from elsewhere.model.adapting import (
 )
 from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
 from elsewhere.model.intake import Intake, intake_for
-from elsewhere.model.monitoring.monitor import Monitor
+from elsewhere.model.monitoring.monitor import Departures, Monitor
 from elsewhere.model.monitoring.profile import Profile
 from elsewhere.model.monitoring.unusual import doubts
 from elsewhere.model.pipeline import Pipeline
@@ -89,17 +88,19 @@ class Model(FittedEstimator):
         """Return whether a row's prediction depends on the other rows of its domain."""
         return any(member.predictor.adapts for member in self.pipeline.members)
 
+    @saying_what_to_install()
     def predict(self, rows: object, *, threshold: float | str | None = None, **reading: Any) -> Array:
         """Return a label for each row, as it was written in the training data, or a number.
+
+        For counts that is the expected count, and for a time to an event the risk by the first horizon.
 
         Args:
             threshold: for two classes, the probability from which the positive class is predicted. It
                 overrules the model's own threshold.
         """
-        threshold = Request.of(self.pipeline, threshold=threshold).threshold
-        predictions = self._predicting(rows, reading).predictions()
-        return self.pipeline.target.columns(predictions, threshold)["prediction"]
+        return self._predicting(rows, reading).decisions(Request.of(self.pipeline, threshold=threshold))
 
+    @saying_what_to_install()
     def predict_proba(self, rows: object, **reading: Any) -> Array:
         """Return the probabilities `[rows, classes]`."""
         if not isinstance(target := self.pipeline.target, Classification):
@@ -117,12 +118,14 @@ class Model(FittedEstimator):
     ) -> pd.DataFrame:
         """Return the columns `prediction` and `probability_<label>`, with the index of a frame of rows.
 
-        For images, a first column names the `file`.
+        A time to an event has a `risk_<horizon>` for each horizon. Counts with an exposure have the `rate`,
+        and a `prediction` only if the rows have that column. For images, a first column names the `file`.
 
         Args:
             threshold: as in `predict`.
-            interval: for a regression, a level such as 0.9. It adds the columns `lower` and `upper`, which
-                should hold that share of the targets at a new site.
+            interval: a level such as 0.9. Numbers and counts get the columns `lower` and `upper`, classes get
+                `labels` (a text such as `a|c`), and grades get all three. They should hold that share of the
+                outcomes at a new site.
             flags: add the column `flags`, which says what is doubtful in each row. A row that cannot be read
                 then gets no prediction and its reason, instead of stopping the others.
         """
@@ -146,8 +149,10 @@ class Model(FittedEstimator):
             keep: columns of a table to copy, as they were written, before the predictions.
         """
         request = Request.of(self.pipeline, keep, threshold, interval, flags)
-        yield from self._predicting(rows, reading, keeps_bad_rows=flags).frames(request)
+        with saying_what_to_install():
+            yield from self._predicting(rows, reading, keeps_bad_rows=flags).frames(request)
 
+    @saying_what_to_install()
     def evaluate(
         self,
         rows: object,
@@ -156,6 +161,9 @@ class Model(FittedEstimator):
         target: str | None = None,
         domain: str | None = None,
         by: str | Sequence[str] = (),
+        event: str | None = None,
+        exposure: str | None = None,
+        weight: str | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """Score labelled rows in each domain. Rows that the model was adapted to are left out.
@@ -167,12 +175,14 @@ class Model(FittedEstimator):
             domain: the column to score by, if not training's. With neither, each file is a domain, and a
                 frame is the one domain `all`.
             by: columns whose subgroups each get a line, indexed by domain, column and subgroup.
+            event, exposure, weight: those columns, if not named as in training. `weight="none"` uses none.
 
         Returns:
             For each domain, the metric, the number of `rows` that had a target, whether the model was
             `trained_on` it, and the `low` and `high` ends of the score's 95% interval.
         """
-        given = self._labelled(self._open(rows, reading, target=target, domain=domain), as_list(by))
+        named = {"target": target, "domain": domain, "event": event, "exposure": exposure, "weight": weight}
+        given = self._labelled(self._open(rows, reading, **named), as_list(by))
         outcome = self.pipeline.target
         y, kept = given.encoded(self.schema, outcome)
         columns = self._intake.columns(given.rows)
@@ -189,18 +199,30 @@ class Model(FittedEstimator):
         )
         return scores_of(given, y, kept, predictions, outcome, score, self.about["domains"])
 
-    def monitor(self, rows: object, **reading: Any) -> list[Finding]:
+    @saying_what_to_install()
+    def monitor(self, rows: object, **reading: Any) -> Departures:
         """Find how unlabelled rows differ from the training sites, more than those did from each other.
 
         Returns:
             The findings, worst first, or none if the rows look like those of one more site. Rows that tell
-            their domains are judged domain by domain.
+            their domains are judged domain by domain. The list's `advice` says what `adapt` would buy
+            from so many unlabelled rows, and is None if it would change nothing.
         """
         if self.profile is None:
             raise needs_refitting("monitor")
-        return list(Monitor(self.profile, self.pipeline, self.schema).of_source(self._open(rows, reading)))
+        return Monitor(self.profile, self.pipeline, self.schema).of_source(self._open(rows, reading))
 
-    def adapt(self, rows: object, *, target: str | None = None, **reading: Any) -> "Model":
+    @saying_what_to_install()
+    def adapt(
+        self,
+        rows: object,
+        *,
+        target: str | None = None,
+        event: str | None = None,
+        exposure: str | None = None,
+        weight: str | None = None,
+        **reading: Any,
+    ) -> "Model":
         """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
 
         From five rows it gets the site's own intercept and slope, and from ten a weight for each column. Each
@@ -209,13 +231,15 @@ class Model(FittedEstimator):
 
         Args:
             target: the column of labels, if it is not named as in training.
+            event, exposure, weight: as in `evaluate`.
         """
         require_adaptable(self.pipeline)
         if self._is_adapted:
             raise InputError(
                 "This model is already adapted. Adapt the original one, to all the labelled rows."
             )
-        given = self._labelled(self._open(rows, reading, target=target), ())
+        source = self._open(rows, reading, target=target, event=event, exposure=exposure, weight=weight)
+        given = self._labelled(source, ())
         y, has_target = given.encoded(self.schema, self.pipeline.target)
         if len(sites := given.sites(has_target)) > 1:
             fix = " If they are all of one site, join them into one, or add a column that names the site."
@@ -246,6 +270,7 @@ class Model(FittedEstimator):
         description["profile"] = self.profile and self.profile.dump()
         write_folder(folder, description, attachments, replace)
 
+    @saying_what_to_install()
     def export(self, path: AnyPath) -> Json:
         """Write a new ONNX file, preprocessing included, and return the description of its inputs."""
         from elsewhere.model.export import export
@@ -283,6 +308,7 @@ class Model(FittedEstimator):
         return Predicting(self.schema, self.pipeline, self.about.get("adapted", {}), source)
 
 
+@saying_what_to_install()
 def load(
     folder: AnyPath,
     *,

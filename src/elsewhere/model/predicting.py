@@ -10,10 +10,11 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError
+from elsewhere.core.errors import InputError, row_listing
 from elsewhere.core.phrasing import option
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns
+from elsewhere.data.outcomes import exposure_in, without_exposure
 from elsewhere.data.row_source import RawRows, RowSource, as_list, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables.dialect import find_column
@@ -28,9 +29,8 @@ from elsewhere.model.monitoring.unusual import (
     is_missing,
 )
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.model.stages import Threshold
+from elsewhere.model.stages import FOR_A_NEW_SITE, Threshold
 from elsewhere.model.storage import needs_refitting
-from elsewhere.targets import Regression
 
 Result = TypeVar("Result")
 
@@ -43,12 +43,14 @@ class Block(NamedTuple):
         unreadable: why a row cannot be read, by its place. Without flags, such a row is an error instead.
         columns: the inputs of the other rows. It is empty if there are none.
         domain: a number for the domain of each of those rows, if the model looks at a whole domain.
+        exposure: each of those rows' exposure, if the model is of counts and the rows have that column.
     """
 
     raw: RawRows
     unreadable: dict[int, str]
     columns: Columns
     domain: Array | None = None
+    exposure: Array | None = None
 
     @property
     def is_readable(self) -> Array:
@@ -98,6 +100,15 @@ class Predicting:
         """Return the predictions for all the rows."""
         return np.concatenate(list(self._for_each_block(self._predictions, Request())))
 
+    def decisions(self, request: Request) -> Array:
+        """Return the column `prediction` for all the rows."""
+
+        def of_block(block: Block) -> Array:
+            self._require_exposure(block)
+            return np.asarray(self._results(block, request)["prediction"])
+
+        return np.concatenate(list(self._for_each_block(of_block, request)))
+
     def frames(self, request: Request) -> Iterator[pd.DataFrame]:
         """Yield a frame for each block of rows."""
         intervals = None if request.interval is None else self.pipeline.rules.intervals
@@ -110,6 +121,10 @@ class Predicting:
     def _intake(self) -> Intake:
         return intake_for(self.schema)
 
+    @property
+    def _sees_whole_domains(self) -> bool:
+        return any(member.predictor.adapts for member in self.pipeline.members)
+
     def _predictions(self, block: Block) -> Array:
         if block.columns:
             return self.pipeline.predictions(block.columns, block.domain)
@@ -118,11 +133,24 @@ class Predicting:
 
     def _results(self, block: Block, request: Request) -> dict[str, Array]:
         """Return the columns that the model gives for a block's readable rows."""
-        predictions = self._predictions(block)
-        results = self.pipeline.target.columns(predictions, request.threshold)
-        if request.interval is not None:
-            results["lower"], results["upper"] = self.pipeline.rules.interval(predictions, request.interval)
-        return results
+        pipeline, level, threshold = self.pipeline, request.interval, request.threshold
+        if level is None:
+            predictions, ends = self._predictions(block), {}
+        elif block.columns:
+            self._require_exposure(block)
+            predictions, region = pipeline.with_regions(
+                block.columns, level, block.domain, block.exposure, threshold
+            )
+            ends = region.columns()
+        else:
+            predictions = self._predictions(block)
+            ends = pipeline.rules.region(pipeline.target, predictions, level).columns()
+        counts = {} if block.exposure is None else {"prediction": predictions * block.exposure}
+        return counts | pipeline.target.columns(predictions, threshold) | ends
+
+    def _require_exposure(self, block: Block) -> None:
+        if self.schema.exposure and block.exposure is None:
+            raise without_exposure(self.schema)
 
     def _frame(self, block: Block, request: Request) -> pd.DataFrame:
         """Return the kept columns, the rows' names, the results and any flags, with a line for each row."""
@@ -147,10 +175,10 @@ class Predicting:
         """Yield what is computed from each block. Doubts are warned of, unless the rows get flags."""
         featurizers, source = self.pipeline.preprocessor.featurizers, self.source
         has_own_site, sites_so_far = "site" in self.account, set[object]()
-        if any(member.predictor.adapts for member in self.pipeline.members):
+        if self._sees_whole_domains:
             blocks: Iterable[RawRows] = [source.rows(request.keep)]
         else:
-            blocks = source.blocks(request.keep, only=not has_own_site)
+            blocks = source.blocks(request.keep, only=not (has_own_site or self.schema.exposure))
         for file, of_one_file in groupby(blocks, lambda raw: raw.file):
             empty, count = set(self.schema.columns), 0
             for raw in of_one_file:
@@ -175,22 +203,26 @@ class Predicting:
 
     def _typed(self, raw: RawRows, flags: bool) -> Block:
         """Return a block. With `flags`, its rows are typed as if the unreadable ones were not there."""
-        intake, unreadable = self._intake, dict[int, str]()
+        intake, schema, unreadable = self._intake, self.schema, dict[int, str]()
         if self.source.options.skip_unreadable:
             raw = intake.without_unreadable(raw)
-        readable = raw
+        readable, exposure = raw, exposure_in(raw, schema, refuses=not flags)
         if flags:
-            readable = with_absent_columns(raw, self.schema)
-            reasons = unreadable_rows(intake, readable)
-            unreadable = {place: reason for place, reason in enumerate(reasons) if reason}
-            if unreadable and all(reasons):
-                return Block(raw, unreadable, {})
-            if unreadable:
-                readable = readable.take(np.array([not reason for reason in reasons]))
-        columns, sites = intake.columns(readable), readable.sites(self.schema)
-        if sites is None or not any(member.predictor.adapts for member in self.pipeline.members):
-            return Block(raw, unreadable, columns)
-        return Block(raw, unreadable, columns, pd.factorize(sites)[0])
+            readable = with_absent_columns(raw, schema)
+            reasons = unreadable_rows(intake, readable, exposure)
+            if unreadable := {place: reason for place, reason in enumerate(reasons) if reason}:
+                is_readable = np.array([not reason for reason in reasons])
+                exposure = None if exposure is None else exposure[is_readable]
+                if not is_readable.any():
+                    return Block(raw, unreadable, {}, None, exposure)
+                readable = readable.take(is_readable)
+        elif exposure is not None and len(gaps := np.flatnonzero(np.isnan(exposure))):
+            warn_of(
+                [f"{schema.exposure} is empty in {row_listing(gaps)}, so only the rate is predicted there."]
+            )
+        columns, sites = intake.columns(readable), readable.sites(schema)
+        domain = pd.factorize(sites)[0] if sites is not None and self._sees_whole_domains else None
+        return Block(raw, unreadable, columns, domain, exposure)
 
 
 def _threshold(pipeline: Pipeline, asked: float | str | None) -> float | None:
@@ -208,15 +240,18 @@ def _threshold(pipeline: Pipeline, asked: float | str | None) -> float | None:
 def _require_intervals(pipeline: Pipeline, level: float) -> None:
     """Refuse intervals that the model cannot give."""
     if (intervals := pipeline.rules.intervals) is None:
-        if isinstance(pipeline.target, Regression):
+        if any(stage.is_rule and stage.suits(pipeline.target) for stage in FOR_A_NEW_SITE):
             raise needs_refitting("an interval")
-        raise InputError(f"Intervals are for a regression, and this is a {pipeline.target.name} model.")
-    intervals.half_width(level)
+        raise InputError(
+            f"A {pipeline.target.name} model has no intervals, which are for numbers, counts, classes and "
+            f"grades. Predict without {option('interval')}."
+        )
+    intervals.require(level)
 
 
 def _with_gaps(values: Array | pd.Series, is_readable: Array) -> pd.Series:
     """Return a value for each row, which is missing for an unreadable row. Whole numbers stay whole."""
-    column = pd.Series(np.asarray(values), np.flatnonzero(is_readable))
+    column = pd.Series(values).set_axis(np.flatnonzero(is_readable))
     return (column.convert_dtypes() if column.dtype.kind in "biu" else column).reindex(
         range(len(is_readable))
     )

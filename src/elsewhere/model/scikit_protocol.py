@@ -13,7 +13,9 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.types import Array
 from elsewhere.data.schema import Schema
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.targets import Label
+from elsewhere.targets import Label, Survival
+from elsewhere.targets.metrics import Groups
+from elsewhere.targets.survival import followed
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -49,11 +51,21 @@ class FittedEstimator:
         return len(self.feature_names_in_)
 
     def score(self, X: object, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy, or for numbers R², over all the rows. `evaluate` scores each domain apart."""
+        """Return the accuracy, R² or Harrell's C over all the rows. `evaluate` scores each domain apart."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        metric = accuracy_score if self.pipeline.target.classes else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        target, predictions = self.pipeline.target, self.predict(X)
+        if not isinstance(target, Survival):
+            metric = accuracy_score if target.classes else r2_score
+            return float(metric(y, predictions, sample_weight=sample_weight))
+        if (times := as_followed(y)) is None:
+            raise InputError(
+                "For a time to an event, y needs two fields, as in scikit-survival: event and time."
+            )
+        rows = Groups(
+            np.zeros(len(times), int), 1, None if sample_weight is None else np.asarray(sample_weight)
+        )
+        return float(target.metric("c-index").by_group(times, predictions[:, None], target, rows)[0])
 
     def fit(self, *_: Any, **__: Any) -> NoReturn:
         """Refuse, since a cross-validation that did not train again would score the training rows."""
@@ -79,6 +91,17 @@ class FittedEstimator:
             regressor_tags=None if has_classes else RegressorTags(),
             input_tags=InputTags(allow_nan=True, string=True, categorical=True),
         )
+
+
+def as_followed(y: object) -> Array | None:
+    """Return times to an event from scikit-survival's structured array, or None if `y` is no such array."""
+    if not (isinstance(y, np.ndarray) and (names := y.dtype.names)):
+        return None
+    if len(names) != 2 or y.dtype[0].kind != "b":
+        raise InputError(
+            "A structured y must have two fields: the event as True or False, and then the time."
+        )
+    return followed(y[names[1]], y[names[0]])
 
 
 def order_for_the_caller(classes: Sequence[Label]) -> Array:

@@ -17,7 +17,6 @@ from elsewhere.features import CategoryFeaturizer, Featurizer
 from elsewhere.model.monitoring.profile import FAR, FLOOR, MISSING, MIX, SAME, SIZE, UNSEEN, SiteColumn, Usual
 from elsewhere.model.monitoring.site_sample import Obstacle
 from elsewhere.model.monitoring.unusual import Known
-from elsewhere.targets import Label
 
 # Factors between common units.
 CONVERSIONS = {
@@ -226,17 +225,16 @@ def unlike(column: str, gauges: Sequence[str], logarithm: float, usual: Usual) -
     )
 
 
-def shifted(mean: float, usual: Usual, target: str, label: Label | None) -> Departure:
-    """Say that the mean prediction is unusual: the probability of a `label`, or else the target's value."""
-    what = f"mean predicted {target}" if label is None else f"mean probability of {label}"
-    write = number if label is None else percent
+def shifted(mean: float, usual: Usual, prediction: str, is_share: bool) -> Departure:
+    """Say that the mean of a `prediction`, such as a class's probability, is unusual."""
+    what, write = f"mean {prediction}", percent if is_share else number
     span = _span(write(usual.low), write(usual.high))
     message = f"The {what} is {write(mean)}, against {span} at the training sites."
     fix = (
         "If no column explains it, these rows differ from all of training's. Label some, "
         "to evaluate and adapt the model."
     )
-    return Departure("prediction-shift", (), message, fix, what, mean, usual[:2], label is not None)
+    return Departure("prediction-shift", (), message, fix, what, mean, usual[:2], is_share)
 
 
 def likely_factor(typical: float, usual: float, deviation: float, has_negatives: bool = False) -> str:

@@ -6,7 +6,6 @@ hardly relies on the column.
 """
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.phrasing import printable
+from elsewhere.core.phrasing import number, spelled
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns, subjects_of
-from elsewhere.data.row_source import RawRows, RowSource
+from elsewhere.data.row_source import RawRows, RowSource, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.intake import TableIntake, intake_for
@@ -42,7 +41,7 @@ from elsewhere.model.monitoring.profile import (
 )
 from elsewhere.model.monitoring.site_sample import SiteSample
 from elsewhere.model.pipeline import Pipeline
-from elsewhere.targets import Classification, is_binary
+from elsewhere.targets import Survival, is_binary
 from elsewhere.targets.metrics import places_by_group
 from elsewhere.targets.uncertainty import wilson
 
@@ -66,6 +65,17 @@ LEAST_SHIFT = 0.5  # of the mean prediction, in standard deviations of the predi
 LEAST_SHIFT_OF_A_SHARE = 0.02  # of a mean probability
 
 
+class Departures(list[Departure]):
+    """The findings of `monitor`, worst first.
+
+    Attributes:
+        advice: what adapting to these rows should buy, or None if it would change nothing. It is no finding,
+            since it holds at an ordinary site too.
+    """
+
+    advice: str | None = None
+
+
 @dataclass(frozen=True)
 class Monitor:
     """Finds how rows depart from the training sites. Rows of several sites are judged site by site."""
@@ -74,7 +84,7 @@ class Monitor:
     pipeline: Pipeline
     schema: Schema
 
-    def of_source(self, source: RowSource) -> list[Departure]:
+    def of_source(self, source: RowSource) -> Departures:
         """Return the findings for the rows of any source. A table is read in blocks, and sampled."""
         intake = intake_for(self.schema)
 
@@ -85,7 +95,8 @@ class Monitor:
             raw = readable(source.rows())
             columns, sites = intake.columns(raw), _domain_names(raw)
             count = len(next(iter(columns.values())))
-            return self.of_rows(columns, np.zeros(count) if sites is None else sites)
+            sites = np.zeros(count) if sites is None else sites
+            return self._with_advice(self.of_rows(columns, sites), sites)
         sample = SiteSample(self.schema)
         for raw in map(readable, source.blocks()):
             if file := raw.file:
@@ -93,7 +104,7 @@ class Monitor:
                 file.settled.add(styles, file.path)
             else:
                 sample.add(intake.table(raw), _domain_names(raw))
-        return self.of_sample(sample)
+        return self._with_advice(self.of_sample(sample), sample.sites)
 
     def of_sample(self, sample: SiteSample) -> list[Departure]:
         """Return the findings for a table's rows. What would stop `predict` comes first."""
@@ -131,7 +142,7 @@ class Monitor:
                 message = (
                     f"With fewer than {FEWEST_ROWS} rows{where}, little can be found. Monitor a larger batch."
                 )
-                warnings.warn(printable(message), stacklevel=3)
+                warn_of([message])
             for finding, harm in self._at_site(some_rows(columns, rows), person[rows]):
                 if len(np.unique(person[rows])) < FEWEST_PEOPLE:
                     finding = finding.of_few_people()
@@ -139,6 +150,15 @@ class Monitor:
                     finding = finding.at_site(str(name))
                 found.append((harm, finding))
         return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
+
+    def _with_advice(self, found: list[Departure], sites: Array) -> Departures:
+        """Return the findings with a pointer to `adapt`, if that helped held-out sites of the usual size."""
+        sizes, findings = pd.Series(sites).value_counts(), Departures(found)
+        if gain := self.pipeline.rules.advice(int(sizes.median())):
+            how = spelled("model.adapt(rows)", "elsewhere adapt MODEL DATA --out DIR")
+            rows = "each site's rows" if len(sizes) > 1 else "these rows"
+            findings.advice = f"{gain} To adapt the model to {rows}, which needs no labels, use: {how}"
+        return findings
 
     def _at_site(self, columns: Columns, person: Array) -> Iterator[tuple[Departure, float]]:
         """Yield each finding at one site, with a rough measure of its harm."""
@@ -168,10 +188,10 @@ class Monitor:
         """Return a finding on the value or class whose mean prediction lies farthest beyond the usual."""
         target, predictions = self.pipeline.target, self.pipeline.unadapted().predictions(columns)
         by_output, usual = predictions.reshape(len(predictions), -1).T, self.profile.predictions
-        are_classes, excess = isinstance(target, Classification), {}
+        are_shares, excess = bool(target.classes) or isinstance(target, Survival), {}
         for place in [target.positive] if is_binary(target) else range(len(usual)):
             own = by_output[place]
-            least = max(LEAST_SHIFT * own.std(), LEAST_SHIFT_OF_A_SHARE if are_classes else 0)
+            least = max(LEAST_SHIFT * own.std(), LEAST_SHIFT_OF_A_SHARE if are_shares else 0)
             excess[place] = (
                 _beyond(own.mean(), usual[place])
                 - LUCK * own.std() / np.sqrt(len(own))
@@ -181,8 +201,16 @@ class Monitor:
         place = max(excess, key=excess.__getitem__)
         if excess[place] <= 0:
             return None
-        label = target.classes[place] if are_classes else None
-        return messages.shifted(float(by_output[place].mean()), usual[place], self.schema.target, label)
+        return messages.shifted(float(by_output[place].mean()), usual[place], self._called(place), are_shares)
+
+    def _called(self, place: int) -> str:
+        """Return what one of a prediction's numbers is, in words."""
+        target, schema = self.pipeline.target, self.schema
+        if isinstance(target, Survival):
+            return f"risk of the event by {schema.target} = {number(target.horizons[place], 6)}"
+        if target.classes:
+            return f"probability of {target.classes[place]}"
+        return f"predicted {schema.target}" + (f" per unit of {schema.exposure}" if schema.exposure else "")
 
 
 @dataclass(frozen=True)
