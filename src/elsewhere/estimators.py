@@ -28,7 +28,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.reading import Arrays, from_arrays
 from elsewhere.data.row_source import ReadOptions
 from elsewhere.data.tables import cells
-from elsewhere.data.tables.columnar import as_rows, named_rows, require_same_order
+from elsewhere.data.tables.columnar import as_rows, as_texts, named_rows, require_same_order
 from elsewhere.model.scikit_protocol import as_followed
 from elsewhere.study.design.options import AnyMethod, Options
 from elsewhere.study.execution.placement import open_executor
@@ -127,7 +127,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """Return the inputs, checked as scikit-learn expects. A frame keeps its columns' types."""
         if not reset:
             check_is_fitted(self, "model_")
-        if (frame := named_rows(X)) is not None:
+        if (frame := named_rows(X)) is None and (texts := as_texts(X)) is not None:
+            frame = texts.to_frame(0)
+        if frame is not None:
             validate_data(self, frame, reset=reset, skip_check_array=True)
             is_named = hasattr(self, "feature_names_in_")
             return frame if is_named else frame.set_axis(range(frame.shape[1]), axis="columns")

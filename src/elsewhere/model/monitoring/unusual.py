@@ -17,7 +17,13 @@ from elsewhere.core.phrasing import number, printable
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns
 from elsewhere.data.tables.cells import days
-from elsewhere.features import CategoryFeaturizer, DateFeaturizer, Featurizer, NumberFeaturizer
+from elsewhere.features import (
+    CategoryFeaturizer,
+    DateFeaturizer,
+    Featurizer,
+    NumberFeaturizer,
+    WordsFeaturizer,
+)
 
 FEWEST_EMPTY = 5  # the rows from which an empty column is not just a gap like those of training
 LONGEST_QUOTE = 40  # characters of a cell
@@ -105,7 +111,8 @@ def doubts(featurizers: Sequence[Featurizer], columns: Columns, sites: Array | N
         for rows, what in _unusual_cells(each, cells := columns[each.name]):
             if isinstance(each, CategoryFeaturizer) and _are_rare_enough(rows, each):
                 continue
-            where = f"{row_listing(np.flatnonzero(rows))}, such as {pd.Series(cells).iloc[rows.argmax()]}"
+            example = str(pd.Series(cells).iloc[rows.argmax()])[: 2 * LONGEST_QUOTE]
+            where = f"{row_listing(np.flatnonzero(rows))}, such as {example}"
             found.append(UserWarning(printable(f"{each.name} is {what} in {where}.")))
     missing = {each.name: is_missing(columns[each.name]) for each in featurizers if each.has_cells}
     if not missing:
@@ -169,6 +176,8 @@ def _unusual_cells(featurizer: Featurizer, column: Any) -> Iterator[tuple[Array,
         if is_unknown.any():
             seen = "saw too seldom to use, or never," if _rare_share(featurizer) else "never saw"
             yield is_unknown, f"a category that training {seen}"
+    if isinstance(featurizer, WordsFeaturizer) and (is_unknown := featurizer.are_unknown(column)).any():
+        yield is_unknown, "a text without any word that the model knows"
     numbers = featurizer.parts[0] if isinstance(featurizer, DateFeaturizer) else featurizer
     if isinstance(numbers, NumberFeaturizer) and numbers.range:
         is_far = Known(numbers.range).is_far(values_of(featurizer, column), numbers.margin)
