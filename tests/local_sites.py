@@ -9,6 +9,8 @@ from problems import ONCE, shifted_sites
 import elsewhere as ew
 from elsewhere.model.stages import InnerPredictions
 from elsewhere.targets import Classification, Regression
+from elsewhere.targets.count import Count
+from elsewhere.targets.rate import counted
 
 TARGETS = ("cost", "ill", "grade")
 
@@ -17,6 +19,16 @@ def inner_of(outputs, y, domain, **more):
     """Whole numbers are classes."""
     target = Classification(tuple(range(outputs.shape[-1]))) if y.dtype.kind == "i" else Regression()
     return InnerPredictions(outputs, y, domain, target, False, np.arange(len(y)), **more)
+
+
+def counts_at(rate, excess, rows=2000, seed=0):
+    """True log rates, with exposures of 0.2 to 5 and counts whose variance is μ + `excess` μ²."""
+    rng = np.random.default_rng(seed)
+    x, exposure = rng.normal(size=(rows, 2)), 5 ** rng.uniform(-1, 1, rows)
+    outputs = np.log(rate) + x[:, 0] / 2
+    frailty = rng.gamma(1 / excess, excess, rows) if excess else 1
+    y = counted(rng.poisson(np.exp(outputs) * exposure * frailty), exposure)
+    return InnerPredictions(outputs, y, np.arange(rows) % 5, Count(), False, np.arange(rows), x)
 
 
 def graded(table):

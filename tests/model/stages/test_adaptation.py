@@ -224,7 +224,6 @@ def test_an_adapted_model_saves_loads_and_exports(model, tmp_path):
         assert found[0].tolist() == adapted.predict(site).tolist()
         assert found[1] == pytest.approx(adapted.predict_proba(site), abs=1e-5)
     else:
-        bounds = adapted.predict_frame(site, interval=0.9)
-        assert found[0] + description["half_widths"]["0.9"] == pytest.approx(
-            bounds["upper"].to_numpy(), rel=1e-5
-        )
+        assert found[0] == pytest.approx(adapted.predict(site), rel=1e-5)
+        is_held = (site["cost"] - found[0]).abs() <= description["half_widths"]["0.9"]
+        assert is_held.mean() == pytest.approx(0.9, abs=0.07)

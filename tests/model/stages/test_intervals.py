@@ -9,7 +9,8 @@ from problems import ONCE, read_clinic, shifted_sites
 from sklearn.linear_model import LinearRegression
 
 import elsewhere as ew
-from elsewhere.model.stages import Intervals
+from elsewhere.model.stages import Intervals, Rules
+from elsewhere.targets import Regression
 
 TABLE = shifted_sites(4, 100)
 
@@ -61,8 +62,9 @@ def test_they_hold_at_new_sites_that_differ_by_twice_the_noise(count, least):
     def coverage(rng):
         offsets, domain = rng.normal(0, 2, count), np.arange(count).repeat(60)
         of_the_others = (offsets.sum() - offsets) / (count - 1)
-        half_width = fitted(rng.normal((offsets - of_the_others)[domain]), domain).half_width(0.9)
-        return np.mean(np.abs(rng.normal(rng.normal(0, 2, 500)) - offsets.mean()) <= half_width)
+        rules = Rules.of([fitted(rng.normal((offsets - of_the_others)[domain]), domain)])
+        ends = rules.region(Regression(), np.zeros(500), 0.9)
+        return ends.holds(rng.normal(rng.normal(0, 2, 500)) - offsets.mean()).mean()
 
     assert least < np.mean([coverage(np.random.default_rng(seed)) for seed in range(60)]) < 0.96
 
@@ -88,7 +90,7 @@ def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli):
         assert cli(f"predict model t.csv --keep site --interval {level} --out p.csv").status == 0
         found = pd.read_csv("p.csv")
         assert list(found) == ["site", "prediction", "lower", "upper"]
-        assert ((found["lower"] + found["upper"]) / 2).tolist() == pytest.approx(found["prediction"].tolist())
+        assert found["prediction"].between(found["lower"], found["upper"], "neither").all()
         widths.append((found["upper"] - found["lower"]).mean())
     assert 0 < widths[0] < widths[1]
     assert cli("predict model t.csv").out.startswith("prediction\n")
@@ -97,9 +99,4 @@ def test_the_command_adds_lower_and_upper_and_replaces_its_own_file(cli):
 @pytest.mark.parametrize(("level", "said"), [(90, "between"), (1.0, "between"), (0.999, "highest .* 0.99")])
 def test_a_level_that_cannot_be_given_is_refused(level, said):
     with pytest.raises(ew.InputError, match=said):
-        fitted(np.linspace(0, 1, 150), np.zeros(150, int)).half_width(level)
-
-
-def test_a_classifier_has_no_intervals():
-    with pytest.raises(ew.InputError, match="regression"):
-        model_of("ill").predict_frame(TABLE, interval=0.9)
+        fitted(np.linspace(0, 1, 150), np.zeros(150, int)).require(level)

@@ -135,7 +135,7 @@ def test_a_threshold_for_a_goal_follows_an_adaptation(measure, level, positive, 
 
 def test_a_goal_that_the_site_puts_beyond_reach_is_told():
     adapted = model_of("ill", 1.0, "precision=0.75", "no").adapt(new_site(6)[:1000])
-    assert changes_of(adapted)[-1].startswith("No threshold reaches")
+    assert any(line.startswith("No threshold reaches") for line in changes_of(adapted))
 
 
 def test_a_threshold_that_is_a_number_stays():

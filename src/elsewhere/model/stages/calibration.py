@@ -9,6 +9,7 @@ import numpy as np
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.data.outliers import tamed
+from elsewhere.model.stages.site_spread import dispersion_of
 from elsewhere.model.stages.stage import InnerPredictions, Stage, log_odds
 from elsewhere.targets import Classification, Target, is_binary
 from elsewhere.targets.rate import Counted, counted
@@ -187,8 +188,7 @@ class _OfCounts(_Scaling):
 
     @cached_property
     def _dispersion(self) -> float:
-        shares, means = self.inner.shares, self._expected(self.inner.outputs)
-        return max(float(shares @ (self.inner.y["count"] - means) ** 2 / (shares @ means)), 1)
+        return dispersion_of(self.inner.y["count"], self._expected(self.inner.outputs), self.inner.shares)
 
     def _expected(self, outputs: Array) -> Array:
         return np.asarray(self.inner.target.predictions(outputs) * self.inner.y["exposure"])

@@ -26,7 +26,8 @@ from elsewhere.targets import Regression, Target
 from elsewhere.targets.rate import Counted
 
 ALARMING = 3  # a site's error, over that at the training sites
-PRIOR_PEOPLE = 10  # the local counts that the training domains' residuals are worth
+SPREAD = np.linspace(-0.45, 0.45, 10)  # evenly over the half unit to either side of a count
+PRIOR_PEOPLE = 20  # the local counts that the training domains' residuals are worth
 LARGEST_COUNT = 2**53
 
 
@@ -198,7 +199,8 @@ class CountIntervals(Intervals):
         # Each row counts by its mean, so that neither the smallest means nor the largest decide alone.
         beyond_chance = shares @ ((tamed(inner.y["count"] - means) ** 2 - means) / (1 + means))
         stage = type(self)(excess=max(float(beyond_chance / (shares @ (means**2 / (1 + means)))), 0.0))
-        residuals = stage._residuals(inner.y, means)
+        spread = inner.y["count"] + generator(0, "spread counts").uniform(-0.5, 0.5, len(means))
+        residuals = (spread - means) / stage._deviations(means)
         sides, lengths = Sides.fit(means, tamed(residuals), inner)
         return replace(
             stage,
@@ -240,7 +242,10 @@ class CountIntervals(Intervals):
             return Adapted((self,))
         means = site.target.predictions(site.outputs[lesson.places]) * lesson.y["exposure"]
         lengths = self._lengths(means, None if site.x is None else site.x[lesson.places])
-        ratio = _mean_ratio(_scores(self._residuals(lesson.y, means), lengths), self.multiples)
+        scores = [
+            _scores((lesson.y["count"] + each - means) / self._deviations(means), lengths) for each in SPREAD
+        ]
+        ratio = _mean_ratio(np.mean(scores, 0), self.multiples)
         factor = (len(means) * ratio + PRIOR_PEOPLE) / (len(means) + PRIOR_PEOPLE)
         return Adapted((self._times(factor),), _changes(factor, ratio, site.target_name))
 
@@ -257,11 +262,6 @@ class CountIntervals(Intervals):
         """Return the standard deviations of counts that have these means, once they are spread."""
         return np.asarray(np.sqrt(1 / 12 + means + self.excess * means**2))
 
-    def _residuals(self, y: Array, means: Array) -> Array:
-        """Return the spread counts less their means, in standard deviations."""
-        spread = y["count"] + generator(0, "spread counts").uniform(-0.5, 0.5, len(y))
-        return np.asarray((spread - means) / self._deviations(means))
-
 
 def _scores(residuals: Array, lengths: Array) -> Array:
     """Return each residual as a multiple of the side on which it lies."""
@@ -269,9 +269,15 @@ def _scores(residuals: Array, lengths: Array) -> Array:
 
 
 def _mean_ratio(scores: Array, quantiles: Quantiles) -> float:
-    """Return the mean of a site's scores over that of the inner scores, or 0 if those were all zero."""
+    """Return the mean of a site's scores over that of the inner scores, or 0 if those were all zero.
+
+    It is raised by half a standard error, since the model has just been fitted to these few rows.
+    """
     percentiles = quantiles[: np.count_nonzero(LEVELS < 0.975)]
-    return float(scores.mean() / np.mean(percentiles)) if any(percentiles) else 0.0
+    if not any(percentiles):
+        return 0.0
+    error = np.std(percentiles) / np.mean(percentiles) / np.sqrt(len(scores))
+    return float((1 + error / 2) * scores.mean() / np.mean(percentiles))
 
 
 def _changes(factor: float, error_ratio: float, target_name: str) -> Iterator[str]:

@@ -160,19 +160,22 @@ def _factors(
     design, weight = np.hstack([x - centre, nearness]), shares * _effective(np.bincount(people, shares))
     penalties = np.r_[np.full(len(centre), PENALTY * variance), np.ones(nearness.shape[1])]
 
-    def solved(weight: Array) -> Array:
-        """Return the inputs' weights. The expected curvature is the same in every round."""
-        inverse, found = np.linalg.inv((design.T * weight) @ design + np.diag(penalties)), 0 * penalties
+    curvature = (design.T * weight) @ design + np.diag(penalties)  # its expectation, which never changes
+
+    def solved(is_left_out: Array) -> Array:
+        """Return the inputs' weights, fitted without some rows."""
+        left_out, kept, found = design[is_left_out], weight * ~is_left_out, np.zeros(len(penalties))
+        inverse = np.linalg.inv(curvature - (left_out.T * weight[is_left_out]) @ left_out)
         for _ in range(ROUNDS):
-            excess = (ratios * np.exp(-design @ found)).clip(max=LARGEST_RATIO) - 1
-            found += inverse @ ((weight * excess) @ design - penalties * found)
-        return np.asarray(found[: len(centre)])
+            excess = (ratios * np.exp(-(design @ found))).clip(max=LARGEST_RATIO) - 1
+            found += inverse @ ((kept * excess) @ design - penalties * found)
+        return found[: len(centre)]
 
     units = inner.domain if len(inner.by_domain()) > 2 else people
     fold = np.unique(units, return_inverse=True)[1] % FOLDS
     for is_left_out in fold == np.unique(fold)[:, None]:
-        logs[is_left_out] = (x[is_left_out] - centre) @ solved(weight * ~is_left_out)
-    weights = solved(weight)
+        logs[is_left_out] = (x[is_left_out] - centre) @ solved(is_left_out)
+    weights = solved(np.zeros(len(sizes), bool))
     return weights, float(-centre @ weights), _limited(logs)
 
 

@@ -80,6 +80,12 @@ class SiteSpread:
         return cls(**stored)
 
 
+def dispersion_of(counts: Array, means: Array, weight: Array) -> float:
+    """Return the counts' variance over their mean, at least 1, once the means are scaled to their total."""
+    total = weight @ counts + TINY
+    return max(float(weight @ (counts - means * total / (weight @ means)) ** 2 / total), 1)
+
+
 def label_errors(outputs: Array, y: Array, target: Target) -> Array:
     """Return the residuals of numbers or counts, on a scale where their variance is about the noise.
 
@@ -100,8 +106,7 @@ def _of_domain(rows: InnerPredictions) -> tuple[float, ...]:
     if isinstance(rows.target, Counted):
         y = counted(tamed(y["count"]), y["exposure"])
         means = rows.target.predictions(rows.outputs) * y["exposure"]
-        means *= (rows.shares @ y["count"] + TINY) / (rows.shares @ means)
-        noise = max(float(rows.shares @ (y["count"] - means) ** 2 / (rows.shares @ means)), 1)
+        noise = dispersion_of(y["count"], means, rows.shares)
     if isinstance(rows.target, Regression):
         residuals = tamed(y - rows.outputs)
         y, broad = rows.outputs + residuals, BROAD_ERROR**2 * np.mean(residuals**2) + TINY
