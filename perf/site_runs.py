@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+PARTS = "TRAIN", "TEST"
+
 
 def elsewhere(entry: dict, file: Path, folder: Path) -> dict:
     import elsewhere as ew
@@ -61,8 +63,31 @@ def minirocket(entry: dict, file: Path, folder: Path) -> dict:
     return {"scores": {"minirocket": scores}, "folds": entry["folds"]}
 
 
+def minirocket_on_ts(entry: dict, file: Path, folder: Path) -> dict:
+    """On the published parts of the entry's `sets`, in the folder `file`, with each of its `seeds`.
+
+    It needs one length, so unequal cases are padded with zeros, and again stretched.
+    """
+    from aeon.classification.convolution_based import MiniRocketClassifier
+    from aeon.datasets import load_from_ts_file
+    from aeon.transformations.collection.unequal_length import Padder, Resizer
+
+    scores = {}
+    for name in entry["sets"]:
+        (x, y), (new, truth) = (load_from_ts_file(str(file / name / f"{name}_{part}.ts")) for part in PARTS)
+        lengths = {case.shape[1] for case in [*x, *new]}
+        forms = {"padded": Padder(max(lengths)), "stretched": Resizer(max(lengths))}
+        for form, equal in forms.items() if len(lengths) > 1 else [("as it is", None)]:
+            train, test = (np.array(equal.fit_transform(each)) if equal else each for each in (x, new))
+            scores.setdefault(name, {})[form] = [
+                MiniRocketClassifier(random_state=seed).fit(train, y).score(test, truth)
+                for seed in entry["seeds"]
+            ]
+    return {"scores": scores}
+
+
 if __name__ == "__main__":
     contender, entry, file, folder = sys.argv[1:]
-    run = {"elsewhere": elsewhere, "autogluon": autogluon, "minirocket": minirocket}[contender]
+    run = {each.__name__: each for each in (elsewhere, autogluon, minirocket, minirocket_on_ts)}[contender]
     result = run(json.loads(entry), Path(file), Path(folder))
     Path(folder, "scores.json").write_text(json.dumps(result))
