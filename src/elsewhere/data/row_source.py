@@ -223,6 +223,7 @@ class RawRows:
     Attributes:
         images: a path, a Pillow image or an array of pixels for each row.
         recordings: the samples of each row. A `table` beside them has the same rows.
+        files: the file that each row is the content of, for a table of texts.
         y: the targets as they were written, for rows that are no table.
         domains: each row's domain, for rows that are no table.
         are_files: whether those domains are only the names of files or folders.
@@ -237,6 +238,7 @@ class RawRows:
     array: Array | Stream | None = None
     images: Array | None = None
     recordings: Recordings | None = None
+    files: Array | None = None
     y: pd.Series | None = None
     domains: pd.Series | None = None
     are_files: bool = False
@@ -269,7 +271,7 @@ class RawRows:
 
     def take(self, kept: Array) -> Self:
         """Return the rows of a mask."""
-        by_row = ("array", "images", "recordings", "y", "domains", "subjects", "weight", "index")
+        by_row = ("array", "images", "recordings", "files", "y", "domains", "subjects", "weight", "index")
         parts = {name: part[kept] for name in by_row if (part := getattr(self, name)) is not None}
         return replace(self, table=None if self.table is None else self.table.take(kept), **parts)
 

@@ -26,6 +26,7 @@ from elsewhere.data.source_kinds import (
     TorchDatasets,
 )
 from elsewhere.data.tables.columnar import Frame
+from elsewhere.data.text_sources import TextFiles, TextsInMemory
 
 Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame | Mapping[str, Any]
 
@@ -33,9 +34,11 @@ Source: TypeAlias = AnyPath | Sequence[AnyPath] | Frame | Mapping[str, Any]
 KINDS: list[type[RowSource]] = [
     AlreadyRead,
     TorchDatasets,
+    TextsInMemory,
     NamedBenchmark,
     NpzRecordings,
     NpzFiles,
+    TextFiles,
     TsFiles,
     RecordingFiles,
     RecordingTables,
@@ -170,7 +173,7 @@ def open_rows(source: object, options: ReadOptions, schema: Schema | None = None
         options: how to read it. An option that does not suit its kind is refused.
         schema: the schema of the model that will take the rows, if they are not for training.
     """
-    if code := _code_in(source):
+    if (code := _code_in(source)) and not TextsInMemory(source, options, schema).matches():
         source = made(code, "data", lambda _: False)
     for kind in KINDS:
         if (opened := kind(source, options, schema)).matches():

@@ -55,7 +55,7 @@ class Intake:
 
     def row_names(self, rows: RawRows) -> dict[str, list[str]]:
         """Return the columns that say which row is which, to stand before the predictions."""
-        return {}
+        return {} if rows.files is None else {FILE: list(rows.files)}
 
     def faults(self, rows: RawRows) -> list[str | None]:
         """Return for each row why its file or array cannot be read, or None. With neither, it is empty."""
