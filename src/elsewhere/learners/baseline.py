@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MOST_CELLS_TOGETHER = 1_000_000
 # The descriptions of settings that several baselines have.
 ENSEMBLE = "how many of the best trials predict together"
-SITE_INTERCEPTS = "train with an intercept for each site, and predict without"
+SITE_INTERCEPTS = "train with an intercept or baseline hazard for each site, and predict without"
 
 
 class Baseline(Settings, Learner):

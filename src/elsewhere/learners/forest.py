@@ -26,7 +26,7 @@ LEAST_SHARE = 5e-3  # added to each class's share of the votes, so that none is 
 CHUNK_ROWS = 1024
 # A rate is as uncertain as its events are few. So a leaf must expect so many events, and its ratio of
 # observed to expected events is shrunk toward 1 as if it had so many more of each.
-LEAF_EVENTS, PRIOR_EVENTS = 4, 1
+LEAF_EVENTS, PRIOR_EVENTS = 8, 1
 
 
 class Forest(Baseline):
@@ -51,8 +51,14 @@ class Forest(Baseline):
     columns: float = setting(0.4, "share of the columns tried at a split", at_least=1e-6, at_most=1)
 
     def adapted_to(self, problem: Problem) -> Baseline:
-        """Return a variant for very many columns, where the problem has them."""
-        return WideForest(**self.given()) if problem.is_wide and type(self) is Forest else self
+        """Return a variant for very many columns, for events or for ordered classes, if one applies."""
+        if type(self) is not Forest:
+            return self
+        if problem.is_wide:
+            return WideForest(**self.given())
+        if isinstance(problem.target, Rate):
+            return RateForest(**self.given())
+        return GradeForest(**self.given()) if problem.target.is_ordered else self
 
     def cost(self, n_trials: int) -> float:
         """Return half of a small network's time."""
@@ -89,6 +95,18 @@ class WideForest(Forest):
     """Extra trees for very many columns, of which each split tries a small share."""
 
     columns: float = like(Forest.columns, 0.05)
+
+
+class RateForest(Forest):
+    """Extra trees for events. A leaf must expect several, so the trees are short and each split counts."""
+
+    columns: float = like(Forest.columns, 0.7)
+
+
+class GradeForest(RateForest):
+    """Extra trees for ordered classes, whose leaves have several shares to estimate."""
+
+    leaf_rows: int = like(Forest.leaf_rows, 20)
 
 
 def _to_average(examples: Examples) -> tuple[Array, Array | None]:

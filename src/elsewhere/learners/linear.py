@@ -17,7 +17,7 @@ from elsewhere.learners import glm
 from elsewhere.learners.baseline import SITE_INTERCEPTS, Baseline
 from elsewhere.learners.learner import Predictor
 from elsewhere.learners.warp import UNWARPED, WARPS, Warp
-from elsewhere.targets import Classification, Regression
+from elsewhere.targets import Classification, Regression, Survival
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -26,7 +26,7 @@ FIRST_UNWARPED_TRIAL = 2
 
 
 class Linear(Baseline):
-    """Logistic or ridge regression.
+    """Logistic, ridge, Poisson or Cox regression, as suits the target.
 
     On few rows or few domains it is often the best single model, and it is the easiest to explain.
 
@@ -53,7 +53,9 @@ class Linear(Baseline):
     site_intercepts: bool = setting(False, SITE_INTERCEPTS, search=[False, True])
 
     def adapted_to(self, problem: Problem) -> Baseline:
-        """Return a variant for very many columns, or for a text's words, where the problem has them."""
+        """Return a variant for a time to an event, very many columns or a text's words, if one applies."""
+        if type(self) is Linear and isinstance(problem.target, Survival):
+            return (WideCox if problem.is_wide else Cox)(**self.given())
         if type(self) is not Linear or not problem.is_wide:
             return self
         is_unwarped = self.given().get("warp", "none") == "none"  # a warp would fill in the zeros
@@ -93,6 +95,18 @@ class WideLinear(Linear):
     site_intercepts: bool = like(Linear.site_intercepts, False)
 
 
+class Cox(Linear):
+    """Cox's model, stratified by site. Sites' follow-up differs in more ways than an intercept takes up."""
+
+    site_intercepts: bool = like(Linear.site_intercepts, True)
+
+
+class WideCox(WideLinear):
+    """Cox's model for very many weak columns."""
+
+    site_intercepts: bool = like(Linear.site_intercepts, True)
+
+
 class SparseLinear(WideLinear):
     """The linear baseline on every word of a text, and not just the most frequent words."""
 
@@ -106,7 +120,7 @@ class SparseLinear(WideLinear):
 
 
 class Constant(Baseline):
-    """The training rows' class shares or mean, whatever the input.
+    """The training rows' class shares, mean, rate or Kaplan-Meier risk, whatever the input.
 
     A method that does not beat it has learnt nothing.
 

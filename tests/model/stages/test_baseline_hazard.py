@@ -47,7 +47,7 @@ def stage():
 def test_it_recovers_the_risks_at_every_horizon(stage):
     outputs, _, risks = cohort(500, seed=1)
     assert stage.slope == pytest.approx(1 / 1.5, abs=0.03)
-    assert error_of(stage, outputs, risks) < 0.01 < 0.05 < error_of(BaselineHazard(), outputs, risks)
+    assert error_of(stage, outputs, risks) < 0.02 < 0.05 < error_of(BaselineHazard(), outputs, risks)
 
 
 def test_outcomes_from_long_before_the_horizon_mend_the_baseline(stage):

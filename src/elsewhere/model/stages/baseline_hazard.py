@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 SLOPES, SLOPE_DEVIATION = (0.1, 3.0), 0.25  # the slope's bounds, and its prior's standard deviation around 1
 BASELINE_EVENTS = 10  # the baseline that the learners give counts as so many events
+CLEAR_ERROR = 2  # standard errors, at which half of the learners' error in the baseline is corrected
 SMALL_SITE = 30  # a site of so many rows counts half as much toward the baseline as a large site does
 MOST_KNOTS = 20
 # Before any are seen, sites' log hazards are taken to have this standard deviation, as if from so many sites.
@@ -74,20 +75,14 @@ class BaselineHazard(Stage):
         sizes = np.bincount(inner.domain)
         sites = Groups(inner.domain, len(sizes), inner.shares * sizes[inner.domain] * np.count_nonzero(sizes))
         slope = _slope(PartialLikelihood(target, y, sites), outputs[:, :1])
-        ratios, weight = (
-            hazard_ratios(slope * outputs),
-            inner.shares * (sizes / (sizes + SMALL_SITE))[inner.domain],
-        )
-
-        own = weight @ (outputs - slope * outputs[:, :1]) / weight.sum()
-        events = np.array([np.count_nonzero(_until(y, horizon)["event"]) for horizon in horizons])
-        found = np.log(baseline_hazard(y, horizons, weight, ratios).clip(np.finfo(float).tiny))
-        baselines = _rising((events * found + BASELINE_EVENTS * own) / (events + BASELINE_EVENTS), horizons)
-
-        sets, times = RiskSets(y, Groups.whole(len(y), weight)), _knots(y, horizons, inner.subject)
-        steps = np.append(0, sets.so_far(sets.events / sets.at_risk(ratios)))
-        hazards = steps[np.searchsorted(sets.time, times, "right")]
+        weight = inner.shares * (sizes / (sizes + SMALL_SITE))[inner.domain]
+        ratios, sets = hazard_ratios(slope * outputs), RiskSets(y, Groups.whole(len(y), weight))
         spread = _spread(sites.sums(y["event"]), sites.sums(ratios * sets.expected(ratios)))
+        baselines = _baselines(replace(inner, y=y, weight=weight), horizons, slope, spread)
+        times = _knots(y, horizons, inner.subject)
+        steps = np.append(0, sets.so_far(sets.events / sets.at_risk(ratios)))
+        scale = np.exp(baselines.max()) / baseline_hazard(y, horizons, weight, ratios).max()
+        hazards = scale * steps[np.searchsorted(sets.time, times, "right")]
         return type(self)(slope, spread, *(tuple(each.tolist()) for each in (baselines, times, hazards)))
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
@@ -179,6 +174,28 @@ def _slope(likelihood: PartialLikelihood, scores: Array) -> float:
         return likelihood.loss(slope * scores) + ((slope - 1) / SLOPE_DEVIATION) ** 2 / 2
 
     return float(minimize_scalar(objective, bounds=SLOPES, options={"xatol": 1e-3}).x)
+
+
+def _baselines(inner: InnerPredictions, horizons: Array, slope: float, spread: float) -> Array:
+    """Return each horizon's baseline: the learners' own, moved toward that of the inner predictions.
+
+    The learners have set the first horizon's level on all their rows, and a few held-out sites are a noisy
+    check of it, which counts only as far as it exceeds that noise. Their steps from there to the other
+    horizons are Kaplan-Meier's, which are too short for rows of one score, so the inner predictions soon
+    replace those steps.
+    """
+    y, weight, outputs, least = inner.y, inner.weight_or_ones, inner.outputs, np.finfo(float).tiny
+    before, found = (
+        np.log(baseline_hazard(y, horizons, weight, hazard_ratios(each * outputs)).clip(least))
+        for each in (1, slope)
+    )
+    last = horizons.argmax()  # which has the most events
+    own = weight @ (outputs - outputs[:, :1]) / weight.sum() + found[last] - before[last]
+    events = np.array([np.count_nonzero(_until(y, horizon)["event"]) for horizon in horizons])
+    errors = (found - own) * events / (events + BASELINE_EVENTS)
+    noise = np.sqrt(spread**2 / len(np.unique(inner.domain)) + 1 / max(events[0], 1))
+    by_luck = errors[0] / (1 + (errors[0] / (CLEAR_ERROR * noise)) ** 2)
+    return _rising(own + errors - by_luck, horizons)
 
 
 def _rising(levels: Array, horizons: Array) -> Array:
