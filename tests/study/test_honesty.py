@@ -102,7 +102,7 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 @pytest.mark.parametrize(
     ("target", "kinds"),
-    [("ill", "calibration threshold adaptation"), ("cost", "bounds adaptation intervals")],
+    [("ill", "calibration threshold adaptation label-sets"), ("cost", "bounds adaptation intervals")],
 )
 def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kinds):
     """These studies also choose a final model, which sees every site and must tell the fold nothing."""

@@ -59,29 +59,29 @@ def test_a_stage_from_outside_adapts_to_rows_with_no_labels_or_a_few(add, tmp_pa
     assert adapted.lesson.before.mean() == pytest.approx(104, abs=8)  # the labels met recentred outputs
 
 
-def test_a_count_is_blended_on_the_log_scale_and_gets_no_stage_that_does_not_suit_it(add, tmp_path):
-    add("count.py")
+def test_a_count_is_blended_on_the_log_scale_and_gets_the_stages_of_counts(tmp_path):
     table = shifted_sites(4, 80, spread=0)[["site", "dose"]]
     table["visits"] = np.random.default_rng(0).poisson(np.exp(1 + table["dose"] / 2))
     data = ew.read(table, target="visits", domain="site", task="count")
     study = ew.compare(data, "linear,trees,blend", save="blend", test_domains="s0", **ONCE)
     model = study.model
-    (ensemble,) = model.pipeline.stages
-    assert (study.summary["new_site"]["saved"], study.summary["new_site"]["labels"]) == ({}, [])
+    ensemble, saved = model.pipeline.stages[0], study.summary["new_site"]["saved"]
+    assert saved.keys() >= {"adaptation", "count-intervals"}
+    assert not saved.keys() & {"calibration", "bounds", "intervals"}
     alone = [
         replace(model.pipeline, members=(each,), stages=(type(ensemble)(),))
         for each in model.pipeline.members
     ]
     logs = np.log([replace(model, pipeline=each).predict(table) for each in alone])
     assert len(logs) > 1
-    assert model.predict(table) == pytest.approx(np.exp(np.average(logs, 0, ensemble.weights)))
+    slope, intercept = saved["rate-calibration"].values()
+    blended = np.average(logs, 0, ensemble.weights)
+    assert model.predict(table) == pytest.approx(np.exp(slope * blended + intercept))
     assert model.predict(table).mean() == pytest.approx(table["visits"].mean(), rel=0.15)
     model.export(tmp_path / "m.onnx")
     (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"dose": table["dose"].to_numpy()})
     assert found == pytest.approx(model.predict(table), rel=1e-4)
     assert model.monitor(table) == []
-    with pytest.raises(ew.InputError, match="count cannot be adapted"):
-        model.adapt(table[:80])
 
 
 def random_inner(case, classes):

@@ -3,9 +3,10 @@
 from elsewhere.model.stages.adaptation import Adaptation
 from elsewhere.model.stages.baseline_hazard import BaselineHazard
 from elsewhere.model.stages.bounds import Bounds
-from elsewhere.model.stages.calibration import Calibration
+from elsewhere.model.stages.calibration import Calibration, RateCalibration
 from elsewhere.model.stages.ensemble import Ensemble
-from elsewhere.model.stages.intervals import Intervals
+from elsewhere.model.stages.intervals import CountIntervals, Intervals
+from elsewhere.model.stages.label_sets import LabelSets
 from elsewhere.model.stages.stage import Adapted, InnerPredictions, Rules, Site, Stage
 from elsewhere.model.stages.threshold import Threshold
 from elsewhere.targets import Target
@@ -18,9 +19,12 @@ __all__ = [
     "BaselineHazard",
     "Bounds",
     "Calibration",
+    "CountIntervals",
     "Ensemble",
     "InnerPredictions",
     "Intervals",
+    "LabelSets",
+    "RateCalibration",
     "Rules",
     "Site",
     "Stage",
@@ -31,7 +35,7 @@ __all__ = [
 # A stage from outside the package joins this list, and then follows the ensemble wherever it suits.
 STAGES: list[Stage] = []
 # These come last. They change no held-out score, so only the model that is recommended or saved gets them.
-FOR_A_NEW_SITE: list[Stage] = [Adaptation(), Intervals()]
+FOR_A_NEW_SITE: list[Stage] = [Adaptation(), Intervals(), CountIntervals(), LabelSets()]
 
 
 def stages_for(target: Target, threshold: float | str | None, calibrate: bool = True) -> tuple[Stage, ...]:
@@ -42,6 +46,6 @@ def stages_for(target: Target, threshold: float | str | None, calibrate: bool = 
         threshold: the user's option, as `Threshold.parse` takes it.
         calibrate: whether to have the stages that correct the outputs, which a benchmark's protocol does not.
     """
-    stages = [*STAGES, Calibration(), Bounds(), BaselineHazard()] if calibrate else STAGES
+    stages = [*STAGES, Calibration(), RateCalibration(), Bounds(), BaselineHazard()] if calibrate else STAGES
     asked = [] if threshold is None else [Threshold.parse(threshold, target)]
     return (*(stage for stage in stages if stage.suits(target)), *asked)

@@ -246,12 +246,6 @@ class Rules:
         assert self.intervals
         return self.intervals.around(target, predictions, level, self, x, exposure)
 
-    def interval(self, predictions: Array, level: float) -> tuple[Array, Array]:
-        """Return the lower and upper end of each prediction's interval, within the bounds."""
-        assert self.intervals
-        half_width, bounds = self.intervals.half_width(level), self.bounds or (-np.inf, np.inf)
-        return (predictions - half_width).clip(*bounds), (predictions + half_width).clip(*bounds)
-
 
 class Lesson(NamedTuple):
     """What a stage has learnt from a site's labels, so that the threshold, bounds and intervals can follow.

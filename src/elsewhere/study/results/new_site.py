@@ -19,7 +19,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.model.stages import Rules, Site, Stage
-from elsewhere.model.stages.intervals import USUAL_LEVEL
+from elsewhere.model.stages.conformal import USUAL_LEVEL
 from elsewhere.model.stages.stage import adapt_stages
 from elsewhere.model.stages.threshold import rates
 from elsewhere.study.execution.trials import Split
@@ -107,7 +107,7 @@ def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> NewSite
     if rules.threshold is not None:
         decisions = {name: _decisions(plan.data, parts) for name, parts in by_name.items()}
     if rules.intervals:
-        coverage = {name: found for name, parts in by_name.items() if (found := _coverage(plan.data, parts))}
+        coverage = {name: found for name, parts in by_name.items() if (found := _coverage(plan, parts))}
     return NewSite(
         saved=_described(saved),
         saved_from_validation=final_predictions(plan, held_out.records, entry).from_validation,
@@ -169,19 +169,22 @@ def _decisions(data: Data, parts: list[HeldOutSite]) -> DecisionRates:
     return DecisionRates(threshold=fmean(thresholds), **found)
 
 
-def _coverage(data: Data, parts: list[HeldOutSite]) -> IntervalCoverage | None:
-    """Return the share of a domain's targets that their intervals held, and the intervals' mean width."""
-    is_held, widths = [], []
+def _coverage(plan: Plan, parts: list[HeldOutSite]) -> IntervalCoverage | None:
+    """Return the share of a domain's `sample` that its intervals or sets held, and their mean size."""
+    data, is_held, sizes = plan.data, [], []
     for part in parts:
-        rules, y = Rules.of(part.stages), data.y[part.rows]
+        rules, y = Rules.of(part.stages), data.y[part.sample]
         if not (rules.intervals and rules.intervals.reaches(USUAL_LEVEL)):
             return None
-        lower, upper = rules.interval(data.target.predictions(part.outputs), USUAL_LEVEL)
-        widths.append(np.average(upper - lower, weights=data.weight_of(part.rows)))
-        is_held.append((lower <= y) & (y <= upper))
-    weight = data.weight_of(np.concatenate([part.rows for part in parts]))
+        trials = LabelTrials(plan, part)
+        _, predictions = trials.predicted(np.arange(len(y)), part.stages).part(data.target)
+        exposure = data.target.table(y).get("exposure")
+        region = rules.region(data.target, predictions, USUAL_LEVEL, trials.x, exposure)
+        is_held.append(region.holds(y))
+        sizes.append(np.average(region.sizes, weights=data.weight_of(part.sample)))
+    weight = data.weight_of(np.concatenate([part.sample for part in parts]))
     return IntervalCoverage(
-        coverage=float(np.average(np.concatenate(is_held), weights=weight)), width=fmean(widths)
+        coverage=float(np.average(np.concatenate(is_held), weights=weight)), width=fmean(sizes)
     )
 
 
