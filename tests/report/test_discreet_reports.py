@@ -68,7 +68,7 @@ def test_no_row_of_an_ordinary_table_is_repeated(warp, tmp_path):
     summary = ew.compare(read_clinic(table, "cost"), [ew.Linear(warp=warp)], **options, **FEW_RUNS).summary
     assert "income" in summary["diagnostics"]["shapes"]
     said = forwarded(tmp_path)
-    assert [value for value in table["income"] if f"{value:.0f}" in said] == []
+    assert [value for value in table["income"] if f"{value:.0f}" in said.replace(",", "")] == []
 
 
 def test_notes_and_findings_quote_cells_in_the_terminal_alone(cli):
@@ -79,7 +79,7 @@ def test_notes_and_findings_quote_cells_in_the_terminal_alone(cli):
     shown = cli("compare t.csv --target ill --domain site --drop cost --methods linear --trials 1 --jobs 1")
     assert "Quixley" in shown.err
     said = forwarded(Path("run")) + shown.out
-    assert [value for value in (*PLANTED, "371828") if value in said] == []
+    assert [value for value in (*PLANTED, "371828", "371,828") if value in said] == []
 
 
 def test_an_estimators_error_is_stored_without_the_cells_that_it_quotes(table):
@@ -123,7 +123,7 @@ def test_the_page_of_monitor_quotes_no_persons_cells(cli):
     new.to_csv("new.csv", index=False)
     shown, planted = (
         cli("monitor model new.csv --out page.html").out,
-        ("371828", "Quixley", "Zebedee", "41.42"),
+        ("371,828", "Quixley", "Zebedee", "41.42"),
     )
     page = Path("page.html").read_text("utf-8")
     assert [(value in shown, value in page) for value in planted] == [(True, False)] * 4

@@ -59,7 +59,7 @@ def test_the_page_stands_alone_fits_and_keeps_text_as_text(run, browser, width):
     assert page.locator("img, script, b").count() == 0
     verdict = page.locator(".verdict")
     assert verdict.bounding_box()["y"] < 200
-    for said in ("ranged from", "A random split would have promised", "The recommended model is"):
+    for said in ("ranged from", "A random split would have promised", "Next, "):
         assert said in verdict.inner_text()
     assert f"{study.scores.loc['iib', 'mean']:.3f}" in page.locator("#scores").inner_text()
     assert HOSTILE["a"] in page.locator("#profiles figcaption").all_inner_texts()
@@ -86,7 +86,8 @@ def test_the_page_has_what_a_reviewer_asks_for_with_few_sites_and_many(count, br
     for name, rows in {
         "sites": count,
         "missing": count,
-        "calibration": count + 1,
+        "calibration": count + 1 + 2 * (count > 2),
+        "checklist": 37,
         "subgroups": 4,
         "metrics": 6,
     }.items():
@@ -155,6 +156,14 @@ def test_a_study_shows_in_a_notebook_and_leaves_it_alone(run, browser):
     page.set_content(run[1]._repr_html_())
     assert page.locator("style, script, img").count() == 0
     assert page.locator("tr th:first-child").all_inner_texts()[1:5] == list(run[1].scores.index)
+    dots = [dot.bounding_box()["x"] for dot in page.locator("#forest circle").all()[:4]]
+    assert np.argsort(dots).tolist() == np.argsort(run[1].scores.loc["recommended"][:4]).tolist()
+    assert page.locator("#profiles svg").count() == 5
+    line = page.locator("#profiles polyline").last
+    assert line.evaluate("line => [getComputedStyle(line).fill, getComputedStyle(line).stroke]") == [
+        "none",
+        "rgb(42, 120, 196)",
+    ]
 
 
 def test_every_format_has_the_scores(run, cli):

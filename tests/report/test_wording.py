@@ -7,11 +7,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from problems import ONCE, clinic_table, read_clinic
+from rich.console import Console
 
 import elsewhere as ew
 from elsewhere.core.phrasing import on_the_command_line
-from elsewhere.report import grids, sections, wording
-from elsewhere.report.verdict import verdict
+from elsewhere.report import grids, sections, stage_results, terminal, wording
+from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import Summary
 
 PROMISES = Path(__file__).parents[1] / "promises"
@@ -32,19 +33,22 @@ def changed(text=STORED, **changes):
 
 
 def said(summary):
-    parts = verdict(summary), wording.footnotes(summary), sections.design(summary)
+    parts = verdict(summary), remarks(summary), wording.footnotes(summary), sections.design(summary)
     return " ".join(sentence for part in parts for sentence in part)
 
 
-def with_a_constant(**changes):
-    return changed(STORED.replace('"erm"', '"constant"'), **{"metric": "f1", "criterion": "f1"} | changes)
-
-
-def test_the_verdict_opens_with_the_interval_unless_the_scores_may_mean_nothing():
-    assert verdict(changed())[0].startswith("At a new domain, expect accuracy from 0.745 to 0.928.")
+def test_the_verdict_goes_from_one_conclusion_to_the_next_step():
+    conclusion, evidence, next_step = verdict(changed())
+    assert conclusion.startswith(
+        "The recommended model is erm. At a new domain, expect accuracy from 0.745 to"
+    )
+    assert "mean 0.867. A random split would have promised 0.856." in evidence
+    assert next_step == "Next, check the new domain's rows with monitor, then label 10 of them and run adapt."
+    assert "evaluate once their labels" in verdict(changed(new_site={"labels": []}))[-1]
     assert "optimistic" in verdict(changed(selection="oracle"))[0]
     leak = {"kind": "leak", "columns": ["treated"], "message": "", "fix": ""}
     assert "leak through treated" in verdict(changed(findings=[leak]))[0]
+    assert "recommended model" not in " ".join(verdict(changed(findings=[leak])))
 
 
 @pytest.mark.parametrize(
@@ -86,14 +90,93 @@ def test_a_thing_is_said_only_where_it_holds(changes, words):
     assert words not in said(changed())
 
 
-def test_a_tie_with_a_constant_is_told_from_a_defeat():
-    assert "Nothing clearly beats a constant" in said(with_a_constant())
-    assert "Nothing beats a constant" in said(with_a_constant(comparisons={"leader": "constant"}))
-    beaten = {"recommended": {"beats_constant": True}}
-    assert "procedure beats a constant. The recommended model" in said(with_a_constant(**beaten))
-    crowd = {"not_separable_from_leader": ["constant", "trees"]}
-    assert "beats a constant. There is no detectable" in said(with_a_constant(comparisons=crowd, **beaten))
-    assert "By log-loss" in said(with_a_constant(metric="accuracy", criterion="log-loss"))
+BEATS = {"recommended": {"beats_constant": True}}
+ALWAYS_BEHIND = {"constant": {"domains": dict.fromkeys("abc", 0.1)}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "conclusion", "next_step"),
+    [
+        ({}, "does not clearly beat a constant", "add domains"),
+        (
+            {"saved": "constant", "recommended": {"method": "constant"}},
+            "No method does better",
+            "add domains",
+        ),
+        ({"methods": ALWAYS_BEHIND}, "too little evidence", "evaluate"),
+        ({"other_metrics": {"auroc": BEATS}}, "better than chance", "run adapt"),
+        ({"other_metrics": {"log-loss": BEATS}}, "The recommended model is linear", "monitor"),
+        ({"recommended": {"method": "linear", "beats_constant": True}}, "The recommended model", "monitor"),
+    ],
+)
+def test_a_model_is_recommended_only_if_it_beats_a_constant(changes, conclusion, next_step):
+    tie = dict.fromkeys("abc", 0.99)
+    usual = {
+        "saved": "linear",
+        "recommended": {"method": "linear"},
+        "methods": {"constant": {"domains": tie}},
+    }
+    usual["other_metrics"] = {"auroc": {"methods": {"constant": {"domains": tie}}}}
+    text = STORED.replace('"erm"', '"constant"')
+    first, *_, last = paragraphs = verdict(changed(text, **merged(usual, changes) if changes else usual))
+    assert (conclusion in first, next_step in last) == (True, True)
+    assert " ".join(paragraphs).count("recommended model") == conclusion.startswith("The recommended")
+
+
+def adapted(way, mean):
+    expect = {"level": 0.8, "low": 0.91, "high": 0.97}
+    scores = {
+        "domains": dict.fromkeys("abc", mean),
+        "mean": mean,
+        "worst": mean,
+        "expect": expect,
+        "unadapted": 0.867,
+    }
+    later = scores | {"mean": 0.911, "unadapted": 0.855}
+    gains = [
+        {"rows": rows, "adapted_to": scores, "later": later, "ways": dict.fromkeys("abc", way), "saved": way}
+        for rows in (30, None)
+    ]
+    found = scores | {"by_rows": gains, "meanings": {"centre": "centres each column"}, "reason": None}
+    return changed(recommended={"unlabelled": found})
+
+
+def test_adapting_without_labels_stands_beside_the_headline_and_is_advised_only_where_it_helped():
+    headline, after, _, next_step = verdict(helped := adapted("centre", 0.944))
+    assert "from 0.745 to 0.928" in headline
+    assert "from 0.910 to 0.970: the held-out mean went from 0.867 to 0.944" in after
+    assert "need no labels" in next_step
+    table = stage_results.unlabelled(helped, helped.recommended.unlabelled)
+    assert table[2] == ["30", "later rows", "0.855", "0.911", "0.944", "0.910 to 0.970"]
+    assert "need no labels" not in verdict(adapted("centre", 0.8))[-1]
+    assert verdict(adapted(None, 0.867)) == verdict(changed())
+    assert "adapt would change nothing" in said(adapted(None, 0.867))
+
+
+@pytest.mark.parametrize("size", [1, 3e9])
+def test_the_terminal_fits_100_columns_with_ten_sites_and_every_default_method(size):
+    content, sites = json.loads(STORED), [f"St Elsewhere's Hospital {n}" for n in range(10)]
+    scores = {"domains": {name: size * (0.5 + n / 100) for n, name in enumerate(sites)}}
+    names = [
+        "constant",
+        "linear",
+        "trees",
+        "forest",
+        "kernel",
+        "twins-solved",
+        "erm",
+        "iib",
+        "twins-erm",
+        "blend",
+    ]
+    content["methods"] = dict.fromkeys(names, content["methods"]["erm"] | scores | {"mean": size})
+    content |= {"recommended": content["recommended"] | scores, "metric": "rmse"}
+    content["mean_over"] = content["random_split_over"] = sites
+    console = Console(width=200, color_system=None)
+    shown = terminal.as_string(console, [terminal.render(Summary.from_json(content), console)])
+    assert max(map(len, shown.splitlines())) <= 100
+    assert shown.count("0.53" if size == 1 else "1,590,000,000") == len(names) + 1
+    assert "e+" not in shown
 
 
 def test_a_winner_that_is_not_recommended_is_offered_as_its_reader_would_type_it():
@@ -105,7 +188,7 @@ def test_a_winner_that_is_not_recommended_is_offered_as_its_reader_would_type_it
 
 
 def test_a_saved_row_that_is_far_from_the_estimate_is_explained():
-    assert "erm's own row has mean 0.817, far from the 0.867" in said(changed())
+    assert "erm's own row has mean 0.817, far from the verdict's 0.867" in said(changed())
     assert "linear for 2, erm for 1" in said(changed())
     assert "own row" not in said(changed(methods={"erm": {"mean": 0.86}}))
 
@@ -125,15 +208,15 @@ def test_only_a_run_of_format_1_warns_of_its_warm_ups():
 
 
 def test_the_stages_are_described_by_what_they_did():
-    assert "left as they were" in sections.of_calibration(changed())[0]
+    assert "left as they were" in stage_results.of_calibration(changed())[0]
     moved = changed(new_site={"saved": {"calibration": {"slope": 0.5, "intercept": 1}}})
-    assert "by 0.50, and moved by +1.00" in sections.of_calibration(moved)[0]
-    assert "-6% with 10, -15% with 30" in sections.of_labels(changed())[0]
+    assert "by 0.50, and moved by +1.00" in stage_results.of_calibration(moved)[0]
+    assert "-6% with 10, -15% with 30" in stage_results.of_labels(changed())[0]
     useless = [{"labels": 10, "domains": 3, "scores": {"log-loss": {"before": 1, "after": 0.99}}}]
-    assert "little or nothing" in sections.of_labels(changed(new_site={"labels": useless}))[0]
-    assert "should do better" in sections.caveat(changed())[0]
-    assert "leave-one-out" in sections.caveat(changed(new_site={"saved_from_validation": True}))[0]
-    assert sections.caveat(changed(inner_predictions="held-out domains")) == []
+    assert "little or nothing" in stage_results.of_labels(changed(new_site={"labels": useless}))[0]
+    assert "should do better" in stage_results.caveat(changed())[0]
+    assert "leave-one-out" in stage_results.caveat(changed(new_site={"saved_from_validation": True}))[0]
+    assert stage_results.caveat(changed(inner_predictions="held-out domains")) == []
 
 
 def test_every_table_keeps_text_as_text():
@@ -195,8 +278,8 @@ def test_prices_are_written_without_exponents(table):
     table["cost"] = 2e3 * table["cost"] + table["site"].map({"a": 0, "b": 1e5, "c": 2e5, "d": 3e5})
     data = read_clinic(table, "cost")
     (shift,) = (found.message for found in ew.check(data) if found.kind == "label-shift")
-    assert f"{table['cost'][:60].mean():.0f} in 'a'" in shift
+    assert f"{table['cost'][:60].mean():,.0f} in 'a'" in shift
     adapted = ew.fit(data, "linear", **ONCE).adapt(table[:30].assign(site="new"))
     changes = " ".join(adapted.about["adapted"]["changes"])
-    assert f"{table['cost'][:30].mean():.0f}" in changes
+    assert f"{table['cost'][:30].mean():,.0f}" in changes
     assert "e+" not in changes

@@ -75,9 +75,10 @@ class Labelled(NamedTuple):
                 apart = subgroups.in_data(rows.data, by)
                 return cls(rows, targets, domains, domains, rows.data.subject, apart, False, companions)
             subgroups.refuse(by)
-            if rows.images is not None:  # a class's folder may differ from training's in case and spacing
+            if rows.images is not None or rows.recordings:
+                # a class's folder may differ from training's in case and spacing
                 known = {plain(str(label)): label for label in target.classes}
-                targets = targets.map(lambda name: known.get(plain(name), name))
+                targets = targets.map(lambda name: known.get(plain(str(name)), name))
             return cls(rows, targets, domains, domains, rows.subjects, (), rows.are_files, companions)
         if rows.table is None:
             raise InputError("These arrays have no targets. Pass read(x=, y=, domain=), or an .npz file.")

@@ -10,8 +10,8 @@ from statistics import fmean
 import numpy as np
 
 from elsewhere.core.phrasing import for_latex, for_markdown, for_spreadsheets
-from elsewhere.report import wording
-from elsewhere.report.verdict import verdict
+from elsewhere.report import stage_results, wording
+from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import ScoreRow, Summary
 
 TOTALS = ("mean", "worst", "interval_low", "interval_high", "random_split")  # the last columns of a CSV
@@ -96,7 +96,12 @@ def _scores(summary: Summary) -> Grid:
     for name, row in summary.rows.items():
         totals = row.mean, row.worst, *(row.interval or (None, None)), row.random_split
         numbers.append([name, summary.metric, summary.selection, *row.domains.values(), *totals])
-    notes = [*verdict(summary), *wording.footnotes(summary)]
+    notes = [
+        *verdict(summary),
+        *remarks(summary),
+        *stage_results.of_threshold(summary),
+        *wording.footnotes(summary),
+    ]
     return Grid(wording.heading(summary), wording.scores(summary, domains), numbers, notes)
 
 

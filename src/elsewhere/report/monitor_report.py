@@ -5,15 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from elsewhere.core.errors import InputError, listing
-from elsewhere.core.files import remove_drafts_of, write_text
+from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import without_quotes
 from elsewhere.model.monitoring.messages import WITHHELD, Departure
-from elsewhere.report import page, wording
+from elsewhere.report import wording
 from elsewhere.report.plots import Axis
+from elsewhere.report.templating import require_replaceable, write_page_of
 
 NOTHING = "No findings: these rows differ from the training sites no more than those did from each other."
-MARK = '<meta name="generator" content="elsewhere monitor">'
 LEFT, RIGHT = 20, 300  # of the axis, in a picture that is 320 wide
 
 
@@ -23,22 +22,18 @@ def as_text(findings: Sequence[Departure]) -> str:
 
 
 def require_writable(out: Path) -> None:
-    """Refuse to replace any file but an earlier page of `monitor`, as a scheduled job leaves behind."""
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            f"--out writes a page, so its name must end in .html, unlike {out}. For JSON, use --json."
-        )
-    if out.exists() and not (out.is_file() and MARK.encode() in out.read_bytes()):
-        raise InputError(f"--out {out} holds something other than a page of monitor. Name a new file.")
+    """Refuse to replace any file but an earlier page of `monitor`."""
+    require_replaceable(out, "monitor")
 
 
-def write_page(out: Path, findings: Sequence[Departure], sources: Sequence[str]) -> None:
+def write_page(
+    out: Path, findings: Sequence[Departure], sources: Sequence[str], advice: str | None = None
+) -> None:
     """Write the findings as a page to forward, which holds no figure of a few people."""
     findings = [replace(finding, message=without_quotes(finding.message)) for finding in findings]
     gauges = [None if finding.message.endswith(WITHHELD) else _Gauge.of(finding) for finding in findings]
     values = {"source": listing(sources, 3), "findings": findings, "gauges": gauges}
-    write_text(out, page.template("monitor.html", mark=MARK, nothing=NOTHING, **values))
-    remove_drafts_of(out)
+    write_page_of("monitor", out, nothing=NOTHING, advice=advice, **values)
 
 
 class _Gauge(NamedTuple):

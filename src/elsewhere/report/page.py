@@ -6,48 +6,45 @@ the cells of their plain tables from here.
 
 from collections.abc import Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from msgspec.structs import astuple
 
 from elsewhere.checks.sample import FAULTS
 from elsewhere.core.phrasing import number, percent
-from elsewhere.report import plots, sections, wording
+from elsewhere.model.reliability import WithInterval
+from elsewhere.report import checklist, formula, plots, sections, stage_results, wording
 from elsewhere.report.grids import Grid
-from elsewhere.report.verdict import verdict
-from elsewhere.report.wording import Cells
-from elsewhere.study.results.evidence import Diagnostics, SiteTable, WithInterval
+from elsewhere.report.templating import template
+from elsewhere.report.verdict import remarks, verdict
+from elsewhere.report.wording import NO_BREAK, Cells
+from elsewhere.study.results.evidence import Diagnostics, PooledMeasure, SiteTable
 from elsewhere.study.results.summary import Summary
-
-TEMPLATES = Environment(
-    loader=PackageLoader("elsewhere.report", "templates"), autoescape=True, undefined=StrictUndefined
-)
-NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
 def render(summary: Summary, command: str | None = None) -> str:
     """Return `report.html`. It quotes the `command` that repeats the study, or else a Python call."""
     tables = {"metrics": _metrics(summary), "subgroups": wording.subgroups(summary)}
+    tables["checklist"] = checklist.table(summary)
     if diagnostics := summary.diagnostics:
         tables["calibration"] = _calibration(diagnostics)
         if diagnostics.sites:
             tables |= {"sites": _sites(summary, diagnostics.sites), "missing": _missing(diagnostics.sites)}
+            tables["follow_up"] = _follow_up(summary, diagnostics.sites)
     return _with_scores(
         "report.html",
         summary,
         command=command or wording.python_call(summary),
-        diagnostics=diagnostics,
         tables=tables,
         bars=plots.difference_bars(summary),
-        forest=plots.forest_plot(summary),
         faults=FAULTS,
-        plots=plots,
         design=sections,
-        stages=sections,
+        stages=stage_results,
+        formula=formula,
         number=number,
     )
 
 
 def for_notebook(summary: Summary) -> str:
-    """Return the verdict and the scores, without a style sheet, which would reach the whole notebook."""
+    """Return the verdict, the scores and the main plots, with no style sheet to reach the whole notebook."""
     return _with_scores("notebook.html", summary)
 
 
@@ -56,16 +53,20 @@ def of_grids(title: str, grids: Sequence[Grid], drawing: str | None = None) -> s
     return template("grids.html", title=title, grids=grids, drawing=drawing)
 
 
-def template(name: str, **values: object) -> str:
-    """Return a template, filled with these values."""
-    return TEMPLATES.get_template(name).render(values)
-
-
 def _with_scores(name: str, summary: Summary, **more: object) -> str:
     """Fill a template that shows the verdict and the table of scores."""
-    write, shades = wording.formatter(summary), plots.shades(summary)
     return template(
-        name, summary=summary, wording=wording, verdict=verdict(summary), write=write, shades=shades, **more
+        name,
+        summary=summary,
+        diagnostics=summary.diagnostics,
+        verdict=verdict(summary),
+        remarks=remarks(summary),
+        wording=wording,
+        write=wording.formatter(summary),
+        plots=plots,
+        shades=plots.shades(summary),
+        forest=plots.forest_plot(summary),
+        **more,
     )
 
 
@@ -80,10 +81,24 @@ def _metrics(summary: Summary) -> Cells:
 
 
 def _calibration(diagnostics: Diagnostics) -> Cells:
-    """Return the table of the calibration at each domain and on all rows."""
+    """Return the table of the calibration at each domain, on all rows, and pooled over the domains."""
     fits = [*diagnostics.calibration.items(), ("all rows", diagnostics.overall_calibration)]
-    lines = ([name, *map(_estimate, (fit.slope, fit.intercept, fit.ratio))] for name, fit in fits if fit)
-    return [["domain", "slope", "intercept", "observed / expected"], *lines]
+    pooled, columns = diagnostics.pooled_calibration, [["domain", *(name for name, fit in fits if fit)]]
+    is_pooled = pooled and any(astuple(pooled))
+    columns[0] += ["pooled over domains", "τ between domains"] * bool(is_pooled)
+    for measure, title in {
+        "slope": "slope",
+        "intercept": "intercept",
+        "ratio": "observed / expected",
+    }.items():
+        estimates: list[WithInterval | None] = [getattr(fit, measure) for _, fit in fits if fit]
+        write = wording.calibration_writer(value for each in estimates if each for value in each)
+        typical: PooledMeasure | None = pooled and getattr(pooled, measure)
+        estimates += [typical.estimate if typical else None] * bool(is_pooled)
+        cells = [wording.with_range(*map(write, each)) if each else "–" for each in estimates]
+        if any(estimates):
+            columns.append([title, *cells, *[write(typical and typical.tau)] * bool(is_pooled)])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _sites(summary: Summary, sites: SiteTable) -> Cells:
@@ -91,16 +106,32 @@ def _sites(summary: Summary, sites: SiteTable) -> Cells:
     sizes = [summary.data.rows[name] for name in sites.domains]
     columns = [["rows", *(f"{size:,}" for size in sizes)]]
     if sites.events:
-        events = (
-            "–" if count is None else f"{count:,}{NO_BREAK}({percent(count / size)})"
-            for count, size in zip(sites.events, sizes, strict=True)
-        )
-        columns.append(["events", *events])
+        columns.append(["events", *map(_count, sites.events, sizes)])
+    if sites.rates:
+        title = f"{summary.data.target} per {summary.data.exposure or 'row'}"
+        columns.append([title, *("–" if rate is None else number(rate) for rate in sites.rates)])
     target = [(summary.data.target, sites.target)] if sites.target else []
     for name, column in [*target, *sites.characteristics.items()]:
         title = name if column.level is None else f"{name} = {column.level}"
         columns.append([title, *map(_share_or_quartiles, column.values)])
     return _by_domain(sites, columns)
+
+
+def _follow_up(summary: Summary, sites: SiteTable) -> Cells:
+    """Return the table of each domain's follow-up and its risk at the horizon, if the outcome is a time."""
+    if not sites.follow_up:
+        return []
+    horizon = number(summary.data.horizons[0], 15)
+    lines = (
+        [name, number(own.median, 6), _count(own.censored, summary.data.rows[name]), percent(own.risk)]
+        for name, own in zip(sites.domains, sites.follow_up, strict=True)
+        if own
+    )
+    return [["domain", "median follow-up", f"censored before {horizon}", f"risk by {horizon}"], *lines]
+
+
+def _count(count: int | None, size: int) -> str:
+    return "–" if count is None else f"{count:,}{NO_BREAK}({percent(count / size)})"
 
 
 def _missing(sites: SiteTable) -> Cells:
@@ -118,16 +149,4 @@ def _share_or_quartiles(figure: float | list[float] | None) -> str:
     if not isinstance(figure, list):
         return percent(figure)
     low, median, high = map(number, figure)
-    return _unbroken(median, low, high)
-
-
-def _estimate(values: WithInterval | None) -> str:
-    if values is None:
-        return "–"
-    is_plain = 0.1 <= max(map(abs, values)) < 100
-    return _unbroken(*(f"{value:z.2f}" if is_plain else number(value) for value in values))
-
-
-def _unbroken(value: str, low: str, high: str) -> str:
-    """Return a value and its range, which a narrow page may break before the bracket and nowhere else."""
-    return f"{value} ({low}{NO_BREAK}to{NO_BREAK}{high})"
+    return wording.with_range(median, low, high)

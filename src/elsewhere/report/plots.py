@@ -5,14 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from elsewhere.study.results.evidence import DecisionCurve, Dependence, Diagnostics, Span, TrainingCurve
-from elsewhere.study.results.summary import Summary
+from elsewhere.core.phrasing import number
+from elsewhere.model.reliability import Bin, DecisionCurve, Span
+from elsewhere.study.results.evidence import Dependence, Diagnostics, SiteTable, TrainingCurve
+from elsewhere.study.results.summary import DataFacts, Summary
 
 Point = Sequence[float]  # its x and its y come first
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 208, 10, 128  # of a chart's plot, in a picture of 220 by 168
 MOST_DOMAINS = 11  # that get a chart of their calibration
 MOST_LABELLED = 40  # domains, in a forest plot
+MOST_CHARACTERS = 22  # in all the labels of an axis
+MULTIPLES = (1e12, "T"), (1e9, "B"), (1e6, "M")
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,27 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Return the places and labels of two to six round numbers."""
-        rough = (self.high - self.low) / 5
-        unit = 10 ** math.floor(math.log10(rough))
-        step = next(factor * unit for factor in (1, 2, 2.5, 5, 10) if factor * unit >= rough)
-        places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        return [(self(n * step), f"{n * step:z.4g}") for n in places]
+        """Return the places and labels of two to six round numbers, and of fewer if they are long."""
+        for most in (5, 4, 3, 2):
+            rough = (self.high - self.low) / most
+            unit = 10 ** math.floor(math.log10(rough))
+            step = next(factor * unit for factor in (1, 2, 2.5, 5, 10) if factor * unit >= rough)
+            places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
+            if most == 5 or len(places) > 1:
+                ticks = [(self(n * step), _short(n * step)) for n in places]
+            if sum(len(label) for _, label in ticks) <= MOST_CHARACTERS:
+                break
+        return ticks
+
+
+def _short(value: float) -> str:
+    """Return a round number for an axis, which has room for about seven characters.
+
+    >>> [_short(value) for value in (0.30000000000000004, 30_000, 2.5e6, 3e9)]
+    ['0.3', '30,000', '2.5M', '3B']
+    """
+    size, suffix = next((pair for pair in MULTIPLES if pair[0] <= abs(value) < 1e15), (1, ""))
+    return number(value / size, 7) + suffix
 
 
 @dataclass(frozen=True)
@@ -73,27 +92,51 @@ class Chart:
         return Axis.around(xs, LEFT, RIGHT), Axis.around(ys, BOTTOM, TOP)
 
 
-def calibration(diagnostics: Diagnostics, are_chances: bool) -> list[Chart]:
-    """Return calibration charts for all rows and for the largest domains, on shared axes."""
-    profiles, fits, overall = diagnostics.profiles, diagnostics.calibration, diagnostics.overall_calibration
-    largest = sorted(profiles, key=lambda name: -sum(rows for *_, rows in profiles[name]))[:MOST_DOMAINS]
-    shown = [(name, profiles[name], fits[name].bars if fits else []) for name in profiles if name in largest]
-    if overall and overall.profile and len(profiles) > 1:
-        shown.insert(0, ("all rows", overall.profile, overall.bars))
-    values = [value for _, bins, _ in shown for each in bins for value in each[:2]]
+def calibration(
+    by_name: Mapping[str, tuple[Sequence[Bin], Sequence[Span]]], are_chances: bool
+) -> list[Chart]:
+    """Return a chart of the bins and bars of each of the largest sets of rows, on shared axes."""
+    largest = sorted(by_name, key=lambda name: -sum(rows for *_, rows in by_name[name][0]))[
+        : MOST_DOMAINS + 1
+    ]
+    shown = {name: own for name, own in by_name.items() if name in largest}
+    values = [value for bins, _ in shown.values() for each in bins for value in each[:2]] or [0]
     low, high = (0, min(1.25 * max(values), 1)) if are_chances else (min(values), max(values))
     diagonal = [(low, low), (high, high)]
-    return [Chart(name, "predicted", bins, diagonal, diagonal, bars) for name, bins, bars in shown]
+    return [Chart(name, "predicted", bins, diagonal, diagonal, bars) for name, (bins, bars) in shown.items()]
 
 
-def decision_curve(curve: DecisionCurve) -> Chart:
+def held_out_calibration(data: DataFacts, diagnostics: Diagnostics) -> list[Chart]:
+    """Return the calibration charts of a study: for all rows, and for the largest domains."""
+    profiles, fits, overall = diagnostics.profiles, diagnostics.calibration, diagnostics.overall_calibration
+    by_name = {name: (bins, fits[name].bars if fits else []) for name, bins in profiles.items()}
+    if overall and overall.profile and len(profiles) > 1:
+        by_name = {"all rows": (overall.profile, overall.bars)} | by_name
+    return calibration(by_name, bool(data.horizons) or (data.predicts_probabilities and not data.is_ordered))
+
+
+def kaplan_meier(data: DataFacts, sites: SiteTable) -> list[Chart]:
+    """Return a chart of the risk over time for each of the largest domains, with the horizon marked."""
+    pairs = zip(sites.domains, sites.follow_up or (), strict=False)
+    curves = {name: [(0.0, 0.0), *own.curve] for name, own in pairs if own and own.curve}
+    largest = sorted(curves, key=lambda name: -data.rows[name])[: MOST_DOMAINS + 1]
+    span = [point for name in largest for point in curves[name]]
+    guide = [(data.horizons[0], risk) for risk in (0, max((risk for _, risk in span), default=0))]
+    return [
+        Chart(name, data.target, points, [*span, *guide], guide)
+        for name, points in curves.items()
+        if name in largest
+    ]
+
+
+def decision_curve(curve: DecisionCurve, title: str = "net benefit") -> Chart:
     """Return the chart of net benefits. Far below zero there is nothing to learn, so the lines end there."""
     top = max(*curve.model, *curve.all, 1e-3)
     floor, zero = -top / 4, [(0, 0), (curve.thresholds[-1], 0)]
     model, everyone = (list(zip(curve.thresholds, each, strict=True)) for each in (curve.model, curve.all))
     last = sum(benefit > floor for benefit in curve.all)
     span = [*zero, (0, top), (0, floor)]
-    return Chart("net benefit", "threshold", model, span, guide=zero, rival=everyone[: last + 1])
+    return Chart(title, "threshold", model, span, guide=zero, rival=everyone[: last + 1])
 
 
 def shapes(by_column: Mapping[str, Dependence]) -> dict[str, Chart]:
@@ -135,7 +178,7 @@ class ForestPlot(NamedTuple):
 
     domains: list[ForestLine]
     pooled: ForestLine | None
-    expected: ForestLine | None
+    expected: list[ForestLine]
     axis: Axis
     is_dense: bool
 
@@ -147,18 +190,27 @@ def forest_plot(summary: Summary) -> ForestPlot | None:
     if not known:
         return None
     domains = [ForestLine(name, score, row.domain_intervals.get(name)) for name, score in known.items()]
-    scores, pooled, expected = list(known.values()), None, None
-    if row.pooled and row.expect:
-        pooled = ForestLine("pooled", row.pooled.score, row.pooled.interval)
-        expected = ForestLine("a new domain", None, [row.expect.low, row.expect.high])
-        scores += [row.expect.low, row.expect.high]
+    pooled = ForestLine("pooled", row.pooled.score, row.pooled.interval) if row.pooled else None
+    adapted = row.unlabelled.expect if row.unlabelled and row.unlabelled.changes_anything else None
+    outlooks = {"a new domain": row.expect, "after adapting": adapted}
+    expected = [ForestLine(name, None, [each.low, each.high]) for name, each in outlooks.items() if each]
+    return forest(domains, pooled, expected, summary.higher_is_better)
+
+
+def forest(
+    domains: list[ForestLine], pooled: ForestLine | None, expected: list[ForestLine], higher_is_better: bool
+) -> ForestPlot | None:
+    """Return a forest plot of some lines, or None if there is no domain."""
+    if not domains:
+        return None
+    scores = [line.score or 0 for line in domains] + [end for line in expected for end in line.interval or ()]
     ends = [end for line in [*domains, pooled] if line for end in line.interval or ()]
     # One tiny domain's interval must not squeeze the others into a dot, so it may run off the plot.
     low, high = min(scores), max(scores)
     reach = max(high - low, abs(high) / 4)
     axis = Axis.around([*scores, *(min(max(end, low - reach), high + reach) for end in ends)], 4, 96)
     if is_dense := len(domains) > MOST_LABELLED:
-        domains.sort(key=lambda line: known[line.name], reverse=summary.higher_is_better)
+        domains = sorted(domains, key=lambda line: line.score or 0, reverse=higher_is_better)
     return ForestPlot(domains, pooled, expected, axis, is_dense)
 
 

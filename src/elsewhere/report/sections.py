@@ -1,19 +1,12 @@
-"""The report's longer sections in words: the study's design, and what the model's stages do.
-
-The design is written for a reviewer and for a paper's methods section. Each `of_` function returns the
-sentences on one stage, or none if the saved model lacks that stage.
-"""
-
-from statistics import fmean
-
-from msgspec.structs import asdict
+"""The study's design and analysis in words, for a reviewer and for a paper's methods section."""
 
 from elsewhere.core.errors import listing
-from elsewhere.core.phrasing import number, option, percent, spelled
+from elsewhere.core.phrasing import number
+from elsewhere.core.types import Json
 from elsewhere.report import wording
-from elsewhere.report.wording import Cells, loss_name, quoted, writer
-from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
-from elsewhere.study.results.summary import DecisionRates, IntervalCoverage, LabelGain, Summary
+from elsewhere.report.wording import quoted
+from elsewhere.study.design.folds import ORACLE, TRAINING_DOMAIN
+from elsewhere.study.results.summary import DataFacts, Summary
 from elsewhere.targets import CLASSIFICATION, REGRESSION
 from elsewhere.targets.metrics import METRICS
 from elsewhere.targets.uncertainty import is_share
@@ -31,34 +24,11 @@ METHODS = {
     "twins-erm": "a network with the Twins penalty",
     "blend": "a weighted mean of the others",
 }
-# What TRIPOD-Cluster (Debray et al., BMJ 2023) asks for, and no data file tells.
-FOR_THE_AUTHORS = {
-    "Title, abstract and aims": (
-        "the clinical context, who the model is for, and the moment at which it would be used"
-    ),
-    "Sources": (
-        "how the data sets and sites were found and chosen, their designs, settings and dates of recruitment"
-    ),
-    "Participants": (
-        "who was eligible, their treatments, and how many were excluded before this data was made"
-    ),
-    "Outcome": "its definition, when and how it was assessed, and whether the assessors knew the predictors",
-    "Predictors": "their definitions, units and timing, and how they were harmonised across sites",
-    "Sample size": "how it was arrived at",
-    "Risk of bias": "an assessment of each site's data, for example with PROBAST",
-    "Missing data": "why cells are missing",
-    "Other analyses": "which subgroup and sensitivity analyses were planned, and any other runs on this data",
-    "Discussion": "the limitations, other models of the outcome, and the implications for practice",
-    "Other information": "the protocol, registration, ethical approval, funding, and access to data and code",
+LINEAR = {"survival": "a penalised Cox model", "ordinal": "multinomial regression, shrunk toward a trend"}
+WARPS = {
+    "clip": "The linear model also clipped each number at 2.5 standard deviations.",
+    "ranks": "The linear model made each number about normal by its ranks.",
 }
-RATES = {
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "precision": "positive predictive value",
-    "negative_predictive_value": "negative predictive value",
-    "flagged": "flagged",
-}
-WORTHWHILE = 0.02  # a relative fall in the loss
 
 
 def terms(summary: Summary) -> str:
@@ -68,13 +38,31 @@ def terms(summary: Summary) -> str:
     return (
         f"A domain, or site, is {domain}. It is held out when a model is scored on it, and nothing about "
         "that model was learnt or chosen there. A random split instead scores unseen rows of the domains "
-        f"that the model was trained on. The score, {summary.metric}, is {meaning(summary.metric)}."
+        f"that the model was trained on. The score, {summary.metric}, is "
+        f"{meaning(summary.data, summary.metric)}."
     )
 
 
-def meaning(metric: str) -> str:
-    """Return what a metric is, in words that follow "is"."""
-    return METRICS[metric].meaning if metric in METRICS else "defined by the module of this kind of outcome"
+def meaning(data: DataFacts, metric: str) -> str:
+    """Return what a metric is for this kind of outcome, in words that follow "is"."""
+    meanings = {each.name: each.meaning for each in data.kind.metrics} if data.kind else {}
+    return meanings.get(metric, "defined by the module of this kind of outcome")
+
+
+def outcome(data: DataFacts) -> str:
+    """Return a sentence that says what is predicted."""
+    if data.horizons:
+        times = listing(number(horizon, 15) for horizon in data.horizons)
+        event = f", whose event is in {data.event}" if data.event else ""
+        return f"The outcome is the time {data.target}{event}. Risks are predicted by {times}."
+    if data.is_binary:
+        return f"The outcome is whether {data.target} is {data.positive}."
+    if data.is_ordered:
+        return f"The outcome is the grade {data.target}: from lowest to highest, {listing(data.classes, 12)}."
+    if data.classes:
+        return f"The outcome is which of {len(data.classes)} classes {data.target} is."
+    exposure = f", over the exposure {data.exposure}" if data.exposure else ""
+    return f"The outcome is the {'number' if data.task == REGRESSION else data.task} {data.target}{exposure}."
 
 
 def tau_scale(metric: str) -> str:
@@ -90,7 +78,7 @@ def methods(summary: Summary) -> str:
     """Return a sentence that names the methods, and explains the common ones."""
     kinds, known = summary.arguments["methods"], METHODS
     if summary.data.task not in (CLASSIFICATION, REGRESSION):
-        known = METHODS | {"linear": "a penalised generalised linear model"}
+        known = METHODS | {"linear": LINEAR.get(summary.data.task, "a penalised generalised linear model")}
     described = {name: known.get(str(kinds.get(name))) for name in summary.methods}
     named = (f"{name} ({what})" if what else name for name, what in described.items())
     return f"The methods were {', '.join(named)}."
@@ -99,7 +87,7 @@ def methods(summary: Summary) -> str:
 def design(summary: Summary) -> list[str]:
     """Return sentences on the data, the folds, the search and the selection rule."""
     data = summary.data
-    inputs = f" from {data.inputs} columns" if data.inputs else ""
+    inputs = f", with {data.inputs} input columns" if data.inputs > 1 else ""
     trials = "one trial" if summary.trials == 1 else f"{summary.trials} trials"
     search = (
         f"Within each fold, each method had {'up to ' if summary.budget else ''}{trials} of its settings, "
@@ -108,8 +96,10 @@ def design(summary: Summary) -> list[str]:
     if summary.views:
         search += f" The trials took these inputs in turn: {'; '.join(map(' + '.join, summary.views))}."
     sentences = [
-        f"The data has {sum(data.rows.values()):,} rows from {len(data.rows)} domains, and the task is to "
-        f"predict {data.target}{inputs}.",
+        f"The data has {sum(data.rows.values()):,} rows from {len(data.rows)} domains{inputs}.",
+        outcome(data),
+        *[f"Rows were weighted by {data.weight} in training, in every score and in its uncertainty."]
+        * bool(data.weight),
         _folds(summary),
         *wording.held_out_together(summary.links),
         *wording.small_domains(summary),
@@ -119,6 +109,70 @@ def design(summary: Summary) -> list[str]:
     if summary.repeats > 1:
         sentences.append(f"All of this was repeated {summary.repeats} times with other seeds.")
     return sentences
+
+
+def predictors(summary: Summary) -> str:
+    """Return how the inputs were turned into numbers."""
+    sites = summary.diagnostics.sites if summary.diagnostics else None
+    if not summary.data.inputs:
+        return (
+            f"The inputs were not columns of a table, and their encoder was {summary.encoder}."
+            if sites
+            else ""
+        )
+    kinds = list(summary.arguments["methods"].values())
+    sentences = [
+        "No input was selected or left out by its relation to the outcome.",
+        "Numbers were standardised and held within bounds a little beyond their training range, and none was "
+        "cut into categories. A column of a few whole numbers also got an indicator for each.",
+        "Categories got an indicator each, and one of fewer than five people counted as their average.",
+    ]
+    if {"trees", "forest"} & set(map(str, kinds)):
+        sentences.append("Methods that use trees took the numbers as they were read.")
+    if (linear := _final_settings(summary).get("linear")) and linear.get("warp") in WARPS:
+        sentences.append(WARPS[linear["warp"]])
+    if summary.views:
+        sentences.append("Texts, images or signals were encoded as the notes on reading the data say.")
+    return " ".join(sentences)
+
+
+def heterogeneity(summary: Summary) -> str:
+    """Return how the model allows for differences between the domains."""
+    searched = [name for name, row in summary.methods.items() if "site_intercepts" in row.searched]
+    used = [name for name, settings in _final_settings(summary).items() if settings.get("site_intercepts")]
+    term = "a baseline hazard" if summary.data.horizons else "an intercept"
+    sentences = ["The domain was no input, and no input was given a separate effect for each domain."]
+    if searched or used:
+        sentences.append(
+            f"For {listing(searched)}, the search chose whether to train with {term} for each domain. "
+            * bool(searched)
+            + (
+                f"In the final model, {listing(used)} did so. A new domain gets one common level."
+                if used
+                else ""
+            )
+            + ("The final model has none." if not used and summary.final_method else "")
+        )
+    if penalised := [
+        name for name, kind in summary.arguments["methods"].items() if kind in ("iib", "twins-erm")
+    ]:
+        sentences.append(
+            f"In training {listing(penalised)}, a penalty discouraged what differs between domains."
+        )
+    return " ".join(map(str.strip, sentences))
+
+
+def obtaining(summary: Summary) -> str:
+    """Return how a reader can get the saved model, and predict with it."""
+    has_equation = summary.diagnostics and summary.diagnostics.coefficients
+    offer = " A comparison that saves linear gives an equation that can be printed."
+    return (
+        "The model is the folder “model” beside this page, which holds no row of the data. To predict for "
+        "new people, put the same inputs in a file and run “elsewhere predict model FILE”, or "
+        "“elsewhere export model” for an ONNX file."
+        + offer
+        * (not has_equation and summary.final_method != "linear" and summary.data.inputs > 0)
+    )
 
 
 def missing_cells(summary: Summary) -> str:
@@ -148,6 +202,8 @@ def paragraph(summary: Summary) -> str:
         "We used internal-external cross-validation, in which whole domains (sites) are held out.",
         *design(summary),
         methods(summary),
+        predictors(summary),
+        heterogeneity(summary),
         missing_cells(summary),
         f"We computed {summary.metric} within each held-out domain.",
     ]
@@ -157,9 +213,9 @@ def paragraph(summary: Summary) -> str:
     if row.pooled:
         sentences.append(
             f"We pooled {tau_scale(summary.metric)} by a random-effects meta-analysis, with restricted "
-            "maximum likelihood and a Hartung-Knapp confidence interval. The 80% prediction interval for the "
-            "score observed at a new domain used a log-normal prior for the deviation between domains, "
-            "fitted on twenty public data sets."
+            "maximum likelihood and the modified Hartung-Knapp confidence interval. The 80% prediction "
+            "interval for the score observed at a new domain used a log-normal prior for the standard "
+            "deviation between domains, fitted on twenty public data sets."
         )
     if diagnostics and diagnostics.calibration:
         curve = ", and usefulness by a decision curve" if diagnostics.decision_curve else ""
@@ -167,6 +223,10 @@ def paragraph(summary: Summary) -> str:
             "We assessed calibration in each domain by its slope, intercept and ratio of observed to "
             f"expected outcomes{curve}."
         )
+        if summary.data.horizons:
+            sentences.append("These used the inverse probability of censoring within each domain as weights.")
+        if (pooled := diagnostics.pooled_calibration) and pooled.intercept:
+            sentences.append("We pooled the measures of calibration over domains as we pooled the score.")
     sentences += _stages(summary)
     if saved := summary.final_method:
         sentences.append(
@@ -174,6 +234,14 @@ def paragraph(summary: Summary) -> str:
         )
     sentences.append(f"The software was elsewhere {summary.versions['elsewhere']}, with seed {summary.seed}.")
     return " ".join(filter(None, sentences))
+
+
+def _final_settings(summary: Summary) -> dict[str, Json]:
+    """Return the settings of each method that is part of the saved model."""
+    row = summary.methods.get(summary.final_method or "")
+    if not (row and row.final):
+        return {}
+    return {name: summary.methods[name].applied for name in row.final.weights or [str(summary.final_method)]}
 
 
 def _folds(summary: Summary) -> str:
@@ -220,127 +288,12 @@ def _stages(summary: Summary) -> list[str]:
     sentences, where = [], f"within each fold, on {summary.inner_predictions} among its training data"
     if summary.saved_stage("calibration"):
         sentences.append(f"Probabilities were recalibrated {where}, if that clearly lowered their log-loss.")
+    if summary.saved_stage("rate-calibration"):
+        sentences.append(f"Rates were recalibrated {where}, if that clearly lowered their deviance.")
+    if summary.saved_stage("baseline-hazard"):
+        sentences.append(f"The baseline hazard, and a factor on the log hazard ratios, were fitted {where}.")
     if (threshold := summary.saved_stage("threshold")) and (goal := threshold["goal"]):
         sentences.append(
             f"The decision threshold was chosen {where}, for a mean {goal['measure']} of {goal['level']:g}."
         )
     return sentences
-
-
-def of_bounds(summary: Summary) -> list[str]:
-    """Say within which natural bounds a regression's predictions are kept."""
-    if not (stage := summary.saved_stage("bounds")):
-        return []
-    sides, target = {"below": stage["low"], "above": stage["high"]}, summary.data.target
-    limits = " or ".join(f"{side} {end:g}" for side, end in sides.items() if end is not None)
-    return [f"The saved model never predicts {limits}, which {target} does not cross."] if limits else []
-
-
-def of_calibration(summary: Summary) -> list[str]:
-    """Say how the saved model's probabilities were changed."""
-    if not (stage := summary.saved_stage("calibration")):
-        return []
-    if (stage["slope"], stage["intercept"]) == (1, 0):
-        return [
-            "The saved model's probabilities are left as they were trained, "
-            "since calibrating them did not clearly help."
-        ]
-    shift = f", and moved by {stage['intercept']:+.2f}" if stage["intercept"] else ""
-    return [
-        f"The saved model is calibrated: its logits are multiplied by {stage['slope']:.2f}{shift}. "
-        "The figures here include each fold's own calibration."
-    ]
-
-
-def of_threshold(summary: Summary) -> list[str]:
-    """Say where the saved model's threshold is, and how often the folds' thresholds met the goal."""
-    if not (summary.new_site and (stage := summary.saved_stage("threshold"))):
-        return []
-    said = [f"The saved model predicts {summary.data.positive} from a probability of {stage['value']:.3g}."]
-    if (goal := stage["goal"]) and (found := _known(summary.new_site.threshold or {}, goal["measure"])):
-        said.append(
-            f"Chosen anew in each fold for {goal['measure']}={goal['level']:g}, the threshold gave a mean of "
-            f"{fmean(found):.2f}, and met the goal at {sum(rate >= goal['level'] for rate in found)} of "
-            f"{len(found)} held-out domains."
-        )
-    return [*said, stage["shortfall"]] if stage["shortfall"] else said
-
-
-def of_intervals(summary: Summary) -> list[str]:
-    """Say how wide the saved model's intervals are, and how many held-out rows such intervals held."""
-    stage = summary.saved_stage("intervals")
-    if not (stage and stage["half_width"] is not None and summary.new_site and summary.new_site.intervals):
-        return []
-    shares, level = [row.coverage for row in summary.new_site.intervals.values()], stage["level"]
-    asked = spelled(f"predict_frame(rows, interval={level:g})", f"predict --interval {level:g}")
-    return [
-        f"With {asked}, the saved model gives ±{number(stage['half_width'])}. Such intervals held "
-        f"{percent(fmean(shares))} of a held-out domain's rows on average, and {percent(min(shares))} at the "
-        "worst."
-    ]
-
-
-def of_labels(summary: Summary) -> list[str]:
-    """Say how far `adapt` would have lowered the loss at the held-out domains."""
-    loss, gains = loss_name(summary), summary.new_site.labels if summary.new_site else []
-    changes = {
-        gain.labels: scores["after"] / scores["before"] - 1 if scores["before"] else 0.0
-        for gain in gains
-        if gain.labels and (scores := gain.scores.get(loss))
-    }
-    if not changes:
-        return []
-    if min(changes.values()) > -WORTHWHILE:
-        return [
-            f"At the held-out domains, adapt with up to {max(changes)} local labels would have bought "
-            "little or nothing."
-        ]
-    listed = ", ".join(f"{change:+z.0%} with {labels}" for labels, change in changes.items())
-    return [f"At the held-out domains, adapt would have changed the {loss} by {listed} local labels."]
-
-
-def caveat(summary: Summary) -> list[str]:
-    """Say that the stages were fitted on validation rows, if those stood in for held-out domains."""
-    if not (summary.new_site and summary.new_site.stages and summary.inner_predictions == "validation rows"):
-        return []
-    said = (
-        "In each fold, calibration, thresholds, intervals and adaptation were fitted on validation rows of "
-        "the training domains, which hide how far domains differ."
-    )
-    if not summary.new_site.saved_from_validation:
-        return [f"{said} The saved model's were fitted on held-out domains, and should do better."]
-    rule = option("selection", LEAVE_ONE_OUT)
-    return [f"{said} So were the saved model's. From three domains up, {rule} avoids that."]
-
-
-def decisions(by_domain: dict[str, DecisionRates]) -> Cells:
-    """Return the table of what the threshold gave at each held-out domain, with the means."""
-    lines = [
-        [name, f"{row.threshold:.3g}", *(percent(asdict(row)[rate]) for rate in RATES)]
-        for name, row in by_domain.items()
-    ]
-    means = (fmean(known) if (known := _known(by_domain, rate)) else None for rate in RATES)
-    return [["domain", "threshold", *RATES.values()], *lines, ["mean", "", *map(percent, means)]]
-
-
-def coverage(by_domain: dict[str, IntervalCoverage]) -> Cells:
-    """Return the table of what the intervals gave at each held-out domain."""
-    lines = ([name, percent(row.coverage), number(row.width)] for name, row in by_domain.items())
-    return [["domain", "coverage", "width"], *lines]
-
-
-def labels(gains: list[LabelGain]) -> Cells:
-    """Return the table of the scores before and after adapting, with a line for each number of labels."""
-    header, lines = ["local labels", "domains"], [[str(gain.labels), str(gain.domains)] for gain in gains]
-    for metric in dict.fromkeys(name for gain in gains for name in gain.scores):
-        write = writer(metric, [gain.scores[metric]["before"] for gain in gains if metric in gain.scores])
-        header += [f"{metric} before", "after"]
-        for line, gain in zip(lines, gains, strict=True):
-            scores = gain.scores.get(metric, {})
-            line += [write(scores.get("before")), write(scores.get("after"))]
-    return [header, *lines]
-
-
-def _known(by_domain: dict[str, DecisionRates], rate: str) -> list[float]:
-    """Return one rate at each domain where it may be shown."""
-    return [value for row in by_domain.values() if (value := asdict(row)[rate]) is not None]

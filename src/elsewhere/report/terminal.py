@@ -1,48 +1,79 @@
-"""A study, a grid or an evaluation as text for a terminal."""
+"""A study or a grid as text for a terminal."""
 
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console, ConsoleRenderable, Group
+from rich.constrain import Constrain
 from rich.table import Table
 from rich.text import Text
 
 from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
-from elsewhere.report import sections, wording
+from elsewhere.report import stage_results, wording
 from elsewhere.report.grids import Grid
-from elsewhere.report.verdict import verdict
+from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import Summary
 from elsewhere.targets.metrics import METRICS
 
+WIDEST = 100  # columns
 UNLIMITED = 10_000  # a width in which any table fits
 
 
-def render(summary: Summary, console: Console) -> Group:
+def render(summary: Summary, console: Console) -> ConsoleRenderable:
     """Return the scores and the verdict. Domains that do not fit beside the means get their own table."""
     write, rows, domains = wording.formatter(summary), summary.rows, summary.test_domains
-    tables = [wording.scores(summary, domains)]
-    unlimited = console.options.update_width(UNLIMITED)
-    if console.measure(table(tables[0][0], tables[0][1:]), options=unlimited).maximum > console.width:
+    found, new_site = summary.headline_row.unlabelled, summary.new_site
+    cells = [wording.scores(summary, domains)]
+    if not _fits(cells[0], console):
         lines = [[domain, *(write(row.domains[domain]) for row in rows.values())] for domain in domains]
-        tables = [[["domain", *rows], *lines], wording.scores(summary, [])]
+        cells = [[["domain", *rows], *lines], wording.scores(summary, [])]
     if subgroups := wording.subgroups(summary):
-        tables.append(subgroups)
-    if summary.new_site and summary.new_site.threshold:
-        tables.append(sections.decisions(summary.new_site.threshold))
-    parts = verdict, sections.of_bounds, sections.of_intervals, sections.of_labels
-    return Group(
-        _titled(wording.heading(summary), tables, wording.footnotes(summary)),
-        Text(),
-        *(Text(printable(sentence)) for part in parts for sentence in part(summary)),
-    )
+        cells.append(subgroups)
+    if found and found.changes_anything:
+        cells.append(stage_results.unlabelled(summary, found))
+    parts = [Text(printable(wording.heading(summary)), style="bold"), Text(), *tables(cells, console)]
+    if new_site and new_site.threshold:
+        header, *lines = stage_results.decisions(new_site.threshold)
+        parts += [table(header, lines), Text()]
+    notes = [*wording.footnotes(summary), *remarks(summary)]
+    notes += [*stage_results.of_threshold(summary), *stage_results.of_bounds(summary)]
+    notes += [] if summary.data.predicts_probabilities else stage_results.of_intervals(summary)
+    notes += stage_results.of_labels(summary)
+    dimmed = (Text(printable(note), style="dim") for note in notes)
+    return narrow([*parts, *dimmed, *concluded(verdict(summary))])
+
+
+def tables(each: Iterable[wording.Cells], console: Console) -> list[ConsoleRenderable]:
+    """Return tables with a blank line after each. One that is too wide is cut into several by its columns."""
+    parts: list[ConsoleRenderable] = []
+    for cells in each:
+        for most in range(len(cells[0]) - 1, 0, -1):
+            if all(_fits(batch, console) for batch in wording.in_batches(cells, most)):
+                break
+        for header, *rows in wording.in_batches(cells, most):
+            parts += [table(header, rows), Text()]
+    return parts
+
+
+def concluded(paragraphs: Sequence[str]) -> list[Text]:
+    """Return a verdict after a blank line, with its conclusion in bold."""
+    first, *others = map(printable, paragraphs or [""])
+    return [Text(), Text(first, style="bold"), *map(Text, others)]
+
+
+def narrow(parts: Sequence[ConsoleRenderable]) -> ConsoleRenderable:
+    """Return some parts one below the other, at most `WIDEST` columns wide however wide the console is."""
+    return Constrain(Group(*parts), WIDEST)
 
 
 def render_grid(grid: Grid) -> Group:
     """Return a grid with its title and its notes."""
-    return _titled(grid.title, [grid.cells], grid.notes)
+    notes = (Text(printable(note), style="dim") for note in grid.notes)
+    title = Text(printable(grid.title), style="bold")
+    return Group(title, Text(), table(grid.cells[0], grid.cells[1:]), Text(), *notes)
 
 
 def render_evaluation(scores: pd.DataFrame) -> Group:
@@ -92,7 +123,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = 
     return grid
 
 
-def as_string(console: Console, groups: Iterable[Group]) -> str:
+def as_string(console: Console, groups: Iterable[ConsoleRenderable]) -> str:
     """Return what the console would print."""
     with console.capture() as captured:
         for group in groups:
@@ -100,9 +131,9 @@ def as_string(console: Console, groups: Iterable[Group]) -> str:
     return captured.get()
 
 
-def _titled(title: str, tables: Iterable[wording.Cells], notes: Iterable[str]) -> Group:
-    """Return a bold title, some tables and dim notes, with blank lines between them."""
-    parts: list[Text | Table] = [Text(printable(title), style="bold")]
-    for header, *rows in tables:
-        parts += [Text(), table(header, rows)]
-    return Group(*parts, Text(), *(Text(printable(note), style="dim") for note in notes))
+def _fits(cells: wording.Cells, console: Console) -> bool:
+    """Return whether a table fits without breaking any cell."""
+    unlimited = console.options.update_width(UNLIMITED)
+    return console.measure(table(cells[0], cells[1:]), options=unlimited).maximum <= min(
+        console.width, WIDEST
+    )

@@ -1,52 +1,161 @@
-"""The answers to a practitioner's questions: how well, which method, and which model.
+"""The verdict on a study, and the remarks that go beneath it.
 
-Each part of the verdict is a function that returns its sentences, or none where it has nothing to say.
+The verdict has one conclusion, the figures that it rests on, and the next step. All else that a reader may
+want to know is a remark. Each part is a function that returns its sentences, or none.
 """
 
 from collections import Counter
 from statistics import fmean
+from typing import NamedTuple
 
 from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import option, percent
-from elsewhere.report.sections import of_threshold
+from elsewhere.report import stage_results
 from elsewhere.report.wording import ORACLE_WARNING, formatter, quoted
 from elsewhere.study.design.folds import ORACLE
 from elsewhere.study.results.summary import Summary
 
 FAR_RATIO, FAR_SHARE = 1.15, 0.02  # of two errors, and between two scores whose best is 1
 NOTABLE_SHARE = 0.01  # of a domain's rows
+CONSTANT = "a constant, which predicts the same for every row"
+
+
+class Conclusion(NamedTuple):
+    """What a study has shown, and what to do about it."""
+
+    finding: str
+    next_step: str
 
 
 def verdict(summary: Summary) -> list[str]:
-    """Return the verdict. Only a warning that the scores may mean nothing comes before the estimate."""
+    """Return the verdict as a few short paragraphs, from the conclusion to the next step."""
+    expected = _expected(summary)
+    if doubt := _distrust(summary) or _no_gain(summary):
+        paragraphs = [[doubt.finding], [*_held_out(summary), *_random_split(summary), *expected]]
+        paragraphs += [stage_results.after_adapting(summary), [doubt.next_step]]
+    else:
+        paragraphs = [[*_choice(summary), *expected], stage_results.after_adapting(summary)]
+        paragraphs += [[*_held_out(summary), *_random_split(summary)], _next_step(summary)]
+    return [text for sentences in paragraphs if (text := " ".join(sentences))]
+
+
+def remarks(summary: Summary) -> list[str]:
+    """Return what qualifies the verdict: how the methods compare, and why the scores are as they are."""
     parts = (
-        _warnings,
-        _expected,
-        _held_out,
-        _random_split,
+        _winner,
+        _other_choices,
+        _far_from_the_estimate,
+        _other_random_split,
         _unseen_classes,
         _rare_outcome,
-        _winner,
-        _saved,
-        _far_from_the_estimate,
-        of_threshold,
+        stage_results.why_not_adapted,
     )
     return [sentence for part in parts for sentence in part(summary)]
 
 
-def _warnings(summary: Summary) -> list[str]:
-    """Warn of oracle selection, of a leak, and of a score that is too good to be likely."""
-    warnings = [ORACLE_WARNING] if summary.selection == ORACLE else []
+# The conclusion.
+
+
+def _distrust(summary: Summary) -> Conclusion | None:
+    """Conclude that the scores cannot be taken as they stand, if there is a reason to."""
+    row = summary.headline_row
+    if summary.selection == ORACLE:
+        return Conclusion(ORACLE_WARNING, "For an honest estimate, choose by another selection rule.")
     if leaks := [name for finding in summary.findings if finding.kind == "leak" for name in finding.columns]:
-        warnings.append(
-            f"The target seems to leak through {listing(leaks)}. If so, these scores mean nothing."
+        cause = "they are near perfect, and " * row.near_perfect
+        return Conclusion(
+            f"Do not trust these scores yet: {cause}the target seems to leak through {listing(leaks)}.",
+            "Next, drop any such column that is not known when a prediction is made, and compare again.",
         )
-    if summary.headline_row.near_perfect:
-        warnings.append(
-            "The held-out score is near perfect, which is rare at a new domain. Check that nothing in the "
-            "inputs gives the target away, and that the domains do not share rows or subjects."
+    if row.near_perfect:
+        return Conclusion(
+            "Do not trust these scores yet: they are near perfect, which is rare at a new domain.",
+            "Next, check that no input gives the target away, and that the domains share no rows or people.",
         )
-    return warnings
+    if row.mean is not None:
+        return None
+    if set(row.domains) <= set(summary.small_domains):
+        return Conclusion(
+            "There is no estimate: the test domains have too few rows or groups.",
+            "Next, join small domains into larger ones, and compare again.",
+        )
+    return Conclusion(
+        f"There is no estimate: {summary.metric} is undefined on the test domains, or the trials diverged.",
+        "Next, compare again by another metric, or with other methods.",
+    )
+
+
+def _no_gain(summary: Summary) -> Conclusion | None:
+    """Conclude that the model is not shown to beat a constant, if a constant took part and that is so.
+
+    A useful model often ties with a constant on accuracy, so the metric that made the choices has a say too.
+    Where the domains' base rates differ much, a model may beat a constant in its ranking alone.
+    """
+    constant, name = summary.methods.get("constant"), summary.final_method
+    if constant is None or constant.mean is None or name is None or (summary.headline and name == "constant"):
+        return None
+    more_data = "Next, add domains, rows or more telling inputs, and compare again before relying on a model."
+    if name == "constant":
+        return Conclusion(f"No method does better at a new domain than {CONSTANT}.", more_data)
+    scored = {metric: summary.in_metric(metric) for metric in (summary.metric, *summary.other_metrics)}
+    if _beats_constant(summary) or _beats_constant(scored.get(summary.criterion, summary)):
+        return None
+    if (ranked := scored.get("auroc")) and _beats_constant(ranked):
+        return Conclusion(
+            f"The best choice is {name}. It ranks a new domain's rows better than chance (auroc "
+            f"{formatter(ranked)(ranked.headline_row.mean)}), but its {summary.metric} does not clearly beat "
+            f"that of {CONSTANT}.",
+            "Next, run adapt on some labelled rows of the new domain, and check the result with evaluate.",
+        )
+    if any(map(_is_always_ahead, [summary, ranked or summary])):
+        return Conclusion(
+            f"The best choice is {name}, but there is too little evidence to be sure that it is useful.",
+            "Next, score it with evaluate on labelled rows of a new domain, before relying on it.",
+        )
+    return Conclusion(f"The best choice is {name}, but it does not clearly beat {CONSTANT}.", more_data)
+
+
+def _beats_constant(summary: Summary) -> bool:
+    """Return whether the headline is significantly better than a constant. Format 1 tested its leader."""
+    if not (summary.is_format_1 and (tests := summary.comparisons)):
+        return summary.headline_row.beats_constant
+    is_apart = "constant" not in (tests.leader, *tests.not_separable_from_leader)
+    return is_apart and summary.methods[tests.leader].interval is not None
+
+
+def _is_always_ahead(summary: Summary) -> bool:
+    """Return whether the headline scored better than a constant at every held-out domain."""
+    own, rival = summary.headline_row.domains, summary.methods["constant"].domains
+    pairs, sign = (
+        [(own[name], rival[name]) for name in summary.mean_over],
+        1 if summary.higher_is_better else -1,
+    )
+    return bool(pairs) and all(a is not None and b is not None and sign * (a - b) > 0 for a, b in pairs)
+
+
+def _choice(summary: Summary) -> list[str]:
+    """Say which model was saved. A study that saves none is there to rank the methods."""
+    if (name := summary.final_method) is None:
+        return _ranking(summary)
+    if summary.headline or name != summary.recommended.method:
+        return [f"As asked, {name} was refitted and saved."]
+    return [f"The recommended model is {name}."]
+
+
+def _next_step(summary: Summary) -> list[str]:
+    """Say what to do with a useful model, by what helped at the held-out domains."""
+    if summary.final_method is None:
+        return []
+    if stage_results.gains_without_labels(summary):
+        return [
+            "Next, run adapt on the new domain's rows, which need no labels, and predict with the result."
+        ]
+    if labels := stage_results.labels_that_pay(summary):
+        return [f"Next, check the new domain's rows with monitor, then label {labels} of them and run adapt."]
+    return ["Next, check the new domain's rows with monitor, and run evaluate once their labels are known."]
+
+
+# The figures in the verdict.
 
 
 def _expected(summary: Summary) -> list[str]:
@@ -55,19 +164,20 @@ def _expected(summary: Summary) -> list[str]:
         return []
     write, where = formatter(summary), "In a new period" if summary.ordered else "At a new domain"
     return [
-        f"{where}, expect {summary.metric} from {write([expect.low, expect.high])}. This is an "
-        f"{expect.level:.0%} prediction interval: four of five similar domains should score in this range."
+        f"{where}, expect {summary.metric} from {write([expect.low, expect.high])} "
+        f"({expect.level:.0%} interval). "
+        f"Four of five similar {'periods' if summary.ordered else 'domains'} should score in this range."
     ]
 
 
 def _held_out(summary: Summary) -> list[str]:
-    """Say what the held-out domains scored."""
+    """Say what the held-out domains scored, and what a constant did."""
     write, metric, row, counted = formatter(summary), summary.metric, summary.headline_row, summary.mean_over
     if row.mean is None:
-        if set(row.domains) <= set(summary.small_domains):
-            return ["There is no estimate: the test domains have too few rows or groups."]
-        return [f"There is no estimate: {metric} is undefined on the test domains, or the trials diverged."]
-    mean = write(row.mean)
+        return []
+    mean, constant = write(row.mean), summary.methods.get("constant")
+    if constant and constant.mean is not None and summary.final_method != "constant":
+        mean += f" (a constant has {write(constant.mean)})"
     if any(row.domains[domain] is None for domain in counted):  # too small to show
         return [f"Over {len(counted)} held-out domains, {metric} had mean {mean}."]
     if len(counted) == 1:
@@ -75,33 +185,41 @@ def _held_out(summary: Summary) -> list[str]:
         return [f"{seen} One domain says little about the next."]
     if len(counted) == 2:
         seen = " and ".join(f"{write(row.domains[domain])} on '{domain}'" for domain in counted)
-        return [
-            f"Held out, {metric} was {seen}, with mean {mean}. "
-            "Two domains say little about a third, so there is no prediction interval."
-        ]
-    worst = next(domain for domain in counted if row.domains[domain] == row.worst)
+        return [f"Held out, {metric} was {seen}, with mean {mean}. Two domains say little about a third."]
     caution = "" if row.expect else " A new domain may well fall outside that range."
     return [
-        f"Over {len(counted)} held-out domains, {metric} ranged from {write(row.range)}, with mean {mean} "
-        f"and the worst at '{worst}'.{caution}"
+        f"Over {len(counted)} held-out domains, {metric} ranged from {write(row.range)}, "
+        f"with mean {mean}.{caution}"
     ]
 
 
 def _random_split(summary: Summary) -> list[str]:
-    """Say what a random split scored, and on which rows if they are not those of the held-out mean."""
+    """Say what a random split scored, if that was measured on the same domains as the held-out mean."""
+    row, over = summary.headline_row, summary.random_split_over
+    if row.mean is None or row.random_split is None or over is None:
+        return []
+    promise = f"A random split would have promised {formatter(summary)(row.random_split)}"
+    if summary.data.reserved:
+        return [f"{promise} on the training domains."]
+    return [f"{promise}."] if set(summary.mean_over) <= set(over) else []
+
+
+# The remarks.
+
+
+def _other_random_split(summary: Summary) -> list[str]:
+    """Say what a random split scored, and on which rows, if they are not those of the held-out mean."""
     write, row, over = formatter(summary), summary.headline_row, summary.random_split_over
-    if row.mean is None or row.random_split is None:
+    if row.mean is None or row.random_split is None or _random_split(summary):
         return []
     promise = f"A random split would have promised {write(row.random_split)}"
     if over is None:
         return [f"{promise} on pooled rows, which cannot be compared with a mean over domains."]
-    if summary.data.reserved:
-        return [f"{promise} on the training domains."]
-    if left_out := [domain for domain in summary.mean_over if domain not in over]:
-        promise += f" without {listing(quoted(left_out))}, where it has too few rows to score"
-        held_out = [score for domain in over if (score := row.domains[domain]) is not None]
-        if len(held_out) == len(over):
-            promise += f". Held out, the same domains have mean {write(fmean(held_out))}"
+    left_out = [domain for domain in summary.mean_over if domain not in over]
+    promise += f" without {listing(quoted(left_out))}, where it has too few rows to score"
+    held_out = [score for domain in over if (score := row.domains[domain]) is not None]
+    if len(held_out) == len(over):
+        promise += f". Held out, the same domains have mean {write(fmean(held_out))}"
     return [f"{promise}."]
 
 
@@ -137,64 +255,48 @@ def _rare_outcome(summary: Summary) -> list[str]:
 
 
 def _winner(summary: Summary) -> list[str]:
-    """Say which method is best, as far as the data can tell.
+    """Rank the methods, unless the verdict has done so already."""
+    return _ranking(summary) if summary.final_method or _distrust(summary) else []
 
-    A useful model often ties with a constant on accuracy. The metric that made the choices then has the say.
-    """
+
+def _ranking(summary: Summary) -> list[str]:
+    """Say which method has the best held-out scores, as far as the data can tell."""
     if summary.comparisons is None:
         return []
     leader, close = summary.comparisons.leader, summary.comparisons.not_separable_from_leader
-    ties = "constant" in (leader, *close)
-    if ties and summary.metric == "accuracy" and summary.criterion in summary.other_metrics:
-        return [
-            f"By {summary.criterion}, on which the choices were made: {sentence}"
-            for sentence in _winner(summary.in_metric(summary.criterion))
-        ]
-    if leader == "constant":
-        return ["Nothing beats a constant on the held-out domains."]
     if summary.methods[leader].interval is None:
         return [
-            f"{leader} has the best mean, but so few test domains cannot separate methods: "
+            f"{leader} has the best mean {summary.metric}, but so few test domains cannot separate methods: "
             "there is no detectable winner."
         ]
     scope = ", on these domains only" if summary.interval_over == "repeats" else ""
-    tied = f"{leader} has the best mean, but the data cannot separate it from"
-    if ties and summary.recommended.beats_constant:
-        others = listing(name for name in close if name != "constant")
-        rest = f" There is no detectable winner: {tied} {others}." if others else ""
-        return [f"The recommended procedure beats a constant{scope}.{rest}"]
     if not close:
         return [f"{leader} is better than every other method{scope}."]
-    gist = "Nothing clearly beats a constant" if ties else "There is no detectable winner"
-    return [f"{gist}: {tied} {listing(close)}{scope}."]
+    return [
+        f"There is no detectable winner: {leader} has the best mean {summary.metric}, but the data cannot "
+        f"separate it from {listing(close)}{scope}."
+    ]
 
 
-def _saved(summary: Summary) -> list[str]:
-    """Say which model was saved, and offer a simpler or a better method if there is one."""
-    name, reserved = summary.recommended.method, summary.data.reserved
-    if name is None:
+def _other_choices(summary: Summary) -> list[str]:
+    """Name the recommended model if another was saved, or else offer a simpler or a better method."""
+    if (name := summary.recommended.method) is None:
         return []
-    domains = f"all domains but {listing(quoted(reserved))}" if reserved else "all domains"
     if summary.final_method != name or summary.headline:
-        whose = ", and the estimate above is its own" if summary.headline else ""
-        return [
-            f"As asked, {summary.final_method} was refitted on {domains} and saved{whose}. "
-            f"The recommended model is {name}."
-        ]
-    sentences = [f"The recommended model is {name}, chosen and refitted on {domains}."]
+        whose = f"The verdict's estimate is {summary.final_method}'s own. " if summary.headline else ""
+        return [f"{whose}The recommended model is {name}."]
     if simple := summary.recommended.as_good:
         alone, blended = (formatter(summary)(summary.methods[each].mean) for each in (simple, name))
-        sentences.append(
+        return [
             f"{simple} alone was about as good ({alone} against {blended}), and is easier to explain. To "
             f"save it instead, run the same command with {option('save', simple)}, which needs no new search."
-        )
-    elif (winner := summary.clear_winner) not in (None, name) and not summary.is_format_1:
-        sentences.append(
-            f"It is chosen by the selection rule, and not by the table's scores, in which {winner} leads. "
-            f"To save that instead, run the same command with {option('save', winner)}, which needs no new "
-            "search."
-        )
-    return sentences
+        ]
+    if (winner := summary.clear_winner) in (None, name) or summary.is_format_1:
+        return []
+    return [
+        f"{name} is chosen by the selection rule, and not by the table's scores, in which {winner} leads. To "
+        f"save that instead, run the same command with {option('save', winner)}, which needs no new search."
+    ]
 
 
 def _far_from_the_estimate(summary: Summary) -> list[str]:
@@ -208,7 +310,7 @@ def _far_from_the_estimate(summary: Summary) -> list[str]:
         return []
     counts = Counter(filter(None, summary.recommended.chosen.values())).most_common()
     return [
-        f"{name}'s own row has mean {write(own)}, far from the {write(headline)} above. That figure is "
+        f"{name}'s own row has mean {write(own)}, far from the verdict's {write(headline)}. That figure is "
         "for the whole procedure, which chose anew without each held-out domain: "
         f"{listing(f'{method} for {count}' for method, count in counts)}. "
         "The choice depends on the domains at hand, so the saved model may well do as its own row did."

@@ -3,18 +3,26 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import printable
+from elsewhere.core.phrasing import HUGE, number, printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.study.results.summary import BudgetUse, LinkFacts, Summary
 from elsewhere.targets.metrics import METRICS
 
 Cells: TypeAlias = list[list[str]]  # the rows of a table, of which the first is its header
 
-MOST_DIGITS = 9  # on either side of the point
+MOST_DECIMALS = 9
+NO_BREAK = "\N{NO-BREAK SPACE}"
+RATES = {
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "precision": "positive predictive value",
+    "negative_predictive_value": "negative predictive value",
+}
 ORACLE_WARNING = (
     "Oracle selection looked at the test domains. These scores are optimistic: use them only beside papers'."
 )
@@ -30,23 +38,51 @@ def writer(metric: str, typical: Iterable[float | None], digits: int = 3) -> Cal
 
     For a metric in the target's units, the smallest of the `typical` scores gets so many `digits`.
 
-    >>> [writer("rmse", [score])(score) for score in (63.34, 0.01234, 1.234e-90, 1.234e90)]
-    ['63.3', '0.0123', '1.23e-90', '1.23e+90']
+    >>> [writer("rmse", [score])(score) for score in (63.34, 0.01234, 3.28e9, 1.234e-90)]
+    ['63.3', '0.0123', '3,280,000,000', '1.23e-90']
     """
-    decimals, sizes = digits, [abs(score) for score in typical if score]
-    if sizes and metric in METRICS and METRICS[metric].in_target_units:
-        decimals = max(digits - 1 - math.floor(math.log10(min(sizes))), 0)
+    decimals = digits
+    if metric in METRICS and METRICS[metric].in_target_units:
+        decimals = _decimals(min((abs(score) for score in typical if score), default=0.1), digits)
+    return partial(_written, decimals=decimals, digits=digits)
 
-    def write(score: float | list[float] | None, signed: bool = False) -> str:
-        if isinstance(score, list):
-            return f"{write(score[0], signed)} to {write(score[1], signed)}"
-        if score is None or math.isnan(score):
-            return "–"
-        is_long = decimals > MOST_DIGITS or abs(score) >= 10**MOST_DIGITS
-        form = f"z.{digits - 1}e" if is_long else f"z.{decimals}f"
-        return format(score, f"+{form}" if signed else form)
 
-    return write
+def calibration_writer(typical: Iterable[float]) -> Callable[..., str]:
+    """Return a function that writes a measure of calibration, which may be in the target's units."""
+    largest = max(map(abs, typical), default=0)
+    return partial(_written, decimals=2 if 0.01 <= largest < 100 else _decimals(largest or 1, 3), digits=3)
+
+
+def with_range(value: str, low: str, high: str) -> str:
+    """Return a value and its range, which a narrow page may break before the bracket and nowhere else."""
+    return f"{value} ({low}{NO_BREAK}to{NO_BREAK}{high})"
+
+
+def in_batches(cells: Cells, most: int) -> list[Cells]:
+    """Return a table as several, each with its first column and at most so many of the others.
+
+    >>> in_batches([["a", "1", "2", "3"]], 2)
+    [[['a', '1', '2']], [['a', '3']]]
+    """
+    others = len(cells[0]) - 1
+    size = math.ceil(others / math.ceil(others / most))
+    return [[[row[0], *row[start : start + size]] for row in cells] for start in range(1, others + 1, size)]
+
+
+def _decimals(size: float, digits: int) -> int:
+    """Return the number of decimals that gives a number of this size so many digits."""
+    return max(digits - 1 - math.floor(math.log10(size)), 0)
+
+
+def _written(score: float | list[float] | None, signed: bool = False, *, decimals: int, digits: int) -> str:
+    """Return a score or an interval as text. A score in the thousands has no use for decimals."""
+    if isinstance(score, list):
+        return " to ".join(_written(end, signed, decimals=decimals, digits=digits) for end in score)
+    if score is None or math.isnan(score):
+        return "–"
+    is_long = decimals > MOST_DECIMALS or abs(score) >= HUGE
+    form = f"z.{digits - 1}e" if is_long else f"z,.{decimals if abs(score) < 10_000 else 0}f"
+    return format(score, f"+{form}" if signed else form)
 
 
 def quoted(domains: Iterable[str]) -> list[str]:
@@ -99,7 +135,7 @@ def scores(summary: Summary, domains: Sequence[str]) -> Cells:
 
 def subgroups(summary: Summary) -> Cells:
     """Return the table of subgroups, which is empty if none were asked for."""
-    write, has_events = formatter(summary), summary.data.is_binary
+    write, has_events = formatter(summary), summary.data.is_binary or bool(summary.data.horizons)
     lines = [
         [
             f"{column}: {name}",
@@ -126,6 +162,12 @@ def footnotes(summary: Summary) -> list[str]:
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
     if summary.criterion != summary.metric:
         notes.append(f"Every choice was made on {summary.criterion}.")
+    if horizons := summary.data.horizons:
+        notes.append(
+            f"The horizon of auroc, brier and calibration is {summary.data.target} {number(horizons[0], 15)}."
+        )
+    if summary.data.weight:
+        notes.append(f"Every score is weighted by {summary.data.weight}.")
     notes += held_out_together(summary.links)
     if summary.ordered:
         notes.append("Each period was scored by models that were trained on earlier periods only.")

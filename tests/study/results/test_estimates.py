@@ -19,7 +19,7 @@ from elsewhere.study.results.estimates import (
     pooled,
     prediction_interval,
 )
-from elsewhere.study.results.reliability import at_domains
+from elsewhere.study.results.site_calibration import at_domains
 from elsewhere.targets import Classification, Regression
 from elsewhere.targets.metrics import METRICS, Groups
 from elsewhere.targets.uncertainty import Estimates, Scored, as_scores

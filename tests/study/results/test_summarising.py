@@ -14,7 +14,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import elsewhere as ew
 from elsewhere.data.splits import split
 from elsewhere.report.plots import forest_plot
-from elsewhere.report.verdict import verdict
+from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import Summary
 from elsewhere.targets import Classification
 from elsewhere.targets.metrics import Groups
@@ -42,7 +42,7 @@ def summary_of(table, **options):
 
 
 def said(summary):
-    return " ".join(verdict(summary))
+    return " ".join([*verdict(summary), *remarks(summary)])
 
 
 def test_with_one_relation_a_random_split_promises_what_new_sites_give():
@@ -155,7 +155,7 @@ def test_the_headline_is_that_of_the_method_that_is_saved(table, cli):
     among = ew.compare(data, save="linear", out="run", **options | {"methods": "linear,kernel,blend"})
     summary, alone = (Summary.from_json(study.summary) for study in (among, ew.compare(data, **options)))
     assert summary.recommended.mean < 0.9 * alone.recommended.mean
-    assert verdict(summary)[:3] == verdict(alone)[:3]
+    assert verdict(summary)[1:] == verdict(alone)[1:]
     assert forest_plot(summary) == forest_plot(alone)
     assert (summary.subgroups, summary.new_site) == (alone.subgroups, alone.new_site)
     assert summary.diagnostics.calibration == alone.diagnostics.calibration

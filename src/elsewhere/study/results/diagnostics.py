@@ -14,10 +14,11 @@ from elsewhere.model import Model
 from elsewhere.study.design.folds import LEAVE_ONE_OUT
 from elsewhere.study.execution.prepared import domain_accuracy
 from elsewhere.study.execution.trials import MAJOR, VALIDATION, WHOLE, CheckpointScores, Records, Trial
-from elsewhere.study.results import reliability
-from elsewhere.study.results.effects import Effects, equation
+from elsewhere.study.results.effects import Effects
+from elsewhere.study.results.equation import equation
 from elsewhere.study.results.evidence import Diagnostics, DomainInformation, TrainingCurve
 from elsewhere.study.results.held_out import HeldOut, random_split_trials
+from elsewhere.study.results.site_calibration import at_domains, pooled_calibration
 from elsewhere.study.results.sites import site_table
 from elsewhere.study.search.plan import Plan
 from elsewhere.study.search.selection import Choice
@@ -38,15 +39,16 @@ def diagnostics_of(held_out: HeldOut, model: Model, name: str) -> Diagnostics:
     final = {method: entry for method, entry in entries.items() if isinstance(entry, Choice)}
     trained_on = data.rows_of(plan.folds.training(plan.folds.reserved))
     reliance = model.profile.reliance if model.profile else {}
-    by_domain, overall, decision_curve = reliability.at_domains(data, held_out.predictions(name))
+    by_domain, overall, decision_curve = at_domains(data, held_out.predictions(name))
     return Diagnostics(
         profiles={domain: fit.profile or [] for domain, fit in by_domain.items()},
         calibration={domain: replace(fit, profile=UNSET) for domain, fit in by_domain.items()},
         overall_calibration=overall,
+        pooled_calibration=pooled_calibration(list(by_domain.values())),
         decision_curve=decision_curve,
         sites=site_table(data, list(reliance)),
         reliance=reliance,
-        coefficients=equation(pipeline, columns, trained_on, data.subject[trained_on]),
+        coefficients=equation(pipeline),
         shapes=Effects.of(pipeline, data, columns, trained_on).shapes(
             [column for column, rise in reliance.items() if rise > 0]
         ),
@@ -135,7 +137,7 @@ def _domain_information(plan: Plan, records: Records, final: dict[str, Choice]) 
     """
     data, domains = plan.data, plan.folds.training(plan.folds.reserved)
     rows = spaced(data.rows_of(domains), LABEL_ROWS)
-    labels = data.y[rows]
+    labels = data.target.numbers(data.y[rows])
     if not isinstance(data.target, Classification):
         labels = np.searchsorted(np.quantile(labels, np.arange(1, LABEL_BINS) / LABEL_BINS), labels)
     methods = {}

@@ -17,10 +17,11 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.subgroups import with_small_ones_joined
-from elsewhere.study.results.evidence import Span
+from elsewhere.model.reliability import Span
 from elsewhere.study.results.sites import count_events, for_totals, small_domains
 from elsewhere.study.results.summary import Expectation, PooledScore, Subgroup
 from elsewhere.study.search.inner_predictions import Part, scored
+from elsewhere.targets import Survival, Target
 from elsewhere.targets.metrics import Groups, Metric, defined
 from elsewhere.targets.uncertainty import Estimates, as_scores
 
@@ -41,7 +42,7 @@ class Prior(NamedTuple):
         return -((np.log(TAUS / self.median) / self.spread) ** 2) / 2
 
 
-# How much the sites of twenty real tables differ, as `python -m perf intervals` prints it.
+# How much the sites of twenty real tables differ, as `python -m perf next-site` prints it.
 PRIORS = {
     "accuracy": Prior(0.35, 0.72),
     "balanced-accuracy": Prior(0.12, 1.10),
@@ -112,9 +113,8 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
 
     is_scored, whole = weights.ravel()[cells.index_of] > 0, Groups(subgroup, len(names))
     evidence = Groups(subgroup[is_scored], len(names), data.weight_of(rows[is_scored])).effective_rows
-    if metric.name == "auroc":  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
-        rarer = whole.n_rows - whole.counts(data.y[rows], data.target.width).max(1)
-        evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * rarer)
+    if metric.ranks:  # no bootstrap can vary a cell's only event, so the rarer rows set a floor
+        evidence = np.minimum(evidence, ROWS_FOR_AN_EVENT * _rarer_rows(data.target, data.y[rows], whole))
     deviations = over_domains(apart.deviations(metric).reshape(-1, *shape))
     found = Estimates.of(metric, over_domains(scores), deviations, evidence)
     scored_people = count_people(subgroup[is_scored], person[is_scored], len(names))
@@ -129,10 +129,18 @@ def in_subgroups(data: Data, metric: Metric, part: Part, subgroups: pd.Series) -
     }
 
 
+def _rarer_rows(target: Target, y: Array, groups: Groups) -> Array:
+    """Return how many of each group's rows have an event in time, or are not of its commonest class."""
+    if isinstance(target, Survival):
+        return groups.sums(y["event"])
+    return np.asarray(groups.n_rows - groups.counts(y, target.width).max(1))
+
+
 def pooled(values: Array, errors: Array) -> tuple[float, float, float, float]:
     """Return the domains' common mean, the ends of its 95% interval, and τ².
 
-    τ is fitted by restricted maximum likelihood. The interval is Hartung and Knapp's where that is wider.
+    τ is fitted by restricted maximum likelihood. The interval is the modified Hartung-Knapp (Röver, Knapp
+    and Friede, 2015), whose correction may widen a t-interval and never narrows it.
     """
     taus = np.r_[0, TAUS]
     best = int(fits(values, errors, taus).log_likelihoods.argmax())

@@ -5,15 +5,10 @@ As in `summary.py`, a figure is None where it is undefined or would rest on fewe
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 from msgspec import UNSET, Struct, UnsetType, field
 
+from elsewhere.model.reliability import Bin, CalibrationFit, DecisionCurve, Span, WithInterval
 from elsewhere.targets import Label
-
-Span: TypeAlias = list[int | float]  # a low and a high end, which may be a metric's bound of 0 or 1
-WithInterval: TypeAlias = list[float]  # an estimate, and the ends of its 95% interval
-Bin: TypeAlias = tuple[float, float, int]  # the mean prediction, the mean outcome and the number of rows
 
 
 class Diagnostics(Struct, frozen=True):
@@ -29,36 +24,46 @@ class Diagnostics(Struct, frozen=True):
     shapes: dict[str, Dependence]  # by column
     curves: dict[str, TrainingCurve]  # by network
     domain_information: DomainInformation
+    pooled_calibration: PooledCalibration | None = None
 
 
-class CalibrationFit(Struct, frozen=True, kw_only=True):
-    """How well predictions match outcomes."""
+class PooledCalibration(Struct, frozen=True):
+    """A typical domain's calibration. A measure is None unless three domains have it."""
 
-    slope: WithInterval | None  # ideally 1
-    intercept: WithInterval | None  # ideally 0
-    ratio: WithInterval | None  # the mean outcome over the mean prediction
-    profile: list[Bin] | UnsetType = UNSET  # a single domain's bins are in `Diagnostics.profiles` instead
-    bars: list[Span]  # the 95% interval of each bin's mean outcome
+    slope: PooledMeasure | None
+    intercept: PooledMeasure | None
+    ratio: PooledMeasure | None  # pooled as its logarithm
 
 
-class DecisionCurve(Struct, frozen=True):
-    """The net benefit of acting at each threshold of the predicted probability."""
+class PooledMeasure(Struct, frozen=True):
+    """A measure of calibration by a random-effects meta-analysis."""
 
-    thresholds: list[float]
-    model: list[float]
-    all: list[float]  # of acting on every row
+    estimate: WithInterval
+    tau: float  # the standard deviation between domains, on the scale on which they were pooled
+    domains: int  # how many have the measure
 
 
 class SiteTable(Struct, frozen=True):
     """Who is at each domain. Every list follows `domains`."""
 
     domains: list[str]
-    events: list[int | None] | None  # the rows of the positive class, of two
+    events: list[int | None] | None  # the rows of the positive class of two, or with an event at any time
     target: Characteristic | None  # for any other outcome
     characteristics: dict[str, Characteristic]  # for the columns that the model relies on most
     missing_cells: list[float | None] | None  # the share of missing cells in all inputs
     missing: dict[str, list[float | None]]  # the same for the columns that have most
     columns_with_gaps: int
+    rates: list[float | None] | None = None  # of a count: all events over all exposure
+    follow_up: list[FollowUp | None] | None = None  # for a time to an event
+
+
+class FollowUp(Struct, frozen=True):
+    """How long a domain's rows were followed, and their Kaplan-Meier risk."""
+
+    median: float  # by the reverse Kaplan-Meier estimate, rounded
+    censored: int | None  # the rows that were censored before the first horizon
+    risk: float | None  # at the first horizon
+    curve: list[tuple[float, float]]  # round times, with the risk of an event by each
 
 
 class Characteristic(Struct, frozen=True):
@@ -71,18 +76,22 @@ class Characteristic(Struct, frozen=True):
 class Equation(Struct, frozen=True):
     """A linear model in its columns' own units, with a coefficient for each output."""
 
-    outputs: list[Label]  # the positive class, every class, or none for a number
-    intercept: list[float]
+    outputs: list[Label]  # the positive class, every class, each horizon's risk, or none for a number
+    intercept: list[float]  # for each output
     terms: list[EquationTerm]
+    is_exact: bool = False  # earlier releases kept only five points of a curve
 
 
 class EquationTerm(Struct, frozen=True):
-    """A column's slope `per unit`, or what a `level`, a point of a `curve` or a `missing` cell adds."""
+    """A column's slope `per unit`, or what a `level`, any `other` level or a `missing` cell adds.
+
+    A `curve` has a term for each of its points. Straight lines join them, and it is flat beyond its ends.
+    """
 
     column: str
     kind: str
     level: str | None
-    values: list[float]  # for each output
+    values: list[float]  # for each output, or one for all horizons
     bounds: Span | UnsetType | None = UNSET  # within which a slope holds
 
 

@@ -128,12 +128,18 @@ class HeldOut:
             "row": data.row_numbers[rows],
             "domain": pd.Series(data.domains).array[data.domain[rows]],
             "method": pd.Series(list(sizes), dtype=str).array.repeat(list(sizes.values())),
-            "target": target.labels(data.y[rows]),
+            **target.table(data.y[rows]),
             **target.columns(predictions),
         }
+        if "rate" in columns:
+            columns["prediction"] = columns["rate"] * columns["exposure"]
         if isinstance(target, Classification):  # each fold decides by its own threshold
             labels, decided = pd.Series(target.classes).array, [rows[:0], *map(self._decisions, sizes)]
+            if target.is_ordered:
+                labels = pd.Categorical(target.classes, pd.Index(target.classes), ordered=True)
             columns |= {"target": labels[data.y[rows]], "prediction": labels[np.concatenate(decided)]}
+        if data.weight is not None:
+            columns["weight"] = data.weight[rows]
         return pd.DataFrame(columns, copy=False)
 
     def _decisions(self, name: str) -> Array:

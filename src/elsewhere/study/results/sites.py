@@ -8,13 +8,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from elsewhere.core.phrasing import number
 from elsewhere.core.privacy import FEWEST_PEOPLE, count_people, counts_to_show, n_people, rounded
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER, SCALARS
+from elsewhere.model.reliability import events_of
 from elsewhere.study.results.evidence import Characteristic, SiteTable
-from elsewhere.targets import Classification, is_binary
+from elsewhere.study.results.follow_up import follow_up
+from elsewhere.targets import Classification
 from elsewhere.targets.metrics import Groups, defined, places_by_group
+from elsewhere.targets.rate import Counted
 
 MOST_CHARACTERISTICS = 6
 
@@ -39,13 +43,12 @@ def for_totals(data: Data, part: tuple[Array, Array]) -> tuple[Array, Array]:
 
 
 def count_events(data: Data, rows: Array, groups: Groups) -> list[int | None] | None:
-    """Return how many of the rows in each group have the positive class, if there are two classes.
+    """Return how many of the rows in each group have the positive class of two, or an event at any time.
 
-    A count is None if one to four people have that class, or lack it.
+    A count is None if one to four people have an event, or lack one.
     """
-    if not is_binary(data.target):
+    if (is_event := events_of(data.target, data.y[rows])) is None:
         return None
-    is_event = data.y[rows] == data.target.positive
     return counts_to_show(groups.index_of, is_event, data.subject[rows], groups.size)
 
 
@@ -65,7 +68,7 @@ def site_table(data: Data, important: Sequence[str]) -> SiteTable:
     return SiteTable(
         domains=list(data.domains),
         events=events,
-        target=None if events else _characteristic(_outcomes(data), data),
+        target=None if events else _outcomes(data),
         characteristics={
             name: found
             for name in names[:MOST_CHARACTERISTICS]
@@ -74,14 +77,35 @@ def site_table(data: Data, important: Sequence[str]) -> SiteTable:
         missing_cells=shown(np.mean(list(gaps.values()), 0)) if gaps else None,
         missing={name: shown(gaps[name]) for name in worst[:MOST_CHARACTERISTICS]},
         columns_with_gaps=len(worst),
+        rates=_rates(data),
+        follow_up=follow_up(data),
     )
 
 
-def _outcomes(data: Data) -> pd.Series:
-    """Return the target as a column of categories or of numbers."""
-    if isinstance(data.target, Classification):
-        return pd.Series(pd.Categorical.from_codes(data.y, pd.Index(map(str, data.target.classes))))
-    return pd.Series(data.target.labels(data.y))
+def _outcomes(data: Data) -> Characteristic | None:
+    """Return each domain's quartiles of the target, or its share of the commonest class or the top grades."""
+    target, y = data.target, data.y
+    if target.is_ordered:
+        lowest = 1 + int(np.abs(np.bincount(y).cumsum()[:-1] - len(y) / 2).argmin())  # of the upper half
+        found = _characteristic(pd.Series(y >= lowest, dtype=float), data)
+        return found and Characteristic(f"{target.classes[lowest]} or higher", found.values)
+    if isinstance(target, Classification):
+        return _characteristic(
+            pd.Series(pd.Categorical.from_codes(y, pd.Index(map(str, target.classes)))), data
+        )
+    return _characteristic(pd.Series(target.labels(y)), data)
+
+
+def _rates(data: Data) -> list[float | None] | None:
+    """Return each domain's counts over its exposure. It is None where one to four people have any."""
+    if not isinstance(data.target, Counted):
+        return None
+    domains, has_any = Groups(data.domain, len(data.domains)), data.y["count"] > 0
+    people = count_people(data.domain[has_any], data.subject[has_any], domains.size)
+    is_hidden = (people > 0) & (people < FEWEST_PEOPLE) | np.isin(data.domains, small_domains(data))
+    return defined(
+        np.where(is_hidden, np.nan, domains.sums(data.y["count"]) / domains.sums(data.y["exposure"]))
+    )
 
 
 def _characteristic(column: pd.Series, data: Data) -> Characteristic | None:
@@ -97,7 +121,7 @@ def _characteristic(column: pd.Series, data: Data) -> Characteristic | None:
         counts = np.array(counts_to_show(domain, has_level, person, n_domains), float)
         sizes = np.bincount(domain, minlength=n_domains)
         shares = defined(counts / np.where(sizes, sizes, np.nan))
-        return Characteristic(str(level) if is_category else f"{level:g}", list(shares))
+        return Characteristic(str(level) if is_category else number(level, 6), list(shares))
     values, quartiles = column.to_numpy(float), [None] * n_domains
     for place, own in enumerate(places_by_group(domain)):
         if len(np.unique(person[own])) >= FEWEST_PEOPLE:

@@ -44,7 +44,7 @@ from elsewhere.study.results.summary import (
 from elsewhere.study.search.inner_predictions import choose
 from elsewhere.study.search.plan import BLEND, RESERVED_NAME, Plan
 from elsewhere.study.search.selection import Blend, Choice, Entry
-from elsewhere.targets import Classification, is_binary
+from elsewhere.targets import Classification, Survival, is_binary
 from elsewhere.targets.metrics import Metric
 
 PACKAGES = ("elsewhere", "torch", "numpy", "pandas", "scikit-learn", "lightgbm")
@@ -128,6 +128,20 @@ def with_saved_model(summary: Summary, held_out: HeldOut, entry: Entry, model: M
         saved=entry.name,
         new_site=new_site.describe(held_out.only(save) if save else held_out, entry, model.pipeline.stages),
     )
+
+
+def with_its_promise(model: Model, summary: Summary) -> Model:
+    """Return the saved model with each metric's prediction interval in its `about`, for `evaluate`."""
+    rows = {name: summary.in_metric(name).headline_row for name in (summary.metric, *summary.other_metrics)}
+    kinds = {
+        "as_trained": {name: row.expect for name, row in rows.items()},
+        "unlabelled": {name: row.unlabelled and row.unlabelled.expect for name, row in rows.items()},
+    }
+    promised = {
+        kind: {name: [float(each.low), float(each.high)] for name, each in by_metric.items() if each}
+        for kind, by_metric in kinds.items()
+    }
+    return replace(model, about=model.about | {"promised": promised})
 
 
 def summaries_under_other_rules(
@@ -386,4 +400,8 @@ def _data_facts(plan: Plan) -> DataFacts:
         domain_groups=len(plan.folds.groups),
         reserved=list(plan.folds.reserved),
         notes=list(map(without_quotes, [*data.notes, *plan.features.notes])),
+        event=data.schema.event,
+        exposure=data.schema.exposure,
+        weight=data.schema.weight or (None if data.weight is None else "the given weights"),
+        horizons=list(target.horizons) if isinstance(target, Survival) else [],
     )

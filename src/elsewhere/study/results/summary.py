@@ -17,8 +17,9 @@ from msgspec.structs import asdict, replace
 from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.core.types import Json
+from elsewhere.model.reliability import Span
 from elsewhere.study.results.earlier_formats import in_current_format
-from elsewhere.study.results.evidence import Diagnostics, Span
+from elsewhere.study.results.evidence import Diagnostics
 from elsewhere.targets import Label, Target
 
 
@@ -255,7 +256,7 @@ class Subgroup(Struct, frozen=True):
     """The headline's score on the held-out rows that share a value of some column."""
 
     rows: int
-    events: int | None  # the rows of the positive class, of two
+    events: int | None  # the rows of the positive class of two, or with an event at any time
     score: float | None
     interval: Span | None  # 95%
 
@@ -274,6 +275,10 @@ class DataFacts(Struct, frozen=True):
     domain_groups: int  # the number of groups in which the domains were held out
     reserved: list[str]  # a benchmark's fixed test domains, which nothing trains on
     notes: list[str]  # how the data was read
+    event: str | None = None  # the names of the columns of events, exposures and weights
+    exposure: str | None = None
+    weight: str | None = None
+    horizons: list[float] = []  # of a time to an event; the first is the one that is scored
 
     @property
     def predicts_probabilities(self) -> bool:
@@ -284,6 +289,11 @@ class DataFacts(Struct, frozen=True):
     def is_binary(self) -> bool:
         """Return whether the outcome is one of two classes, of which one is the event."""
         return self.positive is not None
+
+    @property
+    def is_ordered(self) -> bool:
+        """Return whether the outcome is one of some ordered classes."""
+        return bool(self.kind and self.kind.is_ordered)
 
     @property
     def kind(self) -> type[Target] | None:

@@ -2,13 +2,30 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
+from sksurv.nonparametric import kaplan_meier_estimator
 
-from elsewhere.study.results.reliability import calibration, decision_curve
+from elsewhere.model.reliability import forecasts_of
+from elsewhere.targets import Classification, Count, Ordinal, Regression, Survival
+from elsewhere.targets.metrics import Groups
+from elsewhere.targets.rate import counted
+from elsewhere.targets.survival import followed
 
 approx = pytest.approx
+
+
+def forecasts(target, y, predictions, person=None, weight=None):
+    sites = Groups.whole(len(y), None if weight is None else np.array(weight, float))
+    return forecasts_of(target, y, predictions, sites, np.arange(len(y)) if person is None else person)
+
+
+def calibration(said, seen, are_chances, person=None, weight=None):
+    if are_chances:
+        return forecasts(Classification((0, 1)), seen, np.c_[1 - said, said], person, weight).calibration()
+    return forecasts(Regression(), seen, said, person, weight).calibration()
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -66,9 +83,44 @@ def test_each_bin_holds_five_people():
     assert [rows for *_, rows in calibration(said, said, False, np.arange(250) // 25).profile] == [125, 125]
 
 
-@pytest.mark.parametrize(("weight", "events", "alarms"), [(None, 1 / 2, 1 / 4), ([1, 1, 1, 5], 3 / 4, 1 / 8)])
+def test_a_counts_calibration_is_a_poisson_regression_with_robust_errors():
+    rng = np.random.default_rng(0)
+    rates, years = rng.lognormal(0, 0.7, 2000), rng.uniform(0.1, 5, 2000)
+    counts = rng.poisson(1.5 * rates**0.7 * years * rng.gamma(2, 0.5, 2000))
+    found = forecasts(Count(), counted(counts, years), rates).calibration()
+    model = sm.GLM(counts, sm.add_constant(np.log(rates)), sm.families.Poisson(), exposure=years)
+    reference = model.fit(cov_type="HC0")
+    assert found.slope == approx([reference.params[1], *reference.conf_int()[1]], abs=1e-5)
+    assert found.ratio[0] == approx(counts.sum() / (rates @ years))
+
+
+def test_a_risk_is_calibrated_against_kaplan_meier_whatever_the_censoring():
+    rng = np.random.default_rng(0)
+    hazards = rng.lognormal(-1, 0.8, 20_000)
+    time, end = rng.exponential(1 / hazards), rng.uniform(0, 1.6, 20_000)
+    y, risks = followed(np.minimum(time, end), time <= end), 1 - np.exp(-hazards[:, None])
+    given = forecasts(Survival(horizons=(1.0,)), y, risks)
+    found, (times, surviving) = given.calibration(), kaplan_meier_estimator(y["event"], y["time"])
+    assert found.ratio[0] == approx((1 - surviving[times <= 1][-1]) / risks.mean())
+    assert found.slope[1] < 1 < found.slope[2]
+    assert [seen for _, seen, _ in found.profile] == approx([said for said, *_ in found.profile], abs=0.04)
+    uncensored = forecasts(Classification((0, 1)), time <= 1, np.c_[1 - risks, risks]).decision_curve()
+    assert given.decision_curve().model == approx(uncensored.model, abs=0.01)
+    assert forecasts(Survival(horizons=(9.0,)), y, risks).calibration() is None
+
+
+def test_grades_are_calibrated_by_their_mean():
+    chances = np.tile([0.5, 0.25, 0.25], (6, 1))
+    found = forecasts(Ordinal(("a", "b", "c")), np.array([1, 2] * 3), chances).calibration()
+    assert (found.profile, found.intercept[0], found.ratio) == ([(1.75, 2.5, 6)], 0.75, None)
+
+
+@pytest.mark.parametrize(
+    ("weight", "events", "alarms"), [(None, 1 / 2, 1 / 4), ([1, 1, 1, 5] * 2, 3 / 4, 1 / 8)]
+)
 def test_net_benefit_by_hand(weight, events, alarms):
-    curve = decision_curve(np.array([0.1, 0.6, 0.7, 0.95]), np.array([0.0, 0, 1, 1]), weight)
+    risks, y = np.array([0.1, 0.6, 0.7, 0.95] * 2), np.array([0, 0, 1, 1] * 2)
+    curve = forecasts(Classification((0, 1)), y, np.c_[1 - risks, risks], weight=weight).decision_curve()
     place = np.searchsorted(curve.thresholds, 0.3)
     odds = curve.thresholds[place] / (1 - curve.thresholds[place])
     assert (curve.model[place], curve.all[place]) == approx(
