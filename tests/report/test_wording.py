@@ -170,7 +170,7 @@ def test_the_terminal_fits_100_columns_with_ten_sites_and_every_default_method(s
         "blend",
     ]
     content["methods"] = dict.fromkeys(names, content["methods"]["erm"] | scores | {"mean": size})
-    content |= {"recommended": content["recommended"] | scores, "metric": "rmse"}
+    content |= {"recommended": content["recommended"] | scores, "metric": "rmse", "other_metrics": {}}
     content["mean_over"] = content["random_split_over"] = sites
     console = Console(width=200, color_system=None)
     shown = terminal.as_string(console, [terminal.render(Summary.from_json(content), console)])
