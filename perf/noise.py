@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 import elsewhere as ew
-from elsewhere.report.verdict import verdict
 from elsewhere.study.results.summary import Summary
 
 # The numbers of domains, rows in each, and repeats. Two methods are the hardest case: one test decides.
@@ -27,4 +26,4 @@ def has_a_winner(domains: int, rows: int, repeats: int, seed: int) -> bool:
         x=rng.normal(size=(count, 5)), y=rng.integers(2, size=count), domain=np.arange(count) % domains
     )
     study = ew.compare(data, METHODS, trials=1, repeats=repeats, seed=seed, jobs=1, progress=False)
-    return any("is better than" in sentence for sentence in verdict(Summary.from_json(study.summary)))
+    return Summary.from_json(study.summary).clear_winner is not None
