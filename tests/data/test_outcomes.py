@@ -123,6 +123,7 @@ def changed(column, value):
         (TABLE.assign(e=0), {"event": "e"}, "No row has an event"),
         (TABLE.assign(e=DIED), {"event": "y", "target": "e"}, "different values.*time goes in target"),
         (TABLE.assign(e=DIED, y="2020-01-05"), {"event": "e"}, "holds dates"),
+        (TABLE.assign(e=DIED, y=pd.to_timedelta(TABLE["y"], "D")), {"event": "e"}, "holds durations"),
         (TABLE.assign(e=DIED), {"event": "e", "horizon": "1y"}, "horizon is a positive number"),
         (TABLE.assign(e=DIED), {"event": "e", "horizon": 1e6}, "horizon"),
         (TABLE.assign(e=DIED), {"event": "e", "task": "count"}, "different kinds of outcome"),

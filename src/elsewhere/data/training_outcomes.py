@@ -14,6 +14,7 @@ from elsewhere.data.outcomes import Companions, columns_named, task_implied
 from elsewhere.data.row_source import ReadOptions, as_list
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import kinds
+from elsewhere.data.tables.cells import SECONDS
 from elsewhere.data.tables.codebooks import Codebook
 from elsewhere.data.tables.dialect import split_names
 from elsewhere.data.tables.reader import Reader
@@ -44,6 +45,11 @@ class TrainingOutcomes:
                 "was followed: the date of the event or of the last contact, less the date of entry."
             )
         column = TargetColumn.read(reader, name, task_implied(schema, options), options.metric)
+        if schema.event and reader.styles.get(name, {}).get("unit") == SECONDS:
+            raise InputError(
+                f"The target {name!r} holds durations, which leave the unit of a horizon open. Give it as "
+                "plain numbers, such as days."
+            )
         if column.is_numeric:
             schema = replace(schema, marks=schema.marks | {name: schema.marks.get(name, []) + NO_NUMBER})
         if not (has_target := column.present(schema.marks_of(name))).any():
