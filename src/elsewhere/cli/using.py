@@ -113,7 +113,7 @@ def monitor(
         monitor_report.require_writable(out)
     findings = ew.load(model, encoder=encoder).monitor(data, **reading)
     if out is not None:
-        monitor_report.write_page(out, findings, data)
+        monitor_report.write_page(out, findings, data, findings.advice)
     print(printable_json(list(map(asdict, findings))) if as_json else monitor_report.as_text(findings))
     if findings.advice:
         print(printable(findings.advice), file=sys.stderr if as_json else sys.stdout)

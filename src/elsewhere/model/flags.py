@@ -52,19 +52,16 @@ def unreadable_rows(intake: Intake, rows: RawRows, exposure: Array | None) -> li
     return [next(filter(None, reasons), "") for reasons in zip(*found, strict=True)]
 
 
-def _in_one_file(schema: Schema, table: Table) -> Array:
+def _in_one_file(schema: Schema, table: Table) -> list[str]:
     """Return each row's reason. A bad row can change how others are read, so those are then read again."""
-    (part,) = table.parts
-    reasons = pd.Series("", part.cells.index, object)
-    reasons.update(pd.Series(part.bad_rows, dtype=object))
-    while (is_left := (reasons == "").to_numpy()).any():
-        left = table.take(is_left)
+    numbers, reasons = table.parts[0].cells.index, dict(table.parts[0].bad_rows)
+    while len(left := table.take(~numbers.isin(reasons))):
         if not (faults := TableIntake(schema).typed_with_faults(left)[2]):
             break
         for name, of_column in faults.items():
             for row, reason in _blamed_rows(name, of_column[0], schema, left):
-                reasons[row] = f"{reasons[row]} {reason}".lstrip()
-    return reasons.to_numpy()
+                reasons[row] = f"{reasons.get(row, '')} {reason}".lstrip()
+    return [reasons.get(number, "") for number in numbers]
 
 
 def _blamed_rows(name: str, fault: Fault, schema: Schema, table: Table) -> Iterator[tuple[int, str]]:
