@@ -83,16 +83,30 @@ def evaluate(
     ] = None,
     metric: MetricName = None,
     by: By = None,
+    against: Annotated[
+        Path | None, Option(metavar="MODEL", help="Give the difference from this model, on the same rows.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a page with plots, as .html.")
+    ] = None,
     encoder: OwnNetwork = None,
     device: PredictOn = "cpu",
     **reading: Any,
 ) -> None:
-    """Score a model on labelled rows, domain by domain, with intervals."""
-    from elsewhere.report import terminal
+    """Validate a model on labelled rows: its scores, its calibration, and whether it kept its promise."""
+    from elsewhere.report import templating, validation_report
 
+    if out is not None:
+        templating.require_replaceable(out, "evaluate")
     loaded = _announced(ew.load(model, encoder=encoder, device=device))
-    scores = loaded.evaluate(data, metric=metric, target=target, domain=domain, by=by or (), **reading)
-    results().print(terminal.render_evaluation(scores))
+    other = None if against is None else ew.load(against, encoder=encoder, device=device)
+    named = {role: reading.pop(role, None) for role in ("event", "exposure", "weight")}
+    found = loaded.validate(data, metric, by or (), other, reading, target=target, domain=domain, **named)
+    console = results()
+    console.print(validation_report.render(found, console))
+    if out is not None:
+        validation_report.write_page(out, found, data, [str(each) for each in (model, against) if each])
+        print(printable(f"\nReport: {out}"))
 
 
 @with_flags(FILES)

@@ -28,7 +28,7 @@ from elsewhere.model.adapting import (
     require_own_site,
     without_adaptation,
 )
-from elsewhere.model.evaluation import Labelled, scores_of, usual_metric
+from elsewhere.model.evaluation import Labelled
 from elsewhere.model.intake import Intake, intake_for
 from elsewhere.model.monitoring.monitor import Departures, Monitor
 from elsewhere.model.monitoring.profile import Profile
@@ -37,6 +37,7 @@ from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.predicting import Predicting, Request
 from elsewhere.model.scikit_protocol import FittedEstimator, order_for_the_caller
 from elsewhere.model.storage import needs_refitting, read_folder, write_folder
+from elsewhere.model.validation import Tested, Validation
 from elsewhere.targets import Classification, Label
 
 if TYPE_CHECKING:
@@ -164,9 +165,10 @@ class Model(FittedEstimator):
         event: str | None = None,
         exposure: str | None = None,
         weight: str | None = None,
+        against: "Model | None" = None,
         **reading: Any,
     ) -> pd.DataFrame:
-        """Score labelled rows in each domain. Rows that the model was adapted to are left out.
+        """Validate the model on labelled rows. Rows that the model was adapted to are left out.
 
         Args:
             metric: by default that of training. Unless it was named there, accuracy gives way to AUROC or
@@ -176,28 +178,34 @@ class Model(FittedEstimator):
                 frame is the one domain `all`.
             by: columns whose subgroups each get a line, indexed by domain, column and subgroup.
             event, exposure, weight: those columns, if not named as in training. `weight="none"` uses none.
+            against: another model of the same outcome, to be scored on the same rows.
 
         Returns:
-            For each domain, the metric, the number of `rows` that had a target, whether the model was
-            `trained_on` it, and the `low` and `high` ends of the score's 95% interval.
+            For each domain, the leading metric, the number of `rows` that had a target, whether the model
+            was `trained_on` it, and the `low` and `high` ends of the score's 95% interval. A model from
+            `compare` adds `promised_low`, `promised_high` and `within`. The other metrics follow, then for
+            two classes `sensitivity`, `specificity`, `precision` and `negative_predictive_value`, and then
+            `calibration_slope`, `calibration_intercept` and `observed_over_expected`. With `against`, each
+            metric has an `_other` and a `_difference`. Intervals end in `_low` and `_high`.
         """
         named = {"target": target, "domain": domain, "event": event, "exposure": exposure, "weight": weight}
-        given = self._labelled(self._open(rows, reading, **named), as_list(by))
-        outcome = self.pipeline.target
-        y, kept = given.encoded(self.schema, outcome)
-        columns = self._intake.columns(given.rows)
-        if account := self._own_site:
-            if (sites := given.rows.sites(self.schema)) is not None:
-                require_own_site(account, sites)
-            require_own_domain(account, given, kept)
-            kept = without_adaptation(account, self.schema, columns, given, y, kept)
-        score = outcome.metric(metric) if metric else usual_metric(self.about, outcome, given, y, kept)
-        domains = pd.factorize(given.domains)[0]
-        warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, domains))
-        predictions = score.view(
-            self.pipeline.predictions(columns, domains), outcome, self.pipeline.threshold
-        )
-        return scores_of(given, y, kept, predictions, outcome, score, self.about["domains"])
+        return self.validate(rows, metric, by, against, reading, **named).frame
+
+    def validate(
+        self,
+        rows: object,
+        metric: str | None,
+        by: str | Sequence[str],
+        against: "Model | None",
+        reading: dict[str, Any],
+        **columns: str | None,
+    ) -> Validation:
+        """Return all that `evaluate` finds, with the curves that the command's page draws."""
+        if not isinstance(against, Model | None):
+            raise InputError(f"against= takes a model, such as load gives, and not {type(against).__name__}.")
+        models = [self] if against is None else [self, against]
+        tested = (each._tested(each._open(rows, reading, **columns), as_list(by)) for each in models)
+        return Validation.of(*tested, metric=metric)
 
     @saying_what_to_install()
     def monitor(self, rows: object, **reading: Any) -> Departures:
@@ -298,6 +306,21 @@ class Model(FittedEstimator):
 
     def _readable(self, raw: RawRows, source: RowSource) -> RawRows:
         return self._intake.without_unreadable(raw) if source.options.skip_unreadable else raw
+
+    def _tested(self, source: RowSource, by: Sequence[str]) -> Tested:
+        """Return the predictions for labelled rows, and which of them the model may be scored on."""
+        given, pipeline = self._labelled(source, by), self.pipeline
+        y, kept = given.encoded(self.schema, pipeline.target)
+        columns = self._intake.columns(given.rows)
+        if account := self._own_site:
+            if (sites := given.rows.sites(self.schema)) is not None:
+                require_own_site(account, sites)
+            require_own_domain(account, given, kept)
+            kept = without_adaptation(account, self.schema, columns, given, y, kept)
+        domains = pd.factorize(given.domains)[0]
+        warn_of(doubts(pipeline.preprocessor.featurizers, columns, domains))
+        predictions = pipeline.predictions(columns, domains)
+        return Tested(given, y, kept, predictions, pipeline.target, pipeline.threshold, self.about)
 
     def _labelled(self, source: RowSource, by: Sequence[str]) -> Labelled:
         raw = self._readable(source.labelled(), source)
