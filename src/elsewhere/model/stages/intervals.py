@@ -198,7 +198,8 @@ class CountIntervals(Intervals):
         means, shares = inner.target.predictions(inner.outputs) * inner.y["exposure"], inner.shares
         # Each row counts by its mean, so that neither the smallest means nor the largest decide alone.
         beyond_chance = shares @ ((tamed(inner.y["count"] - means) ** 2 - means) / (1 + means))
-        stage = type(self)(excess=max(float(beyond_chance / (shares @ (means**2 / (1 + means)))), 0.0))
+        unseen = len(inner.by_domain()) / (1 + means.sum())  # the variance of a domain's log rate by luck
+        stage = type(self)(excess=float(max(beyond_chance / (shares @ (means**2 / (1 + means))), unseen)))
         spread = inner.y["count"] + generator(0, "spread counts").uniform(-0.5, 0.5, len(means))
         residuals = (spread - means) / stage._deviations(means)
         sides, lengths = Sides.fit(means, tamed(residuals), inner)

@@ -54,7 +54,8 @@ class Sides:
         """
         people = np.arange(len(residuals)) if inner.subject is None else inner.subject
         count = min(len(np.unique(people)) // PEOPLE_FOR_A_KNOT, MOST_KNOTS)
-        if count == 0 or weighted_quantiles(np.abs(residuals), inner.shares, np.ptp(TAILS)[None]) == 0:
+        usual = weighted_quantiles(np.abs(residuals), inner.shares, np.ptp(TAILS)[None])
+        if count == 0 or usual == 0 or not np.isfinite(residuals).all():
             return cls(np.zeros(1), np.ones((1, 2))), np.ones((len(residuals), 2))
         places = np.linspace(OUTERMOST / count, 1 - OUTERMOST / count, count)
         knots = np.unique(pooled_quantiles(predictions, places, inner.subject))
