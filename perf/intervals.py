@@ -1,156 +1,176 @@
-"""How many new sites the prediction interval holds, on the larger real tables.
+"""How well 90% intervals hold the rows of held-out sites, beside MAPIE's grouped quantile regression.
 
-A linear model is compared on a few sites, drawn at random, and then scored on each of the others. The scores
-are kept, so that another interval costs no training. The prior is fitted without the table that it is used
-on. The priors of all the tables, which the product uses, are printed last.
+Ours are those of `recommended`, from the run folders of `sites`, and what those lack is trained. MAPIE gets
+the same folds, inputs and exposure, and LightGBM's quantile regression, and cross-conformalizes by site. Its
+ends are cut at zero if no outcome is negative, and for counts they are rounded if that lowers its score.
 """
 
-import json
-import os
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
-from scipy.special import log_softmax, logsumexp, stdtrit
 
 import elsewhere as ew
 from elsewhere.core.types import Array, Json
-from elsewhere.study.results.estimates import LEVEL, Prior, fits, prediction_interval
-from elsewhere.targets.metrics import METRICS, Groups
-from elsewhere.targets.uncertainty import Scored, as_scores
+from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.model.stages import Rules, Stage
+from elsewhere.model.stages.intervals import Ends
+from elsewhere.model.stages.stage import Region
+from elsewhere.study.design.options import Options
+from elsewhere.study.execution.placement import open_executor
+from elsewhere.study.execution.run_folder import RunFolder
+from elsewhere.study.results import new_site
+from elsewhere.study.runner import Runner
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
+from elsewhere.targets.metrics import Groups
+from perf import real_tables
+from perf.sites import HELD_BACK, OURS, geometric_mean
 
-COUNTS, DRAWS, RESAMPLES = (3, 4, 6, 10), 6, 10_000
+LEVEL, MAPIE_FOLDS = 0.9, 5
+LABELS, DRAWS = (10, 30, 100), 5
 
 
 def measure(options: Namespace) -> Iterator[str]:
-    sites = Path(os.environ.get("ELSEWHERE_DATA", "."), "sites")
-    if not (sites / "manifest.json").is_file():
-        yield "needs sites/manifest.json in the folder named by ELSEWHERE_DATA"
+    """The intervals of the regressions and the counts."""
+    if not (entries := _entries(options, "regression", "count")):
+        yield real_tables.LACKING
         return
-    entries, runs = json.loads((sites / "manifest.json").read_text("utf-8")), {}
-    for entry in entries:
-        stored = options.keep / "intervals" / f"{entry['name']}.json"
-        if not stored.exists():
-            stored.parent.mkdir(parents=True, exist_ok=True)
-            stored.write_text(json.dumps(list(_runs(entry, sites / "full" / entry["file"]))))
-        runs[entry["name"]] = json.loads(stored.read_text())
-    found = pd.concat({metric: pd.DataFrame(_outcomes(runs, metric)) for metric in METRICS}, names=["metric"])
-    found = found.reset_index("metric")
-    own = found[found["metric"] == found["table"].map({entry["name"]: entry["metric"] for entry in entries})]
-    for count, part in own.groupby("count"):
-        yield f"{count} sites, each table's own metric: {_described(part)}"
-    for metric, part in found.groupby("metric", sort=False):
-        prior = _prior([_likelihoods(of, str(metric)) for of in runs.values()])
-        yield f"{metric}: {_described(part)}; Prior({prior.median:.2f}, {prior.spread:.2f})"
+    ours = real_tables.kept(options, "intervals-ours", partial(_ours, options), entries).set_index("table")
+    theirs = real_tables.kept(options, "intervals-mapie", _mapie, entries).set_index("table")
+    ratios = ours["score"] / theirs["score"]
+    table = ours.drop(columns=["size", "score", "one width's score"], errors="ignore").assign(
+        **{
+            "MAPIE's coverage": theirs["coverage"],
+            "score over MAPIE's": ratios,
+            "over one width's": ours["score"] / ours.get("one width's score", np.nan),
+        }
+    )
+    yield from table.round(3).to_string().splitlines()
+    is_held_back = table.index.isin(HELD_BACK)
+    for title, kept in {"all": table.index, "development": ~is_held_back, "held back": is_held_back}.items():
+        if len(part := table.loc[kept]):
+            yield (
+                f"{title}: coverage {real_tables.mean_over_tables(part['coverage'])}; lowest fifth "
+                f"{part['lowest fifth'].min():.3f}; score over MAPIE's "
+                f"{geometric_mean(ratios[kept].tolist())}"
+            )
 
 
-def _runs(entry: Json, file: Path) -> Iterator[Json]:
-    """For each metric, the estimates at the held-out sites and at the new ones."""
-    table, column = pd.read_csv(file, dtype=str, keep_default_na=False), entry["domain"]
-    names = np.unique(table[column])
-    for count, draw in ((count, draw) for count in COUNTS if count < len(names) for draw in range(DRAWS)):
-        is_known = table[column].isin(
-            np.random.default_rng([count, draw]).choice(names, count, replace=False)
+def label_sets(options: Namespace) -> Iterator[str]:
+    """The sets of labels of the classes and the grades."""
+    if not (entries := _entries(options, "classification", "ordinal")):
+        yield real_tables.LACKING
+        return
+    table = real_tables.kept(options, "label-sets", partial(_ours, options), entries).set_index("table")
+    yield from table.round(3).to_string().splitlines()
+    for name in table.filter(regex="coverage|after"):
+        yield f"{name}: {real_tables.mean_over_tables(table[name].dropna())}"
+
+
+def _entries(options: Namespace, *tasks: str) -> list[Json]:
+    found = real_tables.of_kind("sites", options) + real_tables.of_kind("outcomes", options)
+    return [entry for entry in found if entry.get("kind", entry.get("task")) in tasks]
+
+
+def _plan(entry: Json) -> Plan:
+    """The comparison of `sites`, which holds out whole domains and no time."""
+    task = entry.get("kind", entry.get("task"))
+    columns = {key: entry.get(key) for key in ("target", "domain", "exposure")}
+    data = ew.read(Path(entry["path"]), **columns, task=task, progress=False)
+    return Plan.of(
+        replace(data, time=None), Options(metric=entry.get("metric"), ordered=False, progress=False)
+    )
+
+
+def _exposure(y: Array) -> Array | None:
+    return y["exposure"] if y.dtype.names else None
+
+
+def _ours(options: Namespace, entry: Json) -> Iterator[Json]:
+    plan = _plan(entry)
+    with open_executor(PlannedWork(plan), 1, "cpu") as executor:
+        held_out = Runner(plan, RunFolder(options.keep / entry["name"] / OURS / "run"), executor).test()[0]
+    sites, data, parts = new_site.held_out_sites(held_out), plan.data, []
+    for site in sites:
+        y, rules = data.y[site.rows], Rules.of(site.stages)
+        x = site.preprocessor.flat(site.preprocessor.rows_of(plan.splitter.embed(), site.rows))
+        predictions = data.target.predictions(site.outputs)
+        region = rules.region(data.target, predictions, LEVEL, x, _exposure(y))
+        part = {"site": site.name, "coverage": region.holds(y), "size": region.sizes}
+        if isinstance(region, Ends):
+            part["score"] = _scores(data.target.labels(y), region.lower, region.upper)
+            part["prediction"] = predictions if (exposure := _exposure(y)) is None else predictions * exposure
+        if half_width := rules.intervals.describe().get("half_width"):
+            ends = ((predictions + side * half_width).clip(*rules.bounds) for side in (-1, 1))
+            part["one width's score"] = _scores(y, *ends)
+        parts.append(pd.DataFrame(part))
+    rows = pd.concat(parts)
+    line = rows.drop(columns="prediction", errors="ignore").groupby("site").mean().mean().to_dict()
+    if "prediction" in rows:
+        fifths = pd.qcut(rows["prediction"].rank(method="first"), 5, labels=False).to_numpy()
+        line["lowest fifth"] = rows["coverage"].groupby(fifths).mean().min()
+    adapted = pd.DataFrame([each for site in sites for each in _adapted(plan, site)])
+    means = adapted.groupby(["labels", "site"]).mean().groupby("labels").mean()
+    line |= {f"after {labels}": share for labels, share in means["coverage"].items()}
+    yield line | {f"loss at {labels}": ratio for labels, ratio in (means["after"] / means["before"]).items()}
+
+
+def _adapted(plan: Plan, site: new_site.HeldOutSite) -> Iterator[Json]:
+    """The coverage of a site's other rows after some of its labels, and their loss before and after."""
+    target, trials = plan.data.target, new_site.LabelTrials(plan, site)
+    y = plan.data.y[site.sample]
+
+    def judged(places: Array, stages: tuple[Stage, ...]) -> tuple[Region, float | None]:
+        predictions = target.predictions(trials.predicted(places, stages).outputs)
+        x, exposure = None if trials.x is None else trials.x[places], _exposure(y[places])
+        region = Rules.of(stages).region(target, predictions, LEVEL, x, exposure)
+        return region, target.loss_metric(y[places], predictions, target)
+
+    for labels in LABELS:
+        for local, others in trials.draws(labels, DRAWS):
+            region, after = judged(others, trials.adapted(local, y[local]))
+            losses = {"before": judged(others, site.stages)[1], "after": after}
+            yield {"labels": labels, "site": site.name, "coverage": region.holds(y[others]).mean(), **losses}
+
+
+def _mapie(entry: Json) -> Iterator[Json]:
+    from lightgbm import LGBMRegressor
+    from mapie.regression import CrossConformalizedQuantileRegressor
+    from sklearn.model_selection import GroupKFold
+
+    plan = _plan(entry)
+    data, embedded = plan.data, plan.splitter.embed()
+    values, exposure, ends = data.target.labels(data.y), _exposure(data.y), np.zeros((len(data), 2))
+    for fold in plan.folds.tests:
+        training, scored = plan.design.links.training(fold.held_out, 0), data.rows_of(fold.scored)
+        x = Preprocessor.fit(plan.features.featurizers, embedded, data, training).flat(embedded)
+        x, groups = x if exposure is None else np.c_[x, exposure], data.domain[training]
+        peer = CrossConformalizedQuantileRegressor(
+            LGBMRegressor(objective="quantile", alpha=0.5, n_jobs=1, verbose=-1, random_state=0),
+            LEVEL,
+            cv=GroupKFold(min(MAPIE_FOLDS, len(np.unique(groups)))),
         )
         with warnings.catch_warnings(action="ignore"):
-            data = ew.read(
-                table[is_known], target=entry["target"], domain=column, task=entry["task"], progress=False
-            )
-            study = ew.compare(
-                data,
-                "linear",
-                metric=entry["metric"],
-                trials=1,
-                seed=draw,
-                ordered=False,
-                jobs=1,
-                progress=False,
-            )
-            rows = table[~is_known]
-            new = study.model.predict_frame(rows).assign(target=rows[entry["target"]], domain=rows[column])
-        held_out = study.predictions.query("method == 'recommended'")
-        yield {"count": count, "held out": _estimates(held_out, data), "new": _estimates(new, data)}
+            peer.fit_conformalize(x[training], values[training], groups)
+            ends[scored] = np.sort(peer.predict_interval(x[scored])[1][..., 0])
+    ends = ends.clip(0) if values.min() >= 0 else ends
+    sites = Groups(data.domain, len(data.domains))
+    lines = [
+        {
+            "coverage": sites.means((lower <= values) & (values <= upper)).mean(),
+            "score": sites.means(_scores(values, lower, upper)).mean(),
+        }
+        for lower, upper in ([ends.T] if exposure is None else [ends.T, ends.round().T])
+    ]
+    yield min(lines, key=lambda line: line["score"])
 
 
-def _estimates(frame: pd.DataFrame, data: ew.Data) -> Json:
-    """Each metric's `[scores, values, errors]`. Rows of a class that training lacked are left out."""
-    task = data.target
-    if task.classes:
-        y = (
-            pd.Index(map(str, task.classes))
-            .str.lower()
-            .get_indexer(frame["target"].astype(str).str.lower().str.removesuffix(".0"))
-        )
-        frame, y = frame[y >= 0], y[y >= 0]
-        predictions = frame.filter(like="probability_").to_numpy()
-    else:
-        y, predictions = frame["target"].to_numpy(float), frame["prediction"].to_numpy()
-    codes, names = pd.factorize(frame["domain"])
-    scored, found = Scored(y, predictions, task, Groups(codes, len(names)), np.arange(len(y))), {}
-    for metric in task.metrics:
-        estimates = np.array(scored.estimates(metric)[1:])
-        found[metric.name] = estimates[:, np.isfinite(estimates[0])].tolist()
-    return found
-
-
-def _outcomes(runs: dict[str, list[Json]], metric: str) -> Iterator[Json]:
-    """For each run: the share of its new sites within our interval and a t interval, and their widths."""
-    likelihoods = {name: _likelihoods(of, metric) for name, of in runs.items()}
-    for name in (name for name in runs if len(likelihoods[name])):
-        prior = _prior([of for other, of in likelihoods.items() if other != name])
-        for run in runs[name]:
-            (scores, values, errors), (new, *_) = (
-                np.array(run[part][metric]) for part in ("held out", "new")
-            )
-            if len(scores) < min(COUNTS) or len(new) == 0:
-                continue
-            half = (
-                stdtrit(len(scores) - 1, (1 + LEVEL) / 2) * scores.std(ddof=1) * np.sqrt(1 + 1 / len(scores))
-            )
-            ours = as_scores(METRICS[metric], np.array(prediction_interval(values, errors, prior)))
-            student = scores.mean() + np.array([-half, half])
-            held = {
-                key: np.mean((low <= new) & (new <= high))
-                for key, (low, high) in {"ours": ours, "t": student}.items()
-            }
-            yield {
-                "table": name,
-                "count": run["count"],
-                "width": np.ptp(ours) / (2 * half) if half else np.nan,
-                **held,
-            }
-
-
-def _likelihoods(runs: list[Json], metric: str) -> Array:
-    """Of τ, from all the sites of each of a table's runs, `[runs, values of τ]`."""
-    estimates = (
-        np.hstack([run["held out"][metric], run["new"][metric]]) for run in runs if metric in run["new"]
-    )
-    return np.array(
-        [fits(values, errors).log_likelihoods for _, values, errors in estimates if len(values) > 1]
-    )
-
-
-def _prior(tables: list[Array]) -> Prior:
-    """By maximum likelihood. Each table counts once, however many runs it has."""
-
-    def misfit(logs: Array) -> float:
-        belief = log_softmax(Prior(*np.exp(logs)).log_density())
-        return -sum(logsumexp(runs + belief, axis=1).mean() for runs in tables if len(runs))
-
-    return Prior(*np.exp(minimize(misfit, [-1, 0], method="Nelder-Mead").x))
-
-
-def _described(runs: pd.DataFrame) -> str:
-    """Each table counts once. The 95% interval is a bootstrap over them."""
-    tables = runs.groupby("table")[["ours", "t"]].mean()
-    means = np.random.default_rng(0).choice(tables["ours"], (RESAMPLES, len(tables))).mean(1)
-    low, high = np.quantile(means, [0.025, 0.975])
-    return (
-        f"holds {tables['ours'].mean():.1%} ({low:.0%} to {high:.0%}) on {len(tables)} tables, and a t "
-        f"interval {tables['t'].mean():.1%}; median width over the t interval's {runs['width'].median():.2f}"
-    )
+def _scores(y: Array, lower: Array, upper: Array) -> Array:
+    """The interval score: the width, plus 20 times the distance by which a 90% interval missed."""
+    return upper - lower + 2 / (1 - LEVEL) * ((lower - y).clip(0) + (y - upper).clip(0))

@@ -1,4 +1,4 @@
-"""What calibration, thresholds, intervals and `adapt` give at the held-out sites of the real tables.
+"""What calibration, thresholds and `adapt` give at the held-out sites of the real tables.
 
 It goes on from the run folders of `sites`, and trains what they lack. The errors are RMSE or log-loss.
 """
@@ -48,10 +48,9 @@ def measure(options: Namespace) -> Iterator[str]:
         return
     found = found.merge(real_tables.kept(options, "refits", partial(_refits, options)), how="left")
     at_sites = found[found["labels"] == 0].groupby("table").mean(numeric_only=True)
-    for name in ("coverage", "sensitivity"):
-        yield f"{name}: {mean_over_tables(at_sites[name].dropna())}"
-        for labels, part in found[found["labels"] > 0].groupby("labels"):
-            yield f"  after {labels} labels: {mean_over_tables(_by_table(part, [name])[name])}"
+    yield f"sensitivity: {mean_over_tables(at_sites['sensitivity'].dropna())}"
+    for labels, part in found[found["labels"] > 0].groupby("labels"):
+        yield f"  after {labels} labels: {mean_over_tables(_by_table(part, ['sensitivity'])['sensitivity'])}"
     losses = real_tables.kept(options, "calibration", partial(_calibration, options))
     for method, part in losses.groupby("method", sort=False) if len(losses) else ():
         yield f"{method}, calibrated over not: {_ratios(part.set_index('table'), 'calibrated', 'plain')}"
@@ -134,10 +133,8 @@ def _error(target: Target, y: Array, outputs: Array) -> float | None:
 
 
 def _rules(target: Target, y: Array, outputs: Array, stages: tuple[Stage, ...]) -> Json:
-    found: Json = {"coverage": None, "sensitivity": None}
+    found: Json = {"sensitivity": None}
     rules = Rules.of(stages)
-    if rules.intervals:
-        found["coverage"] = np.mean(np.abs(y - outputs) <= rules.intervals.half_width(0.9))
     if rules.threshold is not None and (events := y == target.positive).any():
         found["sensitivity"] = np.mean(
             target.predictions(outputs)[events, target.positive] >= rules.threshold
