@@ -38,10 +38,12 @@ def of_kind(kind: str, options: Namespace) -> list[Json]:
     ]
 
 
-def kept(options: Namespace, work: str, measure: Callable[[Json], Iterable[Json]]) -> pd.DataFrame:
+def kept(
+    options: Namespace, work: str, measure: Callable[[Json], Iterable[Json]], tables: list[Json] | None = None
+) -> pd.DataFrame:
     """The lines that `measure` gives for each table. A table that has been measured is not measured again."""
     lines = []
-    for entry in entries(options):
+    for entry in tables or entries(options):
         stored = options.keep / ("full" if options.full else "") / work / f"{entry['name']}.json"
         if not stored.exists():
             stored.parent.mkdir(parents=True, exist_ok=True)
