@@ -100,7 +100,7 @@ ALWAYS_BEHIND = {"constant": {"domains": dict.fromkeys("abc", 0.1)}}
         ({}, "does not clearly beat a constant", "add domains"),
         (
             {"saved": "constant", "recommended": {"method": "constant"}},
-            "No method does better",
+            "no method clearly does better",
             "add domains",
         ),
         ({"methods": ALWAYS_BEHIND}, "too little evidence", "evaluate"),

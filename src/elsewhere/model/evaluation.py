@@ -1,4 +1,4 @@
-"""Labelled rows for `evaluate` and `adapt`, and a model's scores on them with their intervals."""
+"""Labelled rows for `evaluate` and `adapt`, with their targets and domains set apart."""
 
 import re
 from collections.abc import Sequence
@@ -6,16 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.privacy import FEWEST_PEOPLE, count_people
-from elsewhere.core.types import Array, Json
+from elsewhere.core.types import Array
 from elsewhere.data import subgroups
 from elsewhere.data.dataset import subjects_of
 from elsewhere.data.images.folders import plain
-from elsewhere.data.labels import as_yes_or_no, encode_domains, filled_from_groups
+from elsewhere.data.labels import as_yes_or_no, filled_from_groups
 from elsewhere.data.linking import subjects_named
 from elsewhere.data.outcomes import Companions
 from elsewhere.data.row_source import RawRows, ReadOptions, warn_of
@@ -26,8 +24,6 @@ from elsewhere.data.tables.stray_rows import without_strays
 from elsewhere.data.tables.table import Table
 from elsewhere.data.target_column import read_as_trained
 from elsewhere.targets import Target
-from elsewhere.targets.metrics import Groups, Metric
-from elsewhere.targets.uncertainty import Scored
 
 
 class Labelled(NamedTuple):
@@ -120,56 +116,6 @@ class Labelled(NamedTuple):
     def sites(self, kept: Array) -> list[str]:
         """Return the domains or the files that the `kept` rows are from."""
         return list(cells.names(self.domains[kept]).dropna().unique())
-
-
-def usual_metric(about: Json, target: Target, given: Labelled, y: Array, kept: Array) -> Metric:
-    """Return the metric of training, unless it is a mere default that does not suit these rows."""
-    metric = target.metric(about["metric"])
-    if metric.name != target.metric().name or about.get("metric_is_named", False):
-        return metric
-    codes, names = encode_domains(given.domains[kept])
-    return target.default_metric(y[kept], Groups(codes, len(names), given.weight_of(kept)))
-
-
-def scores_of(
-    given: Labelled,
-    y: Array,
-    kept: Array,
-    predictions: Array,
-    target: Target,
-    metric: Metric,
-    trained: Sequence[str],
-) -> pd.DataFrame:
-    """Return a line for each domain, or for each subgroup that it has, from the `kept` rows."""
-    codes, names = encode_domains(given.domains[kept])
-    spelled = {cells.casefold_key(name): name for name in trained}
-    came_from, distinct = pd.factorize(given.origins[kept])
-    seen = [spelled.get(cells.casefold_key(cells.key(name))) for name in distinct]
-    is_seen = np.array([*map(bool, seen), False])[came_from]
-    subjects = (np.arange(len(y)) if given.subjects is None else given.subjects)[kept]
-
-    def lines(line_of: Array, index: pd.Index, fewest_people: int = 1) -> pd.DataFrame:
-        """Return the lines of the index that have people enough. `line_of` gives each row's line."""
-        groups = Groups(line_of, len(index), given.weight_of(kept))
-        found = Scored(y[kept], predictions[kept], target, groups, subjects).estimates(metric)
-        low, high = found.intervals().T
-        columns = {metric.name: found.scores, "rows": groups.n_rows, "trained_on": groups.sums(is_seen) > 0}
-        is_shown = count_people(line_of, subjects, len(index)) >= fewest_people
-        return pd.DataFrame(columns | {"low": low, "high": high}, index)[is_shown]
-
-    def in_subgroups(column: pd.Series) -> pd.DataFrame:
-        """Return the lines of a column's subgroups, except any line that would describe a person."""
-        column = subgroups.with_small_ones_joined(column[kept], subjects)
-        levels = column.cat.categories
-        index = pd.MultiIndex.from_product([names, [column.name], levels], names=["domain", "by", "subgroup"])
-        return lines(codes * len(levels) + column.cat.codes.to_numpy(int), index, FEWEST_PEOPLE)
-
-    if given.subgroups:
-        scores = pd.concat(map(in_subgroups, given.subgroups))
-    else:
-        scores = lines(codes, pd.Index(names, name="domain"))
-    scores.attrs["trained_on"] = [name for name in trained if name in seen]
-    return scores
 
 
 def _by_file(table: Table, trained: Sequence[str]) -> pd.Series:

@@ -2,21 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-import pandas as pd
 from rich import box
 from rich.console import Console, ConsoleRenderable, Group
 from rich.constrain import Constrain
 from rich.table import Table
 from rich.text import Text
 
-from elsewhere.core.errors import listing
 from elsewhere.core.phrasing import printable
-from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.report import stage_results, wording
 from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import Summary
-from elsewhere.targets.metrics import METRICS
 
 WIDEST = 100  # columns
 UNLIMITED = 10_000  # a width in which any table fits
@@ -74,38 +70,6 @@ def render_grid(grid: Grid) -> Group:
     notes = (Text(printable(note), style="dim") for note in grid.notes)
     title = Text(printable(grid.title), style="bold")
     return Group(title, Text(), table(grid.cells[0], grid.cells[1:]), Text(), *notes)
-
-
-def render_evaluation(scores: pd.DataFrame) -> Group:
-    """Return the result of `Model.evaluate`. New domains and training domains never share a mean."""
-    metric, is_seen = METRICS[scores.columns[0]], scores["trained_on"]
-    write = wording.writer(metric.name, scores[metric.name].dropna(), digits=4)
-
-    def tabled(part: pd.DataFrame) -> Table:
-        rows = [
-            [
-                *map(str, name if isinstance(name, tuple) else [name]),
-                write(score),
-                f"{size:,}",
-                "–" if pd.isna(score) else write(interval),
-            ]
-            for name, score, size, _, *interval in part.itertuples()
-        ]
-        if part.index.nlevels == 1:
-            is_large = part["rows"] >= FEWEST_PEOPLE  # the score of a row or two is mostly luck
-            values = part[metric.name][is_large] if is_large.mean() >= 0.5 else part[metric.name]
-            left_out = f" of {len(values)}" if len(values) < len(part) else ""
-            worst = values.min() if metric.higher_is_better else values.max()
-            rows.append([f"mean{left_out}", write(values.mean()), "", ""])
-            rows.append([f"worst{left_out}", write(worst), "", ""])
-        return table([*map(str, part.index.names), metric.name, "rows", "95% interval"], rows)
-
-    new = [] if is_seen.all() else [tabled(scores[~is_seen])]
-    if not is_seen.any():
-        return Group(*new)
-    seen = listing(scores.attrs["trained_on"])
-    caution = f"The model was trained on {seen}. Scores there say nothing about a new domain."
-    return Group(*new, Text(f"\n{caution}\n" if new else f"{caution}\n"), tabled(scores[is_seen]))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], numbers: bool = True) -> Table:

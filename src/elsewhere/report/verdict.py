@@ -96,7 +96,7 @@ def _no_gain(summary: Summary) -> Conclusion | None:
         return None
     more_data = "Next, add domains, rows or more telling inputs, and compare again before relying on a model."
     if name == "constant":
-        return Conclusion(f"No method does better at a new domain than {CONSTANT}.", more_data)
+        return Conclusion(f"The best choice is {CONSTANT}: no method clearly does better.", more_data)
     scored = {metric: summary.in_metric(metric) for metric in (summary.metric, *summary.other_metrics)}
     if _beats_constant(summary) or _beats_constant(scored.get(summary.criterion, summary)):
         return None
