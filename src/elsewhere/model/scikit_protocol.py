@@ -20,6 +20,8 @@ from elsewhere.targets.survival import followed
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
+PASSING_ON = ("elsewhere.", "contextlib", "sklearn.frozen.")  # modules that call on another's behalf
+
 
 class FittedEstimator:
     """Lets scikit-learn's scorers, inspections, displays and `FrozenEstimator` take a `Model`."""
@@ -108,8 +110,8 @@ def order_for_the_caller(classes: Sequence[Label]) -> Array:
     """Return the places of the classes: in the model's own order, or sorted if scikit-learn is asking.
 
     Its metrics take the columns of probabilities for those of the sorted labels, whatever `classes_` says.
-    They would score `low, mid, high` wrongly, and in silence. `FrozenEstimator` only passes a call on.
+    They would score `low, mid, high` wrongly, and in silence.
     """
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next((name for name in modules if not name.startswith(("elsewhere.", "sklearn.frozen."))), "")
+    caller = next((name for name in modules if not name.startswith(PASSING_ON)), "")
     return np.argsort(np.array(classes)) if caller.startswith("sklearn.") else np.arange(len(classes))
