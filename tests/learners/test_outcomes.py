@@ -37,7 +37,7 @@ def rows_of(kind, n_rows=600, weight=None):
         target, y = Survival(horizons=(3.0,)), followed(np.minimum(due, lost).round(1), due <= lost)
     elif kind == "count":
         exposure = rng.uniform(0.1, 5, n_rows)
-        target, y = Count(), counted(rng.poisson(2 * exposure * np.exp(score)), exposure)
+        target, y = Count(has_exposure=True), counted(rng.poisson(2 * exposure * np.exp(score)), exposure)
     else:
         target, y = (
             Ordinal(tuple("abcde")),

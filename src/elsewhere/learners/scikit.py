@@ -27,8 +27,7 @@ from elsewhere.core.user_code import PREFIX, code_digest
 from elsewhere.features.examples import ENCODED, TABLE, Examples, Problem
 from elsewhere.learners.baseline import Linked, OneFit, usual_obstacles
 from elsewhere.learners.learner import Learner, Predictor, Run, TrialError
-from elsewhere.targets import Classification, Regression, Survival
-from elsewhere.targets.rate import Counted
+from elsewhere.targets import Classification, Count, Regression, Survival
 
 # A pipeline with one of these steps chooses or encodes columns itself, and so gets the table.
 TABLE_STEPS = {"ColumnTransformer", "TableVectorizer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"}
@@ -106,7 +105,11 @@ class Estimator(Learner):
             yield f"cannot learn from censored times. Give one of scikit-survival's that has {HAZARDS}."
         if knows_censoring and not isinstance(problem.target, Survival):
             yield f"is for a time to an event. Name the column of events with {option('event')}."
-        if isinstance(problem.target, Counted) and not _weight_argument(self.estimator):
+        if (
+            isinstance(problem.target, Count)
+            and problem.target.has_exposure
+            and not _weight_argument(self.estimator)
+        ):
             yield "cannot take a weight for each row, which is how it would learn of a count's exposure."
         if _kinds(_wrapped(self.estimator)) & OWN_THRESHOLDS:
             yield (
@@ -135,8 +138,8 @@ class Estimator(Learner):
         target, parameters, y, weight = examples.target, self._parameters, examples.values, examples.weight
         if isinstance(target, Classification):
             y = np.array(target.classes)[examples.y]
-        elif isinstance(target, Counted) and y is not None:  # this is Poisson's loss, for an estimator of it
-            y, weight = target.numbers(y), examples.weighted(y["exposure"])
+        elif isinstance(target, Count) and y is not None:  # rates weighted by exposure have Poisson's loss
+            y, weight = target.numbers(y), examples.weighted(y["exposure"]) if target.has_exposure else weight
         seeds = {key: seed for key in parameters if key.endswith("random_state") and parameters[key] is None}
         with _as_a_failed_trial():
             estimator, weights = clone(self.estimator).set_params(**seeds), {}
@@ -144,11 +147,11 @@ class Estimator(Learner):
                 weights[_weight_argument(estimator) or "sample_weight"] = weight
             estimator.fit(_as_taken(examples.x), y, **weights)
             order = [list(estimator.classes_).index(label) for label in target.classes]
-        units = (target.mean, target.scale) if isinstance(target, Regression) else (0.0, 1.0)
         if isinstance(target, Survival):
             fitted = FittedEstimator(estimator, order, (0.0, target.hazards[0]), horizon=target.horizons[0])
             return Linked(fitted, target)
-        units = (0.0, target.mean) if isinstance(target, Counted) else units
+        usual = target.mean if isinstance(target, Count) else 1.0
+        units = (target.mean, target.scale) if isinstance(target, Regression) else (0.0, usual)
         return Linked.around(FittedEstimator(estimator, order, units), target)
 
     @cached_property
