@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from sklearn.metrics import mean_poisson_deviance
 
 import elsewhere as ew
 from elsewhere.core.types import Json
@@ -26,7 +27,7 @@ def errors(options: Namespace) -> Iterator[str]:
     ratios: dict[str, list[float]] = {}
     for entry in _entries(options):
         study, seconds = _compare(_read(entry), options.keep / entry["name"])
-        means = study.scores["mean"]
+        means = _deviances(study) if entry["kind"] == "count" else study.scores["mean"]
         over = (1 - means if study.summary["metric"] == "auroc" else means) / entry["errors"]["linear"]
         ratios.setdefault("weighted" if entry["weight"] else "counts and grades", []).append(
             over["recommended"]
@@ -48,6 +49,13 @@ def cost(options: Namespace) -> Iterator[str]:
         data = ew.read(halves, target=name, domain=entry["domain"], progress=False)
         _, of_classes = _compare(data, options.keep / f"{entry['name']}-halves")
         yield f"{entry['name']}: {seconds:.0f} s over {of_classes:.0f} s is {seconds / of_classes:.2f}"
+
+
+def _deviances(study: ew.Study) -> pd.Series:
+    """Each method's mean over all sites, as in the references. A summary leaves out tiny sites."""
+    by_site = study.predictions.groupby(["method", "domain"], observed=True)[["target", "prediction"]]
+    scores = by_site.apply(lambda rows: mean_poisson_deviance(rows["target"], rows["prediction"]))
+    return scores.groupby("method", observed=True).mean()
 
 
 def _entries(options: Namespace) -> list[Json]:

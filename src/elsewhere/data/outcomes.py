@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, row_listing
-from elsewhere.core.phrasing import option
+from elsewhere.core.phrasing import option, spelled
 from elsewhere.core.types import Array
 from elsewhere.data import events
 from elsewhere.data.dataset import Data
@@ -223,9 +223,10 @@ def exposure_in(rows: RawRows, schema: Schema, refuses: bool = True) -> Array | 
 
 def without_exposure(schema: Schema) -> InputError:
     """Return the error for rows whose expected count is asked for, though they have no exposure."""
+    way_out = spelled("use predict_frame with no interval", "leave out --interval")
     return InputError(
         f"An expected count needs each row's exposure, and these rows lack {schema.exposure!r}. Add that "
-        "column, or use predict_frame, which gives the rate for an exposure of 1."
+        f"column. Or {way_out}, to get only the rate for an exposure of 1."
     )
 
 
