@@ -52,13 +52,20 @@ def test_a_flat_faint_or_huge_channel_does_no_harm(scale):
     assert ew.compare(read_waves(arrays), "linear", **ONE_FOLD).scores.loc["linear", "mean"] > 0.9
 
 
-@pytest.mark.parametrize(("method", "encoder"), [("linear", None), ("erm", "signal-cnn")])
-def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(method, encoder, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "encoder", "axes"),
+    [("linear", None, np.asarray), ("erm", "signal-cnn", lambda x: x.transpose(0, 2, 1)[..., None])],
+)
+def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(method, encoder, axes, tmp_path):
     """An export's time grows with the dilations, and 17 samples are the fewest that have two."""
-    fitted = ew.fit(read_waves(waves(samples=17)), method, encoder=encoder, **FAST | {"steps": 40})
-    x = waves("n", seed=1, samples=17)["x"]
-    assert np.mean(fitted.predict(x) == NEW["y"]) > 0.9
+    arrays = waves(samples=17 if encoder is None else 32)
+    fitted = ew.fit(
+        read_waves(arrays | {"x": axes(arrays["x"])}), method, encoder=encoder, **FAST | {"steps": 40}
+    )
+    x = waves("n", seed=1, samples=arrays["x"].shape[2])["x"]
+    assert np.mean(fitted.predict(axes(x)) == NEW["y"]) > 0.9
     x[0], x[1, 0], x[2, 1] = 0, 0, 3.7  # dead sensors
+    x = axes(x).copy()
     fitted.save(tmp_path / "saved")
     assert ew.load(tmp_path / "saved").predict_proba(x) == pytest.approx(fitted.predict_proba(x))
     fitted.export(tmp_path / "m.onnx")
@@ -68,8 +75,7 @@ def test_a_model_predicts_the_same_when_saved_and_in_onnx_runtime(method, encode
 
 def test_the_windows_of_a_recording_stay_together(tmp_path, units):
     np.savez(tmp_path / "w.npz", **waves())
-    assert "Not inputs: recording" in ew.read(tmp_path / "w.npz").notes[-1]
-    data = ew.read(tmp_path / "w.npz", group="recording")
+    data = ew.read(tmp_path / "w.npz")
     ew.compare(data, "constant", **ONE_FOLD)
     _, windows = np.unique(units[0][0].examples.group, return_counts=True)
     assert set(windows) == {4}

@@ -221,9 +221,9 @@ def test_python_takes_the_commands_options_for_files(models, cli):
 
 def test_an_option_that_a_source_would_ignore_is_refused(models, cli):
     TABLES["npz"]()
-    with pytest.raises(ew.InputError, match=r"^domain= cannot be used with an \.npz"):
-        models["table"].model.evaluate("rows.npz", domain="ward")
-    assert "--domain cannot" in cli("evaluate --domain ward", models["table"].folder, "rows.npz").err
+    with pytest.raises(ew.InputError, match=r"^sheet= cannot be used with an \.npz"):
+        models["table"].model.evaluate("rows.npz", sheet="ward")
+    assert "--sheet cannot" in cli("evaluate --sheet ward", models["table"].folder, "rows.npz").err
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

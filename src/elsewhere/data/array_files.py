@@ -20,7 +20,7 @@ from elsewhere.data.reading import Arrays, finished
 from elsewhere.data.row_source import RawRows, ReadOptions, RowSource
 from elsewhere.data.signals.cutting import Stretches
 from elsewhere.data.signals.long_tables import OF_A_RECORDING
-from elsewhere.data.signals.recording_kinds import domains_of, files_in, holds_mostly, spooled
+from elsewhere.data.signals.recording_files import domains_of, files_in, holds_mostly, spooled
 from elsewhere.data.signals.recording_source import RecordingSource
 from elsewhere.data.signals.recordings import Clip, Span
 from elsewhere.data.signals.tracks import Spool

@@ -32,7 +32,7 @@ from elsewhere.data.images.photos import from_folders
 from elsewhere.data.linking import linked
 from elsewhere.data.reading import Arrays, finished, from_arrays, from_datasets, from_table
 from elsewhere.data.row_source import FileInBlocks, RawRows, ReadOptions, RowSource, warn_of
-from elsewhere.data.signals.recording_kinds import RecordingTables, column_of_files
+from elsewhere.data.signals.recording_tables import RecordingTables, column_of_files
 from elsewhere.data.signals.tracks import notes_of_filling
 from elsewhere.data.signals.windows import with_gaps_filled
 from elsewhere.data.tables.columnar import as_rows, named_rows

@@ -15,7 +15,8 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.reading import Arrays
 from elsewhere.data.row_source import Names, ReadOptions, RowSource
 from elsewhere.data.schema import Schema
-from elsewhere.data.signals.recording_kinds import RecordingFiles, RecordingTables, TsFiles
+from elsewhere.data.signals.recording_files import RecordingFiles, TsFiles
+from elsewhere.data.signals.recording_tables import RecordingTables
 from elsewhere.data.source_kinds import (
     AlreadyRead,
     ArraysInMemory,

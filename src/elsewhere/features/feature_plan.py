@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 
 MOST_NARROW_COLUMNS = 1000  # a table with more is treated like an embedding
 WIDE_SIZE = 400  # about how many numbers a text or a signal gives, for estimates of the cost
+FEW_RECORDINGS = 2000  # so few leave the time for more convolutions
 
 Views: TypeAlias = dict[View, tuple[str, ...]]  # each view, and the kinds of learner that take it
 
@@ -177,7 +178,8 @@ class FeaturePlan:
                     *samples,
                     *(each(name, shape, rate=sampling.rate) for each in (SoundCepstra, SoundBands)),
                 ]
-            return [*samples, SignalStatistics(name, shape), SignalConvolutions.drawn(name, shape)]
+            dense = bool(sampling and not sampling.by_window and len(self.data) <= FEW_RECORDINGS)
+            return [*samples, SignalStatistics(name, shape), SignalConvolutions.drawn(name, shape, dense)]
         return [self._as_read(name) if kind == SIGNAL else Featurizer.kinds[kind](name)]
 
     def _frozen(self, name: str, network: "nn.Module") -> Featurizer:

@@ -187,11 +187,16 @@ class SignalConvolutions(SignalStatistics):
     kind = "signal-convolutions"
 
     @classmethod
-    def drawn(cls, name: str, shape: tuple[int, ...]) -> Self:
-        """Return an unfitted featurizer with random kernels for rows of a shape."""
+    def drawn(cls, name: str, shape: tuple[int, ...], dense: bool = False) -> Self:
+        """Return an unfitted featurizer with random kernels for rows of a shape.
+
+        Args:
+            dense: draw nearly twice the kernels, with several levels each and wider gaps between their taps.
+        """
         from elsewhere.features.backbones.waveforms import draw_kernels
 
-        kernels, levels = draw_kernels(*signal_shape(shape))
+        channels, samples = signal_shape(shape)
+        kernels, levels = draw_kernels(channels, samples, dense)
         return cls(name, shape, kernels=kernels, levels=levels)
 
     @property
@@ -204,9 +209,10 @@ class SignalConvolutions(SignalStatistics):
         return super()._arrays | {"kernels": self.kernels, "levels": self.levels}
 
     def _module(self, length: int) -> "nn.Module":
-        from elsewhere.features.backbones.waveforms import Convolutions
+        from elsewhere.features.backbones.waveforms import Convolutions, DenseConvolutions
 
-        return Convolutions(self.kernels, self.levels, signal_shape(self.shape)[1])
+        module = DenseConvolutions if self.levels.shape[2] > 1 else Convolutions
+        return module(self.kernels, self.levels, signal_shape(self.shape)[1])
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from elsewhere.data.images.scanning import NO_IMAGE, faults_of, has_image, requi
 from elsewhere.data.row_source import RawRows, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.signals.cutting import usable
-from elsewhere.data.signals.recording_kinds import spooled
+from elsewhere.data.signals.recording_files import spooled
 from elsewhere.data.signals.recordings import Recordings, unreadable_recordings
 from elsewhere.data.signals.tracks import Spool, notes_of_filling
 from elsewhere.data.signals.windows import as_signals, signal_axes, with_gaps_filled

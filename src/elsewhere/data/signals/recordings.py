@@ -6,7 +6,7 @@ windows of one length, and its features are the mean of theirs.
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from functools import cache, cached_property
@@ -38,6 +38,7 @@ class Sampling:
         by_window: whether each window is a row. Otherwise each recording is.
         is_sound: whether they were files of sound, which has features of its own.
         mixes: whether a file's channels are averaged into one, as they are if mono and stereo were mixed.
+        in_folders: whether tables of samples had their labels and domains from their folders.
         files: the column of a table that named the files.
         ids, time: the columns of a table of samples that named each recording, and that gave the time.
     """
@@ -48,6 +49,7 @@ class Sampling:
     by_window: bool = False
     is_sound: bool = False
     mixes: bool = False
+    in_folders: bool = False
     files: str | None = None
     ids: tuple[str, ...] = ()
     time: str | None = None
@@ -255,7 +257,7 @@ def hertz(rate: float) -> str:
     return f"{rate:,.6g} Hz"
 
 
-def unreadable_recordings(faults: list[str | None]) -> InputError:
+def unreadable_recordings(faults: Sequence[str | None]) -> InputError:
     """Return the error that lists the faults of some rows."""
     found = list(filter(None, faults))
     if len(faults) == 1:

@@ -14,6 +14,7 @@ QUANTILES = (0, 0.1, 0.25, 0.5, 0.75, 0.9, 1)
 BANDS = 8  # of frequencies, on a logarithmic scale and again on a linear one
 FARTHEST_PAIR = 8  # how many channels apart two may be, to be correlated
 KERNELS, TAPS, DILATIONS, MOST_CHANNELS = 768, 9, 6, 9
+DENSE_KERNELS, DENSE_DILATIONS, DENSE_LEVELS = 1344, 16, 2
 STEEPNESS = 4.0  # of the ramp that stands in for a step at a kernel's level
 TINY = 1e-18  # keeps the logarithm of a flat channel finite; its square is still a float32
 
@@ -98,30 +99,48 @@ class Convolutions(nn.Module):
                     [padded[..., tap * dilation :][..., : x.shape[2]] for tap in range(TAPS)], 2
                 )
                 response = self.kernels[place, half::2].flatten(1) @ taps.flatten(1, 2)
-                strength = torch.linalg.vector_norm(response, dim=2, keepdim=True) / x.shape[2] ** 0.5 + 1e-4
-                above = response.mul_(STEEPNESS / strength).sub_(STEEPNESS * self.levels[place, half::2])
-                features += [strength[..., 0].log(), above.clamp_(-1, 1).mean(2)]
+                features += self._pooled(response, self.levels[place, half::2])
         return torch.cat(features, 1)
 
+    def _pooled(self, response: Tensor, levels: Tensor) -> list[Tensor]:
+        """Return the features of some kernels' responses `[rows, kernels, time]`, which it may overwrite."""
+        strength = torch.linalg.vector_norm(response, dim=2, keepdim=True) / response.shape[2] ** 0.5 + 1e-4
+        above = response.mul_(STEEPNESS / strength).sub_(STEEPNESS * levels)
+        return [strength[..., 0].log(), above.clamp_(-1, 1).mean(2)]
 
-def draw_kernels(channels: int, samples: int) -> tuple[Array, Array]:
+
+class DenseConvolutions(Convolutions):
+    """Gives the shares of the time above several levels, for kernels that reach across a whole signal."""
+
+    def __init__(self, kernels: Array, levels: Array, samples: int) -> None:
+        super().__init__(kernels, levels, samples)
+        self.dilations = _dilations(samples, dense=True)
+
+    def _pooled(self, response: Tensor, levels: Tensor) -> list[Tensor]:
+        """Return a share for each level. Levels are relative to the mean size, which spikes move little."""
+        scaled = response.mul_(4 * STEEPNESS / (response.abs().mean(2, keepdim=True) + 1e-4))
+        return [(scaled - 4 * STEEPNESS * level).clamp_(-1, 1).mean(2) for level in levels.split(1, 1)]
+
+
+def draw_kernels(channels: int, samples: int, dense: bool = False) -> tuple[Array, Array]:
     """Return kernels `[dilations, kernels, channels, taps]` in MiniRocket's manner, and their levels.
 
     Each has three taps of 2 among six of -1, on a few of the channels (Dempster, Schmidt and Webb, 2021).
     """
-    rng, count = generator(0, "kernels"), len(_dilations(samples))
-    kernels = np.zeros((count, KERNELS // count, channels, TAPS), np.float32)
+    rng, count = generator(0, "kernels"), len(_dilations(samples, dense))
+    kernels = np.zeros((count, (DENSE_KERNELS if dense else KERNELS) // count, channels, TAPS), np.float32)
     for kernel in kernels.reshape(-1, channels, TAPS):
         size = int(2 ** rng.uniform(0, np.log2(min(channels, MOST_CHANNELS) + 1)))
         pattern = rng.permutation([2, 2, 2, -1, -1, -1, -1, -1, -1]) / np.sqrt(18 * size)
         kernel[rng.choice(channels, size, replace=False)] = rng.choice([-1, 1], (size, 1)) * pattern
-    return kernels, rng.normal(0, 0.8, (*kernels.shape[:2], 1)).astype(np.float32)
+    return kernels, rng.normal(0, 0.8, (*kernels.shape[:2], DENSE_LEVELS if dense else 1)).astype(np.float32)
 
 
-def _dilations(samples: int) -> list[int]:
-    """Return up to `DILATIONS` gaps between a kernel's taps, evenly spaced on a logarithmic scale."""
-    widest = np.clip((samples - 1) // (TAPS - 1), 1, 64)
-    dilations: list[int] = np.unique(np.geomspace(1, widest, DILATIONS).round().astype(int)).tolist()
+def _dilations(samples: int, dense: bool = False) -> list[int]:
+    """Return the gaps between a kernel's taps, evenly spaced on a logarithmic scale."""
+    widest = np.clip((samples - 1) // (TAPS - 1), 1, samples if dense else 64)
+    count = DENSE_DILATIONS if dense else DILATIONS
+    dilations: list[int] = np.unique(np.geomspace(1, widest, count).round().astype(int)).tolist()
     return dilations
 
 

@@ -1,8 +1,8 @@
-"""The sources of recordings: files of sound or EDF, `.ts` files, tables that name files, and long tables."""
+"""Files as a source of recordings: WAV, FLAC and EDF, and `.ts`."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -10,43 +10,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing
+from elsewhere.core.errors import InputError
 from elsewhere.core.phrasing import option
 from elsewhere.core.progress import bar
 from elsewhere.core.types import Array
 from elsewhere.data.images.folders import ANY_LAYOUT, CLASS, DOMAIN, FILE, is_image, labelled_files, walk
-from elsewhere.data.images.photos import locate
-from elsewhere.data.row_source import ReadOptions, RowSource, warn_of
-from elsewhere.data.schema import Schema
+from elsewhere.data.row_source import ReadOptions, RowSource
 from elsewhere.data.signals.cutting import END, START, Stretches
-from elsewhere.data.signals.long_tables import LongTable, clock_in, ids_in
-from elsewhere.data.signals.recording_source import RecordingSource, among
-from elsewhere.data.signals.recordings import Clip, Span
+from elsewhere.data.signals.recording_source import RecordingSource
+from elsewhere.data.signals.recordings import Clip, Span, unreadable_recordings
 from elsewhere.data.signals.tracks import TRACK_ENDINGS, EdfTrack, Spool, Track, open_track
 from elsewhere.data.signals.ts_files import TS_ENDING, cases_in
-from elsewhere.data.tables.columnar import named_rows
 from elsewhere.data.tables.dialect import (
     Dialect,
     Part,
-    find_column,
-    find_columns,
-    marks_by_column,
-    split_names,
 )
 from elsewhere.data.tables.formats import SUFFIXES
-from elsewhere.data.tables.kinds import NUMBER
-from elsewhere.data.tables.reader import Reader
 from elsewhere.data.tables.table import Table, without_splits
 from elsewhere.targets import CLASSIFICATION
 
 ANNOTATION = "annotation"  # the target of EDF files that carry their own labels
 OF_FILES = {"task", "positive", "levels", "window"}
-OF_TABLES = {
-    *(*OF_FILES, "target", "domain", "group", "time", "event", "horizon", "exposure", "weight", "signal"),
-    *("drop", "na", "decimal", "dates", "encoding", "columns", "sheet"),
-}
-STARTS, ENDS, DURATIONS = (START, "onset"), (END, "stop", "offset"), ("duration",)  # of a listed stretch
-FEWEST_MEASURES = 5  # beside the names of files that are not there, this many columns are a table of features
 MANY_FILES = 500
 
 
@@ -70,6 +54,8 @@ class RecordingFiles(RecordingSource):
                 "For a table of labels, give the table, with a column that names each row's file."
             )
         tracks = tracks_of(files, self.options.progress and not self.schema)
+        if not self.schema and all(isinstance(track, str) for track in tracks.values()):
+            raise unreadable_recordings(list(map(str, tracks.values())))
         if not labelled:
             return self._labelled(pd.DataFrame({FILE: files}), tracks, CLASS, [])
         if target is None and self.schema:
@@ -173,132 +159,6 @@ class TsFiles(RecordingSource):
         return stretches, as_labels(self.options, target, are_classes)
 
 
-@dataclass(frozen=True)
-class RecordingTables(RecordingSource):
-    """Reads a table with a row for each sample, or one that names a file of sound or EDF in each row.
-
-    Attributes:
-        table: the table, if it was read already and turned out to name recordings.
-    """
-
-    called, takes, is_table = "a table of recordings", OF_TABLES, True
-
-    table: Table | None = None
-
-    def matches(self) -> bool:
-        """Return whether the source is a table, and the user or the model expects recordings."""
-        expects = self.options.signal or (self.schema and self.schema.sampling)
-        return bool(expects) and bool(self.paths or self._frame is not None)
-
-    def stretches(self, labelled: bool) -> tuple[Stretches, ReadOptions]:
-        """Return a stretch for each row that names a file, or for each run of samples with one label."""
-        blocks = iter([self.table]) if self.table else self._blocks()
-        first, sampling = next(blocks), self.sampling
-        channels = sampling.channels if sampling else split_names(self.options.signal, first.names)
-        own = among(first, channels)
-        is_long = own and not _names_a_track(first.column(own[0]).iloc[0])
-        named = [sampling.files] if sampling else channels
-        files = None if is_long else column_of_files(first, self.options, named)
-        if files is None:
-            return self._of_samples(first, blocks, channels, labelled)
-        whole = first if next(blocks, None) is None else Table.read(self.paths, self._dialect)
-        options = replace(self.options, signal=()) if own == [files] else self.options
-        return self._of_files(whole, files), options
-
-    def _of_files(self, table: Table, column: str) -> Stretches:
-        """Return each row's file, or the part of it from the row's start to its end."""
-        files, times = locate(table.column(column), table.origins), _times_in(table)
-        tracks = tracks_of(files, self.options.progress and not self.schema)
-        clips = [clip_of(tracks[file], *own) for file, own in zip(files, times, strict=True)]
-        names = pd.DataFrame({FILE: files})
-        if not np.isnan(times).all():
-            names[[START, END]] = times
-        notes = [] if self.schema else [f"The inputs are the recordings in {column!r}, and no other column."]
-        recording = pd.factorize(names[FILE])[0]
-        return Stretches(table, clips, recording, names, True, [*table.notes, *notes], {"files": column})
-
-    def _of_samples(
-        self, first: Table, blocks: Iterator[Table], channels: Sequence[str], labelled: bool
-    ) -> tuple[Stretches, ReadOptions]:
-        """Return the stretches of a table of samples, whose ID and clock `group` and `time` may name."""
-        options, schema, sampling = self.options, self.schema, self.sampling
-        outcome = [options.target, options.event]
-        if schema and sampling:
-            if len(found := among(first, channels)) < len(channels):
-                absent = [name for name in channels if not among(first, [name])]
-                raise InputError(
-                    f"{self.name} lacks the channels {listing(absent)}, and names no files of recordings. "
-                    f"Its columns are: {listing(first.names)}."
-                )
-            outcome = [options.target or schema.target, schema.event]
-            named = [schema.domain, options.domain, *sampling.ids]
-            time, finds_time = next(iter(among(first, [sampling.time])), None), bool(sampling.rate)
-            if absent := [name for name in sampling.ids if not among(first, [name])]:
-                warn_of([f"{self.name} lacks {listing(absent)}, by which training told recordings apart."])
-        else:
-            found, finds_time = find_columns(options.signal, first.names), True
-            schema = Schema(marks=marks_by_column(options.na, first.names))
-            named = [find_column(name, first.names) for name in (options.domain, options.group) if name]
-            time = options.time and find_column(options.time, first.names)
-            if clash := [name for name in among(first, [*outcome, *named, time]) if name in found]:
-                raise InputError(f"{listing(clash)} cannot be a channel and also have another role.")
-        dropped = find_columns(options.drop, first.names)
-        others = [
-            name for name in first.names if name not in (*found, *dropped, *among(first, outcome), time)
-        ]
-        ids = among(first, [*named, *(ids_in(first, others) if options.finds_groups else ())])
-        if time is None and finds_time and options.finds_time:
-            time = clock_in(first, [name for name in others if name not in ids], ids)
-        long_table = LongTable(found, among(first, outcome if labelled else []), ids, time, schema.marks_of)
-        stretches = long_table.stretches(chain([first], blocks))
-
-        own = tuple(name for name in ids if name not in among(first, [options.domain]))
-        told = [f"Recordings are told apart by: {listing(own)}."] * bool(own) + [f"Time: {time}."] * bool(
-            time
-        )
-        notes = [*([] if sampling else told), *stretches.notes]
-        stretches = replace(stretches, notes=notes, columns={"ids": own, "time": time})
-        group = None if options.group == options.domain else options.group
-        return stretches, replace(options, time=None, finds_time=False, group=group)
-
-    def _blocks(self) -> Iterator[Table]:
-        if self._frame is not None:
-            return iter([Table.of(self._frame, self.options.dialect)])
-        return Table.blocks(self.paths, self._dialect)
-
-    @property
-    def _dialect(self) -> Dialect:
-        return replace(self.options.dialect, as_written=None) if self.schema else self.options.dialect
-
-    @cached_property
-    def _frame(self) -> pd.DataFrame | None:
-        return None if self.paths else named_rows(self.source)
-
-
-def column_of_files(table: Table, options: ReadOptions, named: Sequence[str | None] = ()) -> str | None:
-    """Return the column in which most cells name a recording, if there is one. A `named` one comes first."""
-    roles = among(table, [options.target, options.domain, *split_names(options.drop, table.names)])
-    inputs = [name for name in table.names if name not in roles]
-    sample = table.file_names(inputs).select_dtypes(exclude="number")
-    found = [name for name in sample if 2 * sum(map(_names_a_track, sample[name])) > len(sample)]
-    found = [name for name in among(table, named) if name in found] or found
-    if len(found) > 1:
-        raise InputError(
-            f"Several columns name recordings: {listing(found)}. Choose with {option('signal')}."
-        )
-    if not found:
-        return None
-    files = locate(table.column(found[0])[:MANY_FILES], table.origins[:MANY_FILES])
-    if any(map(os.path.exists, files)):
-        return str(found[0])
-    if len(inputs) > FEWEST_MEASURES and not named:
-        return None
-    raise InputError(
-        f"Column {found[0]!r} names recordings, but none is there, such as {files[0]}. Give paths from the "
-        f"table's folder, or use {option('drop', found[0])} to learn from the other columns."
-    )
-
-
 def files_in(paths: Sequence[Path], endings: tuple[str, ...]) -> list[str]:
     """Return the named files, and the files at any depth of the named folders, that have these endings."""
     inside = ([path.joinpath(*parts) for parts in walk(path)] if path.is_dir() else [path] for path in paths)
@@ -314,8 +174,10 @@ def holds_mostly(source: RowSource, endings: tuple[str, ...]) -> bool:
     def holds(path: Path) -> bool:
         if not path.is_dir():
             return path.name.lower().endswith(endings)
+        if source.schema and source.schema.is_of_images:
+            return False
         names = [parts[-1].lower() for parts in walk(path)]
-        if source.expects_a_table and any(Path(name).suffix in SUFFIXES for name in names):
+        if source.expects_a_table and any(SUFFIXES & {*Path(name).suffixes} for name in names):
             return False
         return sum(name.endswith(endings) for name in names) > sum(map(is_image, names)) / 2
 
@@ -366,18 +228,3 @@ def spooled(spool: Spool, name: str, samples: Array) -> Clip:
     if spans := tuple(map(Span.whole, spool.tracks(name, samples))):
         return Clip(spans)
     return Clip(fault=f"{name} has no stretch in which every channel has samples.")
-
-
-def _names_a_track(cell: object) -> bool:
-    return str(cell).strip().lower().endswith(TRACK_ENDINGS)
-
-
-def _times_in(table: Table) -> Array:
-    """Return each row's start and end in seconds, which are NaN if the table has no such columns."""
-    starts, ends, durations = (among(table, names) for names in (STARTS, ENDS, DURATIONS))
-    if not (starts and (ends or durations)):
-        return np.full((len(table), 2), np.nan)
-    reader = Reader(table)
-    start, other = (np.asarray(reader.read(name, NUMBER)) for name in (starts[0], (ends or durations)[0]))
-    reader.finish()
-    return np.column_stack([start, other if ends else start + other])
