@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
 
-MOST_FLAT_COLUMNS = 2048
+MOST_FLAT_COLUMNS = 2048  # that each get a weight from a few labels
+WIDEST = 10_000  # columns, that are reduced for adapting without labels
 # Hundreds of weak numbers need a strong penalty. At this scale, a column beside them gets the usual one.
 BOOST = np.float32(4)
 
@@ -83,13 +84,10 @@ class Preprocessor:
         x: Inputs = side_by_side(list(self.blocks(embedded, form, rows).values()))
         return x
 
-    def flat(self, embedded: Columns) -> Array | None:
-        """Return the encoded rows if they are a matrix narrow enough to weigh each column, or else None."""
+    def flat(self, embedded: Columns, most: int = MOST_FLAT_COLUMNS) -> Array | None:
+        """Return the encoded rows if they are a matrix of at `most` so many columns, or else None."""
         first = self.blocks(embedded, ENCODED, np.arange(1)).values()
-        if (
-            any(len(block.shape) > 2 for block in first)
-            or sum(block.shape[1] for block in first) > MOST_FLAT_COLUMNS
-        ):
+        if any(len(block.shape) > 2 for block in first) or sum(block.shape[1] for block in first) > most:
             return None
         return self.features(embedded)[:]
 

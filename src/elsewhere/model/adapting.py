@@ -1,8 +1,8 @@
 """A model's adaptation to one site, and the rows that the adapted model may then be used on.
 
-An adapted model refuses the rows of other sites, and is not scored on the rows that it was adapted to. It
-knows those rows by one short checksum of them all, which discloses no row. Only the cache of the machine that
-adapted it knows them one by one. Throughout, `account` is the model's `about["adapted"]`.
+An adapted model refuses the rows of other sites, and is not scored on the rows whose labels it learnt from.
+It knows those rows by one short checksum of them all, which discloses no row. Only the cache of the machine
+that adapted it knows them one by one. Throughout, `account` is the model's `about["adapted"]`.
 """
 
 import warnings
@@ -16,26 +16,77 @@ import pandas as pd
 
 from elsewhere.core.cache import Cache, key_of
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns, hashes_of, joined
 from elsewhere.data.linking import UNLIKELY, chance_twins
+from elsewhere.data.row_source import RowSource, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.kinds import ARRAY, IMAGE, SIGNAL, TEXT
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.evaluation import Labelled
+from elsewhere.model.monitoring.unusual import doubts
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.stages import FOR_A_NEW_SITE
+from elsewhere.model.unlabelled.judging import can_be_judged
+from elsewhere.model.unlabelled.site_rows import SiteRows
+from elsewhere.targets import Target
 
-MOST_ROWS = 20_000  # that are learnt from
+NOTHING_CHANGED = "Nothing was changed."
 CACHE = "adapted-rows"
 MANY_VALUES = 20  # in a column
 BEYOND_CHANCE = 10  # times the number of new rows that would equal old ones by coincidence
 
 
-def require_adaptable(pipeline: Pipeline) -> None:
-    """Refuse a pipeline that has no stage which can learn from a site, and say why it has none."""
+def adapt_to_site(
+    pipeline: Pipeline, schema: Schema, about: Json, source: RowSource
+) -> tuple[Pipeline, Json]:
+    """Return a model's pipeline for the site of some rows, and the account of what has changed."""
+    _require_adaptable(pipeline, about)
+    read = SiteRows.read(source, schema, pipeline.target, about["domains"])
+    _require_groups(read, schema, pipeline)
+    warn_of(doubts(pipeline.preprocessor.featurizers, read.columns, None))
+    rows, counted = read.sample(), np.flatnonzero(read.is_labelled | read.is_unlabelled)
+    labelled, subjects = rows[read.is_labelled[rows]], read.given.subjects
+    if not len(labelled) and not can_be_judged(pipeline.target):
+        return pipeline, {"rows": 0, "changes": [_about_the_task(pipeline.target), NOTHING_CHANGED]}
+
+    local = LocalRows.of(some_rows(read.columns, counted), read.y[counted], schema)
+    person = local.people(None if subjects is None else subjects[counted])
+    site = replace(
+        pipeline.site(some_rows(read.columns, rows)),
+        labelled=np.arange(len(labelled)),
+        y=read.y[labelled],
+        person=person[np.searchsorted(counted, rows)],
+        weight=read.weight_of(rows),
+        target_name=schema.target,
+        index=read.given.targets.index.to_numpy()[rows],
+    )
+    pipeline, adapted = pipeline.adapt(site)
+    if adapted.refusal:
+        raise InputError(adapted.refusal)
+    if not (count := max(adapted.n_rows, adapted.n_unlabelled)):
+        changes = list(adapted.changes) or [_about_an_earlier_release("adapting without labels")]
+        return pipeline, {"rows": 0, "changes": [*changes, NOTHING_CHANGED]}
+    account = {"rows": count, "changes": list(adapted.changes), "site": read.name, "checksum": None}
+    if adapted.way:
+        account |= {"way": adapted.way, "unlabelled": adapted.n_unlabelled, "labelled": adapted.n_rows}
+    if adapted.n_rows:
+        own = np.flatnonzero(read.is_labelled)
+        local = (
+            local
+            if len(own) == len(counted)
+            else LocalRows.of(some_rows(read.columns, own), read.y[own], schema)
+        )
+        local.remember()
+        account["checksum"] = local.checksum
+    return pipeline, account
+
+
+def _require_adaptable(pipeline: Pipeline, about: Json) -> None:
+    """Refuse a model that is adapted already, or has no stage which can learn from a site."""
+    if about.get("adapted", {}).get("rows"):
+        raise InputError("This model is already adapted. Adapt the original one, to all the site's rows.")
     if pipeline.can_adapt:
         return
     if not any(stage.adapts and stage.suits(pipeline.target) for stage in FOR_A_NEW_SITE):
@@ -43,35 +94,30 @@ def require_adaptable(pipeline: Pipeline) -> None:
             f"A model for the task {pipeline.target.name} cannot be adapted. Train a new one that includes "
             "the site's rows."
         )
-    raise InputError(
-        "This model was saved by an earlier release, without the statistics that adapt needs. "
+    raise InputError(_about_an_earlier_release("adapt"))
+
+
+def _require_groups(read: SiteRows, schema: Schema, pipeline: Pipeline) -> None:
+    """Refuse rows that lack training's groups, unless they are a bare array or nothing would be learnt."""
+    if not schema.group or read.given.subjects is not None:
+        return
+    has_columns = bool(read.given.rows.table is not None and schema.named_inputs)
+    if read.is_labelled.any() or (has_columns and pipeline.rules.advice(int(read.is_unlabelled.sum()))):
+        raise InputError(
+            f"The model was trained with {schema.group} as the group, and these rows lack it. Add "
+            "it, so that the rows of one group do not count as independent evidence."
+        )
+
+
+def _about_the_task(target: Target) -> str:
+    return f"These rows have no labels, and a model for the task {target.name} adapts to labelled rows only."
+
+
+def _about_an_earlier_release(what: str) -> str:
+    return (
+        f"This model was saved by an earlier release, without the statistics that {what} needs. "
         "Refit it with compare or fit."
     )
-
-
-def adapt(
-    pipeline: Pipeline, schema: Schema, columns: Columns, given: Labelled, y: Array, labelled: Array
-) -> tuple[Pipeline, Json]:
-    """Return the pipeline for a site and an account of what changed, from the rows that are `labelled`."""
-    local = LocalRows.of(some_rows(columns, np.flatnonzero(labelled)), y[labelled], schema)
-    sample = np.sort(generator(0, "adapt").permutation(len(local.y))[:MOST_ROWS])
-    rows = np.flatnonzero(labelled)[sample]
-    site = replace(
-        pipeline.site(some_rows(columns, rows)),
-        labelled=np.arange(len(rows)),
-        y=y[rows],
-        person=local.people(None if given.subjects is None else given.subjects[labelled])[sample],
-        weight=given.weight_of(rows),
-        target_name=schema.target,
-        index=given.targets.index.to_numpy()[rows],
-    )
-    pipeline, adapted = pipeline.adapt(site)
-    if adapted.refusal:
-        raise InputError(adapted.refusal)
-    if not adapted.n_rows:
-        return pipeline, {"rows": 0, "changes": [*adapted.changes, "Nothing was changed."]}
-    local.remember()
-    return pipeline, {"rows": adapted.n_rows, "changes": list(adapted.changes), "checksum": local.checksum}
 
 
 def require_own_site(account: Json, sites: pd.Series) -> None:
@@ -101,10 +147,12 @@ def require_own_domain(account: Json, given: Labelled, kept: Array) -> None:
 def without_adaptation(
     account: Json, schema: Schema, columns: Columns, given: Labelled, y: Array, kept: Array
 ) -> Array:
-    """Return the `kept` rows, without the rows that the model was adapted to or others of their groups."""
+    """Return the `kept` rows, without those whose labels the model has learnt from, or their groups."""
+    if account["checksum"] is None:
+        return kept
     rows, is_seen = np.flatnonzero(kept), np.zeros(len(kept), bool)
     local = LocalRows.of(some_rows(columns, rows), y[rows], schema)
-    is_seen[rows] = local.were_adapted_to(account["checksum"], account["rows"])
+    is_seen[rows] = local.were_adapted_to(account["checksum"], account.get("labelled", account["rows"]))
     if given.subjects is not None:
         is_seen = kept & np.isin(given.subjects, given.subjects[is_seen])
     if is_seen[rows].all():
@@ -152,7 +200,8 @@ class LocalRows:
     @property
     def checksum(self) -> int:
         """Return 32 bits for all the rows in any order. Only the sum of the labels enters them."""
-        return key_of(np.sort(self.inputs).tobytes() + f"{np.sort(self.y).sum():.6g}".encode()) % 2**32
+        sums = " ".join(f"{np.sort(part).sum():.6g}" for part in self._outcomes.values())
+        return key_of(np.sort(self.inputs).tobytes() + sums.encode()) % 2**32
 
     def remember(self) -> None:
         """Note the rows in the cache, so that `were_adapted_to` knows them among others."""
@@ -171,7 +220,13 @@ class LocalRows:
     @property
     def _whole(self) -> Array:
         """Return a checksum of each row's inputs and target."""
-        return hashes_of(pd.DataFrame({"inputs": self.inputs, "y": self.y.astype(np.float32)}))
+        outcomes = {name: part.astype(np.float32) for name, part in self._outcomes.items()}
+        return hashes_of(pd.DataFrame({"inputs": self.inputs, **outcomes}))
+
+    @property
+    def _outcomes(self) -> dict[str, Array]:
+        """Return `y` as plain columns. A count has its exposure too, and a time its event."""
+        return {name: self.y[name] for name in self.y.dtype.names or ()} or {"y": self.y}
 
     def _keys(self, checksum: int) -> list[int]:
         """Return the rows' keys in the cache, which differ from one adaptation to another."""
@@ -200,3 +255,43 @@ def _coincidence(distinct: pd.DataFrame) -> float:
         return 1.0
     columns = (column.to_numpy() for _, column in distinct.items())
     return float(chance_twins(columns, np.ones(len(distinct), bool)).mean())
+
+
+def require_adaptable(pipeline: Pipeline) -> None:
+    """Refuse a pipeline that has no stage which can learn from a site, and say why it has none."""
+    if pipeline.can_adapt:
+        return
+    if not any(stage.adapts and stage.suits(pipeline.target) for stage in FOR_A_NEW_SITE):
+        raise InputError(
+            f"A model for the task {pipeline.target.name} cannot be adapted. Train a new one that includes "
+            "the site's rows."
+        )
+    raise InputError(
+        "This model was saved by an earlier release, without the statistics that adapt needs. "
+        "Refit it with compare or fit."
+    )
+
+
+def adapt(
+    pipeline: Pipeline, schema: Schema, columns: Columns, given: Labelled, y: Array, labelled: Array
+) -> tuple[Pipeline, Json]:
+    """Return the pipeline for a site and an account of what changed, from the rows that are `labelled`."""
+    local = LocalRows.of(some_rows(columns, np.flatnonzero(labelled)), y[labelled], schema)
+    sample = np.sort(np.random.default_rng(0).permutation(len(local.y))[:20_000])
+    rows = np.flatnonzero(labelled)[sample]
+    site = replace(
+        pipeline.site(some_rows(columns, rows)),
+        labelled=np.arange(len(rows)),
+        y=y[rows],
+        person=local.people(None if given.subjects is None else given.subjects[labelled])[sample],
+        weight=given.weight_of(rows),
+        target_name=schema.target,
+        index=given.targets.index.to_numpy()[rows],
+    )
+    pipeline, adapted = pipeline.adapt(site)
+    if adapted.refusal:
+        raise InputError(adapted.refusal)
+    if not adapted.n_rows:
+        return pipeline, {"rows": 0, "changes": [*adapted.changes, "Nothing was changed."]}
+    local.remember()
+    return pipeline, {"rows": adapted.n_rows, "changes": list(adapted.changes), "checksum": local.checksum}

@@ -13,9 +13,10 @@ from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns
 from elsewhere.features import Featurizer
 from elsewhere.features.examples import ENCODED, View
-from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.features.preprocessing import WIDEST, Preprocessor
 from elsewhere.learners import Predictor
 from elsewhere.model.stages.stage import Adapted, Region, Rules, Site, Stage, adapt_stages, apply_stages
+from elsewhere.model.unlabelled import offer  # noqa: F401 (importing registers its stages)
 from elsewhere.targets import Target
 
 if TYPE_CHECKING:
@@ -118,7 +119,8 @@ class Pipeline:
     def site(self, columns: Columns) -> Site:
         """Return one site's typed rows as `adapt` takes them. The caller adds any labels."""
         preprocessor, embedded = self.preprocessor, self.preprocessor.embed(columns)
-        site = Site(self._member_outputs(self.features(embedded)), self.target, preprocessor.flat(embedded))
+        x = preprocessor.flat(embedded, WIDEST)
+        site = Site(self._member_outputs(self.features(embedded)), self.target, x)
         if site.x is None:
             return site
         blocks = preprocessor.blocks(embedded, ENCODED, np.arange(1))
@@ -131,7 +133,9 @@ class Pipeline:
         if Rules.of(adapted.stages).bounds != self.rules.bounds:
             # The outputs were clipped to a bound that does not hold here, so they are learnt from once more.
             adapted = adapt_stages(self.stages, replace(site, lesson=adapted.lesson))
-        return replace(self, stages=adapted.stages) if adapted.n_rows else self, adapted
+        return replace(
+            self, stages=adapted.stages
+        ) if adapted.n_rows or adapted.n_unlabelled else self, adapted
 
     def unadapted(self) -> Self:
         """Return the pipeline with the outputs that it had before it was adapted to a site."""

@@ -59,7 +59,8 @@ class Refitter:
             Trial(member.candidate, reserved, 0, refit=True): member.checkpoint for member in entry.members
         }
         about, stored = self._about(entry, ends), self._stored_model(self.dispatcher.folder.path / MODEL)
-        trained = stored.pipeline if stored and stored.about == about else self._train(entry, ends)
+        is_current = stored and {key: stored.about.get(key) for key in about} == about  # less its promise
+        trained = stored.pipeline if stored and is_current else self._train(entry, ends)
         return self._with_stages(entry, Model(plan.data.schema, trained, about))
 
     def save_tested(self, held_out: HeldOut) -> None:
@@ -135,7 +136,7 @@ class Refitter:
             self.dispatcher.run(jobs, tell)
         with on_one_thread(entry):
             inner = final_predictions(plan, self.dispatcher.records, entry)
-            stages = all_stages(plan, entry, inner, pipeline.preprocessor)
+            stages = all_stages(plan, entry, inner, pipeline.preprocessor, (plan.folds.reserved, 0))
             pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
             profile = _profile(plan, pipeline, replace(inner, outputs=apply_stages(stages, inner.outputs)))
         for warning in pipeline.rules.warnings:

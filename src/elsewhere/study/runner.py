@@ -21,7 +21,12 @@ from elsewhere.study.execution.trials import Trial
 from elsewhere.study.final_model import Refitter, on_one_thread
 from elsewhere.study.results.diagnostics import trials_frame
 from elsewhere.study.results.held_out import HeldOut, random_split_trials
-from elsewhere.study.results.summarising import summaries_under_other_rules, summary_of, with_saved_model
+from elsewhere.study.results.summarising import (
+    summaries_under_other_rules,
+    summary_of,
+    with_its_promise,
+    with_saved_model,
+)
 from elsewhere.study.results.summary import BudgetUse, Summary
 from elsewhere.study.search.budget import BudgetedSearch
 from elsewhere.study.search.inner_predictions import choose
@@ -75,6 +80,7 @@ class Runner:
         if saved and model:
             with on_one_thread(saved):
                 summary = with_saved_model(summary, held_out, saved, model)
+            model = with_its_promise(model, summary)
         others = summaries_under_other_rules(plan, records, by, findings)
         return StudyResults(summary, others, model, held_out.frame(), trials_frame(plan, records))
 

@@ -305,9 +305,11 @@ class Adapted(NamedTuple):
         stages: the stages that take their place.
         changes: a sentence on each change, or on why there was none. It may be a generator, since a study
             adapts hundreds of times and reads no sentence.
-        n_rows: how many rows were learnt from.
+        n_rows: how many labelled rows were learnt from.
         lesson: what the labels have shown.
         refusal: why the rows cannot be right, if the user must be stopped.
+        way, n_unlabelled: the way of adapting without labels, and how many rows it met, labelled or not.
+        followers: stages that were fitted for the changed outputs. Each replaces the one of its kind.
     """
 
     stages: tuple[Stage, ...]
@@ -315,6 +317,9 @@ class Adapted(NamedTuple):
     n_rows: int = 0
     lesson: Lesson | None = None
     refusal: str | None = None
+    way: str | None = None
+    n_unlabelled: int = 0
+    followers: tuple[Stage, ...] = ()
 
 
 def fit_stages(stages: Iterable[Stage], inner: InnerPredictions) -> tuple[Stage, ...]:
@@ -340,7 +345,8 @@ def adapt_stages(stages: Sequence[Stage], site: Site) -> Adapted:
     """
     found: dict[int, Adapted] = {}
     for place in sorted(range(len(stages)), key=lambda place: stages[place].is_rule):
-        adapted = found[place] = stages[place].adapt(site)
+        followers = {stage.kind: stage for each in found.values() for stage in each.followers}
+        adapted = found[place] = followers.get(stages[place].kind, stages[place]).adapt(site)
         site = replace(
             site,
             outputs=apply_stages(adapted.stages, site.outputs, site.x),
@@ -353,6 +359,8 @@ def adapt_stages(stages: Sequence[Stage], site: Site) -> Adapted:
         max(each.n_rows for each in found.values()),
         site.lesson,
         next((each.refusal for each in found.values() if each.refusal), None),
+        next((each.way for each in found.values() if each.way), None),
+        max(each.n_unlabelled for each in found.values()),
     )
 
 

@@ -17,7 +17,7 @@ from elsewhere.core.privacy import FEWEST_PEOPLE, n_people
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Data
-from elsewhere.features.preprocessing import Preprocessor
+from elsewhere.features.preprocessing import WIDEST, Preprocessor
 from elsewhere.model.stages import Rules, Site, Stage
 from elsewhere.model.stages.conformal import USUAL_LEVEL
 from elsewhere.model.stages.stage import adapt_stages
@@ -70,7 +70,7 @@ class LabelTrials:
 
     def __init__(self, plan: Plan, site: HeldOutSite) -> None:
         self.data, self.seed, self.site = plan.data, plan.design.seed, site
-        self.x = site.preprocessor.flat(site.preprocessor.rows_of(plan.splitter.embed(), site.sample))
+        self.x = site.preprocessor.flat(site.preprocessor.rows_of(plan.splitter.embed(), site.sample), WIDEST)
 
     def draws(self, labels: int, count: int) -> Iterator[tuple[Array, Array]]:
         """Yield up to `count` random draws of rows to label, each with rows to score from other groups."""
@@ -83,11 +83,15 @@ class LabelTrials:
             if len(others) >= FEWEST_SCORED:
                 yield local, others
 
+    def unlabelled(self, local: Array) -> Site:
+        """Return some rows without their labels."""
+        data, rows, x = self.data, self.site.sample[local], None if self.x is None else self.x[local]
+        site = Site(self.site.of_members[:, local], data.target, x)
+        return replace(site, person=data.subject[rows], weight=data.weight_of(rows))
+
     def adapted(self, local: Array, y: Array) -> tuple[Stage, ...]:
         """Return the model's stages, adapted to some rows whose labels are `y`."""
-        data, rows, x = self.data, self.site.sample[local], None if self.x is None else self.x[local]
-        site = Site(self.site.of_members[:, local], data.target, x, np.arange(len(y)), y)
-        site = replace(site, person=data.subject[rows], weight=data.weight_of(rows))
+        site = replace(self.unlabelled(local), labelled=np.arange(len(y)), y=y)
         return adapt_stages(self.site.stages, site).stages
 
     def predicted(self, places: Array, stages: Sequence[Stage]) -> Predicted:
@@ -96,10 +100,12 @@ class LabelTrials:
         return Predicted.of(self.site.sample[places], self.site.of_members[:, places], stages, x)
 
 
-def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> NewSite:
+def describe(
+    held_out: HeldOut, entry: Entry, saved: Sequence[Stage], sites: list[HeldOutSite] | None = None
+) -> NewSite:
     """Return the summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
-    plan, rules, small = held_out.plan, Rules.of(saved), small_domains(held_out.plan.data)
-    sites = [site for site in held_out_sites(held_out) if site.name not in small]
+    plan, rules = held_out.plan, Rules.of(saved)
+    sites = held_out_sites(held_out) if sites is None else sites
     by_name: dict[str, list[HeldOutSite]] = defaultdict(list)
     for site in sites:
         by_name[site.name].append(site)
@@ -119,8 +125,11 @@ def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage]) -> NewSite
 
 
 def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
-    """Return each scored domain with its fold's recommended model. Crossed folds give it in each pass."""
-    plan, records, sites = held_out.plan, held_out.records, []
+    """Return each scored domain with its fold's recommended model, unless it is too small to be shown.
+
+    Crossed folds give a domain in each pass.
+    """
+    plan, records, small, sites = held_out.plan, held_out.records, small_domains(held_out.plan.data), []
     for fold in plan.folds.tests:
         for turn, found in zip(plan.design.turns(0), held_out.of_fold(RESERVED_NAME, fold, 0), strict=False):
             entry = held_out.entry(RESERVED_NAME, fold, turn)
@@ -132,11 +141,11 @@ def held_out_sites(held_out: HeldOut) -> list[HeldOutSite]:
             preprocessor = plan.splitter.preprocessor(
                 Split(fold.held_out, turn, plan.economy.refits_for_tests)
             ).for_views([member.candidate.view for member in entry.members])
-            model = all_stages(plan, entry, inner, preprocessor), preprocessor
+            model = all_stages(plan, entry, inner, preprocessor, (fold.held_out, turn)), preprocessor
             for name, own in zip(
                 plan.data.domains, places_by_group(plan.data.domain[found.rows]), strict=False
             ):
-                if len(own):
+                if len(own) and name not in small:
                     some = np.sort(generator(plan.design.seed, "rows to label").permutation(own)[:MOST_ROWS])
                     sample = found.rows[some], of_members[1][:, some]
                     sites.append(HeldOutSite(name, found.rows[own], found.outputs[own], *model, *sample))

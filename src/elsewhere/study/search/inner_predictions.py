@@ -20,6 +20,7 @@ from elsewhere.learners import Constant
 from elsewhere.model.stages import FOR_A_NEW_SITE, InnerPredictions, Rules, Stage
 from elsewhere.model.stages.ensemble import blend_weights, mean_score
 from elsewhere.model.stages.stage import apply_stages, fit_stages
+from elsewhere.model.unlabelled.judging import TrainingRows, can_be_judged, offer_of
 from elsewhere.study.design.folds import ORACLE, Domains, Fold
 from elsewhere.study.execution.trials import (
     MAJOR,
@@ -101,12 +102,28 @@ def stages_of(plan: Plan, records: Records, entry: Entry, contest: Contest) -> t
 
 
 def all_stages(
-    plan: Plan, entry: Entry, inner: InnerPredictions, preprocessor: Preprocessor
+    plan: Plan, entry: Entry, inner: InnerPredictions, preprocessor: Preprocessor, contest: Contest
 ) -> tuple[Stage, ...]:
     """Return the stages of `stages_of`, followed by the stages that a model needs at a new site."""
     later = [stage for stage in FOR_A_NEW_SITE if stage.suits(inner.target) and len(inner.y)]
     x = preprocessor.flat(preprocessor.rows_of(plan.splitter.embed(), inner.rows))
-    return fit_stages([entry.ensemble, *plan.stages, *later], replace(inner, x=x))
+    deciding = fit_stages([entry.ensemble, *plan.stages], inner := replace(inner, x=x))
+    inner = replace(inner, outputs=apply_stages(deciding, inner.outputs, x))
+    if not (len(inner.y) and can_be_judged(inner.target)):
+        return *deciding, *fit_stages(later, inner)
+    rules = [stage for stage in plan.stages if stage.is_rule]
+    offer = offer_of(inner, _training_rows(plan, preprocessor, contest), plan.metric, rules, later)
+    return *deciding, offer, *fit_stages(later, inner)
+
+
+def _training_rows(plan: Plan, preprocessor: Preprocessor, contest: Contest) -> TrainingRows:
+    """Return the rows that a contest's model trains on, with their inner folds."""
+    (held_out, turn), data, links = contest, plan.data, plan.design.links
+    folds = [
+        (links.training(fold.held_out, turn), np.flatnonzero(np.isin(data.domains, fold.scored)))
+        for fold in plan.folds.inner(held_out)
+    ]
+    return TrainingRows(data, links.training(held_out, turn), folds, preprocessor, plan.splitter.embed())
 
 
 # The blend.

@@ -1,0 +1,127 @@
+"""The contract of a way to adapt without labels.
+
+A way learns a small companion to the model from the training rows, and then meets the rows of one site. What
+it finds there are `Terms`, which are added to the model's outputs with weights that held-out domains decide.
+Nothing that was trained changes.
+
+Throughout, `z` is the rows' inputs `[rows, columns]` after a `Reduction`. Outputs are `[rows, outputs]`, so a
+regression's have one column. A way gets them less the `usual` outputs, which are those of a constant.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from elsewhere.core.stored import Attachments, Stored
+from elsewhere.core.types import Array, Json
+from elsewhere.targets import Target
+
+
+class KnownRows(NamedTuple):
+    """Training rows, with their `domain` numbered from 0. Every domain has five people or more."""
+
+    z: Array
+    y: Array
+    domain: Array
+    person: Array
+    target: Target
+
+
+class NewRows(NamedTuple):
+    """The unlabelled rows of one site, which are of five people or more.
+
+    Attributes:
+        leads: the model's outputs less the `usual` outputs. For classes those are the logarithms of the
+            training rows' shares, so the leads are log-likelihoods.
+        person: each row's person, numbered from 0.
+        weight: how many rows each row counts as.
+    """
+
+    z: Array
+    leads: Array
+    usual: Array
+    person: Array
+    weight: Array
+
+    def mean(self, values: Array) -> Array:
+        """Return the weighted mean of some values `[rows, columns]`."""
+        return np.asarray(self.weight @ values / self.weight.sum())
+
+
+class Terms(NamedTuple):
+    """What a way has found at a site: a `shift` of every row's outputs, and a score for each row.
+
+    The score is `intercept + z @ weights + |z - centre| @ bends`. A term that is None is zero.
+    """
+
+    shift: Array
+    intercept: Array | None = None
+    weights: Array | None = None
+    centre: Array | None = None
+    bends: Array | None = None
+
+    def scores(self, z: Array) -> Array:
+        """Return each row's scores `[rows, outputs]`."""
+        if self.weights is None:
+            return np.zeros((len(z), len(self.shift)))
+        scores: Array = self.intercept + z @ self.weights
+        return scores if self.bends is None else scores + np.abs(z - self.centre) @ self.bends
+
+
+@dataclass(frozen=True, eq=False)
+class Way(Stored):
+    """A way to adapt without labels. Its fields are arrays, which `fit` fills and a model stores.
+
+    A new way needs `kind`, `meaning`, `suits` and `meet`, and its line in `judging.WAYS`.
+
+    Attributes:
+        meaning: what it does, in words that follow "It".
+        reads_inputs: whether it needs `z`, and gives scores.
+    """
+
+    kinds: ClassVar[dict[str, Any]] = {}
+    meaning: ClassVar[str]
+    reads_inputs: ClassVar[bool] = False
+
+    def suits(self, target: Target) -> bool:
+        """Return whether the way is for this kind of outcome."""
+        raise NotImplementedError
+
+    def fit(self, rows: KnownRows) -> Self:
+        """Return a copy that has learnt from training rows, and holds none of them."""
+        return self
+
+    def meet(self, rows: NewRows) -> Terms:
+        """Return the terms for a site. Each must rest on five of its people or more."""
+        raise NotImplementedError
+
+    def dump(self, attachments: Attachments) -> Json:
+        """Attach the arrays, if there are any."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"arrays": attachments.add_arrays(arrays) if arrays else None}
+
+    @classmethod
+    def restore(cls, stored: Json, attachments: Attachments) -> Self:
+        """Return the way with its stored arrays."""
+        return cls(**(attachments.arrays(stored["arrays"]) if stored["arrays"] else {}))
+
+
+def nothing() -> Array:
+    """Return the array that a way has in each field before it is fitted."""
+    return np.zeros(0)
+
+
+def softmax(logits: Array) -> Array:
+    """Return the probabilities `[rows, classes]` that have these logits."""
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return np.asarray(odds / odds.sum(1, keepdims=True))
+
+
+def sums_by(index: Array, values: Array, size: int = 0) -> Array:
+    """Return the sum of the rows `[rows, columns]` that have each index, as `np.bincount` sums numbers."""
+    order = np.argsort(index, kind="stable")
+    present, starts = np.unique(index[order], return_index=True)
+    sums = np.zeros((max(size, present[-1] + 1), values.shape[1]))
+    sums[present] = np.add.reduceat(values[order], starts)
+    return sums
