@@ -107,7 +107,8 @@ class Offer(Stage):
         person = np.arange(count) if site.person is None else np.unique(site.person, return_inverse=True)[1]
         rung = self.rung_for(count)
         if rung.way is None or person.max() + 1 < FEWEST_PEOPLE:
-            return Adapted((self,), [] if len(site.labelled) == count else [self._why_not(rung, count)])
+            are_mostly_labelled = 2 * len(site.labelled) > count
+            return Adapted((self,), [] if are_mostly_labelled else [self._why_not(rung, count)])
         way = next(each for each in self.ways if each.kind == rung.way)
         z = self.reduction(site.x) if way.reads_inputs and site.x is not None else np.zeros((count, 0))
         weight = np.ones(count) if site.weight is None else site.weight / site.weight.mean()
@@ -176,7 +177,7 @@ class Offer(Stage):
             return (
                 f"Adapting without labels helped {where} with {more:,} rows or more, and these are {count:,}."
             )
-        return f"No way of adapting without labels clearly helped {where}. Labelled rows may."
+        return f"No way of adapting without labels clearly helped {where}."
 
     def _changes(self, way: Way, site: Site, stages: tuple[Stage, ...]) -> Iterator[str]:
         """Yield what was done, how far it moved the site's predictions, and what it bought elsewhere."""

@@ -28,18 +28,18 @@ DRAWS = 10  # of each number of rows, at each domain
 PARTS = 5  # a domain's groups are dealt into these, and each part in turn is the later rows
 
 
-class Trial(NamedTuple):
+class Attempt(NamedTuple):
     """Some rows of a held-out domain, as its fold's model predicts them before and after adapting."""
 
     before: Predicted
     after: Predicted
 
 
-class Trials(NamedTuple):
-    """All the trials of one number of rows, and the way that each domain's fold took."""
+class Attempts(NamedTuple):
+    """All the attempts of one number of rows, and the way that each domain's fold took."""
 
-    adapted_to: list[Trial]
-    later: list[Trial]
+    adapted_to: list[Attempt]
+    later: list[Attempt]
     ways: dict[str, str | None]
 
 
@@ -55,9 +55,9 @@ def with_unlabelled(
     offers = [_offer_among(site.stages) for site in sites]
     if not sites or not all(offers):
         return summary
-    trials = {size: Trials([], [], {}) for size in SIZES}
+    attempts = {size: Attempts([], [], {}) for size in SIZES}
     for site in sites:
-        _try(LabelTrials(plan, site), trials)
+        _try(LabelTrials(plan, site), attempts)
     obstacles = [offer.obstacle for offer in offers if offer]
     reason = obstacles[0].replace("this model", "the folds' models") if all(obstacles) else None
     largest = int(np.median([len(site.sample) for site in sites]))
@@ -74,7 +74,7 @@ def with_unlabelled(
                 each.ways,
                 offer.rung_for(size or largest).way,
             )
-            for size, each in trials.items()
+            for size, each in attempts.items()
             if each.adapted_to
         ]
         named = {way for gain in by_rows for way in (*gain.ways.values(), gain.saved)}
@@ -96,21 +96,21 @@ def _offer_among(stages: Sequence[Stage]) -> Offer | None:
     return next((stage for stage in stages if isinstance(stage, Offer)), None)
 
 
-def _try(site: LabelTrials, trials: dict[int | None, Trials]) -> None:
-    """Add one held-out domain's trials to those of each number of rows."""
+def _try(site: LabelTrials, attempts: dict[int | None, Attempts]) -> None:
+    """Add one held-out domain's attempts to those of each number of rows."""
     name, stages, everything = site.site.name, site.site.stages, np.arange(len(site.site.sample))
     offer, unadapted = _offer_among(stages) or Offer(), site.predicted(everything, stages)
 
-    def tried(met: Array, *scored: Array) -> tuple[str | None, list[Trial]]:
-        """Return the way that adapts to the rows that are `met`, and a trial for each set of rows."""
+    def tried(met: Array, *scored: Array) -> tuple[str | None, list[Attempt]]:
+        """Return the way that adapts to the rows that are `met`, and an attempt for each set of rows."""
         adapted = adapt_stages(stages, site.unlabelled(met)) if offer.rung_for(len(met)).way else Adapted(())
-        trials = []
+        attempts = []
         for own in scored:
             before = unadapted._replace(rows=unadapted.rows[own], outputs=unadapted.outputs[own])
-            trials.append(Trial(before, site.predicted(own, adapted.stages) if adapted.way else before))
-        return adapted.way, trials
+            attempts.append(Attempt(before, site.predicted(own, adapted.stages) if adapted.way else before))
+        return adapted.way, attempts
 
-    for size, found in trials.items():
+    for size, found in attempts.items():
         if size is None:
             found.ways[name], whole = tried(everything, everything)
             found.adapted_to.extend(whole)
@@ -135,18 +135,20 @@ def _draws(site: LabelTrials, size: int | None) -> Iterator[tuple[Array, Array]]
 
 
 def _scores(
-    plan: Plan, metric: Metric, trials: list[Trial], headline: Outlook, is_main: bool = False
+    plan: Plan, metric: Metric, attempts: list[Attempt], headline: Outlook, is_main: bool = False
 ) -> AdaptedScores:
-    """Return each domain's score over its trials, and what to expect at the next domain.
+    """Return each domain's score over its attempts, and what to expect at the next domain.
 
     Args:
         headline: the unadapted row, whose figures stand if no model has changed.
         is_main: whether the interval is worth a bootstrap of the rows, which moves it only a little.
     """
-    if all(trial.after is trial.before for trial in trials):
+    if all(attempt.after is attempt.before for attempt in attempts):
         return AdaptedScores(headline.domains, headline.mean, headline.worst, headline.expect, headline.mean)
     data = plan.data
-    old, new = ([each.part(data.target, metric) for each in side] for side in list(zip(*trials, strict=True)))
+    old, new = (
+        [each.part(data.target, metric) for each in side] for side in list(zip(*attempts, strict=True))
+    )
     before, after = (scores_by_domain(data, metric, parts) for parts in (old, new))
     scores = {name: after[name] for name in plan.folds.scored}
     known = {name: score for name, score in scores.items() if score is not None}
