@@ -50,6 +50,12 @@ def accuracy(model, table=NEW):
     [
         (NEW["note"], "text"),
         ([f"病人{chr(0x4E00 + n)}今天头痛" for n in range(60)], "text"),
+        (NEW["note"].astype("category"), "text"),
+        *[(NEW["note"].str.replace(" ", divider), "text") for divider in "\u0f0b\u1361;|"],
+        (
+            pd.Categorical([f"a long name for the diagnosis {chr(65 + n % 25)}" for n in range(60)]),
+            "category",
+        ),
         (NEW["note"].where(NEW.index % 2 == 0), "text"),
         (["very much agree", "do not agree at all", "neither one nor the other"] * 20, "category"),
         ([f"acute kidney injury {n % 30}" for n in range(120)], "category"),
@@ -105,6 +111,41 @@ def test_any_script_will_do(written):
         for table in (notes_table(), NEW)
     )
     assert accuracy(ew.fit(read_notes(old), "linear", **WORDS_ALONE), new) > 0.95
+
+
+@pytest.mark.parametrize("method", ["linear", "forest"])
+@pytest.mark.parametrize("signs", [("ER+,", "ER-,"), (":)", ":(")])
+def test_a_sign_alone_can_decide(method, signs):
+    table, rng = notes_table(), np.random.default_rng(0)
+    table["note"] = rng.permutation(table["note"]) + " " + np.where(table["ill"] == "yes", *signs)
+    model = ew.fit(read_notes(table[:120]), method, **WORDS_ALONE | {"trials": 1})
+    assert accuracy(model, table[120:]) > 0.95
+
+
+def test_texts_without_a_known_word_get_a_warning_and_a_flag(of_words):
+    rows = NEW[:4].assign(note=[NEW["note"][0], "болит голова!", None, "12 ?"])
+    with pytest.warns(UserWarning, match=r"note is a text without any word that the model knows in row 2\b"):
+        of_words.predict(rows)
+    flags = of_words.predict_frame(rows, flags=True)["flags"]
+    assert flags.str.contains("without any word").tolist() == [False, True, False, False]
+
+
+def test_a_site_in_another_language_gets_a_finding():
+    def found(table):
+        return [each.message for each in ew.check(read_notes(table)) if each.kind == "other-language"]
+
+    table = notes_table()
+    assert not found(table)
+    (message,) = found(table.assign(note=table["note"].where(table["site"] != "b", table["note"].str[::-1])))
+    assert "in note at 'b' share few words" in message
+
+
+@pytest.mark.parametrize(("n_german", "default"), [(2, "FOR_ENGLISH"), (8, "FOR_OTHER_LANGUAGES")])
+def test_a_tenth_of_foreign_texts_call_for_the_multilingual_model(n_german, default, monkeypatch):
+    table = notes_table(rows=20)
+    table.loc[: n_german - 1, "note"] = [f"Der Patient hat seit {n} Tagen Fieber" for n in range(n_german)]
+    monkeypatch.setattr(encoder_choice, "_sentence_model", lambda name: name)
+    assert encoder_choice._default_sentence_models(read_notes(table)) == (getattr(encoder_choice, default),)
 
 
 def test_a_word_of_a_row_or_two_is_not_in_the_model():

@@ -151,7 +151,7 @@ def _opened(file: File, dialect: Dialect) -> Part | DelimitedFile:
         elif dialect.columns is None and re.match(UCR_TEXT, start):
             raise InputError(
                 f"{file.path} has many numbers in each line and no header, as the UCR archive's text files "
-                f"do. For time series, use its .ts file. For a table, give the names with {option('columns')}."
+                f"do. For time series, use its .ts file. For a table, add {option('columns')}."
             )
         else:
             return DelimitedFile(text, dialect)
