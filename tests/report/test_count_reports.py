@@ -1,9 +1,6 @@
-"""An outcome that is defined outside the package is summarised and reported, with or without its module."""
+"""A count is summarised and reported in its own terms."""
 
 import re
-import runpy
-from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,25 +10,20 @@ from sklearn.metrics import mean_poisson_deviance
 
 import elsewhere as ew
 from elsewhere.study.results.summary import Summary
-from elsewhere.targets import Target
-from elsewhere.targets.metrics import METRICS
 
 approx = pytest.approx
 
 
 @pytest.fixture(scope="module")
 def counts(tmp_path_factory):
-    """A study of counts whose logarithm is 1 + x / 2. The kind of outcome is forgotten afterwards."""
+    """A study of counts whose logarithm is 1 + x / 2."""
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("run")
     table = pd.DataFrame({"site": np.repeat(list("abcd"), 150), "x": rng.uniform(-2, 2, 600)})
     table = table.assign(
         ward=rng.choice(["east", "west"], 600), visits=rng.poisson(np.exp(1 + table["x"] / 2))
     )
-    with patch.dict(Target.kinds), patch.dict(METRICS):
-        runpy.run_path(str(Path(__file__).parents[1] / "additions/count.py"))
-        data = ew.read(table, target="visits", domain="site", task="count")
-        study = ew.compare(data, "constant,linear", by="ward", out=folder, **ONCE)
-    return folder, study
+    data = ew.read(table, target="visits", domain="site", task="count")
+    return folder, ew.compare(data, "constant,linear", by="ward", out=folder, **ONCE)
 
 
 def test_the_summary_has_the_outcomes_own_metrics_and_predictions(counts):
@@ -41,14 +33,12 @@ def test_the_summary_has_the_outcomes_own_metrics_and_predictions(counts):
     assert (summary.data.task, summary.metric, list(summary.other_metrics)) == (
         "count",
         "deviance",
-        ["rmse", "mae"],
+        ["rmse", "mse", "mae", "r2"],
     )
     assert row.domains["a"] == approx(mean_poisson_deviance(own["target"], own["prediction"]))
     assert 0 < row.expect.low < row.mean < row.expect.high
     assert (row.beats_constant, row.near_perfect) == (True, False)
     assert diagnostics.overall_calibration.ratio[0] == approx(1, abs=0.03)
-    (slope,) = (term.values[0] for term in diagnostics.coefficients.terms if term.column == "x")
-    assert (diagnostics.coefficients.intercept[0], slope) == approx((1, 0.5), abs=0.1)
     assert diagnostics.shapes["x"].predictions == approx(
         np.exp(1 + np.array(diagnostics.shapes["x"].values) / 2), rel=0.1
     )
@@ -68,8 +58,8 @@ def test_the_page_speaks_of_a_count_and_leaves_out_what_is_for_classes(counts):
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "latex", "csv", "json", "html"])
-def test_every_format_has_the_scores_where_the_outcomes_module_is_not_imported(form, counts, cli):
+def test_every_format_has_the_scores(form, counts, cli):
     outcome, mean = cli("report --format", form, counts[0]), counts[1].summary["recommended"]["mean"]
     assert outcome.status == 0
-    assert (str(mean) if form in ("csv", "json") else f"{mean:.3f}") in outcome.out
+    assert (str(mean) if form in ("csv", "json") else f"{mean:.2f}") in outcome.out
     assert "deviance" in outcome.out

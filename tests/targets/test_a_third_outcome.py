@@ -47,7 +47,7 @@ def study(folder):
     methods = {name: name for name in ["constant", "linear", "kernel", "erm", "blend"]}
     methods |= {"forest": ew.Forest(size=8, columns=1), "trees": ew.Trees(rounds=40, shrinkage=0.2)}
     options = ONCE | {"steps": 60, "selection": "training-domain", "test_domains": "a"}
-    return ew.compare(TABLE, methods, out=folder, save="blend", **READING, **options)
+    return ew.compare(TABLE, methods, out=folder, save="forest", **READING, **options)
 
 
 def test_every_method_learns_it(study):
