@@ -86,6 +86,8 @@ class NpzFiles(RowSource):
         target = (self.options.target or "y").lower()
         if self.options.target is None and self.schema.target.lower() in arrays:
             target = self.schema.target.lower()
+        if self.options.target is None and target not in arrays:
+            return rows
         _require(arrays, [target], self.name)
         return replace(rows, y=as_column(arrays[target], target, count))
 
