@@ -34,7 +34,7 @@ def patients(seed):
 
 def printed_table(page):
     (table,) = re.findall(r'<table id="coefficients">(.*?)</table>', page, re.DOTALL)
-    rows = [re.findall(r"<t[hd][^>]*>(.*?)</t[hd]>", html.unescape(row)) for row in table.split("<tr>")[1:]]
+    rows = [re.findall(r"<t[hd][^>]*>(.*?)</t[hd]>", html.unescape(row)) for row in table.split("<tr")[1:]]
     frame = pd.DataFrame(rows[1:], columns=rows[0]).replace({"column": {"": None}}).ffill()
     return frame[[name for name in frame if not name.endswith(" ratio")]], frame
 

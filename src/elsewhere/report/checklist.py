@@ -113,4 +113,4 @@ def _answers(summary: Summary) -> dict[str, str | None]:
 def _see(*titles: str | None) -> str:
     """Return a sentence that points to the sections that the page has, or nothing if it has none."""
     present = [f"“{title}”" for title in titles if title]
-    return f"See {' and '.join(present)}." if present else ""
+    return f"See {', '.join(present)}." if present else ""

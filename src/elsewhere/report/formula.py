@@ -58,7 +58,7 @@ def table(data: DataFacts, equation: Equation) -> Cells:
             places += math.ceil(math.log10(max(high - centre, centre - low) or 1))
         elif term.column in moved:
             values = [value - shift for value, shift in zip(values, moved[term.column], strict=True)]
-        ratios = [_ratio(values[0])] if ratio else []
+        ratios = [_ratio(values[0], is_slope=bool(term.bounds))] if ratio else []
         lines.append([term.column, words, *(_fixed(value, places) for value in values), *ratios])
     if data.horizons:
         pairs = zip(data.horizons, intercept, strict=True)
@@ -139,7 +139,7 @@ def _fixed(value: float, decimals: int) -> str:
     return f"{value:,.{max(decimals, 0)}f}" if round(value, max(decimals, 0)) else "0"
 
 
-def _ratio(logarithm: float) -> str:
-    """Return the exponential of a coefficient, with enough digits to tell it from 1."""
-    digits = 2 - math.floor(math.log10(abs(logarithm))) if 1e-9 < abs(logarithm) < 0.1 else 3
+def _ratio(logarithm: float, is_slope: bool) -> str:
+    """Return the exponential of a coefficient. That of a slope has enough digits to tell it from 1."""
+    digits = 2 - math.floor(math.log10(abs(logarithm))) if is_slope and 1e-9 < abs(logarithm) < 0.1 else 3
     return number(math.exp(min(logarithm, 700)), digits)

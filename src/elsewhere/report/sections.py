@@ -51,18 +51,19 @@ def meaning(data: DataFacts, metric: str) -> str:
 
 def outcome(data: DataFacts) -> str:
     """Return a sentence that says what is predicted."""
+    target = f"“{data.target}”"
     if data.horizons:
-        times = listing(number(horizon, 15) for horizon in data.horizons)
-        event = f", whose event is in {data.event}" if data.event else ""
-        return f"The outcome is the time {data.target}{event}. Risks are predicted by {times}."
+        times = " and ".join(number(horizon, 15) for horizon in data.horizons)
+        event = f", and “{data.event}” tells an event from censoring" if data.event else ""
+        return f"The outcome is a time to an event, {target}{event}. The model predicts the risk by {times}."
     if data.is_binary:
-        return f"The outcome is whether {data.target} is {data.positive}."
+        return f"The outcome is whether {target} is {data.positive}."
     if data.is_ordered:
-        return f"The outcome is the grade {data.target}: from lowest to highest, {listing(data.classes, 12)}."
+        return f"The outcome is a grade, {target}: from lowest to highest, {listing(data.classes, 12)}."
     if data.classes:
-        return f"The outcome is which of {len(data.classes)} classes {data.target} is."
-    exposure = f", over the exposure {data.exposure}" if data.exposure else ""
-    return f"The outcome is the {'number' if data.task == REGRESSION else data.task} {data.target}{exposure}."
+        return f"The outcome is one of {len(data.classes)} classes, {target}."
+    exposure = f", over the exposure “{data.exposure}”" if data.exposure else ""
+    return f"The outcome is a {'number' if data.task == REGRESSION else data.task}, {target}{exposure}."
 
 
 def tau_scale(metric: str) -> str:
@@ -141,25 +142,25 @@ def heterogeneity(summary: Summary) -> str:
     searched = [name for name, row in summary.methods.items() if "site_intercepts" in row.searched]
     used = [name for name, settings in _final_settings(summary).items() if settings.get("site_intercepts")]
     term = "a baseline hazard" if summary.data.horizons else "an intercept"
-    sentences = ["The domain was no input, and no input was given a separate effect for each domain."]
-    if searched or used:
+    sentences = ["The domain was not an input, and no input had a separate effect in each domain."]
+    if searched:
         sentences.append(
-            f"For {listing(searched)}, the search chose whether to train with {term} for each domain. "
-            * bool(searched)
-            + (
-                f"In the final model, {listing(used)} did so. A new domain gets one common level."
-                if used
-                else ""
-            )
-            + ("The final model has none." if not used and summary.final_method else "")
+            f"For {listing(searched)}, the search chose whether to train with {term} for each domain."
         )
+    if used:
+        sentences.append(
+            f"In the final model, {listing(used)} had {term} for each training domain. Predictions for any "
+            "domain use one common level, which adapt can mend."
+        )
+    elif summary.final_method:
+        sentences.append("The final model was trained on the pooled rows, with no term for any domain.")
     if penalised := [
         name for name, kind in summary.arguments["methods"].items() if kind in ("iib", "twins-erm")
     ]:
         sentences.append(
             f"In training {listing(penalised)}, a penalty discouraged what differs between domains."
         )
-    return " ".join(map(str.strip, sentences))
+    return " ".join(sentences)
 
 
 def obtaining(summary: Summary) -> str:

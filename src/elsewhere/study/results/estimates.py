@@ -55,6 +55,8 @@ PRIORS = {
     "mae": Prior(0.26, 0.66),
     "r2": Prior(0.34, 1.29),
 }
+# A metric of another kind of outcome takes the prior of the metric that it generalises.
+PRIORS |= {"c-index": PRIORS["auroc"], "rps": PRIORS["brier"], "deviance": PRIORS["mse"]}
 # For a metric that was not measured: the mean and the spread of log τ in an even mixture of those ten.
 PRIOR_OF_ANY_METRIC = Prior(0.27, 0.90)
 
