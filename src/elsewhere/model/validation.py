@@ -68,8 +68,8 @@ class Tested(NamedTuple):
         """
         promised, adapted = self.about.get("promised", {}), self.about.get("adapted", {})
         if adapted.get("way") and promised.get("unlabelled"):
-            return promised["unlabelled"], bool(adapted["rows"])
-        return promised.get("as_trained", {}), bool(adapted.get("rows") or adapted.get("way"))
+            return promised["unlabelled"], bool(adapted["labelled"])
+        return promised.get("as_trained", {}), bool(adapted.get("rows"))
 
     def training_domains(self) -> tuple[Array, list[str]]:
         """Return which kept rows are from domains that the model was trained on, and those domains."""

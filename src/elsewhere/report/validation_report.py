@@ -40,14 +40,15 @@ def verdict(validation: Validation) -> list[str]:
     if validation.differences:
         conclusion, next_step = _against_the_other(validation)
         return [conclusion, score, next_step]
-    calibration = _miscalibration(validation, new)
-    if calibration:
+    faults = _faults_of_calibration(validation, new)
+    is_time = isinstance(validation.tested.target, Survival)  # for which adapt mends the level alone
+    if faults[["too low", "too high"] if is_time else faults.columns].any(axis=None):
         next_step = "Next, run adapt on some labelled rows from there, and evaluate on the other rows."
     elif fell_short:
         next_step = "Next, run monitor on these rows to see how they differ, before relying on the model."
     else:
         next_step = "Next, if that is good enough for your purpose, use the model and keep running monitor."
-    return [score, *calibration, next_step]
+    return [score, *_miscalibration(validation, faults), next_step]
 
 
 def render(validation: Validation, console: Console) -> ConsoleRenderable:
@@ -139,8 +140,8 @@ def _against_the_promise(validation: Validation, new: pd.DataFrame) -> tuple[str
     return said, bool(is_sure.any() or is_short.mean() > 0.2)
 
 
-def _miscalibration(validation: Validation, new: pd.DataFrame) -> list[str]:
-    """Return a sentence on the domains whose outcomes are clearly and notably off the predictions."""
+def _faults_of_calibration(validation: Validation, new: pd.DataFrame) -> pd.DataFrame:
+    """Return for each domain and each fault whether its predictions clearly and notably have that fault."""
     is_off = ~new[RATIO].between(1 / NOTABLE_RATIO, NOTABLE_RATIO)
     if isinstance(validation.tested.target, Regression):  # whose ratio depends on where its zero is
         is_off = new[INTERCEPT].abs() > NOTABLE_BIAS * new["rmse"]
@@ -150,8 +151,13 @@ def _miscalibration(validation: Validation, new: pd.DataFrame) -> list[str]:
         "too extreme": (new[SLOPE] < 1 / NOTABLE_SLOPE) & (new[f"{SLOPE}_high"] < 1),
         "too cautious": (new[SLOPE] > NOTABLE_SLOPE) & (new[f"{SLOPE}_low"] > 1),
     }
+    return pd.DataFrame(faults)
+
+
+def _miscalibration(validation: Validation, faults: pd.DataFrame) -> list[str]:
+    """Return a sentence on the domains whose predictions have some fault of calibration."""
     by_fault: dict[str, list[str]] = {}
-    for name, has in pd.DataFrame(faults).iterrows():
+    for name, has in faults.iterrows():
         if has.any():
             by_fault.setdefault(" and ".join(has.index[has]), []).append(str(name))
     found = [f"{fault} at {listing(quoted(names), 6)}" for fault, names in by_fault.items()]
@@ -165,7 +171,8 @@ def _against_the_other(validation: Validation) -> tuple[str, str]:
     Where the leading metric cannot separate them, a metric that sees calibration may.
     """
     lead, target = validation.metrics[0], validation.tested.target
-    for metric in (each for each in (lead, *target.site_metrics) if each.name in validation.differences):
+    deciding = [each for each in (lead, *target.site_metrics) if each.name in validation.differences]
+    for metric in deciding:
         mean, low, high = validation.differences[metric.name]
         if low > 0 or high < 0:
             write, is_better = _writer(validation, metric.name), metric.sign * mean > 0
@@ -178,11 +185,12 @@ def _against_the_other(validation: Validation) -> tuple[str, str]:
                 f"its {size} (95% interval {ends}).{tie}",
                 f"Next, use the {winner} in place of the {loser}, if that difference matters to you.",
             )
-    mean, *ends = validation.differences.get(lead.name) or [None]
-    write = _writer(validation, lead.name)
+    # Two models that rank alike, as one does before and after adapting, differ in no metric of ranks.
+    tied = next((each.name for each in deciding if any(validation.differences[each.name])), lead.name)
+    (mean, *ends), write = validation.differences.get(tied) or [None], _writer(validation, tied)
     others = [name for name, (_, low, high) in validation.differences.items() if low > 0 or high < 0]
     return (
-        f"These rows cannot tell the two models apart: the first's {lead.name} differs by "
+        f"These rows cannot tell the two models apart: the first's {tied} differs by "
         f"{write(mean, True)} (95% interval {write(ends or None, True)})."
         + f" They differ in {listing(others)}, but one of several metrics may do so by luck."
         * bool(others),

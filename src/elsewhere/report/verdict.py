@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from elsewhere.core.errors import listing
-from elsewhere.core.phrasing import option, percent
+from elsewhere.core.phrasing import number, option, percent
 from elsewhere.report import stage_results
 from elsewhere.report.wording import ORACLE_WARNING, formatter, quoted
 from elsewhere.study.design.folds import ORACLE
@@ -29,13 +29,16 @@ class Conclusion(NamedTuple):
 
 def verdict(summary: Summary) -> list[str]:
     """Return the verdict as a few short paragraphs, from the conclusion to the next step."""
-    expected = _expected(summary)
+    expected, evidence = (
+        _expected(summary),
+        [*_held_out(summary), *_random_split(summary), *_at_the_horizon(summary)],
+    )
     if doubt := _distrust(summary) or _no_gain(summary):
-        paragraphs = [[doubt.finding], [*_held_out(summary), *_random_split(summary), *expected]]
+        paragraphs = [[doubt.finding], [*evidence, *expected]]
         paragraphs += [stage_results.after_adapting(summary), [doubt.next_step]]
     else:
         paragraphs = [[*_choice(summary), *expected], stage_results.after_adapting(summary)]
-        paragraphs += [[*_held_out(summary), *_random_split(summary)], _next_step(summary)]
+        paragraphs += [evidence, _next_step(summary)]
     return [text for sentences in paragraphs if (text := " ".join(sentences))]
 
 
@@ -202,6 +205,21 @@ def _random_split(summary: Summary) -> list[str]:
     if summary.data.reserved:
         return [f"{promise} on the training domains."]
     return [f"{promise}."] if set(summary.mean_over) <= set(over) else []
+
+
+def _at_the_horizon(summary: Summary) -> list[str]:
+    """Say how well the risks of a time to an event did at their horizon, which Harrell's C does not tell."""
+    if not summary.data.horizons:
+        return []
+    means = []
+    for scored in (summary.in_metric(name) for name in ("auroc", "brier") if name in summary.other_metrics):
+        write, mean, constant = formatter(scored), scored.headline_row.mean, scored.methods.get("constant")
+        if mean is not None:
+            has_rival = scored.metric == "brier" and constant and constant.mean is not None
+            rival = f" (a constant has {write(constant.mean)})" if constant and has_rival else ""
+            means.append(f"{scored.metric} was {write(mean)}{rival}")
+    horizon = number(summary.data.horizons[0], 15)
+    return [f"For the risk by {horizon}, {' and '.join(means)}." if means else f"The horizon is {horizon}."]
 
 
 # The remarks.

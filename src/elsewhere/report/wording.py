@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from elsewhere.core.errors import listing
 from elsewhere.core.finding import Finding
-from elsewhere.core.phrasing import HUGE, number, printable
+from elsewhere.core.phrasing import HUGE, printable
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.study.results.summary import BudgetUse, LinkFacts, Summary
 from elsewhere.targets.metrics import METRICS
@@ -162,10 +162,6 @@ def footnotes(summary: Summary) -> list[str]:
         notes.append(f"Intervals are 95% t-intervals of the mean {over}.")
     if summary.criterion != summary.metric:
         notes.append(f"Every choice was made on {summary.criterion}.")
-    if horizons := summary.data.horizons:
-        notes.append(
-            f"The horizon of auroc, brier and calibration is {summary.data.target} {number(horizons[0], 15)}."
-        )
     if summary.data.weight:
         notes.append(f"Every score is weighted by {summary.data.weight}.")
     notes += held_out_together(summary.links)

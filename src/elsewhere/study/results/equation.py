@@ -79,7 +79,9 @@ def _outputs(pipeline: Pipeline) -> list[Any]:
     """Return what the equation has an intercept for: the positive class, each class, or each horizon."""
     if isinstance(target := pipeline.target, Survival):
         return list(target.names)
-    return [target.classes[target.positive]] if is_binary(target) else list(target.classes)
+    if isinstance(target, Classification) and not is_binary(target):
+        return [target.classes[place] for place in target.seen]
+    return [target.classes[target.positive]] if is_binary(target) else []
 
 
 def _sums(pipeline: Pipeline, x: Array) -> Array:
@@ -87,7 +89,9 @@ def _sums(pipeline: Pipeline, x: Array) -> Array:
     target, outputs = pipeline.target, pipeline.outputs(dict.fromkeys(pipeline.feeds, x)).reshape(len(x), -1)
     if is_binary(target):
         return np.asarray(outputs[:, [target.positive]] - outputs[:, [1 - target.positive]])
-    return outputs - outputs.mean(1, keepdims=True) if isinstance(target, Classification) else outputs
+    if isinstance(target, Classification):  # a level that training lacks has no logit
+        return np.asarray(outputs[:, target.seen] - outputs[:, target.seen].mean(1, keepdims=True))
+    return outputs
 
 
 def _reference_cell(featurizer: Any) -> Any:

@@ -41,6 +41,7 @@ from elsewhere.study.results.summary import (
     ScoreRow,
     Summary,
 )
+from elsewhere.study.results.unlabelled_scores import with_unlabelled
 from elsewhere.study.search.inner_predictions import choose
 from elsewhere.study.search.plan import BLEND, RESERVED_NAME, Plan
 from elsewhere.study.search.selection import Blend, Choice, Entry
@@ -121,12 +122,17 @@ def summary_of(
 
 def with_saved_model(summary: Summary, held_out: HeldOut, entry: Entry, model: Model) -> Summary:
     """Return a summary with the evidence about the saved `model`, which is the refit of the `entry`."""
-    save = held_out.plan.options.save
+    plan, save, stages = held_out.plan, held_out.plan.options.save, model.pipeline.stages
+    sites = new_site.held_out_sites(held_out)
+    summary = with_unlabelled(summary, RESERVED_NAME, plan, sites, stages)
+    if save:
+        sites = new_site.held_out_sites(held_out.only(save))
+        summary = with_unlabelled(summary, "headline", plan, sites, stages)
     return structs.replace(
         summary,
         diagnostics=diagnostics_of(held_out, model, save or RESERVED_NAME),
         saved=entry.name,
-        new_site=new_site.describe(held_out.only(save) if save else held_out, entry, model.pipeline.stages),
+        new_site=new_site.describe(held_out, entry, stages, sites),
     )
 
 
