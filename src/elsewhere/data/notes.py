@@ -26,10 +26,11 @@ def of_outcomes(data: Data) -> list[str]:
     schema, notes = data.schema, []
     if schema.event:
         censored = [state for state in schema.event_labels if state not in schema.positives]
-        count = f"Events: {np.count_nonzero(data.y['event']):,}, where {schema.event} is"
-        rest = f"Censored: {listing(censored)}." if censored else "No row is censored."
+        count = np.count_nonzero(data.y["event"])
+        events = f"Events: {count:,}, where {schema.event} is {' or '.join(schema.positives)}."
+        others = f"Censored: {len(data) - count:,}, where it is {' or '.join(censored)}."
         caution = " If one of those is a competing event, the risks are too high." * (len(censored) > 1)
-        notes.append(f"{count} {' or '.join(schema.positives)}. {rest}{caution}")
+        notes.append(f"{events} {others if censored else 'No row is censored.'}{caution}")
     if schema.exposure:
         notes.append(f"Exposure: {schema.exposure}. A row's expected count is its rate times its exposure.")
     if data.weight is not None:

@@ -26,6 +26,9 @@ TINY = 1e-300
 LEVEL = 0.05
 # Each fold trains on the others' test rows, which can double the variance of a mean over folds.
 SHARED_ROWS = math.sqrt(2)
+ROWS_FOR_A_RANK = (
+    9 / 4
+)  # by chance, the C of n events has a variance of 1 / (9 n), as a share of 9 n / 4 rows
 
 
 class Scored(NamedTuple):
@@ -69,7 +72,14 @@ class Scored(NamedTuple):
 
     def estimates(self, metric: Metric) -> "Estimates":
         """Return each cell's score with its standard error."""
-        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.cells.effective_rows)
+        return Estimates.of(metric, self.scores(metric), self.deviations(metric), self.sizes(metric))
+
+    def sizes(self, metric: Metric) -> Array:
+        """Return how many rows each cell's score is worth, which sets a floor under its standard error."""
+        if metric.name != "c-index":
+            return self.cells.effective_rows
+        share_of_events = self.cells.sums(self.y["event"]) / self.cells.sums().clip(TINY)
+        return np.asarray(ROWS_FOR_A_RANK * share_of_events * self.cells.effective_rows)
 
     def _scores_of(self, draws: list[Array], metric: Metric) -> Array:
         """Return the scores `[draws, cells]` of some sets of rows. Small sets are faster together."""
