@@ -20,7 +20,7 @@ from elsewhere.targets.survival import followed
 if TYPE_CHECKING:
     from sklearn.utils import Tags
 
-PASSING_ON = ("elsewhere.", "contextlib", "sklearn.frozen.")  # modules that call on another's behalf
+PASSING_ON = ("elsewhere.model.", "contextlib", "sklearn.frozen.")  # these only pass a call on
 
 
 class FittedEstimator:
