@@ -6,7 +6,6 @@ import tomllib
 import venv
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from problems import ONCE, clinic_table, read_clinic
 
@@ -34,12 +33,13 @@ def refusal(action):
 assert Path(ew.__file__).is_relative_to(sys.prefix)
 assert not any(map(importlib.util.find_spec, ["torch", "sklearn", "lightgbm"]))
 assert status_of("--version") == 0
-assert status_of("predict model rows.csv --flags --interval 0.9 --out served.parquet") == 0
+assert status_of("predict model rows.csv --flags --explain 2 --interval 0.9 --out served.parquet") == 0
 assert status_of("monitor model rows.csv --out page.html") == 0
 assert status_of("compare rows.csv --target cost --domain site") == 2
 
 model = ew.load("model")
 assert [each.kind for each in model.monitor("spoilt.csv")][0] == "other-units"
+assert abs(model.explain("rows.csv").sum(axis=1) - model.predict("rows.csv")).max() < 1e-3
 assert "pip install 'liac-arff" in refusal(lambda: model.predict("rows.xlsx"))
 assert "pip install 'scipy" in refusal(lambda: model.evaluate("rows.csv"))
 assert "pip install '.[onnx]'" in refusal(lambda: model.export("model.onnx"))
@@ -74,7 +74,7 @@ def test_a_default_blend_is_served_without_pytorch(tmp_path, monkeypatch):
         assert done.returncode == 0, done.stderr
     assert "which the serving install leaves out" in done.stderr
 
-    served, expected = pd.read_parquet("served.parquet"), model.predict_frame(table, interval=0.9)
-    assert np.allclose(served[expected.columns], expected)
+    served, expected = pd.read_parquet("served.parquet"), model.predict_frame(table, interval=0.9, explain=2)
+    pd.testing.assert_frame_equal(served.drop(columns="flags"), expected, check_dtype=False)
     # Compiled files would add about a quarter.
     assert sum(path.stat().st_size for path in Path("env").rglob("*") if path.is_file()) < 450e6

@@ -55,6 +55,12 @@ def predict(
     flags: Annotated[
         bool, Option("--flags", help="Say what is doubtful in each row, and go on past unreadable rows.")
     ] = False,
+    explain: Annotated[
+        int,
+        Option(
+            metavar="N", help="Add the N inputs that contribute most to each prediction.", show_default=False
+        ),
+    ] = 0,
     encoder: OwnNetwork = None,
     device: PredictOn = "cpu",
     **reading: Any,
@@ -66,7 +72,13 @@ def predict(
         require_writable(out, data)
     loaded = _announced(ew.load(model, encoder=encoder, device=device))
     blocks = loaded.predict_blocks(
-        data, keep=names(keep), threshold=threshold, interval=interval, flags=flags, **reading
+        data,
+        keep=names(keep),
+        threshold=threshold,
+        interval=interval,
+        flags=flags,
+        explain=explain,
+        **reading,
     )
     count = write_predictions(_with_flags_counted(blocks) if flags else blocks, out or sys.stdout)
     if out is not None:
@@ -143,14 +155,17 @@ def adapt(
     encoder: OwnNetwork = None,
     **reading: Any,
 ) -> None:
-    """Adjust a model to one site, from a few of its labelled rows. The original stays as it is."""
+    """Adjust a model to one site, from its rows, with or without labels. The original stays as it is."""
     from elsewhere.model.storage import require_free
 
     require_free(out)
     adapted = ew.load(model, encoder=encoder).adapt(data, target=target, **reading)
     adapted.save(out)
     account = adapted.about["adapted"]
-    lines = [*account["changes"], f"Saved to {out}. Labelled rows used: {account['rows']:,}."]
+    used = f"Labelled rows used: {account.get('labelled', account['rows']):,}."
+    if account.get("way"):
+        used += f" Rows whose inputs were used: {account['unlabelled']:,}."
+    lines = [*account["changes"], f"Saved to {out}. {used}"]
     print(printable("\n".join(lines)))
 
 

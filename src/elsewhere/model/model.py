@@ -6,13 +6,13 @@ the `Pipeline`. The commands of the same names only call these methods.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from elsewhere.core.errors import InputError, listing, saying_what_to_install
+from elsewhere.core.errors import InputError, require_count, saying_what_to_install
 from elsewhere.core.files import as_path
 from elsewhere.core.phrasing import option, printable
 from elsewhere.core.stored import Attachments
@@ -22,13 +22,13 @@ from elsewhere.data.schema import Schema
 from elsewhere.data.sources import open_rows
 from elsewhere.features.encoder_choice import own_network
 from elsewhere.model.adapting import (
-    adapt,
-    require_adaptable,
+    adapt_to_site,
     require_own_domain,
     require_own_site,
     without_adaptation,
 )
 from elsewhere.model.evaluation import Labelled
+from elsewhere.model.explaining import Background, Explainer, require_explainable
 from elsewhere.model.intake import Intake, intake_for
 from elsewhere.model.monitoring.monitor import Departures, Monitor
 from elsewhere.model.monitoring.profile import Profile
@@ -73,6 +73,7 @@ class Model(FittedEstimator):
     pipeline: Pipeline
     about: Json
     profile: Profile | None = None  # how the training sites differed, for monitor
+    background: Background | None = None  # what was usual in training, for explain
 
     def __repr__(self) -> str:
         return (
@@ -115,6 +116,7 @@ class Model(FittedEstimator):
         threshold: float | str | None = None,
         interval: float | None = None,
         flags: bool = False,
+        explain: int = 0,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return the columns `prediction` and `probability_<label>`, with the index of a frame of rows.
@@ -129,9 +131,11 @@ class Model(FittedEstimator):
                 outcomes at a new site.
             flags: add the column `flags`, which says what is doubtful in each row. A row that cannot be read
                 then gets no prediction and its reason, instead of stopping the others.
+            explain: add so many of each row's largest contributions from `explain`, as the columns
+                `reason_1`, `contribution_1` and so on.
         """
         asked: dict[str, Any] = {"threshold": threshold, "interval": interval, "flags": flags}
-        blocks = list(self.predict_blocks(rows, keep=(), **asked, **reading))
+        blocks = list(self.predict_blocks(rows, keep=(), explain=explain, **asked, **reading))
         return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
 
     def predict_blocks(
@@ -142,6 +146,7 @@ class Model(FittedEstimator):
         threshold: float | str | None = None,
         interval: float | None = None,
         flags: bool = False,
+        explain: int = 0,
         **reading: Any,
     ) -> Iterator[pd.DataFrame]:
         """Yield the result of `predict_frame` a block at a time, so that memory does not grow with a file.
@@ -150,10 +155,27 @@ class Model(FittedEstimator):
             keep: columns of a table to copy, as they were written, before the predictions.
         """
         request = Request.of(self.pipeline, keep, threshold, interval, flags)
+        if explain:
+            require_count(option("explain"), explain, at_least=1)
+            request = replace(request, reasons=partial(self._explainer.largest, count=explain))
         with saying_what_to_install():
             yield from self._predicting(rows, reading, keeps_bad_rows=flags).frames(request)
 
     @saying_what_to_install()
+    def explain(self, rows: object, *, label: Label | None = None, **reading: Any) -> pd.DataFrame:
+        """Return each input's contribution to each row's prediction, and a `baseline`.
+
+        They add up to the predicted value, or for classes to the log-odds of the positive class. Of several
+        classes, each row's predicted class is explained. For ordered classes the sum is the log-odds of that
+        level or a higher one, for counts the log of the rate, and for a time to an event the log of the
+        cumulative hazard at the first horizon. A text also gets `<name>_words`, its words that weigh most.
+
+        Args:
+            label: the class to explain in every row.
+        """
+        explain = partial(self._explainer.frame, label=label)
+        return self._predicting(rows, reading).explanations(explain)
+
     def evaluate(
         self,
         rows: object,
@@ -191,6 +213,7 @@ class Model(FittedEstimator):
         named = {"target": target, "domain": domain, "event": event, "exposure": exposure, "weight": weight}
         return self.validate(rows, metric, by, against, reading, **named).frame
 
+    @saying_what_to_install()
     def validate(
         self,
         rows: object,
@@ -231,40 +254,20 @@ class Model(FittedEstimator):
         weight: str | None = None,
         **reading: Any,
     ) -> "Model":
-        """Return a new model for one site, from some of its labelled rows, which should be drawn at random.
+        """Return a new model for one site, from some of its rows, with labels, without, or with a few.
 
-        From five rows it gets the site's own intercept and slope, and from ten a weight for each column. Each
-        is shrunk by how little the training sites differed in it. The rows of a group count as one, and so
-        do copies. The new model's `about["adapted"]` says what changed. It refuses rows of any other site.
+        Unlabelled rows lack the target or have it blank. They are used in whichever way clearly helped at the
+        held-out domains with that many rows, and change nothing if none did. Labelled rows should be drawn at
+        random. Five give the site its own intercept and slope, and ten a weight for each column. The rows of
+        a group count as one, and so do copies. The new model's `about["adapted"]` says what changed. It
+        refuses rows of any other site.
 
         Args:
             target: the column of labels, if it is not named as in training.
             event, exposure, weight: as in `evaluate`.
         """
-        require_adaptable(self.pipeline)
-        if self._is_adapted:
-            raise InputError(
-                "This model is already adapted. Adapt the original one, to all the labelled rows."
-            )
         source = self._open(rows, reading, target=target, event=event, exposure=exposure, weight=weight)
-        given = self._labelled(source, ())
-        y, has_target = given.encoded(self.schema, self.pipeline.target)
-        if len(sites := given.sites(has_target)) > 1:
-            fix = " If they are all of one site, join them into one, or add a column that names the site."
-            raise InputError(
-                f"adapt takes the rows of one site, and these are from {len(sites)}: {listing(sites, 5)}. "
-                f"Adapt to each apart.{fix if given.are_files else ''}"
-            )
-        if self.schema.group and given.subjects is None:
-            raise InputError(
-                f"The model was trained with {self.schema.group} as the group, and these rows lack it. Add "
-                "it, so that the rows of one group do not count as independent evidence."
-            )
-        columns = self._intake.columns(given.rows)
-        warn_of(doubts(self.pipeline.preprocessor.featurizers, columns, None))
-        pipeline, account = adapt(self.pipeline, self.schema, columns, given, y, has_target)
-        if account["rows"]:
-            account["site"] = sites[0] if sites and not given.are_files else None
+        pipeline, account = adapt_to_site(self.pipeline, self.schema, self.about, source)
         return replace(self, pipeline=pipeline, about=self.about | {"adapted": account})
 
     def save(self, folder: AnyPath) -> None:
@@ -276,6 +279,7 @@ class Model(FittedEstimator):
         attachments = Attachments()
         description = {"about": self.about, "schema": self.schema.dump(), **self.pipeline.dump(attachments)}
         description["profile"] = self.profile and self.profile.dump()
+        description["background"] = self.background and self.background.dump(attachments)
         write_folder(folder, description, attachments, replace)
 
     @saying_what_to_install()
@@ -286,10 +290,6 @@ class Model(FittedEstimator):
         return export(self.pipeline.on("cpu"), self.schema, self.about, as_path(path))
 
     @property
-    def _is_adapted(self) -> bool:
-        return bool(self.about.get("adapted", {}).get("rows"))
-
-    @property
     def _own_site(self) -> Json | None:
         """Return the account of its adaptation if that records a site, which a model of format 2 does not."""
         account: Json = self.about.get("adapted", {})
@@ -298,6 +298,12 @@ class Model(FittedEstimator):
     @cached_property
     def _intake(self) -> Intake:
         return intake_for(self.schema)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        require_explainable(self.schema)
+        background = self.background or Background.guessed(self.pipeline, self.profile)
+        return Explainer(self.schema, self.pipeline, background)
 
     def _open(self, rows: object, reading: dict[str, Any], **options: object) -> RowSource:
         if strangers := sorted(reading.keys() - FILE_OPTIONS):
@@ -370,6 +376,7 @@ def load(
         attachments.encoder, attachments.trusted = network, trusted
         profile = Profile.restore(stored["profile"]) if stored.get("profile") else None
         pipeline = Pipeline.restore(stored, attachments).on(device)
-        return Model(Schema.restore(stored["schema"]), pipeline, stored["about"], profile)
+        background = stored.get("background") and Background.restore(stored["background"], attachments)
+        return Model(Schema.restore(stored["schema"]), pipeline, stored["about"], profile, background)
     except (KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error!r}.") from error

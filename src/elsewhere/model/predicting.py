@@ -67,6 +67,7 @@ class Request:
     threshold: float | None = None
     interval: float | None = None
     flags: bool = False
+    reasons: Callable[[Columns, Array | None], dict[str, Array]] | None = None  # gives `explain`'s columns
 
     @classmethod
     def of(
@@ -117,6 +118,17 @@ class Predicting:
             warn_of([f"{cause} At a new one they may be too narrow."])
         return self._for_each_block(partial(self._frame, request=request), request)
 
+    def explanations(self, explain: Callable[[Columns, Array | None], pd.DataFrame]) -> pd.DataFrame:
+        """Return what `explain` gives for all the rows, indexed as a frame of rows is, or by their files."""
+
+        def frame(block: Block) -> pd.DataFrame:
+            index = block.raw.index if block.raw.files is None else pd.Index(block.raw.files)
+            found = explain(block.columns, block.domain)
+            return found if index is None else found.set_axis(index)
+
+        frames = list(self._for_each_block(frame, Request()))
+        return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
+
     @cached_property
     def _intake(self) -> Intake:
         return intake_for(self.schema)
@@ -155,6 +167,8 @@ class Predicting:
     def _frame(self, block: Block, request: Request) -> pd.DataFrame:
         """Return the kept columns, the rows' names, the results and any flags, with a line for each row."""
         raw, results = block.raw, dict[str, Array | pd.Series](self._results(block, request))
+        if request.reasons:
+            results |= request.reasons(block.columns, block.domain)
         if request.flags:
             results = {name: _with_gaps(values, block.is_readable) for name, values in results.items()}
             results[FLAGS] = self._flags(block)
