@@ -2,7 +2,8 @@
 
 Each table is run once, on one core. Its run folder is kept, so a second call only summarises again, and
 reports the CPU time of the first. The references held out one site at a time. By default we hold out five
-groups of sites, so where a table has more than five, our models train on fewer rows than theirs did.
+groups of sites, so where a table has more than five, our models train on fewer rows than theirs did. The
+reference is therefore also fitted again on our folds.
 """
 
 import json
@@ -11,8 +12,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import mean_poisson_deviance
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import elsewhere as ew
 from elsewhere.core.types import Json
@@ -35,6 +42,15 @@ def errors(options: Namespace) -> Iterator[str]:
         each = ", ".join(f"{name} {ratio:.3f}" for name, ratio in over.items())
         score = f"{study.summary['metric']} {means['recommended']:.5g}"
         yield f"{entry['name']}: {score} in {seconds:.0f} s; {each}"
+        if not entry["weight"]:
+            alone = [[site] for site in study.summary["recommended"]["domains"]]
+            ours = [fold["held_out"] for fold in study.summary["folds"]]
+            again, on_ours = (_reference(entry, folds) for folds in (alone, ours))
+            ratios.setdefault("the same, on our folds", []).append(means["recommended"] / on_ours)
+            yield (
+                f"  the reference is {entry['errors']['linear']}, fitted again {again:.4f}, and on our folds "
+                f"{on_ours:.4f}, over which we have {means['recommended'] / on_ours:.3f}"
+            )
     for title, own in ratios.items():
         yield f"{title}: {geometric_mean(own)}, from {min(own):.3f} to {max(own):.3f}"
 
@@ -56,6 +72,31 @@ def _deviances(study: ew.Study) -> pd.Series:
     by_site = study.predictions.groupby(["method", "domain"], observed=True)[["target", "prediction"]]
     scores = by_site.apply(lambda rows: mean_poisson_deviance(rows["target"], rows["prediction"]))
     return scores.groupby("method", observed=True).mean()
+
+
+def _reference(entry: Json, folds: list[list[str]]) -> float:
+    """The mean error over sites of the manifest's Poisson or multinomial regression."""
+    table = pd.read_csv(entry["path"])
+    site, y = table.pop(entry["domain"]).astype(str), table.pop(entry["target"])
+    exposure = table.pop(entry["exposure"]) if entry["exposure"] else pd.Series(1.0, table.index)
+    numbers = list(table.select_dtypes("number"))
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+    )
+    scores = []
+    for held_out in folds:
+        seen = ~site.isin(held_out)
+        x = columns.fit(table[seen]).transform(table)
+        if entry["kind"] == "count":
+            model = PoissonRegressor(alpha=0.01).fit(x[seen.to_numpy()], (y / exposure)[seen], exposure[seen])
+            means = model.predict(x) * exposure
+            scores += [mean_poisson_deviance(y[site == each], means[site == each]) for each in held_out]
+        else:
+            model = LogisticRegression(max_iter=1000).fit(x[seen.to_numpy()], y[seen])
+            gaps = model.predict_proba(x).cumsum(1) - (y.to_numpy()[:, None] <= model.classes_)
+            scores += [np.mean(gaps[site == each, :-1] ** 2) for each in held_out]
+    return float(np.mean(scores))
 
 
 def _entries(options: Namespace) -> list[Json]:

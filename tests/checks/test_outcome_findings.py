@@ -49,6 +49,7 @@ def test_an_input_that_restates_any_part_stops_training(table, options, names):
     ("table", "options", "kind", "words"),
     [
         (FOLLOWED.assign(died=FOLLOWED["died"] & ~IS_A), TIMED, "few-events", "'a' has none"),
+        (FOLLOWED, {"event": "died", "horizon": 5}, "few-events", "is in the units of y"),
         (
             FOLLOWED.assign(died=FOLLOWED["died"] & ~IS_A),
             TIMED,

@@ -53,6 +53,7 @@ def examine(
         study_design.tiny_domains(data),
         study_design.tiny_classes(data),
         study_design.few_events(data),
+        study_design.early_horizon(data),
         study_design.short_follow_up(data),
         study_design.uneven_weights(data),
         shifts.label_shift(data),

@@ -19,6 +19,7 @@ from elsewhere.targets.metrics import Groups
 
 FEWEST_IN_A_CLASS = 10
 LEAST_EFFECTIVE = 0.2  # the share of a domain's rows that its weights should leave as effective rows
+LEAST_BY_HORIZON = 0.05  # the share of the events
 DOMINANT = 0.85  # the share of the commonest class
 
 
@@ -123,6 +124,17 @@ def short_follow_up(data: Data) -> Iterator[Finding]:
         message = f"The follow-up ends before the horizon {horizon:.15g} in: {names}."
         fix = f"Their risks at that time cannot be checked. For that, use an earlier {option('horizon')}"
         yield Finding("short-follow-up", (data.schema.target,), message, fix)
+
+
+def early_horizon(data: Data) -> Iterator[Finding]:
+    """Yield a finding if hardly any of the events come by a horizon, which may then be in other units."""
+    if not isinstance(data.target, Survival):
+        return
+    horizon, times = min(data.target.horizons), data.y["time"][data.y["event"]]
+    if np.mean(times <= horizon) < LEAST_BY_HORIZON:
+        message = f"Under {LEAST_BY_HORIZON:.0%} of the events come by the horizon {horizon:.15g}."
+        fix = f"Its risks rest on few events. {option('horizon')} is in the units of {data.schema.target}."
+        yield Finding("few-events", (data.schema.target,), message, fix)
 
 
 def few_events(data: Data) -> Iterator[Finding]:
