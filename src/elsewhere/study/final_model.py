@@ -19,6 +19,7 @@ from elsewhere.core.reproducibility import digest, generator
 from elsewhere.core.types import Array, Json
 from elsewhere.data.dataset import Columns
 from elsewhere.model import Member, Model, Pipeline, load
+from elsewhere.model.explaining import Background
 from elsewhere.model.monitoring.profile import FEWEST_ROWS, Profile, Usual, large_enough
 from elsewhere.model.stages import InnerPredictions
 from elsewhere.model.stages.stage import apply_stages
@@ -139,9 +140,10 @@ class Refitter:
             stages = all_stages(plan, entry, inner, pipeline.preprocessor, (plan.folds.reserved, 0))
             pipeline = replace(pipeline, stages=(pipeline.stages[0], *stages[1:]))
             profile = _profile(plan, pipeline, replace(inner, outputs=apply_stages(stages, inner.outputs)))
+            background = _background(plan, pipeline)
         for warning in pipeline.rules.warnings:
             warnings.warn(warning, stacklevel=6)
-        return replace(model, pipeline=pipeline, profile=profile)
+        return replace(model, pipeline=pipeline, profile=profile, background=background)
 
     def _stored_model(self, folder: Path) -> Model | None:
         """Return the model in a folder, or None if there is none that can be loaded."""
@@ -170,6 +172,15 @@ def _about_emphasis(outcome: Outcome) -> str | None:
     if terms[0]["emphasised"]:
         return "Emphasis is on: the easiest cue in the images looks like a shortcut, and is cancelled."
     return "Emphasis is off: the training rows show no shortcut that another cue could replace."
+
+
+def _background(plan: Plan, pipeline: Pipeline) -> Background | None:
+    """Return what a model of a table keeps of its training rows, so that it can explain its predictions."""
+    data = plan.data
+    if not data.schema.named_inputs:
+        return None
+    rows = data.rows_of(plan.folds.training(plan.folds.reserved))
+    return Background.of(pipeline, plan.splitter.embed(), rows, data.subject)
 
 
 def _profile(plan: Plan, pipeline: Pipeline, inner: InnerPredictions) -> Profile:
