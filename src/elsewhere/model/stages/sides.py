@@ -21,7 +21,7 @@ OUTERMOST = 0.3  # the share of a knot's rows that lie beyond the first knot, an
 SHORTEST_SIDE = 0.1  # as a share of the width
 # The curves are shrunk toward one width, as if by so many rows, and by so many domains that differ wholly.
 PRIOR_ROWS, PRIOR_DOMAINS = 20, 5
-PENALTY = 10  # on the inputs' weights, in rows for each unit of the inputs' total variance
+PENALTY = 20  # on the inputs' weights, in rows for each unit of the inputs' total variance
 MOST_COLUMNS, FOLDS, ROUNDS = 512, 5, 6
 LARGEST_RATIO = 6  # of a residual to its expected size, so that a wild residual moves no weight far
 LARGEST_LOG_FACTOR = 1.2
