@@ -142,6 +142,7 @@ def test_new_rows_with_another_channel_or_no_rate_are_refused(change, cause, by_
     ("table", "options", "cause"),
     [
         (SESSIONS[:-7], {}, "label changes within a recording.*window=.*100 samples"),
+        (SESSIONS.assign(time=SESSIONS.index + SESSIONS.index // 8 * 99), {}, "stamped in bursts"),
         (SESSIONS, {"window": "soon"}, "neither a time"),
         (SESSIONS, {"window": 2}, "write 2s"),
         (SESSIONS, {"window": "3s"}, "too long.*100 samples"),

@@ -97,6 +97,8 @@ def test_a_table_names_files_as_it_names_images(sounds, listener):
     assert data.x.keys.tolist() == ew.read(sounds).x.keys.tolist()
     assert set(data.weight) == {2}
     assert listener.evaluate(table, target="pitch", domain="site")["accuracy"].tolist() == [1, 1]
+    assert listener.predict(table["wav"]).tolist() == table["pitch"].tolist()
+    assert listener.predict_frame(table[5:7]).index.tolist() == [5, 6]
     assert listener.evaluate(data)["rows"].tolist() == [12, 12]
 
     table.loc[1, "wav"] = "gone.wav"

@@ -20,7 +20,7 @@ from elsewhere.data.images.folders import FILE
 from elsewhere.data.signals.cutting import Stretches, rows_at
 from elsewhere.data.signals.recordings import SHORTEST, Clip, Span
 from elsewhere.data.signals.tracks import Spool
-from elsewhere.data.signals.windows import SHORT_GAP
+from elsewhere.data.signals.windows import FEWEST_SAMPLES, SHORT_GAP
 from elsewhere.data.tables import cells, kinds
 from elsewhere.data.tables.column import Column
 from elsewhere.data.tables.notation import Style
@@ -83,13 +83,16 @@ class LongTable:
             names.insert(0, FILE, list(map(str, table.origins)))
         owner = pd.factorize(codes_of(table, self.ids) * len(files) + pd.factorize(table.files)[0])[0]
 
-        found, count = [], 0
+        found, count, origins = [], 0, table.origins
         for runs in places_by_group(owner):
             size = self._row.itemsize
             rows = np.concatenate(
                 [self._unsorted.read(starts[at] * size, sizes[at], self._row) for at in runs]
             )
-            run, name = np.repeat(runs, sizes[runs]), self._name_of(table, runs[0])
+            run, name = (
+                np.repeat(runs, sizes[runs]),
+                _name_of(names.iloc[runs[0]][list(self.ids)], origins[runs[0]]),
+            )
             for order in _in_order(rows["time"]) if self.time else [np.arange(len(rows))]:
                 found += [(*each, count) for each in self._of_recording(name, rows[order], run[order], label)]
                 count += 1
@@ -126,15 +129,6 @@ class LongTable:
             sizes.append(np.diff(starts, append=len(block)))
         part = replace(first.parts[0], cells=pd.concat(firsts))
         return Table([part], first.dialect), np.concatenate(sizes)
-
-    def _name_of(self, table: Table, row: int) -> str:
-        """Return what a message calls the recording that a row belongs to."""
-        starts = np.cumsum([0, *(len(part.cells) for part in table.parts)])
-        place = int(np.searchsorted(starts, row, "right")) - 1
-        part = table.parts[place]
-        ids = [f"{name} {part.cells[name].iloc[row - starts[place]]}" for name in self.ids]
-        where = str(part.path or "the table")
-        return f"The recording of {listing(ids)} in {where}" if ids else f"The recording in {where}"
 
     def _of_recording(self, name: str, rows: Array, run: Array, label: Array) -> list[tuple[int, Clip]]:
         """Return a recording's stretches, each with the run of rows that it begins in."""
@@ -180,6 +174,12 @@ def codes_of(table: Table, names: Sequence[str]) -> Array:
         own = cells.names(reader.labels(name)).cat.codes.to_numpy(np.int64)
         codes, are_empty = pd.factorize(codes * (own.max() + 2) + own + 1)[0], are_empty & (own < 0)
     return np.where(are_empty, -1, codes)
+
+
+def _name_of(ids: pd.Series, path: object) -> str:
+    """Return what a message calls the recording that has these IDs."""
+    named = listing(f"{name} {value}" for name, value in ids.items())
+    return f"The recording{named and ' of '}{named} in {path or 'the table'}"
 
 
 def _is_person(words: str) -> bool:
@@ -229,5 +229,10 @@ def _on_a_grid(times: Array, name: str) -> tuple[Array, float | None]:
     step = steps[steps < LATE * np.median(steps)].mean()
     counts = np.where(steps < LATE * step, 1, np.round(steps / step).clip(max=SHORT_GAP + 2)).astype(int)
     is_short = counts <= SHORT_GAP + 1
+    if FEWEST_SAMPLES * (np.count_nonzero(~is_short) - 1) > len(times):
+        raise InputError(
+            f"{name} has a long gap in time every few samples. If the samples were taken evenly and stamped "
+            f"in bursts, add {option('time', 'none')}."
+        )
     rate = counts[is_short].sum() / steps[is_short].sum()
     return np.r_[0, np.cumsum(counts)], float(f"{rate:.4g}")

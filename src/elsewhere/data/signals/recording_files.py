@@ -81,6 +81,15 @@ class RecordingFiles(RecordingSource):
         return self._labelled(table, tracks, CLASS, notes)
 
     @cached_property
+    def paths(self) -> list[Path]:
+        """Return the paths, which a model of recordings also takes as a column of a frame."""
+        is_column = isinstance(self.source, pd.Series | np.ndarray) and self.source.ndim == 1
+        takes_columns = self.schema and self.schema.sampling
+        return RowSource(
+            list(self.source) if is_column and takes_columns else self.source, self.options
+        ).paths
+
+    @cached_property
     def _in_folders(self) -> tuple[pd.DataFrame, list[str]] | None:
         """Return the files with their domains and classes, and notes, or None if they lie in no folders."""
         depths = [len(parts) for path in self.paths if path.is_dir() for parts in walk(path)]

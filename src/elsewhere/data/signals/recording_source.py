@@ -97,7 +97,10 @@ class RecordingSource(RowSource):
         if self.is_table:
             if schema.group == CUT_FROM:
                 table = _with_column(table, CUT_FROM, _unless_alone(recording, places))
-            return RawRows(table=table, recordings=recordings)
+            has_index = (
+                isinstance(self.source, pd.DataFrame) and stretches.are_rows and not sampling.by_window
+            )
+            return RawRows(table=table, recordings=recordings, index=self.source.index if has_index else None)
         rows = RawRows(recordings=recordings, subjects=pd.factorize(_unless_alone(recording, places))[0])
         if domain := among(table, [options.domain]):
             rows = replace(rows, domains=table.column(domain[0]), are_files=True)

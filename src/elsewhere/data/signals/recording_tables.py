@@ -31,7 +31,7 @@ from elsewhere.data.tables.dialect import (
     split_names,
 )
 from elsewhere.data.tables.formats import SUFFIXES
-from elsewhere.data.tables.kinds import NUMBER
+from elsewhere.data.tables.kinds import NUMBER, is_numeric
 from elsewhere.data.tables.reader import Reader
 from elsewhere.data.tables.table import Table
 
@@ -201,9 +201,9 @@ def _names_a_track(cell: object) -> bool:
 
 
 def _times_in(table: Table) -> Array:
-    """Return each row's start and end in seconds, which are NaN if the table has no such columns."""
+    """Return each row's start and end in seconds, which are NaN if the table has no such numbers."""
     starts, ends, durations = (among(table, names) for names in (STARTS, ENDS, DURATIONS))
-    if not (starts and (ends or durations)):
+    if not (starts and (ends or durations)) or not is_numeric(Reader(table).column(starts[0])):
         return np.full((len(table), 2), np.nan)
     reader = Reader(table)
     start, other = (np.asarray(reader.read(name, NUMBER)) for name in (starts[0], (ends or durations)[0]))

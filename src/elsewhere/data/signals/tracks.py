@@ -26,8 +26,8 @@ from elsewhere.data.tables.dialect import name_key
 if TYPE_CHECKING:
     from edfio import Edf
 
-SOUND_ENDINGS, EDF_ENDING = (".wav", ".flac"), ".edf"
-TRACK_ENDINGS = (*SOUND_ENDINGS, EDF_ENDING)
+SOUND_ENDINGS, EDF_ENDING, BDF_ENDING = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3"), ".edf", ".bdf"
+TRACK_ENDINGS = (*SOUND_ENDINGS, EDF_ENDING, BDF_ENDING)
 BLOCK = 2**19  # how many samples of all channels are read at once
 SPOOLED_BYTES = 2**23  # a spool of more goes to disk
 MICROVOLTS = {"V": 1e6, "mV": 1e3, "nV": 1e-3}
@@ -77,7 +77,7 @@ class Track:
 
 
 class SoundTrack(Track):
-    """A WAV or FLAC file, whose samples run from -1 to 1. Its name is its path."""
+    """A file of sound such as WAV or FLAC, whose samples run from -1 to 1. Its name is its path."""
 
     @classmethod
     def of(cls, path: str) -> Self:
@@ -235,6 +235,8 @@ class SpooledTrack(Track):
 
 def open_track(path: str) -> Track:
     """Return the track of a file of sound or EDF, or raise an `InputError` that says why it has none."""
+    if path.lower().endswith(BDF_ENDING):
+        raise InputError(f"{path} is in BioSemi's format BDF, which is not read. Save it as EDF.")
     try:
         return EdfTrack.of(path) if path.lower().endswith(EDF_ENDING) else SoundTrack.of(path)
     except FileNotFoundError:
