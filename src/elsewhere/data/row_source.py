@@ -228,7 +228,6 @@ class RawRows:
         domains: each row's domain, for rows that are no table.
         are_files: whether those domains are only the names of files or folders.
         subjects: a number for each row, which is equal for the rows of a group.
-        weight: how much each row counts in a score, or None if all count once.
         index: the index of the user's data frame, which the predictions get too.
         data: the `Data` that the rows came from, if they were already read.
         file: the file that the rows are a block of, if it is read in blocks.
@@ -243,7 +242,6 @@ class RawRows:
     domains: pd.Series | None = None
     are_files: bool = False
     subjects: Array | None = None
-    weight: Array | None = None
     index: pd.Index | None = None
     data: Data | None = None
     file: "FileInBlocks | None" = None
@@ -264,14 +262,13 @@ class RawRows:
             cls.of(data.x),
             y=pd.Series(data.target.labels(data.y), data.row_numbers, name=data.schema.target),
             domains=pd.Series(np.array(data.domains, object)[data.domain]),
-            weight=data.weight,
             data=data,
         )
         return replace(rows, images=data.images.sources) if data.images else rows
 
     def take(self, kept: Array) -> Self:
         """Return the rows of a mask."""
-        by_row = ("array", "images", "recordings", "files", "y", "domains", "subjects", "weight", "index")
+        by_row = ("array", "images", "recordings", "files", "y", "domains", "subjects", "index")
         parts = {name: part[kept] for name in by_row if (part := getattr(self, name)) is not None}
         return replace(self, table=None if self.table is None else self.table.take(kept), **parts)
 
