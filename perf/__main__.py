@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from perf import (
+    counts,
     embedding,
     emphasis,
     gpu,
@@ -18,18 +19,22 @@ from perf import (
     methods,
     monitor,
     next_site,
+    next_site_outcomes,
     noise,
     pairs,
     photos,
     reading,
+    recordings,
     reference_step,
     serving,
     sites,
     stacking,
     stages,
     studies,
+    survival,
     twins_causes,
     twins_solved,
+    unseen_scores,
 )
 
 WORKS = {
@@ -47,6 +52,10 @@ WORKS = {
     "sites": sites.measure,
     "texts": kinds.texts,
     "signals": kinds.signals,
+    "digits": recordings.digits,
+    "long-tables": recordings.long_tables,
+    "ts-sets": recordings.ts_sets,
+    "hours": recordings.hours,
     "photos": kinds.images,
     "pairs": pairs.measure,
     "solved-linear": twins_solved.linear,
@@ -58,6 +67,11 @@ WORKS = {
     "next-site": next_site.measure,
     "intervals": intervals.measure,
     "label-sets": intervals.label_sets,
+    "next-site-outcomes": next_site_outcomes.measure,
+    "survival": survival.measure,
+    "counts": counts.errors,
+    "counts-cost": counts.cost,
+    "unseen-scores": unseen_scores.measure,
     "stages": stages.measure,
     "monitor": monitor.measure,
     "methods": methods.measure,
@@ -85,6 +99,7 @@ def main() -> None:
     parser.add_argument("--release", type=checkout, help="a checkout of an earlier release of elsewhere")
     sites.add_options(parser)
     kinds.add_options(parser)
+    recordings.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.works) - WORKS.keys():
         parser.error(f"no such work: {', '.join(unknown)}")

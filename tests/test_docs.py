@@ -13,6 +13,7 @@ import typer
 from kinds import album, notes_table, save_sentence_model, waves
 from photos import photo_folder, picture, save_transformers
 from problems import ONCE, clinic_table
+from recorded import samples_table, sound_folder
 
 import elsewhere as ew
 from elsewhere.cli import app
@@ -51,6 +52,9 @@ def write_users_files(page, table):
             np.savetxt(f"processed.{hospital}.data", rng.integers(3, size=(60, 14)), "%d", ",")
     if page == "signals":
         np.savez("windows.npz", **waves("ab"))
+        sound_folder(Path("sounds"), {"a": 8000, "b": 8000})
+        sound_folder(Path(), {"new-site": 8000}, 1)
+        samples_table(trials=5, paces=2).to_csv("samples.csv", index=False)
     if page == "images":
         photo_folder(Path("photos"), "ab")
         photo_folder(Path(), ["new", "new-site"], 1)
