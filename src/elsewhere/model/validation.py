@@ -218,15 +218,19 @@ class _Lines:
                 found[name] = [float(mean), float(mean - reach), float(mean + reach)]
         return found
 
+    def _scored(self, model: Tested, metric: Metric) -> Scored:
+        predictions = metric.view(model.predictions[model.kept], model.target, model.threshold)
+        return Scored(self.y, predictions, model.target, self.groups, self.subjects)
+
     def _scores(self, model: Tested, metric: Metric) -> tuple[Array, Array]:
         """Return a model's score in each line, and how it moves over draws that all models share."""
-        predictions = metric.view(model.predictions[model.kept], model.target, model.threshold)
-        scored = Scored(self.y, predictions, model.target, self.groups, self.subjects)
+        scored = self._scored(model, metric)
         return scored.scores(metric), scored.deviations(metric)
 
     def _estimates(self, metric: Metric) -> Array:
         """Return each line's score and the ends of its interval, `[lines, 3]`."""
-        found = Estimates.of(metric, *self.scores[metric.name], self.groups.effective_rows)
+        sizes = self._scored(self.tested, metric).sizes(metric)
+        found = Estimates.of(metric, *self.scores[metric.name], sizes)
         return np.column_stack([found.scores, found.intervals()])
 
     def _differences(self, name: str) -> tuple[Array, Array]:

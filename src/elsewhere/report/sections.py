@@ -166,9 +166,9 @@ def heterogeneity(summary: Summary) -> str:
 def obtaining(summary: Summary) -> str:
     """Return how a reader can get the saved model, and predict with it."""
     has_equation = summary.diagnostics and summary.diagnostics.coefficients
-    offer = " A comparison that saves linear gives an equation that can be printed."
+    offer = " For a model whose equation is printed here, compare again with “--save linear”."
     return (
-        "The model is the folder “model” beside this page, which holds no row of the data. To predict for "
+        "The model is the folder “model” of this run, which holds no row of the data. To predict for "
         "new people, put the same inputs in a file and run “elsewhere predict model FILE”, or "
         "“elsewhere export model” for an ONNX file."
         + offer

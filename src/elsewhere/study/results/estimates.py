@@ -73,8 +73,7 @@ def across_domains(
     """
     known = {name: score for name, score in scores.items() if score is not None}
     places = pd.Index(data.domains).get_indexer(pd.Index(list(known)))
-    rows = part[0] if part else np.arange(len(data))
-    sizes = Groups(data.domain[rows], len(data.domains), data.weight_of(rows)).effective_rows
+    sizes = scored(data, *(part or (np.arange(len(data)), np.zeros(0)))).sizes(metric)
     deviations = scored(data, *part).deviations(metric) if part else np.zeros((1, len(data.domains)))
     each = Estimates.of(metric, np.array(list(known.values())), deviations[:, places], sizes[places])
     intervals = dict(zip(known, each.intervals().tolist(), strict=True)) if part else {}
