@@ -19,6 +19,7 @@ from elsewhere.core.privacy import (
     common_values,
     count_people,
     from_days,
+    n_people,
     pooled_quantiles,
 )
 from elsewhere.core.reproducibility import generator
@@ -41,7 +42,7 @@ from elsewhere.model.pipeline import Member, Pipeline
 
 ROWS = 32
 MOSTLY_CODES = 0.9  # the share of a column's cells with common values, from which no other value is made up
-ROWS_AT_ONCE = 4096
+SAMPLE_ROWS, ROWS_AT_ONCE = 5000, 4096
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,12 @@ class Background:
     @classmethod
     def of(cls, pipeline: Pipeline, embedded: Columns, rows: Array, person: Array) -> Self:
         """Return the background of a model's training `rows`. `person` has a number for every row."""
-        people = person[rows] if len(np.unique(person[rows])) < len(rows) else None
-        cells = {each.name: _usual_cells(embedded[each.key][rows], people) for each in _with_cells(pipeline)}
+        sample = np.sort(generator(0, "background").permutation(rows)[:SAMPLE_ROWS])
+        people = person[sample] if len(np.unique(person[sample])) < len(sample) else None
+        cells = {
+            each.name: _usual_cells(each, embedded[each.key][sample], people)
+            for each in _with_cells(pipeline)
+        }
         centres = {
             str(place): _centre(pipeline, member, embedded, rows)
             for place, member in enumerate(pipeline.members)
@@ -115,25 +120,27 @@ def _centre(pipeline: Pipeline, member: Member, embedded: Columns, rows: Array) 
     return np.asarray(sum(linear_inputs(member.predictor, x).sum(0) for x in parts), float) / len(rows)
 
 
-def _usual_cells(column: Any, person: Array | None) -> list[Any]:
+def _usual_cells(featurizer: Featurizer, column: Any, person: Array | None) -> list[Any]:
     """Return cells that are spread as a column's are, each of which five or more people have in common."""
     if isinstance(column, pd.Categorical):
         codes = column.codes.astype(int) + 1
         is_common = count_people(codes, person) >= FEWEST_PEOPLE
         return _in_shares([None, *column.categories.tolist()], np.bincount(codes) * is_common)
-    if column.ndim > 1:  # a featurizer from outside the package has turned each cell into several numbers
+    if not isinstance(featurizer, NumberFeaturizer | DateFeaturizer):  # a kind from outside the package
         return [None] * ROWS
     values = days(column) if column.dtype.kind == "M" else column
     is_missing = np.isnan(values)
     if not are_several(~is_missing, person):
         return [None] * ROWS
-    n_missing = round(ROWS * is_missing.mean()) if are_several(is_missing, person) else 0
+    n_missing = min(round(ROWS * is_missing.mean()), ROWS - 1) if are_several(is_missing, person) else 0
     values, person = values[~is_missing], None if person is None else person[~is_missing]
     is_common, shares = np.isin(values, common_values(values, person)), _midpoints(ROWS - n_missing)
     if is_common.mean() >= MOSTLY_CODES:
         usual = np.quantile(values[is_common], shares, method="inverted_cdf")
     else:
-        usual = pooled_quantiles(values, shares, person)
+        # Means of overlapping sets of people would give each person away by their differences.
+        count = n_people(np.ones(len(values), bool), person) // FEWEST_PEOPLE
+        usual = pooled_quantiles(values, _midpoints(count)[(shares * count).astype(int)], person)
     return [*usual.tolist(), *[None] * n_missing]
 
 

@@ -47,6 +47,10 @@ class Explainer:
     pipeline: Pipeline
     background: Background
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Leave what was worked out behind, since functions cannot be pickled with a model."""
+        return type(self), (self.schema, self.pipeline, self.background)
+
     def frame(
         self, columns: Columns, domain: Array | None = None, label: Label | None = None
     ) -> pd.DataFrame:
@@ -191,9 +195,11 @@ def _after(stage: Stage, found: Contributions, shape: tuple[int, ...], fed: Fed 
 
     outputs, found = found.total, found.through(apply)
     if fed is not None and x is not None:
-        before = finite(apply(outputs))
-        for column in np.unique(fed.columns):
-            x[:, fed.column_of == column] = fed.x[:, fed.column_of == column]
-            found.terms[:, column] += (after := finite(apply(outputs))) - before
-            before = after
+        before, columns = finite(apply(outputs)), np.unique(fed.columns)
+        # Half of the way in one order and half in the other splits what two columns do together evenly.
+        for order, cells in ((columns, (x + fed.x) / 2), (columns[::-1], fed.x)):
+            for column in order:
+                x[:, fed.column_of == column] = cells[:, fed.column_of == column]
+                found.terms[:, column] += (after := finite(apply(outputs))) - before
+                before = after
     return found

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.inputs import taken
+from elsewhere.core.phrasing import number
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns
 from elsewhere.features import Featurizer, SentenceFeaturizer
@@ -68,4 +69,5 @@ def _shares_of_embedding(featurizer: SentenceFeaturizer, counts: list[dict[str, 
 
 def _listed(words: list[str], weights: Array) -> str:
     largest = np.argsort(-np.abs(weights).round(9), kind="stable")[:SHOWN_WORDS]
-    return ", ".join(f"{words[n]} ({weights[n]:+,.2f})" for n in largest if abs(weights[n]) > FAINTEST)
+    shown = (place for place in largest if abs(weights[place]) > FAINTEST)
+    return ", ".join(f"{words[n]} ({'+' * int(weights[n] > 0)}{number(weights[n], 2)})" for n in shown)
