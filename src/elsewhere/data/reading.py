@@ -110,7 +110,7 @@ def from_arrays(arrays: Arrays, options: ReadOptions) -> Data:
     """Return arrays as data that is not yet `finished`. Inputs with two axes are read as a table."""
     rows, dialect = as_rows(arrays.x), options.dialect
     require_same_order(vars(arrays))
-    fields = arrays.y.dtype.names or () if isinstance(arrays.y, np.ndarray) else ()
+    fields = list(arrays.y.dtype.names or ()) if isinstance(arrays.y, np.ndarray) else []
     if len(fields) == 2 and arrays.y.dtype[0].kind == "b":  # scikit-survival's form of a time to an event
         arrays = replace(arrays, event=arrays.y[fields[0]], y=arrays.y[fields[1]])
     if len(shape := np.shape(arrays.y)) == 2 and shape[1] > 1:

@@ -117,7 +117,7 @@ class TrainingOutcomes:
         if (effective := Groups(np.zeros(len(weight), int), 1, weight).effective_rows[0]) < FEWEST_PEOPLE:
             raise InputError(
                 f"The weight {schema.weight!r} is so uneven that all rows count as {effective:.1f}. The "
-                f"largest is in row {self.companions.index[weight.argmax()] + 1}. Correct it, or cap it."
+                f"largest is in row {self.companions.index[int(weight.argmax())] + 1}. Correct it, or cap it."
             )
 
 

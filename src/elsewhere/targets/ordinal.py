@@ -40,7 +40,7 @@ class Ordinal(Classification):
     """
 
     name = ORDINAL
-    metrics = (RPS, *Classification.metrics)
+    metrics = (RPS, *Classification.metrics)  # type: ignore[assignment]
     loss_metric = RPS
     is_ordered = True
 
@@ -50,7 +50,8 @@ class Ordinal(Classification):
 
     def columns(self, predictions: Array, threshold: float | None = None) -> dict[str, Any]:
         """Return the likeliest levels as ordered categories, and a probability for each level."""
-        likeliest = pd.Categorical.from_codes(predictions.argmax(1), pd.Index(self.classes), ordered=True)
+        levels = pd.CategoricalDtype(pd.Index(self.classes), ordered=True)
+        likeliest: Any = pd.Categorical.from_codes(predictions.argmax(1), dtype=levels)
         return super().columns(predictions) | {"prediction": likeliest}
 
     def default_metric(self, y: Array, domains: Groups) -> Metric:
