@@ -49,7 +49,10 @@ def adapt_to_site(
     rows, counted = read.sample(), np.flatnonzero(read.is_labelled | read.is_unlabelled)
     labelled, subjects = rows[read.is_labelled[rows]], read.given.subjects
     if not len(labelled) and not can_be_judged(pipeline.target):
-        return pipeline, {"rows": 0, "changes": [_about_the_task(pipeline.target), NOTHING_CHANGED]}
+        return pipeline, {
+            "rows": 0,
+            "changes": [*read.notes, _about_the_task(pipeline.target), NOTHING_CHANGED],
+        }
 
     local = LocalRows.of(some_rows(read.columns, counted), read.y[counted], schema)
     person = local.people(None if subjects is None else subjects[counted])
@@ -67,8 +70,8 @@ def adapt_to_site(
         raise InputError(adapted.refusal)
     if not (count := max(adapted.n_rows, adapted.n_unlabelled)):
         changes = list(adapted.changes) or [_about_an_earlier_release("adapting without labels")]
-        return pipeline, {"rows": 0, "changes": [*changes, NOTHING_CHANGED]}
-    account = {"rows": count, "changes": list(adapted.changes), "site": read.name, "checksum": None}
+        return pipeline, {"rows": 0, "changes": [*read.notes, *changes, NOTHING_CHANGED]}
+    account = {"rows": count, "changes": [*read.notes, *adapted.changes], "site": read.name, "checksum": None}
     if adapted.way:
         account |= {"way": adapted.way, "unlabelled": adapted.n_unlabelled, "labelled": adapted.n_rows}
     if adapted.n_rows:
@@ -215,7 +218,12 @@ class LocalRows:
                 is_known = np.array(Cache.named(CACHE).has(self._keys(checksum)))
                 if is_known.all() or is_known.sum() >= 1 + BEYOND_CHANCE * self.coincidence * count:
                     return is_known
-        return np.full(len(self.y), self.checksum == checksum)
+        # Rows too plain to be known one by one are still known as a whole, at either end of a longer file.
+        places = np.arange(len(self.y))
+        for is_part in (places >= 0, places < count, places >= len(places) - count):
+            if replace(self, inputs=self.inputs[is_part], y=self.y[is_part]).checksum == checksum:
+                return is_part
+        return places < 0
 
     @property
     def _whole(self) -> Array:

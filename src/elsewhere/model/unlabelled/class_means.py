@@ -17,8 +17,11 @@ from elsewhere.model.unlabelled.way import KnownRows, NewRows, Terms, Way, nothi
 from elsewhere.targets import Classification, Target
 
 ROUNDS, FITTING_ROUNDS = 8, 5
-# In EM, a row's logits are these shares of the model's leads and of the Gaussian log-likelihoods.
-MODEL_SHARE, GAUSSIAN_SHARE = 0.5, 0.5
+# In EM, a row's logits are a share of the model's leads plus a share of the Gaussian log-likelihoods. Those
+# count less in the first round, when only the offset is known, and in the scores that are returned.
+MODEL_SHARE, GAUSSIAN_SHARE, FIRST_SHARE, LAST_SHARE = 0.75, 0.5, 0.1, 0.2
+# A site counts as at most these rows for each class. More would let EM drift to clusters that are no classes.
+MOST_ROWS = 40
 # The shares by which the noise's covariance, and the variances between sites, are shrunk toward their mean.
 NOISE_SHRINKAGE, SHRINKAGE = 0.1, 0.3
 DEPARTURE_SHARE = 0.5  # of the departures' variance that EM allows for, since its own labels are unsure
@@ -73,19 +76,22 @@ class ClassMeans(Way):
 
     def meet(self, rows: NewRows) -> Terms:
         """Return the discriminant of the site's class means, and the change in the classes' shares."""
-        z, weight = rows.z @ self.axes, rows.weight[:, None]
+        z, trust = rows.z @ self.axes, min(MOST_ROWS * len(self.means) / rows.weight.sum(), 1)
+        weight = trust * rows.weight[:, None]
         leads, shares = MODEL_SHARE * rows.leads, rows.usual
         # At first the class means are unknown, so the departures count as noise.
         means, noise = self.means + self._first_offset(z, rows), 1 + self.departures
-        logits = z @ (means / noise).T - (means**2 / noise).sum(1) / 2
+        logits = FIRST_SHARE * (z @ (means / noise).T - (means**2 / noise).sum(1) / 2)
         for _ in range(ROUNDS):
-            members = weight * softmax(leads + GAUSSIAN_SHARE * logits + shares) + TINY
+            members = weight * softmax(leads + logits + shares) + TINY
             counts = members.sum(0)
             means = self._posterior(members.T @ z / counts[:, None] - self.means, counts)
-            logits, shares = z @ means.T - (means**2).sum(1) / 2, log_shares(counts, rows.usual)
+            logits = GAUSSIAN_SHARE * (z @ means.T - (means**2).sum(1) / 2)
+            shares = log_shares(counts, rows.usual)
         residuals = z - members / weight @ self.means
         means = self._posterior(*_on_five_people(residuals, members, rows.person))
-        return Terms(shares - rows.usual, -(means**2).sum(1) / 2, self.axes @ means.T)
+        intercept, weights = -(means**2).sum(1) / 2, self.axes @ means.T
+        return Terms(shares - rows.usual, LAST_SHARE * intercept, LAST_SHARE * weights, are_logits=True)
 
     def _first_offset(self, z: Array, rows: NewRows) -> Array:
         """Return the offset that the rows' mean shows, allowing for other class shares than training's."""

@@ -1,6 +1,6 @@
 """The stage that a site's unlabelled rows leave in a model."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
 from elsewhere.model.stages.stage import Stage
 from elsewhere.model.unlabelled.reduction import Reduction
-from elsewhere.model.unlabelled.way import Terms
+from elsewhere.model.unlabelled.way import LEAST_CHANCE, Terms
 
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
@@ -17,16 +17,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Correction(Stage):
-    """Gives `slope * outputs + intercept + z @ weights + |z - centre| @ bends`, where `z = x @ basis`.
+    """Gives `slope * outputs + shift + share * scores`, where the shift and the scores are the `terms`'.
 
-    It looks at one row at a time. Without a `basis`, z is x, and any other array that is None is zero.
+    It looks at one row at a time. Without terms it changes nothing.
+
+    Attributes:
+        basis: what turns the encoded inputs into the terms' `z`, or None if they are the same.
     """
 
+    terms: Terms | None = None
     slope: float = 1.0
-    intercept: Array | None = None
-    weights: Array | None = None
-    centre: Array | None = None
-    bends: Array | None = None
+    share: float = 0.0
     basis: Array | None = None
 
     kind = "correction"
@@ -38,59 +39,67 @@ class Correction(Stage):
         Args:
             mix: the weight of each of those three.
         """
-        slope, of_scores, of_shift = mix.tolist()
-        intercept = (1 - slope) * usual + of_shift * terms.shift
-        if terms.weights is None:
-            return cls(slope, intercept)
-        intercept, weights = intercept + of_scores * terms.intercept, of_scores * terms.weights
-        if terms.bends is None:
-            return cls(slope, intercept, weights if reduction.basis is None else reduction.basis @ weights)
-        return cls(slope, intercept, weights, terms.centre, of_scores * terms.bends, reduction.basis)
+        slope, share, of_shift = mix.tolist()
+        terms, basis = terms._replace(shift=(1 - slope) * usual + of_shift * terms.shift), reduction.basis
+        if terms.bends is not None:
+            return cls(terms, slope, share, basis)
+        if terms.weights is not None and basis is not None:  # linear terms need no reduction
+            terms = terms._replace(weights=basis @ terms.weights)
+        return cls(terms, slope, share)
 
     @property
     def needs_inputs(self) -> bool:
         """Return whether there are weights for the inputs."""
-        return self.weights is not None
+        return self.terms is not None and self.terms.weights is not None
 
     def apply(self, outputs: Array, x: Array | None = None) -> Array:
         """Return the corrected outputs."""
-        if self.intercept is None:
+        if self.terms is None:
             return outputs
-        added = np.tile(self.intercept, (len(outputs), 1))
-        if self.weights is not None:
+        outputs = self.slope * outputs + self.terms.shift
+        if self.needs_inputs:
             assert x is not None
-            terms = Terms(self.intercept, self.intercept, self.weights, self.centre, self.bends)
-            added = terms.scores(Reduction(self.basis)(x))
-        return np.asarray(self.slope * outputs + added.reshape(outputs.shape))
+            outputs += self.share * self.terms.scores(Reduction(self.basis)(x)).reshape(outputs.shape)
+        return outputs
 
     def onnx(self, graph: "Graph", outputs: str, x: str | None = None) -> str:
         """Add the correction to the graph."""
-        if self.intercept is None:
+        if (terms := self.terms) is None:
             return outputs
-        outputs = graph("Add", graph("Mul", outputs, self.slope), self.intercept)
-        if self.weights is None:
+        outputs = graph("Add", graph("Mul", outputs, self.slope), terms.shift)
+        if not self.needs_inputs:
             return outputs
         assert x is not None
         z = graph.cast(x, np.float64)
         z = z if self.basis is None else graph("MatMul", z, self.basis.astype(float))
-        added = graph("MatMul", z, self.weights)
-        if self.bends is not None:
-            sizes = graph("Abs", graph("Sub", z, self.centre))
-            added = graph("Add", added, graph("MatMul", sizes, self.bends))
-        return graph("Add", outputs, graph("Squeeze", added, [1]) if len(self.intercept) == 1 else added)
+        scores = graph("Add", graph("MatMul", z, terms.weights), terms.intercept)
+        if terms.bends is not None:
+            sizes = graph("Abs", graph("Sub", z, terms.centre))
+            scores = graph("Add", scores, graph("MatMul", sizes, terms.bends))
+        if terms.are_logits:
+            scores = graph("Log", graph("Add", graph("Softmax", scores, axis=1), LEAST_CHANCE))
+        scores = graph("Squeeze", scores, [1]) if len(terms.shift) == 1 else scores
+        return graph("Add", outputs, graph("Mul", scores, self.share))
 
     def unadapted(self) -> Self:
         """Return a stage that changes nothing."""
         return type(self)()
 
     def dump(self, attachments: Attachments) -> Json:
-        """Return the slope, and attach the arrays."""
-        arrays = {
-            each.name: own for each in fields(self)[1:] if (own := getattr(self, each.name)) is not None
+        """Return the slope and the share, and attach the arrays."""
+        assert self.terms
+        parts = self.terms._asdict() | {"basis": self.basis}
+        arrays = {name: each for name, each in parts.items() if isinstance(each, np.ndarray)}
+        return {
+            "slope": self.slope,
+            "share": self.share,
+            "are_logits": self.terms.are_logits,
+            "arrays": attachments.add_arrays(arrays),
         }
-        return {"slope": self.slope, "arrays": attachments.add_arrays(arrays)}
 
     @classmethod
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
-        """Return the stage with the stored slope and arrays."""
-        return cls(stored["slope"], **attachments.arrays(stored["arrays"]))
+        """Return the stage with the stored terms."""
+        arrays = attachments.arrays(stored["arrays"])
+        basis = arrays.pop("basis", None)
+        return cls(Terms(**arrays, are_logits=stored["are_logits"]), stored["slope"], stored["share"], basis)

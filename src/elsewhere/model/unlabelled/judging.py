@@ -23,7 +23,7 @@ from elsewhere.model.unlabelled.level import Level
 from elsewhere.model.unlabelled.mixing import MixedRows, mixes
 from elsewhere.model.unlabelled.offer import FEWEST_ROWS, WAYS, Gain, Offer, Rung, leads_of
 from elsewhere.model.unlabelled.reduction import Reduction
-from elsewhere.model.unlabelled.way import KnownRows, NewRows, Way
+from elsewhere.model.unlabelled.way import KnownRows, NewRows, Way, effective_count
 from elsewhere.targets import Classification, Regression, Target
 from elsewhere.targets.metrics import Groups, Metric, places_by_group
 
@@ -92,16 +92,23 @@ class Errors(NamedTuple):
         before, after = self.means(has_new_shares)
         if len(before) < 2:
             return np.zeros(2)
-        error = 1 - before.mean() if self.metric.higher_is_better else before.mean()
-        return np.asarray(self.metric.sign * (after - before) / max(error, ROUNDING))
+        return np.asarray(self.metric.sign * (after - before) / max(self._errors(before).mean(), ROUNDING))
 
     def is_clear(self, least: float) -> bool:
         """Return whether the error fell by this share, and by more than the domains' differences explain."""
         from scipy.special import stdtrit
 
-        gains = self.gains()
-        margin = stdtrit(len(gains) - 1, CONFIDENCE) * gains.std(ddof=1) / np.sqrt(len(gains))
-        return bool(gains.mean() >= max(least, margin))
+        if (gains := self.gains()).mean() < least:
+            return False
+        # A domain with much error has much to gain, which is no sign of doubt.
+        errors = self._errors(self.means()[0])
+        gains = gains / (errors + errors.mean()).clip(ROUNDING)
+        return bool(
+            gains.mean() >= stdtrit(len(gains) - 1, CONFIDENCE) * gains.std(ddof=1) / len(gains) ** 0.5
+        )
+
+    def _errors(self, scores: Array) -> Array:
+        return 1 - scores if self.metric.higher_is_better else scores
 
 
 class Verdict(NamedTuple):
@@ -175,7 +182,7 @@ class Judge:
             verdicts = [each for way in ways if self._helps(each := self._verdict(way, size, NEW_DRAWS))]
             ways = [each.way for each in verdicts]
             best = max(verdicts, key=lambda each: each.merit, default=None)
-            rungs.append(self._rung(size, best) if best else Rung(size))
+            rungs.append(self._rung(size, best) if best else Rung(size, self._people_in(size)))
         chosen = [way for way in self.ways if any(way.kind == each.way for each in rungs)]
         reduction = self._reduction if any(way.reads_inputs for way in chosen) else Reduction()
         fitted = tuple(
@@ -249,7 +256,15 @@ class Judge:
             if each.gains().mean() > ROUNDING
         )
         followers = fit_stages([*self.rules, *self.later], verdict.adapted)
-        return Rung(size, verdict.way.kind, tuple(verdict.mix.tolist()), gains, followers)
+        return Rung(
+            size, self._people_in(size), verdict.way.kind, tuple(verdict.mix.tolist()), gains, followers
+        )
+
+    def _people_in(self, size: int) -> float:
+        """Return how many people this number of a domain's rows are usually of."""
+        person, weight = self._person, self.inner.weight_or_ones
+        totals = (np.bincount(person[own[:size]], weight[own[:size]]) for own in self.domains.values())
+        return float(np.median(list(map(effective_count, totals))))
 
     @property
     def _may_shift(self) -> bool:
@@ -322,7 +337,7 @@ class Judge:
         z = self._inner_z if way.reads_inputs else np.zeros((len(self.inner.y), 0))
         person, weight = np.unique(self._person[met], return_inverse=True)[1], self.inner.weight_or_ones[met]
         seen = self._reduction.discreet(z[met], person) if way.reads_inputs else z[met]
-        rows = NewRows(seen, self._leads[met], self._usual, person, weight / weight.mean())
+        rows = NewRows.of(seen, self._leads[met], self._usual, person, weight, size)
         terms = self._without(way, draw.domain).meet(rows)
         return np.stack(
             np.broadcast_arrays(self._leads[scored], terms.scores(z[scored]), terms.shift), axis=2

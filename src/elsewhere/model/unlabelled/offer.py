@@ -1,5 +1,6 @@
 """The stage that keeps, for each number of rows, the way to adapt that clearly helped at held-out domains."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -18,7 +19,7 @@ from elsewhere.model.unlabelled.correction import Correction
 from elsewhere.model.unlabelled.level import Level
 from elsewhere.model.unlabelled.reduction import Reduction
 from elsewhere.model.unlabelled.standardising import Standardising
-from elsewhere.model.unlabelled.way import NewRows, Way, nothing
+from elsewhere.model.unlabelled.way import NewRows, Way, effective_count, nothing
 from elsewhere.targets.metrics import decide
 
 if TYPE_CHECKING:
@@ -41,12 +42,14 @@ class Rung(NamedTuple):
     """What to do with at least a number of `rows`.
 
     Attributes:
+        people: how many people the rows were usually of, when it was judged.
         way: its kind, or None if no way clearly helped with so many rows.
         mix: the weights of the model's leads, of the way's scores and of its shift.
         followers: the model's later stages and its rules, fitted again on the adapted inner predictions.
     """
 
     rows: int
+    people: float = 0.0
     way: str | None = None
     mix: tuple[float, ...] = ()
     gains: tuple[Gain, ...] = ()
@@ -87,38 +90,34 @@ class Offer(Stage):
         """Return the rules with this stage's advice."""
         return replace(rules, advice=self.advice)
 
-    def rung_for(self, rows: int) -> Rung:
-        """Return the rung for the largest number of rows that was judged, and that these reach."""
-        return next((each for each in reversed(self.rungs) if each.rows <= rows), Rung(0))
+    def rung_for(self, rows: int, people: float = math.inf) -> Rung:
+        """Return the highest rung that some rows reach. They need half as many people as it was judged on."""
+        reached = (each for each in reversed(self.rungs) if each.rows <= rows and each.people <= 2 * people)
+        return next(reached, Rung(0))
 
     def advice(self, rows: int) -> str | None:
         """Return what adapting to so many rows bought at the held-out domains, if it bought anything."""
-        if (rung := self.rung_for(rows)).way is None:
-            return None
-        gains = (f"the {name} from {number(old, 3)} to {number(new, 3)}" for name, old, new in rung.gains)
-        return (
-            f"At {self.n_domains} held-out domains, adapting to about {rung.rows:,} unlabelled rows of each "
-            f"took {', and '.join(gains)}."
-        )
+        return self._bought(rung) if (rung := self.rung_for(rows)).way else None
 
     def adapt(self, site: Site) -> Adapted:
         """Take the way that helped with as many rows as the site has. Any labels are for a later stage."""
         count = len(site.outputs)
         person = np.arange(count) if site.person is None else np.unique(site.person, return_inverse=True)[1]
-        rung = self.rung_for(count)
-        if rung.way is None or person.max() + 1 < FEWEST_PEOPLE:
+        weight = np.ones(count) if site.weight is None else site.weight
+        people = effective_count(np.bincount(person, weight))
+        rung = self.rung_for(count, people)
+        if rung.way is None or people < FEWEST_PEOPLE:
             are_mostly_labelled = 2 * len(site.labelled) > count
-            return Adapted((self,), [] if are_mostly_labelled else [self._why_not(rung, count)])
+            return Adapted((self,), [] if are_mostly_labelled else [self._why_not(count, people)])
         way = next(each for each in self.ways if each.kind == rung.way)
         z = self.reduction(site.x) if way.reads_inputs and site.x is not None else np.zeros((count, 0))
-        weight = np.ones(count) if site.weight is None else site.weight / site.weight.mean()
-        # The priors keep the say that they had when the way was judged, however many rows there are.
-        weight = weight * min(self.rungs[-1].rows / count, 1)
-        leads = leads_of(site.outputs, self.usual)
-        terms = way.meet(NewRows(self.reduction.discreet(z, person), leads, self.usual, person, weight))
+        # The priors keep about the say that they had when the way was judged, however many rows there are.
+        most = next((each.rows for each in self.rungs if each.rows > rung.rows), rung.rows)
+        z, leads = self.reduction.discreet(z, person), leads_of(site.outputs, self.usual)
+        terms = way.meet(NewRows.of(z, leads, self.usual, person, weight, most))
         bounds = [Bounds(*site.rules.bounds)] if site.rules.bounds else []
         stages = Correction.of(terms, np.array(rung.mix), self.usual, self.reduction), *bounds
-        changes = self._changes(way, site, stages)
+        changes = self._changes(way, rung, site, stages)
         return Adapted(stages, changes, n_unlabelled=count, way=way.kind, followers=rung.followers)
 
     def describe(self) -> Json:
@@ -132,6 +131,7 @@ class Offer(Stage):
             "rungs": [
                 {
                     "rows": each.rows,
+                    "people": each.people,
                     "way": each.way,
                     "mix": list(each.mix),
                     "gains": [gain._asdict() for gain in each.gains],
@@ -152,6 +152,7 @@ class Offer(Stage):
         rungs = tuple(
             Rung(
                 each["rows"],
+                each["people"],
                 each["way"],
                 tuple(each["mix"]),
                 tuple(Gain(**gain) for gain in each["gains"]),
@@ -163,23 +164,28 @@ class Offer(Stage):
         reduction = Reduction(attachments.arrays(stored["basis"])["basis"] if stored["basis"] else None)
         return cls(rungs, ways, reduction, np.array(stored["usual"]), stored["domains"], stored["obstacle"])
 
-    def _why_not(self, rung: Rung, count: int) -> str:
-        """Return why a site's unlabelled rows change nothing."""
-        if self.obstacle:
-            return self.obstacle
-        if rung.way:
-            return (
-                f"Adapting without labels takes {FEWEST_PEOPLE} independent rows or groups. With fewer, the "
-                "model would disclose them."
-            )
-        where = f"at the {self.n_domains} held-out domains"
-        if more := next((each.rows for each in self.rungs if each.way and each.rows > count), None):
-            return (
-                f"Adapting without labels helped {where} with {more:,} rows or more, and these are {count:,}."
-            )
-        return f"No way of adapting without labels clearly helped {where}."
+    def _bought(self, rung: Rung) -> str:
+        gains = (f"the {name} from {number(old, 3)} to {number(new, 3)}" for name, old, new in rung.gains)
+        return (
+            f"At {self.n_domains} held-out domains, adapting to about {rung.rows:,} unlabelled rows of each "
+            f"took {', and '.join(gains)}."
+        )
 
-    def _changes(self, way: Way, site: Site, stages: tuple[Stage, ...]) -> Iterator[str]:
+    def _why_not(self, count: int, people: float) -> str:
+        """Return why a site's unlabelled rows change nothing."""
+        where = f"at the {self.n_domains} held-out domains"
+        if (least := next((each for each in self.rungs if each.way), None)) is None:
+            return self.obstacle or f"No way of adapting without labels clearly helped {where}."
+        if count < least.rows:
+            return (
+                f"Adapting without labels helped {where} from {least.rows:,} rows, and these are {count:,}."
+            )
+        return (
+            f"Adapting without labels takes {max(math.ceil(least.people / 2), FEWEST_PEOPLE):,} independent "
+            f"rows or groups, and these count as {int(people):,}."
+        )
+
+    def _changes(self, way: Way, rung: Rung, site: Site, stages: tuple[Stage, ...]) -> Iterator[str]:
         """Yield what was done, how far it moved the site's predictions, and what it bought elsewhere."""
         count = len(site.outputs)
         old, new = map(site.target.predictions, (site.outputs, apply_stages(stages, site.outputs, site.x)))
@@ -190,8 +196,8 @@ class Offer(Stage):
             )
         else:
             move = f"Their mean prediction went from {number(old.mean(), 5)} to {number(new.mean(), 5)}"
-        yield f"Without labels: the model now {way.meaning}, from {count:,} rows. {move}."
-        yield str(self.advice(count))
+        yield f"Without labels: adapt {way.meaning}, from {count:,} rows. {move}."
+        yield self._bought(rung)
 
 
 def leads_of(outputs: Array, usual: Array) -> Array:

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
+from elsewhere.core.phrasing import option
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns
 from elsewhere.data.images.folders import plain
-from elsewhere.data.outcomes import WEIGHT, columns_named
-from elsewhere.data.row_source import RawRows, RowSource, warn_of
+from elsewhere.data.outcomes import columns_named
+from elsewhere.data.row_source import RawRows, RowSource
 from elsewhere.data.schema import Schema
 from elsewhere.data.source_kinds import TableFiles
 from elsewhere.data.tables import cells
@@ -34,6 +35,7 @@ class SiteRows(NamedTuple):
         y, is_labelled: each row's outcome, which means nothing for a row that has none.
         is_unlabelled: the rows that have no outcome and count all the same.
         name: the site's name, if the rows tell it.
+        notes: sentences on labels that were looked for and not found.
     """
 
     given: Labelled
@@ -42,14 +44,15 @@ class SiteRows(NamedTuple):
     is_labelled: Array
     is_unlabelled: Array
     name: str | None
+    notes: list[str]
 
     @classmethod
     def read(cls, source: RowSource, schema: Schema, target: Target, trained: Sequence[str]) -> Self:
         """Return a source's rows, or refuse those of several sites. `trained` names training's domains."""
-        intake, raw = intake_for(schema), _raw_rows(source, schema, target)
+        intake, (raw, notes) = intake_for(schema), _raw_rows(source, schema, target)
         raw = intake.without_unreadable(raw) if source.options.skip_unreadable else raw
         if raw.y is None and raw.table is not None and raw.files is None:
-            raw = _with_blank_columns(raw, source, schema)
+            raw, notes = _with_blank_columns(raw, source, schema, target)
         elif raw.y is None or raw.domains is None:
             raw = _as_one_site(raw, len(next(iter(intake.columns(raw).values()))), schema)
         given = Labelled.of(raw, schema, target, trained, source.options, ())
@@ -60,7 +63,7 @@ class SiteRows(NamedTuple):
         weight = given.weight_of(slice(None))
         is_unlabelled = is_blank if weight is None else is_blank & (weight != 0)
         name = _only_site(given, is_labelled | is_unlabelled)
-        return cls(given, intake.columns(given.rows), y, is_labelled, is_unlabelled, name)
+        return cls(given, intake.columns(given.rows), y, is_labelled, is_unlabelled, name, notes)
 
     def sample(self) -> Array:
         """Return the places of the rows to learn from, the labelled rows first."""
@@ -76,28 +79,26 @@ class SiteRows(NamedTuple):
         return np.where(is_known, weight, weight[is_known].mean())
 
 
-def _raw_rows(source: RowSource, schema: Schema, target: Target) -> RawRows:
-    """Return a source's rows, with their targets if it has any."""
+def _raw_rows(source: RowSource, schema: Schema, target: Target) -> tuple[RawRows, list[str]]:
+    """Return a source's rows, with their targets if it has any, and notes on folders that are no classes."""
     name = source.options.target or schema.target
     if isinstance(source, TableFiles) and schema.named_inputs:
-        return _sampled(source.blocks([name]), name, schema, target)
+        return _sampled(source.blocks([name]), name, schema, target), []
     try:
         raw = source.labelled()
     except InputError:
         # Files that lie in no folders of classes, and data sets of inputs alone, have no labels to give.
         if source.options.target or isinstance((raw := source.rows()).array, np.ndarray):
             raise
-        return raw
+        return raw, []
     if raw.y is None or not raw.are_files or (raw.images is None and raw.files is None):
-        return raw
+        return raw, []
     is_class = raw.y.map(plain).isin([plain(str(label)) for label in target.classes])
-    if not is_class.any():
-        return source.rows()
-    if others := sorted(set(raw.y[~is_class])):
-        warn_of(
-            [f"The files in {listing(others, 5)} count as unlabelled, since the model has no such class."]
-        )
-    return replace(raw, y=raw.y.where(is_class))
+    if is_class.all():
+        return raw, []
+    others = listing(sorted(set(raw.y[~is_class])), 5)
+    note = f"The files in {others} count as unlabelled, since the model has no such class."
+    return replace(raw, y=raw.y.where(is_class)) if is_class.any() else source.rows(), [note]
 
 
 def _sampled(blocks: Iterable[RawRows], name: str, schema: Schema, target: Target) -> RawRows:
@@ -130,16 +131,28 @@ def _are_blank(targets: pd.Series, schema: Schema, target: Target) -> Array:
     return np.asarray(cells.names(targets, schema.marks_of(schema.target), missing).isna())
 
 
-def _with_blank_columns(raw: RawRows, source: RowSource, schema: Schema) -> RawRows:
-    """Return a table that lacks the target with empty columns for it, and for its event or exposure."""
+def _with_blank_columns(
+    raw: RawRows, source: RowSource, schema: Schema, target: Target
+) -> tuple[RawRows, list[str]]:
+    """Return a table without labels with empty columns for those of an outcome that it lacks, and a note."""
     assert raw.table is not None
     table, present = raw.table, set(map(name_key, raw.table.names))
-    if source.options.target or name_key(schema.target) in present:
-        return raw
-    names = [schema.target, *(name for role, name in columns_named(schema).items() if role != WEIGHT)]
+    has_column = name_key(schema.target) in present
+    if source.options.target or (
+        has_column
+        and not _are_blank(table.column(find_column(schema.target, table.names)), schema, target).all()
+    ):
+        return raw, []
+    names = [schema.target, *columns_named(schema).values()]
     blank = {name: np.nan for name in names if name_key(name) not in present}
     parts = [replace(part, cells=part.cells.copy().assign(**blank)) for part in table.parts]
-    return replace(raw, table=Table(parts, table.dialect, table.index))
+    note = (
+        f"These rows have no column {schema.target!r}, so they count as unlabelled. If their labels have "
+        f"another name, give it with {option('target')}."
+    )
+    has_others = present - {name_key(name) for name in (*schema.columns, schema.domain, schema.group)}
+    notes = [note] if has_others and not has_column else []
+    return replace(raw, table=Table(parts, table.dialect, table.index)), notes
 
 
 def _as_one_site(raw: RawRows, count: int, schema: Schema) -> RawRows:

@@ -17,6 +17,8 @@ from elsewhere.core.stored import Attachments, Stored
 from elsewhere.core.types import Array, Json
 from elsewhere.targets import Target
 
+LEAST_CHANCE = 0.01
+
 
 class KnownRows(NamedTuple):
     """Training rows, with their `domain` numbered from 0. Every domain has five people or more."""
@@ -44,6 +46,12 @@ class NewRows(NamedTuple):
     person: Array
     weight: Array
 
+    @classmethod
+    def of(cls, z: Array, leads: Array, usual: Array, person: Array, weight: Array, most: float) -> Self:
+        """Return rows whose weights add up to their effective number (Kish, 1965), or at `most` so many."""
+        count = min(effective_count(weight), most)
+        return cls(z, leads, usual, person, weight * count / weight.sum())
+
     def mean(self, values: Array) -> Array:
         """Return the weighted mean of some values `[rows, columns]`."""
         return np.asarray(self.weight @ values / self.weight.sum())
@@ -53,6 +61,10 @@ class Terms(NamedTuple):
     """What a way has found at a site: a `shift` of every row's outputs, and a score for each row.
 
     The score is `intercept + z @ weights + |z - centre| @ bends`. A term that is None is zero.
+
+    Attributes:
+        are_logits: whether to turn the scores into log-probabilities that have a floor. A normal model is
+            often sure and wrong, and must not then be able to overrule the model.
     """
 
     shift: Array
@@ -60,13 +72,16 @@ class Terms(NamedTuple):
     weights: Array | None = None
     centre: Array | None = None
     bends: Array | None = None
+    are_logits: bool = False
 
     def scores(self, z: Array) -> Array:
         """Return each row's scores `[rows, outputs]`."""
         if self.weights is None:
             return np.zeros((len(z), len(self.shift)))
         scores: Array = self.intercept + z @ self.weights
-        return scores if self.bends is None else scores + np.abs(z - self.centre) @ self.bends
+        if self.bends is not None:
+            scores = scores + np.abs(z - self.centre) @ self.bends
+        return np.log(softmax(scores) + LEAST_CHANCE) if self.are_logits else scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +120,15 @@ class Way(Stored):
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Return the way with its stored arrays."""
         return cls(**(attachments.arrays(stored["arrays"]) if stored["arrays"] else {}))
+
+
+def effective_count(weight: Array) -> float:
+    """Return how many equal weights would be as informative as these.
+
+    >>> effective_count(np.ones(5)), effective_count(np.array([97, 1, 1, 1]))
+    (5.0, 1.06)
+    """
+    return round(float(weight.sum() ** 2 / (weight @ weight)), 2)
 
 
 def nothing() -> Array:

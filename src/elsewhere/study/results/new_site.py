@@ -100,12 +100,9 @@ class LabelTrials:
         return Predicted.of(self.site.sample[places], self.site.of_members[:, places], stages, x)
 
 
-def describe(
-    held_out: HeldOut, entry: Entry, saved: Sequence[Stage], sites: list[HeldOutSite] | None = None
-) -> NewSite:
+def describe(held_out: HeldOut, entry: Entry, saved: Sequence[Stage], sites: list[HeldOutSite]) -> NewSite:
     """Return the summary's `new_site`. The saved model is that of the `entry`, and has the `saved` stages."""
     plan, rules = held_out.plan, Rules.of(saved)
-    sites = held_out_sites(held_out) if sites is None else sites
     by_name: dict[str, list[HeldOutSite]] = defaultdict(list)
     for site in sites:
         by_name[site.name].append(site)
