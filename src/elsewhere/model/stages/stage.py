@@ -17,6 +17,7 @@ import numpy as np
 
 from elsewhere.core.stored import Attachments, Stored
 from elsewhere.core.types import Array, Json
+from elsewhere.model.monitoring.accuracy_line import AccuracyLine
 from elsewhere.targets import Target
 from elsewhere.targets.metrics import Groups, places_by_group
 
@@ -217,6 +218,7 @@ class Rules:
         warnings: what the user should be told when the model is made.
         advice: gives a sentence on what adapting to a number of unlabelled rows bought at held-out domains,
             or None if it would change nothing.
+        accuracy_line: gives what tells the accuracy on a number of unlabelled rows, or None if nothing does.
     """
 
     threshold: float | None = None
@@ -225,6 +227,7 @@ class Rules:
     intervals: IntervalRule | None = None
     warnings: tuple[str, ...] = ()
     advice: Callable[[int], str | None] = field(default=_no_advice, compare=False)
+    accuracy_line: Callable[[int], AccuracyLine | None] = field(default=_no_advice, compare=False)
 
     @classmethod
     def of(cls, stages: Iterable[Stage]) -> "Rules":

@@ -18,7 +18,9 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns, Data
 from elsewhere.data.outliers import tamed
 from elsewhere.features.preprocessing import WIDEST, Preprocessor
+from elsewhere.model.monitoring import accuracy_line
 from elsewhere.model.stages.stage import InnerPredictions, Rules, Stage, fit_stages
+from elsewhere.model.unlabelled.domain_errors import ROUNDING, Errors
 from elsewhere.model.unlabelled.level import Level
 from elsewhere.model.unlabelled.mixing import MixedRows, mixes
 from elsewhere.model.unlabelled.offer import FEWEST_ROWS, WAYS, Gain, Offer, Rung, leads_of
@@ -34,17 +36,15 @@ MOST_VALUES = 200_000  # rows times outputs, that are scored for one way and one
 OWN_DRAWS, NEW_DRAWS = 20, 40
 CONCENTRATION = 0.7  # of the Dirichlet distribution of new shares
 NUMBER_STRATA = 3  # the ranges of a regression's outcome that stand in for classes
-# A way must lower an error by this share, and with this confidence over the domains.
-LEAST_GAIN, CONFIDENCE = 0.03, 0.9
-LEAST_GAIN_OF_A_STAND_IN = 0.25
-ROUNDING = 1e-9
+LEAST_GAIN, LEAST_GAIN_OF_A_STAND_IN = 0.03, 0.25  # the shares by which a way must lower an error
 
 NO_HELD_OUT = (
-    "Adapting without labels is judged on domains that a model was not trained on, and {model} had none."
+    "Adapting without labels is judged on further domains that are held out while a model is chosen, and "
+    "there were none. That takes leave-one-out selection, and three domains or more."
 )
 TOO_SMALL = (
     f"Adapting without labels is judged on two or more held-out domains with {FEWEST_ROWS} rows and "
-    f"{FEWEST_PEOPLE} groups each, and {{model}} had too few."
+    f"{FEWEST_PEOPLE} groups each, and there were too few."
 )
 
 
@@ -71,58 +71,20 @@ class Draw(NamedTuple):
     has_new_shares: bool
 
 
-class Errors(NamedTuple):
-    """A metric at each draw, before and after adapting."""
-
-    metric: Metric
-    before: Array
-    after: Array
-    domain: Array
-    has_new_shares: Array
-
-    def means(self, has_new_shares: bool = False) -> Array:
-        """Return each domain's mean score before and after, `[2, domains]`, where it has one."""
-        kept = (self.has_new_shares == has_new_shares) & np.isfinite(self.before + self.after)
-        domains = np.unique(self.domain[kept], return_inverse=True)[1]
-        groups = Groups(domains, domains.max(initial=-1) + 1)
-        return np.array([groups.means(scores[kept]) for scores in (self.before, self.after)])
-
-    def gains(self, has_new_shares: bool = False) -> Array:
-        """Return by how much each domain's error fell, as a share of the mean error before."""
-        before, after = self.means(has_new_shares)
-        if len(before) < 2:
-            return np.zeros(2)
-        return np.asarray(self.metric.sign * (after - before) / max(self._errors(before).mean(), ROUNDING))
-
-    def is_clear(self, least: float) -> bool:
-        """Return whether the error fell by this share, and by more than the domains' differences explain."""
-        from scipy.special import stdtrit
-
-        if (gains := self.gains()).mean() < least:
-            return False
-        # A domain with much error has much to gain, which is no sign of doubt.
-        errors = self._errors(self.means()[0])
-        gains = gains / (errors + errors.mean()).clip(ROUNDING)
-        return bool(
-            gains.mean() >= stdtrit(len(gains) - 1, CONFIDENCE) * gains.std(ddof=1) / len(gains) ** 0.5
-        )
-
-    def _errors(self, scores: Array) -> Array:
-        return 1 - scores if self.metric.higher_is_better else scores
-
-
 class Verdict(NamedTuple):
     """What one way gave with one number of rows.
 
     Attributes:
         errors: by the reported metric, and by the loss if that is another.
         adapted: the inner predictions after adapting, where the domains kept their own shares.
+        unadapted: the outputs for those rows before adapting.
     """
 
     way: Way
     mix: Array
     errors: list[Errors]
     adapted: InnerPredictions
+    unadapted: Array
 
     @property
     def merit(self) -> float:
@@ -152,9 +114,9 @@ def offer_of(
     judge = Judge(inner, training, metric, rules, later, WAYS)
     if inner.from_validation:
         if not isinstance(inner.target, Regression) or (stand_in := judge.stand_in()) is None:
-            return Offer(obstacle=NO_HELD_OUT.format(model="this model"))
+            return Offer(obstacle=NO_HELD_OUT)
         judge = Judge(stand_in, training, metric, (), (), [Level()], LEAST_GAIN_OF_A_STAND_IN)
-    return judge.offer() if len(judge.domains) > 1 else Offer(obstacle=TOO_SMALL.format(model="this model"))
+    return judge.offer() if len(judge.domains) > 1 else Offer(obstacle=TOO_SMALL)
 
 
 @dataclass(frozen=True)
@@ -256,9 +218,12 @@ class Judge:
             if each.gains().mean() > ROUNDING
         )
         followers = fit_stages([*self.rules, *self.later], verdict.adapted)
-        return Rung(
-            size, self._people_in(size), verdict.way.kind, tuple(verdict.mix.tolist()), gains, followers
-        )
+        rows, line = verdict.adapted, None
+        if rows.target.classes and verdict.way.reads_inputs and size >= accuracy_line.FEWEST_ROWS:
+            before, after = verdict.unadapted.argmax(1), rows.outputs.argmax(1)
+            line = accuracy_line.AccuracyLine.of(rows.y, before, after, rows.domain, rows.weight)
+        mix = tuple(verdict.mix.tolist())
+        return Rung(size, self._people_in(size), verdict.way.kind, mix, gains, followers, line)
 
     def _people_in(self, size: int) -> float:
         """Return how many people this number of a domain's rows are usually of."""
@@ -304,7 +269,7 @@ class Judge:
             )
             for metric in metrics
         ]
-        return Verdict(way, mix, errors, after.take(once))
+        return Verdict(way, mix, errors, after.take(once), rows.outputs[once])
 
     def _scores(self, metric: Metric, rows: InnerPredictions, once: Array, draws: Groups) -> Array:
         """Return each draw's score. Any threshold is chosen on the rows at the places `once`."""

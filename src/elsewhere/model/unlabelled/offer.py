@@ -11,6 +11,7 @@ from elsewhere.core.phrasing import number
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.stored import Attachments
 from elsewhere.core.types import Array, Json
+from elsewhere.model.monitoring.accuracy_line import AccuracyLine
 from elsewhere.model.stages.bounds import Bounds
 from elsewhere.model.stages.stage import Adapted, Rules, Site, Stage, apply_stages
 from elsewhere.model.unlabelled.class_means import ClassMeans
@@ -46,6 +47,7 @@ class Rung(NamedTuple):
         way: its kind, or None if no way clearly helped with so many rows.
         mix: the weights of the model's leads, of the way's scores and of its shift.
         followers: the model's later stages and its rules, fitted again on the adapted inner predictions.
+        line: what tells a site's accuracy from how far adapting moves its predictions, if anything did.
     """
 
     rows: int
@@ -54,6 +56,7 @@ class Rung(NamedTuple):
     mix: tuple[float, ...] = ()
     gains: tuple[Gain, ...] = ()
     followers: tuple[Stage, ...] = ()
+    line: AccuracyLine | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +91,7 @@ class Offer(Stage):
 
     def add_to(self, rules: Rules) -> Rules:
         """Return the rules with this stage's advice."""
-        return replace(rules, advice=self.advice)
+        return replace(rules, advice=self.advice, accuracy_line=self.accuracy_line)
 
     def rung_for(self, rows: int, people: float = math.inf) -> Rung:
         """Return the highest rung that some rows reach. They need half as many people as it was judged on."""
@@ -98,6 +101,10 @@ class Offer(Stage):
     def advice(self, rows: int) -> str | None:
         """Return what adapting to so many rows bought at the held-out domains, if it bought anything."""
         return self._bought(rung) if (rung := self.rung_for(rows)).way else None
+
+    def accuracy_line(self, rows: int) -> AccuracyLine | None:
+        """Return the line by which `monitor` estimates the accuracy on so many rows, if there is one."""
+        return self.rung_for(rows).line
 
     def adapt(self, site: Site) -> Adapted:
         """Take the way that helped with as many rows as the site has. Any labels are for a later stage."""
@@ -136,6 +143,7 @@ class Offer(Stage):
                     "mix": list(each.mix),
                     "gains": [gain._asdict() for gain in each.gains],
                     "followers": [stage.dump_with_kind(attachments) for stage in each.followers],
+                    "line": each.line and each.line._asdict(),
                 }
                 for each in self.rungs
             ],
@@ -157,6 +165,7 @@ class Offer(Stage):
                 tuple(each["mix"]),
                 tuple(Gain(**gain) for gain in each["gains"]),
                 tuple(Stage.restore_by_kind(stage, attachments) for stage in each["followers"]),
+                AccuracyLine(**each["line"]) if each.get("line") else None,
             )
             for each in stored["rungs"]
         )

@@ -88,7 +88,7 @@ class Terms(NamedTuple):
 class Way(Stored):
     """A way to adapt without labels. Its fields are arrays, which `fit` fills and a model stores.
 
-    A new way needs `kind`, `meaning`, `suits` and `meet`, and its line in `judging.WAYS`.
+    A new way needs `kind`, `meaning`, `suits` and `meet`, and its line in `offer.WAYS`.
 
     Attributes:
         meaning: what it does, in words that follow "It".
