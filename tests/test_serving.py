@@ -41,7 +41,7 @@ model = ew.load("model")
 assert [each.kind for each in model.monitor("spoilt.csv")][0] == "other-units"
 assert abs(model.explain("rows.csv").sum(axis=1) - model.predict("rows.csv")).max() < 1e-3
 assert "pip install 'liac-arff" in refusal(lambda: model.predict("rows.xlsx"))
-assert "pip install 'scipy" in refusal(lambda: model.evaluate("rows.csv"))
+assert "pip install 'scipy" in refusal(lambda: ew.check)
 assert "pip install '.[onnx]'" in refusal(lambda: model.export("model.onnx"))
 for action in (lambda: ew.IIB, lambda: ew.fit, lambda: ew.load(sys.argv[1])):
     assert "pip install ." in refusal(action)
