@@ -76,6 +76,7 @@ def test_the_saved_model_holds_the_promise_of_every_metric_and_is_held_to_it(run
         assert found["within"][:4].isna().all()
     scrambled = ONE.assign(dose=ONE["dose"].to_numpy()[::-1])
     assert "That is worse than the range that was promised" in said(cli, folder, scrambled)
+    assert re.search(r"s4 0\.\d+ 300 \S+ to \S+ worse", said(cli, folder, pd.concat([scrambled, NEW[300:]])))
     assert "holds no promised range" in said(cli, weaker[0], ONE)
     assert "no external validation" in said(cli, folder, KNOWN)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, ConsoleRenderable, Group
 from rich.constrain import Constrain
 from rich.table import Table
@@ -14,8 +15,7 @@ from elsewhere.report.grids import Grid
 from elsewhere.report.verdict import remarks, verdict
 from elsewhere.study.results.summary import Summary
 
-WIDEST = 100  # columns
-UNLIMITED = 10_000  # a width in which any table fits
+WIDEST, GAP = 100, 2  # in characters: a whole table, and the space between two of its columns
 
 
 def render(summary: Summary, console: Console) -> ConsoleRenderable:
@@ -97,7 +97,5 @@ def as_string(console: Console, groups: Iterable[ConsoleRenderable]) -> str:
 
 def _fits(cells: wording.Cells, console: Console) -> bool:
     """Return whether a table fits without breaking any cell."""
-    unlimited = console.options.update_width(UNLIMITED)
-    return console.measure(table(cells[0], cells[1:]), options=unlimited).maximum <= min(
-        console.width, WIDEST
-    )
+    widths = [max(cell_len(printable(cell)) for cell in column) for column in zip(*cells, strict=True)]
+    return sum(widths) + GAP * (len(widths) - 1) <= min(console.width, WIDEST)

@@ -16,6 +16,7 @@ from elsewhere.report import plots, terminal, wording
 from elsewhere.report.templating import write_page_of
 from elsewhere.report.wording import Cells, quoted
 from elsewhere.targets import Regression, Survival, is_binary
+from elsewhere.targets.metrics import Metric
 
 MOST_WITH_INTERVALS = 3  # domains side by side, in a table whose cells have intervals
 # What is worth mending: a ratio of observed to expected outcomes, a slope, and a bias over the RMSE.
@@ -216,14 +217,12 @@ def _scores(validation: Validation, frame: pd.DataFrame) -> Cells:
         name,
         "rows",
         "95% interval",
-        *["within the promise"] * has_promise,
+        *["promised range"] * has_promise,
     ]
     cells = [[*header, *(TITLES.get(each, "difference") for each in more)]]
     for key, line in frame.iterrows():
         ends = "–" if pd.isna(line[name]) else write([line["low"], line["high"]])
-        within = (
-            ["–" if pd.isna(line["within"]) else "yes" if line["within"] else "no"] if has_promise else []
-        )
+        within = [_place(metric, line)] if has_promise else []
         title = "{}, {}: {}".format(*key) if isinstance(key, tuple) else str(key)
         others = (_writer(validation, each.removesuffix("_difference"))(line[each]) for each in more)
         cells.append([title, write(line[name]), f"{line['rows']:,}", ends, *within, *others])
@@ -238,8 +237,16 @@ def _scores(validation: Validation, frame: pd.DataFrame) -> Cells:
     return cells
 
 
+def _place(metric: Metric, line: pd.Series) -> str:
+    """Return where a domain's score lies beside the range that was promised."""
+    if pd.isna(line["within"]):
+        return "–"
+    is_better = metric.sign * (line[metric.name] - line["promised_low"]) > 0
+    return "within" if line["within"] else "better" if is_better else "worse"
+
+
 def _measures(validation: Validation, frame: pd.DataFrame, with_intervals: bool) -> Cells:
-    """Return a table with a row for each measure that some domain has, and a column for each domain."""
+    """Return a table of the measures that some domain has. A few domains get columns, and more get rows."""
     lead, cells = validation.metrics[0].name, [["measure", *frame.index]]
     for name in (each for each in ("rows", "events") if each in frame):
         cells.append([name, *("–" if pd.isna(count) else f"{count:,.0f}" for count in frame[name])])
@@ -249,7 +256,9 @@ def _measures(validation: Validation, frame: pd.DataFrame, with_intervals: bool)
             write, estimates = _writer(validation, name), frame[columns].to_numpy().tolist()
             written = (_estimate(write, each) if with_intervals else write(each[0]) for each in estimates)
             cells.append([TITLES.get(name, name), *written])
-    return cells
+    if len(frame) <= MOST_WITH_INTERVALS:
+        return cells
+    return [list(row) for row in zip(["domain", *frame.index], *cells[1:], strict=True)]
 
 
 def _differences(validation: Validation, by_domain: pd.DataFrame | None = None) -> list[Cells]:
