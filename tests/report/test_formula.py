@@ -53,6 +53,7 @@ def with_date_parts(rows):
 
 def term_of(cell, lines):
     """What one cell adds, given its column's lines as a dict from their words to their coefficients."""
+    lines = {each: values for words, values in lines.items() for each in words.split(", or ")}
     if pd.isna(cell):
         return lines["missing"]
     if isinstance(cell, str):

@@ -123,7 +123,7 @@ def test_a_model_is_recommended_only_if_it_beats_a_constant(changes, conclusion,
     assert " ".join(paragraphs).count("recommended model") == conclusion.startswith("The recommended")
 
 
-def adapted(way, mean):
+def adapted(way, mean, text=STORED):
     expect = {"level": 0.8, "low": 0.91, "high": 0.97}
     scores = {
         "domains": dict.fromkeys("abc", mean),
@@ -138,7 +138,7 @@ def adapted(way, mean):
         for rows in (30, None)
     ]
     found = scores | {"by_rows": gains, "meanings": {"centre": "centres each column"}, "reason": None}
-    return changed(recommended={"unlabelled": found})
+    return changed(text, recommended={"unlabelled": found})
 
 
 def test_adapting_without_labels_stands_beside_the_headline_and_is_advised_only_where_it_helped():
@@ -149,6 +149,8 @@ def test_adapting_without_labels_stands_beside_the_headline_and_is_advised_only_
     table = stage_results.unlabelled(helped, helped.recommended.unlabelled)
     assert table[2] == ["30", "later rows", "0.855", "0.911", "0.944", "0.910 to 0.970"]
     assert "need no labels" not in verdict(adapted("centre", 0.8))[-1]
+    conclusion, *_, next_step = verdict(adapted("centre", 0.944, STORED.replace('"erm"', '"constant"')))
+    assert ("needs adapting" in conclusion, "need no labels" in next_step) == (True, True)
     assert verdict(adapted(None, 0.867)) == verdict(changed())
     assert "adapt would change nothing" in said(adapted(None, 0.867))
 

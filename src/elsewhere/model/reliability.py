@@ -150,14 +150,20 @@ class Rates(Forecasts):
         return slope if logs.std() > 1e-6 else None, intercept, intercept and np.exp(intercept).tolist()
 
     def _regressed(self, x: Array, offset: Array | float) -> WithInterval | None:
-        """Return the last coefficient of a Poisson regression, with a sandwich error for overdispersion."""
+        """Return the last coefficient of a Poisson regression.
+
+        Counts are mostly overdispersed, which a sandwich error allows for. That error is too small on a few
+        rows, so it is held to the quasi-Poisson error at least.
+        """
         coefficients, weight = np.zeros(x.shape[1]), self.evidence
         for _ in range(NEWTON_STEPS):
             means = np.exp(x @ coefficients + offset)
             inverse = np.linalg.pinv((x.T * means * weight) @ x)
             pulls = inverse @ (x.T * weight * (self.seen - means))
             if np.abs(step := pulls.sum(1)).max() < 1e-8:
-                return _with_interval(coefficients[-1], float(np.linalg.norm(pulls[-1])))
+                misfit = weight @ ((self.seen - means) ** 2 / means) / max(len(x) - x.shape[1], 1)
+                variance = max(pulls[-1] @ pulls[-1], misfit * inverse[-1, -1])
+                return _with_interval(coefficients[-1], np.sqrt(variance))
             coefficients += step / max(1, np.abs(x @ step).max())
         return None
 

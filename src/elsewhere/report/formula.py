@@ -48,8 +48,11 @@ def table(data: DataFacts, equation: Equation) -> Cells:
     width = 1 if data.horizons else len(equation.intercept)
     intercept, lines = list(equation.intercept), []
     moved: dict[str, list[float]] = {}  # by column, what centring has moved into the intercept
-    for term in equation.terms:
+    for before, term in zip([None, *equation.terms], equation.terms, strict=False):
         values, words, places = term.values, _in_words(term), decimals
+        if term.kind == "missing" and before and (before.kind, before.values) == ("other", values):
+            lines[-1][1] += ", or missing"
+            continue
         if term.bounds:
             low, high = term.bounds
             centre = _centre(low, high)

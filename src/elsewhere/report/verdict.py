@@ -98,11 +98,16 @@ def _no_gain(summary: Summary) -> Conclusion | None:
     if constant is None or constant.mean is None or name is None or (summary.headline and name == "constant"):
         return None
     more_data = "Next, add domains, rows or more telling inputs, and compare again before relying on a model."
+    scored = {metric: summary.in_metric(metric) for metric in (summary.metric, *summary.other_metrics)}
+    if name != "constant" and any(map(_beats_constant, [summary, scored.get(summary.criterion, summary)])):
+        return None
+    if _is_ahead_after_adapting(summary):
+        return Conclusion(
+            f"The model needs adapting to each new domain. As trained, it does not clearly beat {CONSTANT}.",
+            "Next, run adapt on the new domain's rows, which need no labels, and predict with the result.",
+        )
     if name == "constant":
         return Conclusion(f"The best choice is {CONSTANT}: no method clearly does better.", more_data)
-    scored = {metric: summary.in_metric(metric) for metric in (summary.metric, *summary.other_metrics)}
-    if _beats_constant(summary) or _beats_constant(scored.get(summary.criterion, summary)):
-        return None
     if (ranked := scored.get("auroc")) and _beats_constant(ranked):
         return Conclusion(
             f"The best choice is {name}. It ranks a new domain's rows better than chance (auroc "
@@ -124,6 +129,14 @@ def _beats_constant(summary: Summary) -> bool:
         return summary.headline_row.beats_constant
     is_apart = "constant" not in (tests.leader, *tests.not_separable_from_leader)
     return is_apart and summary.methods[tests.leader].interval is not None
+
+
+def _is_ahead_after_adapting(summary: Summary) -> bool:
+    """Return whether the whole interval after adapting without labels is better than a constant's mean."""
+    found, constant = summary.headline_row.unlabelled, summary.methods["constant"].mean
+    if not (found and found.expect and constant is not None and stage_results.gains_without_labels(summary)):
+        return False
+    return found.expect.low > constant if summary.higher_is_better else found.expect.high < constant
 
 
 def _is_always_ahead(summary: Summary) -> bool:
