@@ -297,9 +297,9 @@ def _posterior(
 
 def _kinds_of_site(spread: SiteSpread, target: Target) -> tuple[Array, Array, Array]:
     """Return the factor on the priors, the noise and the log-probability of each kind of site."""
-    factors, logs = np.array(
-        list(product(STRANGENESS, LOG_NOISES if isinstance(target, Regression) else [0]))
-    ).T
+    # The deviance of a few skewed counts mostly understates their noise, so theirs may only be larger.
+    of_numbers = LOG_NOISES[LOG_NOISES >= 0] if isinstance(target, Counted) else LOG_NOISES
+    factors, logs = np.array(list(product(STRANGENESS, [0] if target.classes else of_numbers))).T
     log_chances = np.log([STRANGENESS[factor] for factor in factors]) - logs**2 / spread.noise_spread / 2
     return factors, spread.noise * np.exp(logs), log_chances
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from elsewhere.core.privacy import FEWEST_PEOPLE, pooled_quantiles
+from elsewhere.core.privacy import are_several, pooled_quantiles
 from elsewhere.core.types import Array, Json
 from elsewhere.model.stages.conformal import weighted_quantiles
 from elsewhere.model.stages.site_terms import bounded, shared_inputs
@@ -59,21 +59,15 @@ class Sides:
             return cls(np.zeros(1), np.ones((1, 2))), np.ones((len(residuals), 2))
         places = np.linspace(OUTERMOST / count, 1 - OUTERMOST / count, count)
         knots = np.unique(pooled_quantiles(predictions, places, inner.subject))
-        knots = knots[
-            [len(np.unique(people[near > 0])) >= FEWEST_PEOPLE for near in _nearness(predictions, knots).T]
-        ]
+        knots = knots[[are_several(near > 0, people) for near in _nearness(predictions, knots).T]]
         nearness = _nearness(predictions, knots)
         weights, intercept, logs = _factors(np.abs(residuals), nearness, people, inner)
         curves = cls(knots, _lengths(residuals, np.exp(logs), nearness, inner))
-        curves = replace(
-            curves, growth=(curves._growth(0, len(knots) // 2), curves._growth(-1, (len(knots) - 1) // 2))
-        )
-        own = curves.of(predictions, None) * np.exp(logs)[:, None]
+        growth = curves._growth(0, len(knots) // 2), curves._growth(-1, (len(knots) - 1) // 2)
+        own = replace(curves, growth=growth).of(predictions, None) * np.exp(logs)[:, None]
         # With a root mean square of 1, a conformal quantile is the half width of a typical row.
         size = np.sqrt(inner.shares @ own.mean(1) ** 2)
-        return replace(
-            curves, lengths=curves.lengths / size, weights=weights, intercept=intercept
-        ), own / size
+        return cls(knots, curves.lengths / size, growth, weights, intercept), own / size
 
     def of(self, predictions: Array, x: Array | None) -> Array:
         """Return the distances `[rows, 2]` for some rows."""

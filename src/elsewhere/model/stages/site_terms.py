@@ -205,8 +205,10 @@ class _Poisson(SiteRegression):
         return np.asarray(self._expected * np.exp(shift))
 
     def log_likelihoods(self, shift: Array, noise: Array) -> Array:
-        """Return Poisson's log-likelihoods over the noise, without their constant."""
-        return np.asarray((self.y["count"] * shift - self.information(shift))[0] / noise)
+        """Return the normal log-densities, with each row's deviance in place of its squared residual."""
+        counts, means = self.y["count"], self.information(shift)[0]
+        deviances = 2 * (counts * np.log(np.where(counts > 0, counts / means, 1)) - counts + means)
+        return np.asarray(-(deviances / noise + np.log(noise)) / 2)
 
     @cached_property
     def _expected(self) -> Array:
