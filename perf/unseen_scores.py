@@ -4,9 +4,14 @@ It reads the held-out predictions of every default run under `--keep`, such as t
 Each site's score is estimated from a sign that needs no label, calibrated on the run's other held-out sites.
 The signs are the score that the model expects by its own probabilities (for a regression, the spread of its
 predictions), and how far the other methods disagree with it.
+
+A third sign is how many predictions stay the same after adapting without labels. That is what `monitor` uses,
+so it is measured as it is shipped: each fold of a linear model fits its own line on its inner domains, and
+gives an estimate only if the line beat their mean there.
 """
 
 import json
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +20,17 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+import elsewhere as ew
 from elsewhere.core.types import Array, Json
+from elsewhere.model.stages.stage import Rules, adapt_stages
+from elsewhere.study.design.options import Options
+from elsewhere.study.execution.placement import open_executor
+from elsewhere.study.execution.run_folder import RunFolder
+from elsewhere.study.results.new_site import LabelTrials, held_out_sites
+from elsewhere.study.runner import Runner
+from elsewhere.study.search.plan import Plan
+from elsewhere.study.search.workload import PlannedWork
+from perf import real_tables
 from perf.real_tables import mean_over_tables
 
 FEWEST_SITES, FEWEST_ROWS = 5, 30
@@ -24,6 +39,45 @@ PRIOR_SITES = 3  # a slope is shrunk as if so many more sites had shown none
 
 
 def measure(options: Namespace) -> Iterator[str]:
+    yield from _from_predictions(options)
+    yield "from adapting: the sites that got an estimate, its error, that of the mean, and the sites covered"
+    tables = (each for each in real_tables.entries(options) if each["metric"] == "accuracy")
+    for entry in (*tables, *real_tables.of_kind("signals", options)):
+        named = {key: entry[key] for key in ("target", "domain")} if "task" in entry else {}
+        reading = {"group": "recording"} if entry["path"].endswith(".npz") else named
+        yield from_adapting(ew.read(entry["path"], **reading, progress=False), options.keep, entry["name"])
+    if options.digits:
+        with tempfile.TemporaryDirectory() as folder:
+            for file in options.digits.resolve().glob("*.wav"):
+                digit, speaker, _ = file.name.split("_")
+                (place := Path(folder, speaker, digit)).mkdir(parents=True, exist_ok=True)
+                (place / file.name).symlink_to(file)
+            yield from_adapting(ew.read(folder, progress=False), options.keep, "spoken-digits")
+
+
+def from_adapting(data: ew.Data, keep: Path, name: str) -> str:
+    plan, lines = Plan.of(data, Options(methods="linear", trials=1, ordered=False, progress=False)), []
+    with open_executor(PlannedWork(plan), 1, "cpu") as executor:
+        sites = held_out_sites(Runner(plan, RunFolder(keep / "unseen-scores" / name), executor).test()[0])
+    for site in sites:
+        trials, rows = LabelTrials(plan, site), np.arange(len(site.sample))
+        adapted = adapt_stages(site.stages, trials.unlabelled(rows))
+        if adapted.way and (line := Rules.of(site.stages).accuracy_line(len(rows))):
+            before, after = (
+                trials.predicted(rows, each).outputs.argmax(1) for each in (site.stages, adapted.stages)
+            )
+            lines.append(
+                (np.mean(before == plan.data.y[site.sample]), *line.estimate(np.mean(before == after)))
+            )
+    if not lines:
+        return f"{name}: 0 of {len(sites)}"
+    true, estimate, low, high, mean = np.array(lines).T
+    errors = ", ".join(f"{np.abs(each - true).mean():.3f}" for each in (estimate, mean))
+    covered = np.sum((low <= true) & (true <= high))
+    return f"{name}: {len(lines)} of {len(sites)}, {errors}, {covered} (mean width {np.mean(high - low):.3f})"
+
+
+def _from_predictions(options: Namespace) -> Iterator[str]:
     runs = sorted(path.parent for path in options.keep.rglob("predictions.parquet"))
     found = pd.DataFrame([line for run in runs for line in _of_run(run)])
     if found.empty:

@@ -139,10 +139,10 @@ def monitor(
         monitor_report.require_writable(out)
     findings = ew.load(model, encoder=encoder).monitor(data, **reading)
     if out is not None:
-        monitor_report.write_page(out, findings, data, findings.advice)
+        monitor_report.write_page(out, findings, data, " ".join(findings.remarks))
     print(printable_json(list(map(asdict, findings))) if as_json else monitor_report.as_text(findings))
-    if findings.advice:
-        print(printable(findings.advice), file=sys.stderr if as_json else sys.stdout)
+    if findings.remarks:
+        print(printable("\n".join(findings.remarks)), file=sys.stderr if as_json else sys.stdout)
     raise Exit(1 if findings else 0)
 
 

@@ -30,7 +30,8 @@ from elsewhere.model.adapting import (
 from elsewhere.model.evaluation import Labelled
 from elsewhere.model.explaining import Background, Explainer, require_explainable
 from elsewhere.model.intake import Intake, intake_for
-from elsewhere.model.monitoring.monitor import Departures, Monitor
+from elsewhere.model.monitoring.monitor import Monitor
+from elsewhere.model.monitoring.outlook import Departures
 from elsewhere.model.monitoring.profile import Profile
 from elsewhere.model.monitoring.unusual import doubts
 from elsewhere.model.pipeline import Pipeline
@@ -237,11 +238,15 @@ class Model(FittedEstimator):
         Returns:
             The findings, worst first, or none if the rows look like those of one more site. Rows that tell
             their domains are judged domain by domain. The list's `advice` says what `adapt` would buy
-            from so many unlabelled rows, and is None if it would change nothing.
+            from so many unlabelled rows, and is None if it would change nothing. Its `estimates` have each
+            site's likely `accuracy`, `low` and `high`, for a model whose held-out domains bore that out.
         """
         if self.profile is None:
             raise needs_refitting("monitor")
-        return Monitor(self.profile, self.pipeline, self.schema).of_source(self._open(rows, reading))
+        is_adapted = bool(self.about.get("adapted", {}).get("rows"))
+        return Monitor(self.profile, self.pipeline, self.schema, is_adapted).of_source(
+            self._open(rows, reading)
+        )
 
     @saying_what_to_install()
     def adapt(

@@ -14,17 +14,18 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError
-from elsewhere.core.phrasing import number, spelled
+from elsewhere.core.phrasing import number
 from elsewhere.core.privacy import FEWEST_PEOPLE
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Columns, subjects_of
+from elsewhere.data.dataset import Columns
 from elsewhere.data.row_source import RawRows, RowSource, warn_of
 from elsewhere.data.schema import Schema
 from elsewhere.features.preprocessing import some_rows
 from elsewhere.model.intake import TableIntake, intake_for
 from elsewhere.model.monitoring import messages
 from elsewhere.model.monitoring.messages import ColumnFindings, Departure
+from elsewhere.model.monitoring.outlook import Departures
 from elsewhere.model.monitoring.profile import (
     FAR,
     FRACTIONS,
@@ -65,17 +66,6 @@ LEAST_SHIFT = 0.5  # of the mean prediction, in standard deviations of the predi
 LEAST_SHIFT_OF_A_SHARE = 0.02  # of a mean probability
 
 
-class Departures(list[Departure]):
-    """The findings of `monitor`, worst first.
-
-    Attributes:
-        advice: what adapting to these rows should buy, or None if it would change nothing. It is no finding,
-            since it holds at an ordinary site too.
-    """
-
-    advice: str | None = None
-
-
 @dataclass(frozen=True)
 class Monitor:
     """Finds how rows depart from the training sites. Rows of several sites are judged site by site."""
@@ -83,6 +73,7 @@ class Monitor:
     profile: Profile
     pipeline: Pipeline
     schema: Schema
+    is_adapted: bool = False
 
     def of_source(self, source: RowSource) -> Departures:
         """Return the findings for the rows of any source. A table is read in blocks, and sampled."""
@@ -96,7 +87,7 @@ class Monitor:
             columns, sites = intake.columns(raw), _domain_names(raw)
             count = len(next(iter(columns.values())))
             sites = np.zeros(count) if sites is None else sites
-            return self._with_advice(self.of_rows(columns, sites), sites)
+            return self._with_outlook(self.of_rows(columns, sites), columns, sites, raw.subjects)
         sample = SiteSample(self.schema)
         for raw in map(readable, source.blocks()):
             if file := raw.file:
@@ -104,7 +95,7 @@ class Monitor:
                 file.settled.add(styles, file.path)
             else:
                 sample.add(intake.table(raw), _domain_names(raw))
-        return self._with_advice(self.of_sample(sample), sample.sites)
+        return self._with_outlook(self.of_sample(sample), sample.columns, sample.sites, sample.subjects)
 
     def of_sample(self, sample: SiteSample) -> list[Departure]:
         """Return the findings for a table's rows. What would stop `predict` comes first."""
@@ -116,7 +107,7 @@ class Monitor:
             )
             explained |= {(name, site) for site in [None, *obstacle.sites]}
         refused.sort(key=lambda finding: -self.profile.importance(finding.columns[0]))
-        found = self.of_rows(sample.columns, sample.sites, subjects_of(pd.factorize(sample.groups)[0]))
+        found = self.of_rows(sample.columns, sample.sites, sample.subjects)
         return refused + [
             each
             for each in found
@@ -151,14 +142,15 @@ class Monitor:
                 found.append((harm, finding))
         return [finding for _, finding in sorted(found, key=lambda pair: -pair[0])]
 
-    def _with_advice(self, found: list[Departure], sites: Array) -> Departures:
-        """Return the findings with a pointer to `adapt`, if that helped held-out sites of the usual size."""
-        sizes, findings = pd.Series(sites).value_counts(), Departures(found)
-        if gain := self.pipeline.rules.advice(int(sizes.median())):
-            how = spelled("model.adapt(rows)", "elsewhere adapt MODEL DATA --out DIR")
-            rows = "each site's rows" if len(sizes) > 1 else "these rows"
-            findings.advice = f"{gain} To adapt the model to {rows}, which needs no labels, use: {how}"
-        return findings
+    def _with_outlook(
+        self, found: list[Departure], columns: Columns, sites: Array, person: Array | None
+    ) -> Departures:
+        """Return the findings, with what the rows say of accuracy and of adapting unless that was done."""
+        return (
+            Departures(found)
+            if self.is_adapted
+            else Departures.of(found, self.pipeline, columns, sites, person)
+        )
 
     def _at_site(self, columns: Columns, person: Array) -> Iterator[tuple[Departure, float]]:
         """Yield each finding at one site, with a rough measure of its harm."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
-from elsewhere.data.dataset import Columns
+from elsewhere.data.dataset import Columns, subjects_of
 from elsewhere.data.schema import Schema
 from elsewhere.data.tables import cells
 from elsewhere.data.tables.column import Fault
@@ -66,6 +66,11 @@ class SiteSample:
             name: pd.Categorical(own) if own.dtype == object and name not in images else own
             for name, own in self._cells.items()
         }
+
+    @property
+    def subjects(self) -> Array:
+        """Return a number for each sampled row, which is equal for the rows of a group."""
+        return subjects_of(pd.factorize(self.groups)[0])
 
     def add(
         self,
