@@ -98,7 +98,7 @@ class Forecasts:
     def _bins(self) -> list[Array]:
         """Return the places of the rows in each bin, for as many bins as can all have five people."""
         is_known = self.evidence > 0
-        for count in range(min(np.count_nonzero(is_known) // ROWS_IN_A_BIN, BINS), 1, -1):
+        for count in range(min(int(is_known.sum()) // ROWS_IN_A_BIN, BINS), 1, -1):
             index = np.searchsorted(np.quantile(self.said, np.linspace(0, 1, count + 1)[1:-1]), self.said)
             people = count_people(index[is_known], self.person[is_known], count)
             if people[np.unique(index)].min() >= FEWEST_PEOPLE:

@@ -180,8 +180,8 @@ class _Lines:
             columns["events"] = np.array(counts, float)
         found |= self._rates()
         measures = [(fit.slope, fit.intercept, fit.ratio) if fit else (None,) * 3 for fit in self.fits]
-        for name, values in zip(CALIBRATION, zip(*measures, strict=True), strict=True):
-            found[name] = np.array([each or [np.nan] * 3 for each in values])
+        for name, by_line in zip(CALIBRATION, zip(*measures, strict=True), strict=True):
+            found[name] = np.array([each or [np.nan] * 3 for each in by_line])
         for name, (rival, _) in self.rivals.items():
             difference, deviations = self._differences(name)
             columns[f"{name}_other"] = rival

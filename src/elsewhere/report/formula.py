@@ -46,7 +46,7 @@ def table(data: DataFacts, equation: Equation) -> Cells:
     """Return the table of the intercept and the terms, with their ratios where the link is a logarithm."""
     ratio, decimals = _ratio_name(data), _decimals(data, equation)
     width = 1 if data.horizons else len(equation.intercept)
-    intercept, lines = list(equation.intercept), []
+    intercept, lines = list(equation.intercept), list[list[str]]()
     moved: dict[str, list[float]] = {}  # by column, what centring has moved into the intercept
     for before, term in zip([None, *equation.terms], equation.terms, strict=False):
         values, words, places = term.values, _in_words(term), decimals

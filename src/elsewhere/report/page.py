@@ -93,7 +93,7 @@ def _calibration(diagnostics: Diagnostics) -> Cells:
     }.items():
         estimates: list[WithInterval | None] = [getattr(fit, measure) for _, fit in fits if fit]
         write = wording.calibration_writer(value for each in estimates if each for value in each)
-        typical: PooledMeasure | None = pooled and getattr(pooled, measure)
+        typical: PooledMeasure | None = getattr(pooled, measure, None)
         estimates += [typical.estimate if typical else None] * bool(is_pooled)
         cells = [wording.with_range(*map(write, each)) if each else "–" for each in estimates]
         if any(estimates):

@@ -1,5 +1,6 @@
 """The result of `evaluate`, as text and as a page: an external validation that a reviewer can read."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -178,21 +179,21 @@ def _against_the_other(validation: Validation) -> tuple[str, str]:
         if low > 0 or high < 0:
             write, is_better = _writer(validation, metric.name), metric.sign * mean > 0
             size = f"{metric.name} is {write(abs(mean))} {'higher' if mean > 0 else 'lower'}"
-            ends = write(sorted([abs(low), abs(high)]))
+            span = write(sorted([abs(low), abs(high)]))
             tie = "" if metric is lead else f" Their {lead.name} cannot be told apart."
             winner, loser = ("first model", "other") if is_better else ("other model", "first")
             return (
                 f"The first model is {'better' if is_better else 'worse'} than the other on the same rows: "
-                f"its {size} (95% interval {ends}).{tie}",
+                f"its {size} (95% interval {span}).{tie}",
                 f"Next, use the {winner} in place of the {loser}, if that difference matters to you.",
             )
     # Two models that rank alike, as one does before and after adapting, differ in no metric of ranks.
     tied = next((each.name for each in deciding if any(validation.differences[each.name])), lead.name)
-    (mean, *ends), write = validation.differences.get(tied) or [None], _writer(validation, tied)
+    (mean, *ends), write = validation.differences.get(tied) or [math.nan] * 3, _writer(validation, tied)
     others = [name for name, (_, low, high) in validation.differences.items() if low > 0 or high < 0]
     return (
         f"These rows cannot tell the two models apart: the first's {tied} differs by "
-        f"{write(mean, True)} (95% interval {write(ends or None, True)})."
+        f"{write(mean, True)} (95% interval {write(ends, True)})."
         + f" They differ in {listing(others)}, but one of several metrics may do so by luck."
         * bool(others),
         "Next, keep the model that is in use, or compare them on more rows.",

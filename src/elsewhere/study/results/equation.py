@@ -43,7 +43,7 @@ def equation(pipeline: Pipeline) -> Equation | None:
         return None
     # Bounds clip the sum, and so are no part of it.
     pipeline = replace(pipeline, stages=tuple(s for s in pipeline.stages if not isinstance(s, Bounds)))
-    blocks = [each.transform(_reference_cell(each)) for each in inputs]
+    blocks = [np.asarray(each.transform(_reference_cell(each))) for each in inputs]
     reference, starts = np.hstack(blocks).astype(float), np.cumsum([0, *(b.shape[1] for b in blocks)])
     at_reference = _sums(pipeline, reference)[0]
     width = 1 if isinstance(target, Survival) else len(at_reference)  # the horizons share their terms

@@ -30,6 +30,7 @@ from elsewhere.study.results.summary import (
     BudgetUse,
     ChosenTrial,
     DataFacts,
+    Expectation,
     FoldChoices,
     LinkFacts,
     MethodRow,
@@ -139,9 +140,9 @@ def with_saved_model(summary: Summary, held_out: HeldOut, entry: Entry, model: M
 def with_its_promise(model: Model, summary: Summary) -> Model:
     """Return the saved model with each metric's prediction interval in its `about`, for `evaluate`."""
     rows = {name: summary.in_metric(name).headline_row for name in (summary.metric, *summary.other_metrics)}
-    kinds = {
+    kinds: dict[str, dict[str, Expectation | None]] = {
         "as_trained": {name: row.expect for name, row in rows.items()},
-        "unlabelled": {name: row.unlabelled and row.unlabelled.expect for name, row in rows.items()},
+        "unlabelled": {name: row.unlabelled.expect if row.unlabelled else None for name, row in rows.items()},
     }
     promised = {
         kind: {name: [float(each.low), float(each.high)] for name, each in by_metric.items() if each}
