@@ -213,7 +213,7 @@ def _by_row(arrays: dict[str, Array], count: int) -> dict[str, Array]:
 
 def _recordings_among(cells: pd.DataFrame, domain: Array) -> list[str]:
     """Return the columns that are named like a recording, and that tell more than the domain."""
-    named = (name for name in cells if name != FILE and OF_A_RECORDING.fullmatch(words_of_name(name)))
+    named = (name for name in cells.columns if name != FILE and OF_A_RECORDING.fullmatch(words_of_name(name)))
     return [name for name in named if cells[name].groupby(domain).nunique().max() > 1]
 
 

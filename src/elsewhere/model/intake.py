@@ -158,7 +158,7 @@ class ArrayIntake(Intake):
             return []
         x = with_gaps_filled(x)[0] if self.schema.columns_of(SIGNAL) else x
         is_finite = (np.abs(x) <= np.finfo(np.float32).max).all(tuple(range(1, x.ndim)))
-        return [None if each else "The row has NaN or infinity." for each in is_finite]
+        return [None if each else "The row has NaN or infinity." for each in np.atleast_1d(is_finite)]
 
     def _typed(self, x: Array) -> Array:
         schema, count = self.schema, 0

@@ -71,6 +71,7 @@ def dated(table):
     [
         (lambda t: t.rename(columns={"trial": "go", "time": "at"}), {"group": "go", "time": "at"}),
         (lambda t: t.drop(columns="trial"), {}),  # the clock starts again
+        (lambda t: t.assign(pace=t["pace"].mask(t.index % 7 == 0, t["pace"].str.upper())), {}),
         (lambda t: t.sample(frac=1, random_state=0), {}),
         (lambda t: t.sort_values("time", kind="stable").assign(id=range(len(t))), {}),
         (lambda t: t.assign(time=t["time"] + np.resize([0, 0.004, -0.004, 0.002, 0, 0], len(t))), {}),
@@ -124,6 +125,17 @@ def test_a_model_of_windows_serves_every_use(by_window):
     assert by_window.adapt(new).about["adapted"]["site"] == "n"
 
 
+def test_short_slow_or_untimed_new_samples_are_told_of(by_window):
+    new = samples_table("n", 2)[:130]
+    with pytest.warns(UserWarning, match="left out.*: 1. The recording of site n, trial n1"):
+        assert len(by_window.predict(new)) == 2
+    assert "no room for a window" in by_window.predict_frame(new, flags=True)["flags"][2]
+    with pytest.warns(UserWarning, match="slower than training's 50 Hz"):
+        by_window.predict(samples_table("n", 1, rate=25))
+    with pytest.warns(UserWarning, match="no time, and so are gaps: 1|filled in short gaps: 2 of"):
+        by_window.predict(new[:100].assign(time=new["time"].mask(new.index == 7)))
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -143,6 +155,7 @@ def test_new_rows_with_another_channel_or_no_rate_are_refused(change, cause, by_
     [
         (SESSIONS[:-7], {}, "label changes within a recording.*window=.*100 samples"),
         (SESSIONS.assign(time=SESSIONS.index + SESSIONS.index // 8 * 99), {}, "stamped in bursts"),
+        (SESSIONS.assign(time=dated(SESSIONS).astype(str).mask(SESSIONS.index == 500, "late")), {}, "'late'"),
         (SESSIONS, {"window": "soon"}, "neither a time"),
         (SESSIONS, {"window": 2}, "write 2s"),
         (SESSIONS, {"window": "3s"}, "too long.*100 samples"),

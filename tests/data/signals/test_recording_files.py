@@ -52,6 +52,8 @@ def test_every_command_takes_a_new_sites_sounds_at_another_rate(listener, cli, t
     assert listener.evaluate("new").loc["new", ["accuracy", "rows"]].tolist() == [1, 12]
     for line in ("check new", "monitor model new", "adapt model new --out adapted"):
         assert (outcome := cli(line)).status == 0, outcome
+    assert cli("adapt model new/low --out unlabelled").status == 0
+    assert "No row has a value" in cli("evaluate model new/low").err
     with pytest.raises(ew.InputError, match="was adapted to these rows"):
         ew.load("adapted").evaluate("new")
 

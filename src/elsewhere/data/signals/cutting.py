@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from elsewhere.core.errors import InputError, listing
-from elsewhere.core.phrasing import option
+from elsewhere.core.phrasing import option, quoting
 from elsewhere.core.types import Array, Json
 from elsewhere.data.signals.recordings import SHORTEST, Clip, Recordings, Sampling, Span, hertz
 from elsewhere.data.signals.tracks import SoundTrack, Track
@@ -106,8 +106,12 @@ def settle(
     return replace(sampling, window=size, by_window=by_window)
 
 
-def cut(stretches: Stretches, label: Array, sampling: Sampling) -> Cut:
-    """Return the rows. A recording that cannot be read is one row, with its fault."""
+def cut(stretches: Stretches, label: Array, sampling: Sampling, keeps_short: bool = False) -> Cut:
+    """Return the rows. A recording that cannot be read is one row, with its fault.
+
+    Args:
+        keeps_short: whether a recording in which no window fits is such a row too, or is left out.
+    """
     clips, notes = _taken(stretches.clips, sampling), []
     if sampling.by_window:
         rows = [(row, clip) for row, clip in enumerate(clips) if clip.fault]
@@ -115,10 +119,17 @@ def cut(stretches: Stretches, label: Array, sampling: Sampling) -> Cut:
             width = sampling.width_in(track)
             starts = range(start, stop - width + 1, width)
             rows += [(row, Clip((Span(track, at, at + width),))) for at in starts]
-        if not rows:
-            raise InputError(f"No recording has a stretch as long as a window, {in_words(sampling)}.")
-        if short := len(np.setdiff1d(stretches.recording, stretches.recording[[row for row, _ in rows]])):
-            notes.append(f"Recordings left out, since no window of {in_words(sampling)} fits in: {short:,}.")
+        firsts = np.unique(stretches.recording, return_index=True)[1]
+        is_cut = np.isin(stretches.recording[firsts], stretches.recording[[row for row, _ in rows]])
+        short = {row: clips[row].spans[0].track.name for row in firsts[~is_cut].tolist()}
+        window = f"a window of {in_words(sampling)}"
+        if keeps_short:
+            rows += [(row, Clip(fault=f"{name} has no room for {window}.")) for row, name in short.items()]
+        elif not rows:
+            raise InputError(f"No recording has a stretch as long as {window}.")
+        elif short:
+            count = f"Recordings left out, since they have no room for {window}: {len(short):,}."
+            notes.append(quoting(f"{count} {listing(short.values(), 3)}.", count))
     else:
         rows = [(row, usable(clip, sampling)) for row, clip in _pooled(stretches, clips, label)]
     rows.sort(key=lambda pair: pair[0])
@@ -268,7 +279,7 @@ def usable(clip: Clip, sampling: Sampling) -> Clip:
     """Return a recording without the scraps between its gaps, or with a fault if it is too short."""
     if clip.fault:
         return clip
-    lengths = [span.length * sampling.ratio_for(span.track) for span in clip.spans]
+    lengths = [float(span.length * sampling.ratio_for(span.track)) for span in clip.spans]
     if max(lengths, default=0) < SHORTEST:
         name = clip.spans[0].track.name if clip.spans else "A recording"
         return Clip(fault=f"{name} is too short: it has fewer than {SHORTEST} samples at the common rate.")

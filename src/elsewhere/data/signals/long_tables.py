@@ -69,6 +69,7 @@ class LongTable:
     ids: Sequence[str]
     time: str | None
     marks_of: Callable[[str], Sequence[str]]
+    _n_untimed: int = field(default=0, init=False)
     _unsorted: Spool = field(default_factory=Spool, init=False)
     _spool: Spool = field(default_factory=Spool, init=False)
 
@@ -102,6 +103,8 @@ class LongTable:
         if count > owner.max() + 1 or names.columns.empty:
             names[f"{RECORDING} number"] = recording + 1
         clips, notes = [each[1] for each in found], [*table.notes, *self._spool.notes]
+        if self._n_untimed:
+            notes.append(f"Samples that have no time, and so are gaps: {self._n_untimed:,}.")
         return Stretches(rows_at(table, places), clips, recording, names, notes=notes)
 
     @property
@@ -120,6 +123,7 @@ class LongTable:
                     rows["samples"][:, place] = reader.read(name, kinds.NUMBER)
             if self.time:
                 rows["time"] = _seconds(reader, self.time)
+                self._n_untimed += int(np.isnan(rows["time"]).sum())
             reader.finish([*self.channels, self.time or ""])
             self._unsorted.write(rows)
             styles = reader.styles
@@ -171,7 +175,8 @@ def codes_of(table: Table, names: Sequence[str]) -> Array:
     """Return a number for each row that is equal for equal cells in these columns, or -1 for none."""
     reader, codes, are_empty = Reader(table), np.zeros(len(table), np.int64), np.ones(len(table), bool)
     for name in names:
-        own = cells.names(reader.labels(name)).cat.codes.to_numpy(np.int64)
+        written = cells.names(reader.labels(name)).cat
+        own = np.append(pd.factorize(written.categories.map(cells.casefold_key))[0], -1)[written.codes]
         codes, are_empty = pd.factorize(codes * (own.max() + 2) + own + 1)[0], are_empty & (own < 0)
     return np.where(are_empty, -1, codes)
 
@@ -192,13 +197,15 @@ def _seconds(reader: Reader, name: str) -> Array:
     if kinds.is_dates(Column(column.dropna().head(100))):  # the reader would drop the fractions of a second
         is_day_first = reader.table.dialect.dates == "day-first"
         times = pd.to_datetime(column, utc=True, format="mixed", dayfirst=is_day_first, errors="coerce")
+        if len(unread := cells.names(column[times.isna().to_numpy()], reader.marks_of(name)).dropna()):
+            raise InputError(f"Column {name!r} has {unread.iloc[0]!r}, which is no date and time.")
         return ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy(
             float, na_value=np.nan
         )
     numbers = np.asarray(reader.read(name, kinds.NUMBER), float)
     size = np.nanmax(numbers, initial=0)
     since_1970 = next((unit for unit in (1e3, 1e6, 1e9) if EPOCH[0] < size / unit < EPOCH[1]), 1)
-    return numbers / PER_SECOND.get(words_of_name(name).rpartition(" ")[2], since_1970)
+    return np.asarray(numbers / PER_SECOND.get(words_of_name(name).rpartition(" ")[2], since_1970))
 
 
 def _in_order(times: Array) -> list[Array]:

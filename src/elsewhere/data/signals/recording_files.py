@@ -110,11 +110,8 @@ class RecordingFiles(RecordingSource):
     ) -> tuple[Stretches, ReadOptions]:
         """Return a stretch for each annotation that lasts. A file with none is a stretch with no label."""
         domains = dict(zip(tracks, self._domains(list(tracks)), strict=True))
-        rows = [
-            (file, domains[file], *each)
-            for file in tracks
-            for each in annotated.get(file) or [(np.nan, np.nan, None)]
-        ]
+        unlabelled: Sequence[tuple[float, float, str | None]] = [(np.nan, np.nan, None)]
+        rows = [(file, domains[file], *each) for file in tracks for each in annotated.get(file) or unlabelled]
         table = pd.DataFrame(rows, columns=[FILE, DOMAIN, START, END, ANNOTATION])
         return self._labelled(table, tracks, ANNOTATION)
 

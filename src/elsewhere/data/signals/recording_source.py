@@ -20,6 +20,7 @@ from elsewhere.data.tables.dialect import name_key, split_names
 from elsewhere.data.tables.table import Table
 
 CUT_FROM = "source recording"  # the group of windows, if no column names one
+SLOWER = 1.15  # the model's rate over that of a recording which gets a warning
 
 
 class RecordingSource(RowSource):
@@ -58,11 +59,10 @@ class RecordingSource(RowSource):
         recordings, places = recordings[is_readable], places[is_readable]
 
         data = from_table(rows_at(table, places), options, recordings)
-        assert isinstance(data.x, Recordings)
-        places = places[data.row_numbers]
+        recordings, places = recordings[data.row_numbers], places[data.row_numbers]
         if options.finds_groups:
             data = _grouped(data, stretches.recording[places], places)
-        told = [*_notes(data.x, stretches, places), *stretches.notes, *notes]
+        told = [*_notes(recordings, stretches, places), *stretches.notes, *notes]
         notes = list(dict.fromkeys([data.notes[0], *told, *data.notes[1:]]))
         rows = data.source_index if sampling.by_window or not stretches.are_rows else places
         return replace(data, name=self.name, notes=tuple(notes), source_index=rows)
@@ -91,8 +91,9 @@ class RecordingSource(RowSource):
         assert sampling
         stretches, options = self.stretches(labelled)
         outcome = among(stretches.table, [options.target or schema.target, schema.event] if labelled else [])
-        recordings, places, notes = cut(stretches, codes_of(stretches.table, outcome), sampling)
-        warn_of([*stretches.notes, *notes])
+        label = codes_of(stretches.table, outcome)
+        recordings, places, notes = cut(stretches, label, sampling, options.keeps_bad_rows)
+        warn_of([*stretches.notes, *notes, *_of_slower(recordings)])
         table, recording = rows_at(stretches.table, places), stretches.recording[places]
         if self.is_table:
             if schema.group == CUT_FROM:
@@ -144,6 +145,18 @@ def _with_column(table: Table, name: str, values: Array) -> Table:
     return Table(
         [replace(part, cells=part.cells.assign(**{name: own})) for part, own in pairs], table.dialect
     )
+
+
+def _of_slower(recordings: Recordings) -> list[str]:
+    """Return a warning if some new recordings lack the model's higher frequencies."""
+    sampling, tracks = recordings.sampling, (span.track for clip in recordings.clips for span in clip.spans)
+    slower = dict.fromkeys(track.name for track in tracks if sampling.ratio_for(track) > SLOWER)
+    if not (slower and sampling.rate):
+        return []
+    return [
+        f"These are slower than training's {hertz(sampling.rate)}, so they lack its higher frequencies "
+        f"and may be predicted worse: {listing(slower, 3)}."
+    ]
 
 
 def _notes(recordings: Recordings, stretches: Stretches, places: Array) -> list[str]:

@@ -177,7 +177,7 @@ def column_of_files(table: Table, options: ReadOptions, named: Sequence[str | No
     roles = among(table, [options.target, options.domain, *split_names(options.drop, table.names)])
     inputs = [name for name in table.names if name not in roles]
     sample = table.file_names(inputs).select_dtypes(exclude="number")
-    found = [name for name in sample if 2 * sum(map(_names_a_track, sample[name])) > len(sample)]
+    found = [name for name in sample.columns if 2 * sum(map(_names_a_track, sample[name])) > len(sample)]
     found = [name for name in among(table, named) if name in found] or found
     if len(found) > 1:
         raise InputError(
@@ -187,7 +187,7 @@ def column_of_files(table: Table, options: ReadOptions, named: Sequence[str | No
         return None
     files = locate(table.column(found[0])[:MANY_FILES], table.origins[:MANY_FILES])
     if any(map(os.path.exists, files)):
-        return str(found[0])
+        return found[0]
     if len(inputs) > FEWEST_MEASURES and not named:
         return None
     raise InputError(

@@ -91,7 +91,8 @@ class Sampling:
     @classmethod
     def restore(cls, stored: Json) -> Self:
         """Return what `dump` described."""
-        return cls(**stored | {"channels": tuple(stored["channels"]), "ids": tuple(stored["ids"])})
+        lists: Json = {"channels": tuple(stored["channels"]), "ids": tuple(stored["ids"])}
+        return cls(**stored | lists)
 
 
 class Span(NamedTuple):

@@ -51,7 +51,8 @@ def _samples(channels: list[str], where: str) -> Array:
     try:
         parsed = [np.array(channel.replace("?", "nan").split(","), float) for channel in channels]
     except ValueError as error:
-        raise InputError(f"{where} has a sample that is no number: {str(error)[-40:]}.") from error
+        written = str(error).partition(": ")[2][:40]
+        raise InputError(f"{where} has a sample that is no number: {written}.") from error
     if len({len(channel) for channel in parsed}) != 1:
         raise InputError(f"{where} has {'channels of unequal lengths' if parsed else 'no label'}.")
     samples = np.stack(parsed)
