@@ -7,6 +7,8 @@ from photos import FAST
 from recorded import samples_table
 
 import elsewhere as ew
+from elsewhere.data.row_source import ReadOptions
+from elsewhere.data.sources import open_rows
 from elsewhere.features import SignalConvolutions, SignalStatistics
 
 TRIALS, SESSIONS = samples_table(), samples_table(trials=5, paces=3)
@@ -123,6 +125,12 @@ def test_a_model_of_windows_serves_every_use(by_window):
     assert by_window.monitor(new) == []
     assert "channel ay" in by_window.monitor(new.assign(ay=new["ay"] * 9.81))[0].message
     assert by_window.adapt(new).about["adapted"]["site"] == "n"
+
+
+def test_a_lone_recording_without_labels_is_grouped_in_blocks(by_window):
+    lone = samples_table("n", 1, paces=20).drop(columns="pace")
+    table = open_rows(lone, ReadOptions(), by_window.schema).labelled().table
+    assert table.column(by_window.schema.group).tolist() == np.arange(20).repeat(2).tolist()
 
 
 def test_short_slow_or_untimed_new_samples_are_told_of(by_window):

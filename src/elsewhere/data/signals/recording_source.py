@@ -13,13 +13,14 @@ from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data, joined, subjects_of
 from elsewhere.data.reading import from_table
 from elsewhere.data.row_source import RawRows, ReadOptions, RowSource, warn_of
-from elsewhere.data.signals.cutting import Stretches, cut, in_words, rows_at, settle
+from elsewhere.data.signals.cutting import NO_LABEL, Stretches, cut, in_words, rows_at, settle
 from elsewhere.data.signals.long_tables import codes_of
 from elsewhere.data.signals.recordings import Recordings, Sampling, hertz, unreadable_recordings
 from elsewhere.data.tables.dialect import name_key, split_names
 from elsewhere.data.tables.table import Table
 
 CUT_FROM = "source recording"  # the group of windows, if no column names one
+BLOCKS = 20  # of a lone recording without labels
 SLOWER = 1.15  # the model's rate over that of a recording which gets a warning
 
 
@@ -95,14 +96,15 @@ class RecordingSource(RowSource):
         recordings, places, notes = cut(stretches, label, sampling, options.keeps_bad_rows)
         warn_of([*stretches.notes, *notes, *_of_slower(recordings)])
         table, recording = rows_at(stretches.table, places), stretches.recording[places]
+        groups = _groups_at_a_site(recording, places, bool((label != NO_LABEL).any()))
         if self.is_table:
             if schema.group == CUT_FROM:
-                table = _with_column(table, CUT_FROM, _unless_alone(recording, places))
+                table = _with_column(table, CUT_FROM, groups)
             has_index = (
                 isinstance(self.source, pd.DataFrame) and stretches.are_rows and not sampling.by_window
             )
             return RawRows(table=table, recordings=recordings, index=self.source.index if has_index else None)
-        rows = RawRows(recordings=recordings, subjects=pd.factorize(_unless_alone(recording, places))[0])
+        rows = RawRows(recordings=recordings, subjects=pd.factorize(groups)[0])
         if domain := among(table, [options.domain]):
             rows = replace(rows, domains=table.column(domain[0]), are_files=True)
         return replace(rows, y=table.column(outcome[0])) if outcome else rows
@@ -133,9 +135,14 @@ def _grouped(data: Data, recording: Array, stretch: Array) -> Data:
     return replace(data, group=group, schema=schema, notes=(*data.notes, note))
 
 
-def _unless_alone(recording: Array, stretch: Array) -> Array:
-    """Return each row's recording, or its stretch if a site has only one recording."""
-    return recording if len(np.unique(recording)) > 1 else stretch
+def _groups_at_a_site(recording: Array, stretch: Array, has_labels: bool) -> Array:
+    """Return each row's recording. A site's only recording is grouped by its stretches, as in training.
+
+    Without labels it has no stretches, so consecutive blocks of its windows stand in for them.
+    """
+    if len(np.unique(recording)) > 1:
+        return recording
+    return stretch if has_labels else np.arange(len(stretch)) * BLOCKS // len(stretch)
 
 
 def _with_column(table: Table, name: str, values: Array) -> Table:
