@@ -9,7 +9,7 @@ FindingKind: TypeAlias = Literal[
     "leak", "identifier", "disguised-missing", "wild-value", "duplicates", "periods", "shared-dates",
     "rare-outcome", "tiny-domain", "tiny-class", "label-shift", "near-constant", "reveals-domain",
     "missing-pattern", "odd-channel", "changing-relation", "other-language", "few-events",
-    "short-follow-up", "uneven-weights", "weight-column",
+    "short-follow-up", "uneven-weights", "weight-column", "long-table",
     "absent-column", "unreadable-cells", "empty-column", "repeated-value", "other-units", "other-codes",
     "out-of-range", "unlike-training", "prediction-shift",
 ]  # fmt: skip
@@ -23,7 +23,7 @@ class Finding:
         kind: `leak`, `identifier`, `disguised-missing`, `wild-value`, `duplicates`, `periods`,
             `shared-dates`, `rare-outcome`, `tiny-domain`, `tiny-class`, `label-shift`, `near-constant`,
             `reveals-domain`, `missing-pattern`, `odd-channel`, `changing-relation`, `other-language`,
-            `few-events`, `short-follow-up`, `uneven-weights` or `weight-column`.
+            `few-events`, `short-follow-up`, `uneven-weights`, `weight-column` or `long-table`.
             From `monitor`, `absent-column`, `unreadable-cells`, `empty-column`, `repeated-value`,
             `other-units`, `other-codes`, `out-of-range`, `unlike-training` or `prediction-shift`.
         columns: the columns that it is about.
