@@ -11,6 +11,7 @@ from kinds import album, notes_table, read_notes, read_waves, save_sentence_mode
 from photos import photo_folder, save_timm, save_transformers
 from PIL import Image
 from problems import QUICK, clinic_table, read_clinic
+from recorded import samples_table, sound_folder
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -19,6 +20,9 @@ from elsewhere.core.files import FORMAT
 
 SMALL = QUICK | {"selection": "training-domain", "steps": 30}
 NARROW = {"hidden": 8, "width": 4, "checkpoints": 2, "ensemble": 1, "lr": 0.03}
+FEW_PARTS = NARROW | {"size": 3, "landmarks": 10, "rounds": 5}
+
+WITH_INTERVALS = ("amounts", "counts", "counts-adapted", "grades", "grades-adapted", "offsets-adapted")
 
 
 def own_network():
@@ -33,8 +37,10 @@ def inputs(folder, model):
     kinds = set(model.schema.columns.values())
     if kinds > {"image"}:
         return folder / "mixed/album-1.csv"
+    if sampling := model.schema.sampling:
+        return folder / ("sounds" if sampling.is_sound else "samples.csv")
     if kinds == {"array"}:
-        return np.load(folder / "waves.npz")["x"][..., None]
+        return np.load(folder / "waves.npz")["x"].reshape(-1, *model.schema.shape)
     if kinds & {"text", "signal"}:
         return folder / ("notes.csv" if "text" in kinds else "waves.npz")
     if "image" in kinds:
@@ -42,6 +48,49 @@ def inputs(folder, model):
     if "site" in model.about.get("adapted", {}):
         return pd.read_csv(folder / "rows.csv").assign(site="new")
     return folder / ("german.csv" if model.schema.group else "rows.csv")
+
+
+def predictions(folder, name, model):
+    frame = model.predict_frame(inputs(folder, model), interval=0.8 if name in WITH_INTERVALS else None)
+    return frame.drop(columns="file", errors="ignore").to_csv(index=False)
+
+
+def with_outcomes(table):
+    """With a time to an event, a count and a grade, which all rise with the cost."""
+    rng, risk = np.random.default_rng(0), np.exp((table["cost"] - 100) / 20)
+    death, years = rng.exponential(2 / risk), rng.uniform(1, 3, len(table)).round(2)
+    return table.assign(
+        lived=np.minimum(death, years).round(3),
+        died=(death < years).astype(int),
+        years=years,
+        falls=rng.poisson(risk * years),
+        pain=np.array(["none", "mild", "severe"])[np.digitize(table["cost"], [95, 112])],
+    )
+
+
+def with_offsets(table):
+    """Each site measures the dose with an offset of its own, which its unlabelled rows reveal."""
+    return table.assign(dose=table["dose"] + 2 * np.sin(2 * pd.factorize(table["site"])[0] + 1))
+
+
+def store_outcomes(folder):
+    """Store a model of each outcome that needs options to be read, and its adaptation to a site."""
+    table = with_outcomes(clinic_table("abcdn", 80))
+    known, local = table[table["site"] != "n"], table[table["site"] == "n"].assign(site="new")
+    for name, options in {
+        "amounts": {"target": "cost", "weight": "years"},
+        "survival": {"target": "lived", "event": "died", "horizon": [1, 2]},
+        "counts": {"target": "falls", "exposure": "years"},
+        "grades": {"target": "pain", "levels": "none,mild,severe"},
+    }.items():
+        named = [value for key, value in options.items() if key not in ("horizon", "levels")]
+        data = ew.read(known[["site", "dose", "age", "ward", *named]], domain="site", **options)
+        model = ew.fit(data, "blend", out=folder / name, **SMALL | {"trials": 1, "settings": FEW_PARTS})
+        if name != "amounts":
+            model.adapt(local).save(folder / f"{name}-adapted")
+    table = with_offsets(clinic_table("abcdefn", 80))
+    model = ew.fit(read_clinic(table[:480]), "linear", out=folder / "offsets", **QUICK | {"trials": 1})
+    model.adapt(table[480:].drop(columns="ill").assign(site="new")).save(folder / "offsets-adapted")
 
 
 def scan_folder(root, domains, each):
@@ -69,12 +118,15 @@ def store(folder):
     table = clinic_table("abc").assign(seen=[f"2024-{n % 12 + 1:02}-{n % 28 + 1:02}" for n in range(180)])
     table = table.assign(visits=table.index % 4)
     folder.mkdir()
-    table[::15].to_csv(folder / "rows.csv", index=False)
+    table.assign(years=2.5)[::15].to_csv(folder / "rows.csv", index=False)
     german(table[::15], folder / "german.csv")
     photo_folder(folder / "photos", "n", 1)
     scan_folder(folder / "scans", "n", 1)
     notes_table("n", 6, seed=1).to_csv(folder / "notes.csv", index=False)
     np.savez(folder / "waves.npz", x=waves("n", 8, seed=1)["x"])
+    sound_folder(folder / "sounds", {"n": 8000}, 1)
+    samples_table("n", 2).to_csv(folder / "samples.csv", index=False)
+    samples = ew.read(samples_table(), target="pace", domain="site", signal="ax,ay")
     album(folder / "mixed", "n", 4, seed=1)
     notes, bert = read_notes(notes_table()), save_sentence_model(Path("bert"))
     mix = ew.read(album(Path("mixed")), target="kind", domain="site", drop="note", mix=True)
@@ -100,7 +152,7 @@ def store(folder):
             {"settings": {}},
         ),
         "labelled": (read_clinic(labelled(table, Path("labelled.dta"))), "linear", {"settings": {}}),
-        "blend": (ill, "blend", {"settings": NARROW | {"size": 3, "landmarks": 10, "rounds": 5}}),
+        "blend": (ill, "blend", {"settings": FEW_PARTS}),
         "iib": (cost, "iib", {}),
         "ensemble": (ill, "twins-erm", {"settings": NARROW | {"ensemble": 2}}),
         "arm": (ill, "arm", {}),
@@ -113,6 +165,9 @@ def store(folder):
         "sentences": (notes, "erm", {"encoder": bert, "settings": NARROW | {"ensemble": 5}}),
         "signals": (read_waves(waves()), "kernel", {"settings": {"landmarks": 3, "ensemble": 2}}),
         "signal-cnn": (read_waves(waves()), "iib", {"encoder": "signal-cnn", "trials": 1}),
+        "sound": (sound_folder(Path("sounds"), {"a": 8000, "b": 16000}), "linear", {"settings": {}}),
+        "long-table": (samples, "linear", {"settings": {}}),
+        "recorded-samples": (samples, "erm", {"encoder": "mlp", "trials": 1}),
         "twins-solved": (ill, "twins-solved", {"settings": {}}),
         "estimator": (ill, LogisticRegression(), {"settings": {}}),
         "own": (read_waves(waves()), "erm", {"encoder": own_network(), "trials": 1}),
@@ -122,7 +177,7 @@ def store(folder):
             {"encoder": own_network(), "finetune": "none", "settings": {}},
         ),
         "array": (
-            ew.read(x=waves()["x"][..., None], y=waves()["y"], domain=waves()["domain"]),
+            ew.read(x=waves()["x"].reshape(-1, 2, 4, 8), y=waves()["y"], domain=waves()["domain"]),
             "erm",
             {"encoder": "mlp", "trials": 1},
         ),
@@ -130,11 +185,11 @@ def store(folder):
     }.items():
         ew.fit(data, method, out=folder / name, **SMALL | {"settings": NARROW} | options)
     ew.load(folder / "kernel").adapt(table[::15].assign(site="new")).save(folder / "adapted")
+    store_outcomes(folder)
     (folder / "expected").mkdir()
     for path in folder.glob("**/model.json"):
         name, model = path.relative_to(folder).parts[0], load(path.parent)
-        frame = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
-        frame.to_csv(folder / "expected" / f"{name}.csv", index=False)
+        (folder / "expected" / f"{name}.csv").write_text(predictions(folder, name, model), "utf-8")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import surface
 from problems import ONCE, contents, read_clinic
-from stored import inputs, load
+from stored import load, predictions
 
 import elsewhere as ew
 from elsewhere.core.files import FORMAT
@@ -56,16 +56,16 @@ def test_a_stored_model_predicts_as_it_did(expected, tmp_path):
         pytest.importorskip("sklearn", minversion="1.9")
     load(folder / expected.stem).save(tmp_path / expected.stem)
     for model in map(load, [folder / expected.stem, tmp_path / expected.stem]):
-        found = model.predict_frame(inputs(folder, model)).drop(columns="file", errors="ignore")
+        found = pd.read_csv(io.StringIO(predictions(folder, expected.stem, model)))
         pd.testing.assert_frame_equal(found, pd.read_csv(expected), check_dtype=False, rtol=1e-4, atol=1e-5)
 
 
-def test_the_newest_format_has_a_fixture_of_every_kind_of_part():
+def test_every_kind_of_part_has_a_fixture():
     package = Path(ew.__file__).parent
     for module in pkgutil.walk_packages([str(package)], "elsewhere."):
         if module.name.split(".")[1] in ("features", "learners", "neural", "model"):
             import_module(module.name)
-    models = [json.loads(path.read_text("utf-8")) for path in FORMATS[-1].glob("*/model.json")]
+    models = [json.loads(path.read_text("utf-8")) for each in FORMATS for path in each.glob("*/model.json")]
     for key, family in {"featurizers": Featurizer, "members": Predictor, "stages": Stage}.items():
         ours = {name for name, kind in family.kinds.items() if kind.__module__.startswith("elsewhere.")}
         stored = {part.get("predictor", part)["kind"] for model in models for part in model[key]}
