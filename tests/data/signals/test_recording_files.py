@@ -10,6 +10,7 @@ from photos import FAST
 from recorded import PACES, sound_folder, tone, write_edf, write_sound, write_ts
 
 import elsewhere as ew
+from elsewhere.data.signals.tracks import open_track
 from elsewhere.features import SignalStatistics
 
 STAGES = ["slow", "fast", "fast", "slow"]
@@ -64,6 +65,7 @@ def test_every_command_takes_a_new_sites_sounds_at_another_rate(listener, cli, t
         (lambda path: write_sound(path, 400, channels=2), "has 2 channels, and training's recordings have 1"),
         (lambda path: write_sound(path, 400, rate=1000), "has a rate of 1,000 Hz, far below"),
         (lambda path: write_sound(path, 400, seconds=0), "has no samples"),
+        (lambda path: path.write_bytes(write_sound(path, 400).read_bytes()[:-500]), "is cut off"),
         (lambda path: path.write_text("no sound"), "is damaged"),
     ],
 )
@@ -77,6 +79,27 @@ def test_an_unusable_file_is_refused_skipped_or_flagged_by_name(write, cause, li
     flagged = listener.predict_frame(tmp_path, flags=True)
     assert cause in flagged["flags"][0]
     assert flagged["prediction"].isna().tolist() == [True, False]
+
+
+def test_a_cut_off_file_is_unreadable_and_a_streamed_one_is_whole(tmp_path):
+    whole = (wav := write_sound(tmp_path / "a.wav", 400)).read_bytes()
+    for riff, data in [(0xFFFFFFFF, 0xFFFFFFFF), (0x7FFFF024, 0x7FFFF000), (8, 0), (0, 0), (36, 0)]:
+        wav.write_bytes(
+            b"RIFF" + riff.to_bytes(4, "little") + whole[8:40] + data.to_bytes(4, "little") + whole[44:]
+        )
+        track = open_track(str(wav))
+        assert track.length == 1600
+        assert track.read(1500, 1600)[0] == pytest.approx(tone(400, 8000, 0.2)[1500:], abs=1e-4)
+    for file in (write_sound(tmp_path / name, 400, seconds=2) for name in ("a.flac", "a.aiff")):
+        file.write_bytes(file.read_bytes()[:-5000])
+        with pytest.raises(ew.InputError, match="cut off"):
+            open_track(str(file))
+    text = (ts := write_ts(tmp_path / "a.ts", np.ones((3, 2, 20)), ["slow", "fast", "slow"])).read_text()
+    for lost in (2, 5, 30, 120):
+        ts.write_text(text[:-lost])
+        with pytest.raises(ew.InputError, match=r"Line 7 of .* is cut off"):
+            ew.read(ts)
+        assert len(ew.read(ts, skip_unreadable=True)) == 2
 
 
 def test_an_array_tells_no_rate(listener):

@@ -154,7 +154,8 @@ class TsFiles(RecordingSource):
         for file, domain in zip(files, domains_of(files), strict=True):
             for number, case in enumerate(cases_in(Path(file), self.options.encoding), 1):
                 rows.append((file, number, domain, case.label))
-                clips.append(spooled(spool, f"Case {number:,} of {file}", case.samples))
+                own, name = case.samples, f"Case {number:,} of {file}"
+                clips.append(Clip(fault=own) if isinstance(own, str) else spooled(spool, name, own))
                 are_classes = case.is_class
         if not rows:
             raise InputError(f"There are no cases in {self.name}.")

@@ -4,6 +4,8 @@ A file of sound or EDF is read where it lies. Text and compressed arrays cannot 
 their samples are parsed once into a temporary `Spool`.
 """
 
+import mmap
+import re
 import warnings
 import weakref
 from collections import Counter
@@ -13,7 +15,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,6 +32,9 @@ SOUND_ENDINGS, EDF_ENDING, BDF_ENDING = (".wav", ".flac", ".aif", ".aiff", ".ogg
 TRACK_ENDINGS = (*SOUND_ENDINGS, EDF_ENDING, BDF_ENDING)
 BLOCK = 2**19  # how many samples of all channels are read at once
 SPOOLED_BYTES = 2**23  # a spool of more goes to disk
+MISSTATED = r"(?:data|SSND) : (\d+) \(should be (\d+)\)"  # libsndfile's log of the samples' size in bytes
+NO_SIZE = 0x7F000000  # a program that streams a file writes a size from here up, since it knows none
+EMPTY_RIFFS = b"RIFF\0\0\0\0", b"RIFF\x24\0\0\0"  # a size of 0, and that of a bare header
 MICROVOLTS = {"V": 1e6, "mV": 1e3, "nV": 1e-3}
 MARGIN = 16  # samples on either side that settle the filter of a slower channel
 
@@ -85,19 +90,24 @@ class SoundTrack(Track):
         import soundfile
 
         try:
-            with open(path, "rb") as stream, soundfile.SoundFile(stream) as file:  # noqa: PTH123
-                if not all(np.isfinite(block).all() for block in file.blocks(BLOCK, dtype="float32")):
-                    raise InputError(f"{path} has samples that are NaN or infinite.")
-                return cls(
-                    name=path, channels=numbered(file.channels), rate=file.samplerate, length=len(file)
-                )
+            with _opened_sound(path) as stream, soundfile.SoundFile(stream) as file:
+                length = 0
+                while len(block := file.read(BLOCK, "float32")):
+                    length += len(block)
+                    if not np.isfinite(block).all():
+                        raise InputError(f"{path} has samples that are NaN or infinite.")
+                sizes = [(int(told), int(found)) for told, found in re.findall(MISSTATED, file.extra_info)]
+                sizes += [(file.frames, length)] if file.format == "FLAC" else []
+                if any(found < told < NO_SIZE for told, found in sizes):
+                    raise InputError(f"{path} is cut off: it has fewer samples than its header says.")
+                return cls(name=path, channels=numbered(file.channels), rate=file.samplerate, length=length)
         except soundfile.LibsndfileError as error:
-            raise InputError(f"{path} is damaged, or is no sound file: {error.error_string}") from error
+            raise InputError(f"{path} is damaged, cut off or no sound file: {error.error_string}") from error
 
     def _read(self, start: int, stop: int) -> Array:
         import soundfile
 
-        with open(self.name, "rb") as stream:  # noqa: PTH123 (libsndfile cannot spell every path)
+        with _opened_sound(self.name) as stream:
             samples: Array = soundfile.read(stream, stop - start, start, dtype="float32", always_2d=True)[0]
         return samples.T
 
@@ -264,6 +274,19 @@ def resampled(samples: Array, ratio: Fraction) -> Array:
     mean = samples.mean(-1, keepdims=True, dtype=float)  # the filter would turn an offset into a ripple
     changed = resample_poly(samples - mean, ratio.numerator, ratio.denominator, axis=-1, padtype="edge")
     return np.asarray(changed + mean, samples.dtype)
+
+
+@contextmanager
+def _opened_sound(path: str) -> Iterator[IO[bytes] | mmap.mmap]:
+    """Yield a file's bytes. A WAV header that was written before any sample is mended in memory."""
+    with Path(path).open("rb") as stream:  # libsndfile cannot spell every path
+        if stream.read(8) not in EMPTY_RIFFS:
+            stream.seek(0)
+            yield stream
+            return
+        with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY) as mended:
+            mended[4] = 8  # the size by which libsndfile knows a file that was never closed
+            yield mended
 
 
 @contextmanager

@@ -14,9 +14,12 @@ TS_ENDING = ".ts"
 
 
 class Case(NamedTuple):
-    """Holds one line's samples `[channels, time]`, its label if it has one, and whether that is a class."""
+    """Holds one line's samples `[channels, time]`, its label if it has one, and whether that is a class.
 
-    samples: Array
+    A line that cannot be read has the reason in place of its samples.
+    """
+
+    samples: Array | str
     label: str | None
     is_class: bool
 
@@ -24,13 +27,13 @@ class Case(NamedTuple):
 def cases_in(path: Path, encoding: str | None = None) -> Iterator[Case]:
     """Yield a file's cases one by one. A sample that is written as `?` is NaN."""
     lines = enumerate(map(str.strip, TextFile(File(path), encoding).lines()), 1)
-    switches = set()
+    switches = {}
     for _, line in lines:
         tag, _, value = " ".join(line.lower().split()).partition(" ")
         if tag == "@data":
             break
         if value.startswith("true"):
-            switches.add(tag)
+            switches[tag] = value.split()[1:]
     else:
         raise InputError(f"{path} has no line @data, so it is no .ts file of time series.")
     if "@timestamps" in switches:
@@ -38,22 +41,31 @@ def cases_in(path: Path, encoding: str | None = None) -> Iterator[Case]:
             f"{path} has a timestamp for each sample, which is not read. Save it without them, or as a table "
             "with a row for each sample."
         )
-    is_class, has_labels = "@classlabel" in switches, bool(switches & {"@classlabel", "@targetlabel"})
+    is_class, has_labels = "@classlabel" in switches, bool(switches.keys() & {"@classlabel", "@targetlabel"})
     for number, line in lines:
         if line and not line.startswith(("#", "%")):
             channels = line.split(":")
             label = channels.pop().strip() if has_labels else None
-            yield Case(_samples(channels, f"Line {number:,} of {path}"), label, is_class)
+            where, classes = f"Line {number:,} of {path}", switches.get("@classlabel")
+            if label is not None and ("," in label or not channels or not _may_be_one(label, classes)):
+                yield Case(f"{where} is cut off, or ends in no label that the header lists.", None, is_class)
+            else:
+                yield Case(_samples(channels, where), label, is_class)
 
 
-def _samples(channels: list[str], where: str) -> Array:
-    """Return the samples of one case, without the missing ones with which a short case is padded."""
+def _may_be_one(label: str, classes: list[str] | None) -> bool:
+    """Return whether a label is among a header's classes, if it lists any. `?` stands for no label."""
+    return not classes or label == "?" or f" {label.lower()} " in f" {' '.join(classes)} "
+
+
+def _samples(channels: list[str], where: str) -> Array | str:
+    """Return the samples of one case, without any missing ones that pad it, or why it has none."""
     try:
         parsed = [np.array(channel.replace("?", "nan").split(","), float) for channel in channels]
     except ValueError as error:
         written = str(error).partition(": ")[2][:40]
-        raise InputError(f"{where} has a sample that is no number: {written}.") from error
+        return f"{where} has a sample that is no number: {written}."
     if len({len(channel) for channel in parsed}) != 1:
-        raise InputError(f"{where} has {'channels of unequal lengths' if parsed else 'no label'}.")
+        return f"{where} has channels of unequal lengths."
     samples = np.stack(parsed)
     return samples[:, : np.flatnonzero(~np.isnan(samples).all(0)).max(initial=0) + 1]
