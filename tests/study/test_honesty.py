@@ -10,10 +10,12 @@ import pytest
 from kinds import notes_table, read_notes, read_waves, save_sentence_model, waves
 from problems import QUICK, clinic_table, contents, read_clinic
 from scipy import stats
+from wearers import inputs_of, read_wearers, wearers
 
 import elsewhere as ew
 from elsewhere.core.stored import Attachments
 from elsewhere.study.execution.prepared import Scorer
+from elsewhere.study.results.new_site import LabelTrials
 
 approx = pytest.approx
 TESTS_ONLY = QUICK | {"refit": False}
@@ -102,7 +104,10 @@ def test_scrambling_the_held_out_domain_changes_no_weight_setting_or_choice(
 @pytest.mark.parametrize("selection", ["training-domain", "leave-one-out"])
 @pytest.mark.parametrize(
     ("target", "kinds"),
-    [("ill", "calibration threshold adaptation label-sets"), ("cost", "bounds adaptation intervals")],
+    [
+        ("ill", "calibration threshold unlabelled adaptation label-sets"),
+        ("cost", "bounds unlabelled adaptation intervals"),
+    ],
 )
 def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kinds):
     """These studies also choose a final model, which sees every site and must tell the fold nothing."""
@@ -131,7 +136,40 @@ def test_scrambling_the_held_out_domain_changes_no_stage(selection, target, kind
     assert list(before) == kinds.split()
     assert before.get("calibration") != {"slope": 1, "intercept": 0}
     assert (before, choices_before) == (after, choices_after)
-    assert all(saved_before[kind] != saved_after[kind] for kind in before if kind != "bounds")
+    assert all(
+        saved_before[kind] != saved_after[kind] for kind in before if kind not in ("bounds", "unlabelled")
+    )
+
+
+def test_adapting_without_labels_reads_no_held_out_label_and_its_inputs_change_no_choice(monkeypatch):
+    def run(table):
+        """What the fold has stored to adapt with, and what it predicted after adapting to all rows."""
+        seen, predicted = {}, LabelTrials.predicted
+
+        def note(self, places, stages):
+            found = predicted(self, places, stages)
+            if len(places) == 120 and any(stage.kind == "correction" for stage in stages):
+                offer = next(stage for stage in self.site.stages if stage.kind == "unlabelled")
+                seen["offer"] = offer.dump(attachments := Attachments()), attachments.files
+                seen["outputs"] = found.outputs.tolist()
+            return found
+
+        with monkeypatch.context() as patch:
+            patch.setattr(LabelTrials, "predicted", note)
+            study = ew.compare(
+                read_wearers(table, target), "linear", test_domains="s00", **QUICK | {"trials": 1}
+            )
+        return seen["offer"], seen["outputs"], study.summary["recommended"]["unlabelled"]["mean"]
+
+    table, target = wearers(5), "gesture"
+    relabelled, moved = table.copy(), table.copy()
+    relabelled.loc[:119, target] = np.sort(table[target][:120])
+    moved.loc[:119, inputs_of(table).columns] = inputs_of(wearers(1, seed=5))
+    before, with_other_labels, with_other_inputs = map(run, (table, relabelled, moved))
+    assert before[:2] == with_other_labels[:2]
+    assert before[2] != with_other_labels[2]
+    assert before[0] == with_other_inputs[0]
+    assert before[1] != with_other_inputs[1]
 
 
 def test_scrambling_held_out_images_changes_no_choice_or_training_loss_under_the_whole_recipe(tmp_path):

@@ -71,9 +71,16 @@ def adapt_to_site(
     if not (count := max(adapted.n_rows, adapted.n_unlabelled)):
         changes = list(adapted.changes) or [_about_an_earlier_release("adapting without labels")]
         return pipeline, {"rows": 0, "changes": [*read.notes, *changes, NOTHING_CHANGED]}
-    account = {"rows": count, "changes": [*read.notes, *adapted.changes], "site": read.name, "checksum": None}
+    account: Json = {
+        "rows": count,
+        "changes": [*read.notes, *adapted.changes],
+        "site": read.name,
+        "checksum": None,
+    }
     if adapted.way:
         account |= {"way": adapted.way, "unlabelled": adapted.n_unlabelled, "labelled": adapted.n_rows}
+        if schema.group and subjects is None:
+            account["changes"].append(f"The rows lack their {schema.group}, so the gain may be smaller.")
     if adapted.n_rows:
         own = np.flatnonzero(read.is_labelled)
         local = (

@@ -17,15 +17,16 @@ from elsewhere.model.unlabelled.way import KnownRows, NewRows, Terms, Way, nothi
 from elsewhere.targets import Classification, Target
 
 ROUNDS, FITTING_ROUNDS = 8, 5
-# In EM, a row's logits are a share of the model's leads plus a share of the Gaussian log-likelihoods. Those
-# count less in the first round, when only the offset is known, and in the scores that are returned.
-MODEL_SHARE, GAUSSIAN_SHARE, FIRST_SHARE, LAST_SHARE = 0.75, 0.5, 0.1, 0.2
+# In EM, a row's logits are these shares of the model's leads and of the Gaussian log-likelihoods.
+MODEL_SHARE, GAUSSIAN_SHARE = 0.5, 0.5
+LAST_SHARE = 0.2  # of the log-likelihoods, in the scores that are returned
 # A site counts as at most these rows for each class. More would let EM drift to clusters that are no classes.
-MOST_ROWS = 40
+MOST_ROWS = 30
 # The shares by which the noise's covariance, and the variances between sites, are shrunk toward their mean.
 NOISE_SHRINKAGE, SHRINKAGE = 0.1, 0.3
-DEPARTURE_SHARE = 0.5  # of the departures' variance that EM allows for, since its own labels are unsure
+DEPARTURE_SHARE = 0.75  # of the departures' variance that EM allows for, since its own labels are unsure
 HALF_COUNTED = 10  # the rows at which a class's mean at a training site counts half
+PURE = 0.95  # the share of training's groups that must have one class each, for groups to be labelled whole
 LEAST_VARIANCE, TINY = 1e-3, 1e-30
 
 
@@ -37,15 +38,17 @@ class ClassMeans(Way):
         axes: `[columns, axes]`. Along them the noise has a variance of 1, and the departures are independent.
         means: each class's mean, `[classes, axes]`.
         offsets, departures: their variances along each axis.
+        pools: a flag for whether the rows of a group share their class, as the windows of one gesture do.
     """
 
     axes: Array = field(default_factory=nothing)
     means: Array = field(default_factory=nothing)
     offsets: Array = field(default_factory=nothing)
     departures: Array = field(default_factory=nothing)
+    pools: Array = field(default_factory=nothing)
 
     kind = "class-means"
-    meaning = "estimates the site's offset, and the mean and share of each class there"
+    meaning = "estimates the mean and the share of each class at the site"
     reads_inputs = True
 
     def suits(self, target: Target) -> bool:
@@ -72,26 +75,50 @@ class ClassMeans(Way):
         axes = whitening @ turn
         between = ((offsets @ axes) ** 2).sum(0) / max(len(offsets) - 1, 1)
         means[count_people(rows.y, rows.person, width) < FEWEST_PEOPLE] = rows.z.mean(0)
-        return type(self)(axes, means @ axes, _shrunk(between, variances) + TINY, DEPARTURE_SHARE * variances)
+        spreads = _shrunk(between, variances) + TINY, DEPARTURE_SHARE * variances
+        return type(self)(axes, means @ axes, *spreads, np.array([_share_their_class(rows)]))
 
     def meet(self, rows: NewRows) -> Terms:
         """Return the discriminant of the site's class means, and the change in the classes' shares."""
         z, trust = rows.z @ self.axes, min(MOST_ROWS * len(self.means) / rows.weight.sum(), 1)
         weight = trust * rows.weight[:, None]
-        leads, shares = MODEL_SHARE * rows.leads, rows.usual
-        # At first the class means are unknown, so the departures count as noise.
-        means, noise = self.means + self._first_offset(z, rows), 1 + self.departures
-        logits = FIRST_SHARE * (z @ (means / noise).T - (means**2 / noise).sum(1) / 2)
+        logits = self._first_logits(z, rows) + rows.usual
         for _ in range(ROUNDS):
-            members = weight * softmax(leads + logits + shares) + TINY
+            chances = softmax(logits)
+            members = weight * (_pooled(chances, rows.person) if self.pools[0] else chances) + TINY
             counts = members.sum(0)
             means = self._posterior(members.T @ z / counts[:, None] - self.means, counts)
-            logits = GAUSSIAN_SHARE * (z @ means.T - (means**2).sum(1) / 2)
             shares = log_shares(counts, rows.usual)
+            logits = (
+                MODEL_SHARE * rows.leads + GAUSSIAN_SHARE * (z @ means.T - (means**2).sum(1) / 2) + shares
+            )
         residuals = z - members / weight @ self.means
         means = self._posterior(*_on_five_people(residuals, members, rows.person))
         intercept, weights = -(means**2).sum(1) / 2, self.axes @ means.T
         return Terms(shares - rows.usual, LAST_SHARE * intercept, LAST_SHARE * weights, are_logits=True)
+
+    def _first_logits(self, z: Array, rows: NewRows) -> Array:
+        """Return the log-likelihoods that EM starts from."""
+        return rows.leads
+
+    def _posterior(self, moves: Array, counts: Array) -> Array:
+        """Return the site's class means, given how far the mean of each class's rows is from training's."""
+        precisions = 1 / (self.departures + 1 / counts[:, None])
+        offset = (precisions * moves).sum(0) / (precisions.sum(0) + 1 / self.offsets)
+        return np.asarray(self.means + offset + self.departures * precisions * (moves - offset))
+
+
+class OffsetFirst(ClassMeans):
+    """Starts EM from the offset that the mean of the rows shows, for shifts that mislead the model badly."""
+
+    kind = "offset-first"
+    meaning = "estimates the site's offset, and from that the mean and share of each class there"
+
+    def _first_logits(self, z: Array, rows: NewRows) -> Array:
+        """Return the log-likelihoods under that offset. The unknown departures count as noise."""
+        means, noise = self.means + self._first_offset(z, rows), 1 + self.departures
+        logits = z @ (means / noise).T - (means**2 / noise).sum(1) / 2
+        return np.asarray(MODEL_SHARE * rows.leads + GAUSSIAN_SHARE * logits)
 
     def _first_offset(self, z: Array, rows: NewRows) -> Array:
         """Return the offset that the rows' mean shows, allowing for other class shares than training's."""
@@ -101,11 +128,18 @@ class ClassMeans(Way):
         covariance = by_shares + np.diag(self.offsets + self.departures * (shares @ shares) + 1 / count)
         return np.asarray(self.offsets * np.linalg.solve(covariance, rows.mean(z) - shares @ self.means))
 
-    def _posterior(self, moves: Array, counts: Array) -> Array:
-        """Return the site's class means, given how far the mean of each class's rows is from training's."""
-        precisions = 1 / (self.departures + 1 / counts[:, None])
-        offset = (precisions * moves).sum(0) / (precisions.sum(0) + 1 / self.offsets)
-        return np.asarray(self.means + offset + self.departures * precisions * (moves - offset))
+
+def _share_their_class(rows: KnownRows) -> bool:
+    """Return whether there are groups of several rows, and nearly each has a single class."""
+    person = np.unique(rows.person, return_inverse=True)[1]
+    n_classes = count_people(person, rows.y)[np.bincount(person) > 1]
+    return bool(rows.knows_groups and len(n_classes) >= FEWEST_PEOPLE and np.mean(n_classes == 1) >= PURE)
+
+
+def _pooled(chances: Array, person: Array) -> Array:
+    """Return the mean probabilities of each row's group, or its own if no class has a majority there."""
+    means = (sums_by(person, chances) / np.bincount(person)[:, None])[person]
+    return np.where(means.max(1, keepdims=True) > 0.5, means, chances)
 
 
 def _on_five_people(residuals: Array, members: Array, person: Array) -> tuple[Array, Array]:

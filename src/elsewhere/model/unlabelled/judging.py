@@ -17,6 +17,7 @@ from elsewhere.core.reproducibility import generator
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Columns, Data
 from elsewhere.data.outliers import tamed
+from elsewhere.data.signals.recording_source import CUT_FROM
 from elsewhere.features.preprocessing import WIDEST, Preprocessor
 from elsewhere.model.monitoring import accuracy_line
 from elsewhere.model.stages.stage import InnerPredictions, Rules, Stage, fit_stages
@@ -35,6 +36,7 @@ MOST_VALUES = 200_000  # rows times outputs, that are scored for one way and one
 # How often rows are drawn, over all domains, with their own shares and with new shares.
 OWN_DRAWS, NEW_DRAWS = 20, 40
 CONCENTRATION = 0.7  # of the Dirichlet distribution of new shares
+FINALISTS = 2  # the ways that go on to fewer rows
 NUMBER_STRATA = 3  # the ranges of a regression's outcome that stand in for classes
 LEAST_GAIN, LEAST_GAIN_OF_A_STAND_IN = 0.03, 0.25  # the shares by which a way must lower an error
 
@@ -135,14 +137,14 @@ class Judge:
     def offer(self) -> Offer:
         """Return the stage with a choice for each number of rows.
 
-        More rows tell more, so a way is tried with fewer only for as long as it helps.
+        More rows tell more, so a way is tried with fewer only for as long as it is among the best.
         """
         most = int(np.median([len(own) for own in self.domains.values()]))
         ways = [way for way in self.ways if self._can_try(way) and self._is_promising(way, most)]
         rungs = []
         for size in [most, *(size for size in SIZES[::-1] if size < most)]:
             verdicts = [each for way in ways if self._helps(each := self._verdict(way, size, NEW_DRAWS))]
-            ways = [each.way for each in verdicts]
+            ways = [each.way for each in sorted(verdicts, key=lambda each: -each.merit)[:FINALISTS]]
             best = max(verdicts, key=lambda each: each.merit, default=None)
             rungs.append(self._rung(size, best) if best else Rung(size, self._people_in(size)))
         chosen = [way for way in self.ways if any(way.kind == each.way for each in rungs)]
@@ -328,7 +330,9 @@ class Judge:
         rows = sample[places]
         y = data.y[rows] if data.target.classes or not len(rows) else tamed(data.y[rows])
         domain = np.unique(data.domain[rows], return_inverse=True)[1]
-        return KnownRows(self._z[places], y, domain, data.subject[rows], data.target)
+        # The groups of a recording that was cut may be its stretches of one label.
+        knows_groups = data.group is not None and data.schema.group != CUT_FROM
+        return KnownRows(self._z[places], y, domain, data.subject[rows], data.target, knows_groups)
 
     @cached_property
     def _sample(self) -> Array:

@@ -14,7 +14,7 @@ from elsewhere.core.types import Array, Json
 from elsewhere.model.monitoring.accuracy_line import AccuracyLine
 from elsewhere.model.stages.bounds import Bounds
 from elsewhere.model.stages.stage import Adapted, Rules, Site, Stage, apply_stages
-from elsewhere.model.unlabelled.class_means import ClassMeans
+from elsewhere.model.unlabelled.class_means import ClassMeans, OffsetFirst
 from elsewhere.model.unlabelled.class_shares import ClassShares
 from elsewhere.model.unlabelled.correction import Correction
 from elsewhere.model.unlabelled.level import Level
@@ -26,7 +26,7 @@ from elsewhere.targets.metrics import decide
 if TYPE_CHECKING:
     from elsewhere.core.onnx_graph import Graph
 
-WAYS: tuple[Way, ...] = (ClassShares(), Level(), Standardising(), ClassMeans())
+WAYS: tuple[Way, ...] = (ClassShares(), Level(), Standardising(), ClassMeans(), OffsetFirst())
 FEWEST_ROWS = 10
 FARTHEST_LOGIT = 100.0  # below a row's largest. It stands in for that of a class which the model never saw
 

@@ -14,7 +14,7 @@ from elsewhere.features.preprocessing import Preprocessor
 from elsewhere.features.texts import WORDS
 from elsewhere.model.unlabelled.way import sums_by
 
-MOST_COLUMNS, SPARE_COLUMNS = 128, 16
+MOST_COLUMNS, SPARE_COLUMNS = 192, 16
 MOST_ROWS, POWER_STEPS = 3000, 2
 
 

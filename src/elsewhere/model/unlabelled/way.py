@@ -21,13 +21,18 @@ LEAST_CHANCE = 0.01
 
 
 class KnownRows(NamedTuple):
-    """Training rows, with their `domain` numbered from 0. Every domain has five people or more."""
+    """Training rows, with their `domain` numbered from 0. Every domain has five people or more.
+
+    Attributes:
+        knows_groups: whether a site's groups are known without its labels.
+    """
 
     z: Array
     y: Array
     domain: Array
     person: Array
     target: Target
+    knows_groups: bool = False
 
 
 class NewRows(NamedTuple):

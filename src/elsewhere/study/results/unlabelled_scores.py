@@ -59,7 +59,7 @@ def with_unlabelled(
     for site in sites:
         _try(LabelTrials(plan, site), attempts)
     obstacles = [offer.obstacle for offer in offers if offer]
-    reason = obstacles[0].replace("this model", "the folds' models") if all(obstacles) else None
+    reason = obstacles[0] if all(obstacles) else None
     largest = int(np.median([len(site.sample) for site in sites]))
     offer = _offer_among(saved) or Offer()
 
@@ -146,9 +146,7 @@ def _scores(
     if all(attempt.after is attempt.before for attempt in attempts):
         return AdaptedScores(headline.domains, headline.mean, headline.worst, headline.expect, headline.mean)
     data = plan.data
-    old, new = (
-        [each.part(data.target, metric) for each in side] for side in list(zip(*attempts, strict=True))
-    )
+    old, new = ([each.part(data.target, metric) for each in side] for side in zip(*attempts, strict=True))
     before, after = (scores_by_domain(data, metric, parts) for parts in (old, new))
     scores = {name: after[name] for name in plan.folds.scored}
     known = {name: score for name, score in scores.items() if score is not None}
