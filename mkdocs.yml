@@ -42,7 +42,7 @@ nav:
   - Guides:
       - Your data: [tables.md, outcomes.md, statistical-files.md, images.md, text.md, signals.md, mixed.md, checks.md, preprocessing.md]
       - Choosing a model: [comparison.md, learners.md, iib-and-twins.md, methods.md, recipe.md, reports.md]
-      - At the new site: [monitoring.md, predicting.md, stages.md]
+      - At the new site: [monitoring.md, adapting.md, predicting.md, explaining.md, serving.md, stages.md]
       - Research: [domainbed.md, own-method.md, own-data.md, benchmarks.md]
       - Large searches: [running.md, clusters.md]
   - Evidence: [results.md, estimates.md, reproduction.md, performance.md]
