@@ -65,7 +65,8 @@ def test_every_kind_of_part_has_a_fixture():
     for module in pkgutil.walk_packages([str(package)], "elsewhere."):
         if module.name.split(".")[1] in ("features", "learners", "neural", "model"):
             import_module(module.name)
-    models = [json.loads(path.read_text("utf-8")) for each in FORMATS for path in each.glob("*/model.json")]
+    paths = [path for each in FORMATS[1:] for path in each.glob("*/model.json")]  # format 1 names no kinds
+    models = [json.loads(path.read_text("utf-8")) for path in paths]
     for key, family in {"featurizers": Featurizer, "members": Predictor, "stages": Stage}.items():
         ours = {name for name, kind in family.kinds.items() if kind.__module__.startswith("elsewhere.")}
         stored = {part.get("predictor", part)["kind"] for model in models for part in model[key]}
