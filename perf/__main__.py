@@ -35,6 +35,7 @@ from perf import (
     survival,
     twins_causes,
     twins_solved,
+    unlabelled,
     unseen_scores,
 )
 
@@ -75,6 +76,10 @@ WORKS = {
     "unseen-scores": unseen_scores.measure,
     "explain": explain.measure,
     "explain-forests": explain.largest_forests,
+    "unlabelled": unlabelled.measure,
+    "unlabelled-peers": unlabelled.peers,
+    "unlabelled-networks": unlabelled.networks,
+    "unlabelled-channels": unlabelled.channels,
     "stages": stages.measure,
     "monitor": monitor.measure,
     "methods": methods.measure,
@@ -102,6 +107,7 @@ def main() -> None:
     parser.add_argument("--release", type=checkout, help="a checkout of an earlier release of elsewhere")
     sites.add_options(parser)
     kinds.add_options(parser)
+    unlabelled.add_options(parser)
     recordings.add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.works) - WORKS.keys():
