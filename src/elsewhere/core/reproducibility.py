@@ -26,12 +26,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def derive(seed: int, *names: str | int) -> int:
+def derive(seed: int, *names: str | int | None) -> int:
     """Return a seed for one named use. It fits a signed 32-bit integer, which every library accepts."""
     return int(digest(seed, *names), 16) % 2**31
 
 
-def generator(seed: int, *names: str | int) -> np.random.Generator:
+def generator(seed: int, *names: str | int | None) -> np.random.Generator:
     """Return a random generator for one named use."""
     return np.random.default_rng(derive(seed, *names))
 
