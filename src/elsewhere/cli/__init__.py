@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from elsewhere.cli import catalogue, training, using
+from elsewhere.cli import catalogue, demo, training, using
 from elsewhere.core.errors import InputError, installed, saying_what_to_install
 from elsewhere.core.phrasing import on_the_command_line, printable
 
@@ -52,7 +52,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    training.demo,
+    demo.demo,
     training.check,
     training.compare,
     training.fit,
