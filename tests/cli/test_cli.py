@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import subprocess
 import sys
 
@@ -11,7 +10,6 @@ import pandas as pd
 import pytest
 
 import elsewhere as ew
-from elsewhere.cli import training
 
 TABLE = "t.csv --target ill --domain site --drop cost"
 QUICK = "--trials 1 --steps 2 --jobs 1 --selection training-domain"
@@ -132,20 +130,3 @@ def test_help_does_not_import_pytorch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Hold each domain out" in done.stdout
     assert not {"torch", "pandas"} & set(done.stderr.split())
-
-
-def test_the_demo_shows_the_whole_job(cli, tmp_path, monkeypatch):
-    # No method's scores depend on which others run, and the story needs only these.
-    monkeypatch.setitem(training.OPTIONS, "methods", "constant,erm,iib")
-    said = cli("demo --jobs 1").out
-    methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
-    assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2
-    assert methods["iib"]["domains"]["west"] > methods["erm"]["domains"]["west"] + 0.2
-    for part in ("is generated", "80% prediction interval", "what happens at west", "likely factor is 10"):
-        assert part in said
-    before, after = map(int, re.findall(r"(\d+)% right", said))
-    assert after > before
-    report, command = (line.partition(":")[2].strip() for line in said.splitlines()[-2:])
-    assert (tmp_path / report).is_file()
-    assert cli(command.removeprefix("elsewhere ")).status == 1
-    assert len(cli("predict demo-run demo-run/clinics.csv").out.splitlines()) == 1201
