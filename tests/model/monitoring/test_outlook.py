@@ -18,17 +18,17 @@ def line_through(agreement, accuracy):
 
 
 def test_the_estimate_is_the_prediction_interval_of_least_squares():
-    agreement, accuracy = np.array([55, 62, 70, 81, 90, 97]), np.array([50, 63, 66, 80, 84, 95])
+    agreement, accuracy = np.array([[55, 62, 66, 70, 75, 81, 90, 97], [50, 63, 60, 66, 75, 80, 84, 95]])
     theirs = OLS(accuracy / 100, add_constant(agreement / 100)).fit().get_prediction([1, 0.6])
     expected = *theirs.predicted_mean, *theirs.conf_int(obs=True, alpha=0.2)[0], accuracy.mean() / 100
     assert line_through(agreement, accuracy).estimate(0.6) == pytest.approx(expected)
 
 
 def test_a_line_that_does_not_clearly_beat_the_mean_is_not_kept():
-    agreement, accuracy = [55, 62, 70, 81, 90, 97], [70, 55, 90, 60, 95, 72]
+    agreement, accuracy = [55, 62, 66, 70, 75, 81, 90, 97], [70, 55, 80, 90, 62, 60, 95, 72]
     assert linregress(agreement, accuracy).slope > 0
     assert line_through(agreement, accuracy) is None
-    assert line_through(agreement[:4], agreement[:4]) is None
+    assert line_through(agreement[:7], agreement[:7]) is None
 
 
 def devices(offsets, seed):
@@ -55,6 +55,7 @@ def test_monitor_tells_a_good_site_from_a_bad_one_and_points_to_adapt(cli):
 
     new[:150].to_csv("new.csv")
     done = cli("monitor model new.csv")
-    assert (done.status, "The accuracy is probably about 9" in done.out) == (0, True)
+    assert done.status == 0
+    assert f"The accuracy is probably about {found.estimates['s10'].accuracy:.0%} (80% interval" in done.out
     assert done.out.endswith("use: elsewhere adapt MODEL DATA --out DIR\n")
     assert model.adapt(new[150:].drop(columns="y")).monitor(new[150:]).remarks == []

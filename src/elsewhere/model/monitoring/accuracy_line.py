@@ -12,7 +12,8 @@ import numpy as np
 from elsewhere.core.types import Array
 from elsewhere.targets.metrics import Groups
 
-FEWEST_DOMAINS, FEWEST_ROWS = 5, 100
+FEWEST_DOMAINS = 8  # lines through five were no better than the mean at real new sites
+FEWEST_ROWS = 100
 MOST_ERROR = 0.8  # of the line at a domain that it was not fitted on, over that of the other domains' mean
 LEVEL = 0.8
 
