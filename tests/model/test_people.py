@@ -151,7 +151,8 @@ def test_a_quantile_is_a_mean_of_five_people_however_many_rows_one_of_them_has()
 @pytest.mark.parametrize(("notes", "person"), [(4, None), (9, np.arange(180) // 9)])
 def test_a_surname_is_no_term(notes, person):
     words = WordsFeaturizer("note")
-    texts = [f"Surname{chr(97 + patient)} coughs" for patient in range(20) for _ in range(notes)]
+    # No two of these surnames share a character n-gram.
+    texts = [f"{chr(97 + patient) * 6} coughs" for patient in range(20) for _ in range(notes)]
     fitted = words.fit(words.embed(pd.Categorical(texts)), person)
     assert fitted.terms.tolist() == words.embed(pd.Categorical(["coughs"])).matrix.indices.tolist()
 
