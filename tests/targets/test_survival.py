@@ -104,6 +104,8 @@ def test_the_usual_horizon_is_round_and_reached_by_most_sites():
     assert usual_horizon(planned, site) == 365
     late = followed(steps * 100, steps > 0.85)
     assert usual_horizon(late, site) == 90
+    rare = followed(np.arange(1, 101), np.isin(np.arange(1, 101), [20, 99]))
+    assert usual_horizon(rare, site[:100]) == 90  # and not 100, which one row reaches
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,10 @@ def usual_horizon(y: Array, domain: Array) -> float:
     is_planned = np.count_nonzero(time[~y["event"]] == reach) >= max(COMMON_END * len(y), FEWEST_PEOPLE)
     first_events = np.sort(time[y["event"]])[:FEWEST_PEOPLE].max(initial=0) or time[time > 0].min(initial=1)
     horizon = reach if is_planned else _rounded(reach)
-    return horizon if horizon >= first_events else _rounded(float(first_events), up=True)
+    if horizon >= first_events:
+        return horizon
+    later = _rounded(float(first_events), up=True)
+    return later if later <= _longest(time) else _rounded(_longest(time)) or later
 
 
 def _c_index(y: Array, risks: Array, target: "Survival", groups: Groups) -> Array:
@@ -179,7 +182,7 @@ class Survival(Rate):
         time, event = y["time"], y["event"]
         if not event.any():
             raise InputError(f"No row has an event, so every time in {column!r} is censored.")
-        longest = float(np.sort(time)[-FEWEST_PEOPLE:][0])
+        longest = _longest(time)
         for horizon in self.horizons:
             if not 0 < horizon < math.inf:
                 fault = "is not a positive time. Give one"
@@ -296,6 +299,11 @@ class PartialLikelihood(Likelihood):
 def hazard_ratios(raw: Array) -> Array:
     """Return the hazard ratios `[rows]` for raw outputs. They are finite and positive."""
     return np.asarray(np.exp(raw[:, 0].clip(-MOST_LOG_RATIO, MOST_LOG_RATIO), dtype=float))
+
+
+def _longest(time: Array) -> float:
+    """Return the longest time that five rows reach."""
+    return float(np.sort(time)[-FEWEST_PEOPLE:][0])
 
 
 def _rounded(time: float, up: bool = False) -> float:
