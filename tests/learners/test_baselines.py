@@ -101,7 +101,9 @@ def test_a_forests_arrays_predict_as_scikit_learns_trees_do(task):
     rows = easy(task)
     targets = np.eye(3)[rows.y] if task == "classes" else rows.y
     theirs = ExtraTreesRegressor(7, min_samples_leaf=2).fit(rows.x, targets)
-    ours = FittedForest.of([Tree.of(tree.tree_) for tree in theirs.estimators_], task != "regression")
+    ours = FittedForest.of(
+        [Tree.of(tree.tree_, rows.target) for tree in theirs.estimators_], task != "regression"
+    )
     expected = theirs.predict(-rows.x).reshape(len(rows.x), -1)
     expected = np.c_[1 - expected, expected] if task == "binary" else expected
     assert ours._means(-rows.x) == pytest.approx(expected, abs=1e-6)
