@@ -74,9 +74,10 @@ def test_a_run_that_failed_may_be_corrected_and_a_users_files_survive_a_rerun(ta
         ew.compare(data, "erm", settings={"lr": 1e30}, **options)
     ew.compare(data, "erm", **options)
     (tmp_path / "model/notes.txt").write_text("mine")
-    ew.compare(data, "erm,trees", **options)
-    files = {path.name for path in (tmp_path / "model").iterdir()}
-    assert files == {"model.json", "trees.txt", "trees-2.txt", "notes.txt"}
+    ew.compare(data, "erm,trees", **options).model.save(tmp_path / "fresh")
+    files = contents(tmp_path / "model")
+    assert files == contents(tmp_path / "fresh") | {Path("notes.txt"): b"mine"}  # nothing is left of erm
+    assert Path("trees.txt") in files
 
 
 def test_a_folder_in_use_is_refused(table, tmp_path):

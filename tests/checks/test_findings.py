@@ -142,7 +142,9 @@ def test_the_command_and_compare_tell_the_same(cli):
     assert "--drop cost" in cli(f"check {line}").out
     compared = cli(f"compare {line} --methods linear --trials 1 --jobs 1 --test-domain a")
     assert compared.err.index("cost alone gives ill away") < compared.err.index("Searching")
-    assert "these scores mean nothing" in " ".join(compared.out.split())
+    assert "Do not trust these scores yet: the target seems to leak through cost" in " ".join(
+        compared.out.split()
+    )
     assert json.loads(cli("report run --format json").out)["findings"] == json.loads(
         cli(f"check {line} --json").out
     )

@@ -73,7 +73,7 @@ def test_a_time_is_refused_beside_an_order_or_where_it_leaves_no_past(table):
 
 def test_weights_reach_training_and_the_scores_that_choose(table):
     data = read_clinic(table)
-    weight = np.where(data.y == 1, 3.0, 1.0)
+    weight = np.where(data.y == 1, 2.5, 1.0)
     plan = plan_of(replace(data, weight=weight), "linear", selection="training-domain")
     prepared = plan.splitter.prepare(Split(("a",), 0), "encoded")
     for rows in (prepared.validation, prepared.held_out):
@@ -82,4 +82,4 @@ def test_weights_reach_training_and_the_scores_that_choose(table):
         prepared.examples.weight[prepared.examples.y == 1],
         prepared.examples.weight[prepared.examples.y == 0],
     )
-    assert by_class[0].min() == pytest.approx(3 * by_class[1].max())
+    assert by_class[0].min() == pytest.approx(2.5 * by_class[1].max())

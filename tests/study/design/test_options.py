@@ -35,7 +35,8 @@ def test_every_option_is_described_and_compare_takes_the_public_ones_with_their_
 
 def test_fit_and_the_estimators_take_nothing_that_would_be_ignored():
     assert keywords(ew.fit).items() - DEFAULTS.items() == {("method", "iib")}
-    assert ew.Classifier().get_params().keys() - DEFAULTS.keys() == {"method", "n_jobs", "random_state"}
+    own = ew.Classifier().get_params().keys() - DEFAULTS.keys() - keywords(ew.read).keys()
+    assert own == {"method", "n_jobs", "random_state"}
 
 
 def test_each_option_has_a_flag():
