@@ -18,7 +18,7 @@ import elsewhere as ew
 from elsewhere.features.backbones import hub as downloads
 from elsewhere.features.backbones import image_models
 from elsewhere.features.backbones.embedder import Embedder
-from elsewhere.features.backbones.language import LENGTH, POOLING, SentenceModel
+from elsewhere.features.backbones.language import POOLING, PROMPTS, READING, STEPS, TOKENIZING, SentenceModel
 
 REVISION = "c0ffee01" * 5
 
@@ -103,13 +103,20 @@ def test_a_model_that_is_not_cached_is_given_up(load, name, hub):
 
 def test_a_cached_sentence_model_asks_nothing(hub, tmp_path):
     folder = save_sentence_model(tmp_path / "bert")
-    (folder / POOLING).parent.mkdir()
-    (folder / POOLING).write_text('{"pooling_mode_cls_token": true}')
-    (folder / LENGTH).write_text('{"max_seq_length": 16}')
+    (folder / POOLING).mkdir()
+    (folder / POOLING / "config.json").write_text('{"pooling_mode_cls_token": true}')
+    (folder / READING).write_text('{"max_seq_length": 16}')
+    (folder / STEPS).write_text('[{}, {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}]')
+    for file in (PROMPTS, TOKENIZING):
+        (folder / file).write_text("{}")
     cache(folder, "someone/tiny")
     model = SentenceModel.pretrained("someone/tiny")
     assert model.fingerprint == SentenceModel.pretrained(str(folder)).fingerprint
-    assert (model.pools_first, model.most_tokens) == (True, 16)
+    assert (model.layers[0]["config"]["pooling_mode"], model.most_tokens, model.revision) == (
+        "cls",
+        16,
+        REVISION,
+    )
     assert not was_asked(hub)
 
 
@@ -158,9 +165,11 @@ def test_a_hub_that_answers_is_asked_only_the_first_time(save, load, asked, tmp_
 
 def test_the_pooling_that_a_cache_lacks_is_fetched_for_the_cached_revision(asked, tmp_path):
     cache(save_sentence_model(tmp_path / "bert"), "someone/tiny")
-    (pooling := tmp_path / "someone/tiny/resolve" / REVISION / POOLING).parent.mkdir(parents=True)
+    (pooling := tmp_path / "someone/tiny/resolve" / REVISION / POOLING / "config.json").parent.mkdir(
+        parents=True
+    )
     pooling.write_text('{"pooling_mode_cls_token": true}')
-    assert SentenceModel.pretrained("someone/tiny").pools_first
+    assert SentenceModel.pretrained("someone/tiny").layers[0]["config"]["pooling_mode"] == "cls"
     assert not any("main" in path or "safetensors" in path for path in asked)
 
 

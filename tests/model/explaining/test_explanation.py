@@ -25,6 +25,7 @@ import elsewhere as ew
 from elsewhere.model.explaining import tree_paths
 from elsewhere.model.stages import Bounds
 from elsewhere.model.unlabelled.correction import Correction
+from elsewhere.model.unlabelled.way import Terms
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -216,7 +217,8 @@ def test_a_correction_without_labels_is_credited_to_the_columns_that_it_reads():
     x = features(model, NEW)
     basis = np.eye(x.shape[1])[:, :2]  # dose and age
     weights, bends = np.array([[2.0], [0.0]]), np.array([[0.0], [3.0]])
-    stages = (*model.pipeline.stages, Correction(0.5, np.ones(1), weights, np.zeros(2), bends, basis))
+    terms = Terms(np.ones(1), np.ones(1), weights, np.zeros(2), bends)
+    stages = (*model.pipeline.stages, Correction(terms, 0.5, 1.0, basis))
     adapted = replace(model, pipeline=replace(model.pipeline, stages=stages))
     added = (assert_adds_up(adapted) - model.explain(NEW) / 2)[INPUTS].to_numpy()
     expected = np.c_[2 * x[:, 0], 3 * np.abs(x[:, 1]), np.zeros((len(x), 2))]

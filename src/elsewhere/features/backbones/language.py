@@ -255,8 +255,8 @@ def _steps_in(folder: Path) -> list[tuple[str, str]]:
 def _layer_in(folder: Path, kind: str, path: str) -> Json:
     """Return the description of one layer. A model that describes no pooling gets the tokens' mean."""
     config = _class_of(kind).load_config(str(folder), path, local_files_only=True)
-    if kind == "Pooling" and not config:
-        return _pooling(_settings(folder / CONFIG), "mean")
+    if kind == "Pooling":
+        config = _pooling(_settings(folder / CONFIG), "mean")["config"] | config
     return {"kind": kind, "config": config, "weights": f"{path}/{WEIGHTS}" if kind == "Dense" else None}
 
 
