@@ -101,7 +101,7 @@ def test_the_command_says_what_changed_and_leaves_the_original(cli):
     for line, said in {
         "adapt model local.csv --target paid --out model": "already holds",
         "adapt ours local.csv --target paid --out again": "already adapted",
-        "adapt model local.csv --out again": "cost",
+        "adapt model local.csv --target price --out again": "price",
     }.items():
         assert said in cli(line).err
     assert contents(Path("model")) == before

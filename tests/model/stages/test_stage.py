@@ -53,7 +53,7 @@ def test_a_stage_from_outside_adapts_to_rows_with_no_labels_or_a_few(add, tmp_pa
 
     few = np.arange(0, 300, 10)
     pipeline, adapted = model.pipeline.adapt(replace(site, labelled=few, y=rows["cost"].to_numpy()[few]))
-    steps = [line.split(":")[0] for line in adapted.changes]
+    steps = [line.split(":")[0] for line in adapted.changes if not line.startswith("No way")]
     assert (adapted.n_rows, steps) == (300, ["Centre", "Intercept", "Slope", "Columns", "Intervals"])
     assert error(pipeline) < 6.5
     assert adapted.lesson.before.mean() == pytest.approx(104, abs=8)  # the labels met recentred outputs

@@ -141,7 +141,8 @@ def test_the_threshold_and_the_intervals_follow_the_adapted_outputs():
     model, table = model_of_wearers(classes=2, threshold="sensitivity=0.9"), newcomer(600, 2)
     is_found = model.adapt(inputs_of(table)).predict(table)[table["gesture"] == "b"] == "b"
     assert is_found.mean() == pytest.approx(0.9, abs=0.09)
-    model, lines = model_of_wearers("force"), []
+    known, lines = wearers(12)[["site", "sensor5", "force"]], []
+    model = ew.fit(known, "linear", target="force", domain="site", **ONCE)
     for _, site in wearers(12, shift=1, seed=2).groupby("site"):
         before, after = (
             each.predict_frame(site, interval=0.9) for each in (model, model.adapt(inputs_of(site)))

@@ -1,5 +1,5 @@
 import pytest
-from problems import ONCE
+from problems import ONCE, read_clinic, shifted_sites
 from wearers import inputs_of, read_wearers, wearers
 
 import elsewhere as ew
@@ -37,7 +37,7 @@ def test_a_domains_figure_is_what_a_user_gets_from_fit_and_adapt_without_that_do
 
 
 def test_where_nothing_helps_the_figures_are_the_headlines():
-    headline = ew.compare(read_wearers(wearers(4, shift=0), "force"), "linear", **ONCE).summary["recommended"]
+    headline = ew.compare(read_clinic(shifted_sites(6, 100), "cost"), "linear", **ONCE).summary["recommended"]
     assert all(headline["unlabelled"][key] == headline[key] for key in ("domains", "mean", "worst", "expect"))
     assert headline["unlabelled"]["meanings"] == {}
 

@@ -78,15 +78,15 @@ class Verdict(NamedTuple):
 
     Attributes:
         errors: by the reported metric, and by the loss if that is another.
-        adapted: the inner predictions after adapting, where the domains kept their own shares.
-        unadapted: the outputs for those rows before adapting.
+        outputs: some inner predictions after adapting, where the domains kept their own shares.
+        places: where those rows are among the inner predictions.
     """
 
     way: Way
     mix: Array
     errors: list[Errors]
-    adapted: InnerPredictions
-    unadapted: Array
+    outputs: Array
+    places: Array
 
     @property
     def merit(self) -> float:
@@ -219,10 +219,11 @@ class Judge:
             for each in verdict.errors
             if each.gains().mean() > ROUNDING
         )
-        followers = fit_stages([*self.rules, *self.later], verdict.adapted)
-        rows, line = verdict.adapted, None
+        unadapted = self.inner.take(verdict.places)
+        rows, line = replace(unadapted, outputs=verdict.outputs), None
+        followers = fit_stages([*self.rules, *self.later], rows)
         if rows.target.classes and verdict.way.reads_inputs and size >= accuracy_line.FEWEST_ROWS:
-            before, after = verdict.unadapted.argmax(1), rows.outputs.argmax(1)
+            before, after = unadapted.outputs.argmax(1), rows.outputs.argmax(1)
             line = accuracy_line.AccuracyLine.of(rows.y, before, after, rows.domain, rows.weight)
         mix = tuple(verdict.mix.tolist())
         return Rung(size, self._people_in(size), verdict.way.kind, mix, gains, followers, line)
@@ -242,7 +243,7 @@ class Judge:
 
     def _verdict(self, way: Way, size: int, new_draws: int) -> Verdict:
         """Adapt to each draw, fit the mix, and score each domain under the other domains' mix."""
-        inner, draws = self.inner, list(self._draws(size, new_draws))
+        inner, draws = replace(self.inner, x=None), list(self._draws(size, new_draws))
         most = max(MOST_VALUES // (len(draws) * len(self._usual)), SIZES[1])
         scored = [draw.places[:most] for draw in draws]
         parts = np.concatenate([self._parts(way, draw, size, most) for draw in draws])
@@ -271,7 +272,7 @@ class Judge:
             )
             for metric in metrics
         ]
-        return Verdict(way, mix, errors, after.take(once), rows.outputs[once])
+        return Verdict(way, mix, errors, after.outputs[once], places[once])
 
     def _scores(self, metric: Metric, rows: InnerPredictions, once: Array, draws: Groups) -> Array:
         """Return each draw's score. Any threshold is chosen on the rows at the places `once`."""
