@@ -118,7 +118,7 @@ class Validation:
         suitable = (each for each in target.metrics if not each.ranks or target.width <= MOST_RANKED_CLASSES)
         metrics = [lead, *(each for each in suitable if each.name != lead.name)]
         codes, names = encode_domains(tested.given.domains[tested.kept])
-        lines = _Lines(tested, other, metrics, codes, pd.Index(names, name="domain"))
+        lines = _ScoredLines(tested, other, metrics, codes, pd.Index(names, name="domain"))
         domains = lines.frame(promised.get(lead.name))
         apart = [lines.in_subgroups(column) for column in tested.given.subgroups]
         curves = (lines.forecasts.take(own).decision_curve() for own in lines.places)
@@ -142,7 +142,7 @@ class Validation:
         return self.domains if self.subgroups is None else self.subgroups
 
 
-class _Lines:
+class _ScoredLines:
     """The kept rows, divided into the lines of a frame: domains, or the subgroups of each domain."""
 
     def __init__(
@@ -199,7 +199,7 @@ class _Lines:
         levels, names = column.cat.categories, ["domain", "by", "subgroup"]
         index = pd.MultiIndex.from_product([self.index, [column.name], levels], names=names)
         line_of = self.groups.index_of * len(levels) + column.cat.codes.to_numpy(int)
-        lines = _Lines(self.tested, self.other, self.metrics, line_of, index)
+        lines = _ScoredLines(self.tested, self.other, self.metrics, line_of, index)
         return lines.frame()[lines.people >= FEWEST_PEOPLE]
 
     def mean_differences(self) -> dict[str, WithInterval]:

@@ -8,7 +8,7 @@ import pytest
 from sksurv.nonparametric import kaplan_meier_estimator
 
 import elsewhere as ew
-from elsewhere.study.results.follow_up import follow_up
+from elsewhere.study.results.kaplan_meier import follow_up
 
 SIZES = {"a": 400, "b": 60, "c": 25, "d": 4}
 

@@ -15,7 +15,7 @@ from elsewhere.data.dataset import Data
 from elsewhere.data.tables.kinds import CATEGORY, NUMBER, SCALARS
 from elsewhere.model.reliability import events_of
 from elsewhere.study.results.evidence import Characteristic, SiteTable
-from elsewhere.study.results.follow_up import follow_up
+from elsewhere.study.results.kaplan_meier import follow_up
 from elsewhere.targets import Classification
 from elsewhere.targets.metrics import Groups, defined, places_by_group
 from elsewhere.targets.rate import Counted
