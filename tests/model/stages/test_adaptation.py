@@ -30,7 +30,7 @@ def coverage(model, rows, name="cost"):
 
 
 def terms_of(adapted):
-    return next(stage for stage in adapted.pipeline.stages if stage.adapts)
+    return next(stage for stage in adapted.pipeline.stages if isinstance(stage, Adaptation))
 
 
 def gain(model, site, labels, spoil=lambda rows: rows):
