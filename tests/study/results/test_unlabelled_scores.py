@@ -42,15 +42,13 @@ def test_where_nothing_helps_the_figures_are_the_headlines():
     assert headline["unlabelled"]["meanings"] == {}
 
 
-def test_with_three_domains_a_regressions_level_is_judged_on_a_stand_in_and_two_give_no_evidence():
-    table = wearers(3, shift=0)
-    table["sensor5"] += table["site"].map({"s00": -3, "s01": 0, "s02": 3})
-    table["sensor0"] = table["sensor5"] + table["sensor0"] / 10
-    found = ew.compare(read_wearers(table, "force"), "linear", **ONCE).summary["recommended"]["unlabelled"]
-    assert set(found["by_rows"][-1]["ways"].values()) == {"level"}
-    assert found["mean"] < 0.8 * found["unadapted"]
-    found = ew.compare(read_wearers(table[:240], "force"), "linear", **ONCE).summary["recommended"][
-        "unlabelled"
-    ]
+def test_with_three_domains_only_the_saved_model_has_evidence_unless_selection_holds_domains_out():
+    table = wearers(3, shift=0)[["site", "sensor5", "force"]]
+    table["sensor5"] += table["site"].map({"s00": -2, "s01": 0, "s02": 2})
+    data = ew.read(table, target="force", domain="site")
+    found = ew.compare(data, "linear", **ONCE).summary["recommended"]["unlabelled"]
     assert found["mean"] == found["unadapted"]
     assert "there were none" in found["reason"]
+    assert found["by_rows"][-1]["saved"]
+    found = ew.compare(data, "linear", selection="leave-one-out", **ONCE).summary["recommended"]["unlabelled"]
+    assert found["mean"] < 0.8 * found["unadapted"]

@@ -22,12 +22,11 @@ from elsewhere.features.preprocessing import WIDEST, Preprocessor
 from elsewhere.model.monitoring import accuracy_line
 from elsewhere.model.stages.stage import InnerPredictions, Rules, Stage, fit_stages
 from elsewhere.model.unlabelled.domain_errors import ROUNDING, Errors
-from elsewhere.model.unlabelled.level import Level
 from elsewhere.model.unlabelled.mixing import MixedRows, mixes
 from elsewhere.model.unlabelled.offer import FEWEST_ROWS, WAYS, Gain, Offer, Rung, leads_of
 from elsewhere.model.unlabelled.reduction import Reduction
 from elsewhere.model.unlabelled.way import KnownRows, NewRows, Way, effective_count
-from elsewhere.targets import Classification, Regression, Target
+from elsewhere.targets import Classification, Target
 from elsewhere.targets.metrics import Groups, Metric, places_by_group
 
 SIZES = (FEWEST_ROWS, 30, 100)  # the numbers of rows that are judged, besides all of a domain's
@@ -38,7 +37,7 @@ OWN_DRAWS, NEW_DRAWS = 20, 40
 CONCENTRATION = 0.7  # of the Dirichlet distribution of new shares
 FINALISTS = 2  # the ways that go on to fewer rows
 NUMBER_STRATA = 3  # the ranges of a regression's outcome that stand in for classes
-LEAST_GAIN, LEAST_GAIN_OF_A_STAND_IN = 0.03, 0.25  # the shares by which a way must lower an error
+LEAST_GAIN = 0.03  # the share by which a way must lower an error
 
 NO_HELD_OUT = (
     "Adapting without labels is judged on further domains that are held out while a model is chosen, and "
@@ -113,11 +112,9 @@ def offer_of(
         metric: the score that the study reports.
         rules, later: stages that must be fitted again for adapted outputs. The `rules` decide the scores.
     """
-    judge = Judge(inner, training, metric, rules, later, WAYS)
     if inner.from_validation:
-        if not isinstance(inner.target, Regression) or (stand_in := judge.stand_in()) is None:
-            return Offer(obstacle=NO_HELD_OUT)
-        judge = Judge(stand_in, training, metric, (), (), [Level()], LEAST_GAIN_OF_A_STAND_IN)
+        return Offer(obstacle=NO_HELD_OUT)
+    judge = Judge(inner, training, metric, rules, later, WAYS)
     return judge.offer() if len(judge.domains) > 1 else Offer(obstacle=TOO_SMALL)
 
 
@@ -131,7 +128,6 @@ class Judge:
     rules: Sequence[Stage]
     later: Sequence[Stage]
     ways: Sequence[Way]
-    least_gain: float = LEAST_GAIN
     _fitted: dict[tuple[str, int], Way] = field(default_factory=dict, init=False)
 
     def offer(self) -> Offer:
@@ -153,27 +149,6 @@ class Judge:
             way.fit(self._known(self.training.rows)) if way.reads_inputs else way for way in chosen
         )
         return Offer(tuple(rungs[::-1]), fitted, reduction, self._usual, len(self.domains))
-
-    def stand_in(self) -> InnerPredictions | None:
-        """Return a ridge regression's inner predictions, for a model that has only validation rows."""
-        from sklearn.linear_model import RidgeCV
-
-        data, sample, found = self.training.data, self._sample, []
-        for rows, domains in self.training.folds if self._has_inputs else ():
-            trains = np.isin(sample, rows)
-            is_scored = np.isin(data.domain[sample], domains) & ~np.isin(
-                data.subject[sample], data.subject[rows]
-            )
-            if trains.sum() >= FEWEST_ROWS and is_scored.any():
-                ridge = RidgeCV(np.geomspace(1e-3, 1e4, 8)).fit(
-                    self._z[trains], tamed(data.y[sample[trains]])
-                )
-                found.append((sample[is_scored], ridge.predict(self._z[is_scored])))
-        if not found:
-            return None
-        rows, outputs = map(np.concatenate, zip(*found, strict=True))
-        stand_in = InnerPredictions(outputs, data.y[rows], data.domain[rows], self.inner.target, False, rows)
-        return replace(stand_in, subject=data.subject[rows], weight=data.weight_of(rows))
 
     @cached_property
     def domains(self) -> dict[int, Array]:
@@ -202,7 +177,7 @@ class Judge:
     def _is_promising(self, way: Way, size: int) -> bool:
         """Return whether a way helps at all with the domains' own shares, which is quick to find out."""
         errors = self._verdict(way, size, 0).errors
-        return any(each.gains().mean() >= self.least_gain for each in errors)
+        return any(each.gains().mean() >= LEAST_GAIN for each in errors)
 
     def _helps(self, verdict: Verdict) -> bool:
         """Return whether a way clearly lowers one error, and raises none even where the shares are new.
@@ -211,7 +186,7 @@ class Judge:
         """
         deciding = verdict.errors[:1] if self.metric.decides else verdict.errors
         gains = (each.gains(is_new).mean() for each in verdict.errors for is_new in (False, True))
-        return any(each.is_clear(self.least_gain) for each in deciding) and min(gains) >= -ROUNDING
+        return any(each.is_clear(LEAST_GAIN) for each in deciding) and min(gains) >= -ROUNDING
 
     def _rung(self, size: int, verdict: Verdict) -> Rung:
         gains = tuple(
