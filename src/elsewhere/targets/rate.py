@@ -120,7 +120,7 @@ class Counted(Rate):
 
     def decode(self, raw: Array) -> Array:
         """Return the log rates `[rows]`."""
-        return super().decode(raw) + math.log(self.mean)
+        return np.asarray(super().decode(raw) + math.log(self.mean))
 
     def onnx_decode(self, graph: "Graph", raw: str) -> str:
         """Add the training rows' log rate to an ONNX graph."""
