@@ -161,7 +161,7 @@ class Intervals(Rule):
     def restore(cls, stored: Json, attachments: Attachments) -> Self:
         """Return the stored stage."""
         sides = Sides.restore(stored["sides"]) if stored.get("sides") else None
-        multiples = stored.get("multiples", stored["half_widths"])
+        multiples = stored["multiples" if "multiples" in stored else "half_widths"]
         return cls(tuple(stored["half_widths"]), stored["from_validation"], sides, tuple(multiples))
 
     def _lengths(self, predictions: Array, x: Array | None) -> Array:

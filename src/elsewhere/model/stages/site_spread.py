@@ -97,7 +97,7 @@ def label_errors(outputs: Array, y: Array, target: Target) -> Array:
     counts, means = y["count"], target.predictions(outputs) * y["exposure"]
     ratios = (counts.sum() - counts + 1) / (means.sum() - means + 1)
     plain, local = (2 * (np.sqrt(counts) - np.sqrt(each)) for each in (means, ratios * means))
-    return np.where(np.abs(plain) < np.abs(local), plain, local)
+    return np.asarray(np.where(np.abs(plain) < np.abs(local), plain, local))
 
 
 def _of_domain(rows: InnerPredictions) -> tuple[float, ...]:
