@@ -241,12 +241,10 @@ class Judge:
         own = np.flatnonzero(~is_new[draw_of])
         once = own[np.unique(places[own], return_index=True)[1]]
         metrics = {metric.name: metric for metric in (self.metric, inner.target.loss_metric)}.values()
-        errors = [
-            Errors(
-                metric, *(self._scores(metric, each, once, groups) for each in (rows, after)), domain, is_new
-            )
-            for metric in metrics
-        ]
+        errors = []
+        for metric in metrics:
+            old, new = (self._scores(metric, each, once, groups) for each in (rows, after))
+            errors.append(Errors(metric, old, new, domain, is_new))
         return Verdict(way, mix, errors, after.outputs[once], places[once])
 
     def _scores(self, metric: Metric, rows: InnerPredictions, once: Array, draws: Groups) -> Array:

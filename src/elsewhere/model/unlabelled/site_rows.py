@@ -60,7 +60,7 @@ class SiteRows(NamedTuple):
         y, is_labelled = (
             (np.zeros(len(is_blank), int), ~is_blank) if is_blank.all() else given.encoded(schema, target)
         )
-        weight = given.weight_of(slice(None))
+        weight = given.companions.weight
         is_unlabelled = is_blank if weight is None else is_blank & (weight != 0)
         name = _only_site(given, is_labelled | is_unlabelled)
         return cls(given, intake.columns(given.rows), y, is_labelled, is_unlabelled, name, notes)
