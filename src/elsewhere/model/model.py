@@ -36,7 +36,7 @@ from elsewhere.model.monitoring.profile import Profile
 from elsewhere.model.monitoring.unusual import doubts
 from elsewhere.model.pipeline import Pipeline
 from elsewhere.model.predicting import Predicting, Request
-from elsewhere.model.scikit_protocol import FittedEstimator, order_for_the_caller
+from elsewhere.model.scikit_protocol import ScikitProtocol, order_for_the_caller
 from elsewhere.model.storage import needs_refitting, read_folder, write_folder
 from elsewhere.model.validation import Tested, Validation
 from elsewhere.targets import Classification, Label
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Model(FittedEstimator):
+class Model(ScikitProtocol):
     """A trained model with its preprocessing, as `fit`, `compare` and `load` give it.
 
     Its methods take rows from any source that `read` takes, or as `Data`, an array, one dict or a list of

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 PASSING_ON = ("elsewhere.model.", "contextlib", "sklearn.frozen.")  # these only pass a call on
 
 
-class FittedEstimator:
+class ScikitProtocol:
     """Lets scikit-learn's scorers, inspections, displays and `FrozenEstimator` take a `Model`."""
 
     schema: Schema

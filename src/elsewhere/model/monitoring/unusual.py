@@ -140,8 +140,8 @@ def doubts_by_row(featurizers: Sequence[Featurizer], columns: Columns) -> Array:
             said[rows] += [f"{each.name} is {quoted(cell)}, {what.rstrip(',')}. " for cell in cells[rows]]
     for name in dict.fromkeys(each.name for each in featurizers if each.has_cells and each.is_used):
         missing[is_missing(columns[name])] += f", {name}"
-    rows = zip(said, missing, strict=True)
-    return np.array([f"{own}Missing: {gaps[2:]}." if gaps else own.rstrip() for own, gaps in rows], object)
+    pairs = zip(said, missing, strict=True)
+    return np.array([f"{own}Missing: {gaps[2:]}." if gaps else own.rstrip() for own, gaps in pairs], object)
 
 
 def quoted(cell: object) -> str:
