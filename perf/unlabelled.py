@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LogisticRegression
 
 import elsewhere as ew
 from elsewhere.core.types import Array, Json
@@ -103,8 +104,23 @@ def channels(options: Namespace) -> Iterator[str]:
             aligned[own] = pooled @ _covariance_to_the(x[own], -0.5) @ x[own]
         for title, signals in {"as they are": x, "aligned": aligned}.items():
             data = ew.read(x=signals, y=arrays["y"], domain=arrays["domain"], group=arrays["recording"])
-            row = ew.compare(data, "linear", trials=1, jobs=1, progress=False).summary["recommended"]
-            yield f"{entry['name']}, {title}: {row['mean']:.3f}, adapted {row['unlabelled']['mean']:.3f}"
+            lines = []
+            for held_out, z in _reduced_by_fold(Plan.of(data, Options(progress=False))):
+                is_known = ~np.isin(data.domains, held_out)[data.domain]
+                model = LogisticRegression(C=0.03, max_iter=100).fit(z[is_known], data.y[is_known])
+                lines += _on_z(data, list(held_out), z, model.decision_function(z))
+            before, after = 100 * pd.DataFrame(lines)[["before", "after"]].mean()
+            yield f"{entry['name']}, {title}: {before:.1f}, and {after:.1f} with class-means"
+
+
+def _reduced_by_fold(plan: Plan) -> Iterator[tuple[tuple[str, ...], Array]]:
+    """Each fold's held-out domains, and the inputs that its ways get for all rows."""
+    embedded = plan.splitter.embed()
+    for fold in plan.folds.tests:
+        rows = plan.design.links.training(fold.held_out, 0)
+        preprocessor = plan.splitter.preprocessor(Split(fold.held_out, 0, True))
+        reduction = Reduction.of(preprocessor, embedded, rows, plan.data.subject[rows])
+        yield fold.held_out, reduction(preprocessor.features(embedded)[:])
 
 
 def _covariance_to_the(x: Array, power: float) -> Array:
@@ -181,13 +197,8 @@ def _of_peers(options: Namespace, entry: Json) -> Iterator[Json]:
     """The peers get our folds, and the inputs that our ways get."""
     data, given = _read(entry)
     plan, arrays = Plan.of(data, Options(progress=False, **given)), {}
-    embedded = plan.splitter.embed()
-    for number, fold in enumerate(plan.folds.tests):
-        rows = plan.design.links.training(fold.held_out, 0)
-        preprocessor = plan.splitter.preprocessor(Split(fold.held_out, 0, True))
-        reduction = Reduction.of(preprocessor, embedded, rows, data.subject[rows])
-        arrays[f"x{number}"] = reduction(preprocessor.features(embedded)[:])
-        arrays[f"is_held_out{number}"] = np.isin(data.domains, fold.held_out)[data.domain]
+    for number, (held_out, z) in enumerate(_reduced_by_fold(plan)):
+        arrays |= {f"x{number}": z, f"is_held_out{number}": np.isin(data.domains, held_out)[data.domain]}
     with TemporaryDirectory() as folder:
         np.savez(file := Path(folder, "rows.npz"), y=data.y, domain=data.domain, **arrays)
         command = [

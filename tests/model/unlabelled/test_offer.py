@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from kinds import read_waves, waves
 from local_sites import changes_of, model_of, new_site
+from photos import photo_folder
 from problems import ONCE
 from wearers import inputs_of, model_of_wearers, newcomer, wearers
 
@@ -167,3 +168,18 @@ def test_an_outcome_with_no_way_says_so_without_asking_for_its_other_columns():
     )
     model = ew.fit(table, "linear", target="days", event="died", domain="site", **ONCE)
     assert "adapts to labelled rows only" in changes_of(model.adapt(table[["sensor0"]]))[0]
+
+
+def test_images_outside_folders_of_classes_are_unlabelled(tmp_path):
+    options = ONCE | {"encoder": "linear", "image_size": 8, "steps": 2}
+    model = ew.fit(photo_folder(tmp_path / "photos", "ab", 4), "erm", **options)
+    photo_folder(tmp_path, ["new"], 6)
+    first, *others = sorted((tmp_path / "new").iterdir())
+    for rows in (first, sorted(first.iterdir())):
+        assert changes_of(model.adapt(rows))[-1] == "Nothing was changed."
+    first.rename(tmp_path / "new" / "rest")
+    account = model.adapt(tmp_path / "new").about["adapted"]
+    assert (
+        account["changes"][0] == "The files in rest count as unlabelled, since the model has no such class."
+    )
+    assert account["rows"] == 6 * len(others)
