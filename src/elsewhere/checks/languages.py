@@ -27,7 +27,7 @@ def other_languages(data: Data) -> Iterator[Finding]:
             written = rows[~column[rows].isna()]
             if len(written) >= FEWEST_TEXTS and len(set(data.subject[written])) >= FEWEST_PEOPLE:
                 texts[domain] = [text[:MOST_CHARACTERS] for text in column[spaced(written, MOST_TEXTS)]]
-        shares = shared_words(list(texts.values())) if len(texts) > 1 else []
+        shares = shared_words(list(texts.values())) if len(texts) > 1 else np.ones(len(texts))
         if apart := [repr(domain) for domain, share in zip(texts, shares, strict=False) if share < FOREIGN]:
             yield Finding(
                 "other-language",

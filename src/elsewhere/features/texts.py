@@ -120,7 +120,7 @@ class WordsFeaturizer(Featurizer):
         """Return a mask of the texts that have words, none of which the model knows."""
         counts = self._counts(column, [plain_words_of]).matrix
         known = np.diff(np.r_[0, np.isin(counts.indices, self.terms).cumsum()][counts.indptr])
-        return (known == 0) & (np.diff(counts.indptr) > 0) & (self.terms < self.hashes).any()
+        return np.asarray((known == 0) & (np.diff(counts.indptr) > 0) & (self.terms < self.hashes).any())
 
     def fit(self, column: SparseRows, person: Array | None = None) -> Self:
         """Return a copy that knows the terms in the texts of five or more people."""

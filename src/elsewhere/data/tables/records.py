@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,8 @@ def read_json(path: Path, text: str, bad_rows: dict[int, str] | None = None) -> 
 
     Given `bad_rows`, a line that is no JSON object becomes an empty row, and its reason is added there.
     """
-    text, records = re.sub(COMMENT, "", text), []
+    text = re.sub(COMMENT, "", text)
+    records: list[Any] = []
     is_one_value = text.lstrip().startswith("[") or re.match(r"\s*\{\s*[\r\n]", text)
     for number, line in enumerate([text] if is_one_value else re.split(r"\r\n|\r|\n", text), 1):
         try:

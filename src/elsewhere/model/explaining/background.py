@@ -117,7 +117,7 @@ def _centre(pipeline: Pipeline, member: Member, embedded: Columns, rows: Array) 
     assert isinstance(member.predictor, FittedLinear)
     preprocessor = pipeline.preprocessor.of_view(member.view)
     parts = (preprocessor.features(embedded, member.form, some) for some in chunks(rows, ROWS_AT_ONCE))
-    return np.asarray(sum(linear_inputs(member.predictor, x).sum(0) for x in parts), float) / len(rows)
+    return np.asarray(sum(linear_inputs(member.predictor, x).sum(0) for x in parts) / len(rows), float)
 
 
 def _usual_cells(featurizer: Featurizer, column: Any, person: Array | None) -> list[Any]:

@@ -82,7 +82,7 @@ class Explainer:
     def largest(self, columns: Columns, domain: Array | None, count: int) -> dict[str, Array]:
         """Return the columns to stand beside a prediction: its largest contributions, and a text's words."""
         frame, names = self.frame(columns, domain), np.array(list(self.schema.columns), object)
-        terms, found = frame.iloc[:, : len(names)].to_numpy(), {}
+        terms, found = frame.iloc[:, : len(names)].to_numpy(), dict[str, Array]()
         order = np.argsort(-np.abs(terms), axis=1, kind="stable")[:, :count]
         for rank, places in enumerate(order.T, 1):
             sizes = terms[np.arange(len(terms)), places]

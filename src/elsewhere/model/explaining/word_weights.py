@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,8 @@ def _shares_of_embedding(featurizer: SentenceFeaturizer, counts: list[dict[str, 
     Embedding a text again for each of its words would take a hundred times as long as predicting. So the
     text's embedding is treated as the mean of those that its words have alone.
     """
-    alone = featurizer.embed(pd.Categorical([word for own in counts for word in ["", *own]]))
+    words: Any = pd.Categorical([word for own in counts for word in ["", *own]])
+    alone = featurizer.embed(words)
     shares = np.split(alone, np.cumsum([len(own) + 1 for own in counts])[:-1])
     for own, vectors in zip(counts, shares, strict=True):
         weights = np.array([0, *own.values()]) / max(sum(own.values()), 1)
