@@ -116,11 +116,12 @@ class Counted(Rate):
 
     def encode(self, y: Array, sites: Groups | None = None) -> Array:
         """Return the counts, and the counts at the training rows' rate, in units of the dispersion."""
-        return (np.column_stack([y["count"], self.mean * y["exposure"]]) / self.dispersion).astype(np.float32)
+        events = np.column_stack([y["count"], self.mean * y["exposure"]])
+        return np.asarray(events / self.dispersion, np.float32)
 
     def decode(self, raw: Array) -> Array:
         """Return the log rates `[rows]`."""
-        return np.asarray(super().decode(raw) + math.log(self.mean))
+        return super().decode(raw) + math.log(self.mean)
 
     def onnx_decode(self, graph: "Graph", raw: str) -> str:
         """Add the training rows' log rate to an ONNX graph."""
