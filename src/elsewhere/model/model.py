@@ -200,7 +200,9 @@ class Model(ScikitProtocol):
             domain: the column to score by, if not training's. With neither, each file is a domain, and a
                 frame is the one domain `all`.
             by: columns whose subgroups each get a line, indexed by domain, column and subgroup.
-            event, exposure, weight: those columns, if not named as in training. `weight="none"` uses none.
+            event: the column of events, if it is not named as in training.
+            exposure: the column of exposures, likewise.
+            weight: the column of weights, likewise. With `"none"`, every row counts once.
             against: another model of the same outcome, to be scored on the same rows.
 
         Returns:
@@ -269,7 +271,9 @@ class Model(ScikitProtocol):
 
         Args:
             target: the column of labels, if it is not named as in training.
-            event, exposure, weight: as in `evaluate`.
+            event: the column of events, likewise.
+            exposure: the column of exposures, likewise.
+            weight: the column of weights, likewise. With `"none"`, every row counts once.
         """
         source = self._open(rows, reading, target=target, event=event, exposure=exposure, weight=weight)
         pipeline, account = adapt_to_site(self.pipeline, self.schema, self.about, source)
