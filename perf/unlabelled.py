@@ -41,7 +41,13 @@ from perf import real_tables
 from perf.sites import HELD_BACK, geometric_mean
 
 APART = (*HELD_BACK, "cwru-bearings", "reviews-fdu-mtl")  # no default was chosen on these, nor on photos
-SMALLER = {"reviews-fdu-mtl": {"methods": "linear"}, "cwru-bearings": {"trials": 2}}  # than the default
+# These were compared with fewer methods than the default's, to save time.
+CHEAP, LINEAR = {"methods": "linear,trees,blend", "trials": 2}, {"methods": "linear"}
+SMALLER = {
+    **dict.fromkeys((*HELD_BACK, "hotel-rates"), CHEAP),
+    **dict.fromkeys(("reviews-fdu-mtl", "cwru-bearings"), LINEAR),
+    "pacs-sample": LINEAR | {"encoder": "facebook/dinov2-small"},
+}
 REDRAWS = 10  # of the class shares, at each site
 NETWORKS = ("erm", "iib", "twins-erm", "arm")
 
@@ -138,10 +144,10 @@ def _entries(options: Namespace) -> list[Json]:
 
 def _read(entry: Json) -> tuple[ew.Data, Json]:
     """A data set, and the options of its comparison. The tables have the folds of `sites`."""
-    columns = {key: entry.get(key) for key in ("target", "domain")}
+    columns, smaller = {key: entry.get(key) for key in ("target", "domain")}, SMALLER.get(entry["name"], {})
     if entry["kind"] == "sites":
         data = ew.read(entry["path"], task=entry["task"], progress=False, **columns)
-        return replace(data, time=None), {"metric": entry["metric"], "ordered": False}
+        return replace(data, time=None), {"metric": entry["metric"], "ordered": False} | smaller
     by_kind = {"signals": {"group": "recording"}, "text": columns, "paired": columns | {"group": "sample"}}
     return ew.read(entry["path"], progress=False, **by_kind.get(entry["kind"], {})), SMALLER.get(
         entry["name"], {}
@@ -214,6 +220,7 @@ def _of_peers(options: Namespace, entry: Json) -> Iterator[Json]:
 def _of_networks(entry: Json) -> Iterator[Json]:
     """Each network at its default settings, with its checkpoint chosen on validation rows."""
     data, given = _read(entry)
+    given = {key: value for key, value in given.items() if key != "methods"}
     given |= {"trials": 1, "selection": "training-domain", "refit": False, "keep_weights": True}
     with TemporaryDirectory() as out:
         summary = ew.compare(data, NETWORKS, out=out, jobs=1, progress=False, **given).summary
