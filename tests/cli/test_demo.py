@@ -11,7 +11,7 @@ def test_the_demo_shows_the_whole_job(cli, tmp_path, monkeypatch):
     methods = json.loads((tmp_path / "demo-run/summary.json").read_text("utf-8"))["methods"]
     assert methods["erm"]["random_split"] - methods["erm"]["domains"]["west"] > 0.2
     assert methods["iib"]["domains"]["west"] > methods["erm"]["domains"]["west"] + 0.2
-    for part in ("is generated", "80% prediction interval", "what happens at west", "likely factor is 10"):
+    for part in ("is generated", "Four of five similar", "what happens at west", "likely factor is 10"):
         assert part in said
     before, after, unadapted, without_labels = map(int, re.findall(r"(\d+)% right", said))
     assert after > before

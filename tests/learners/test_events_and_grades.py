@@ -111,7 +111,7 @@ def test_a_weight_of_two_equals_a_doubled_row(kind):
 @pytest.mark.parametrize("kind", ["survival", "count", "grades"])
 @pytest.mark.parametrize(
     "learner",
-    [ew.Trees(rounds=60), ew.Trees(rounds=60, site_intercepts=False), Forest(size=8), Kernel(landmarks=30)],
+    [ew.Trees(rounds=60), ew.Trees(rounds=60, site_intercepts=False), Forest(size=40), Kernel(landmarks=30)],
     ids=["trees", "pooled trees", "forest", "kernel"],
 )
 def test_a_baseline_learns_the_outcome_at_its_level_and_is_stored_and_exported(learner, kind):
