@@ -14,7 +14,6 @@ from elsewhere.core.errors import InputError
 from elsewhere.core.finding import Finding
 from elsewhere.core.phrasing import option
 from elsewhere.core.progress import bar
-from elsewhere.learners import Constant
 from elsewhere.model import Model
 from elsewhere.study.design.folds import TRAINING_DOMAIN
 from elsewhere.study.execution.dispatch import Dispatcher, Job
@@ -157,9 +156,9 @@ class Runner:
         So few domains are a noisy judge, so they overrule only a choice that fails badly there. They never
         decide for a constant, which could win by their base rates alone.
         """
-        if not self.plan.checks_across_domains or _is_constant(recommended):
+        if not self.plan.checks_across_domains or all(part.is_constant for part in recommended.parts):
             return recommended
-        choices = [entry for entry in final.values() if isinstance(entry, Choice) and not _is_constant(entry)]
+        choices = [entry for entry in final.values() if isinstance(entry, Choice) and not entry.is_constant]
         self._refitter.hold_out_each_domain(choices)
         judged = choose_across_domains(self.plan, self._dispatcher.records, choices)
         if not (judged and _fails_badly(recommended, judged)):
@@ -211,10 +210,6 @@ class Runner:
         records = self._dispatcher.records
         errors = (records[trial].error for trial in records if method in (None, trial.candidate.name))
         return next(filter(None, errors), None)
-
-
-def _is_constant(entry: Entry) -> bool:
-    return all(isinstance(part.candidate.learner, Constant) for part in entry.parts)
 
 
 def _fails_badly(entry: Entry, judged: dict[str, Entry]) -> bool:

@@ -15,7 +15,6 @@ import numpy as np
 from elsewhere.core.types import Array
 from elsewhere.data.dataset import Data
 from elsewhere.features.preprocessing import Preprocessor
-from elsewhere.learners import Constant
 from elsewhere.model.stages import FOR_A_NEW_SITE, Calibration, InnerPredictions, Rules, Stage
 from elsewhere.model.stages.blending import blend_weights, mean_score
 from elsewhere.model.stages.stage import apply_stages, fit_stages
@@ -218,7 +217,7 @@ def _even_weights(choices: list[Choice]) -> Array:
     families = [None if choice.candidate.learner.stepwise else choice.name for choice in choices]
     sizes = Counter(families)
     weights = np.array([1 / sizes[family] for family in families])
-    is_constant = np.array([isinstance(choice.candidate.learner, Constant) for choice in choices])
+    is_constant = np.array([choice.is_constant for choice in choices])
     return weights if is_constant.all() else np.where(is_constant, 0, weights)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+from elsewhere.learners import Constant
 from elsewhere.model.stages import Calibration, Ensemble, Stage
 from elsewhere.study.design.folds import LEAVE_ONE_OUT, ORACLE, Domains, Fold, Folds
 from elsewhere.study.execution.trials import (
@@ -53,6 +54,11 @@ class Choice:
     def name(self) -> str:
         """Return the method's name."""
         return self.candidate.name
+
+    @property
+    def is_constant(self) -> bool:
+        """Return whether the method predicts the same for every row."""
+        return isinstance(self.candidate.learner, Constant)
 
     @property
     def parts(self) -> tuple["Choice", ...]:
@@ -271,8 +277,7 @@ def recommend(entries: Iterable[Entry | None]) -> Entry | None:
     best = max(choices, key=lambda choice: choice.merit)
     simple = [choice for choice in choices if choice.candidate.learner.simplicity is not None]
     clear_lead = CLEAR_LEAD * max([blend.noise if blend else 0, *(choice.noise for choice in simple)])
-    is_constant = best.candidate.learner.simplicity == 0
-    if blend and not is_constant:
+    if blend and not best.is_constant:
         is_near = not blend.sees_domains and blend.merit.loss >= LEAD_ON_ONE_DOMAIN * best.merit.loss
         if is_near or blend.merit.metric + clear_lead >= best.merit.metric:
             return blend
