@@ -68,7 +68,10 @@ ARMS = {
     "bar-frozen": _bar(trials=8),
     "cebab-words": _cebab(trials=8, encoder="mlp"),
     "cebab-sentences": _cebab(trials=8, encoder="intfloat/e5-small-v2"),
-    "bar-last-block": _bar(trials=4, finetune="last", steps=200, settings={"shortcut_steps": 20}),
+    # Two passes over the photos fit into an hour of one core. So short a run needs the recipe's highest rate.
+    "bar-last-block": _bar(
+        trials=2, finetune="last", steps=64, settings={"lr": 3e-4, "checkpoints": 2, "shortcut_steps": 10}
+    ),
 }
 
 
