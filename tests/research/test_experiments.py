@@ -33,6 +33,7 @@ from elsewhere.research.reductions import reductions
 from elsewhere.research.sweeps import Measured, Measurement, Place, Sweep, SweepTimer
 from elsewhere.study.execution import executors
 from elsewhere.study.execution.trials import VALIDATION, CheckpointScores, Score, Trial
+from elsewhere.study.search.selection import Selector
 
 approx = pytest.approx
 SMALL = replace(
@@ -215,6 +216,22 @@ def test_spreads():
 def test_a_method_that_always_diverges_is_shown_so(tmp_path):
     sweep = replace(SMALL, settings={"steps": 50, "optimizer": "sgd", "clip": 0, "lr": 1e6})
     assert measure(sweep, tmp_path)[1]["erm"].scores["training-domain"]["test-E0"] == [None] * 3
+
+
+@pytest.mark.parametrize("diverging", ["the best trial", "every trial"])
+def test_a_seed_that_diverges_costs_no_other_seed_its_score(diverging, tmp_path, monkeypatch):
+    before, judge = measure(SMALL, tmp_path)[1]["erm"], Selector.judge
+
+    def failing_under_one_seed(self, records, candidate, contest, only=()):
+        is_best = before.chosen[0].items() <= candidate.learner.values().items()
+        fails = contest[1] == 0 and (is_best or diverging == "every trial")
+        return None if fails else judge(self, records, candidate, contest, only)
+
+    monkeypatch.setattr(Selector, "judge", failing_under_one_seed)
+    after = measure(SMALL, tmp_path)[1]["erm"]
+    is_lost = [score is None for score in after.scores["training-domain"]["test-E0"]]
+    assert is_lost == [diverging == "every trial", False, False]
+    assert after.chosen[0] != before.chosen[0]
 
 
 def test_a_missing_data_set_leaves_an_empty_cell_and_its_command(cli, partial):

@@ -249,7 +249,10 @@ class Measurement:
             yield plan, [trial for trial in trials if trial.repeat == repeat], tell_part
 
     def _winners(self, entrants: Field) -> Field:
-        """Return for every seed each method's trial with the best mean over the seeds that searched."""
+        """Return for every seed each method's trial with the best mean over the seeds that searched.
+
+        Only the trials that diverged under the fewest seeds compete. The table counts any seed that is lost.
+        """
         winners: Field = {}
         for fold in self.plan.folds.tests:
             contests = [contest for contest in entrants if contest[0] == fold.held_out]
@@ -258,8 +261,8 @@ class Measurement:
                 merits = {}
                 for place, candidate in enumerate(search):
                     choices = [self.plan.selector.judge(self.records, candidate, c) for c in contests]
-                    if all(choices):
-                        merits[place] = tuple(map(fmean, zip(*(c.merit for c in choices if c), strict=True)))
+                    if finished := [choice.merit for choice in choices if choice]:
+                        merits[place] = len(finished), *map(fmean, zip(*finished, strict=True))
                 best[name] = [search[max(merits, key=merits.__getitem__)]] if merits else []
             winners |= {(fold.held_out, repeat): best for repeat in range(self.sweep.seeds)}
         return winners
